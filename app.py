@@ -1,0 +1,28 @@
+"""The home page: open a table."""
+
+import streamlit as st
+
+from aliquot import workspace
+from aliquot.ui import frame, opening
+from aliquot.ui.text import escape
+from aliquot.units import format_bytes
+
+with frame.page("Home"):
+    st.title("Aliquot", anchor=False)
+    st.write(
+        "Open a table of any size. Aliquot shuffles it once, and from then on a small part of it "
+        "answers for the whole, in moments and with error bars that hold."
+    )
+    st.subheader("Try a demo", anchor=False)
+    opening.demos()
+
+    st.subheader("Open your own table", anchor=False)
+    opening.own_table()
+
+    if recents := workspace.recent():
+        st.subheader("Recent tables", anchor=False)
+        st.caption(
+            f"They take {format_bytes(sum(recent.size for recent in recents))} in "
+            f"{escape(workspace.folder('tables').parent)}."
+        )
+        opening.recent_tables(recents)

@@ -1,0 +1,1 @@
+"""A table as blocks that are each a random sample of it: writing them, and reading them."""

@@ -1,0 +1,70 @@
+"""What the shuffle's first stage learns about whole columns: their distinct values and tails.
+
+Each batch is sieved through the cutoffs known when it starts. A later cutoff only lets less
+through, so the outcome does not depend on which batches had finished by then.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+import pyarrow as pa
+
+from aliquot.blocks.distinct import Hashes, Sketch, sketch_size, small_hashes
+from aliquot.blocks.packing import count_codes, numbers
+from aliquot.blocks.tails import Range, Tail, beyond
+from aliquot.columns import Floats
+from aliquot.sources.layout import Layout
+
+
+@dataclass(frozen=True)
+class Findings:
+    hashes: dict[str, Hashes]
+    extremes: dict[str, tuple[Floats, Floats]]
+    nullable: set[str]
+
+
+@dataclass(frozen=True)
+class Sieve:
+    layout: Layout
+    hash_cutoffs: dict[str, int]
+    tail_cutoffs: dict[str, Range]
+
+    def sift(self, packed: Sequence[pa.Array]) -> Findings:
+        findings, size = Findings({}, {}, set()), sketch_size(len(self.layout))
+        for column, array in zip(self.layout, packed, strict=True):
+            name, parsed = column.name, column.parse(_each_once_if_coded(array))
+            findings.hashes[name] = small_hashes(parsed, self.hash_cutoffs[name], size)
+            if array.null_count:
+                findings.nullable.add(name)
+            if name in self.tail_cutoffs:
+                findings.extremes[name] = beyond(numbers(column, parsed), self.tail_cutoffs[name])
+        return findings
+
+
+def _each_once_if_coded(packed: pa.Array) -> pl.Series:
+    if pa.types.is_dictionary(packed.type):
+        return pl.Series(packed.dictionary).filter(count_codes(packed) > 0)
+    return pl.Series(packed)
+
+
+class Census:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.sketches = dict.fromkeys(layout.names, Sketch(sketch_size(len(layout))))
+        self.tails = dict.fromkeys(layout.of_kind("number"), (Tail(), Tail()))
+        self.nullable: set[str] = set()
+
+    def sieve(self) -> Sieve:
+        return Sieve(
+            self._layout,
+            {name: sketch.cutoff for name, sketch in self.sketches.items()},
+            {name: (low.cutoff, high.cutoff) for name, (low, high) in self.tails.items()},
+        )
+
+    def add(self, findings: Findings) -> None:
+        self.nullable |= findings.nullable
+        for name, hashes in findings.hashes.items():
+            self.sketches[name] = self.sketches[name].add(hashes)
+        for name, (low, high) in findings.extremes.items():
+            self.tails[name] = self.tails[name][0].add(low), self.tails[name][1].add(high)

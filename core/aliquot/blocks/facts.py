@@ -1,0 +1,165 @@
+"""Exact facts about each column of each block, which merge into those of any set of blocks."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from aliquot.blocks.measure import measure
+from aliquot.columns import Floats, Integers, cells, floats
+from aliquot.sources.layout import Layout
+
+COUNTS = ("count", "missing", "nan", "errors", "infinite", "zeros")
+MOMENTS = ("mean", "m2", "m3", "m4")
+FIELDS = COUNTS + MOMENTS
+
+
+@dataclass(frozen=True)
+class Moments:
+    """A count, a mean, and the sums of the deviations' second to fourth powers.
+
+    The statistics follow DuckDB: those of a sample, with excess kurtosis, and NaN if undefined.
+    """
+
+    count: float
+    mean: float
+    m2: float
+    m3: float
+    m4: float
+
+    @property
+    def std(self) -> float:
+        return math.sqrt(self.m2 / (self.count - 1)) if self.count > 1 else math.nan
+
+    @property
+    def skew(self) -> float:
+        n = self.count
+        if n < 3 or not self.m2:
+            return math.nan
+        return n * math.sqrt(n - 1) / (n - 2) * (self.m3 / self.m2) / math.sqrt(self.m2)
+
+    @property
+    def kurtosis(self) -> float:
+        n = self.count
+        if n < 4 or not self.m2:
+            return math.nan
+        plain = n * (self.m4 / self.m2) / self.m2
+        return (n - 1) * ((n + 1) * plain - 3 * (n - 1)) / ((n - 2) * (n - 3))
+
+
+@dataclass(frozen=True)
+class ColumnFacts:
+    count: int
+    """The cells that have a value in the parsed view."""
+    missing: int
+    nan: int
+    """Counted among the missing."""
+    errors: int
+    infinite: int
+    """Counted among the errors."""
+    zeros: int
+    moments: Moments
+    min: Any
+    max: Any
+
+
+@dataclass(frozen=True)
+class Facts:
+    layout: Layout
+    numbers: Floats
+    """Indexed by block, column and field."""
+    extremes: pl.DataFrame
+    """Rows 2b and 2b + 1 hold block b's minima and maxima, in their columns' own types."""
+
+    @classmethod
+    def of(cls, layout: Layout, packed: Sequence[pa.Array], sizes: Sequence[int]) -> Self:
+        """The facts of consecutive blocks, given as one packed array for each column."""
+        edges = np.cumsum([0, *sizes])
+        table = np.zeros((len(sizes), len(layout), len(FIELDS)))
+        extremes = {}
+        for position, (column, array) in enumerate(zip(layout, packed, strict=True)):
+            fields, ends = measure(column, array, edges)
+            for name, values in fields.items():
+                table[:, position, FIELDS.index(name)] = values
+            if ends is not None:
+                extremes[column.name] = ends
+        return cls(layout, table, pl.DataFrame(extremes))
+
+    @classmethod
+    def join(cls, layout: Layout, parts: Iterable[Self]) -> Self:
+        parts = [cls(layout, np.zeros((0, len(layout), len(FIELDS))), _no_extremes(layout)), *parts]
+        table = np.concatenate([part.numbers for part in parts])
+        return cls(layout, table, pl.concat([part.extremes for part in parts], rechunk=True))
+
+    def of_blocks(self, blocks: Integers) -> "Facts":
+        rows = np.stack([2 * blocks, 2 * blocks + 1], axis=1).ravel()
+        extremes = self.extremes[rows] if self.extremes.width else self.extremes
+        return Facts(self.layout, self.numbers[blocks], extremes)
+
+    def __getitem__(self, name: str) -> ColumnFacts:
+        return self._merged[name]
+
+    @cached_property
+    def _merged(self) -> dict[str, ColumnFacts]:
+        counts = self.numbers[:, :, : len(COUNTS)].sum(axis=0).astype(np.int64).tolist()
+        moments = merge_moments(self.numbers[:, :, 0], self.numbers[:, :, len(COUNTS) :]).tolist()
+        merged = {}
+        for name, counted, (mean, *sums) in zip(self.layout.names, counts, moments, strict=True):
+            ends = self.extremes.get_column(name, default=pl.Series())
+            low, high = ends.min(), ends.max()
+            if low == high:
+                sums = [0.0, 0.0, 0.0]  # Rounding must not give a constant a spread.
+            merged[name] = ColumnFacts(*counted, Moments(counted[0], mean, *sums), low, high)  # type: ignore[call-arg]
+        return merged
+
+    def bounds(self, name: str) -> tuple[float, float]:
+        """A column's minimum and maximum on the scale of `floats`; NaN if it has no values."""
+        ends = np.sort(floats(cells(self.extremes, name).drop_nulls()))
+        return (float(ends[0]), float(ends[-1])) if len(ends) else (math.nan, math.nan)
+
+    def to_frame(self) -> pl.DataFrame:
+        """One row for each column of each block."""
+        blocks, columns, _ = self.numbers.shape
+        frame = pl.DataFrame(
+            dict(zip(FIELDS, self.numbers.reshape(-1, len(FIELDS)).T, strict=True))
+        )
+        return frame.select(
+            pl.Series("block", np.repeat(np.arange(blocks), columns)),
+            pl.Series("column", np.tile(np.arange(columns), blocks)),
+            pl.col(COUNTS).cast(pl.Int64),
+            pl.col(MOMENTS),
+        )
+
+    @classmethod
+    def from_frames(cls, layout: Layout, table: pl.DataFrame, extremes: pl.DataFrame) -> Self:
+        values = table.select(FIELDS).cast(pl.Float64).to_numpy()
+        return cls(layout, values.reshape(-1, len(layout), len(FIELDS)), extremes)
+
+
+def _no_extremes(layout: Layout) -> pl.DataFrame:
+    ordered = (column for column in layout if column.kind != "other")
+    return pl.DataFrame(
+        schema={c.name: pl.String if c.kind == "text" else c.parsed_dtype for c in ordered}
+    )
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def merge_moments(counts: Floats, moments: Floats) -> Floats:
+    """Merge along the first axis, about the common mean so that no large terms cancel."""
+    means, m2, m3, m4 = np.moveaxis(moments, -1, 0)
+    mean = (counts / counts.sum(axis=0) * means).sum(axis=0)
+    shift = np.where(counts > 0, means - mean, 0)
+    return np.stack(
+        [
+            np.where(counts.sum(axis=0) > 0, mean, np.nan),
+            (m2 + counts * shift**2).sum(axis=0),
+            (m3 + 3 * shift * m2 + counts * shift**3).sum(axis=0),
+            (m4 + 4 * shift * m3 + 6 * shift**2 * m2 + counts * shift**4).sum(axis=0),
+        ],
+        axis=-1,
+    )

@@ -1,0 +1,93 @@
+"""The JSON file that makes a folder a dataset. It is written last: without it there is none."""
+
+import base64
+import json
+from pathlib import Path
+from typing import Annotated, Self
+
+import polars as pl
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from aliquot.blocks.packing import to_arrow
+from aliquot.errors import DatasetError, first_line
+from aliquot.output import new_file
+from aliquot.results import Figure
+from aliquot.sources.layout import Column, Layout
+from aliquot.sources.listing import LOCK, MANIFEST
+from aliquot.sources.options import ReadOptions
+
+VERSION = 1
+RUN_NAME = "run-[0-9a-f]{12}"
+
+
+class ColumnEntry(BaseModel):
+    name: str
+    type: str
+    """For people; `arrow_schema` is what is read."""
+    spelling: str | None
+    placeholders: tuple[str, ...]
+    distinct: Figure
+    range: tuple[float, float] | None
+    """Where the values outside the tail index lie, if the column has rows in it."""
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = VERSION
+    seed: int
+    source: str
+    fingerprint: str | None
+    read_options: ReadOptions
+    notes: list[str]
+    rejected_rows: int
+    run: Annotated[str, Field(pattern=f"^{RUN_NAME}$")]
+    """The folder, beside the manifest, that holds all the other files."""
+    row_bytes: int
+    arrow_schema: str
+    columns: list[ColumnEntry]
+    block_rows: list[int]
+    block_bytes: list[int]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len(self.block_rows) != len(self.block_bytes):
+            raise ValueError("block_rows and block_bytes differ in length")
+        self.layout()
+        return self
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not (folder / MANIFEST).exists():
+            if (folder / LOCK).exists():
+                raise DatasetError(f"{folder} is unfinished. Partition its source again.")
+            if not folder.exists():
+                raise DatasetError(f"{folder} does not exist.")
+            raise DatasetError(f"{folder} is not a dataset. Partition it to make one.")
+        try:
+            content = json.loads((folder / MANIFEST).read_bytes())
+            if (version := content["format_version"]) != VERSION:
+                raise DatasetError(
+                    f"{folder} has format version {version}, and this release reads version "
+                    f"{VERSION}. Upgrade Aliquot."
+                )
+            return cls.model_validate(content)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise DatasetError(
+                f"{folder / MANIFEST} is damaged ({first_line(error)}). Partition the source again."
+            ) from error
+
+    def save(self, folder: Path) -> None:
+        with new_file(folder / MANIFEST, overwrite=True) as draft:
+            draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+    def layout(self) -> Layout:
+        schema = pl.Schema(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.arrow_schema))))
+        return Layout(
+            tuple(Column(c.name, schema[c.name], c.spelling, c.placeholders) for c in self.columns)
+        )
+
+
+def encode_schema(schema: pl.Schema) -> str:
+    return base64.b64encode(to_arrow(schema.to_frame()).schema.serialize()).decode()

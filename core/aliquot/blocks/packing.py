@@ -1,0 +1,94 @@
+"""The compact form in which columns cross the shuffle, which is bound by the bytes it moves.
+
+Integers, times and short decimals travel as the narrowest integers that hold a batch's values,
+and repetitive text as dictionary codes.
+"""
+
+from collections.abc import Iterable
+from typing import cast
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aliquot.columns import Floats, Integers, floats
+from aliquot.sources.layout import Column, Layout
+
+_WIDTHS = {pl.Int8: 2**7, pl.Int16: 2**15, pl.Int32: 2**31, pl.Int64: 2**64}
+
+
+def to_arrow(frame: pl.DataFrame) -> pa.Table:
+    """Arrow's classic layouts: PyArrow cannot gather string views."""
+    return frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
+def to_array(values: pl.Series | Integers) -> pa.Array:
+    """Unlike `pa.array`, this does not import pandas."""
+    return pl.Series(values).rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
+def is_integral(dtype: pl.DataType) -> bool:
+    if isinstance(dtype, pl.Decimal):
+        return dtype.precision <= 18
+    return dtype.is_signed_integer() or dtype.is_temporal()
+
+
+def pack(stored: pl.DataFrame, order: Integers | None = None) -> list[pa.Array]:
+    """Each column as a packed array, with the rows in the given order."""
+    narrow = pl.DataFrame([_narrow(values) for values in stored]).rechunk()
+    table = to_arrow(narrow if order is None else narrow[order.astype(np.uint32)])
+    return [join(column) for column in table.columns]
+
+
+def _narrow(values: pl.Series) -> pl.Series:
+    if not is_integral(values.dtype):
+        return values
+    integers = values.to_physical()
+    if integers.dtype == pl.Int128:
+        integers = integers.cast(pl.Int64, wrap_numerical=True)
+    reach = max(-cast(int, integers.min() or 0), cast(int, integers.max() or 0))
+    narrowest = next(dtype for dtype, limit in _WIDTHS.items() if reach < limit)
+    return integers.cast(narrowest, wrap_numerical=True)
+
+
+def join(chunks: pa.ChunkedArray) -> pa.Array:
+    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+
+
+def unpack(packed: pa.Array, dtype: pl.DataType) -> pa.Array:
+    if not is_integral(dtype):
+        return packed
+    if isinstance(dtype, pl.Decimal):
+        arrow_type = pa.decimal64(dtype.precision, dtype.scale)
+    else:
+        arrow_type = to_array(pl.Series(dtype=dtype)).type
+    return packed.cast(f"int{arrow_type.bit_width}", safe=False).view(arrow_type)
+
+
+def numbers(column: Column, parsed: pl.Series) -> Floats:
+    """Like `floats`, for the parsed view of a packed column."""
+    if isinstance(column.dtype, pl.Decimal) and is_integral(column.dtype):
+        return floats(parsed) / 10.0**column.dtype.scale
+    return floats(parsed)
+
+
+def count_codes(coded: pa.DictionaryArray) -> Integers:
+    """How often each entry of the dictionary occurs."""
+    codes = np.from_dlpack(coded.indices.drop_null() if coded.null_count else coded.indices)
+    return np.bincount(codes, minlength=len(coded.dictionary))
+
+
+def gather(columns: Iterable[pa.Array], order: Integers) -> list[pa.Array]:
+    """The columns' rows in another order, one column at a time so that each stays in cache."""
+    indices = to_array(order.astype(np.uint32))
+    return [pc.take(column, indices, boundscheck=False) for column in columns]
+
+
+def restore(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Give columns that were read from a block's file their own types back."""
+    return frame.with_columns(
+        (values.cast(pl.String) if values.dtype == pl.Categorical else values).cast(dtype)
+        for values in frame
+        if values.name in layout and values.dtype != (dtype := layout[values.name].dtype)
+    )

@@ -1,0 +1,132 @@
+"""The shuffle's two tasks. Each reads and writes files only, so it can run on any worker."""
+
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aliquot.blocks.blockfile import write_block
+from aliquot.blocks.census import Findings, Sieve
+from aliquot.blocks.facts import Facts
+from aliquot.blocks.folder import block_path
+from aliquot.blocks.packing import gather, join, numbers, pack, restore, to_array, unpack
+from aliquot.blocks.spill import Spill
+from aliquot.blocks.tails import BLOCK, Range
+from aliquot.columns import ROW, Integers
+from aliquot.errors import writing
+from aliquot.sources.layout import Layout
+
+Seed = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Scattered:
+    spill: Spill | None
+    findings: Findings
+    is_numbered: bool
+    """Whether the rows came with their source row numbers, as those of a dataset do."""
+
+
+def scatter(path: Path, slices: int, sieve: Sieve, seed: Seed, rows: pl.DataFrame) -> Scattered:
+    """Stage one: shuffle a batch and spill it."""
+    order, is_numbered = np.random.default_rng(seed).permutation(rows.height), ROW in rows.columns
+    numbered = rows if is_numbered else rows.with_row_index(ROW)
+    names = [*sieve.layout.names, ROW]
+    packed = pack(numbered[names], order)
+    findings = sieve.sift(packed[:-1])
+    if rows.is_empty():
+        return Scattered(None, findings, is_numbered)
+    shuffled = pa.Table.from_arrays(packed, names)
+    with writing(path.parents[2]):
+        return Scattered(Spill.write(shuffled, path, slices), findings, is_numbered)
+
+
+@dataclass(frozen=True)
+class Slice:
+    spill: Spill
+    start: int
+    count: int
+    rows_before: int
+    """What to add to the batch's row numbers to get the source's."""
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """A few consecutive blocks, and the slices that fill them."""
+
+    first_block: int
+    sizes: list[int]
+    slices: list[Slice]
+    seed: Seed
+
+
+@dataclass(frozen=True)
+class Gathered:
+    file_sizes: list[int]
+    facts: Facts
+    tail_rows: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class BlockWriter:
+    run: Path
+    layout: Layout
+    ranges: dict[str, Range]
+    few_values: frozenset[str]
+    unique: frozenset[str]
+    nullable: frozenset[str]
+
+    def write(self, bucket: Bucket) -> Gathered:
+        """Stage two: join a bucket's slices, shuffle them, and write them as blocks."""
+        with writing(self.run.parent):
+            *packed, row_numbers = self._shuffle(bucket)
+            table = self._unpack(packed, row_numbers)
+            file_sizes, start = [], 0
+            for index, size in enumerate(bucket.sizes, bucket.first_block):
+                path = block_path(self.run, index)
+                write_block(
+                    table.slice(start, size), path, few_values=self.few_values, unique=self.unique
+                )
+                file_sizes.append(path.stat().st_size)
+                start += size
+        tail = self._find_tail(packed)
+        blocks = bucket.first_block + np.searchsorted(np.cumsum(bucket.sizes), tail, side="right")
+        tail_rows = restore(pl.DataFrame(table.take(to_array(tail))), self.layout)
+        facts = Facts.of(self.layout, packed, bucket.sizes)
+        return Gathered(file_sizes, facts, tail_rows.with_columns(pl.Series(BLOCK, blocks)))
+
+    def _shuffle(self, bucket: Bucket) -> list[pa.Array]:
+        parts = [part.spill.read(part.start, part.count) for part in bucket.slices]
+        *columns, row_numbers = pa.concat_tables(parts, promote_options="permissive").columns
+        before = np.repeat([s.rows_before for s in bucket.slices], [s.count for s in bucket.slices])
+        row_numbers = pc.add(row_numbers.combine_chunks(), to_array(before))
+        order = np.random.default_rng(bucket.seed).permutation(len(before))
+        return gather(chain(map(self._join, self.layout.names, columns), [row_numbers]), order)
+
+    def _join(self, name: str, slices: pa.ChunkedArray) -> pa.Array:
+        # Merging dictionaries pays only while they are small.
+        if pa.types.is_dictionary(slices.type) and name not in self.few_values:
+            slices = slices.cast(slices.type.value_type)
+        return join(slices)
+
+    def _unpack(self, packed: list[pa.Array], row_numbers: pa.Array) -> pa.Table:
+        arrays = {
+            c.name: unpack(array, c.dtype) for c, array in zip(self.layout, packed, strict=True)
+        }
+        arrays[ROW] = row_numbers
+        # Parquet spends time and space on saying of each cell that it is not null.
+        fields = [pa.field(name, a.type, name in self.nullable) for name, a in arrays.items()]
+        return pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields))
+
+    def _find_tail(self, packed: list[pa.Array]) -> Integers:
+        is_tail = np.zeros(len(packed[0]), bool)
+        for column, array in zip(self.layout, packed, strict=True):
+            if column.name in self.ranges:
+                low, high = self.ranges[column.name]
+                values = numbers(column, column.parse(pl.Series(array)))
+                is_tail |= (values < low) | (values > high)
+        return np.flatnonzero(is_tail)

@@ -1,0 +1,93 @@
+"""The tail index: the few whole rows that hold each numeric column's most extreme values.
+
+A sample cannot tell whether unread rows hide a 999999. So those rows are kept apart and always
+evaluated, and every other row is known to lie within a recorded range.
+"""
+
+import heapq
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from aliquot.columns import Floats
+
+Range = tuple[float, float]
+
+BLOCK = "__aliquot_block__"
+"""The reserved column that says in which block a tail row lies."""
+
+MAX_SHARE, MAX_BYTES = 0.005, 64 * 10**6
+_DEPTHS = (0, 5, 15, 50, 150, 500)
+_WORTHWHILE = math.log(1.05)
+
+
+@dataclass(frozen=True)
+class Tail:
+    """The largest values seen, in falling order. A low tail holds the values negated."""
+
+    values: Floats = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def cutoff(self) -> float:
+        return float(self.values[-1]) if len(self.values) > _DEPTHS[-1] else -math.inf
+
+    def add(self, values: Floats) -> "Tail":
+        if not len(values):
+            return self
+        return Tail(-np.sort(-np.concatenate([self.values, values]))[: _DEPTHS[-1] + 1])
+
+    def bound(self, depth: int) -> float:
+        """At most `depth` values lie beyond this."""
+        return float(self.values[min(depth, len(self.values) - 1)])
+
+
+def beyond(values: Floats, cutoffs: Range) -> tuple[Floats, Floats]:
+    """The values of a batch that may enter a column's low and high tail."""
+    low, high = -values[values < -cutoffs[0]], values[values > cutoffs[1]]
+    return _largest(low), _largest(high)
+
+
+def _largest(values: Floats) -> Floats:
+    count = _DEPTHS[-1] + 1
+    return np.partition(values, -count)[-count:].copy() if len(values) > count else values
+
+
+def choose_ranges(
+    tails: Mapping[str, tuple[Tail, Tail]], rows: int, row_bytes: int
+) -> dict[str, Range]:
+    """The range of the rows outside the index, for each column that gets a share of it.
+
+    Rows go, a step at a time, to whichever tail they narrow most for their number.
+    """
+    budget = min(int(rows * MAX_SHARE), MAX_BYTES // row_bytes)
+    depths = {name: [0, 0] for name, (low, _) in tails.items() if len(low.values)}
+
+    def log_width(name: str, at: list[int]) -> float:
+        # Halved, as the widest range of floats overflows.
+        width = sum(tail.bound(depth) / 2 for tail, depth in zip(tails[name], at, strict=True))
+        return math.log(width) if width > 0 else -math.inf
+
+    def best_step(name: str) -> list[tuple[float, int, str, list[int]]]:
+        now, steps = depths[name], []
+        for deeper in ([low, high] for low in _DEPTHS for high in _DEPTHS):
+            cost = sum(deeper) - sum(now)
+            if deeper[0] >= now[0] and deeper[1] >= now[1] and 0 < cost <= budget:
+                gain = log_width(name, now) - log_width(name, deeper)
+                if gain > _WORTHWHILE:
+                    steps.append((-min(gain, 20) / cost, cost, name, deeper))
+        return [min(steps)] if steps else []
+
+    queue = sorted(step for name in depths for step in best_step(name))
+    while queue:
+        _, cost, name, deeper = heapq.heappop(queue)
+        if cost <= budget:
+            depths[name], budget = deeper, budget - cost
+        for step in best_step(name):
+            heapq.heappush(queue, step)
+    return {
+        name: (-tails[name][0].bound(low), tails[name][1].bound(high))
+        for name, (low, high) in depths.items()
+        if low or high
+    }

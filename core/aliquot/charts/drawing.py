@@ -1,0 +1,41 @@
+"""A chart's design apart from its data, as Altair takes far longer to build one than to fill it.
+
+Users' text reaches a chart only as data, never as a field's name or inside an expression.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import altair as alt
+
+from aliquot.results import plain
+
+EXACT, ESTIMATE, MUTED, ACCENT = "#2a9d8f", "#6c7ae0", "#9aa3ad", "#e76f51"
+"""Legible on light and on dark backgrounds."""
+
+Design = Callable[..., alt.Chart | alt.LayerChart | alt.FacetChart]
+
+
+@dataclass(frozen=True)
+class Drawing:
+    design: Design
+    rows: list[dict[str, Any]]
+    settings: tuple[Hashable, ...] = ()
+    """The design's arguments."""
+
+    def spec(self) -> dict[str, Any]:
+        """The chart in Vega-Lite."""
+        return {**_build(self.design, self.settings), "data": {"values": plain(self.rows)}}
+
+
+def canvas() -> alt.Chart:
+    return alt.Chart(alt.NamedData("rows"))
+
+
+@cache
+def _build(design: Design, settings: tuple[Hashable, ...]) -> dict[str, Any]:
+    spec = design(*settings).to_dict(validate=False)
+    spec.pop("config", None)
+    return spec

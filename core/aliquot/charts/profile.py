@@ -1,0 +1,174 @@
+"""The charts of a profile."""
+
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any, Literal
+
+import altair as alt
+
+from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, MUTED, Drawing, canvas
+from aliquot.charts.wording import interval, pattern_name, shorten, show
+from aliquot.estimate.associations import Association
+from aliquot.estimate.profile import Profile
+from aliquot.estimate.summary import ColumnProfile
+from aliquot.results import Figure
+
+_DAY = 86_400_000
+_COUNT_TIPS = [alt.Tooltip("shown:N", title="Rows"), alt.Tooltip("interval:N", title="Interval")]
+
+
+def distribution(column: ColumnProfile) -> Drawing | None:
+    """A histogram, a spread of dates or the commonest values, whichever the column has."""
+    if column.top_values:
+        return ranking([(top.value, top.rows) for top in column.top_values])
+    if not (bins := column.histogram):
+        return None
+    regular = next(b for b in bins if not b.is_overflow)
+    width = _position(regular.end) - _position(regular.start)
+    is_dates = isinstance(column.min, date)
+    is_single = column.type == "integer" and width == 1
+    shift, width = (0.5 if is_single or not width else 0), width or (_DAY if is_dates else 1)
+    rows = []
+    for index, b in enumerate(bins):
+        start = _position(b.end) - width if b.is_overflow and not index else _position(b.start)
+        label = (
+            show(b.start)
+            if is_single and not b.is_overflow
+            else f"{show(b.start)} to {show(b.end)}"
+        )
+        rows.append(
+            {
+                "start": start - shift,
+                "end": start + width - shift,
+                "middle": start + width / 2 - shift,
+                "label": label + (" (a long tail, not to scale)" if b.is_overflow else ""),
+                **_counted(b.rows),
+                **({"colour": MUTED} if b.is_overflow else {}),
+            }
+        )
+    axis = "dates" if is_dates else column.type
+    return Drawing(_histogram, rows, (axis, any(b.is_overflow for b in bins)))
+
+
+def _position(value: Any) -> float:
+    """A bin's edge on its axis: milliseconds for dates, hours for times of day, else seconds."""
+    if isinstance(value, date):
+        moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+        return moment.replace(tzinfo=UTC).timestamp() * 1000
+    if isinstance(value, time):
+        return value.hour + value.minute / 60 + value.second / 3600
+    return value.total_seconds() if isinstance(value, timedelta) else float(value)
+
+
+def _counted(rows: Figure) -> dict[str, Any]:
+    return {
+        "rows": rows.value,
+        "low": rows.low,
+        "high": rows.high,
+        "shown": show(rows),
+        "interval": interval(rows),
+        "colour": EXACT if rows.exact else ESTIMATE,
+    }
+
+
+def _histogram(axis: str, has_tail: bool) -> alt.LayerChart:
+    title = {"time": "hour of the day", "duration": "seconds"}.get(axis)
+    title = title or ("grey: a long tail, gathered in one bar" if has_tail else None)
+    if axis == "dates":
+        kind, scale, ticks = "T", alt.Scale(type="utc"), alt.Axis(grid=False)
+    else:
+        kind, scale = "Q", alt.Scale(zero=False, nice=False)
+        ticks = alt.Axis(grid=False, tickMinStep=1 if axis == "integer" else 0, labelSeparation=8)
+    bars = (
+        canvas()
+        .mark_rect(stroke="transparent", opacity=0.9)
+        .encode(
+            alt.X(f"start:{kind}", title=title, scale=scale, axis=ticks),
+            alt.X2("end"),
+            alt.Y("rows:Q", title="rows", axis=alt.Axis(format="~s", tickMinStep=1)),
+            alt.Y2(datum=0),
+            alt.Color("colour:N", scale=None),
+            tooltip=[alt.Tooltip("label:N", title="Values"), *_COUNT_TIPS],
+        )
+    )
+    whiskers = canvas().mark_rule(color=ACCENT).encode(x=f"middle:{kind}", y="low:Q", y2="high")
+    return alt.LayerChart(layer=[bars, whiskers], height=280)
+
+
+def ranking(counts: Sequence[tuple[str, Figure]]) -> Drawing:
+    rows = [
+        {
+            "place": place,
+            "label": shorten(label, 300),
+            "key": f"{place:02} {shorten(label)}",
+            **_counted(count),
+        }
+        for place, (label, count) in enumerate(counts)
+    ]
+    return Drawing(_ranking, rows, (len(rows),))
+
+
+def _ranking(count: int) -> alt.LayerChart:
+    # The place in front keeps two long labels with the same beginning apart.
+    labels = alt.Axis(labelExpr="slice(datum.label, 3)", labelLimit=320, labelOverlap=False)
+    base = canvas().encode(alt.Y("key:N", title=None, axis=labels))
+    bars = base.mark_bar(opacity=0.9).encode(
+        alt.X("rows:Q", title="rows", axis=alt.Axis(format="~s", tickMinStep=1)),
+        alt.Color("colour:N", scale=None),
+        tooltip=[alt.Tooltip("label:N", title="Value"), *_COUNT_TIPS],
+    )
+    whiskers = base.mark_rule(color=ACCENT).encode(x="low:Q", x2="high")
+    return alt.LayerChart(layer=[bars, whiskers], height=60 + 26 * count)
+
+
+def missingness(profile: Profile) -> Drawing | None:
+    patterns = [(pattern_name(pattern), pattern.rows) for pattern in profile.missing_patterns]
+    return ranking(patterns) if patterns else None
+
+
+def heatmap(profile: Profile, measure: Literal["pearson", "cramers_v"]) -> Drawing | None:
+    pairs = [pair for pair in profile.associations if pair.measure == measure]
+    named = {name for pair in pairs for name in (pair.first, pair.second)}
+    keys = {
+        name: f"{i:02} {shorten(name)}"
+        for i, name in enumerate(n for n in profile.columns if n in named)
+    }
+
+    def cell(pair: Association) -> dict[str, Any]:
+        return {
+            "x": keys[pair.first],
+            "y": keys[pair.second],
+            "pair": f"{shorten(pair.first)} and {shorten(pair.second)}",
+            "value": pair.strength.value,
+            "shown": show(pair.strength),
+            "interval": interval(pair.strength),
+        }
+
+    return Drawing(_heatmap, list(map(cell, pairs)), (measure, len(keys))) if pairs else None
+
+
+def _heatmap(measure: str, size: int) -> alt.LayerChart:
+    def labels(angle: int) -> alt.Axis:
+        return alt.Axis(
+            labelExpr="slice(datum.label, 3)", labelAngle=angle, labelLimit=170, labelOverlap=False
+        )
+
+    title = "Pearson's r" if measure == "pearson" else "Cramér's V"
+    colours = alt.Scale(domain=[-1, 0, 1], range=[ACCENT, "#eef0f2", EXACT], interpolate="rgb")
+    if measure != "pearson":
+        colours = alt.Scale(domain=[0, 1], range=["#eef0f2", EXACT], interpolate="rgb")
+    base = canvas().encode(
+        alt.X("x:N", title=None, axis=labels(-45)), alt.Y("y:N", title=None, axis=labels(0))
+    )
+    tips = [
+        alt.Tooltip("pair:N", title="Columns"),
+        alt.Tooltip("shown:N", title=title),
+        _COUNT_TIPS[1],
+    ]
+    layers = [
+        base.mark_rect().encode(alt.Color("value:Q", title=title, scale=colours), tooltip=tips)
+    ]
+    if size <= 16:
+        numbers = base.mark_text(color="#1c2430", fontSize=11)
+        layers.append(numbers.encode(alt.Text("value:Q", format=".2f"), tooltip=tips))
+    return alt.LayerChart(layer=layers, height=110 + size * (28 if size <= 16 else 16))

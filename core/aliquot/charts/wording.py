@@ -1,0 +1,113 @@
+"""A profile's numbers as the words and cells that every front end shows."""
+
+from datetime import datetime, time
+from decimal import Decimal
+from typing import Any
+
+from aliquot.estimate.alerts import Alert
+from aliquot.estimate.patterns import MissingPattern
+from aliquot.estimate.profile import Profile
+from aliquot.estimate.summary import QUANTILES, ColumnProfile
+from aliquot.results import Figure
+from aliquot.units import counted, format_number, format_share
+
+_LONGEST = 60
+
+
+def show(value: Any) -> str:
+    """Any cell or statistic, briefly. An estimate is marked, without its interval."""
+    if isinstance(value, Figure):
+        return show(value.value) if value.exact else f"≈ {show(value.value)}"
+    if value is None or value != value:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float | Decimal):
+        return format_number(value if isinstance(value, int) else float(value))
+    if isinstance(value, datetime | time):
+        value = value.replace(microsecond=0)
+    return shorten(str(value))
+
+
+def shorten(text: str, length: int = _LONGEST) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def interval(figure: Figure) -> str:
+    return "exact" if figure.exact else f"{show(figure.low)} to {show(figure.high)}"
+
+
+def share(count: float, rows: int) -> str:
+    return format_share(count / rows) if count else ""
+
+
+def headline(profile: Profile) -> str:
+    shape = f"{counted(profile.n_rows, 'row')} × {counted(len(profile.columns), 'column')}."
+    if profile.exact:
+        return f"{shape} Every row was read, so every number is exact."
+    return (
+        f"{shape} Read {format_share(profile.rows_read / profile.n_rows)} of the rows: numbers "
+        f"marked ≈ are estimates with {profile.confidence:.0%} intervals, and all others are exact."
+    )
+
+
+def overview(column: ColumnProfile, rows: int) -> dict[str, str]:
+    """A column's line in the table of all columns."""
+    return {
+        "Column": column.name,
+        "Type": column.type,
+        "Missing": share(column.missing, rows),
+        "Distinct": show(column.distinct),
+        "Mean": show(column.mean),
+        "Deviation": show(column.std),
+        "Minimum": show(column.min),
+        "Median": show(column.quantiles.get("median")),
+        "Maximum": show(column.max),
+    }
+
+
+def shape(column: ColumnProfile) -> list[float]:
+    """The heights of a column's bars, for a chart the size of a word."""
+    return [b.rows.value for b in column.histogram] or [top.rows.value for top in column.top_values]
+
+
+def details(column: ColumnProfile, rows: int) -> list[dict[str, str]]:
+    """Each of a column's statistics, with its interval if it has one."""
+    counts = {"Missing": column.missing, "Errors": column.errors or None, "Zeros": column.zeros}
+    values: dict[str, Any] = {
+        "Distinct": column.distinct,
+        "Mean": column.mean,
+        "Standard deviation": column.std,
+        "Skewness": column.skew,
+        "Excess kurtosis": column.kurtosis,
+        "Median abs. deviation": column.mad,
+        "Minimum": column.min,
+        **{
+            "Median" if name == "median" else f"{QUANTILES[name]:.0%} quantile": figure
+            for name, figure in column.quantiles.items()
+        },
+        "Maximum": column.max,
+    }
+    shown = {
+        name: f"{count:,} ({share(count, rows)})" if count else count
+        for name, count in counts.items()
+    }
+    return [line(name, value) for name, value in (shown | values).items() if value is not None]
+
+
+def line(statistic: str, value: Any) -> dict[str, str]:
+    bounds = interval(value) if isinstance(value, Figure) and not value.exact else ""
+    return {"Statistic": statistic, "Value": show(value), "Interval": bounds}
+
+
+def listing(names: list[str], most: int = 6) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(shorten, names[:most])) + more
+
+
+def alert_line(alert: Alert) -> dict[str, str]:
+    return {"Alert": alert.kind, "Columns": listing(alert.columns), "Detail": alert.detail}
+
+
+def pattern_name(pattern: MissingPattern) -> str:
+    return listing(pattern.columns) or "(nothing missing)"

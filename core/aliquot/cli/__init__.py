@@ -1,0 +1,37 @@
+"""The command line. Results go to standard output, progress and notes to standard error.
+
+Commands import the engine only when they run, so that `--help` is instant.
+"""
+
+import signal
+import sys
+import warnings
+
+import typer
+
+from aliquot.cli import app, demo, partition, profile
+from aliquot.cli.terminal import note
+from aliquot.errors import AliquotError, RejectedRowsWarning
+
+BAD_INPUT = 2
+
+commands = typer.Typer(
+    help="Shuffle a big table once into random blocks, then explore it in moments.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (app.app, partition.partition, profile.profile, demo.demo):
+    commands.command()(command)
+
+
+def main() -> None:
+    # Being told to stop cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with warnings.catch_warnings(action="ignore", category=RejectedRowsWarning):
+        try:
+            commands(prog_name="aliquot")
+        except AliquotError as error:
+            note(f"Error: {error}")
+            sys.exit(BAD_INPUT)

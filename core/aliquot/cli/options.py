@@ -1,0 +1,60 @@
+"""The options that several commands share, above all those for reading a file."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+Source = Annotated[str, Argument(help="A file, a folder, a quoted pattern or a dataset.")]
+Seed = Annotated[int, Option(help="Fixes every random choice.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+
+_READING: dict[str, Any] = {
+    "separator": Annotated[str | None, Option(help="A character, tab, spaces or none.")],
+    "quote": Annotated[str | None, Option(help="The quote character; '' for none.")],
+    "encoding": Annotated[str | None, Option(help="Such as utf-8, utf-16 or cp1252.")],
+    "header": Annotated[bool | None, Option(help="Whether the first row holds names.")],
+    "skip_lines": Annotated[int | None, Option(help="The lines above the table.")],
+    "footer": Annotated[bool | None, Option(help="--no-footer keeps a last row of totals.")],
+    "sheet": Annotated[str | None, Option(help="The name of a workbook's sheet.")],
+    "decimal": Annotated[str | None, Option(help="The decimal mark: '.' or ','.")],
+    "day_first": Annotated[
+        bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")
+    ],
+    "date_format": Annotated[str | None, Option(help="Such as %d/%m/%y.")],
+    "missing": Annotated[list[str] | None, Option(help="Text that means missing. Repeatable.")],
+    "types": Annotated[
+        list[str] | None, Option("--types", help="COLUMN=TYPE, as in zip=text. Repeatable.")
+    ],
+}
+
+
+def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the reading options to a command, which gets those given as the dict `read`."""
+
+    @wraps(command)
+    def with_options(**arguments: Any) -> None:
+        read = {name: value for name in _READING if (value := arguments.pop(name)) is not None}
+        if "types" in read:
+            read["types"] = pairs(read["types"], "COLUMN=TYPE")
+        command(**arguments, read=read)
+
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "read"]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in _READING.items()
+    ]
+    with_options.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {p.name: p.annotation for p in own + added}
+    return with_options
+
+
+def pairs(items: list[str], form: str) -> dict[str, str]:
+    """Options such as `zip=text`, as a dict. The name may hold an equals sign itself."""
+    for item in items:
+        if "=" not in item:
+            raise BadParameter(f"write {item!r} as {form}")
+    return {name: value for name, _, value in (item.rpartition("=") for item in items)}

@@ -1,0 +1,86 @@
+"""`aliquot profile`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import aliquot as aq
+from aliquot.cli import terminal
+from aliquot.cli.options import Json, Overwrite, Seed, Source, reads_a_table
+
+if TYPE_CHECKING:
+    from aliquot.estimate.profile import Profile
+
+_MOST_LINES = 20
+
+
+@reads_a_table
+def profile(
+    source: Source,
+    *,
+    column: Annotated[
+        list[str] | None, Option(help="Show this column in full. Repeatable.")
+    ] = None,
+    fraction: Annotated[
+        float | None, Option(help="The share of a large table to read; 1 is exact.")
+    ] = None,
+    confidence: Annotated[float, Option(help="The level of the intervals.")] = 0.95,
+    seed: Seed = 0,
+    as_json: Json = False,
+    html: Annotated[Path | None, Option(help="Also write a report that opens offline.")] = None,
+    overwrite: Overwrite = False,
+    read: dict[str, Any],
+) -> None:
+    """Summarise every column of a table."""
+    from aliquot.output import check_absent, check_not_source, new_file
+
+    if html:
+        check_absent(html, overwrite=overwrite)
+        check_not_source(html, [Path(source)])
+    with terminal.progress_bar() as progress:
+        result = aq.profile(
+            source, fraction=fraction, seed=seed, confidence=confidence, progress=progress, **read
+        )
+    terminal.notes(result.notes)
+    if html:
+        with new_file(html, overwrite=overwrite) as draft:
+            draft.write_text(result.to_html(), encoding="utf-8")
+        terminal.note(f"Wrote {html}.")
+    if as_json:
+        print(result.to_json())
+    elif column:
+        _print_columns(result, column)
+    else:
+        _print_overview(result)
+
+
+def _print_overview(result: "Profile") -> None:
+    from aliquot.charts import wording
+
+    terminal.say(wording.headline(result))
+    terminal.say()
+    terminal.table([wording.overview(c, result.n_rows) for c in result.columns.values()], left=2)
+    if result.alerts:
+        terminal.say()
+        terminal.table([wording.alert_line(alert) for alert in result.alerts[:_MOST_LINES]], left=3)
+    if len(result.alerts) > _MOST_LINES:
+        terminal.say(
+            f"... and {len(result.alerts) - _MOST_LINES:,} more, which --json and --html list."
+        )
+    terminal.say()
+    terminal.say("--column NAME shows one column's quantiles, commonest values and intervals.")
+
+
+def _print_columns(result: "Profile", names: list[str]) -> None:
+    from aliquot.charts import wording
+
+    columns = [result[name] for name in names]
+    terminal.say(wording.headline(result))
+    for column in columns:
+        top = [
+            wording.line(f"Rows of {wording.shorten(t.value)!r}", t.rows) for t in column.top_values
+        ]
+        terminal.say()
+        terminal.say(f"{column.name} ({column.type})")
+        terminal.table(wording.details(column, result.n_rows) + top)

@@ -1,0 +1,59 @@
+"""Writing to the terminal. Users' text stays text: no markup, and no control characters."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from aliquot.tasks import Progress, silent
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PIPE_WIDTH = 400
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def notes(texts: Iterable[str]) -> None:
+    for text in texts:
+        note(f"Note: {text}")
+
+
+def table(lines: Sequence[Mapping[str, str]], *, left: int = 1) -> None:
+    """Print lines under their keys. All but the first `left` columns are set to the right."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    for position, heading in enumerate(lines[0]):
+        justify = "left" if position < left else "right"
+        grid.add_column(Text(printable(heading)), justify=justify, overflow="fold")  # type: ignore[arg-type]
+    for line in lines:
+        grid.add_row(
+            *(Text(printable(c), "italic blue" if c[:1] == "≈" else "") for c in line.values())
+        )
+    Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(grid)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield silent
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Starting", total=1)
+        yield lambda stage, done: bar.update(task, description=stage, completed=done)

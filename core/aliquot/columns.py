@@ -1,0 +1,59 @@
+"""Column names are users' text: Polars must never read one as a pattern."""
+
+import difflib
+from collections.abc import Collection, Iterable
+
+import numpy as np
+import numpy.typing as npt
+import polars as pl
+import polars.selectors as cs
+
+from aliquot.errors import AliquotError
+
+ROW = "__aliquot_row__"
+"""The reserved column that holds each row's number in its source, counted from zero."""
+
+Floats = npt.NDArray[np.float64]
+Integers = npt.NDArray[np.int64]
+
+
+def col(name: str) -> pl.Expr:
+    """Like `pl.col`, but `*` and `^a$` are plain names."""
+    return cs.by_name(name).as_expr() if name == "*" or name.startswith("^") else pl.col(name)
+
+
+def cells(frame: pl.DataFrame, name: str) -> pl.Series:
+    """A column without its name, which a Series' own methods would read as a pattern."""
+    return frame.get_column(name).alias("")
+
+
+def floats(values: pl.Series) -> Floats:
+    """Numbers, truth values or times for NumPy, with NaN for null."""
+    return (
+        (values.to_physical() if values.dtype.is_temporal() else values).cast(pl.Float64).to_numpy()
+    )
+
+
+def check_names(wanted: Iterable[str], known: Collection[str]) -> None:
+    for name in wanted:
+        if name not in known:
+            nearest = difflib.get_close_matches(str(name), known, n=8, cutoff=0)
+            listed = ", ".join(map(repr, nearest)) + (", ..." if len(known) > 8 else "")
+            raise AliquotError(f"There is no column {name!r}. The columns are {listed}.")
+
+
+def distinct_names(header: Iterable[str | None]) -> list[str]:
+    """Give empty and repeated names one of their own, and leave all others as they are."""
+    given = [(name or "").strip() for name in header]
+    taken, seen, names = set(given), set(), []
+    for position, name in enumerate(given, start=1):
+        if not name or name in seen:
+            stem = name or f"column_{position}"
+            name, copy = stem, 1
+            while name in taken:
+                copy += 1
+                name = f"{stem}_{copy}"
+            taken.add(name)
+        seen.add(name)
+        names.append(name)
+    return names

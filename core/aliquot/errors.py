@@ -1,0 +1,47 @@
+"""Every error that a user can cause, under one base class."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class AliquotError(Exception):
+    """The base of every error that a user can cause. Its message says what to do next."""
+
+
+class SourceError(AliquotError):
+    """An input is missing, damaged, or not a table."""
+
+
+class LimitError(AliquotError):
+    """An input or a request is beyond a documented limit."""
+
+
+class DatasetError(AliquotError):
+    """A dataset's folder is incomplete or damaged."""
+
+
+class OutputError(AliquotError):
+    """An output cannot be written, or would replace something."""
+
+
+class Cancelled(AliquotError):
+    """Raise this from a progress callback to stop the work and clean up after it."""
+
+
+class RejectedRowsWarning(UserWarning):
+    """Some lines of a file were not rows. A dataset keeps them: see `Dataset.rejects`."""
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Report a full disk or a missing permission as an error that names the target."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"Cannot write {target}: {error.strerror or error}.") from error
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, without the query plan or hints that follow it."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")

@@ -1,0 +1,37 @@
+"""The limits that the manual states. Input beyond one is refused before the work starts."""
+
+import shutil
+from pathlib import Path
+
+from aliquot.errors import LimitError
+from aliquot.units import format_bytes
+
+COLUMNS = 20_000
+CELL_BYTES = 16 * 2**20
+JSON_DEPTH = 64
+GROUPS = 100_000
+UNPACKED_BYTES = 2 * 10**9
+REJECTED_BYTES = 256 * 10**6
+
+
+def check_columns(count: int, source: str) -> None:
+    if count > COLUMNS:
+        raise LimitError(f"{source} has {count:,} columns; the limit is {COLUMNS:,}.")
+
+
+def check_unpacked(size: int, source: str) -> None:
+    if size > UNPACKED_BYTES:
+        raise LimitError(
+            f"{source} unpacks to more than {format_bytes(UNPACKED_BYTES)}, the limit for "
+            "workbooks and uploads. Save it as CSV or Parquet and open it by its path."
+        )
+
+
+def check_disk(needed: int, target: Path) -> None:
+    target = target.absolute()
+    free = shutil.disk_usage(next(p for p in (target, *target.parents) if p.exists())).free
+    if needed > free:
+        raise LimitError(
+            f"Writing {target} needs about {format_bytes(needed)} of disk, and "
+            f"{format_bytes(free)} is free. Free some space or choose another folder."
+        )

@@ -1,0 +1,1 @@
+"""Any input becomes typed Polars batches, with every row accounted for."""

@@ -1,0 +1,132 @@
+"""One worker's job: from a few pieces of a source to a batch of typed rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import polars as pl
+
+from aliquot import limits
+from aliquot.columns import ROW, cells, col
+from aliquot.errors import LimitError, SourceError
+from aliquot.sources import spellings
+from aliquot.sources.evidence import Evidence, Tally, examine, storable, unite
+from aliquot.sources.inference import candidates, is_loose, typed_placeholders
+from aliquot.sources.layout import Layout
+from aliquot.sources.protocol import Cells, Outline, Piece
+from aliquot.sources.streams import reading
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows as their source holds them, with the readings that were tried on their text."""
+
+    rows: pl.DataFrame
+    evidence: Evidence
+    readings: dict[str, dict[str, pl.Series]]
+
+    def typed(self, layout: Layout) -> pl.DataFrame | None:
+        """The rows in the layout's types, or None if they contradict it."""
+        if self.evidence.schema.names() != layout.names:
+            return None
+        changed = []
+        for column in layout:
+            if column.spelling and not column.is_held_as_text:
+                if (values := self._read(column.name, column.spelling)) is None:
+                    return None
+                changed.append(values.alias(column.name))
+            elif self.evidence.schema[column.name] != column.dtype:
+                return None
+        return self.rows.with_columns(changed)
+
+    def _read(self, name: str, spelling: str) -> pl.Series | None:
+        tally = self.evidence.tallies[name]
+        if tally.fits[spelling] < tally.present:
+            return None
+        if spelling in self.readings[name]:
+            return self.readings[name][spelling]
+        return spellings.named(spelling).parse(cells(self.rows, name))
+
+
+def load(
+    pieces: Sequence[Piece], outline: Outline, schema: pl.Schema, coded: Sequence[str] = ()
+) -> tuple[Batch, list[Cells]]:
+    """Read pieces into a schema, widened if they need it. The cells come back without rows.
+
+    The `coded` text columns become categoricals, which Parquet's dictionaries give for free.
+    """
+    loaded, frames = [], []
+    for piece in pieces:
+        with reading(piece.origin):
+            loaded.append(piece.load())
+    schemas = [storable_schema(part.rows.collect_schema()) for part in loaded]
+    schema = reduce(unite, schemas, schema)
+    loose = [name for name, dtype in schema.items() if is_loose(outline, name, dtype)]
+    codes = as_codes(name for name in coded if name not in loose)
+    for piece, part in zip(pieces, loaded, strict=True):
+        with reading(piece.origin):
+            frames.append(_conform(part.rows, schema, piece.origin).with_columns(codes).collect())
+        _check_cells(frames[-1], piece.origin)
+    rows = pl.concat(frames) if frames else schema.to_frame()
+
+    possible, placeholders = candidates(outline.options), typed_placeholders(outline.options)
+    tallies: dict[str, Tally] = {}
+    readings = {}
+    for name in loose:
+        tallies[name], readings[name] = examine(cells(rows, name), possible, placeholders)
+    rows = rows.with_columns(as_codes(name for name in coded if name in loose))
+    accounts = [Cells(pl.LazyFrame(), c.rejects, c.lines, c.empty_rows) for c in loaded]
+    return Batch(rows, Evidence(schema, tallies), readings), accounts
+
+
+def as_codes(names: Iterable[str]) -> list[pl.Expr]:
+    """Categories of this batch's own: shared ones would grow with the whole table."""
+    return [col(name).cast(pl.Categorical(pl.Categories.random())) for name in names]
+
+
+def storable_schema(schema: pl.Schema) -> pl.Schema:
+    return pl.Schema({name: storable(dtype) for name, dtype in schema.items() if name != ROW})
+
+
+def _conform(rows: pl.LazyFrame, schema: pl.Schema, origin: str) -> pl.LazyFrame:
+    own = rows.collect_schema()
+    numbers = [pl.col(ROW)] if own.pop(ROW, None) else []
+    if own == schema:
+        return rows
+    frame = rows.collect()
+    columns = {
+        name: _widen(cells(frame, name), dtype, f"Column {name!r} of {origin}")
+        if name in own
+        else pl.repeat(None, frame.height, dtype=dtype, eager=True)
+        for name, dtype in schema.items()
+    }
+    return pl.DataFrame(columns).with_columns(frame.select(numbers)).lazy()
+
+
+def _widen(values: pl.Series, dtype: pl.DataType, what: str) -> pl.Series:
+    if values.dtype == dtype:
+        return values
+    if values.dtype.is_nested():
+        if dtype == pl.String:
+            encoded = values.to_frame("v").to_struct().struct.json_encode()
+            return encoded.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None)
+        both = [pl.Schema({"v": dtype}).to_frame(), values.to_frame("v")]
+        return pl.concat(both, how="vertical_relaxed").to_series()
+    widened = values.cast(dtype)
+    if dtype.is_numeric() and not widened.cast(values.dtype, strict=False).equals(values):
+        raise SourceError(
+            f"{what} is {values.dtype}, and other files make it {dtype}, which would round its "
+            "values. Give the column one type in all files."
+        )
+    return widened
+
+
+def _check_cells(frame: pl.DataFrame, origin: str) -> None:
+    for column in frame:
+        if column.dtype in (pl.String, pl.Binary) and column.estimated_size() > limits.CELL_BYTES:
+            sizes = column.alias("").cast(pl.Binary).bin.size()
+            if len(long := sizes.filter(sizes > limits.CELL_BYTES)):
+                raise LimitError(
+                    f"Column {column.name!r} of {origin} has a cell of {long[0]:,} bytes; "
+                    "the limit is 16 MiB."
+                )

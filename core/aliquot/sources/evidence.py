@@ -1,0 +1,171 @@
+"""Counting, run by run, how many cells of each text column fit each spelling."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import polars as pl
+
+from aliquot.errors import SourceError
+from aliquot.sources.spellings import Spelling, named
+
+SAMPLE = 24
+EXACT_FLOATS = 2**53
+_IDENTIFIER = r"^\s*(0[0-9][0-9.,]*|\+[0-9]{8,}|[0-9]{19,})\s*$"
+
+
+@dataclass(frozen=True)
+class Tally:
+    present: int = 0
+    """The cells that are neither empty nor a placeholder."""
+    fits: Counter[str] = field(default_factory=Counter)
+    identifier: str | None = None
+    """A cell that only looks like a number, such as 007 or twenty digits."""
+    too_precise: frozenset[str] = frozenset()
+    """The types that would round some cell."""
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.present + other.present,
+            self.fits + other.fits,
+            self.identifier or other.identifier,
+            self.too_precise | other.too_precise,
+        )
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that some rows say about a table's layout."""
+
+    schema: pl.Schema
+    tallies: Mapping[str, Tally] = field(default_factory=dict)
+
+    def __add__(self, other: Self) -> "Evidence":
+        tallies = dict(self.tallies)
+        for name, tally in other.tallies.items():
+            tallies[name] = tallies[name] + tally if name in tallies else tally
+        return Evidence(unite(self.schema, other.schema), tallies)
+
+
+def unite(first: pl.Schema, second: pl.Schema) -> pl.Schema:
+    """The columns of both, by name, each in a type that holds both sides' values."""
+    if first == second:
+        return first
+    united = dict(first)
+    for name, dtype in second.items():
+        united[name] = _wider(name, united.get(name, dtype), dtype)
+    return pl.Schema(united)
+
+
+def _wider(name: str, one: pl.DataType, other: pl.DataType) -> pl.DataType:
+    if one == other or pl.Null in (one, other):
+        return other if one == pl.Null else one
+    if pl.String in (one, other):
+        return pl.String()
+    try:
+        if one.is_temporal() == other.is_temporal() and one.is_nested() == other.is_nested():
+            both = [pl.Schema({name: dtype}).to_frame() for dtype in (one, other)]
+            wider = storable(pl.concat(both, how="vertical_relaxed").dtypes[0])
+            # Polars unites times in the coarser unit.
+            return max(wider, one, other, key=_resolution)
+    except pl.exceptions.PolarsError:
+        pass
+    if one.is_nested() or other.is_nested():
+        return pl.String()
+    raise SourceError(f"Column {name!r} is {one} in one file and {other} in another.")
+
+
+def _resolution(dtype: pl.DataType) -> int:
+    return ("ms", "us", "ns").index(getattr(dtype, "time_unit", "ms"))
+
+
+def storable(dtype: pl.DataType) -> pl.DataType:
+    """Parquet has no 128-bit integers, but decimals of that width."""
+    return pl.Decimal(38, 0) if dtype in (pl.Int128, pl.UInt128) else dtype
+
+
+def examine(
+    text: pl.Series, candidates: Sequence[Spelling], placeholders: Sequence[str]
+) -> tuple[Tally, dict[str, pl.Series]]:
+    """Tally a column's cells. The readings come back too, so that none is done twice."""
+    sample = _sample(text, placeholders)
+    if not sample:
+        return Tally(), {}
+    matches = {spelling.name: spelling.count_matches(sample) for spelling in candidates}
+    most = max(matches.values())
+    if 4 * most < len(sample):
+        return Tally(text.count()), {}
+
+    present, promising = 0, {name for name, count in matches.items() if count == most}
+    fits: Counter[str] = Counter()
+    readings: dict[str, pl.Series] = {}
+    for spelling in candidates:
+        if spelling.name in fits or spelling.name not in promising:
+            continue
+        values = readings[spelling.name] = spelling.parse(text)
+        misfits = _misfits(text, values, placeholders)
+        fits[spelling.name] = values.count()
+        present = max(present, values.count() + len(misfits))
+        # A wider spelling is worth a reading of its own only if it fits some of the rest.
+        for wider in spelling.within:
+            if wider not in fits and not (len(misfits) and named(wider).parse(misfits).count()):
+                fits[wider] = values.count()
+    best = max(readings.values(), key=pl.Series.count)
+    identifier = _identifier(text, best) if best.dtype.is_numeric() else None
+    return Tally(present, fits, identifier, _rounded(text, best)), readings
+
+
+def _misfits(text: pl.Series, values: pl.Series, placeholders: Sequence[str]) -> pl.Series:
+    if values.count() == text.count():
+        return text.clear()
+    unread = text.filter(values.is_null()).drop_nulls()
+    return unread.filter(~unread.str.strip_chars().is_in(placeholders))
+
+
+def _sample(text: pl.Series, placeholders: Sequence[str]) -> list[str]:
+    def spread(text: pl.Series) -> list[str]:
+        picked = text.gather_every(len(text) // SAMPLE or 1).to_list()
+        return [cell for cell in map(str.strip, picked) if cell not in placeholders]
+
+    text = text.drop_nulls()
+    sample = spread(text)
+    if len(sample) < min(SAMPLE // 2, len(text)):
+        return spread(text.filter(~text.str.strip_chars().is_in(placeholders)))
+    return sample
+
+
+def _identifier(text: pl.Series, values: pl.Series) -> str | None:
+    """A cell whose leading zero or plus matters, or a whole number too long for 64 bits."""
+    # Comparisons are cheap and patterns are not: "0", "+" and " " all sort before "1".
+    if values.dtype.is_integer():
+        suspect = (text < "1") & (text != "0") & (values >= 0)
+    else:
+        suspect = ((text < "1") & (values >= 1)) | (values >= 2.0**63)
+    suspect = suspect.fill_null(True) & text.is_not_null()
+    if not suspect.any():
+        return None
+    suspects = text.filter(suspect)
+    found = suspects.filter(suspects.str.contains(_IDENTIFIER))
+    return found[0] if len(found) else None
+
+
+def _rounded(text: pl.Series, values: pl.Series) -> frozenset[str]:
+    """The types that cannot hold all these cells to their last digit."""
+    if values.dtype == pl.Datetime:
+        finer = _longest(text) > 26 and text.str.contains(r"\.[0-9]{6}0*[1-9]").any()
+        return frozenset({"datetime"} if finer else ())
+    if not values.dtype.is_numeric() or _longest(text) < 16:
+        return frozenset()
+    if values.dtype.is_integer():
+        beyond = ((values > EXACT_FLOATS) | (values < -EXACT_FLOATS)).any()
+        return frozenset({"number"} if beyond else ())
+    # A float prints in at most 17 digits. With an exponent, more are a writer's habit.
+    digits = text.str.strip_chars("+-0., ").str.len_bytes()
+    long = text.filter((digits > 18) | ((values.abs() >= EXACT_FLOATS) & (digits > 15)))
+    beyond = (long.str.contains(r"^[^a-zA-Z]*$") & (long.str.count_matches("[0-9]") > 15)).any()
+    return frozenset({"number"} if beyond else ())
+
+
+def _longest(text: pl.Series) -> int:
+    return int(text.str.len_bytes().max() or 0)  # type: ignore[arg-type]

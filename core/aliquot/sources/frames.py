@@ -1,0 +1,90 @@
+"""Tables that are already in Python: Polars, pandas and Arrow."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+import pyarrow as pa
+
+from aliquot.columns import distinct_names
+from aliquot.errors import SourceError
+from aliquot.sources.options import ReadOptions
+from aliquot.sources.protocol import Cells, Outline, Piece
+from aliquot.sources.streams import reading
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SAMPLE_ROWS = 1000
+
+
+class FrameSource:
+    name = "the frame"
+    paths: tuple[Path, ...] = ()
+
+    def __init__(
+        self,
+        frame: pl.DataFrame | pl.LazyFrame,
+        options: ReadOptions,
+        loose: frozenset[str] = frozenset(),
+    ) -> None:
+        self._frame = frame
+        with reading(self.name):
+            head = frame.lazy().head(_SAMPLE_ROWS).collect()
+            count = frame.lazy().select(pl.len()).collect().item()
+        if objects := [name for name, dtype in head.schema.items() if dtype == pl.Object]:
+            raise SourceError(f"Column {objects[0]!r} holds Python objects. Convert it first.")
+        self._row_bytes = row_bytes(head)
+        self._outline = Outline(head.schema, count, count * self._row_bytes, loose, options=options)
+
+    def fingerprint(self) -> None:
+        return None
+
+    def outline(self) -> Outline:
+        return self._outline
+
+    def pieces(self, size: int) -> Iterator[Piece]:
+        if isinstance(self._frame, pl.DataFrame):
+            yield from slices(self._frame, size, self.name)
+            return
+        # One scan serves all pieces, as a query's order may differ between two.
+        with reading(self.name):
+            for batch in self._frame.collect_batches(chunk_size=max(1, size // self._row_bytes)):
+                yield Piece(self.name, size, partial(Cells, batch.lazy()))
+
+
+def row_bytes(sample: pl.DataFrame) -> int:
+    """About how much memory one row takes, counting the offset of each text cell."""
+    sample = sample.head(_SAMPLE_ROWS)
+    offsets = 8 * sample.dtypes.count(pl.String())
+    return max(1, int(sample.estimated_size()) // max(1, sample.height) + offsets)
+
+
+def slices(frame: pl.DataFrame, size: int, origin: str) -> Iterator[Piece]:
+    each = row_bytes(frame.gather_every(frame.height // _SAMPLE_ROWS + 1))
+    for part in frame.iter_slices(max(1, size // each)):
+        yield Piece(origin, part.height * each, partial(Cells, part.lazy()))
+
+
+def from_arrow(table: pa.Table | pa.RecordBatch) -> pl.DataFrame:
+    names = table.schema.names
+    if len(set(names)) < len(names) or "" in names:
+        table = table.rename_columns(distinct_names(names))
+    return pl.DataFrame(table)
+
+
+def from_pandas(frame: "pd.DataFrame", options: ReadOptions) -> FrameSource:
+    """A named index becomes a column. A column of mixed Python objects is read like CSV text."""
+    if any(frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    columns: dict[str, Any] = {}
+    mixed = set()
+    for name, (_, values) in zip(distinct_names(map(str, frame)), frame.items(), strict=True):
+        try:
+            columns[name] = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError):
+            columns[name] = pa.array(values.astype("string"), from_pandas=True)
+            mixed.add(name)
+    return FrameSource(from_arrow(pa.table(columns)), options, frozenset(mixed))

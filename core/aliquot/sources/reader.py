@@ -1,0 +1,244 @@
+"""The one reader: passes over a source whose types are decided on all of its rows.
+
+A pass starts from the layout that the first rows suggest and tallies the rest as it goes. If a
+late cell contradicts that layout, the pass is done again from the source's text.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import repeat
+from typing import Generic, TypeVar
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from aliquot import limits
+from aliquot.columns import ROW, check_names
+from aliquot.errors import LimitError, SourceError
+from aliquot.sources import batches
+from aliquot.sources.evidence import Evidence
+from aliquot.sources.inference import infer
+from aliquot.sources.layout import Layout
+from aliquot.sources.protocol import REJECTS, Cells, Outline, Piece, Source
+from aliquot.tasks import Progress, Runner, silent
+from aliquot.units import counted, format_bytes
+
+T = TypeVar("T")
+
+BATCH_BYTES = 32 * 10**6
+_HEAD_BYTES = 2**19
+_HEAD_ROWS = 5000
+_PASSES = 3
+"""A late cell can widen a column's type, and the wider type can then change its reading."""
+
+
+@dataclass
+class Account:
+    """Where each of a source's rows went."""
+
+    rows: int = 0
+    empty_rows: int = 0
+    rejects: pl.DataFrame = field(default_factory=REJECTS.to_frame)
+    _lines: dict[str, int] = field(default_factory=dict)
+
+    def add(self, origin: str, cells: Cells) -> None:
+        above = self._lines.get(origin, 0)
+        self._lines[origin] = above + cells.lines
+        self.empty_rows += cells.empty_rows
+        if cells.rejects.height:
+            self.rejects = self.rejects.vstack(cells.rejects.with_columns(pl.col("line") + above))
+            if self.rejects.estimated_size() > limits.REJECTED_BYTES:
+                raise LimitError(
+                    f"More than {format_bytes(limits.REJECTED_BYTES)} of rows do not fit the "
+                    f"table. {self._first_reject()} Check the options separator and quote."
+                )
+
+    def rejection(self) -> str | None:
+        if self.rejects.is_empty():
+            return None
+        return f"{counted(self.rejects.height, 'row')} could not be read. {self._first_reject()}"
+
+    def _first_reject(self) -> str:
+        file, line, reason, _ = self.rejects.row(0)
+        return f"The first is line {line:,} of {file}: {reason}."
+
+
+@dataclass(frozen=True)
+class _Outcome(Generic[T]):
+    evidence: Evidence
+    accounts: list[tuple[str, Cells]]
+    rows: int
+    size: int
+    results: list[T]
+    """The work's result, unless the rows contradicted the layout."""
+
+
+class Reader:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.outline = source.outline()
+        self.account = Account()
+        self._fingerprint = source.fingerprint()
+        schema = batches.storable_schema(self.outline.schema)
+        first = next(_group(source.pieces(_HEAD_BYTES), _HEAD_BYTES), [])
+        self._head, _ = batches.load([_shorten(p) for p in first], self.outline, schema)
+        self._judge(self._head.evidence)
+        self._first_layout, self._is_whole = self.layout, True
+        if not self.layout.columns:
+            raise SourceError(f"{source.name} has no columns.")
+        check_names(self.outline.options.types, self.layout.names)
+
+    @property
+    def head(self) -> pl.DataFrame:
+        """The first rows, in the types that they suggest."""
+        rows = self._head.typed(self._first_layout)
+        assert rows is not None
+        return _own_columns(rows)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know about how the table was read."""
+        empty = self.account.empty_rows
+        skipped = f"Skipped {counted(empty, 'empty row')}." if empty else None
+        found = [self.account.rejection(), *self.outline.notes, skipped, *self._type_notes]
+        return [note for note in found if note]
+
+    def settle(self, attempt: Callable[[], T]) -> T:
+        """Repeat `attempt`, which consumes one `map`, until the layout holds for every row."""
+        for _ in range(_PASSES):
+            assumed = self.layout
+            result = attempt()
+            if self.source.fingerprint() != self._fingerprint:
+                break
+            if self._is_whole and self.layout == assumed:
+                return result
+        raise self._changed()
+
+    def map(
+        self,
+        works: Iterable[Callable[[pl.DataFrame], T]],
+        *,
+        size: int = BATCH_BYTES,
+        runner: Runner | None = None,
+        progress: Progress = silent,
+        coded: Sequence[str] = (),
+    ) -> Iterator[T]:
+        """Give each batch to the next of `works`, and yield the results in source order.
+
+        Call it inside `settle`: the results stop early if the layout proves wrong.
+        """
+        self.account, self._is_whole = Account(), True
+        evidence, done = Evidence(self._schema), 0
+        read = partial(_read, self.outline, self._schema, self.layout, coded)
+        tasks = (
+            partial(read, pieces, work if self._is_whole else None)
+            for pieces, work in zip(_group(self.source.pieces(size), size), works, strict=False)
+        )
+        with closing((runner or Runner()).run(tasks)) as outcomes:
+            for outcome in outcomes:
+                evidence += outcome.evidence
+                limits.check_columns(len(evidence.schema), self.source.name)
+                self.account.rows += outcome.rows
+                for origin, cells in outcome.accounts:
+                    self.account.add(origin, cells)
+                self._is_whole &= bool(outcome.results)
+                if self._is_whole:
+                    yield from outcome.results
+                done += outcome.size
+                progress("Reading", done / max(self.outline.size, 1))
+        self._judge(evidence if self.account.rows else self._head.evidence)
+
+    def collect(self, progress: Progress = silent) -> pl.DataFrame:
+        """The whole table in memory."""
+        frames = self.settle(lambda: list(self.map(repeat(_own_columns), progress=progress)))
+        return pl.concat([self.layout.schema.to_frame(), *frames])
+
+    def scan(self, progress: Progress = silent) -> pl.LazyFrame:
+        """The table as a lazy frame. Where cells decide the types, this first reads them all."""
+        if self._head.evidence.tallies or self.outline.loose is None:
+            self.settle(lambda: list(self.map(repeat(len), progress=progress)))
+        return lazy_frame(self.layout.schema, self._stream)
+
+    def _stream(self, names: list[str]) -> Iterator[pl.DataFrame]:
+        if self.source.fingerprint() != self._fingerprint:
+            raise self._changed()
+        read = partial(_read, self.outline, self._schema, self.layout, ())
+        chunks = _group(self.source.pieces(BATCH_BYTES), BATCH_BYTES)
+        for outcome in Runner().run(partial(read, pieces, _own_columns) for pieces in chunks):
+            if not outcome.results:
+                raise self._changed()
+            yield outcome.results[0][names]
+
+    def _judge(self, evidence: Evidence) -> None:
+        self._schema = evidence.schema
+        self.layout, self._type_notes = infer(evidence, self.outline, self._head.rows)
+
+    def _changed(self) -> SourceError:
+        return SourceError(f"{self.source.name} changed while it was being read. Try again.")
+
+
+def lazy_frame(
+    schema: pl.Schema, stream: Callable[[list[str]], Iterable[pl.DataFrame]]
+) -> pl.LazyFrame:
+    """A lazy frame over a function that streams the columns asked of it."""
+
+    def produce(
+        names: list[str] | None, predicate: pl.Expr | None, count: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        for frame in stream(names or schema.names()):
+            if count is not None:
+                frame = frame.head(count)
+                count -= frame.height
+            yield frame if predicate is None else frame.filter(predicate)
+            if count == 0:
+                return
+
+    return register_io_source(produce, schema=schema, is_pure=True)
+
+
+def _read(
+    outline: Outline,
+    schema: pl.Schema,
+    layout: Layout,
+    coded: Sequence[str],
+    pieces: list[Piece],
+    work: Callable[[pl.DataFrame], T] | None,
+) -> _Outcome[T]:
+    batch, accounts = batches.load(pieces, outline, schema, coded)
+    evidence, count = batch.evidence, batch.rows.height
+    rows = batch.typed(layout) if work else None
+    del batch  # The text would otherwise stay in memory for as long as the work takes.
+    return _Outcome(
+        evidence,
+        [(piece.origin, cells) for piece, cells in zip(pieces, accounts, strict=True)],
+        count,
+        sum(piece.size for piece in pieces),
+        [work(rows)] if work and rows is not None else [],
+    )
+
+
+def _group(pieces: Iterable[Piece], size: int) -> Iterator[list[Piece]]:
+    """Join small pieces, such as many little files, into batches of about `size` bytes."""
+    group: list[Piece] = []
+    total = 0
+    for piece in pieces:
+        if group and total + piece.size > 1.2 * size:
+            yield group
+            group, total = [], 0
+        group.append(piece)
+        total += piece.size
+        if total >= 0.8 * size:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
+
+
+def _shorten(piece: Piece) -> Piece:
+    return Piece(piece.origin, piece.size, lambda: Cells(piece.load().rows.head(_HEAD_ROWS)))
+
+
+def _own_columns(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.drop(ROW, strict=False)

@@ -1,0 +1,108 @@
+"""One sheet of a workbook, as the text that a CSV export at full precision would hold."""
+
+import zipfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import fastexcel
+import polars as pl
+
+from aliquot import limits
+from aliquot.errors import SourceError, first_line
+from aliquot.sources import margins
+from aliquot.sources.options import ReadOptions
+from aliquot.sources.protocol import REJECTS, Cells, Outline, Piece
+
+_SAMPLE_ROWS = 200
+
+
+class Workbook:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._origin = str(path)
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                limits.check_unpacked(sum(m.file_size for m in archive.infolist()), str(path))
+        try:
+            book = fastexcel.read_excel(path)
+            sheet, grid = _choose_sheet(book, options.sheet, self._origin)
+        except fastexcel.FastExcelError as error:
+            raise SourceError(f"Cannot read the workbook {path}: {first_line(error)}.") from error
+
+        lines = pl.int_range(1, grid.height + 1, eager=True)
+        is_row = _is_filled(grid) & (lines > (options.skip_lines or 0))
+        grid, lines = grid.filter(is_row), lines.filter(is_row)
+        if grid.is_empty():
+            raise SourceError(f"Sheet {sheet!r} of {path} holds no table.")
+        rows = [[cell or "" for cell in row] for row in grid.head(_SAMPLE_ROWS).rows()]
+        top = margins.find_top(rows, grid.width, options)
+        body = top.titles + top.has_header
+        # A title may reach further than the table, and a late remark may stand beside it.
+        names = top.names + [f"column_{i + 1}" for i in range(len(top.names), grid.width)]
+        columns = zip(names, grid.slice(body), strict=True)
+        text = pl.DataFrame({n: c for n, c in columns if n in top.names or c.count()})
+        footer = margins.count_footer(text, options)
+        self._text = text.head(text.height - footer)
+        self._rejects = pl.DataFrame(
+            [
+                (self._origin, line, margins.FOOTER, ",".join(cell or "" for cell in row))
+                for line, row in zip(lines.tail(footer), text.tail(footer).rows(), strict=True)
+            ],
+            REJECTS,
+            orient="row",
+        )
+        notes = top.notes(rows, options)
+        if options.sheet is None and len(book.sheet_names) > 1:
+            listed = ", ".join(map(repr, book.sheet_names))
+            notes.append(f"Sheet {sheet!r} was read. The option sheet takes any of {listed}.")
+        understood = {"sheet": sheet, "header": top.has_header, "skip_lines": lines[top.titles] - 1}
+        self.outline = Outline(
+            text.schema,
+            rows=self._text.height,
+            size=16 * text.width * text.height,
+            loose=None,
+            options=options.model_copy(update=understood),
+            notes=tuple(notes),
+        )
+
+    def pieces(self, size: int) -> Iterator[Piece]:
+        row_bytes = 16 * self._text.width
+        for part in self._text.iter_slices(max(1, size // row_bytes)):
+            yield Piece(self._origin, part.height * row_bytes, partial(Cells, part.lazy()))
+        yield Piece(self._origin, 0, partial(Cells, self._text.clear().lazy(), self._rejects))
+
+
+def _choose_sheet(
+    book: fastexcel.ExcelReader, wanted: str | None, origin: str
+) -> tuple[str, pl.DataFrame]:
+    """The sheet asked for, or else the first that holds more than a remark."""
+    if wanted is not None and wanted not in book.sheet_names:
+        listed = ", ".join(map(repr, book.sheet_names))
+        raise SourceError(f"{origin} has no sheet {wanted!r}. Its sheets are {listed}.")
+    grids = {}
+    for name in [wanted] if wanted else book.sheet_names:
+        grid = grids[name] = _read_sheet(book, name)
+        if grid.width > 1 and grid.height > 1:
+            return name, grid
+    return max(grids.items(), key=lambda item: item[1].height)
+
+
+def _read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
+    load = partial(book.load_sheet, name, header_row=None, skip_rows=0, eager=False)
+    texts, numbers = load(dtypes="string").to_polars(), load(dtypes="float").to_polars()
+    # As text, fastexcel rounds a number to nine decimals and gives a date a time.
+    return pl.DataFrame(
+        number.cast(pl.String)
+        .zip_with(
+            (text.cast(pl.Float64, strict=False) != number).fill_null(False),
+            text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1").replace("", None),
+        )
+        .alias(text.name)
+        for text, number in zip(texts, numbers, strict=True)
+    )
+
+
+def _is_filled(grid: pl.DataFrame) -> pl.Series:
+    if not grid.width:
+        return pl.Series(dtype=pl.Boolean)
+    return grid.select(pl.any_horizontal(pl.all().is_not_null())).to_series()

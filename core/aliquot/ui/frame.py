@@ -1,0 +1,74 @@
+"""What surrounds every page. Each page calls it itself, as a deep link runs no other script."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import streamlit as st
+
+from aliquot.errors import AliquotError, Cancelled, DatasetError, OutputError
+from aliquot.ui import opening, reading, tables
+from aliquot.ui.tables import Table
+from aliquot.ui.text import escape
+from aliquot.workspace import Entry
+
+PAGES = {
+    "app.py": ("Home", ":material/home:"),
+    "pages/Profile.py": ("Profile", ":material/analytics:"),
+    "pages/Blocks.py": ("Blocks", ":material/grid_view:"),
+}
+
+
+@contextmanager
+def page(title: str) -> Iterator[Entry | None]:
+    """Lay out the navigation, yield the tab's table if it has one, and show errors as messages."""
+    st.set_page_config(f"{title} · Aliquot", layout="wide")
+    try:
+        entry = tables.current()
+        with st.sidebar:
+            st.header("Aliquot")
+            for script in PAGES:
+                link(script, entry)
+            if entry:
+                st.caption(f"Table: {escape(entry.name)}")
+        yield entry
+    except AliquotError as error:
+        _show(error)
+
+
+@contextmanager
+def table_page(title: str) -> Iterator[Table]:
+    """A page about the tab's table. Without one, it offers the demo data."""
+    with page(title) as entry:
+        st.title(f"{title} of {escape(entry.name)}" if entry else title, anchor=False)
+        if entry is None:
+            st.info("No table is open yet. Try a demo, or open your own on the home page.")
+            opening.demos(then=None)
+            st.stop()
+        table = ready(entry)
+        try:
+            yield table
+        except DatasetError:
+            if table.is_ours:
+                st.button("Shuffle the source again", on_click=entry.discard_blocks)
+            raise
+
+
+def ready(entry: Entry) -> Table:
+    """Like `tables.ready`, but a file that cannot be read gets a form to say how it should be."""
+    try:
+        return tables.ready(entry)
+    except AliquotError as error:
+        _show(error)
+        if not isinstance(error, Cancelled | DatasetError | OutputError):
+            reading.form(entry, None)
+        st.stop()
+
+
+def _show(error: AliquotError) -> None:
+    (st.info if isinstance(error, Cancelled) else st.error)(escape(error))
+
+
+def link(script: str, entry: Entry | None, label: str | None = None) -> None:
+    name, icon = PAGES[script]
+    query = {"table": entry.key} if entry else None
+    st.page_link(script, label=label or name, icon=icon, query_params=query)

@@ -1,0 +1,103 @@
+"""Long work runs on a thread of the server's, so it outlives a rerun, a page change or a reload."""
+
+import logging
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+import streamlit as st
+
+from aliquot.errors import AliquotError, Cancelled
+from aliquot.tasks import Progress
+
+T = TypeVar("T")
+
+_PATIENCE = 0.5
+"""Work that ends within this many seconds shows no progress bar."""
+_KEPT = 50
+_jobs: dict[Hashable, "Job[Any]"] = {}
+_lock = threading.Lock()
+
+
+class Job(Generic[T]):
+    result: T
+
+    def __init__(self, work: Callable[[Progress], T]) -> None:
+        self.stage, self.done = "Starting", 0.0
+        self.error: AliquotError | None = None
+        self.is_cancelled = False
+        self._thread = threading.Thread(target=self._run, args=[work], daemon=True)
+        self._thread.start()
+
+    @property
+    def is_running(self) -> bool:
+        return self._thread.is_alive()
+
+    def wait(self, seconds: float | None = _PATIENCE) -> None:
+        self._thread.join(seconds)
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+
+    def _run(self, work: Callable[[Progress], T]) -> None:
+        try:
+            self.result = work(self._report)
+        except AliquotError as error:
+            self.error = error
+        except Exception as error:
+            logging.getLogger(__name__).exception("A job failed")
+            self.error = AliquotError(f"Aliquot failed unexpectedly: {error!r}.")
+
+    def _report(self, stage: str, done: float) -> None:
+        if self.is_cancelled:
+            raise Cancelled("Stopped. Nothing was kept.")
+        self.stage, self.done = stage, done
+
+
+def start(key: Hashable, work: Callable[[Progress], T]) -> Job[T]:
+    """The job with this key, started now unless some tab has started it already."""
+    with _lock:
+        job = _jobs.pop(key, None) or Job(work)
+        _jobs[key] = job
+        for old in [k for k, j in _jobs.items() if not j.is_running][:-_KEPT]:
+            del _jobs[old]
+        return job
+
+
+def find(key: Hashable) -> Job[Any] | None:
+    return _jobs.get(key)
+
+
+def forget(key: Hashable) -> None:
+    """Stop a job if it is running, and let `start` begin it afresh."""
+    with _lock:
+        job = _jobs.pop(key, None)
+    if job:
+        job.cancel()
+        job.wait(None)
+
+
+def watch(job: Job[Any]) -> None:
+    """Return if the job has ended. Else show its progress, and stop the page until it has."""
+    job.wait()
+    if job.is_running:
+        _progress(job)
+        st.stop()
+
+
+def result(key: Hashable, work: Callable[[Progress], T]) -> T:
+    """The result of some work, which is done once. The page stops here until there is one."""
+    job = start(key, work)
+    watch(job)
+    if job.error:
+        st.button("Try again", on_click=forget, args=(key,))
+        raise job.error
+    return job.result
+
+
+@st.fragment(run_every=0.3)
+def _progress(job: Job[Any]) -> None:
+    if not job.is_running:
+        st.rerun()
+    st.progress(job.done, "Stopping…" if job.is_cancelled else f"{job.stage}… {job.done:.0%}")
+    st.button("Cancel", on_click=job.cancel, disabled=job.is_cancelled)

@@ -1,0 +1,100 @@
+"""The ways to open a table: a demo, a path, an upload, or one opened before."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from aliquot import demo, workspace
+from aliquot.tasks import Progress
+from aliquot.ui import tables
+from aliquot.ui.text import escape
+from aliquot.units import format_bytes
+from aliquot.workspace import Entry, Recent
+
+FIRST_PAGE = "pages/Profile.py"
+_SIZES = {"1 million": 10**6, "5 million": 5 * 10**6, "20 million": 2 * 10**7}
+
+
+def _open(
+    entry: Entry, then: str | None = FIRST_PAGE, make: Callable[[Progress], object] | None = None
+) -> None:
+    tables.choose(entry, make)
+    if then:
+        st.switch_page(then, query_params={"table": entry.key})
+    st.rerun()
+
+
+def _remembered(location: str) -> Entry:
+    """A table keeps the corrections that were made to its reading."""
+    entry = Entry.of(location)
+    return workspace.find(entry.key) or entry
+
+
+def demos(then: str | None = FIRST_PAGE) -> None:
+    flights, weather, orders = (
+        column.container(border=True, height="stretch") for column in st.columns(3)
+    )
+    flights.markdown("**Flights**  \nAll 336,776 flights from New York in 2013, in date order.")
+    if flights.button("Open flights", type="primary"):
+        _open(_remembered(str(demo.flights())), then)
+    weather.markdown(
+        "**Weather**  \n26,115 hourly readings at its airports, with gaps and a bad sensor."
+    )
+    if weather.button("Open weather"):
+        _open(_remembered(str(demo.weather())), then)
+    orders.markdown("**Orders** (synthetic)  \nA generated shop, as large as you like.")
+    with orders.container(horizontal=True):
+        is_clicked = st.button("Generate")
+        rows = _SIZES[
+            st.selectbox("Rows", _SIZES, label_visibility="collapsed", format_func="{} rows".format)
+        ]
+    if is_clicked:
+        path = workspace.folder("demos") / f"orders-{rows}" / f"synthetic-orders-{rows}.parquet"
+
+        def make(progress: Progress) -> None:
+            if not path.exists():
+                path.parent.mkdir(exist_ok=True)
+                demo.generate("orders", path, rows=rows, progress=progress)
+
+        _open(Entry.of(path), then, make)
+
+
+def own_table() -> None:
+    by_path, by_upload = st.columns(2)
+    with by_path.form("path", border=False):
+        location = st.text_input(
+            "A file, a folder, a pattern or a dataset on this machine",
+            placeholder="~/data/trips/*.parquet",
+        )
+        if st.form_submit_button("Open") and location.strip():
+            # File managers copy a path with quotes around it.
+            entry = _remembered(location.strip().strip("\"'"))
+            entry.source()
+            _open(entry)
+    upload = by_upload.file_uploader("Or upload CSV, Parquet, Arrow, JSON Lines or a workbook")
+    if upload:
+        _open(_remembered(workspace.keep_upload(upload.name, upload).location))
+
+
+def recent_tables(recents: list[Recent]) -> None:
+    for recent in recents:
+        entry = recent.entry
+        name, size, actions = st.columns([5, 2, 2], vertical_alignment="center")
+        where = "uploaded or generated" if entry.owned_source else escape(entry.location)
+        name.markdown(f"**{escape(entry.name)}**  \n:small[:gray[{where}]]")
+        size.caption(f"{format_bytes(recent.size)} · {recent.opened:%d %b %H:%M}")
+        with actions.container(horizontal=True):
+            if st.button("Open", key=f"open-{entry.key}"):
+                _open(entry)
+            with st.popover("Delete", key=f"ask-{entry.key}"):
+                st.write(
+                    "This deletes the blocks **and the uploaded or generated file**."
+                    if entry.owned_source
+                    else "This deletes only what Aliquot wrote. Your own files stay."
+                )
+                st.button(
+                    "Delete for good",
+                    key=f"delete-{entry.key}",
+                    on_click=tables.delete,
+                    args=(entry,),
+                )

@@ -1,0 +1,38 @@
+"""Most of Streamlit's labels render Markdown, so users' text passes through `escape` first."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_WORD_JOINER = "\u2060"
+
+
+def escape(text: object) -> str:
+    """Text that Markdown shows as it is."""
+    # Links, emoji codes and arrows are found after escapes are undone, so they are broken up.
+    broken = re.sub(r"(?i)(:(?=\S)|@|www|[-<>~](?=[-=>]))", rf"\1{_WORD_JOINER}", str(text))
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(broken.split()))
+
+
+def python_call(function: str, *arguments: object, **keywords: object) -> str:
+    given = [*map(repr, arguments), *(f"{k}={v!r}" for k, v in keywords.items() if v is not None)]
+    return f"{function}({', '.join(given)})"
+
+
+def command(*words: str, **options: Any) -> str:
+    """The `aliquot` command with these options, named as in Python, quoted for a shell."""
+    line = ["aliquot", *words]
+    for name, value in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        if isinstance(value, bool):
+            line.append(
+                flag if value else "--month-first" if name == "day_first" else f"--no-{flag[2:]}"
+            )
+        elif isinstance(value, Mapping):
+            line += [f"{flag}={key}={item}" for key, item in value.items()]
+        elif isinstance(value, Sequence) and not isinstance(value, str):
+            line += [f"{flag}={item}" for item in value]
+        elif value is not None:
+            line.append(f"{flag}={value}")
+    return shlex.join(line)

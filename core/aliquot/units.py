@@ -1,0 +1,43 @@
+"""Sizes and numbers as people write and read them."""
+
+import math
+import re
+
+from aliquot.errors import AliquotError
+
+_PREFIXES = "KMGT"
+
+
+def parse_bytes(size: int | str) -> int:
+    """Read a size such as "1GB" or "512 MiB"."""
+    if isinstance(size, int):
+        return size
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(I?))?B?", size.strip().upper())
+    if not match:
+        raise AliquotError(f"{size!r} is not a size. Write it like '1GB' or '500MB'.")
+    amount, prefix, binary = match.groups()
+    power = _PREFIXES.index(prefix) + 1 if prefix else 0
+    return int(float(amount) * (1024 if binary else 1000) ** power)
+
+
+def format_bytes(size: float) -> str:
+    power = min(int(math.log10(max(size, 1)) // 3), len(_PREFIXES))
+    return f"{size / 1000**power:.1f} {_PREFIXES[power - 1]}B" if power else f"{size:.0f} B"
+
+
+def format_number(value: float) -> str:
+    """Four significant digits, or all the digits before the point."""
+    if isinstance(value, int) or 1000 <= abs(value) < 1e15:
+        return f"{round(value):,}"
+    return f"{value + 0.0:.4g}"
+
+
+def format_share(share: float) -> str:
+    """A percentage that never rounds "a few" to none or "most" to all."""
+    if 0 < share < 0.001:
+        return f"{share * 100:.1g}%" if share >= 1e-6 else "<0.0001%"
+    return ">99.9%" if 0.999 < share < 1 else f"{share * 100:.3g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,216 @@
+"""The owner-only folder where the app and the commands keep the datasets that they make.
+
+tables/<key>/entry.json   what was opened, and how
+tables/<key>/blocks/      its dataset, rebuilt when the source changes
+uploads/<name>/<file>     an upload: the user's only copy, never removed unasked
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from io import BytesIO
+from pathlib import Path, PureWindowsPath
+
+import platformdirs
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from aliquot import limits
+from aliquot.blocks.plan import DEFAULT_MEMORY
+from aliquot.blocks.shuffle import disk_needed, shuffle
+from aliquot.blocks.stored import Blocks
+from aliquot.errors import DatasetError, writing
+from aliquot.inputs import as_source
+from aliquot.output import new_file
+from aliquot.sources.files import FileSource
+from aliquot.sources.options import ReadOptions
+from aliquot.sources.protocol import Source
+from aliquot.sources.reader import Reader
+from aliquot.sources.streams import File, reading
+from aliquot.tasks import Progress
+from aliquot.units import parse_bytes
+
+_KEY = "[0-9a-f]{16}"
+
+
+def folder(name: str) -> Path:
+    """One of the workspace's folders. The user's umask does not open it to others."""
+    home = Path(os.environ.get("ALIQUOT_HOME") or platformdirs.user_cache_dir("aliquot"))
+    path = home.expanduser().absolute() / name
+    with writing(path):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        path.mkdir(0o700, exist_ok=True)
+    return path
+
+
+class Entry(BaseModel, frozen=True):
+    """A table that was opened: its absolute path or pattern, and how to read it."""
+
+    format_version: int = 1
+    location: str
+    options: ReadOptions = ReadOptions()
+
+    @classmethod
+    def of(cls, location: str | os.PathLike[str], options: ReadOptions | None = None) -> "Entry":
+        # A URL is left for the reader to refuse.
+        absolute = location if "://" in str(location) else Path(location).expanduser().absolute()
+        return cls(location=str(absolute), options=options or ReadOptions())
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(self.location.encode(errors="replace")).hexdigest()[:16]
+
+    @property
+    def name(self) -> str:
+        path = Path(self.location)
+        return f"{path.parent.name}/{path.name}" if re.search(r"[*?]", path.name) else path.name
+
+    @property
+    def folder(self) -> Path:
+        return folder("tables") / self.key
+
+    @property
+    def owned_source(self) -> Path | None:
+        """The folder of the upload or the generated table that this reads, if it is one."""
+        parent = Path(self.location).resolve().parent
+        ours = [folder(name).resolve() for name in ("uploads", "demos")]
+        return parent if parent.parent in ours else None
+
+    def source(self) -> Source:
+        return as_source(self.location, self.options.model_dump())
+
+    def current_blocks(self) -> Blocks | None:
+        """The table's blocks, unless they are yet to be made from the source as it is now."""
+        source = self.source()
+        if isinstance(source, Blocks):
+            source.check_files()
+            return source
+        with suppress(DatasetError):
+            blocks = Blocks(self.folder / "blocks")
+            if blocks.manifest.fingerprint == source.fingerprint():
+                blocks.check_files()
+                return blocks
+        return None
+
+    def disk_needed(self) -> int:
+        """About how much `open` would write."""
+        return 0 if self.current_blocks() else disk_needed(Reader(self.source()))
+
+    def open(self, progress: Progress) -> Blocks:
+        """The table's blocks, made now if need be. Whoever comes second waits for the first."""
+        self.source()
+        with writing(self.folder), FileLock(self.folder.with_suffix(".lock")):
+            blocks = self.current_blocks()
+            if blocks is None:
+                blocks = _shuffle(self.source(), self.folder / "blocks", progress)
+            self.folder.mkdir(exist_ok=True)
+            with new_file(self.folder / "entry.json", overwrite=True) as draft:
+                draft.write_text(self.model_dump_json(), encoding="utf-8")
+        return blocks
+
+    def discard_blocks(self) -> None:
+        """Have the next `open` shuffle the source again."""
+        shutil.rmtree(self.folder / "blocks", ignore_errors=True)
+
+    def delete(self) -> None:
+        """Remove what Aliquot keeps for this table, an upload included. Never the user's files."""
+        with writing(self.folder):
+            for owned in (self.folder, self.owned_source):
+                if owned and owned.exists():
+                    shutil.rmtree(owned)
+
+
+@dataclass(frozen=True)
+class Recent:
+    entry: Entry
+    opened: datetime
+    size: int
+    """The bytes that deleting it frees."""
+
+
+def find(key: str) -> Entry | None:
+    with suppress(OSError, ValidationError):
+        if re.fullmatch(_KEY, key):
+            return Entry.model_validate_json((folder("tables") / key / "entry.json").read_bytes())
+    return None
+
+
+def recent() -> list[Recent]:
+    """What was opened, latest first. An upload is listed even if it could never be read."""
+    entries = [entry for path in folder("tables").iterdir() if (entry := find(path.name))]
+    known = {entry.location for entry in entries}
+    uploads = [Entry.of(path) for path in folder("uploads").glob("*/*") if str(path) not in known]
+    return sorted(map(_describe, entries + uploads), key=lambda item: item.opened, reverse=True)
+
+
+def _describe(entry: Entry) -> Recent:
+    size = 0
+    for owned in filter(None, (entry.folder, entry.owned_source)):
+        for path in owned.rglob("*"):
+            with suppress(FileNotFoundError):  # A shuffle may be clearing its spill.
+                size += path.stat().st_size
+    record = entry.folder / "entry.json"
+    opened = (record if record.exists() else Path(entry.location)).stat().st_mtime
+    return Recent(entry, datetime.fromtimestamp(opened), size)
+
+
+def keep_upload(name: str, content: BytesIO) -> Entry:
+    """Store an upload under its own name. The same upload again finds its earlier blocks."""
+    digest = hashlib.file_digest(content, "sha256").hexdigest()[:16]
+    path = folder("uploads") / digest / (PureWindowsPath(name).name.lstrip(".") or "upload")
+    if not path.exists():
+        limits.check_disk(content.seek(0, os.SEEK_END), path)
+        content.seek(0)
+        path.parent.mkdir(exist_ok=True)
+        with new_file(path) as draft:
+            with draft.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            with reading(name):
+                limits.check_unpacked(_unpacked_size(draft), name)
+    return Entry.of(path)
+
+
+def _unpacked_size(path: Path) -> int:
+    """Counted no further than the limit."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return sum(member.file_size for member in archive.infolist())
+    size = 0
+    with File(path).open() as stream:
+        while size <= limits.UNPACKED_BYTES and (data := stream.read(2**24)):
+            size += len(data)
+    return size
+
+
+def has_blocks(source: Source) -> bool:
+    return isinstance(source, FileSource) and _entry_for(source).current_blocks() is not None
+
+
+@contextmanager
+def blocks_of(source: Source, progress: Progress) -> Iterator[Blocks]:
+    """Any source as blocks. Those of files are kept for next time, those of a frame are not."""
+    if isinstance(source, Blocks):
+        source.check_files()
+        yield source
+    elif isinstance(source, FileSource):
+        yield _entry_for(source).open(progress)
+    else:
+        with tempfile.TemporaryDirectory(dir=folder("scratch")) as scratch:
+            yield _shuffle(source, Path(scratch), progress)
+
+
+def _entry_for(source: FileSource) -> Entry:
+    return Entry.of(source.name, source.options)
+
+
+def _shuffle(source: Source, target: Path, progress: Progress) -> Blocks:
+    memory = parse_bytes(os.environ.get("ALIQUOT_MEMORY") or DEFAULT_MEMORY)
+    shuffle(source, target, memory=memory, overwrite=True, progress=progress)
+    return Blocks(target)

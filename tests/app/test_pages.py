@@ -1,0 +1,97 @@
+import gzip
+import io
+import stat
+
+import pytest
+from samples import every_type, odd_names
+
+from aliquot import limits, workspace
+from aliquot.bundled import app_folder
+from aliquot.errors import LimitError
+from aliquot.ui import tables
+
+PAGES = sorted(path.stem for path in (app_folder() / "pages").glob("*.py"))
+
+
+def click(app, label):
+    app = next(button for button in app.button if button.label == label).click().run()
+    assert not app.exception
+    return app
+
+
+def test_a_demo_opens_in_one_click(visit):
+    app = click(visit(), "Open weather")
+    assert "26,115 rows" in app.markdown[0].value
+    assert app.dataframe[0].value.shape[0] == 15
+
+
+@pytest.mark.parametrize("page", ["Profile", "Blocks"])
+def test_a_page_without_a_table_offers_the_demos(visit, page):
+    assert "weather" in click(visit(page), "Open weather").title[0].value
+
+
+@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize(
+    "frame",
+    [odd_names(), every_type(), every_type().head(1), every_type().clear()],
+    ids=["names", "types", "one row", "no rows"],
+)
+def test_any_table_on_any_page(visit, tmp_path, page, frame):
+    frame.write_parquet(tmp_path / "t.parquet")
+    assert not visit(page, tmp_path / "t.parquet").error
+
+
+@pytest.mark.parametrize("tab", ["Column by column", "Alerts", "Correlations", "Missing values"])
+def test_every_tab_of_the_profile(visit, tmp_path, tab):
+    odd_names().with_columns(every_type(200)).write_parquet(tmp_path / "t.parquet")
+    app = visit("Profile", tmp_path / "t.parquet", tab=tab, reading=True)
+    assert next(t for t in app.tabs if t.label == tab).children
+
+
+def test_a_wrong_path_gets_a_message(visit):
+    app = visit()
+    app.text_input[0].set_value("/no/such.csv")
+    assert "does not exist" in click(app, "Open").error[0].value
+
+
+def test_a_misread_file_can_be_corrected(visit, write):
+    app = visit("Profile", write("a;b\nПривет;1\nмир;2\n".encode("cp1251")))  # noqa: RUF001
+    assert "encoding" in app.error[0].value
+    next(box for box in app.text_input if box.label == "Encoding").set_value("cp1251")
+    assert "Привет" in click(app, "Read it again").dataframe[0].value["Minimum"].tolist()
+
+
+def test_a_changed_source_is_shuffled_again(visit, write):
+    app = visit("Profile", write("a\n1\n"))
+    write("a\n1\n2\n")
+    assert "2 rows" in app.run().markdown[0].value
+
+
+def test_a_large_table_waits_for_consent(visit, write, monkeypatch, home):
+    monkeypatch.setattr(tables, "ASK_ABOVE", 1)
+    app = visit("Profile", write("a\n1\n2\n"))
+    assert not list(home.glob("tables/*/blocks"))
+    assert "2 rows" in click(app, "Go ahead").markdown[0].value
+
+
+def test_deleting_removes_only_what_the_app_made(visit, write, shuffled, home):
+    source = write("a\n1\n")
+    dataset = shuffled(source)
+    visit("Profile", source), visit("Profile", dataset.path)
+    upload = workspace.keep_upload("../up.csv", io.BytesIO(b"a\n1\n"))
+    assert upload.owned_source.parent == home / "uploads"
+    assert stat.S_IMODE((home / "uploads").stat().st_mode) == 0o700
+    app = visit()
+    for _ in range(3):
+        app = click(app, "Delete for good")
+    assert not workspace.recent()
+    assert not [path for path in home.rglob("*") if path.is_file() and path.stat().st_size]
+    assert source.exists()
+    assert dataset.block(0).height == 1
+
+
+def test_an_upload_that_unpacks_too_far_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 1000)
+    with pytest.raises(LimitError):
+        workspace.keep_upload("a.csv.gz", io.BytesIO(gzip.compress(b"1\n" * 10_000)))
+    assert not workspace.recent()

@@ -1,0 +1,93 @@
+import json
+import shlex
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+from commands import aliquot
+
+import aliquot as aq
+from aliquot import demo
+from aliquot.output import spreadsheet_csv
+from aliquot.ui.text import command
+
+
+def test_partition_then_profile(write, tmp_path):
+    source = write("Title\nzip;price\n1;1,5\n2;2,5\n3;4;5\n")
+    written = aliquot("partition", source, tmp_path / "out", "--types", "zip=text", "--json")
+    assert json.loads(written.out)["rejected_rows"] == 1
+    assert "line 5" in written.err
+    profile = json.loads(aliquot("profile", tmp_path / "out", "--json").out)
+    assert (profile["columns"]["price"]["mean"], profile["columns"]["zip"]["type"]) == (2, "text")
+
+
+def test_tables_in_the_terminal(write):
+    assert "26,115 rows" in aliquot("profile", demo.weather()).out
+    assert "1,048" in aliquot("profile", demo.weather(), "--column", "wind_speed").out
+    shown = aliquot("profile", write("[red]x[/red],\x1b[2Jy\n1,2\n")).out
+    assert "[red]x[/red]" in shown
+    assert "\x1b" not in shown
+
+
+def test_the_report_escapes_text_and_replaces_nothing_unasked(write, tmp_path):
+    source, report = write("<i>a</i>,b\n</script><b>,1\n"), tmp_path / "report.html"
+    assert aliquot("profile", source, "--html", report).code == 0
+    assert "<i>a" not in report.read_text()
+    assert "</script><b>" not in report.read_text()
+    assert aliquot("profile", source, "--html", report).code == 2
+    assert aliquot("profile", source, "--html", source, "--overwrite").code == 2
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["profile", "absent.csv"],
+        ["profile", demo.weather(), "--fraction", "2"],
+        ["partition"],
+        ["demo", "nope"],
+    ],
+)
+def test_bad_input_exits_with_2(arguments):
+    result = aliquot(*arguments)
+    assert (result.code, result.out) == (2, "")
+    assert "Error" in result.err
+
+
+def test_generators_are_seeded(tmp_path):
+    for name in "ab":
+        aliquot("demo", "orders", tmp_path / name, "--rows", "1234")
+    assert pl.read_parquet(tmp_path / "a").equals(pl.read_parquet(tmp_path / "b"))
+    assert aq.profile(tmp_path / "a").n_rows == 1234
+    assert "synthetic" in pl.read_parquet_metadata(tmp_path / "a")
+
+
+def test_the_commands_that_the_app_shows_run(write):
+    source = write("d;n\n01/02/2024;-\n", "it's a $file.csv")
+    line = command(
+        "profile", str(source), day_first=False, missing=["-"], types={"n": "text"}, json=True
+    )
+    columns = json.loads(aliquot(*shlex.split(line)[1:]).out)["columns"]
+    assert (columns["d"]["min"], columns["n"]["missing"]) == ("2024-01-02", 1)
+
+
+def test_a_spreadsheet_takes_no_text_for_a_formula():
+    frame = pl.DataFrame({"=a": ["=1+1", "-2+3", "@x", "-1.5", "a=b"]})
+    assert spreadsheet_csv(frame).split() == ["'=a", "'=1+1", "'-2+3", "'@x", "-1.5", "a=b"]
+
+
+@pytest.mark.parametrize(
+    ("script", "heavy"),
+    [
+        ("import aliquot.cli", {"polars", "numpy", "pyarrow"}),
+        (
+            "import aliquot as aq, aliquot.demo as d; aq.profile(d.weather())",
+            {"altair", "dask", "duckdb", "pandas", "scipy", "sklearn", "sqlalchemy", "streamlit"},
+        ),
+    ],
+)
+def test_imports_stay_light(script, heavy):
+    modules = subprocess.check_output(
+        [sys.executable, "-c", f"{script}; import sys; print(*sys.modules)"], text=True
+    )
+    assert not heavy & set(modules.split())
