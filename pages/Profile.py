@@ -48,7 +48,7 @@ with frame.table_page("Profile") as table:
     if detail.open:
         with detail:
             column = profile[st.selectbox("Column", profile.columns, key=f"column-{table.version}")]
-            numbers, picture = st.columns([2, 3], gap="large")
+            numbers, picture = st.columns(2, gap="large")
             with numbers:
                 widgets.lines(wording.details(column, profile.n_rows))
             with picture:

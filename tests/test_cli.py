@@ -5,12 +5,12 @@ import sys
 
 import polars as pl
 import pytest
-from commands import aliquot
 
 import aliquot as aq
 from aliquot import demo
 from aliquot.output import spreadsheet_csv
 from aliquot.ui.text import command
+from commands import aliquot
 
 
 def test_partition_then_profile(write, tmp_path):

@@ -3,12 +3,12 @@ import io
 import stat
 
 import pytest
-from samples import every_type, odd_names
 
 from aliquot import limits, workspace
 from aliquot.bundled import app_folder
 from aliquot.errors import LimitError
 from aliquot.ui import tables
+from samples import every_type, odd_names
 
 PAGES = sorted(path.stem for path in (app_folder() / "pages").glob("*.py"))
 

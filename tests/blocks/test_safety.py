@@ -10,6 +10,7 @@ import pytest
 
 import aliquot as aq
 from aliquot.errors import DatasetError, LimitError, OutputError, SourceError
+from aliquot.output import new_folder
 
 FRAME = pl.DataFrame({"x": range(20_000), "y": [0.5, 1.5] * 10_000})
 
@@ -151,3 +152,22 @@ def test_a_manifest_is_checked(source, target, change, message):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
     with pytest.raises(DatasetError, match=message):
         aq.open(target)
+
+
+def test_a_folder_is_replaced_whole_and_only_if_it_is_all_ours(target):
+    def write(name, **options):
+        with new_folder(target, **options) as draft:
+            (draft / name).write_text("")
+
+    write("first")
+    with pytest.raises(OutputError, match="Cannot write"):
+        write("no/such/folder", overwrite=True)
+    with pytest.raises(OutputError, match="exists"):
+        write("second")
+    assert (target / "first").exists()
+    write("second", overwrite=True)
+    assert not (target / "first").exists()
+    (target / "mine").touch()
+    with pytest.raises(OutputError, match="did not write"):
+        write("third", overwrite=True)
+    assert list(target.parent.iterdir()) == [target]

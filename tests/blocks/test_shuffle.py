@@ -10,13 +10,15 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import every_type, in_source_order
 from scipy import stats
 
 import aliquot as aq
+from aliquot.blocks import ordering
 from aliquot.blocks.plan import Budget, deal
 from aliquot.blocks.tails import BLOCK
 from aliquot.columns import ROW
+from aliquot.sources.reader import Reader
+from samples import every_type, in_source_order, odd_names
 
 
 @pytest.fixture
@@ -184,3 +186,10 @@ def test_blocks_pass_the_randomness_test_and_file_order_fails(flights, flights_f
 def test_impossible_options(shuffled, options, message):
     with pytest.raises(aq.AliquotError, match=message):
         shuffled(pl.DataFrame({"x": [1]}), **options)
+
+
+@pytest.mark.parametrize("frame", [every_type(), odd_names(30_000), every_type().clear()])
+def test_exports_undo_the_shuffle(shuffled, small_batches, tmp_path, frame):
+    with ordering.in_source_order(shuffled(frame).blocks, tmp_path) as source:
+        assert Reader(source).collect().equals(frame)
+    assert not list(tmp_path.iterdir())

@@ -1,9 +1,9 @@
 import polars as pl
 import pytest
 from playwright.sync_api import expect
-from samples import odd_names
 
 from aliquot import demo
+from samples import odd_names
 
 pytestmark = pytest.mark.browser
 

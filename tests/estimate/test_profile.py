@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
-from samples import every_type, odd_names
 from scipy.stats.contingency import association, crosstab
 
 import aliquot as aq
@@ -16,6 +15,7 @@ from aliquot import demo
 from aliquot.charts import profile as charts
 from aliquot.estimate import profile as profiling
 from aliquot.estimate.summary import QUANTILES
+from samples import every_type, odd_names
 
 
 @pytest.fixture(scope="module")

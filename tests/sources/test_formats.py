@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 from polars.testing import assert_frame_equal
-from samples import every_type, in_source_order, odd_names
 
 import aliquot as aq
 from aliquot import limits
 from aliquot.errors import LimitError, SourceError
+from samples import every_type, in_source_order, odd_names
 
 
 @pytest.mark.parametrize("method", ["write_parquet", "write_ipc", "write_ipc_stream"])

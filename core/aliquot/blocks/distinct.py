@@ -71,8 +71,8 @@ def _hash(values: pl.Series) -> Hashes:
     else:
         bits = numbers.astype(np.uint64)
     for shift, factor in _MIXING:
-        bits ^= bits >> shift
-        bits *= factor
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
     return bits
 
 

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from aliquot.blocks.manifest import RUN_NAME, Manifest
 from aliquot.errors import DatasetError, OutputError, writing
+from aliquot.output import only_writer
 from aliquot.sources.listing import LOCK, MANIFEST, is_dataset
 
 
@@ -35,13 +34,9 @@ def new_run(target: Path, *, overwrite: bool) -> Iterator[Path]:
     with writing(target):
         is_new = not target.exists()
         target.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(target / LOCK, blocking=False).acquire()
-        except Timeout:
-            raise OutputError(f"Another process is writing {target}.") from None
         run = target / f"run-{secrets.token_hex(6)}"
         try:
-            with lock:
+            with only_writer(target / LOCK, target):
                 check_target(target, overwrite=overwrite)
                 _sweep(target)
                 try:
@@ -50,11 +45,9 @@ def new_run(target: Path, *, overwrite: bool) -> Iterator[Path]:
                 finally:
                     _sweep(target, run)
         finally:
-            if not (target / MANIFEST).exists():
-                (target / LOCK).unlink(missing_ok=True)
-                if is_new:
-                    with suppress(OSError):
-                        target.rmdir()
+            if is_new:
+                with suppress(OSError):  # It is not empty if the run was committed.
+                    target.rmdir()
 
 
 def _sweep(target: Path, own: Path | None = None) -> None:

@@ -89,7 +89,6 @@ def shuffle(
 class _Spilled:
     spills: list[Spill]
     census: Census
-    is_numbered: bool
 
     @property
     def rows(self) -> Integers:
@@ -168,7 +167,7 @@ class _Shuffle:
             )
             for i in count()
         )
-        spills, is_numbered = [], False
+        spills = []
         for batch in self.reader.map(
             works,
             size=size,
@@ -178,8 +177,7 @@ class _Shuffle:
         ):
             census.add(batch.findings)
             spills += [batch.spill] if batch.spill else []
-            is_numbered |= batch.is_numbered
-        return _Spilled(spills, census, is_numbered)
+        return _Spilled(spills, census)
 
     def _gather(
         self, spilled: _Spilled, sizes: Integers, writer: BlockWriter
@@ -202,7 +200,7 @@ class _Shuffle:
         firsts = range(0, len(sizes), blocks_each)
         groups = [sizes[first : first + blocks_each].tolist() for first in firsts]
         rows = spilled.rows
-        before = np.zeros_like(rows) if spilled.is_numbered else rows.cumsum() - rows
+        before = np.zeros_like(rows) if self.reader.is_numbered else rows.cumsum() - rows
         hands = deal(rows, list(map(sum, groups)), np.random.default_rng((self.seed, _DEAL)))
         for first, group, (starts, counts) in zip(firsts, groups, hands, strict=True):
             slices = map(Slice, spilled.spills, starts.tolist(), counts.tolist(), before.tolist())

@@ -27,22 +27,20 @@ Seed = tuple[int, ...]
 class Scattered:
     spill: Spill | None
     findings: Findings
-    is_numbered: bool
-    """Whether the rows came with their source row numbers, as those of a dataset do."""
 
 
 def scatter(path: Path, slices: int, sieve: Sieve, seed: Seed, rows: pl.DataFrame) -> Scattered:
     """Stage one: shuffle a batch and spill it."""
-    order, is_numbered = np.random.default_rng(seed).permutation(rows.height), ROW in rows.columns
-    numbered = rows if is_numbered else rows.with_row_index(ROW)
+    order = np.random.default_rng(seed).permutation(rows.height)
+    numbered = rows if ROW in rows.columns else rows.with_row_index(ROW)
     names = [*sieve.layout.names, ROW]
     packed = pack(numbered[names], order)
     findings = sieve.sift(packed[:-1])
     if rows.is_empty():
-        return Scattered(None, findings, is_numbered)
+        return Scattered(None, findings)
     shuffled = pa.Table.from_arrays(packed, names)
     with writing(path.parents[2]):
-        return Scattered(Spill.write(shuffled, path, slices), findings, is_numbered)
+        return Scattered(Spill.write(shuffled, path, slices), findings)
 
 
 @dataclass(frozen=True)

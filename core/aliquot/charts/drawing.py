@@ -31,11 +31,11 @@ class Drawing:
 
 
 def canvas() -> alt.Chart:
-    return alt.Chart(alt.NamedData("rows"))
+    """A chart whose rows come later, from its `Drawing`."""
+    return alt.Chart()
 
 
 @cache
 def _build(design: Design, settings: tuple[Hashable, ...]) -> dict[str, Any]:
     spec = design(*settings).to_dict(validate=False)
-    spec.pop("config", None)
-    return spec
+    return {key: part for key, part in spec.items() if key not in ("config", "datasets")}

@@ -1,5 +1,6 @@
 """A profile's numbers as the words and cells that every front end shows."""
 
+import re
 from datetime import datetime, time
 from decimal import Decimal
 from typing import Any
@@ -53,6 +54,11 @@ def headline(profile: Profile) -> str:
 
 def overview(column: ColumnProfile, rows: int) -> dict[str, str]:
     """A column's line in the table of all columns."""
+    spans_weeks = isinstance(column.min, datetime) and (column.max - column.min).days > 14
+
+    def brief(value: Any) -> str:
+        return re.sub(" [0-9]{2}:.*", "", show(value)) if spans_weeks else show(value)
+
     return {
         "Column": column.name,
         "Type": column.type,
@@ -60,9 +66,9 @@ def overview(column: ColumnProfile, rows: int) -> dict[str, str]:
         "Distinct": show(column.distinct),
         "Mean": show(column.mean),
         "Deviation": show(column.std),
-        "Minimum": show(column.min),
-        "Median": show(column.quantiles.get("median")),
-        "Maximum": show(column.max),
+        "Minimum": brief(column.min),
+        "Median": brief(column.quantiles.get("median")),
+        "Maximum": brief(column.max),
     }
 
 
@@ -78,7 +84,7 @@ def details(column: ColumnProfile, rows: int) -> list[dict[str, str]]:
         "Distinct": column.distinct,
         "Mean": column.mean,
         "Standard deviation": column.std,
-        "Skewness": column.skew,
+        "Skewness": column.skew and round(column.skew, 9),
         "Excess kurtosis": column.kurtosis,
         "Median abs. deviation": column.mad,
         "Minimum": column.min,

@@ -151,6 +151,6 @@ def _histogram(column: Column, ordered: Floats, facts: Facts, confidence: float)
 
 def as_times(values: list[float], extremes: pl.Series) -> list[Any]:
     """Undo `floats`, staying within a column's extremes: a day after 9999-12-31 is no date."""
-    ends = extremes.to_physical()
+    ends = extremes.to_physical().drop_nulls().sort()
     whole = pl.Series(values, dtype=pl.Float64).round().cast(pl.Int128, strict=False)
-    return whole.clip(ends.min(), ends.max()).cast(pl.Int64).cast(extremes.dtype).to_list()
+    return whole.clip(ends[0], ends[-1]).cast(pl.Int64).cast(extremes.dtype).to_list()

@@ -98,6 +98,11 @@ class Reader:
         return _own_columns(rows)
 
     @property
+    def is_numbered(self) -> bool:
+        """Whether the rows are shuffled, and carry their source's row numbers in `ROW`."""
+        return ROW in self._head.rows.columns
+
+    @property
     def notes(self) -> list[str]:
         """What the user should know about how the table was read."""
         empty = self.account.empty_rows

@@ -21,7 +21,7 @@ PAGES = {
 @contextmanager
 def page(title: str) -> Iterator[Entry | None]:
     """Lay out the navigation, yield the tab's table if it has one, and show errors as messages."""
-    st.set_page_config(f"{title} · Aliquot", layout="wide")
+    st.set_page_config(f"{title} · Aliquot", layout="wide", initial_sidebar_state=210)
     try:
         entry = tables.current()
         with st.sidebar:

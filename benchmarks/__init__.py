@@ -1,0 +1,1 @@
+"""Aliquot beside its peers. `python -m benchmarks [NAME ...]` prints each table as Markdown."""

@@ -1,0 +1,37 @@
+"""The tables that benchmarks share, generated on first use."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import aliquot as aq
+from aliquot.demo import generate
+from benchmarks.harness import WORK, scratch
+
+
+def lineitem(scale=3, kind="parquet"):
+    """TPC-H's largest table: six million rows for each unit of scale."""
+    path = WORK / f"lineitem-{scale}.{kind}"
+    if not path.exists():
+        with scratch() as folder:
+            tool = Path(sys.executable).with_name("tpchgen-cli")
+            subprocess.run(
+                [tool, kind, f"-s{scale}", "--tables=lineitem", f"--output-dir={folder}"],
+                check=True,
+            )
+            (folder / f"lineitem.{kind}").rename(path)
+    return path
+
+
+def synthetic(kind, rows):
+    path = WORK / f"{kind}-{rows}.parquet"
+    WORK.mkdir(parents=True, exist_ok=True)
+    return path if path.exists() else generate(kind, path, rows=rows)
+
+
+def blocks(path, **options):
+    target = path.with_name(f"{path.name}.aq")
+    try:
+        return aq.open(target)
+    except aq.AliquotError:
+        return aq.partition(path, target, overwrite=True, **options)
