@@ -3,35 +3,34 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from aliquot.errors import AliquotError, Cancelled
+from aliquot.errors import AliquotError as AliquotError
+from aliquot.errors import Cancelled as Cancelled
 
 if TYPE_CHECKING:
-    from aliquot.api import open, partition, profile, scan
-    from aliquot.dataset import Dataset
-    from aliquot.estimate.profile import Profile
-    from aliquot.results import Figure
+    from aliquot.api.tables import open as open
+    from aliquot.api.tables import partition as partition
+    from aliquot.api.tables import profile as profile
+    from aliquot.api.tables import scan as scan
+    from aliquot.dataset import Dataset as Dataset
+    from aliquot.estimate.profile import Profile as Profile
+    from aliquot.results import Figure as Figure
 
-__all__ = [
-    "AliquotError",
-    "Cancelled",
-    "Dataset",
-    "Figure",
-    "Profile",
-    "open",
-    "partition",
-    "profile",
-    "scan",
-]
-
-# Loaded on first use, so that `aliquot --help` does not wait for Polars.
-_HOMES = {"Dataset": "dataset", "Figure": "results", "Profile": "estimate.profile"}
+# Each name is loaded on first use, so that `aliquot --help` does not wait for Polars.
+_NAMES = {
+    "api.tables": ("open", "partition", "profile", "scan"),
+    "dataset": ("Dataset",),
+    "errors": ("AliquotError", "Cancelled"),
+    "estimate.profile": ("Profile",),
+    "results": ("Figure",),
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'aliquot' has no attribute {name!r}")
-    return getattr(import_module(f"aliquot.{_HOMES.get(name, 'api')}"), name)
+    return getattr(import_module(f"aliquot.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(_HOMES)

@@ -1,4 +1,4 @@
-"""The library's functions. Each takes any table, and the reading options as keywords."""
+"""Reading, partitioning, opening and profiling a table."""
 
 import warnings
 from concurrent.futures import Executor
