@@ -25,6 +25,10 @@ class OutputError(AliquotError):
     """An output cannot be written, or would replace something."""
 
 
+class QueryError(AliquotError):
+    """A query, filter or expression is wrong or not allowed."""
+
+
 class Cancelled(AliquotError):
     """Raise this from a progress callback to stop the work and clean up after it."""
 

@@ -1,0 +1,224 @@
+"""Users' SQL, in a DuckDB that sees one table, `data`: no files, network or settings.
+
+Two guards stand behind each other. DuckDB's own parser must find one SELECT that names nothing
+else, and the database that runs it has external access off and its configuration locked.
+"""
+
+import atexit
+import json
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+import pyarrow as pa
+
+from aliquot.errors import QueryError, first_line
+from aliquot.sources.frames import from_arrow
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+Node = dict[str, Any]
+"""A part of the syntax tree that DuckDB's `json_serialize_sql` gives."""
+Stream = Callable[[list[str]], Iterable[pl.DataFrame]]
+"""Yields a table's rows, with the columns asked for."""
+
+TABLE = "data"
+_ROW_MAKERS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
+_INTERNALS = ("duckdb_", "pg_", "pragma_", "sqlite_")
+_FORBIDDEN = {"current_setting", "getvariable", "setseed", "sleep_ms", "write_log"}
+
+
+@cache
+def _database() -> "DuckDBPyConnection":
+    import duckdb
+
+    spill = tempfile.TemporaryDirectory(prefix="aliquot-")
+    off = (
+        "autoinstall_known_extensions",
+        "autoload_known_extensions",
+        "python_enable_replacements",
+    )
+    database = duckdb.connect(config={**dict.fromkeys(off, False), "temp_directory": spill.name})
+    database.execute(
+        "set global TimeZone = 'UTC'; set enable_external_access = false; "
+        "set lock_configuration = true"
+    )
+    atexit.register(spill.cleanup)
+    return database
+
+
+@contextmanager
+def _connection() -> Iterator["DuckDBPyConnection"]:
+    import duckdb
+
+    try:
+        with _database().cursor() as connection:
+            yield connection
+    except duckdb.Error as error:
+        # What follows "LINE 1:" is the query as it was rewritten, not as the user wrote it.
+        raise QueryError(" ".join(str(error).partition("\nLINE ")[0].split())) from error
+
+
+def _call(function: str, argument: str) -> str:
+    with _connection() as connection:
+        return str(connection.execute(f"select {function}({literal(argument)})").fetchall()[0][0])
+
+
+@lru_cache(256)
+def _serialise(query: str) -> str:
+    return _call("json_serialize_sql", query)
+
+
+def parse(query: str) -> Node:
+    """The syntax tree of a SELECT that is allowed to run."""
+    parsed = json.loads(_serialise(query))
+    if parsed["error"] and parsed["error_type"] == "parser":
+        raise QueryError(f"The SQL does not parse: {parsed['error_message']}.")
+    if parsed["error"] or len(parsed["statements"]) != 1:
+        raise QueryError(f"Give exactly one SELECT. The table is called {TABLE}.")
+    tree: Node = parsed["statements"][0]["node"]
+    own = {
+        entry["key"].lower() for n in walk(tree) for entry in n.get("cte_map", {}).get("map", [])
+    }
+    tables = {TABLE, *(name for name in own if not name.startswith(_INTERNALS))}
+    for node in walk(tree):
+        if name := _outsider(node, tables):
+            raise QueryError(f"SQL sees only the table called {TABLE}, and cannot use {name!r}.")
+    return tree
+
+
+def _outsider(node: Node, tables: set[str]) -> str | None:
+    if node.get("type") in ("BASE_TABLE", "SHOW_REF") and node.get("table_name"):
+        name = ".".join(filter(None, (node.get("schema_name"), node["table_name"])))
+        return None if name.lower() in tables else name
+    if node.get("type") == "TABLE_FUNCTION":
+        name = node["function"].get("function_name", "that function")
+        return None if name.lower() in _ROW_MAKERS else name
+    name = node.get("function_name", "").lower()
+    return name if name in _FORBIDDEN or name.startswith(_INTERNALS) else None
+
+
+def render(expression: Node) -> str:
+    """An expression's syntax tree as SQL."""
+    statement = json.loads(_serialise("select 1"))
+    statement["statements"][0]["node"]["select_list"] = [{**expression, "alias": ""}]
+    return _call("json_deserialize_sql", json.dumps(statement)).removeprefix("SELECT ")
+
+
+def walk(tree: Node | list[Any]) -> Iterator[Node]:
+    if isinstance(tree, dict):
+        yield tree
+    for child in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(child, dict | list):
+            yield from walk(child)
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def sql_names(names: Iterable[str]) -> dict[str, str]:
+    """What each column is called in SQL, which cannot tell `A` from an earlier `a`: `A_1`."""
+    given = list(names)
+    taken, seen, result = {name.lower() for name in given}, set(), {}
+    for name in given:
+        alias, copy = name, 0
+        while alias.lower() in (taken if copy else seen) or not alias:
+            copy += 1
+            alias = f"{name}_{copy}"
+        taken.add(alias.lower())
+        seen.add(alias.lower())
+        result[name] = alias
+    return result
+
+
+def columns_used(tree: Node, names: dict[str, str]) -> list[str]:
+    """The table's columns that a syntax tree may refer to, given their `sql_names`."""
+    nodes = list(walk(tree))
+    words = {word.lower() for node in nodes for word in node.get("column_names", [])}
+    tables = {TABLE, *(n["alias"].lower() for n in nodes if n.get("type") == "BASE_TABLE")}
+    is_whole_row = any(
+        len(n.get("column_names", [])) == 1 and n["column_names"][0].lower() in tables
+        for n in nodes
+    )
+    by_position = any(
+        node.get("class") in ("STAR", "POSITIONAL_REFERENCE")
+        or node.get("type") in ("PIVOT", "SHOW_REF")
+        or node.get("ref_type") == "NATURAL"
+        or node.get("using_columns")
+        or node.get("column_name_alias")
+        for node in nodes
+    )
+    return [
+        n for n, alias in names.items() if by_position or is_whole_row or alias.lower() in words
+    ]
+
+
+def run_select(query: str, stream: Stream, schema: pl.Schema) -> pl.DataFrame:
+    """Run a user's SELECT over a table, reading only the columns that it names."""
+    names = sql_names(schema)
+    used = columns_used(parse(query), names) or schema.names()[:1]
+    aliases = {name: names[name] for name in used}
+
+    def frames() -> Iterator[pl.DataFrame]:
+        return (frame[used].rename(aliases) for frame in stream(used))
+
+    return run(query, frames, pl.Schema({names[name]: schema[name] for name in used}))
+
+
+def run(
+    query: str, frames: Callable[[], Iterable[pl.DataFrame]], schema: pl.Schema
+) -> pl.DataFrame:
+    """Run SQL that was checked already. `frames` is called for each scan of the table."""
+    table = _Table(frames, schema)
+    try:
+        with _connection() as connection:
+            connection.register(TABLE, table)
+            return from_arrow(connection.sql(query).to_arrow_table())
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise QueryError(
+            f"Cast the result's columns to plainer types: {first_line(error)}."
+        ) from error
+    except QueryError:
+        if table.failures:
+            raise table.failures[0] from None
+        raise
+
+
+@dataclass(frozen=True)
+class _Table:
+    frames: Callable[[], Iterable[pl.DataFrame]]
+    schema: pl.Schema
+    failures: list[BaseException] = field(default_factory=list)
+    """DuckDB would pass on only the text of an error in the stream."""
+
+    def __arrow_c_schema__(self) -> object:
+        return self._to_arrow(self.schema.to_frame()).schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        schema = self._to_arrow(self.schema.to_frame()).schema
+        return pa.RecordBatchReader.from_batches(schema, self._batches()).__arrow_c_stream__()
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        try:
+            for frame in self.frames():
+                yield from self._to_arrow(frame).to_batches()
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.failures.append(error)
+            raise
+
+    def _to_arrow(self, frame: pl.DataFrame) -> pa.Table:
+        if pl.Float16 in frame.dtypes:  # DuckDB has no such type.
+            frame = frame.cast({pl.Float16: pl.Float32})
+        return frame.to_arrow(compat_level=pl.CompatLevel.newest())
