@@ -1,9 +1,9 @@
 import polars as pl
 import pytest
-from samples import every_type, odd_names
 
 from aliquot.errors import DatasetError, QueryError
 from aliquot.sandbox import run, run_select
+from samples import every_type, odd_names
 
 
 def select(query, frame=None):

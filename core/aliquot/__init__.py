@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from aliquot.api.tables import profile as profile
     from aliquot.api.tables import scan as scan
     from aliquot.dataset import Dataset as Dataset
+    from aliquot.estimate.bootstrap import Bootstrap as Bootstrap
     from aliquot.estimate.profile import Profile as Profile
+    from aliquot.estimate.result import Estimate as Estimate
     from aliquot.results import Figure as Figure
 
 # Each name is loaded on first use, so that `aliquot --help` does not wait for Polars.
@@ -20,7 +22,9 @@ _NAMES = {
     "api.tables": ("open", "partition", "profile", "scan"),
     "dataset": ("Dataset",),
     "errors": ("AliquotError", "Cancelled"),
+    "estimate.bootstrap": ("Bootstrap",),
     "estimate.profile": ("Profile",),
+    "estimate.result": ("Estimate",),
     "results": ("Figure",),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}

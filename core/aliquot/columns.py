@@ -38,7 +38,7 @@ def check_names(wanted: Iterable[str], known: Collection[str]) -> None:
     for name in wanted:
         if name not in known:
             nearest = difflib.get_close_matches(str(name), known, n=8, cutoff=0)
-            listed = ", ".join(map(repr, nearest)) + (", ..." if len(known) > 8 else "")
+            listed = ", ".join(map(repr, nearest)) + (" and more" if len(known) > 8 else "")
             raise AliquotError(f"There is no column {name!r}. The columns are {listed}.")
 
 

@@ -1,16 +1,30 @@
 """Dataset: the one object that users hold. It only hands work to the features."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar, Unpack
 
 import polars as pl
 
+from aliquot.blocks.mapping import map_blocks, process_pool
 from aliquot.blocks.randomness import Comparison, Randomness, check_randomness, compare_sampling
 from aliquot.blocks.stored import Blocks
+from aliquot.columns import Integers
 from aliquot.errors import AliquotError
+from aliquot.estimate import sql, weighted
+from aliquot.estimate.bootstrap import Bootstrap, Plan, bootstrap_blocks
 from aliquot.estimate.profile import Profile, profile_blocks
+from aliquot.estimate.query import Query
+from aliquot.estimate.result import Estimate, Stop
+from aliquot.estimate.sql import ExactRows
+from aliquot.estimate.weighted import UserStatistic
+from aliquot.expressions import Expression
 from aliquot.sources.reader import lazy_frame
 from aliquot.tasks import Progress, silent
+
+T = TypeVar("T")
 
 
 class Dataset:
@@ -66,10 +80,7 @@ class Dataset:
 
     def sample(self, *, blocks: int = 1, seed: int = 0, parsed: bool = False) -> pl.DataFrame:
         """The rows of some blocks, drawn at random: a simple random sample of the table."""
-        if not 0 <= blocks <= self.n_blocks:
-            raise AliquotError(f"Cannot draw {blocks:,} blocks from {self.n_blocks:,}.")
-        drawn = self.blocks.order(seed)[:blocks]
-        return self._view(self.blocks.collect(drawn, self.columns), parsed)
+        return self._view(self.blocks.collect(self._draw(blocks, seed), self.columns), parsed)
 
     def scan(self, *, parsed: bool = False) -> pl.LazyFrame:
         """All rows, block by block."""
@@ -94,6 +105,139 @@ class Dataset:
             self.blocks, fraction=fraction, seed=seed, confidence=confidence, progress=progress
         )
 
+    def estimate(
+        self,
+        statistic: str,
+        *columns: str,
+        where: str | None = None,
+        by: str | Sequence[str] | None = None,
+        q: float | None = None,
+        confidence: float = 0.95,
+        seed: int = 0,
+        progress: Progress = silent,
+        **stop: Unpack[Stop],
+    ) -> Estimate:
+        """A statistic of the whole table, from as few blocks as give the precision asked for.
+
+        Columns, `where` and `by` are names or SQL expressions. It stops at the first of
+        `rel_error`, `abs_error`, `fraction` and `seconds` to be reached; by default within 1%.
+        """
+        query = Query.of(
+            self.blocks.layout.parsed_schema, statistic, columns, where=where, by=by, q=q
+        )
+        return Estimate.start(self.blocks, query, seed, confidence).refine(
+            progress=progress, **stop
+        )
+
+    def estimate_steps(
+        self,
+        statistic: str,
+        *columns: str,
+        where: str | None = None,
+        by: str | Sequence[str] | None = None,
+        q: float | None = None,
+        confidence: float = 0.95,
+        seed: int = 0,
+        progress: Progress = silent,
+        **stop: Unpack[Stop],
+    ) -> Iterator[Estimate]:
+        """Like `estimate`, but yield the answer after each look, starting from one block."""
+        query = Query.of(
+            self.blocks.layout.parsed_schema, statistic, columns, where=where, by=by, q=q
+        )
+        return Estimate.start(self.blocks, query, seed, confidence).steps(progress=progress, **stop)
+
+    def sql(
+        self,
+        query: str,
+        *,
+        confidence: float = 0.95,
+        seed: int = 0,
+        progress: Progress = silent,
+        **stop: Unpack[Stop],
+    ) -> Estimate | ExactRows:
+        """One SELECT from the table `data`: estimated if it is plain aggregates, else exact."""
+        return sql.run(self.blocks, query, seed, confidence, progress, **stop)
+
+    def bootstrap(
+        self,
+        statistic: str | UserStatistic,
+        *columns: str,
+        where: str | None = None,
+        q: float | None = None,
+        blocks: int | None = None,
+        progress: Progress = silent,
+        **plan: Any,
+    ) -> Bootstrap:
+        """An interval for any statistic, by the Bag of Little Bootstraps on `blocks` blocks.
+
+        `statistic` is a name, as for `estimate`, or a function of a frame and its rows' weights,
+        which gets the `columns` named, or all. Further keywords: `target`, `resamples`,
+        `confidence` and `seed`.
+        """
+        schema = self.blocks.layout.parsed_schema
+        condition = Expression.parse(where, schema) if where else None
+        if isinstance(statistic, str):
+            query = Query.of(schema, statistic, columns, q=q)
+            prepared, names = weighted.of_measure(query.measures[0]), list(query.columns)
+        else:
+            prepared, names = weighted.of_function(statistic), self._names(columns or None)
+        return bootstrap_blocks(
+            self.blocks, prepared, names, condition, blocks, Plan(**plan), progress
+        )
+
+    def regression(
+        self,
+        outcome: str,
+        *features: str,
+        where: str | None = None,
+        blocks: int | None = None,
+        progress: Progress = silent,
+        **plan: Any,
+    ) -> Bootstrap:
+        """The coefficients of a linear regression, with intervals as from `bootstrap`."""
+        if not features:
+            raise AliquotError("A regression needs at least one feature after its outcome.")
+        parse = partial(Expression.parse, schema=self.blocks.layout.parsed_schema)
+        y, *xs = map(parse, (outcome, *features))
+        names = [name for expression in (y, *xs) for name in expression.columns]
+        condition = parse(where) if where else None
+        return bootstrap_blocks(
+            self.blocks,
+            weighted.regression(y, xs),
+            names,
+            condition,
+            blocks,
+            Plan(**plan),
+            progress,
+        )
+
+    def map_blocks(
+        self,
+        function: Callable[[pl.DataFrame], T],
+        *,
+        blocks: int | None = None,
+        columns: Sequence[str] | None = None,
+        seed: int = 0,
+        parsed: bool = True,
+        processes: bool = False,
+        executor: Executor | None = None,
+        progress: Progress = silent,
+    ) -> list[T]:
+        """Call a function on each of some random blocks, or all, in parallel.
+
+        Threads suit functions that spend their time in NumPy or Polars. For plain Python loops
+        ask for `processes`.
+        """
+        executor = executor or (process_pool() if processes else None)
+        drawn, names = (
+            self._draw(self.n_blocks if blocks is None else blocks, seed),
+            self._names(columns),
+        )
+        return map_blocks(
+            self.blocks, function, drawn, names, parsed=parsed, executor=executor, progress=progress
+        )
+
     def randomness(self, *, seed: int = 0) -> Randomness:
         """Test whether the blocks are as alike as random samples should be."""
         return check_randomness(self.blocks, seed)
@@ -101,6 +245,14 @@ class Dataset:
     def compare_sampling(self, column: str, *, seed: int = 0) -> Comparison:
         """One column in random blocks, in file-order chunks and in row-level samples."""
         return compare_sampling(self.blocks, column, seed)
+
+    def _draw(self, count: int, seed: int) -> Integers:
+        if not 0 <= count <= self.n_blocks:
+            raise AliquotError(f"Cannot draw {count:,} blocks from {self.n_blocks:,}.")
+        return self.blocks.order(seed)[:count]
+
+    def _names(self, columns: Sequence[str] | None) -> list[str]:
+        return self.columns if columns is None else self.blocks.layout.select(columns).names
 
     def _view(self, stored: pl.DataFrame, parsed: bool) -> pl.DataFrame:
         return self.blocks.layout.parse(stored) if parsed else stored

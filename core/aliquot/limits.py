@@ -19,6 +19,13 @@ def check_columns(count: int, source: str) -> None:
         raise LimitError(f"{source} has {count:,} columns; the limit is {COLUMNS:,}.")
 
 
+def check_groups(count: int) -> None:
+    if count > GROUPS:
+        raise LimitError(
+            f"The result has over {GROUPS:,} groups, the limit. Filter, or group by less."
+        )
+
+
 def check_unpacked(size: int, source: str) -> None:
     if size > UNPACKED_BYTES:
         raise LimitError(

@@ -6,16 +6,19 @@ else, and the database that runs it has external access off and its configuratio
 
 import atexit
 import json
+import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 import pyarrow as pa
 
+from aliquot.columns import ROW, check_names
 from aliquot.errors import QueryError, first_line
 from aliquot.sources.frames import from_arrow
 
@@ -62,6 +65,21 @@ def _connection() -> Iterator["DuckDBPyConnection"]:
     except duckdb.Error as error:
         # What follows "LINE 1:" is the query as it was rewritten, not as the user wrote it.
         raise QueryError(" ".join(str(error).partition("\nLINE ")[0].split())) from error
+
+
+@contextmanager
+def naming_columns(names: Collection[str]) -> Iterator[None]:
+    """DuckDB sees only the columns that a query uses, so it cannot suggest the others."""
+    try:
+        yield
+    except QueryError as error:
+        if unknown := re.search(r'Referenced column "(.*?)" (?:was )?not found', str(error)):
+            check_names([unknown[1]], names)
+        if f'"{ROW}" must appear' in str(error):
+            raise QueryError(
+                "An aggregate cannot stand where a row's own value is meant."
+            ) from None
+        raise
 
 
 def _call(function: str, argument: str) -> str:
@@ -172,7 +190,8 @@ def run_select(query: str, stream: Stream, schema: pl.Schema) -> pl.DataFrame:
     def frames() -> Iterator[pl.DataFrame]:
         return (frame[used].rename(aliases) for frame in stream(used))
 
-    return run(query, frames, pl.Schema({names[name]: schema[name] for name in used}))
+    with naming_columns(names.values()):
+        return run(query, frames, pl.Schema({names[name]: schema[name] for name in used}))
 
 
 def run(
@@ -183,7 +202,10 @@ def run(
     try:
         with _connection() as connection:
             connection.register(TABLE, table)
-            return from_arrow(connection.sql(query).to_arrow_table())
+            result = connection.sql(query).to_arrow_table()
+        return from_arrow(
+            pa.table(list(map(_without_intervals, result.columns)), result.column_names)
+        )
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise QueryError(
             f"Cast the result's columns to plainer types: {first_line(error)}."
@@ -192,6 +214,17 @@ def run(
         if table.failures:
             raise table.failures[0] from None
         raise
+
+
+def _without_intervals(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Polars has durations only. As in DuckDB's own arithmetic, a month counts as 30 days."""
+    if not pa.types.is_interval(column.type):
+        return column
+    spans = (
+        span and timedelta(30 * span.months + span.days, microseconds=span.nanoseconds // 1000)
+        for span in column.to_pylist()
+    )
+    return pa.chunked_array([pl.Series(spans, dtype=pl.Duration("us")).to_arrow()])
 
 
 @dataclass(frozen=True)

@@ -156,7 +156,7 @@ def test_the_tail_index_holds_the_extremes_and_bounds_the_rest(shuffled, small_b
     rng = np.random.default_rng(0)
     frame = pl.DataFrame({"x": rng.normal(size=50_000), "flat": rng.random(50_000)})
     blocks = shuffled(frame.with_columns(frame["x"].scatter(range(20), 999_999))).blocks
-    low, high = blocks.ranges["x"]
+    low, high = blocks.rest_range("x")
     assert high < 5
     assert 20 <= blocks.tail_rows.height <= 250
     for index in range(len(blocks)):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from aliquot.estimate.intervals import count_bounds, quantile_ranks
+from aliquot.estimate.intervals import count_bounds
+from aliquot.estimate.ranks import quantile_ranks
 
 DESIGNS = [(2000, 20), (2000, 400), (2000, 1500), (2000, 1990), (10**6, 10**4)]
 

@@ -19,12 +19,25 @@ MOMENTS = ("mean", "m2", "m3", "m4")
 FIELDS = COUNTS + MOMENTS
 
 
+# These follow DuckDB: a sample's statistics, with excess kurtosis. They take a count and the sums
+# of the deviations' powers, as numbers or as arrays.
+
+
+def std(n: Any, m2: Any) -> Any:
+    return np.sqrt(m2 / (n - 1))
+
+
+def skew(n: Any, m2: Any, m3: Any) -> Any:
+    return n * np.sqrt(n - 1) / (n - 2) * (m3 / m2) / np.sqrt(m2)
+
+
+def kurtosis(n: Any, m2: Any, m4: Any) -> Any:
+    return (n - 1) * ((n + 1) * n * (m4 / m2) / m2 - 3 * (n - 1)) / ((n - 2) * (n - 3))
+
+
 @dataclass(frozen=True)
 class Moments:
-    """A count, a mean, and the sums of the deviations' second to fourth powers.
-
-    The statistics follow DuckDB: those of a sample, with excess kurtosis, and NaN if undefined.
-    """
+    """A statistic that is undefined is NaN."""
 
     count: float
     mean: float
@@ -34,22 +47,18 @@ class Moments:
 
     @property
     def std(self) -> float:
-        return math.sqrt(self.m2 / (self.count - 1)) if self.count > 1 else math.nan
+        return float(std(self.count, self.m2)) if self.count > 1 else math.nan
 
     @property
     def skew(self) -> float:
-        n = self.count
-        if n < 3 or not self.m2:
-            return math.nan
-        return n * math.sqrt(n - 1) / (n - 2) * (self.m3 / self.m2) / math.sqrt(self.m2)
+        return float(skew(self.count, self.m2, self.m3)) if self._is_shaped(3) else math.nan
 
     @property
     def kurtosis(self) -> float:
-        n = self.count
-        if n < 4 or not self.m2:
-            return math.nan
-        plain = n * (self.m4 / self.m2) / self.m2
-        return (n - 1) * ((n + 1) * plain - 3 * (n - 1)) / ((n - 2) * (n - 3))
+        return float(kurtosis(self.count, self.m2, self.m4)) if self._is_shaped(4) else math.nan
+
+    def _is_shaped(self, fewest: int) -> bool:
+        return self.count >= fewest and 0 < self.m2 < math.inf
 
 
 @dataclass(frozen=True)

@@ -69,9 +69,9 @@ class Comparison(Result):
 
 def check_randomness(blocks: Blocks, seed: int) -> Randomness:
     names = blocks.layout.of_kind("number", "time", "boolean", "text")[:_MOST_COLUMNS]
-    drawn = _draw(blocks, len(names), seed)
-    rows = blocks.layout.parse(blocks.collect(drawn, names))
-    part = np.repeat(np.arange(len(drawn)), blocks.sizes[drawn])
+    drawn = draw_pool(blocks, len(names), seed)
+    stored, part = _read_parts(blocks, drawn, names)
+    rows = blocks.layout.parse(stored)
     p_values = {
         name: chi_square(_crosstab(part, _bins(blocks.layout[name], cells(rows, name))[0]))
         for name in names
@@ -80,10 +80,10 @@ def check_randomness(blocks: Blocks, seed: int) -> Randomness:
 
 
 def compare_sampling(blocks: Blocks, name: str, seed: int) -> Comparison:
-    column, drawn = blocks.layout[name], _draw(blocks, 2, seed)
+    column, drawn = blocks.layout[name], draw_pool(blocks, 2, seed)
     if column.kind == "other" or not blocks.n_rows:
         raise AliquotError(f"Column {name!r} has no numbers, dates or words to compare.")
-    rows = blocks.collect(drawn, [name, ROW])
+    rows, part = _read_parts(blocks, drawn, [name])
     values = column.parse(cells(rows, name))
     codes, labels = _bins(column, values)
     overall = np.bincount(codes, minlength=len(labels)) / len(codes)
@@ -94,12 +94,7 @@ def compare_sampling(blocks: Blocks, name: str, seed: int) -> Comparison:
         statistic, truth = f"share of {labels[commonest]}", float(overall[commonest])
         measured = (codes == commonest).astype(np.float64)
 
-    part = np.repeat(np.arange(len(drawn)), blocks.sizes[drawn])
-    orders = {
-        RANDOM_BLOCKS: np.arange(rows.height),
-        FILE_ORDER: rows[ROW].to_numpy().argsort(),
-        RANDOM_ROWS: np.random.default_rng(seed).permutation(rows.height),
-    }
+    orders = sampling_orders(rows[ROW], seed)
     tables = {
         method: _crosstab(part, codes[order], len(labels)) for method, order in orders.items()
     }
@@ -112,6 +107,15 @@ def compare_sampling(blocks: Blocks, name: str, seed: int) -> Comparison:
         pl.concat(_shares(method, table, labels, overall) for method, table in tables.items()),
         {method: chi_square(table) for method, table in tables.items()},
     )
+
+
+def sampling_orders(row_numbers: pl.Series, seed: int) -> dict[str, Integers]:
+    """For each of the `METHODS`, an order of some blocks' rows in which its parts are runs."""
+    return {
+        RANDOM_BLOCKS: np.arange(len(row_numbers)),
+        FILE_ORDER: row_numbers.to_numpy().argsort(),
+        RANDOM_ROWS: np.random.default_rng(seed).permutation(len(row_numbers)),
+    }
 
 
 def chi_square(table: Integers) -> float | None:
@@ -128,9 +132,17 @@ def chi_square(table: Integers) -> float | None:
     return float(chdtrc(math.prod(n - 1 for n in pooled.shape), statistic))
 
 
-def _draw(blocks: Blocks, columns: int, seed: int) -> Integers:
+def draw_pool(blocks: Blocks, columns: int, seed: int) -> Integers:
+    """As many random blocks as are quick to read."""
     fitting = _MOST_CELLS // (max(columns, 1) * int(blocks.sizes.max(initial=1)))
     return blocks.order(seed)[: min(_MOST_BLOCKS, max(4, fitting))]
+
+
+def _read_parts(blocks: Blocks, drawn: Integers, names: list[str]) -> tuple[pl.DataFrame, Integers]:
+    """The blocks' rows, and for each row the place of its block in the draw."""
+    frames = list(blocks.stream(drawn, [*names, ROW]))
+    part = np.repeat(np.arange(len(frames)), [frame.height for frame in frames]).astype(np.int64)
+    return pl.concat([blocks.collect([], [*names, ROW]), *frames]), part
 
 
 def _bins(column: Column, values: pl.Series) -> tuple[Integers, list[str]]:

@@ -1,5 +1,6 @@
 """Reading a dataset: its blocks, its facts and its tail index. It is also a source."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -8,20 +9,22 @@ import numpy as np
 import polars as pl
 
 from aliquot.blocks.blockfile import read_frame
-from aliquot.blocks.facts import Facts
+from aliquot.blocks.facts import ColumnFacts, Facts
 from aliquot.blocks.folder import block_path
 from aliquot.blocks.manifest import Manifest
 from aliquot.blocks.packing import restore
-from aliquot.blocks.tails import Range
+from aliquot.blocks.tails import BLOCK, Range
 from aliquot.columns import ROW, Integers
 from aliquot.errors import AliquotError, DatasetError
 from aliquot.results import Figure
 from aliquot.sources.listing import MANIFEST
 from aliquot.sources.protocol import Cells, Outline, Piece
-from aliquot.tasks import Runner
+from aliquot.tasks import Progress, Runner
 
 
 class Blocks:
+    keeps_every_row = True
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self.name = str(folder)
@@ -59,6 +62,16 @@ class Blocks:
         no_rows = pl.Schema({name: schema[name] for name in names}).to_frame()
         return pl.concat([no_rows, *self.stream(indices, names)])
 
+    def scan_parsed(self, names: Sequence[str], progress: Progress) -> Iterator[pl.DataFrame]:
+        """The parsed view of every block in turn."""
+
+        def read(index: int) -> pl.DataFrame:
+            return self.layout.parse(self.read(index, names))
+
+        for index, frame in enumerate(Runner().run(partial(read, i) for i in range(len(self)))):
+            progress("Reading every row", index / len(self))
+            yield frame
+
     def check_files(self) -> None:
         """Name the first block that is missing or cut short, even if no draw would touch it."""
         for index, size in enumerate(self.manifest.block_bytes):
@@ -80,16 +93,48 @@ class Blocks:
         return restore(self._side("tails"), self.layout)
 
     @cached_property
-    def ranges(self) -> dict[str, Range]:
-        """Where each numeric column's values lie outside the tail index."""
-        recorded = {column.name: column.range for column in self.manifest.columns}
-        return {n: recorded[n] or self.facts.bounds(n) for n in self.layout.of_kind("number")}
+    def tail_places(self) -> pl.DataFrame:
+        """`ROW` and `BLOCK` of every row in the tail index."""
+        return self._side("tails", [ROW, BLOCK])
+
+    def has_tail(self, names: Iterable[str]) -> bool:
+        return any(self._ranges.get(name) for name in names)
+
+    def tail_rows_for(self, names: Sequence[str]) -> pl.DataFrame:
+        """These columns of the tail index, with `ROW` and `BLOCK`; no rows if none has a tail."""
+        if not self.has_tail(names):
+            return self.collect([], [*names, ROW]).with_columns(pl.col(ROW).alias(BLOCK))
+        return restore(self._side("tails", [*names, ROW, BLOCK]), self.layout)
+
+    def known_facts(self, name: str) -> ColumnFacts | None:
+        """A column's facts, if they are at hand without reading the table."""
+        return self.facts[name]
+
+    def known_distinct(self, name: str) -> Figure | None:
+        return self.distinct[name]
+
+    def bounds(self, name: str) -> Range:
+        """Where all of a column's values lie. An unknown bound is infinite."""
+        kind = self.layout[name].kind
+        if kind not in ("number", "boolean") or not self.facts[name].count:
+            return -math.inf, math.inf
+        return self.facts.bounds(name)
+
+    def rest_range(self, name: str) -> Range:
+        """Where a column's values lie outside the tail index."""
+        return self._ranges[name] or self.bounds(name)
+
+    @cached_property
+    def _ranges(self) -> dict[str, Range | None]:
+        return {column.name: column.range for column in self.manifest.columns}
 
     def rejects(self) -> pl.DataFrame:
         return self._side("rejects")
 
-    def _side(self, name: str) -> pl.DataFrame:
-        return read_frame(self._run / f"{name}.parquet", f"The dataset's file of {name}")
+    def _side(self, name: str, names: Sequence[str] | None = None) -> pl.DataFrame:
+        return read_frame(
+            self._run / f"{name}.parquet", f"The dataset's file of {name}", names=names
+        )
 
     def fingerprint(self) -> str:
         return self.manifest.run

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aliquot.columns import Floats, Integers
-from aliquot.estimate.intervals import quantile_of
+from aliquot.estimate.ranks import Ordered
 from aliquot.results import Figure
 
 BINS = 30
@@ -37,12 +37,12 @@ class Edges:
 
 
 def choose_edges(
-    ordered: Floats, bounds: tuple[float, float], *, is_whole: bool, is_round: bool = True
+    ordered: Ordered, bounds: tuple[float, float], *, is_whole: bool, is_round: bool = True
 ) -> Edges:
     """Equal bins over the bulk of the values, and one more for a tail that would squash them."""
     low, high = bounds
-    if len(ordered):
-        near, far = quantile_of(ordered, 0.005), quantile_of(ordered, 0.995)
+    if len(ordered.values):
+        near, far = ordered.quantile([0.005, 0.995]).tolist()
         reach = (far - near) / 2
         if reach > 0:
             low, high = near if near - low > reach else low, far if high - far > reach else high

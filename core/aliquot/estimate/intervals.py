@@ -3,8 +3,9 @@
 SciPy's special functions are imported where they are used: exact results never need them.
 """
 
-import math
+from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Self
 
 import numpy as np
 import numpy.typing as npt
@@ -13,6 +14,38 @@ from aliquot.columns import Floats
 from aliquot.results import Figure
 
 JACKKNIFE_GROUPS = 20
+
+
+@dataclass(frozen=True)
+class Bands:
+    """Values with their intervals, one for each group. NaN stands for no value."""
+
+    value: Floats
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def exactly(cls, value: npt.ArrayLike) -> Self:
+        values = np.atleast_1d(np.asarray(value, np.float64))
+        return cls(values, values, values)
+
+    @property
+    def parts(self) -> tuple[Floats, Floats, Floats]:
+        return self.value, self.low, self.high
+
+    def within(self, limits: tuple[float, float]) -> "Bands":
+        """Cut to what is possible, while each interval still holds its value."""
+        value, low, high = (np.clip(part, *limits) for part in self.parts)
+        return Bands(value, np.fmin(low, value), np.fmax(high, value))
+
+    def figures(self, *, exact: bool) -> list[Figure]:
+        return [Figure(*row, exact) for row in np.array(self.parts).T.tolist()]
+
+
+def t_score(confidence: float, degrees: npt.ArrayLike) -> Floats:
+    from scipy.special import stdtrit
+
+    return np.asarray(stdtrit(np.maximum(degrees, 1), (1 + confidence) / 2))
 
 
 def z_score(confidence: float) -> float:
@@ -45,77 +78,20 @@ def count_bounds(
     return seen + np.floor(quantile(seen, tail)), seen + np.ceil(quantile(seen + 1, 1 - tail))
 
 
-def counts(hits: npt.ArrayLike, read: int, total: int, confidence: float) -> list[Figure]:
+def scaled_counts(hits: npt.ArrayLike, read: int, total: int, confidence: float) -> Bands:
     """Counts in a sample, scaled up to the table."""
-    seen = np.asarray(hits, np.int64)
-    if read == total:
-        return [Figure.exactly(count) for count in seen.tolist()]
-    low, high = count_bounds(seen, read, total, confidence)
-    value = np.clip(np.round(seen * (total / max(read, 1))), low, high)
-    return list(map(Figure, *(part.astype(np.int64).tolist() for part in (value, low, high))))
+    low, high = count_bounds(hits, read, total, confidence)
+    return Bands(np.clip(np.round(np.multiply(hits, total / max(read, 1))), low, high), low, high)
 
 
-def quantile_of(ordered: Floats, q: float) -> float:
-    """DuckDB's `quantile_cont`, of sorted values."""
-    position = q * (len(ordered) - 1)
-    below, above = float(ordered[math.floor(position)]), float(ordered[math.ceil(position)])
-    return below if below == above else below + (above - below) * (position % 1)
-
-
-def quantile_ranks(q: float, read: int, unread_share: float, confidence: float) -> tuple[int, int]:
-    """Two positions among `read` sorted values that enclose the table's quantile.
-
-    How many sampled values lie below it is hypergeometric; the bounds on that number correct for
-    its skew. A position outside the sample means that no sampled value gives a bound.
-    """
-    z, spread = z_score(confidence), math.sqrt(read * q * (1 - q) * unread_share)
-    skew = (z * z - 1) / 6 * (1 - 2 * q) * (2 * unread_share - 1)
-    middle = read * q + skew
-    # Reading most rows, the table's quantile may lie between two values that were both read.
-    slack = 0.5 if unread_share > 0.5 else 1.5
-    return math.floor(middle - z * spread - slack), math.floor(middle + z * spread + slack)
-
-
-def quantile(
-    ordered: Floats, q: float, unread_share: float, bounds: tuple[float, float], confidence: float
-) -> Figure:
-    """A quantile from a sorted sample of values that are known to lie within `bounds`."""
-    if not len(ordered):
-        return Figure(math.nan, *bounds) if unread_share else Figure.exactly(math.nan)
-    value = quantile_of(ordered, q)
-    if not unread_share:
-        return Figure.exactly(value)
-    first, last = quantile_ranks(q, len(ordered), unread_share, confidence)
-    low = float(ordered[first]) if first >= 0 else bounds[0]
-    high = float(ordered[last]) if last < len(ordered) else bounds[1]
-    return Figure(value, min(low, value), max(high, value))
-
-
-def mad(
-    ordered: Floats, unread_share: float, bounds: tuple[float, float], confidence: float
-) -> Figure:
-    """The unscaled median absolute deviation, allowing for the median's own uncertainty."""
-    median, widest = quantile(ordered, 0.5, unread_share, bounds, confidence), bounds[1] - bounds[0]
-
-    def about(centre: float) -> Figure:
-        return quantile(
-            np.sort(np.abs(ordered - centre)), 0.5, unread_share, (0, widest), confidence
-        )
-
-    plain = about(median.value)
-    if plain.exact or not len(ordered):
-        return plain
-    if math.isinf(median.high - median.low):
-        return Figure(plain.value, 0, widest)
-    all_three = [plain, *map(about, {median.low, median.high} - {median.value})]
-    return Figure(plain.value, min(f.low for f in all_three), max(f.high for f in all_three))
+def counts(hits: npt.ArrayLike, read: int, total: int, confidence: float) -> list[Figure]:
+    parts = scaled_counts(hits, read, total, confidence).parts
+    return [Figure(*row, read == total) for row in np.array(parts, np.int64).T.tolist()]
 
 
 def jackknife_margin(left_out: Floats, unread_share: float, confidence: float) -> Floats:
     """Half an interval's width, from a statistic's values without each group of rows in turn."""
-    from scipy.special import stdtrit
-
     groups = len(left_out)
     variance = (groups - 1) * left_out.var(axis=0) * unread_share
-    margin: Floats = stdtrit(groups - 1, (1 + confidence) / 2) * np.sqrt(variance)
+    margin: Floats = t_score(confidence, groups - 1) * np.sqrt(variance)
     return margin

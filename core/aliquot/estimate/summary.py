@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from aliquot.blocks.facts import Facts
-from aliquot.columns import Floats, cells, floats
-from aliquot.estimate import intervals
+from aliquot.columns import cells, floats
+from aliquot.estimate import intervals, ranks
 from aliquot.estimate.histogram import Bin, choose_edges
+from aliquot.estimate.ranks import Ordered
 from aliquot.results import Figure
 from aliquot.sources.layout import Column, Kind
 
@@ -87,12 +87,10 @@ def summarise(
         top = [TopValue(value, Figure.exactly(count)) for value, count in ranked if count]
         return replace(profile, mean=known.moments.mean, top_values=top)
 
-    ordered, bounds = np.sort(floats(valid)), facts.bounds(column.name)
-    unread = 1 - len(ordered) / known.count
-    quantiles = {
-        name: intervals.quantile(ordered, q, unread, bounds, confidence)
-        for name, q in QUANTILES.items()
-    }
+    ordered, bounds = Ordered.of(floats(valid)), facts.bounds(column.name)
+    unread = 1 - len(valid) / known.count
+    levels = ranks.quantiles(ordered, list(QUANTILES.values()), unread, bounds, confidence)
+    quantiles = dict(zip(QUANTILES, levels.figures(exact=not unread), strict=True))
     histogram = _histogram(column, ordered, facts, confidence)
     if column.kind == "time":
         extremes = cells(facts.extremes, column.name)
@@ -109,7 +107,7 @@ def summarise(
         std=_defined(moments.std),
         skew=_defined(moments.skew),
         kurtosis=_defined(moments.kurtosis),
-        mad=intervals.mad(ordered, unread, bounds, confidence),
+        mad=ranks.mad(ordered, unread, bounds, confidence).figures(exact=not unread)[0],
         quantiles=quantiles,
         histogram=histogram,
     )
@@ -135,12 +133,12 @@ def _top_values(valid: pl.Series, profile: ColumnProfile, confidence: float) -> 
     return list(map(TopValue, top["value"], rows))
 
 
-def _histogram(column: Column, ordered: Floats, facts: Facts, confidence: float) -> list[Bin]:
+def _histogram(column: Column, ordered: Ordered, facts: Facts, confidence: float) -> list[Bin]:
     bounds, total = facts.bounds(column.name), facts[column.name].count
     is_time = column.kind == "time"
     is_whole = column.parsed_dtype.is_integer() or column.parsed_dtype == pl.Date
     edges = choose_edges(ordered, bounds, is_whole=is_whole, is_round=not is_time)
-    rows = intervals.counts(edges.count(ordered), len(ordered), total, confidence)
+    rows = intervals.counts(edges.count(ordered.values), len(ordered.values), total, confidence)
     marks = edges.values.tolist()
     if is_time:
         marks = as_times(marks, cells(facts.extremes, column.name))

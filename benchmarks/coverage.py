@@ -1,0 +1,282 @@
+"""How often nominal 95% intervals hold the truth, and how wide they are.
+
+Each table is partitioned once, which fixes its facts and its tail index. Every run then deals its
+rows to blocks afresh, in memory, and goes through the product's own estimators and stopping rule.
+The truth is DuckDB's exact answer.
+"""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from unittest.mock import patch
+
+import numpy as np
+import polars as pl
+from scipy import stats
+
+import aliquot as aq
+from aliquot import demo
+from aliquot.blocks.tails import BLOCK
+from aliquot.columns import ROW
+from aliquot.estimate import measures, smooth
+from aliquot.estimate.answer import Answer
+from aliquot.estimate.progressive import Goal, converge
+from aliquot.estimate.query import STATISTICS, Query, arity
+from aliquot.estimate.sample import Rows, Sample
+from aliquot.expressions import evaluate
+from aliquot.tasks import silent
+from benchmarks.harness import scratch
+
+RUNS = int(os.environ.get("COVERAGE_RUNS", 500))
+ROWS, BLOCKS = 200_000, 100
+READS = ("1%", "5%", "20%", "stop")
+WITH_INTERVALS = [name for name in STATISTICS if name not in measures.BOUNDED]
+
+
+def table(kind, rows=ROWS):
+    """Columns x and y to measure, u to filter on and g to group by."""
+    if kind == "flights":
+        flights = aq.scan(demo.flights()).collect()
+        return flights.select(
+            x="arr_delay", y="distance", u=pl.col("month") / 12.1 + 0.01, g="carrier"
+        )
+    rng = np.random.default_rng(1)
+    normal = rng.normal(10, 3, rows)
+    x = {
+        "lognormal": rng.lognormal(0, 1.5, rows),
+        "Pareto": 1 + rng.pareto(1.5, rows),
+        "99.9% zeros": rng.lognormal(3, 1, rows) * (rng.random(rows) < 0.001),
+        "sentinels": np.where(rng.permutation(rows) < 20, 999_999, normal),
+    }.get(kind, normal)
+    shares = [0.9, 0.089, 0.01, 0.0008, 0.0002] if kind == "rare groups" else [0.5, 0.3, 0.2]
+    g = rng.choice(len(shares), rows, p=shares)
+    x = x * (1 + g / 4) if kind == "rare groups" else x
+    frame = pl.DataFrame(
+        {"x": x, "y": 10 + np.arcsinh(x) + rng.normal(size=rows), "u": rng.random(rows), "g": g}
+    )
+    return frame.sort("g", "x") if kind == "sorted" else frame
+
+
+TABLES_TRIED = (
+    "normal",
+    "lognormal",
+    "Pareto",
+    "99.9% zeros",
+    "sentinels",
+    "rare groups",
+    "sorted",
+    "flights",
+)
+SHAPES = {"filtered": {"where": "u < 0.1"}, "grouped": {"by": "g"}}
+
+
+@dataclass(frozen=True)
+class Dealt(Sample):
+    """A sample whose blocks are runs of a permutation, and whose rows were all matched already."""
+
+    matched: Rows = None
+    matched_is_tail: np.ndarray = None
+    places: np.ndarray = None
+    """For each row in the permutation, its place in `matched`, or -1."""
+
+    def grown(self, blocks_read):
+        chosen = self.places[: self.blocks.sizes[:blocks_read].sum()]
+        chosen = chosen[chosen >= 0]
+        drawn = Rows(
+            self.matched.groups[chosen], {k: v[chosen] for k, v in self.matched.values.items()}
+        )
+        return replace(
+            self, drawn=drawn, is_tail=self.matched_is_tail[chosen], blocks_read=blocks_read
+        )
+
+
+class Trial:
+    def __init__(self, dataset, statistics, **shape):
+        blocks, schema = dataset.blocks, dataset.blocks.layout.parsed_schema
+        queries = [
+            Query.of(
+                schema,
+                name,
+                ("x", "y")[: arity(name)],
+                q=0.9 if name == "quantile" else None,
+                **shape,
+            )
+            for name in statistics
+        ]
+        query = replace(queries[0], measures=tuple(q.measures[0] for q in queries))
+        self.whole = Sample.start(blocks, query, seed=0).grown(len(blocks))
+        exact = Answer.start(blocks, query, 0, 0.95).finished(silent)
+        order = (
+            [exact.keys.rows().index(key) for key in self.whole.keys.rows()] if query.keys else [0]
+        )
+        self.truths = [bands.value[order] for bands in exact.bands]
+        stored = blocks.collect(self.whole.order, [*query.columns, ROW])
+        numbers = evaluate([ROW], query.expressions, stored, query.where)[ROW].to_numpy()
+        self.place_of = np.full(blocks.n_rows, -1)
+        self.place_of[numbers] = np.arange(len(numbers))
+
+    def deal(self, rng):
+        whole, sizes = self.whole, self.whole.blocks.sizes
+        permutation = rng.permutation(sizes.sum())
+        block_of = np.empty_like(permutation)
+        block_of[permutation] = np.arange(len(sizes)).repeat(sizes)
+        tail_index = whole.tail_index.with_columns(
+            pl.Series(BLOCK, block_of[whole.tail_index[ROW].to_numpy()])
+        )
+        fields = {name: getattr(whole, name) for name in Sample.__dataclass_fields__}
+        fields |= {"order": np.arange(len(sizes)), "tail_index": tail_index}
+        return Dealt(
+            **fields,
+            matched=whole.drawn,
+            matched_is_tail=whole.is_tail,
+            places=self.place_of[permutation],
+        ).grown(0)
+
+
+@dataclass(frozen=True)
+class Look:
+    """One measure on its way through the stopping rule. Reading everything is exact."""
+
+    sample: Dealt
+    measure: object
+    bands: object = None
+    exact: bool = False
+
+    @property
+    def blocks_read(self):
+        return self.sample.blocks_read
+
+    def shortfall(self, goal):
+        return goal.shortfall(self.bands) if self.bands else np.inf
+
+    def grown(self, blocks_read):
+        sample = self.sample.grown(blocks_read)
+        return Look(sample, self.measure, measures.from_sample(self.measure, sample, 0.95))
+
+    def finished(self, progress):
+        return replace(self, exact=True)
+
+
+def holds(bands, truth):
+    slack = 1e-9 * np.abs(truth)
+    return ~((bands.low > truth + slack) | (bands.high < truth - slack))
+
+
+def cells(kind, runs=RUNS, rows=ROWS):
+    """One row for each query shape, statistic, amount read and group."""
+    rng, hits, early = np.random.default_rng(0), defaultdict(int), defaultdict(int)
+    with scratch() as folder:
+        frame = table(kind, rows)
+        dataset = aq.partition(frame, folder, block_rows=-(-frame.height // BLOCKS))
+        for shape, options in SHAPES.items():
+            trial = Trial(dataset, WITH_INTERVALS, **options)
+            for _ in range(runs):
+                start = trial.deal(rng)
+                samples = {read: start.grown(int(read[:-1])) for read in READS[:-1]}
+                for measure, truth in zip(start.query.measures, trial.truths, strict=True):
+                    name = measure.statistic
+                    for read, sample in samples.items():
+                        hits[shape, name, read] += holds(
+                            measures.from_sample(measure, sample, 0.95), truth
+                        )
+                    goal = (
+                        Goal(abs_error=0.05)
+                        if name in ("skew", "pearson", "spearman")
+                        else Goal(rel_error=0.05)
+                    )
+                    *_, last = converge(Look(start, measure), dataset.blocks.sizes, goal, silent)
+                    hits[shape, name, "stop"] += (
+                        np.ones(len(truth), bool) if last.exact else holds(last.bands, truth)
+                    )
+                    early[shape, name, "stop"] += not last.exact
+    return pl.DataFrame(
+        [
+            (kind, *cell, group, int(count), runs, early[cell])
+            for cell, counts in hits.items()
+            for group, count in enumerate(counts)
+        ],
+        ["table", "shape", "statistic", "read", "group", "hits", "runs", "stopped_early"],
+        orient="row",
+    )
+
+
+def significantly_under(found, level=0.93):
+    """The cells whose coverage is below `level`, at 5% with Bonferroni's correction."""
+    chance = stats.binom.cdf(found["hits"], found["runs"], level)
+    return found.filter(chance < 0.05 / found.height)
+
+
+def summarise(found, by):
+    def line(part):
+        shares = {
+            read: part.filter(read=read).select(pl.col("hits") / pl.col("runs")).to_series()
+            for read in READS
+        }
+        stops = part.filter(read="stop")
+        return {
+            **{
+                read: f"{100 * share.mean():.1f} ({100 * share.min():.1f})"
+                for read, share in shares.items()
+            },
+            "Stopped early": f"{stops['stopped_early'].sum() / stops['runs'].sum():.0%}",
+        }
+
+    for (name,), part in found.group_by(by, maintain_order=True):
+        yield {by.title(): name, **line(part)}
+    yield {
+        by.title(): f"all {found.height:,} cells, {significantly_under(found).height} significantly under 93%",
+        **line(found),
+    }
+
+
+def coverage():
+    """Percent of runs covered: the mean over cells, and the worst cell."""
+    found = pl.concat(map(cells, TABLES_TRIED))
+    for by in ("table", "statistic"):
+        for row in summarise(found, by):
+            yield {"Cells": row.pop(by.title()), **row}
+
+
+def widths(trial, runs):
+    """Each group's coverage and median width of a mean at 5% read, and the textbook's."""
+    rng, found = np.random.default_rng(0), []
+    for _ in range(runs):
+        sample = trial.deal(rng).grown(5)
+        bands = measures.from_sample(sample.query.measures[0], sample, 0.95)
+        rows = pl.DataFrame({"g": sample.drawn.groups, "x": sample.drawn.values["a0"]}).drop_nans()
+        each = rows.group_by("g").agg(mean=pl.mean("x"), error=pl.std("x") / pl.len().sqrt())
+        each = pl.DataFrame({"g": range(sample.n_groups)}).join(
+            each, "g", how="left", maintain_order="left"
+        )
+        margin = 1.96 * each["error"].to_numpy() * sample.unread_share**0.5
+        is_near = np.abs(each["mean"].to_numpy() - trial.truths[0]) <= margin
+        found.append(
+            [holds(bands, trial.truths[0]), is_near, (bands.high - bands.low) / (2 * margin)]
+        )
+    ours, textbook, ratios = np.moveaxis(np.array(found, float), 1, 0)
+    return ours.mean(axis=0), textbook.mean(axis=0), np.nanmedian(ratios, axis=0)
+
+
+def width():
+    """A mean at 5% read, beside the textbook interval. With groups: the median group, and the worst."""
+    with scratch() as folder:
+        normal = aq.partition(table("normal", 10**6), folder / "normal", block_rows=10**4)
+        flights = Trial(aq.partition(table("flights"), folder / "flights"), ["mean"], by="g")
+        for name, trial, imagined in [
+            ("normal, 1M rows, 10% filter", Trial(normal, ["mean"], where="u < 0.1"), 2),
+            *(
+                (f"flight delays by carrier, {count} imagined rows", flights, count)
+                for count in (2, 1, 0)
+            ),
+        ]:
+            with patch.object(smooth, "IMAGINED_ROWS", imagined):
+                ours, textbook, ratios = widths(trial, RUNS)
+            yield {
+                "Query": name,
+                "Width, of the textbook's": f"{np.median(ratios):.2f}x (narrowest {ratios.min():.2f}x)",
+                "Coverage": f"{np.median(ours):.1%} ({ours.min():.1%})",
+                "Textbook's coverage": f"{np.median(textbook):.1%} ({textbook.min():.1%})",
+            }
+
+
+TABLES = [coverage, width]

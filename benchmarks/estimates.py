@@ -1,0 +1,63 @@
+"""Estimates from blocks, beside DuckDB's exact answer from the Parquet file."""
+
+import duckdb
+
+from benchmarks.harness import duration, ratio, warm
+from benchmarks.inputs import blocks, lineitem
+
+GROUPED = """
+    select l_shipmode, avg(l_extendedprice), median(l_extendedprice)
+    from data where l_shipdate >= '1995-01-01' group by l_shipmode
+"""
+HARD = {
+    "a mean to 0.001%": ("select avg(l_extendedprice) from data where l_quantity > 10", 1e-5),
+    "a rare filter": ("select sum(l_extendedprice) from data where l_suppkey = 7", 0.01),
+    "2,500 groups": ("select l_shipdate, avg(l_quantity) from data group by 1", 0.01),
+    "grouped, to 0.2%": (GROUPED, 0.002),
+    "a filtered distinct count": ("select count(distinct l_partkey) from data where l_tax = 0", 0.01),
+    "not estimable": ("select l_suppkey, sum(l_quantity) s from data group by 1 order by s desc limit 5", 0.01),
+}
+
+
+def exact(source, query, repeats):
+    with duckdb.connect() as database:
+        database.execute(f"set enable_progress_bar = false; create view data as from '{source}'")
+        return warm(lambda: database.execute(query).fetchall(), repeats)
+
+
+def speed():
+    """A filtered mean and median in seven groups, to 1%, warm."""
+    for scale in (3, 30):
+        dataset = blocks(lineitem(scale))
+        first = warm(
+            lambda dataset=dataset: next(
+                dataset.estimate_steps("mean", "l_extendedprice", where="l_shipdate >= '1995-01-01'", by="l_shipmode")
+            )
+        )
+        theirs = exact(lineitem(scale), GROUPED, 3 if scale == 3 else 1)
+        ours = warm(lambda dataset=dataset: dataset.sql(GROUPED, rel_error=0.01))
+        yield {
+            "Rows": f"{6 * scale}M",
+            "First answer": duration(first),
+            "To 1%": duration(ours),
+            "Rows read": f"{dataset.sql(GROUPED, rel_error=0.01).rows_read:,}",
+            "DuckDB, exact": duration(theirs),
+            "Faster by": ratio(theirs, ours),
+        }
+
+
+def worst_cases():
+    """Requests that sampling cannot serve, on 18M rows. The allowance is 1.5x plus 100 ms."""
+    dataset = blocks(lineitem())
+    for name, (query, error) in HARD.items():
+        theirs = exact(lineitem(), query, 3)
+        ours = warm(lambda query=query, error=error: dataset.sql(query, rel_error=error), 3)
+        yield {
+            "Request": name,
+            "DuckDB": duration(theirs),
+            "Allowance": duration(1.5 * theirs + 0.1),
+            "Aliquot": duration(ours),
+        }
+
+
+TABLES = [speed, worst_cases]

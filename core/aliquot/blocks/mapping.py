@@ -1,0 +1,55 @@
+"""Running a user's serial function on many blocks at once."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from functools import partial
+from typing import TypeVar
+
+import polars as pl
+
+from aliquot.blocks.stored import Blocks
+from aliquot.columns import Integers
+from aliquot.tasks import Progress, Runner, cores
+
+T = TypeVar("T")
+
+
+def map_blocks(
+    blocks: Blocks,
+    function: Callable[[pl.DataFrame], T],
+    drawn: Integers,
+    names: Sequence[str],
+    *,
+    parsed: bool,
+    executor: Executor | None,
+    progress: Progress,
+) -> list[T]:
+    tasks = (partial(_apply, blocks, function, index, names, parsed) for index in drawn.tolist())
+    results = []
+    for result in Runner(executor=executor).run(tasks):
+        results.append(result)
+        progress("Running", len(results) / len(drawn))
+    return results
+
+
+def process_pool() -> Executor:
+    """Unlike the standard library's, it takes lambdas and functions from a notebook."""
+    from loky import get_reusable_executor
+
+    executor: Executor = get_reusable_executor(cores())
+    return executor
+
+
+def _apply(
+    blocks: Blocks,
+    function: Callable[[pl.DataFrame], T],
+    index: int,
+    names: Sequence[str],
+    parsed: bool,
+) -> T:
+    stored = blocks.read(index, names)
+    try:
+        return function(blocks.layout.parse(stored) if parsed else stored)
+    except Exception as error:
+        error.add_note(f"This happened on block {index}.")
+        raise

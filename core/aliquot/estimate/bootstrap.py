@@ -1,0 +1,202 @@
+"""The Bag of Little Bootstraps, with blocks as its subsamples.
+
+Each block is resampled by multinomial weights to the size of a sample that is as precise as all
+the blocks read together. The resamples' variance, averaged over the blocks, is then the variance
+of the pooled estimate.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, get_args
+
+import numpy as np
+import polars as pl
+
+from aliquot.blocks.stored import Blocks
+from aliquot.blocks.tails import BLOCK
+from aliquot.columns import ROW, Floats, check_names
+from aliquot.errors import AliquotError
+from aliquot.estimate.intervals import t_score
+from aliquot.estimate.requests import check_confidence
+from aliquot.estimate.weighted import OfWeights, Statistic
+from aliquot.expressions import Expression, evaluate
+from aliquot.results import Figure, Result, plain
+from aliquot.tasks import Progress, Runner, silent
+
+Target = Literal["table", "population"]
+BLOCKS, RESAMPLES = 10, 30
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: Target = "table"
+    """What the interval is for: this table's own value, or that of the process behind it."""
+    resamples: int = RESAMPLES
+    confidence: float = 0.95
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_confidence(self.confidence)
+        if self.target not in get_args(Target):
+            raise AliquotError(f"target is {self.target!r}; it must be 'table' or 'population'.")
+        if self.resamples < 2:
+            raise AliquotError(f"resamples is {self.resamples}; it must be at least 2.")
+
+
+@dataclass(frozen=True, repr=False)
+class Bootstrap(Result):
+    """Approximate intervals: a bootstrap cannot see what none of its rows shows."""
+
+    figures: dict[str, Figure]
+    std_errors: dict[str, float]
+    target: Target
+    confidence: float
+    rows_read: int
+
+    def __getitem__(self, term: str) -> Figure:
+        check_names([term], self.figures)
+        return self.figures[term]
+
+    @property
+    def value(self) -> float:
+        return self._single().value
+
+    @property
+    def low(self) -> float:
+        return self._single().low
+
+    @property
+    def high(self) -> float:
+        return self._single().high
+
+    @property
+    def notes(self) -> list[str]:
+        unknown = [
+            term
+            for term, figure in self.figures.items()
+            if not np.isfinite(figure.high - figure.low)
+        ]
+        advice = "it is undefined or constant in the resamples. Read more blocks, or drop a redundant feature."
+        return [f"{term} has no interval: {advice}" for term in unknown]
+
+    def __repr__(self) -> str:
+        heading = f"Bootstrap for the {self.target}, {self.rows_read:,} rows read"
+        return "\n".join([heading, str(self.to_frame()), *self.notes])
+
+    def to_frame(self) -> pl.DataFrame:
+        rows = [(t, f.value, f.low, f.high, self.std_errors[t]) for t, f in self.figures.items()]
+        return pl.DataFrame(rows, ["term", "value", "low", "high", "std_error"], orient="row")
+
+    def to_json(self) -> str:
+        fields = {
+            name: getattr(self, name) for name in ("target", "confidence", "rows_read", "notes")
+        }
+        return json.dumps(plain({**fields, "rows": self.to_frame()}))
+
+    def _single(self) -> Figure:
+        if len(self.figures) > 1:
+            raise AliquotError(
+                "This bootstrap has several terms. Index it by name, or use to_frame()."
+            )
+        return next(iter(self.figures.values()))
+
+
+def bootstrap_blocks(
+    blocks: Blocks,
+    statistic: Statistic,
+    names: Sequence[str],
+    where: Expression | None,
+    count: int | None,
+    plan: Plan,
+    progress: Progress = silent,
+) -> Bootstrap:
+    count = min(BLOCKS, len(blocks)) if count is None else count
+    if not 1 <= count <= len(blocks):
+        raise AliquotError(f"Cannot draw {count:,} blocks from {len(blocks):,}.")
+    names = list(dict.fromkeys([*names, *(where.columns if where else ())]))
+    drawn = blocks.order(plan.seed)[:count]
+    parts = list(
+        zip(blocks.stream(drawn, [*names, ROW]), blocks.sizes[drawn].tolist(), strict=True)
+    )
+    return bootstrap_parts(blocks, statistic, parts, where, plan, progress)
+
+
+def bootstrap_parts(
+    blocks: Blocks,
+    statistic: Statistic,
+    parts: list[tuple[pl.DataFrame, int]],
+    where: Expression | None,
+    plan: Plan,
+    progress: Progress = silent,
+) -> Bootstrap:
+    """Bootstrap from stored rows, each part with how many of the table's rows it stands for."""
+    names = [name for name in parts[0][0].columns if name != ROW]
+    stored_tail = blocks.tail_rows_for(names).drop(BLOCK)
+    indexed = (blocks.tail_places if blocks.has_tail(names) else stored_tail)[ROW].implode()
+
+    def matching(stored: pl.DataFrame) -> pl.DataFrame:
+        rows = blocks.layout.parse(stored)
+        if where is None:
+            return rows
+        return rows.filter(evaluate([f"{where.sql}::boolean"], [where], rows).to_series())
+
+    tail = matching(stored_tail)
+    rests = [matching(rows.filter(~rows[ROW].is_in(indexed))) for rows, _ in parts]
+    sizes = [size - int(rows[ROW].is_in(indexed).sum()) for rows, size in parts]
+    read, total = sum(sizes), int(blocks.sizes.sum()) - len(indexed[0])
+    pooled = pl.concat([tail, *rests])
+    weights = np.repeat([1, total / max(read, 1)], [tail.height, pooled.height - tail.height])
+    with np.errstate(all="ignore"):
+        values = statistic(pooled)(weights)
+
+    is_exact = plan.target == "table" and read == total
+    errors, margins = np.zeros(len(values)), np.zeros(len(values))
+    if not is_exact:
+        # Drawn without replacement, n of N rows are as precise as nN / (N - n) drawn with it.
+        draws = round(read * total / (total - read)) if plan.target == "table" else read
+        tasks = (
+            partial(_variances, statistic, tail, rest, size, total, draws, plan, number)
+            for number, (rest, size) in enumerate(zip(rests, sizes, strict=True))
+        )
+        variances = []
+        for variance in Runner().run(tasks):
+            variances.append(variance)
+            progress("Resampling", len(variances) / len(parts))
+        errors = np.sqrt(np.mean(variances, axis=0))
+        margins = np.where(
+            errors > 0, t_score(plan.confidence, len(parts) * (plan.resamples - 1)) * errors, np.inf
+        )
+    figures = {
+        term: Figure(float(value), float(value - margin), float(value + margin), is_exact)
+        for (term, value), margin in zip(values.items(), margins, strict=True)
+    }
+    std_errors = dict(zip(values, errors.tolist(), strict=True))
+    return Bootstrap(figures, std_errors, plan.target, plan.confidence, read + len(indexed[0]))
+
+
+@np.errstate(all="ignore")
+def _variances(
+    statistic: Statistic,
+    tail: pl.DataFrame,
+    rest: pl.DataFrame,
+    size: int,
+    total: int,
+    draws: int,
+    plan: Plan,
+    number: int,
+) -> Floats:
+    """Resample one part of `size` rows, of which `rest` passed the filter."""
+    rng = np.random.default_rng((plan.seed, number))
+    of_weights: OfWeights = statistic(pl.concat([tail, rest]))
+    # The last chance is that of all the rows which did not pass.
+    chances = np.append(np.full(rest.height, 1 / max(size, 1)), 0)
+    results = []
+    for _ in range(plan.resamples):
+        certain = np.ones(tail.height) if plan.target == "table" else rng.poisson(1, tail.height)
+        drawn = rng.multinomial(draws, chances)[:-1] * (total / max(draws, 1))
+        results.append(list(of_weights(np.concatenate([certain, drawn])).values()))
+    deviations = np.array(results, np.float64) - results[0]
+    variances: Floats = deviations.var(axis=0, ddof=1)
+    return variances

@@ -1,0 +1,129 @@
+"""The one loop: draw blocks, report, and stop or go on."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+
+from aliquot.columns import Integers
+from aliquot.errors import AliquotError
+from aliquot.estimate.intervals import Bands
+from aliquot.estimate.requests import check_fraction
+from aliquot.tasks import Progress
+
+_FIRST_ROWS = 5000
+_WORTH_SAMPLING = 0.2
+"""Beyond this share of a table, a sample and its intervals cost as much as the exact answer."""
+_MOST_ROWS = 12 * 10**6
+"""A sample is held in memory."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """When to stop: as soon as any of these is reached."""
+
+    rel_error: float | None = None
+    abs_error: float | None = None
+    fraction: float | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not value >= 0:
+                raise AliquotError(f"{name} is {value}; it must not be negative.")
+        if self.fraction is not None:
+            check_fraction(self.fraction)
+
+    def or_else(self, **defaults: float) -> Self:
+        return replace(self, **defaults) if self == Goal() else self
+
+    @property
+    def asks_precision(self) -> bool:
+        return self.rel_error is not None or self.abs_error is not None
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def shortfall(self, bands: Bands) -> float:
+        """How many times too wide the worst interval is. Only its width counts, never its place."""
+        reach = np.maximum(bands.value - bands.low, bands.high - bands.value)
+        allowed = np.maximum((self.rel_error or 0) * np.abs(bands.value), self.abs_error or 0)
+        ratios = np.nan_to_num(np.where(reach == 0, 0, reach / allowed), nan=np.inf, posinf=np.inf)
+        return float(ratios.max()) if len(ratios) else math.inf
+
+
+class State(Protocol):
+    """What is known after some blocks."""
+
+    @property
+    def blocks_read(self) -> int: ...
+
+    @property
+    def exact(self) -> bool: ...
+
+    def shortfall(self, goal: Goal) -> float: ...
+
+    def grown(self, blocks_read: int) -> Self: ...
+
+    def finished(self, progress: Progress) -> Self: ...
+
+
+S = TypeVar("S", bound=State)
+
+
+def converge(
+    state: S, sizes: Integers, goal: Goal, progress: Progress, growth: float | None = None
+) -> Iterator[S]:
+    """Yield a state for each look at the table, until the goal is reached.
+
+    With a `growth`, each look reads at most that many times the blocks of the one before.
+    """
+    count, block_rows = len(sizes), int(sizes.max(initial=1))
+    last = count if goal.fraction is None else math.ceil(goal.fraction * count - 1e-9)
+    most = max(1, _MOST_ROWS // block_rows)
+    if goal.asks_precision and last == count:
+        most = min(most, max(1, int(_WORTH_SAMPLING * count)))
+    deadline = time.perf_counter() + (math.inf if goal.seconds is None else goal.seconds)
+    pace = 0.0
+    while not state.exact:
+        read = state.blocks_read
+        shortfall = state.shortfall(goal) if goal.asks_precision else math.inf
+        if shortfall <= 1 or read >= last > 0:
+            return
+        wanted = last
+        if goal.asks_precision or goal.seconds is not None or growth:
+            wanted = min(last, _next_look(read, shortfall, block_rows, growth))
+            # Where even a width that fell as 1 / rows would need too many, go straight there.
+            if read * shortfall > most and shortfall < math.inf and last == count and not growth:
+                wanted = count
+        if pace:
+            affordable = (
+                int((deadline - time.perf_counter()) / pace) if deadline < math.inf else count
+            )
+            if wanted > most and affordable < count:
+                wanted = most
+            wanted = min(wanted, affordable)
+            if wanted <= read:
+                return
+        elif goal.seconds is not None:
+            wanted = min(wanted, _next_look(read, math.inf, block_rows, 1.5))
+        if read < most < wanted < count and goal.asks_precision:
+            wanted = most
+        started = time.perf_counter()
+        progress("Reading blocks", read / max(last, 1))
+        state = (
+            state.finished(progress) if wanted > most or wanted >= count else state.grown(wanted)
+        )
+        pace = (time.perf_counter() - started) / max(wanted - read, 1)
+        yield state
+
+
+def _next_look(read: int, shortfall: float, block_rows: int, growth: float | None) -> int:
+    if not read:
+        return 1 if growth else math.ceil(_FIRST_ROWS / block_rows)
+    # Widths fall as the root of the rows. A tenth more makes another look unlikely.
+    factor = min(
+        max(1.1 * min(shortfall, 100) ** 2, 1.2), growth or (8 if shortfall < math.inf else 4)
+    )
+    return math.ceil(read * factor)

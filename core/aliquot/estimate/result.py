@@ -1,0 +1,324 @@
+"""An estimate as users hold it: its values, how it came to them, and ways to take it further."""
+
+import json
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, Self, TypedDict, Unpack
+
+import numpy as np
+import polars as pl
+
+from aliquot.blocks.stored import Blocks
+from aliquot.columns import distinct_names
+from aliquot.errors import AliquotError
+from aliquot.estimate import measures, parts
+from aliquot.estimate.answer import Answer
+from aliquot.estimate.bootstrap import Plan
+from aliquot.estimate.intervals import z_score
+from aliquot.estimate.progressive import Goal, converge
+from aliquot.estimate.query import TOTALS, Query
+from aliquot.estimate.requests import check_confidence
+from aliquot.results import Figure, Result, plain
+from aliquot.tasks import Progress, silent
+from aliquot.units import counted
+
+STEP_GROWTH = 1.5
+_ENDS = ("", "_low", "_high")
+
+
+class Stop(TypedDict, total=False):
+    """When to stop, as keywords. With none given, at a relative error of 1%."""
+
+    rel_error: float | None
+    abs_error: float | None
+    fraction: float | None
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class Sort:
+    column: str
+    descending: bool = False
+    nulls_last: bool = True
+
+
+@dataclass(frozen=True)
+class View:
+    """How a working frame, with keys `k0`, ... and measures `m0`, ..., is shown."""
+
+    columns: tuple[tuple[str, str], ...]
+    """Pairs of a working name and the name shown."""
+    sorts: tuple[Sort, ...] = ()
+    ends: tuple[str, str] = ("{}_low", "{}_high")
+
+    @classmethod
+    def of(cls, query: Query) -> Self:
+        keys = zip(query.key_names, (key.column or key.label for key in query.keys), strict=True)
+        return cls((*keys, ("m0", "value")), ends=("low", "high"))
+
+    def arrange(self, working: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+        sorts = [*self.sorts, *(Sort(key) for key in keys)]
+        if not sorts:
+            return working
+        return working.sort(
+            [pl.col(sort.column).alias(str(i)) for i, sort in enumerate(sorts)],
+            descending=[sort.descending for sort in sorts],
+            nulls_last=[sort.nulls_last for sort in sorts],
+        )
+
+    def show(self, working: pl.DataFrame) -> pl.DataFrame:
+        pairs = []
+        for source, name in self.columns:
+            pairs.append((source, name))
+            if source.startswith("m"):
+                pairs += [
+                    (source + a, b.format(name)) for a, b in zip(_ENDS[1:], self.ends, strict=True)
+                ]
+        # A key called "value" gives way to the measure.
+        ranked = sorted(range(len(pairs)), key=lambda i: pairs[i][0].startswith("k"))
+        names = dict(zip(ranked, distinct_names(pairs[i][1] for i in ranked), strict=True))
+        return pl.DataFrame({names[i]: working[source] for i, (source, _) in enumerate(pairs)})
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate(Result):
+    """An answer for the whole table. It never changes: `refine` and `steps` give new ones."""
+
+    answer: Answer
+    view: View
+    earlier: tuple[pl.DataFrame, ...] = ()
+
+    @classmethod
+    def start(
+        cls, blocks: Blocks, query: Query, seed: int, confidence: float, view: View | None = None
+    ) -> Self:
+        """An estimate that has read no block yet, to `refine`."""
+        return cls(
+            Answer.start(blocks, query, seed, check_confidence(confidence)), view or View.of(query)
+        )
+
+    @property
+    def exact(self) -> bool:
+        return self.answer.exact
+
+    @property
+    def rows_read(self) -> int:
+        """Zero for an answer that the shuffle recorded."""
+        return self.answer.rows_read
+
+    @property
+    def fraction(self) -> float:
+        return self.rows_read / max(self.answer.sample.total, 1)
+
+    @property
+    def confidence(self) -> float:
+        return self.answer.confidence
+
+    @property
+    def approximate(self) -> bool:
+        """Whether the values have no known range, so that an unseen extreme could defeat it."""
+        sample = self.answer.sample
+        return not self.exact and any(
+            measures.is_approximate(m, sample) for m in sample.query.measures
+        )
+
+    @property
+    def unseen_rows(self) -> int:
+        """Groups of up to this many rows may exist unseen. Zero if every group has been seen."""
+        return self.answer.unseen_rows
+
+    @property
+    def value(self) -> Any:
+        return self._single("")
+
+    @property
+    def low(self) -> Any:
+        return self._single("_low")
+
+    @property
+    def high(self) -> Any:
+        return self._single("_high")
+
+    @property
+    def measure_names(self) -> list[str]:
+        """The columns of `to_frame` that hold a statistic."""
+        return [name for source, name in self.view.columns if source.startswith("m")]
+
+    @property
+    def notes(self) -> list[str]:
+        sample, notes = self.answer.sample, []
+        if self.exact:
+            is_odd = any(
+                not np.isfinite(np.nan_to_num(b.value, posinf=np.inf, neginf=np.inf)).all()
+                for b in self.answer.bands
+            )
+            return ["An expression overflows or divides by zero; see nullif."] * (
+                is_odd or not sample.is_finite
+            )
+        if sample.blocks_read and not len(sample.drawn.groups) + len(sample.tail.groups):
+            notes.append("No row read so far passes the filter, so there are only bounds.")
+        if self.unseen_rows:
+            notes.append(
+                f"Other groups are possible, of up to {counted(self.unseen_rows, 'row')} each."
+            )
+        if self.approximate:
+            notes.append("The values have no known range, so the interval is approximate.")
+        if sample.blocks_read and any(
+            m.statistic in measures.BOUNDED for m in sample.query.measures
+        ):
+            notes.append(
+                "A minimum, maximum or distinct count is the one seen so far, within certain bounds."
+            )
+        return notes
+
+    def __repr__(self) -> str:
+        basis = "exact" if self.exact else f"{self.confidence:.0%} intervals"
+        return "\n".join(
+            [f"Estimate, {basis}, {self.rows_read:,} rows read", str(self.to_frame()), *self.notes]
+        )
+
+    def to_frame(self) -> pl.DataFrame:
+        return self.view.show(self.working())
+
+    def to_json(self) -> str:
+        fields = (
+            "exact",
+            "approximate",
+            "confidence",
+            "rows_read",
+            "fraction",
+            "unseen_rows",
+            "notes",
+        )
+        return json.dumps(
+            plain({**{name: getattr(self, name) for name in fields}, "rows": self.to_frame()})
+        )
+
+    def history(self) -> pl.DataFrame:
+        """`to_frame` after each look so far, with the rows read by then."""
+        looks = self.looks()
+        return self.view.show(looks).with_columns(looks["rows_read"])
+
+    def looks(self) -> pl.DataFrame:
+        """The history under working names."""
+        return pl.concat([*self.earlier, self._look()], how="vertical_relaxed")
+
+    def working(self) -> pl.DataFrame:
+        answer = self.answer
+        columns = answer.keys.to_dict()
+        for i, (measure, bands) in enumerate(zip(answer.query.measures, answer.bands, strict=True)):
+            for end, values in zip(_ENDS, bands.parts, strict=True):
+                column = pl.Series(values).fill_nan(None)
+                if answer.scanned is not None and not _fits_floats(
+                    scanned := answer.scanned[f"m{i}"], measure.statistic
+                ):
+                    column = scanned
+                columns[f"m{i}{end}"] = (
+                    column.cast(pl.Int64) if measure.statistic in measures.COUNTING else column
+                )
+        return self.view.arrange(pl.DataFrame(columns), answer.query.key_names)
+
+    def steps(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Iterator[Self]:
+        """Go on from here, yielding the estimate after each of many small looks."""
+        looks = self._converge(Goal(**stop), progress, STEP_GROWTH)
+        is_recorded = self.answer.bands and not self.answer.blocks_read
+        return chain([self] if is_recorded else [], looks)
+
+    def refine(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Self:
+        """Go on from here, in as few looks as will do. No block is drawn twice."""
+        return (deque(self._converge(Goal(**stop), progress, None), maxlen=1) or [self])[-1]
+
+    def difference(self, first: Any, second: Any, *, column: str | None = None) -> Figure:
+        """The first group's value minus the second's. A group of several keys is a tuple."""
+        working, names = self.working(), self.answer.query.key_names
+        source = self._measure_named(column)
+        statistic = self.answer.query.measures[int(source[1:])].statistic
+        (a, a_low, a_high), (b, b_low, b_high) = (
+            _group_row(working, names, key, source) for key in (first, second)
+        )
+        if self.exact or first == second:
+            return Figure.exactly(a - b)
+        if statistic in measures.BOUNDED:
+            return Figure(a - b, a_low - b_high, a_high - b_low)
+        # A row drawn for one group is not drawn for the other, so their totals vary oppositely.
+        sample = self.answer.sample
+        shared = 2 * max(a * b, 0) * sample.unread_share / sample.read * (statistic in TOTALS)
+        shared *= z_score(self.confidence) ** 2
+        below = math.sqrt((a - a_low) ** 2 + (b_high - b) ** 2 + shared)
+        above = math.sqrt((a_high - a) ** 2 + (b - b_low) ** 2 + shared)
+        return Figure(a - b, a - b - below, a - b + above)
+
+    def block_values(self, *, column: str | None = None) -> pl.DataFrame:
+        """The statistic in each block on its own, for up to a hundred of the blocks read."""
+        source, answer = self._measure_named(column), self.answer
+        values = parts.block_values(answer.sample, answer.blocks_read or 100, int(source[1:]))
+        shown = dict(self.view.columns)
+        names = distinct_names(
+            ["block", "value", *(shown.get(k, k) for k in answer.query.key_names)]
+        )
+        return values.rename(
+            dict(zip(answer.query.key_names, names[2:], strict=True)), strict=False
+        )
+
+    def compare_methods(
+        self, *, column: str | None = None, seed: int = 0, progress: Progress = silent
+    ) -> pl.DataFrame:
+        """The statistic of all groups together, with its bootstrap interval, from equally many
+        rows of random blocks, of the file's first chunks and of row-level samples."""
+        plan = Plan(confidence=self.confidence, seed=seed)
+        return parts.compare_methods(
+            self.answer.sample, int(self._measure_named(column)[1:]), plan, progress
+        )
+
+    def _converge(self, goal: Goal, progress: Progress, growth: float | None) -> Iterator[Self]:
+        estimate, sizes = self, self.answer.sample.blocks.sizes
+        goal = goal.or_else(rel_error=0.01)
+        if self.answer.bands and not self.exact and not self.answer.blocks_read:
+            # A sketch's distinct count beats any sample's, so only a scan improves on it.
+            if goal.fraction != 1 and (not goal.asks_precision or self.answer.shortfall(goal) <= 1):
+                return
+            goal, growth = Goal(fraction=1), None
+        for answer in converge(self.answer, sizes, goal, progress, growth):
+            earlier = (*estimate.earlier, estimate._look()) if estimate.answer.bands else ()
+            yield (estimate := replace(estimate, answer=answer, earlier=earlier))
+
+    def _look(self) -> pl.DataFrame:
+        return self.working().with_columns(rows_read=pl.lit(self.rows_read, pl.Int64))
+
+    def _single(self, end: str) -> Any:
+        if self.answer.query.keys or len(self.answer.query.measures) > 1:
+            raise AliquotError("This estimate has several values. Read them from to_frame().")
+        return self.working()[f"m0{end}"].item()
+
+    def _measure_named(self, column: str | None) -> str:
+        sources = {name: source for source, name in self.view.columns if source.startswith("m")}
+        if column is None and len(sources) == 1:
+            return next(iter(sources.values()))
+        if column not in sources:
+            raise AliquotError(
+                f"Name the column to compare: one of {', '.join(map(repr, sources))}."
+            )
+        return sources[column]
+
+
+def _fits_floats(exact: pl.Series, statistic: str) -> bool:
+    """Dates, text and very large whole numbers keep the type that DuckDB gave them."""
+    if not exact.dtype.is_numeric():
+        return False
+    is_large = (exact.cast(pl.Float64).abs() >= 2**53).any()
+    return exact.dtype.is_float() or not is_large or statistic not in ("min", "max", "sum")
+
+
+def _group_row(working: pl.DataFrame, names: list[str], key: Any, source: str) -> tuple[float, ...]:
+    keys = working.select(names).rows() if names else []
+    wanted = key if isinstance(key, tuple) else (key,)
+    if wanted not in keys:
+        seen = ", ".join(repr(k if len(k) > 1 else k[0]) for k in keys[:10])
+        raise AliquotError(f"No group {key!r} has been seen. The groups start with: {seen}.")
+    row = working.select(source + end for end in _ENDS).row(keys.index(wanted))
+    if row[0] is None:
+        raise AliquotError(f"Group {key!r} has no value yet.")
+    return row

@@ -1,0 +1,219 @@
+"""A SELECT of plain aggregates is estimated. Any other runs exactly in DuckDB, and says so."""
+
+import copy
+import json
+from dataclasses import dataclass
+from typing import Any, Self, Unpack
+
+import polars as pl
+
+from aliquot import sandbox
+from aliquot.blocks.stored import Blocks
+from aliquot.errors import QueryError
+from aliquot.estimate.query import Measure, Query, arity
+from aliquot.estimate.result import Estimate, Sort, Stop, View
+from aliquot.expressions import Expression
+from aliquot.results import Result, plain
+from aliquot.sandbox import Node
+from aliquot.tasks import Progress, silent
+
+_AGGREGATES = {
+    **{name: name for name in ("count", "sum", "mean", "kurtosis", "min", "max", "median", "mad")},
+    "count_star": "count",
+    "avg": "mean",
+    "stddev": "std",
+    "stddev_samp": "std",
+    "skewness": "skew",
+    "quantile_cont": "quantile",
+    "corr": "pearson",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class ExactRows(Result):
+    """The result of a query that could not be estimated."""
+
+    rows: pl.DataFrame
+    rows_read: int
+    notes: list[str]
+    exact: bool = True
+
+    def __repr__(self) -> str:
+        return "\n".join([str(self.rows), *self.notes])
+
+    def to_frame(self) -> pl.DataFrame:
+        return self.rows
+
+    def to_json(self) -> str:
+        return json.dumps(plain(self))
+
+    def refine(self, **_: Any) -> Self:
+        return self
+
+
+class _NotEstimable(Exception):
+    pass
+
+
+def start(blocks: Blocks, text: str, seed: int, confidence: float) -> Estimate | str:
+    """The query as an estimate that has read nothing yet, or else why it cannot be one."""
+    tree, schema = sandbox.parse(text), blocks.layout.parsed_schema
+    # DuckDB judges the query as it was written, and names its columns.
+    names = sandbox.run_select(text, lambda _: [], schema).columns if _is_plain(tree) else []
+    try:
+        query, view = _translate(tree, schema, names)
+        return Estimate.start(blocks, query, seed, confidence, view)
+    except _NotEstimable as reason:
+        return str(reason)
+    except QueryError:
+        return "it is more than a row-by-row filter, grouping and plain aggregates"
+
+
+def run(
+    blocks: Blocks,
+    text: str,
+    seed: int,
+    confidence: float,
+    progress: Progress = silent,
+    **stop: Unpack[Stop],
+) -> Estimate | ExactRows:
+    started = start(blocks, text, seed, confidence)
+    if isinstance(started, Estimate):
+        return started.refine(progress=progress, **stop)
+    return run_exactly(blocks, text, started, progress)
+
+
+def run_exactly(blocks: Blocks, text: str, reason: str, progress: Progress) -> ExactRows:
+    rows = sandbox.run_select(
+        text, lambda names: blocks.scan_parsed(names, progress), blocks.layout.parsed_schema
+    )
+    return ExactRows(rows, int(blocks.sizes.sum()), [f"Ran exactly in DuckDB, because {reason}."])
+
+
+def _is_plain(tree: Node) -> bool:
+    table = tree.get("from_table", {})
+    return (
+        table.get("type") == "BASE_TABLE"
+        and not (table["sample"] or table["column_name_alias"] or tree["cte_map"]["map"])
+        and not any(node.get("class") == "SUBQUERY" for node in sandbox.walk(tree))
+    )
+
+
+def _translate(tree: Node, schema: pl.Schema, names: list[str]) -> tuple[Query, View]:
+    if not _is_plain(tree):
+        raise _NotEstimable("it reads more than the plain table")
+    for clause in ("having", "qualify", "sample"):
+        if tree[clause]:
+            raise _NotEstimable(f"it has {clause.upper()}")
+    if any(modifier["type"] != "ORDER_MODIFIER" for modifier in tree["modifiers"]):
+        raise _NotEstimable("it has LIMIT or DISTINCT")
+    if len(tree["group_sets"]) > 1 or len(tree["select_list"]) != len(names):
+        raise _NotEstimable("it has grouping sets or a star")
+    translator = _Translator(_unqualified(tree), schema)
+    columns = tuple(zip(map(translator.place, translator.items), names, strict=True))
+    sorts = translator.sorts([source for source, _ in columns])
+    if not translator.measures:
+        raise _NotEstimable("it has no aggregate")
+    where = translator.tree["where_clause"]
+    query = Query(
+        tuple(translator.measures), where and Expression.of(where, schema), tuple(translator.keys)
+    )
+    return query, View(columns, sorts)
+
+
+def _unqualified(tree: Node) -> Node:
+    """`data.x` and `d.x` as plain `x`."""
+    tree = copy.deepcopy(tree)
+    table = (tree["from_table"]["alias"] or sandbox.TABLE).lower()
+    for node in sandbox.walk(tree):
+        if len(words := node.get("column_names", [])) > 1 and words[0].lower() == table:
+            del words[0]
+    return tree
+
+
+class _Translator:
+    def __init__(self, tree: Node, schema: pl.Schema) -> None:
+        self.tree, self.schema, self.items = tree, schema, tree["select_list"]
+        self.measures: list[Measure] = []
+        grouped = [self._selected(node, prefer_column=True) for node in tree["group_expressions"]]
+        if tree["aggregate_handling"] == "FORCE_AGGREGATES":
+            grouped = [item for item in self.items if not self._measure(item)]
+        keys = (Expression.of(node, schema) for node in grouped)
+        self.keys = list({key.sql: key for key in keys}.values())
+
+    def place(self, node: Node) -> str:
+        """The working name of a select item, which is a key or a measure."""
+        if measure := self._measure(node):
+            self.measures += [] if measure in self.measures else [measure]
+            return f"m{self.measures.index(measure)}"
+        wanted = Expression.of(node, self.schema)
+        for number, key in enumerate(self.keys):
+            if key.sql == wanted.sql or (key.column and key.column == wanted.column):
+                return f"k{number}"
+        raise _NotEstimable(
+            f"{wanted.label} is neither a group's key nor an aggregate with an interval"
+        )
+
+    def sorts(self, selected: list[str]) -> tuple[Sort, ...]:
+        sorts = []
+        for order in (order for modifier in self.tree["modifiers"] for order in modifier["orders"]):
+            node = order["expression"]
+            is_all = node["class"] == "STAR" and not node.get("expr")
+            columns = (
+                selected if is_all else [self.place(self._selected(node, prefer_column=False))]
+            )
+            is_last = "FIRST" not in order["null_order"]
+            sorts += [Sort(column, order["type"] == "DESCENDING", is_last) for column in columns]
+        return tuple(sorts)
+
+    def _selected(self, node: Node, *, prefer_column: bool) -> Node:
+        """The select item that a position or an alias stands for, or else the node itself."""
+        item: Node
+        if node.get("literal", {}).get("kind") == "INTEGER":
+            item = self.items[int(node["literal"]["text"]) - 1]
+            return item
+        words = [word.lower() for word in node.get("column_names", [])]
+        if prefer_column and sandbox.columns_used(node, sandbox.sql_names(self.schema)):
+            return node
+        return next(
+            (item for item in reversed(self.items) if [item["alias"].lower()] == words), node
+        )
+
+    def _measure(self, node: Node) -> Measure | None:
+        if node["class"] != "FUNCTION":
+            return None
+        name, arguments = (
+            node["function_name"].lower(),
+            [a["expression"] for a in node["arguments"]],
+        )
+        if name == "/":
+            sums = [
+                measure
+                for a in arguments
+                if (measure := self._measure(a)) and measure.statistic == "sum"
+            ]
+            return (
+                Measure("ratio", sums[0].arguments + sums[1].arguments) if len(sums) == 2 else None
+            )
+        if name not in _AGGREGATES or node["export_state"]:
+            return None
+        statistic, q = _AGGREGATES[name], 0.5
+        if statistic == "quantile":
+            if len(arguments) != 2 or node["order_bys"]["orders"]:
+                return None
+            level = arguments.pop().get("literal", {})
+            if (
+                level.get("kind") not in ("INTEGER", "NUMERIC")
+                or not 0 <= (q := float(level["text"])) <= 1
+            ):
+                return None
+        if node["distinct"]:
+            statistic = "distinct" if statistic == "count" else ""
+        if not statistic or len(arguments) > arity(statistic):
+            return None
+        texts = [sandbox.render(argument) for argument in arguments]
+        if node["filter"]:
+            texts = [
+                f"case when {sandbox.render(node['filter'])} then {t} end" for t in texts or ["1"]
+            ]
+        return Measure(statistic, tuple(Expression.parse(f"({t})", self.schema) for t in texts), q)

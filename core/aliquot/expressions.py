@@ -1,0 +1,97 @@
+"""A filter or a derived value: SQL that turns each row into one value, whatever the other rows."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Self
+
+import polars as pl
+
+from aliquot import sandbox
+from aliquot.columns import check_names
+from aliquot.errors import QueryError
+from aliquot.sandbox import Node
+
+_NOT_ROW_WISE = ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE", "PARAMETER")
+
+
+@dataclass(frozen=True)
+class Expression:
+    label: str
+    """As the user wrote it."""
+    sql: str
+    columns: dict[str, str]
+    """The columns that it uses, each with its name in SQL."""
+    tree: Node = field(compare=False, repr=False)
+
+    @classmethod
+    def parse(cls, text: str, schema: pl.Schema) -> Self:
+        """A column's exact name stands for that column; anything else is read as SQL."""
+        names = sandbox.sql_names(schema)
+        if text in names:
+            tree = {"class": "COLUMN_REF", "column_names": [names[text]]}
+            return cls(text, sandbox.identifier(names[text]), {text: names[text]}, tree)
+        if not isinstance(text, str):
+            raise QueryError(f"Give a column's name or SQL as text, not {text!r}.")
+        try:
+            select = sandbox.parse(f"select {text}\n")
+        except QueryError as error:
+            raise QueryError(f"{text!r} is neither a column nor an expression. {error}") from None
+        if _without_select_list(select) != _without_select_list(sandbox.parse("select 1")) or (
+            len(select["select_list"]) != 1
+        ):
+            raise QueryError(f"{text!r} is more than one expression.")
+        tree = select["select_list"][0]
+        if tree["alias"] or (
+            tree["class"] == "COLUMN_REF" and not sandbox.columns_used(tree, names)
+        ):
+            check_names([text], names)
+        return cls.of(tree, schema, text)
+
+    @classmethod
+    def of(cls, tree: Node, schema: pl.Schema, label: str | None = None) -> Self:
+        sql, names = sandbox.render(tree), sandbox.sql_names(schema)
+        if any(
+            n.get("class") in _NOT_ROW_WISE or n.get("function_name") in ("unnest", "unlist")
+            for n in sandbox.walk(tree)
+        ):
+            raise QueryError(f"{label or sql!r} looks beyond a single row. Use a whole SQL query.")
+        used = {name: names[name] for name in sandbox.columns_used(tree, names)}
+        return cls(label or sql, f"({sql})", used, tree)
+
+    @property
+    def column(self) -> str | None:
+        """The column, if the expression is nothing more."""
+        return self.column_at(self.tree)
+
+    def column_at(self, node: Node) -> str | None:
+        words = [word.lower() for word in node.get("column_names", [])]
+        return next(
+            (name for name, alias in self.columns.items() if [alias.lower()] == words), None
+        )
+
+
+def _without_select_list(select: Node) -> str:
+    def is_kept(key: str) -> bool:
+        return key != "select_list" and not key.startswith("query_location")
+
+    kept = json.loads(json.dumps(select), object_hook=lambda n: {k: n[k] for k in n if is_kept(k)})
+    return json.dumps(kept)
+
+
+def evaluate(
+    select: list[str],
+    expressions: list[Expression],
+    rows: pl.DataFrame,
+    where: Expression | None = None,
+) -> pl.DataFrame:
+    """Run a select list over a frame, in order. `expressions` are those that the list is made of."""
+    aliases = {
+        name: alias
+        for e in (*expressions, *filter(None, [where]))
+        for name, alias in e.columns.items()
+    }
+    table = rows.rename(aliases)
+    query = f"select {', '.join(select)} from {sandbox.TABLE}" + (
+        f" where {where.sql}" if where else ""
+    )
+    return sandbox.run(query, lambda: [table], table.schema)
