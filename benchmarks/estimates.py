@@ -14,8 +14,14 @@ HARD = {
     "a rare filter": ("select sum(l_extendedprice) from data where l_suppkey = 7", 0.01),
     "2,500 groups": ("select l_shipdate, avg(l_quantity) from data group by 1", 0.01),
     "grouped, to 0.2%": (GROUPED, 0.002),
-    "a filtered distinct count": ("select count(distinct l_partkey) from data where l_tax = 0", 0.01),
-    "not estimable": ("select l_suppkey, sum(l_quantity) s from data group by 1 order by s desc limit 5", 0.01),
+    "a filtered distinct count": (
+        "select count(distinct l_partkey) from data where l_tax = 0",
+        0.01,
+    ),
+    "not estimable": (
+        "select l_suppkey, sum(l_quantity) s from data group by 1 order by s desc limit 5",
+        0.01,
+    ),
 }
 
 
@@ -31,7 +37,9 @@ def speed():
         dataset = blocks(lineitem(scale))
         first = warm(
             lambda dataset=dataset: next(
-                dataset.estimate_steps("mean", "l_extendedprice", where="l_shipdate >= '1995-01-01'", by="l_shipmode")
+                dataset.estimate_steps(
+                    "mean", "l_extendedprice", where="l_shipdate >= '1995-01-01'", by="l_shipmode"
+                )
             )
         )
         theirs = exact(lineitem(scale), GROUPED, 3 if scale == 3 else 1)

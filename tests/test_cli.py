@@ -91,3 +91,37 @@ def test_imports_stay_light(script, heavy):
         [sys.executable, "-c", f"{script}; import sys; print(*sys.modules)"], text=True
     )
     assert not heavy & set(modules.split())
+
+
+def test_estimates(flights):
+    def ask(*arguments):
+        return [json.loads(line) for line in aliquot(*arguments, "--json").out.splitlines()]
+
+    question = (
+        "estimate",
+        flights.path,
+        "mean",
+        "distance",
+        "--by",
+        "origin",
+        "--fraction",
+        "0.05",
+    )
+    (result,) = ask(*question)
+    assert (
+        result["rows"]
+        == flights.estimate("mean", "distance", by="origin", fraction=0.05).to_frame().to_dicts()
+    )
+    assert ask(*question, "--steps")[-1]["rows_read"] == result["rows_read"]
+    assert ask(*question, "--difference", "JFK", "LGA")[0][0]["low"] > 400
+    assert len(ask(*question, "--per-block")[0]) == 300
+    assert len(ask(*question, "--compare")[0]) == 3
+    assert "≈" in aliquot(*question).out
+    slope = ask("bootstrap", flights.path, "regression", "air_time", "distance")[0]["rows"][1]
+    assert slope["value"] == pytest.approx(0.126, abs=0.002)
+
+
+def test_sql_on_a_raw_file(write):
+    result = aliquot("sql", write("a\n1\n2\n"), "from data order by a desc limit 1")
+    assert result.out.split()[-1] == "2"
+    assert "Ran exactly" in result.err

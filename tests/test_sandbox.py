@@ -61,11 +61,12 @@ def test_the_database_is_locked_as_well(tmp_path):
     (tmp_path / "secret.csv").write_text("a\n1\n")
     for query in (f"from '{tmp_path}/secret.csv'", "set enable_external_access = true"):
         with pytest.raises(QueryError, match=r"disabled|locked"):
-            run(query, list, pl.Schema({"x": pl.Int64}))
+            run(query, list, pl.DataFrame({"x": [1]}), {})
 
 
 def test_an_error_in_the_table_keeps_its_type():
     def damaged(names):
+        yield pl.DataFrame({"x": [1]})
         raise DatasetError("Block 3")
 
     with pytest.raises(DatasetError, match="Block 3"):

@@ -9,7 +9,7 @@ import polars as pl
 from aliquot import sandbox
 from aliquot.columns import check_names
 from aliquot.errors import QueryError
-from aliquot.sandbox import Node
+from aliquot.sandbox import Node, Part
 
 _NOT_ROW_WISE = ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE", "PARAMETER")
 
@@ -79,19 +79,10 @@ def _without_select_list(select: Node) -> str:
 
 
 def evaluate(
-    select: list[str],
-    expressions: list[Expression],
-    rows: pl.DataFrame,
-    where: Expression | None = None,
+    select: list[str], expressions: list[Expression], rows: Part, where: Expression | None = None
 ) -> pl.DataFrame:
-    """Run a select list over a frame, in order. `expressions` are those that the list is made of."""
-    aliases = {
-        name: alias
-        for e in (*expressions, *filter(None, [where]))
-        for name, alias in e.columns.items()
-    }
-    table = rows.rename(aliases)
-    query = f"select {', '.join(select)} from {sandbox.TABLE}" + (
-        f" where {where.sql}" if where else ""
-    )
-    return sandbox.run(query, lambda: [table], table.schema)
+    """Run a select list, made of `expressions`, over some rows in their order."""
+    used = [*expressions, where] if where else expressions
+    aliases = {name: alias for expression in used for name, alias in expression.columns.items()}
+    query = f"select {', '.join(select)} from {sandbox.TABLE}"
+    return sandbox.run(f"{query} where {where.sql}" if where else query, list, rows, aliases)

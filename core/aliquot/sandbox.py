@@ -8,12 +8,12 @@ import atexit
 import json
 import re
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
 import pyarrow as pa
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 Node = dict[str, Any]
 """A part of the syntax tree that DuckDB's `json_serialize_sql` gives."""
-Stream = Callable[[list[str]], Iterable[pl.DataFrame]]
+Part: TypeAlias = pl.DataFrame | pa.Table
+Stream = Callable[[list[str]], Iterable[Part]]
 """Yields a table's rows, with the columns asked for."""
 
 TABLE = "data"
@@ -123,6 +124,8 @@ def _outsider(node: Node, tables: set[str]) -> str | None:
 
 def render(expression: Node) -> str:
     """An expression's syntax tree as SQL."""
+    if expression["class"] == "COLUMN_REF":
+        return ".".join(map(identifier, expression["column_names"]))
     statement = json.loads(_serialise("select 1"))
     statement["statements"][0]["node"]["select_list"] = [{**expression, "alias": ""}]
     return _call("json_deserialize_sql", json.dumps(statement)).removeprefix("SELECT ")
@@ -147,7 +150,8 @@ def literal(text: str) -> str:
 def sql_names(names: Iterable[str]) -> dict[str, str]:
     """What each column is called in SQL, which cannot tell `A` from an earlier `a`: `A_1`."""
     given = list(names)
-    taken, seen, result = {name.lower() for name in given}, set(), {}
+    taken, result = {name.lower() for name in given}, {}
+    seen: set[str] = set()
     for name in given:
         alias, copy = name, 0
         while alias.lower() in (taken if copy else seen) or not alias:
@@ -185,31 +189,27 @@ def run_select(query: str, stream: Stream, schema: pl.Schema) -> pl.DataFrame:
     """Run a user's SELECT over a table, reading only the columns that it names."""
     names = sql_names(schema)
     used = columns_used(parse(query), names) or schema.names()[:1]
-    aliases = {name: names[name] for name in used}
-
-    def frames() -> Iterator[pl.DataFrame]:
-        return (frame[used].rename(aliases) for frame in stream(used))
-
     with naming_columns(names.values()):
-        return run(query, frames, pl.Schema({names[name]: schema[name] for name in used}))
+        no_rows = pl.Schema({name: schema[name] for name in used}).to_frame()
+        return run(query, lambda: stream(used), no_rows, names)
 
 
 def run(
-    query: str, frames: Callable[[], Iterable[pl.DataFrame]], schema: pl.Schema
+    query: str, parts: Callable[[], Iterable[Part]], no_rows: Part, aliases: Mapping[str, str]
 ) -> pl.DataFrame:
-    """Run SQL that was checked already. `frames` is called for each scan of the table."""
-    table = _Table(frames, schema)
+    """Run SQL that was checked already, over a table that `parts` gives anew for each scan.
+
+    `no_rows` stands in for the parts if there are none. `aliases` are the columns' names in SQL.
+    """
+    table = _Table(parts, no_rows, aliases)
     try:
         with _connection() as connection:
             connection.register(TABLE, table)
             result = connection.sql(query).to_arrow_table()
-        return from_arrow(
-            pa.table(list(map(_without_intervals, result.columns)), result.column_names)
-        )
+        columns = list(map(_without_intervals, result.columns))
+        return from_arrow(pa.Table.from_arrays(columns, result.column_names))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise QueryError(
-            f"Cast the result's columns to plainer types: {first_line(error)}."
-        ) from error
+        raise QueryError(f"Cast the result to plainer types: {first_line(error)}.") from error
     except QueryError:
         if table.failures:
             raise table.failures[0] from None
@@ -227,31 +227,47 @@ def _without_intervals(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([pl.Series(spans, dtype=pl.Duration("us")).to_arrow()])
 
 
-@dataclass(frozen=True)
 class _Table:
-    frames: Callable[[], Iterable[pl.DataFrame]]
-    schema: pl.Schema
-    failures: list[BaseException] = field(default_factory=list)
-    """DuckDB would pass on only the text of an error in the stream."""
+    def __init__(
+        self, parts: Callable[[], Iterable[Part]], no_rows: Part, aliases: Mapping[str, str]
+    ) -> None:
+        self._parts, self._aliases = parts, aliases
+        self.failures: list[BaseException] = []
+        """DuckDB would pass on only the text of an error in the stream."""
+        # The first part tells the encodings, and the first scan goes on from it.
+        self._rest: Iterator[Part] | None = iter(parts())
+        self._first = self._to_arrow(next(self._rest, no_rows))
 
     def __arrow_c_schema__(self) -> object:
-        return self._to_arrow(self.schema.to_frame()).schema.__arrow_c_schema__()
+        return self._first.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        schema = self._to_arrow(self.schema.to_frame()).schema
-        return pa.RecordBatchReader.from_batches(schema, self._batches()).__arrow_c_stream__()
+        reader = pa.RecordBatchReader.from_batches(self._first.schema, self._batches())
+        return reader.__arrow_c_stream__()
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
+        rest, self._rest = self._rest or islice(self._parts(), 1, None), None
         try:
-            for frame in self.frames():
-                yield from self._to_arrow(frame).to_batches()
+            yield from self._first.to_batches()
+            for table in map(self._to_arrow, rest):
+                is_alike = table.schema.types == self._first.schema.types
+                yield from (table if is_alike else table.cast(self._first.schema)).to_batches()
         except GeneratorExit:
             raise
         except BaseException as error:
             self.failures.append(error)
             raise
 
-    def _to_arrow(self, frame: pl.DataFrame) -> pa.Table:
-        if pl.Float16 in frame.dtypes:  # DuckDB has no such type.
-            frame = frame.cast({pl.Float16: pl.Float32})
-        return frame.to_arrow(compat_level=pl.CompatLevel.newest())
+    def _to_arrow(self, part: Part) -> pa.Table:
+        table = (
+            part.to_arrow(compat_level=pl.CompatLevel.newest())
+            if isinstance(part, pl.DataFrame)
+            else part
+        )
+        columns = [
+            column.cast(pa.float32())
+            if column.type == pa.float16()
+            else column  # Unknown to DuckDB.
+            for column in table.columns
+        ]
+        return pa.Table.from_arrays(columns, [self._aliases.get(n, n) for n in table.column_names])

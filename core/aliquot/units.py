@@ -27,6 +27,8 @@ def format_bytes(size: float) -> str:
 
 def format_number(value: float) -> str:
     """Four significant digits, or all the digits before the point."""
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
     if isinstance(value, int) or 1000 <= abs(value) < 1e15:
         return f"{round(value):,}"
     return f"{value + 0.0:.4g}"

@@ -95,3 +95,21 @@ def test_an_upload_that_unpacks_too_far_is_refused(monkeypatch):
     with pytest.raises(LimitError):
         workspace.keep_upload("a.csv.gz", io.BytesIO(gzip.compress(b"1\n" * 10_000)))
     assert not workspace.recent()
+
+
+def test_an_estimate_is_continued_and_made_exact(visit, flights):
+    def basis(app):
+        return next(text.value for text in app.markdown if text.value.startswith("**"))
+
+    app = visit("Estimate", flights.path)
+    app = next(box for box in app.selectbox if box.label == "Of").set_value("distance").run()
+    first = basis(app)
+    assert "Read" in first
+    assert basis(click(app, "Continue")) != first
+    assert "Exact" in basis(click(app, "Compute exactly"))
+
+
+@pytest.mark.parametrize("tab", ["Block by block", "Why blocks?"])
+def test_the_tabs_of_an_estimate(visit, flights, tab):
+    app = visit("Estimate", flights.path, **{"estimate-tab": tab})
+    assert len(app.get("vega_lite_chart")) == 3

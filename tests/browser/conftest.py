@@ -68,10 +68,10 @@ def shoot(page):
     def shoot(name):
         expect(page.get_by_test_id("stStatusWidget")).to_have_count(0)
         expect(page.get_by_test_id("stException")).to_have_count(0)
-        for chart in page.locator("svg.marks").filter(visible=True).all():
-            expect(chart.locator(".role-mark > *").first).to_be_attached(timeout=5000)
         if folder := os.environ.get("SCREENSHOTS"):
             page.wait_for_timeout(1200)
             page.screenshot(path=Path(folder) / f"{name}.png")
+        charts = page.locator("svg.marks").filter(visible=True)
+        expect(charts.filter(has_not=page.locator(".role-mark > *"))).to_have_count(0)
 
     return shoot

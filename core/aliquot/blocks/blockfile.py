@@ -57,17 +57,19 @@ def _write(table: pa.Table, path: Path, **encodings: object) -> None:
     )
 
 
-def read_frame(
+def read_table(
     path: Path, what: str, *, names: Sequence[str] | None = None, size: int | None = None
-) -> pl.DataFrame:
+) -> pa.Table:
     """Read one of a dataset's files, which is `size` bytes long if it is whole."""
     try:
         if size is not None and (found := path.stat().st_size) != size:
             raise OSError(f"it has {found:,} bytes instead of {size:,}")
-        with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
-            frame = pl.DataFrame(file.read(names, use_threads=False))
-        return frame if names is None else frame[list(names)]
-    except (OSError, ValueError, pa.ArrowException, pl.exceptions.PolarsError) as error:
+        with pq.ParquetFile(
+            pa.OSFile(str(path)), page_checksum_verification=True, pre_buffer=False
+        ) as file:
+            table = file.read(names, use_threads=False)
+        return table if names is None else table.select(names)
+    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         state = "missing" if not path.exists() else f"damaged ({first_line(error)})"
         raise DatasetError(
             f"{what} is {state}: {path}. Restore the file, or partition the source again."

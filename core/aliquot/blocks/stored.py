@@ -7,16 +7,18 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
-from aliquot.blocks.blockfile import read_frame
+from aliquot.blocks.blockfile import read_table
 from aliquot.blocks.facts import ColumnFacts, Facts
 from aliquot.blocks.folder import block_path
 from aliquot.blocks.manifest import Manifest
-from aliquot.blocks.packing import restore
+from aliquot.blocks.packing import restore, to_arrow
 from aliquot.blocks.tails import BLOCK, Range
 from aliquot.columns import ROW, Integers
 from aliquot.errors import AliquotError, DatasetError
 from aliquot.results import Figure
+from aliquot.sources.layout import Column
 from aliquot.sources.listing import MANIFEST
 from aliquot.sources.protocol import Cells, Outline, Piece
 from aliquot.tasks import Progress, Runner
@@ -46,13 +48,33 @@ class Blocks:
 
     def read(self, index: int, names: Sequence[str]) -> pl.DataFrame:
         """Columns of one block as they are stored. `ROW` may be among them."""
+        return restore(pl.DataFrame(self._read_table(index, names)), self.layout)
+
+    def read_parsed(self, index: int, names: Sequence[str]) -> pa.Table:
+        """A block's parsed view for DuckDB or NumPy, left in the file's encodings if it can be."""
+        table = self._read_table(index, names)
+        if unparsed := [name for name in names if name in self._needs_parsing]:
+            parsed = self.layout.parse(restore(pl.DataFrame(table.select(unparsed)), self.layout))
+            for name, column in zip(unparsed, to_arrow(parsed).columns, strict=True):
+                table = table.set_column(names.index(name), name, column)
+        return table
+
+    @cached_property
+    def _needs_parsing(self) -> set[str]:
+        def hides_nulls(column: Column) -> bool:
+            facts = self.facts[column.name]
+            return bool(facts.nan or facts.errors or (facts.missing and column.placeholders))
+
+        return {c.name for c in self.layout if c.is_held_as_text or hides_nulls(c)}
+
+    def _read_table(self, index: int, names: Sequence[str]) -> pa.Table:
         path, size = block_path(self._run, index), self.manifest.block_bytes[index]
-        frame = read_frame(path, f"Block {index}", names=names or [ROW], size=size)
-        if frame.height != self.sizes[index]:
+        table = read_table(path, f"Block {index}", names=names or [ROW], size=size)
+        if table.num_rows != self.sizes[index]:
             raise DatasetError(
-                f"Block {index} has {frame.height:,} rows instead of {self.sizes[index]:,}: {path}."
+                f"Block {index} has {table.num_rows:,} rows instead of {self.sizes[index]:,}: {path}."
             )
-        return restore(frame, self.layout)
+        return table
 
     def stream(self, indices: Iterable[int], names: Sequence[str]) -> Iterator[pl.DataFrame]:
         return Runner().run(partial(self.read, int(index), names) for index in indices)
@@ -62,15 +84,13 @@ class Blocks:
         no_rows = pl.Schema({name: schema[name] for name in names}).to_frame()
         return pl.concat([no_rows, *self.stream(indices, names)])
 
-    def scan_parsed(self, names: Sequence[str], progress: Progress) -> Iterator[pl.DataFrame]:
-        """The parsed view of every block in turn."""
+    def stream_parsed(self, indices: Iterable[int], names: Sequence[str]) -> Iterator[pa.Table]:
+        return Runner().run(partial(self.read_parsed, int(index), names) for index in indices)
 
-        def read(index: int) -> pl.DataFrame:
-            return self.layout.parse(self.read(index, names))
-
-        for index, frame in enumerate(Runner().run(partial(read, i) for i in range(len(self)))):
+    def scan_parsed(self, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
+        for index, table in enumerate(self.stream_parsed(range(len(self)), names)):
             progress("Reading every row", index / len(self))
-            yield frame
+            yield table
 
     def check_files(self) -> None:
         """Name the first block that is missing or cut short, even if no draw would touch it."""
@@ -132,8 +152,8 @@ class Blocks:
         return self._side("rejects")
 
     def _side(self, name: str, names: Sequence[str] | None = None) -> pl.DataFrame:
-        return read_frame(
-            self._run / f"{name}.parquet", f"The dataset's file of {name}", names=names
+        return pl.DataFrame(
+            read_table(self._run / f"{name}.parquet", f"The dataset's file of {name}", names=names)
         )
 
     def fingerprint(self) -> str:

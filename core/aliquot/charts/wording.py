@@ -8,6 +8,7 @@ from typing import Any
 from aliquot.estimate.alerts import Alert
 from aliquot.estimate.patterns import MissingPattern
 from aliquot.estimate.profile import Profile
+from aliquot.estimate.result import Estimate
 from aliquot.estimate.summary import QUANTILES, ColumnProfile
 from aliquot.results import Figure
 from aliquot.units import counted, format_number, format_share
@@ -104,6 +105,37 @@ def details(column: ColumnProfile, rows: int) -> list[dict[str, str]]:
 def line(statistic: str, value: Any) -> dict[str, str]:
     bounds = interval(value) if isinstance(value, Figure) and not value.exact else ""
     return {"Statistic": statistic, "Value": show(value), "Interval": bounds}
+
+
+def group_label(keys: dict[str, Any] | None) -> str:
+    return (
+        ", ".join("(missing)" if key is None else str(key) for key in (keys or {}).values())
+        or "all rows"
+    )
+
+
+def basis(estimate: Estimate) -> str:
+    if estimate.exact:
+        return "Exact." if estimate.rows_read else "Exact: the shuffle recorded it."
+    read = f"Read {counted(estimate.rows_read, 'row')} ({format_share(estimate.fraction)})"
+    return f"{read if estimate.rows_read else 'Counted during the shuffle'}; {estimate.confidence:.0%} intervals."
+
+
+def estimate_lines(estimate: Estimate, most: int | None = None) -> list[dict[str, str]]:
+    """A line for each group, with each statistic's interval beside it unless all is exact."""
+    frame, lines = estimate.to_frame(), []
+    for row in frame.head(most or frame.height).rows():
+        line, values = {}, iter(zip(frame.columns, row, strict=True))
+        for name, value in values:
+            if name not in estimate.measure_names:
+                line[name] = group_label({name: value})
+                continue
+            figure = Figure(value, next(values)[1], next(values)[1], estimate.exact)
+            line[name] = "" if value is None else show(figure)
+            if not estimate.exact:
+                line[f"{name} interval"] = interval(figure)
+        lines.append(line)
+    return lines
 
 
 def listing(names: list[str], most: int = 6) -> str:

@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from aliquot.cli import app, demo, partition, profile
+from aliquot.cli import app, demo, estimate, partition, profile
 from aliquot.cli.terminal import note
 from aliquot.errors import AliquotError, RejectedRowsWarning
 
@@ -22,7 +22,15 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (app.app, partition.partition, profile.profile, demo.demo):
+for command in (
+    app.app,
+    demo.demo,
+    partition.partition,
+    profile.profile,
+    estimate.estimate,
+    estimate.sql,
+    estimate.bootstrap,
+):
     commands.command()(command)
 
 

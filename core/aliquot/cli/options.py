@@ -1,14 +1,21 @@
 """The options that several commands share, above all those for reading a file."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import wraps
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+from aliquot.cli import terminal
+
+if TYPE_CHECKING:
+    from aliquot.dataset import Dataset
+
 Source = Annotated[str, Argument(help="A file, a folder, a quoted pattern or a dataset.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
+Confidence = Annotated[float, Option(help="The level of the intervals.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 
@@ -50,6 +57,20 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
     with_options.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
     with_options.__annotations__ = {p.name: p.annotation for p in own + added}
     return with_options
+
+
+@contextmanager
+def open_dataset(source: str, read: dict[str, Any]) -> Iterator["Dataset"]:
+    """Any table as blocks. A file is shuffled into the workspace the first time."""
+    from aliquot import workspace
+    from aliquot.dataset import Dataset
+    from aliquot.inputs import as_source
+
+    with ExitStack() as stack:
+        with terminal.progress_bar() as progress:
+            blocks = stack.enter_context(workspace.blocks_of(as_source(source, read), progress))
+        terminal.notes(blocks.manifest.notes)
+        yield Dataset(blocks)
 
 
 def pairs(items: list[str], form: str) -> dict[str, str]:

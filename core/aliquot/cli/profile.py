@@ -7,7 +7,7 @@ from typer import Option
 
 import aliquot as aq
 from aliquot.cli import terminal
-from aliquot.cli.options import Json, Overwrite, Seed, Source, reads_a_table
+from aliquot.cli.options import Confidence, Json, Overwrite, Seed, Source, reads_a_table
 
 if TYPE_CHECKING:
     from aliquot.estimate.profile import Profile
@@ -25,7 +25,7 @@ def profile(
     fraction: Annotated[
         float | None, Option(help="The share of a large table to read; 1 is exact.")
     ] = None,
-    confidence: Annotated[float, Option(help="The level of the intervals.")] = 0.95,
+    confidence: Confidence = 0.95,
     seed: Seed = 0,
     as_json: Json = False,
     html: Annotated[Path | None, Option(help="Also write a report that opens offline.")] = None,

@@ -9,6 +9,8 @@ from aliquot.tasks import Progress, silent
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PIPE_WIDTH = 400
+_MOST_ALIGNED = 2000
+"""Longer tables are printed with tabs, as aligning them is slow."""
 
 
 def printable(text: str) -> str:
@@ -30,6 +32,13 @@ def notes(texts: Iterable[str]) -> None:
 
 def table(lines: Sequence[Mapping[str, str]], *, left: int = 1) -> None:
     """Print lines under their keys. All but the first `left` columns are set to the right."""
+    if not lines:
+        say("(no rows)")
+        return
+    if len(lines) > _MOST_ALIGNED:
+        for cells in (list(lines[0]), *(list(line.values()) for line in lines)):
+            print("\t".join(map(printable, cells)))
+        return
     from rich import box
     from rich.console import Console
     from rich.table import Table

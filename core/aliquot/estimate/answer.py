@@ -1,6 +1,5 @@
 """What is known of a query's answer, and the two ways to learn more: further blocks, or all."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -84,15 +83,14 @@ class Answer:
 
     def finished(self, progress: Progress) -> Self:
         query, blocks = self.query, self.sample.blocks
-        aliases = query.columns or {ROW: ROW}
-
-        def frames() -> Iterator[pl.DataFrame]:
-            for frame in blocks.scan_parsed(list(aliases), progress):
-                yield frame.rename(aliases)
-
+        names = list(query.columns) or [ROW]
         sql = query.exact_sql(self.sample.types, [key.sql for key in query.keys])
-        schema = blocks.layout.parse(blocks.collect([], list(aliases))).rename(aliases).schema
-        scanned = sandbox.run(f"{sql} limit {limits.GROUPS + 1}", frames, schema)
+        scanned = sandbox.run(
+            f"{sql} limit {limits.GROUPS + 1}",
+            lambda: blocks.scan_parsed(names, progress),
+            blocks.layout.parse(blocks.collect([], names)),
+            query.columns,
+        )
         limits.check_groups(scanned.height)
         columns = [scanned[f"m{i}"] for i in range(len(query.measures))]
         bands = [

@@ -39,7 +39,7 @@ class Bands:
         return Bands(value, np.fmin(low, value), np.fmax(high, value))
 
     def figures(self, *, exact: bool) -> list[Figure]:
-        return [Figure(*row, exact) for row in np.array(self.parts).T.tolist()]
+        return [Figure(v, low, high, exact) for v, low, high in np.array(self.parts).T.tolist()]
 
 
 def t_score(confidence: float, degrees: npt.ArrayLike) -> Floats:
@@ -86,7 +86,9 @@ def scaled_counts(hits: npt.ArrayLike, read: int, total: int, confidence: float)
 
 def counts(hits: npt.ArrayLike, read: int, total: int, confidence: float) -> list[Figure]:
     parts = scaled_counts(hits, read, total, confidence).parts
-    return [Figure(*row, read == total) for row in np.array(parts, np.int64).T.tolist()]
+    return [
+        Figure(v, low, high, read == total) for v, low, high in np.array(parts, np.int64).T.tolist()
+    ]
 
 
 def jackknife_margin(left_out: Floats, unread_share: float, confidence: float) -> Floats:

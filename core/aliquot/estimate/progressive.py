@@ -17,6 +17,7 @@ from aliquot.tasks import Progress
 _FIRST_ROWS = 5000
 _WORTH_SAMPLING = 0.2
 """Beyond this share of a table, a sample and its intervals cost as much as the exact answer."""
+_QUICK_ROWS = 10**6
 _MOST_ROWS = 12 * 10**6
 """A sample is held in memory."""
 
@@ -81,7 +82,10 @@ def converge(
     """
     count, block_rows = len(sizes), int(sizes.max(initial=1))
     last = count if goal.fraction is None else math.ceil(goal.fraction * count - 1e-9)
-    most = max(1, _MOST_ROWS // block_rows)
+    # Half is the most that is ever sampled: a short unread part is too uneven to predict.
+    most = max(1, min(_MOST_ROWS // block_rows, math.ceil(count / 2)))
+    if last * block_rows > _QUICK_ROWS and last > _WORTH_SAMPLING * count:
+        last = count
     if goal.asks_precision and last == count:
         most = min(most, max(1, int(_WORTH_SAMPLING * count)))
     deadline = time.perf_counter() + (math.inf if goal.seconds is None else goal.seconds)

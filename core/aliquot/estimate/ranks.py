@@ -27,14 +27,13 @@ class Ordered:
 
     @classmethod
     def by_group(cls, values: Floats, groups: Integers, count: int) -> Self:
-        if count > 1:
-            # NumPy sorts short integers by radix.
-            values = values[np.argsort(groups.astype(np.min_scalar_type(count)), kind="stable")]
-        return cls._sorted(values, np.bincount(groups, minlength=count))
+        # NumPy sorts short integers by radix.
+        order = np.argsort(groups.astype(np.min_scalar_type(count)), kind="stable")
+        return cls._sorted(values[order], np.bincount(groups, minlength=count))
 
     @classmethod
-    def _sorted(cls, grouped: Floats, sizes: Integers) -> Self:
-        values = grouped.copy()
+    def _sorted(cls, values: Floats, sizes: Integers) -> Self:
+        """Sorts grouped values in place."""
         for end, size in zip(sizes.cumsum().tolist(), sizes.tolist(), strict=True):
             values[end - size : end].sort()
         return cls(values, sizes)

@@ -143,6 +143,10 @@ class Estimate(Result):
         return self._single("_high")
 
     @property
+    def is_grouped(self) -> bool:
+        return bool(self.answer.query.keys)
+
+    @property
     def measure_names(self) -> list[str]:
         """The columns of `to_frame` that hold a statistic."""
         return [name for source, name in self.view.columns if source.startswith("m")]
@@ -181,7 +185,7 @@ class Estimate(Result):
         )
 
     def to_frame(self) -> pl.DataFrame:
-        return self.view.show(self.working())
+        return self.view.show(self._working())
 
     def to_json(self) -> str:
         fields = (
@@ -199,14 +203,13 @@ class Estimate(Result):
 
     def history(self) -> pl.DataFrame:
         """`to_frame` after each look so far, with the rows read by then."""
-        looks = self.looks()
+        looks = self._looks()
         return self.view.show(looks).with_columns(looks["rows_read"])
 
-    def looks(self) -> pl.DataFrame:
-        """The history under working names."""
+    def _looks(self) -> pl.DataFrame:
         return pl.concat([*self.earlier, self._look()], how="vertical_relaxed")
 
-    def working(self) -> pl.DataFrame:
+    def _working(self) -> pl.DataFrame:
         answer = self.answer
         columns = answer.keys.to_dict()
         for i, (measure, bands) in enumerate(zip(answer.query.measures, answer.bands, strict=True)):
@@ -233,7 +236,7 @@ class Estimate(Result):
 
     def difference(self, first: Any, second: Any, *, column: str | None = None) -> Figure:
         """The first group's value minus the second's. A group of several keys is a tuple."""
-        working, names = self.working(), self.answer.query.key_names
+        working, names = self._working(), self.answer.query.key_names
         source = self._measure_named(column)
         statistic = self.answer.query.measures[int(source[1:])].statistic
         (a, a_low, a_high), (b, b_low, b_high) = (
@@ -251,17 +254,31 @@ class Estimate(Result):
         above = math.sqrt((a_high - a) ** 2 + (b - b_low) ** 2 + shared)
         return Figure(a - b, a - b - below, a - b + above)
 
+    def by_group(self, *, column: str | None = None, history: bool = False) -> pl.DataFrame:
+        """One statistic in a fixed form: group (a struct of the keys), value, low, high, rows_read."""
+        source, rows = self._measure_named(column), self._looks() if history else self._look()
+        ends = {
+            name: source + end for name, end in zip(("value", "low", "high"), _ENDS, strict=True)
+        }
+        return rows.select(self._group(), **ends, rows_read="rows_read")
+
     def block_values(self, *, column: str | None = None) -> pl.DataFrame:
-        """The statistic in each block on its own, for up to a hundred of the blocks read."""
-        source, answer = self._measure_named(column), self.answer
-        values = parts.block_values(answer.sample, answer.blocks_read or 100, int(source[1:]))
-        shown = dict(self.view.columns)
-        names = distinct_names(
-            ["block", "value", *(shown.get(k, k) for k in answer.query.key_names)]
+        """The statistic in each of up to a hundred blocks on its own: group, block and value."""
+        values = parts.block_values(self.answer.sample, int(self._measure_named(column)[1:]))
+        return values.sort(*self.answer.query.key_names, "block").select(
+            self._group(), "block", "value"
         )
-        return values.rename(
-            dict(zip(answer.query.key_names, names[2:], strict=True)), strict=False
-        )
+
+    def label(self, column: str | None = None) -> str:
+        return self.answer.query.measures[int(self._measure_named(column)[1:])].label
+
+    def _group(self) -> pl.Expr:
+        query = self.answer.query
+        names = distinct_names(key.column or key.label for key in query.keys)
+        keys = [
+            pl.col(source).alias(name) for source, name in zip(query.key_names, names, strict=True)
+        ]
+        return (pl.struct(keys) if keys else pl.lit(None)).alias("group")
 
     def compare_methods(
         self, *, column: str | None = None, seed: int = 0, progress: Progress = silent
@@ -286,12 +303,12 @@ class Estimate(Result):
             yield (estimate := replace(estimate, answer=answer, earlier=earlier))
 
     def _look(self) -> pl.DataFrame:
-        return self.working().with_columns(rows_read=pl.lit(self.rows_read, pl.Int64))
+        return self._working().with_columns(rows_read=pl.lit(self.rows_read, pl.Int64))
 
     def _single(self, end: str) -> Any:
         if self.answer.query.keys or len(self.answer.query.measures) > 1:
             raise AliquotError("This estimate has several values. Read them from to_frame().")
-        return self.working()[f"m0{end}"].item()
+        return self._working()[f"m0{end}"].item()
 
     def _measure_named(self, column: str | None) -> str:
         sources = {name: source for source, name in self.view.columns if source.startswith("m")}

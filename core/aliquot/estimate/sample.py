@@ -1,5 +1,6 @@
 """The rows that a query has matched so far, as arrays, with the tail index set apart."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,15 +10,19 @@ from typing import Self
 import numpy as np
 import numpy.typing as npt
 import polars as pl
+import pyarrow as pa
 
-from aliquot import limits, sandbox
+from aliquot import sandbox
+from aliquot.blocks.packing import to_array, to_arrow
 from aliquot.blocks.stored import Blocks
 from aliquot.blocks.tails import BLOCK
 from aliquot.columns import ROW, Floats, Integers, floats
+from aliquot.estimate.groups import number_groups
 from aliquot.estimate.query import Query
 from aliquot.expressions import Expression, evaluate
 
 _BATCH_ROWS = 2 * 10**6
+_PASSES = "passes"
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Rows:
     values: dict[str, Floats]
 
     def __add__(self, other: Self) -> "Rows":
+        if not len(self.groups):
+            return other
         values = {name: np.concatenate([v, other.values[name]]) for name, v in self.values.items()}
         return Rows(np.concatenate([self.groups, other.groups]), values)
 
@@ -39,7 +46,9 @@ class Rows:
     def having(self, names: list[str]) -> "Rows":
         """The rows that have a value for all of these arguments."""
         chosen = Rows(self.groups, {name: self.values[name] for name in names})
-        return chosen[~np.isnan(list(chosen.values.values())).any(axis=0)] if names else chosen
+        for name in names:
+            chosen = chosen[~np.isnan(chosen.values[name])]
+        return chosen
 
 
 @dataclass(frozen=True)
@@ -88,7 +97,7 @@ class Sample:
         )
         if tail.is_empty():
             return sample
-        sample, rows, _ = sample._match(tail)
+        sample, rows, _ = sample._match(to_arrow(tail))
         return replace(sample, tail=rows)
 
     @property
@@ -135,34 +144,65 @@ class Sample:
             )
         return replace(sample, blocks_read=blocks_read)
 
-    def _batches(self, indices: Integers) -> Iterator[pl.DataFrame]:
+    def _batches(self, indices: Integers) -> Iterator[pa.Table]:
         names = list(self.query.columns)
-        frames = self.blocks.stream(
-            indices, names + ([ROW] if self.tail_index.height or not names else [])
+        tables = self.blocks.stream_parsed(
+            indices, names + [ROW] * bool(self.tail_index.height or not names)
         )
-        while batch := list(islice(frames, _BATCH_ROWS // int(self.blocks.sizes[0]) + 1)):
-            yield self.blocks.layout.parse(pl.concat(batch))
+        while batch := list(islice(tables, _BATCH_ROWS // int(self.blocks.sizes[0]) + 1)):
+            yield pa.concat_tables(batch)
 
-    def _match(self, parsed: pl.DataFrame) -> tuple[Self, Rows, npt.NDArray[np.bool_]]:
+    def _match(self, parsed: pa.Table) -> tuple[Self, Rows, npt.NDArray[np.bool_]]:
         """The rows that pass the filter, and this sample with any new groups among them."""
-        query, has_numbers = self.query, ROW in parsed.columns
-        select = [
-            f"{key.sql} as {name}" for key, name in zip(query.keys, query.key_names, strict=True)
-        ]
-        select += [f"{self._as_number(a)} as {query.name_of(a)}" for a in query.arguments]
-        matched = evaluate(
-            select + [ROW] * has_numbers or ["1"], query.expressions, parsed, query.where
-        )
-        keys, groups = self.keys, np.zeros(matched.height, np.int64)
+        query, computed = self.query, self._compute(parsed)
+        kept = np.flatnonzero(computed[_PASSES].to_numpy()) if query.where else slice(None)
+
+        def column(name: str, expression: Expression) -> pa.ChunkedArray:
+            return (
+                pa.chunked_array([to_array(computed[name])])
+                if name in computed
+                else parsed[expression.column]
+            )
+
+        keys, groups = self.keys, np.zeros(parsed.num_rows, np.int64)[kept]
         if query.keys:
-            keys, groups = _number_groups(keys, matched.select(query.key_names))
-        values = [matched[name] for name in self.drawn.values]
-        is_finite = self.is_finite and all(np.isfinite(column.sum()) for column in values)
-        is_tail = np.zeros(matched.height, bool)
+            keys, groups = number_groups(keys, list(map(column, query.key_names, query.keys)), kept)
+        columns = list(map(column, self.drawn.values, query.arguments))
+        values = {
+            name: _floats(array)[kept]
+            for name, array in zip(self.drawn.values, columns, strict=True)
+        }
+        is_finite = all(math.isfinite(computed[name].sum()) for name in values if name in computed)
+        is_tail = np.zeros(len(groups), bool)
         if self.tail_index.height:
-            is_tail = matched[ROW].is_in(self.tail_index[ROW].implode()).to_numpy()
-        rows = Rows(groups, {column.name: floats(column) for column in values})
-        return replace(self, keys=keys, is_finite=is_finite), rows, is_tail
+            is_tail = pl.Series(parsed[ROW]).is_in(self.tail_index[ROW].implode()).to_numpy()[kept]
+        return (
+            replace(self, keys=keys, is_finite=self.is_finite and is_finite),
+            Rows(groups, values),
+            is_tail,
+        )
+
+    def _compute(self, parsed: pa.Table) -> pl.DataFrame:
+        """Whatever is more than a plain column, for every row."""
+        query = self.query
+        wanted = {
+            name: key.sql
+            for name, key in zip(query.key_names, query.keys, strict=True)
+            if not key.column
+        }
+        wanted |= {
+            query.name_of(a): self._as_number(a)
+            for a in query.arguments
+            if not (a.column and self.is_numeric(a))
+        }
+        if query.where:
+            # The filter may be there to keep a row from failing in an expression.
+            wanted = {
+                name: f"case when {query.where.sql} then {sql} end" for name, sql in wanted.items()
+            }
+            wanted[_PASSES] = f"coalesce({query.where.sql}::boolean, false)"
+        select = [f"{sql} as {name}" for name, sql in wanted.items()]
+        return evaluate(select, query.expressions, parsed) if select else pl.DataFrame()
 
     def is_numeric(self, argument: Expression) -> bool:
         dtype = self.types[self.query.name_of(argument)]
@@ -175,15 +215,8 @@ class Sample:
         return f"case when {argument.sql} is not null then (hash({argument.sql}) >> 11)::double end"
 
 
-def _number_groups(known: pl.DataFrame, keys: pl.DataFrame) -> tuple[pl.DataFrame, Integers]:
-    def look_up(known: pl.DataFrame) -> pl.Series:
-        numbered = known.with_row_index("group")
-        return keys.join(
-            numbered, keys.columns, how="left", nulls_equal=True, maintain_order="left"
-        )["group"]
-
-    if known.is_empty() or (groups := look_up(known)).has_nulls():
-        known = pl.concat([known, keys.unique(maintain_order=True)]).unique(maintain_order=True)
-        limits.check_groups(known.height)
-        groups = look_up(known)
-    return known, groups.cast(pl.Int64).to_numpy()
+def _floats(column: pa.ChunkedArray) -> Floats:
+    if pa.types.is_decimal64(column.type):
+        unscaled = pa.chunked_array([chunk.view(pa.int64()) for chunk in column.chunks], pa.int64())
+        return floats(pl.Series(unscaled)) / float(10**column.type.scale)
+    return floats(pl.Series(column))

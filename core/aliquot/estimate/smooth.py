@@ -7,6 +7,7 @@ worked out with two imagined rows at each end of the range, and the widest reach
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -75,11 +76,10 @@ class Design:
 
 
 def monomial(arguments: Sequence[Floats], powers: Sequence[int]) -> Floats:
-    term = np.ones(1)
-    for values, power in zip(arguments, powers, strict=True):
-        for _ in range(power):
-            term = term * values
-    return np.broadcast_to(term, arguments[0].shape)
+    factors = [
+        values for values, power in zip(arguments, powers, strict=True) for _ in range(power)
+    ]
+    return reduce(np.multiply, factors) if factors else np.ones_like(arguments[0])
 
 
 @np.errstate(all="ignore")
@@ -94,12 +94,11 @@ def estimate(
         return np.bincount(rows.groups, terms, design.groups).astype(np.float64)
 
     seen = total(rest)
+    count = seen * scale + total(tail)
     centres = [
-        np.nan_to_num(
-            (total(rest, rest.values[n]) * scale + total(tail, tail.values[n]))
-            / (seen * scale + total(tail))
-        )
-        * smooth.is_centred
+        np.nan_to_num((total(rest, rest.values[n]) * scale + total(tail, tail.values[n])) / count)
+        if smooth.is_centred
+        else np.zeros(design.groups)
         for n in names
     ]
     sampled, certain = (

@@ -133,7 +133,8 @@ def _unqualified(tree: Node) -> Node:
 
 class _Translator:
     def __init__(self, tree: Node, schema: pl.Schema) -> None:
-        self.tree, self.schema, self.items = tree, schema, tree["select_list"]
+        self.tree, self.schema = tree, schema
+        self.items: list[Node] = tree["select_list"]
         self.measures: list[Measure] = []
         grouped = [self._selected(node, prefer_column=True) for node in tree["group_expressions"]]
         if tree["aggregate_handling"] == "FORCE_AGGREGATES":
@@ -168,10 +169,8 @@ class _Translator:
 
     def _selected(self, node: Node, *, prefer_column: bool) -> Node:
         """The select item that a position or an alias stands for, or else the node itself."""
-        item: Node
         if node.get("literal", {}).get("kind") == "INTEGER":
-            item = self.items[int(node["literal"]["text"]) - 1]
-            return item
+            return self.items[int(node["literal"]["text"]) - 1]
         words = [word.lower() for word in node.get("column_names", [])]
         if prefer_column and sandbox.columns_used(node, sandbox.sql_names(self.schema)):
             return node
@@ -211,9 +210,8 @@ class _Translator:
             statistic = "distinct" if statistic == "count" else ""
         if not statistic or len(arguments) > arity(statistic):
             return None
-        texts = [sandbox.render(argument) for argument in arguments]
-        if node["filter"]:
-            texts = [
-                f"case when {sandbox.render(node['filter'])} then {t} end" for t in texts or ["1"]
-            ]
-        return Measure(statistic, tuple(Expression.parse(f"({t})", self.schema) for t in texts), q)
+        if not node["filter"]:
+            return Measure(statistic, tuple(Expression.of(a, self.schema) for a in arguments), q)
+        texts = [sandbox.render(argument) for argument in arguments] or ["1"]
+        cases = [f"case when {sandbox.render(node['filter'])} then {text} end" for text in texts]
+        return Measure(statistic, tuple(Expression.parse(case, self.schema) for case in cases), q)

@@ -87,7 +87,7 @@ class _Levels:
     of_row: Any
 
     def totals(self, weights: Floats) -> Floats:
-        return np.bincount(self.of_row, weights, len(self.values))
+        return np.asarray(np.bincount(self.of_row, weights, len(self.values)), np.float64)
 
 
 def _quantile(rising: Floats, weights: Floats, q: float) -> float:

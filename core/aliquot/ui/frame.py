@@ -14,6 +14,7 @@ from aliquot.workspace import Entry
 PAGES = {
     "app.py": ("Home", ":material/home:"),
     "pages/Profile.py": ("Profile", ":material/analytics:"),
+    "pages/Estimate.py": ("Estimate", ":material/query_stats:"),
     "pages/Blocks.py": ("Blocks", ":material/grid_view:"),
 }
 
@@ -36,10 +37,11 @@ def page(title: str) -> Iterator[Entry | None]:
 
 
 @contextmanager
-def table_page(title: str) -> Iterator[Table]:
+def table_page(title: str, heading: str | None = None) -> Iterator[Table]:
     """A page about the tab's table. Without one, it offers the demo data."""
     with page(title) as entry:
-        st.title(f"{title} of {escape(entry.name)}" if entry else title, anchor=False)
+        heading = heading or f"{title} of"
+        st.title(f"{heading} {escape(entry.name)}" if entry else title, anchor=False)
         if entry is None:
             st.info("No table is open yet. Try a demo, or open your own on the home page.")
             opening.demos(then=None)

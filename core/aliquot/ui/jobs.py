@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Generator, Hashable
 from typing import Any, Generic, TypeVar
 
 import streamlit as st
@@ -22,10 +22,12 @@ _lock = threading.Lock()
 class Job(Generic[T]):
     result: T
 
-    def __init__(self, work: Callable[[Progress], T]) -> None:
+    def __init__(self, work: Callable[[Progress], T], latest: Any = None) -> None:
         self.stage, self.done = "Starting", 0.0
         self.error: AliquotError | None = None
         self.is_cancelled = False
+        self.latest = latest
+        """For work that comes in steps, the last one so far."""
         self._thread = threading.Thread(target=self._run, args=[work], daemon=True)
         self._thread.start()
 
@@ -42,6 +44,9 @@ class Job(Generic[T]):
     def _run(self, work: Callable[[Progress], T]) -> None:
         try:
             self.result = work(self._report)
+            if isinstance(self.result, Generator):
+                for step in self.result:
+                    self.latest = step
         except AliquotError as error:
             self.error = error
         except Exception as error:
@@ -54,10 +59,13 @@ class Job(Generic[T]):
         self.stage, self.done = stage, done
 
 
-def start(key: Hashable, work: Callable[[Progress], T]) -> Job[T]:
-    """The job with this key, started now unless some tab has started it already."""
+def start(key: Hashable, work: Callable[[Progress], T], latest: Any = None) -> Job[T]:
+    """The job with this key, started now unless some tab has started it already.
+
+    Work that is a generator is run to its end, and each thing it yields becomes `latest`.
+    """
     with _lock:
-        job = _jobs.pop(key, None) or Job(work)
+        job = _jobs.pop(key, None) or Job(work, latest)
         _jobs[key] = job
         for old in [k for k, j in _jobs.items() if not j.is_running][:-_KEPT]:
             del _jobs[old]

@@ -48,6 +48,15 @@ class Table:
         return next(iter(skewed + varied), None)
 
     @property
+    def likely_group(self) -> str | None:
+        """The text column with the fewest values, if it has a few."""
+        distinct = self.dataset.blocks.distinct
+        few = [
+            n for n in self.dataset.blocks.layout.of_kind("text") if 2 <= distinct[n].value <= 12
+        ]
+        return min(few, key=lambda name: distinct[name].value, default=None)
+
+    @property
     def read(self) -> dict[str, Any]:
         """The reading options that the user set."""
         return self.entry.options.model_dump(exclude_defaults=True)

@@ -1,0 +1,89 @@
+import os
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import aliquot as aq
+from aliquot.estimate.query import STATISTICS, arity
+
+
+@pytest.fixture(scope="module")
+def frame():
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 40_000))
+    y = pl.Series(1 + 2 * x - z + rng.normal(size=40_000) * (1 + abs(x))).scatter(range(4), 9999)
+    return pl.DataFrame({"x": x, "z": z, "y": y})
+
+
+@pytest.fixture(scope="module")
+def dataset(frame, tmp_path_factory):
+    return aq.partition(frame, tmp_path_factory.mktemp("dataset"))
+
+
+@pytest.mark.parametrize(
+    "statistic", [s for s in STATISTICS if s not in ("min", "max", "distinct")]
+)
+def test_weighted_statistics_agree_with_the_exact_ones(dataset, statistic):
+    columns, options = (
+        ("abs(x)", "abs(y)")[: arity(statistic)],
+        {"where": "z > 0", "q": 0.9 if statistic == "quantile" else None},
+    )
+    whole = dataset.bootstrap(statistic, *columns, blocks=100, **options)
+    assert (
+        whole.low
+        == whole.high
+        == pytest.approx(
+            dataset.estimate(statistic, *columns, fraction=1, **options).value, rel=1e-3
+        )
+    )
+
+
+def test_regression_covers_the_tables_own_coefficients(dataset, frame):
+    design = np.column_stack([np.ones(frame.height), frame["x"], frame["z"]])
+    truth = np.linalg.lstsq(design, frame["y"].to_numpy())[0]
+    fits = [dataset.regression("y", "x", "z", blocks=5, seed=seed).to_frame() for seed in range(40)]
+    covered = [(fit["low"].to_numpy() <= truth) & (truth <= fit["high"].to_numpy()) for fit in fits]
+    assert np.mean(covered) >= 0.9
+    spread = np.std([fit["value"].to_numpy() for fit in fits], axis=0)
+    assert fits[0]["std_error"].to_numpy() == pytest.approx(spread, rel=0.5)
+    assert "redundant" in dataset.regression("y", "x", "2 * x").notes[0]
+
+
+def test_the_two_targets(dataset, frame):
+    def mean(rows, weights):
+        return np.average(rows["x"], weights=weights)
+
+    table, population = (
+        dataset.bootstrap(mean, "x", blocks=75, target=t) for t in ("table", "population")
+    )
+    textbook = stats.sem(frame["x"]) / np.sqrt(0.75)
+    assert population.std_errors["value"] == pytest.approx(textbook, rel=0.06)
+    assert table.std_errors["value"] == pytest.approx(textbook / 2, rel=0.06)
+
+
+def test_file_order_misleads_and_blocks_do_not(flights):
+    rows = flights.estimate("mean", "air_time").compare_methods()
+    covers = rows.select("method", (pl.col("truth").is_between("low", "high")))
+    assert dict(covers.rows()) == {
+        "Random blocks": True,
+        "File-order chunks": False,
+        "Row-level samples": True,
+    }
+
+
+def test_block_values_scale_totals_to_the_table(flights):
+    values = flights.estimate("count", where="origin = 'JFK'").block_values()["value"]
+    assert values.mean() == pytest.approx(111_279, rel=1e-3)
+
+
+def test_map_blocks(dataset, frame):
+    assert sum(dataset.map_blocks(lambda rows: rows["x"].sum())) == pytest.approx(frame["x"].sum())
+    elsewhere = dataset.map_blocks(
+        lambda rows: (os.getpid(), rows), blocks=2, seed=4, processes=True
+    )
+    assert os.getpid() not in dict(elsewhere)
+    assert pl.concat(rows for _, rows in elsewhere).equals(dataset.sample(blocks=2, seed=4))
+    with pytest.raises(ZeroDivisionError, match="on block"):
+        dataset.map_blocks(lambda rows: 1 / 0)
