@@ -37,5 +37,10 @@ def canvas() -> alt.Chart:
 
 @cache
 def _build(design: Design, settings: tuple[Hashable, ...]) -> dict[str, Any]:
-    spec = design(*settings).to_dict(validate=False)
-    return {key: part for key, part in spec.items() if key not in ("config", "datasets")}
+    return _without_data(design(*settings).to_dict(validate=False))
+
+
+def _without_data(spec: dict[str, Any]) -> dict[str, Any]:
+    """Altair gives each layer an empty table of its own, and the chart a theme."""
+    kept = {key: part for key, part in spec.items() if key not in ("config", "data", "datasets")}
+    return kept | ({"layer": list(map(_without_data, spec["layer"]))} if "layer" in spec else {})
