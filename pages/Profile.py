@@ -4,6 +4,7 @@ import streamlit as st
 
 from aliquot.charts import profile as charts
 from aliquot.charts import wording
+from aliquot.charts.report import report
 from aliquot.output import spreadsheet_csv
 from aliquot.ui import frame, jobs, reading, widgets
 from aliquot.ui.text import python_call
@@ -79,7 +80,12 @@ with frame.table_page("Profile") as table:
             widgets.draw(charts.missingness(profile), "No cell is missing.")
 
     with st.container(horizontal=True):
-        st.download_button("Download the report", profile.to_html, "profile.html", "text/html")
+        st.download_button(
+            "Download the report",
+            lambda: report(profile, table.dataset.quality()),
+            "profile.html",
+            "text/html",
+        )
         st.download_button("JSON", profile.to_json, "profile.json", "application/json")
         st.download_button(
             "CSV", lambda: spreadsheet_csv(profile.to_frame()), "profile.csv", "text/csv"

@@ -125,3 +125,32 @@ def test_sql_on_a_raw_file(write):
     result = aliquot("sql", write("a\n1\n2\n"), "from data order by a desc limit 1")
     assert result.out.split()[-1] == "2"
     assert "Ran exactly" in result.err
+
+
+def test_from_suggestions_to_a_clean_file_and_a_gate(write, tmp_path):
+    source = write(
+        "id,size\n" + "".join(f"{i},{i % 50}\n" for i in range(200)) + "200,12kg\n201,-999\n0,0\n"
+    )
+    rules = write(aliquot("quality", source, "--suggest").out, "rules.toml")
+    assert "12kg" in aliquot("quality", source, "--examples", "size").out
+    assert "drop duplicates" in aliquot("clean", source, "--rules", rules).out
+    report = json.loads(
+        aliquot("clean", source, tmp_path / "out.csv", "--rules", rules, "--json").out
+    )
+    assert (report["rows_out"], [rule["count"] for rule in report["rules"]]) == (202, [1, 1, 1])
+    assert (
+        json.loads(aliquot("estimate", source, "min", "size", "--rules", rules, "--json").out)[
+            "rows"
+        ][0]["value"]
+        == 0
+    )
+    failed = aliquot("quality", source, "--max-error", "0")
+    assert (failed.code, "size: at least" in failed.out) == (1, True)
+    assert aliquot("quality", tmp_path / "out.csv", "--max-error", "0").code == 0
+
+
+def test_plain_rules_need_no_shuffle(write, tmp_path, home):
+    rules = write('version = 1\n[[rule]]\ndo = "filter"\nwhere = "a > 1"', "rules.toml")
+    assert aliquot("clean", write("a\n1\n2\n"), tmp_path / "out.csv", "--rules", rules).code == 0
+    assert (tmp_path / "out.csv").read_text() == "a\n2\n"
+    assert not list(home.rglob("*.parquet"))

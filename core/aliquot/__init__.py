@@ -7,6 +7,7 @@ from aliquot.errors import AliquotError as AliquotError
 from aliquot.errors import Cancelled as Cancelled
 
 if TYPE_CHECKING:
+    from aliquot.api.cleaning import clean as clean
     from aliquot.api.tables import open as open
     from aliquot.api.tables import partition as partition
     from aliquot.api.tables import profile as profile
@@ -15,16 +16,21 @@ if TYPE_CHECKING:
     from aliquot.estimate.bootstrap import Bootstrap as Bootstrap
     from aliquot.estimate.profile import Profile as Profile
     from aliquot.estimate.result import Estimate as Estimate
+    from aliquot.quality.assessment import Quality as Quality
+    from aliquot.quality.rulefile import Rules as Rules
     from aliquot.results import Figure as Figure
 
 # Each name is loaded on first use, so that `aliquot --help` does not wait for Polars.
 _NAMES = {
+    "api.cleaning": ("clean",),
     "api.tables": ("open", "partition", "profile", "scan"),
     "dataset": ("Dataset",),
     "errors": ("AliquotError", "Cancelled"),
     "estimate.bootstrap": ("Bootstrap",),
     "estimate.profile": ("Profile",),
     "estimate.result": ("Estimate",),
+    "quality.assessment": ("Quality",),
+    "quality.rulefile": ("Rules",),
     "results": ("Figure",),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}

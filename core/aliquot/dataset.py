@@ -21,6 +21,14 @@ from aliquot.estimate.result import Estimate, Stop
 from aliquot.estimate.sql import ExactRows
 from aliquot.estimate.weighted import UserStatistic
 from aliquot.expressions import Expression
+from aliquot.quality.assessment import Quality
+from aliquot.quality.effect import Effect, preview
+from aliquot.quality.export import Cleaning, write_view
+from aliquot.quality.gate import Verdict, run_gate
+from aliquot.quality.rulefile import Rules
+from aliquot.quality.rules import Method
+from aliquot.quality.suggestions import Suggestions, suggest
+from aliquot.quality.view import Cleaned
 from aliquot.sources.reader import lazy_frame
 from aliquot.tasks import Progress, silent
 
@@ -38,7 +46,8 @@ class Dataset:
         self.blocks = blocks
 
     def __repr__(self) -> str:
-        shape = f"{self.n_rows:,} rows × {len(self.columns):,} columns"
+        at_most = "" if self.blocks.keeps_every_row else "at most "
+        shape = f"{at_most}{self.blocks.sizes.sum():,} rows × {len(self.columns):,} columns"
         return f"Dataset({str(self.path)!r}: {shape} in {self.n_blocks:,} blocks)"
 
     @property
@@ -238,6 +247,59 @@ class Dataset:
             self.blocks, function, drawn, names, parsed=parsed, executor=executor, progress=progress
         )
 
+    def quality(
+        self,
+        rules: Rules | None = None,
+        *,
+        outliers: Method = "default",
+        confidence: float = 0.95,
+        seed: int = 0,
+        progress: Progress = silent,
+        **stop: Unpack[Stop],
+    ) -> Quality:
+        """Each column's shares of valid, missing, erroneous and outlying cells.
+
+        With `rules`, the rows are judged as they come: whatever fails a check is an error, and
+        nothing is filled, clipped or de-duplicated. `clean(rules).quality()` judges the result.
+        """
+        started = Quality.start(self._audited(rules), outliers, seed, confidence)
+        return started.refine(progress=progress, **stop)
+
+    def gate(
+        self, rules: Rules, *, outliers: Method = "default", progress: Progress = silent
+    ) -> Verdict:
+        """Whether the rows, judged as by `quality`, keep the rules' thresholds. It is exact."""
+        return run_gate(
+            Quality.start(self._audited(rules), outliers, 0, 0.95), rules.thresholds, progress
+        )
+
+    def suggestions(
+        self, *, duplicates: bool | None = None, progress: Progress = silent
+    ) -> Suggestions:
+        """Rules that the data seem to call for. On a large table, ask to search for `duplicates`."""
+        return suggest(self.blocks, duplicates=duplicates, progress=progress)
+
+    def clean(self, rules: Rules, *, progress: Progress = silent) -> "Dataset":
+        """This dataset seen through rules. Blocks are cleaned as they are read, never rewritten."""
+        return Dataset(Cleaned(self.blocks, rules, progress=progress))
+
+    @property
+    def rules(self) -> Rules:
+        """The rules of a cleaned dataset, with the values that they learned from it."""
+        return self._cleaned.rules
+
+    def effect(self) -> Effect:
+        """What a cleaned dataset's rules do to the whole table, estimated from a few blocks."""
+        return preview(self._cleaned)
+
+    def write(
+        self, target: str | Path, *, overwrite: bool = False, progress: Progress = silent
+    ) -> Cleaning:
+        """Write every row to .parquet, .csv or .tsv in source order, or to a new .aq dataset."""
+        return write_view(
+            self._cleaned, Path(target).expanduser(), overwrite=overwrite, progress=progress
+        )
+
     def randomness(self, *, seed: int = 0) -> Randomness:
         """Test whether the blocks are as alike as random samples should be."""
         return check_randomness(self.blocks, seed)
@@ -245,6 +307,13 @@ class Dataset:
     def compare_sampling(self, column: str, *, seed: int = 0) -> Comparison:
         """One column in random blocks, in file-order chunks and in row-level samples."""
         return compare_sampling(self.blocks, column, seed)
+
+    @property
+    def _cleaned(self) -> Cleaned:
+        return self.blocks if isinstance(self.blocks, Cleaned) else Cleaned(self.blocks, Rules())
+
+    def _audited(self, rules: Rules | None) -> Blocks:
+        return Cleaned(self.blocks, rules, "audit") if rules else self.blocks
 
     def _draw(self, count: int, seed: int) -> Integers:
         if not 0 <= count <= self.n_blocks:

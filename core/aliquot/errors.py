@@ -29,6 +29,10 @@ class QueryError(AliquotError):
     """A query, filter or expression is wrong or not allowed."""
 
 
+class RuleError(AliquotError):
+    """A cleaning rule is wrong, or does not suit the table."""
+
+
 class Cancelled(AliquotError):
     """Raise this from a progress callback to stop the work and clean up after it."""
 

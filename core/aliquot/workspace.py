@@ -2,6 +2,7 @@
 
 tables/<key>/entry.json   what was opened, and how
 tables/<key>/blocks/      its dataset, rebuilt when the source changes
+tables/<key>/rules.toml   the cleaning rules written for it in the app
 uploads/<name>/<file>     an upload: the user's only copy, never removed unasked
 """
 
@@ -75,6 +76,10 @@ class Entry(BaseModel, frozen=True):
     @property
     def folder(self) -> Path:
         return folder("tables") / self.key
+
+    @property
+    def rules_path(self) -> Path:
+        return self.folder / "rules.toml"
 
     @property
     def owned_source(self) -> Path | None:

@@ -7,6 +7,7 @@ import pytest
 from aliquot import limits, workspace
 from aliquot.bundled import app_folder
 from aliquot.errors import LimitError
+from aliquot.quality.rulefile import KINDS
 from aliquot.ui import tables
 from samples import every_type, odd_names
 
@@ -113,3 +114,32 @@ def test_an_estimate_is_continued_and_made_exact(visit, flights):
 def test_the_tabs_of_an_estimate(visit, flights, tab):
     app = visit("Estimate", flights.path, **{"estimate-tab": tab})
     assert len(app.get("vega_lite_chart")) == 3
+
+
+def test_rules_are_accepted_undone_written_and_carried_on(visit, write, tmp_path):
+    source = write("a,b\n" + "".join(f"{i},{i % 50}\n" for i in range(200)) + "200,-999\n")
+    app = click(visit("Clean", source), "Accept")
+    assert app.dataframe[0].value.set_index("Statistic").loc["Minimum"].tolist() == ["-999", "0"]
+    assert not click(app, "Undo").dataframe
+    click(app, "Accept")
+    next(box for box in app.text_input if box.label.startswith("Write")).set_value(
+        str(tmp_path / "out.csv")
+    )
+    assert "201 of 201" in click(app, "Write").success[0].value
+    for page in PAGES:
+        assert not visit(page, source).error
+    assert visit("Profile", source).dataframe[0].value["Minimum"].tolist() == ["0", "0"]
+
+
+def test_a_wrong_rule_can_be_taken_back(visit, write):
+    app = visit("Clean", write("a\n1\n2\n"))
+    app.text_area[0].set_value('version = 1\n[[rule]]\ndo = "trim"\ncolumn = "a"')
+    assert "Rule 1" in click(app, "Use these rules").error[0].value
+    assert not click(app, "Undo").error
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_form_for_each_rule_names_what_is_lacking(visit, write, kind):
+    app = visit("Clean", write("a\n1\n2\n"))
+    next(box for box in app.selectbox if box.label == "Kind of rule").set_value(kind).run()
+    assert bool(click(app, "Add").error) == (kind != "drop_duplicates")

@@ -126,6 +126,15 @@ class Facts:
             merged[name] = ColumnFacts(*counted, Moments(counted[0], mean, *sums), low, high)  # type: ignore[call-arg]
         return merged
 
+    def rows_by_block(self) -> Floats:
+        count, missing, errors = (
+            self.by_block(self.layout.names[0], f) for f in ("count", "missing", "errors")
+        )
+        return count + missing + errors
+
+    def by_block(self, name: str, field: str) -> Floats:
+        return self.numbers[:, self.layout.names.index(name), FIELDS.index(field)]
+
     def bounds(self, name: str) -> tuple[float, float]:
         """A column's minimum and maximum on the scale of `floats`; NaN if it has no values."""
         ends = np.sort(floats(cells(self.extremes, name).drop_nulls()))

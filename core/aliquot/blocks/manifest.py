@@ -32,6 +32,13 @@ class ColumnEntry(BaseModel):
     """Where the values outside the tail index lie, if the column has rows in it."""
 
 
+class Origin(BaseModel):
+    """How to read the same files again, which then hold exactly the dataset's rows."""
+
+    location: str
+    options: ReadOptions
+
+
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -39,6 +46,7 @@ class Manifest(BaseModel):
     seed: int
     source: str
     fingerprint: str | None
+    origin: Origin | None = None
     read_options: ReadOptions
     notes: list[str]
     rejected_rows: int

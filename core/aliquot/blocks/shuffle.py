@@ -23,7 +23,7 @@ from aliquot.blocks.blockfile import write_frame
 from aliquot.blocks.census import Census
 from aliquot.blocks.facts import Facts
 from aliquot.blocks.folder import check_target, new_run
-from aliquot.blocks.manifest import ColumnEntry, Manifest, encode_schema
+from aliquot.blocks.manifest import ColumnEntry, Manifest, Origin, encode_schema
 from aliquot.blocks.packing import pack
 from aliquot.blocks.plan import Budget, deal
 from aliquot.blocks.spill import Spill
@@ -33,6 +33,7 @@ from aliquot.columns import ROW, Integers
 from aliquot.errors import AliquotError
 from aliquot.output import check_not_source
 from aliquot.sources.batches import as_codes
+from aliquot.sources.files import FileSource
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
 from aliquot.tasks import Progress, Runner, part_of, silent
@@ -56,6 +57,12 @@ def _repetitive_text(reader: Reader) -> list[str]:
         if values.dtype == pl.String == reader.layout[values.name].parsed_dtype
         and 20 * values.n_unique() < len(values)
     ]
+
+
+def _origin(source: Source) -> Origin | None:
+    if not isinstance(source, FileSource):
+        return None
+    return Origin(location=str(Path(source.name).expanduser().absolute()), options=source.options)
 
 
 def shuffle(
@@ -131,6 +138,7 @@ class _Shuffle:
             seed=self.seed,
             source=self.reader.source.name,
             fingerprint=self.reader.source.fingerprint(),
+            origin=_origin(self.reader.source),
             read_options=self.reader.outline.options,
             notes=self.reader.notes,
             rejected_rows=self.reader.account.rejects.height,

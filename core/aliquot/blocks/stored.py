@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -18,9 +19,10 @@ from aliquot.blocks.tails import BLOCK, Range
 from aliquot.columns import ROW, Integers
 from aliquot.errors import AliquotError, DatasetError
 from aliquot.results import Figure
+from aliquot.sources.files import FileSource
 from aliquot.sources.layout import Column
 from aliquot.sources.listing import MANIFEST
-from aliquot.sources.protocol import Cells, Outline, Piece
+from aliquot.sources.protocol import Cells, Outline, Piece, Source
 from aliquot.tasks import Progress, Runner
 
 
@@ -34,8 +36,11 @@ class Blocks:
         self.manifest = Manifest.load(folder)
         self.layout = self.manifest.layout()
         self.sizes: Integers = np.array(self.manifest.block_rows, np.int64)
-        self.n_rows = int(self.sizes.sum())
         self._run = self.folder / self.manifest.run
+
+    @cached_property
+    def n_rows(self) -> int:
+        return int(self.sizes.sum())
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -49,6 +54,13 @@ class Blocks:
     def read(self, index: int, names: Sequence[str]) -> pl.DataFrame:
         """Columns of one block as they are stored. `ROW` may be among them."""
         return restore(pl.DataFrame(self._read_table(index, names)), self.layout)
+
+    def read_together(self, indices: Integers, names: Sequence[str]) -> pl.DataFrame:
+        """Like `collect`, for a task that is one of many already."""
+        if not len(indices):
+            return self.collect([], names)
+        table = pa.concat_tables(self._read_table(index, names) for index in indices.tolist())
+        return restore(pl.DataFrame(table).rechunk(), self.layout)
 
     def read_parsed(self, index: int, names: Sequence[str]) -> pa.Table:
         """A block's parsed view for DuckDB or NumPy, left in the file's encodings if it can be."""
@@ -156,13 +168,21 @@ class Blocks:
             read_table(self._run / f"{name}.parquet", f"The dataset's file of {name}", names=names)
         )
 
+    def original(self) -> Source | None:
+        """The files that were shuffled, if they are still there and unchanged."""
+        if origin := self.manifest.origin:
+            with suppress(AliquotError):
+                source = FileSource(origin.location, origin.options)
+                return source if source.fingerprint() == self.manifest.fingerprint else None
+        return None
+
     def fingerprint(self) -> str:
         return self.manifest.run
 
     def outline(self) -> Outline:
         declared = {column.name: column for column in self.layout}
-        size = self.n_rows * self.manifest.row_bytes
-        return Outline(self.layout.schema, self.n_rows, size, declared=declared)
+        rows = int(self.sizes.sum())
+        return Outline(self.layout.schema, rows, rows * self.manifest.row_bytes, declared=declared)
 
     def pieces(self, size: int) -> Iterator[Piece]:
         for index, rows in enumerate(self.manifest.block_rows):

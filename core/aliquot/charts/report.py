@@ -1,4 +1,4 @@
-"""A profile as one HTML file that needs no network."""
+"""A table's profile and quality as one HTML file that needs no network."""
 
 from importlib.metadata import version
 from pathlib import PurePath
@@ -8,8 +8,10 @@ import jinja2
 from aliquot import workspace
 from aliquot.charts import profile as charts
 from aliquot.charts import wording
+from aliquot.charts.quality import ratios
 from aliquot.estimate.profile import Profile
 from aliquot.output import new_file
+from aliquot.quality.assessment import Quality
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("aliquot.charts"),
@@ -19,7 +21,7 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def report(profile: Profile) -> str:
+def report(profile: Profile, quality: Quality | None = None) -> str:
     return _TEMPLATES.get_template("report.html").render(
         name=PurePath(profile.source).name,
         profile=profile,
@@ -30,6 +32,8 @@ def report(profile: Profile) -> str:
             "Associations between categories": charts.heatmap(profile, "cramers_v"),
             "Columns that are missing together": charts.missingness(profile),
         },
+        quality=quality,
+        ratios=quality and ratios(quality, zoom=True),
         charts=charts,
         wording=wording,
         vega=_vega(),

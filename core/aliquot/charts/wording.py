@@ -10,6 +10,8 @@ from aliquot.estimate.patterns import MissingPattern
 from aliquot.estimate.profile import Profile
 from aliquot.estimate.result import Estimate
 from aliquot.estimate.summary import QUANTILES, ColumnProfile
+from aliquot.quality.assessment import Quality
+from aliquot.quality.classes import CLASSES
 from aliquot.results import Figure
 from aliquot.units import counted, format_number, format_share
 
@@ -136,6 +138,44 @@ def estimate_lines(estimate: Estimate, most: int | None = None) -> list[dict[str
                 line[f"{name} interval"] = interval(figure)
         lines.append(line)
     return lines
+
+
+def _share_figure(value: float, low: float, high: float) -> str:
+    if high - low < 1e-12:
+        return format_share(value) if value > 1e-12 else ""
+    return f"≈ {format_share(value)} ({format_share(low)} to {format_share(high)})"
+
+
+def quality_headline(quality: Quality) -> str:
+    rows = quality.valid_rows
+    basis = (
+        "Every row was read."
+        if quality.exact
+        else f"Read {format_share(quality.fraction)} of the rows; {quality.confidence:.0%} intervals."
+    )
+    return f"Fully valid rows: {_share_figure(rows.value, rows.low, rows.high) or '0%'}. {basis}"
+
+
+def quality_lines(quality: Quality) -> list[dict[str, str]]:
+    return [
+        {"Column": row["column"]}
+        | {
+            kind.capitalize(): _share_figure(row[kind], row[f"{kind}_low"], row[f"{kind}_high"])
+            for kind in CLASSES
+        }
+        for row in quality.to_frame().iter_rows(named=True)
+    ]
+
+
+def before_and_after(figures: dict[str, dict[str, Figure]]) -> list[dict[str, str]]:
+    titles = {"count": "Values", "std": "Deviation", "min": "Minimum", "max": "Maximum"}
+    return [
+        {
+            "Statistic": titles.get(name, name.capitalize()),
+            **{when.capitalize(): show(found.get(name)) for when, found in figures.items()},
+        }
+        for name in figures["before"] | figures["after"]
+    ]
 
 
 def listing(names: list[str], most: int = 6) -> str:

@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from aliquot.cli import app, demo, estimate, partition, profile
+from aliquot.cli import app, demo, estimate, partition, profile, quality
 from aliquot.cli.terminal import note
 from aliquot.errors import AliquotError, RejectedRowsWarning
 
@@ -30,6 +30,8 @@ for command in (
     estimate.estimate,
     estimate.sql,
     estimate.bootstrap,
+    quality.quality,
+    quality.clean,
 ):
     commands.command()(command)
 

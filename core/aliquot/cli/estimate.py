@@ -1,7 +1,5 @@
 """`aliquot estimate`, `aliquot sql` and `aliquot bootstrap`"""
 
-import json
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -83,11 +81,13 @@ def estimate(
         with terminal.progress_bar() as progress:
             result = dataset.estimate(statistic, *columns or (), progress=progress, **question)
         if difference:
-            _print_rows([_difference(result, difference)], as_json)
+            terminal.rows([_difference(result, difference)], as_json=as_json)
         elif per_block:
-            _print_rows(result.block_values().unnest("group", separator=".").to_dicts(), as_json)
+            terminal.rows(
+                result.block_values().unnest("group", separator=".").to_dicts(), as_json=as_json
+            )
         elif compare:
-            _print_rows(result.compare_methods(seed=seed).to_dicts(), as_json)
+            terminal.rows(result.compare_methods(seed=seed).to_dicts(), as_json=as_json)
         else:
             _print(result, as_json)
 
@@ -124,7 +124,7 @@ def sql(
     if as_json:
         print(result.to_json())
     else:
-        _print_rows(result.rows.iter_rows(named=True), as_json=False)
+        terminal.rows(result.rows.iter_rows(named=True), as_json=False)
 
 
 @reads_a_table
@@ -163,7 +163,7 @@ def bootstrap(
     if as_json:
         print(result.to_json())
     else:
-        _print_rows(result.to_frame().to_dicts(), as_json=False)
+        terminal.rows(result.to_frame().to_dicts(), as_json=False)
 
 
 def _print(result: "Estimate", as_json: bool) -> None:
@@ -175,23 +175,6 @@ def _print(result: "Estimate", as_json: bool) -> None:
     terminal.say(wording.basis(result))
     terminal.table(wording.estimate_lines(result))
     terminal.notes(result.notes)
-
-
-def _print_rows(rows: Iterable[dict[str, Any]], as_json: bool) -> None:
-    from aliquot.results import plain
-
-    if as_json:
-        print(json.dumps(plain(list(rows))))
-    else:
-        terminal.table(
-            [
-                {
-                    name: "" if v is None else f"{v:.10g}" if isinstance(v, float) else str(v)
-                    for name, v in row.items()
-                }
-                for row in rows
-            ]
-        )
 
 
 def _difference(result: "Estimate", labels: tuple[str, str]) -> dict[str, Any]:

@@ -4,10 +4,12 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+import aliquot as aq
 from aliquot.cli import terminal
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ Confidence = Annotated[float, Option(help="The level of the intervals.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 
+_RULES = Annotated[Path | None, Option(help="A rule file to clean the table with first.")]
 _READING: dict[str, Any] = {
     "separator": Annotated[str | None, Option(help="A character, tab, spaces or none.")],
     "quote": Annotated[str | None, Option(help="The quote character; '' for none.")],
@@ -40,19 +43,29 @@ _READING: dict[str, Any] = {
 
 
 def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the reading options to a command, which gets those given as the dict `read`."""
+    """Add the reading options to a command, which gets those given as the dict `read`.
+
+    Unless the command has a use of its own for `--rules`, that makes its source a cleaned dataset.
+    """
+
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "read"]
+    takes_rules = any(parameter.name == "rules" for parameter in own)
+    extra = _READING if takes_rules else {"rules": _RULES, **_READING}
 
     @wraps(command)
     def with_options(**arguments: Any) -> None:
-        read = {name: value for name in _READING if (value := arguments.pop(name)) is not None}
+        read = {name: value for name in extra if (value := arguments.pop(name)) is not None}
         if "types" in read:
             read["types"] = pairs(read["types"], "COLUMN=TYPE")
-        command(**arguments, read=read)
+        if "rules" not in read:
+            return command(**arguments, read=read)
+        rules = aq.Rules.load(read.pop("rules"))
+        with open_dataset(arguments.pop("source"), read) as dataset:
+            return command(source=dataset.clean(rules), **arguments, read={})
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "read"]
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in _READING.items()
+        for name, annotation in extra.items()
     ]
     with_options.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
     with_options.__annotations__ = {p.name: p.annotation for p in own + added}
@@ -60,7 +73,7 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def open_dataset(source: str, read: dict[str, Any]) -> Iterator["Dataset"]:
+def open_dataset(source: str, read: dict[str, Any], *, quiet: bool = False) -> Iterator["Dataset"]:
     """Any table as blocks. A file is shuffled into the workspace the first time."""
     from aliquot import workspace
     from aliquot.dataset import Dataset
@@ -69,7 +82,7 @@ def open_dataset(source: str, read: dict[str, Any]) -> Iterator["Dataset"]:
     with ExitStack() as stack:
         with terminal.progress_bar() as progress:
             blocks = stack.enter_context(workspace.blocks_of(as_source(source, read), progress))
-        terminal.notes(blocks.manifest.notes)
+        terminal.notes(blocks.manifest.notes if isinstance(source, str) and not quiet else [])
         yield Dataset(blocks)
 
 

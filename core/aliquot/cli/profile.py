@@ -7,7 +7,15 @@ from typer import Option
 
 import aliquot as aq
 from aliquot.cli import terminal
-from aliquot.cli.options import Confidence, Json, Overwrite, Seed, Source, reads_a_table
+from aliquot.cli.options import (
+    Confidence,
+    Json,
+    Overwrite,
+    Seed,
+    Source,
+    open_dataset,
+    reads_a_table,
+)
 
 if TYPE_CHECKING:
     from aliquot.estimate.profile import Profile
@@ -33,19 +41,27 @@ def profile(
     read: dict[str, Any],
 ) -> None:
     """Summarise every column of a table."""
+    from aliquot.inputs import as_source
     from aliquot.output import check_absent, check_not_source, new_file
 
     if html:
         check_absent(html, overwrite=overwrite)
-        check_not_source(html, [Path(source)])
+        check_not_source(html, as_source(source, read).paths)
     with terminal.progress_bar() as progress:
         result = aq.profile(
             source, fraction=fraction, seed=seed, confidence=confidence, progress=progress, **read
         )
     terminal.notes(result.notes)
     if html:
-        with new_file(html, overwrite=overwrite) as draft:
-            draft.write_text(result.to_html(), encoding="utf-8")
+        from aliquot.charts.report import report
+
+        with (
+            open_dataset(source, read, quiet=True) as dataset,
+            new_file(html, overwrite=overwrite) as draft,
+        ):
+            draft.write_text(
+                report(result, dataset.quality(confidence=confidence, seed=seed)), encoding="utf-8"
+            )
         terminal.note(f"Wrote {html}.")
     if as_json:
         print(result.to_json())

@@ -1,9 +1,11 @@
 """Writing to the terminal. Users' text stays text: no markup, and no control characters."""
 
+import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from aliquot.tasks import Progress, silent
 
@@ -53,6 +55,19 @@ def table(lines: Sequence[Mapping[str, str]], *, left: int = 1) -> None:
             *(Text(printable(c), "italic blue" if c[:1] == "≈" else "") for c in line.values())
         )
     Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(grid)
+
+
+def rows(records: Iterable[dict[str, Any]], *, as_json: bool) -> None:
+    """Print plain values, as a table or as JSON."""
+    from aliquot.results import plain
+
+    def text(value: Any) -> str:
+        return "" if value is None else f"{value:.10g}" if isinstance(value, float) else str(value)
+
+    if as_json:
+        print(json.dumps(plain(list(records))))
+    else:
+        table([{name: text(value) for name, value in record.items()} for record in records])
 
 
 @contextmanager

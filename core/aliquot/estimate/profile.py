@@ -96,11 +96,11 @@ def profile_blocks(
     check_confidence(confidence)
     layout, order, row_bytes = blocks.layout, blocks.order(seed), blocks.manifest.row_bytes
     usual = len(order)
-    if not is_small(blocks.n_rows, len(layout), blocks.n_rows * row_bytes):
+    if not is_small(total := int(blocks.sizes.sum()), len(layout), total * row_bytes):
         rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(layout), EXACT_BYTES // row_bytes)
         usual = max(1, round(rows / blocks.sizes[0]))
     drawn = order[: usual if fraction is None else math.ceil(check_fraction(fraction) * len(order))]
-    rows_read = int(blocks.sizes[drawn].sum())
+    rows_read = int(blocks.facts.rows_by_block()[drawn].sum())
     if rows_read > _MOST_ROWS:
         raise LimitError(
             f"A profile holds whole columns in memory, so it reads at most {_MOST_ROWS:,} rows, "
@@ -109,7 +109,7 @@ def profile_blocks(
     stored = blocks.collect(drawn[:usual], [*layout.names, ROW])
     parts: Iterable[pl.DataFrame] = []
     if len(drawn) > usual:
-        each = max(1, len(layout) * EXACT_BYTES // (rows_read * row_bytes))
+        each = max(1, len(layout) * EXACT_BYTES // max(rows_read * row_bytes, 1))
         parts = _column_groups(blocks, drawn, each, progress)
     table = _Table(blocks.facts, blocks.n_rows, blocks.distinct, blocks.tail_rows)
     profile = table.profile(stored, parts, confidence)

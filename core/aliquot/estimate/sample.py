@@ -80,7 +80,7 @@ class Sample:
         select += [f"{argument.sql} as {query.name_of(argument)}" for argument in query.arguments]
         # The row number keeps an aggregate from passing for a row's own value.
         with sandbox.naming_columns(blocks.layout.names):
-            typed = evaluate([*select, ROW], query.expressions, tail.clear(), query.where)
+            typed = evaluate([ROW, *select], query.expressions, tail.clear(), query.where)
         nothing = Rows(
             np.empty(0, np.int64), {query.name_of(a): np.empty(0) for a in query.arguments}
         )

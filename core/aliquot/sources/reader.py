@@ -76,6 +76,10 @@ class _Outcome(Generic[T]):
 
 
 class Reader:
+    layout: Layout
+    _schema: pl.Schema
+    """The columns as the source holds them, before their text is typed."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.outline = source.outline()
@@ -160,21 +164,37 @@ class Reader:
         frames = self.settle(lambda: list(self.map(repeat(_own_columns), progress=progress)))
         return pl.concat([self.layout.schema.to_frame(), *frames])
 
-    def scan(self, progress: Progress = silent) -> pl.LazyFrame:
-        """The table as a lazy frame. Where cells decide the types, this first reads them all."""
+    def settle_types(self, progress: Progress = silent) -> None:
+        """Where cells decide the types, read them all, so that `stream` cannot be contradicted."""
         if self._head.evidence.tallies or self.outline.loose is None:
             self.settle(lambda: list(self.map(repeat(len), progress=progress)))
-        return lazy_frame(self.layout.schema, self._stream)
 
-    def _stream(self, names: list[str]) -> Iterator[pl.DataFrame]:
+    def assume(self, layout: Layout) -> None:
+        """Take the layout that an earlier pass over the same source settled."""
+        self.layout = layout
+        self._schema = pl.Schema(
+            {
+                c.name: self._schema.get(c.name, pl.String()) if c.spelling else c.dtype
+                for c in layout
+            }
+        )
+
+    def scan(self, progress: Progress = silent) -> pl.LazyFrame:
+        self.settle_types(progress)
+        return lazy_frame(self.layout.schema, lambda names: (rows[names] for rows in self.stream()))
+
+    def stream(self, progress: Progress = silent) -> Iterator[pl.DataFrame]:
+        """The rows in batches, once the layout is settled."""
         if self.source.fingerprint() != self._fingerprint:
             raise self._changed()
-        read = partial(_read, self.outline, self._schema, self.layout, ())
+        read, done = partial(_read, self.outline, self._schema, self.layout, ()), 0
         chunks = _group(self.source.pieces(BATCH_BYTES), BATCH_BYTES)
-        for outcome in Runner().run(partial(read, pieces, _own_columns) for pieces in chunks):
+        for outcome in Runner().run(partial(read, pieces, _itself) for pieces in chunks):
             if not outcome.results:
                 raise self._changed()
-            yield outcome.results[0][names]
+            yield outcome.results[0]
+            done += outcome.size
+            progress("Reading", min(1.0, done / max(self.outline.size, 1)))
 
     def _judge(self, evidence: Evidence) -> None:
         self._schema = evidence.schema
@@ -243,6 +263,10 @@ def _group(pieces: Iterable[Piece], size: int) -> Iterator[list[Piece]]:
 
 def _shorten(piece: Piece) -> Piece:
     return Piece(piece.origin, piece.size, lambda: Cells(piece.load().rows.head(_HEAD_ROWS)))
+
+
+def _itself(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows
 
 
 def _own_columns(rows: pl.DataFrame) -> pl.DataFrame:

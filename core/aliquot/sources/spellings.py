@@ -225,6 +225,38 @@ def formatted(date_format: str) -> Spelling:
     return _Formatted(name, "datetime", pl.Datetime("us", zone), ".+")
 
 
+class _FirstOf(Spelling):
+    """Reads each cell by the first of the spellings `within` that fits it."""
+
+    def parse(self, text: pl.Series) -> pl.Series:
+        values = text.clear(len(text)).cast(self.dtype)
+        for name in self.within:
+            if len(left := (values.is_null() & text.is_not_null()).arg_true()):
+                read = named(name).parse(text.gather(left))
+                converted = read.cast(self.dtype, strict=False)
+                if self.dtype.is_integer():
+                    converted = converted.set(converted.ne_missing(read), None)  # 1.6 is not 1.
+                values = values.scatter(left, converted)
+        return values
+
+    _read_plain = _read_odd = parse
+
+
+def any_number(decimal: str, *, is_whole: bool) -> Spelling:
+    """For a cast that the user asked for."""
+    whole, fractional = _POINT if decimal == "." else _COMMA
+    return (
+        _FirstOf("", "integer", pl.Int64(), "", (whole, fractional))
+        if is_whole
+        else named(fractional)
+    )
+
+
+def any_moment(order: str) -> Spelling:
+    """For a cast that the user asked for. Times with an offset come out in UTC."""
+    return _FirstOf("", "datetime", pl.Datetime("us"), "", (f"datetime{order}", f"instant{order}"))
+
+
 def convention(spelling: Spelling) -> str | None:
     """The convention that a spelling assumes, where writers differ: a decimal mark or an order."""
     if isinstance(spelling, _Number) and spelling.name != "integer":

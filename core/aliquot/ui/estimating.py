@@ -50,7 +50,7 @@ def ask(table: Table) -> Question:
     )
     rel_error = _PRECISIONS[
         settings.selectbox(
-            "Stop", _PRECISIONS, 0, label_visibility="collapsed", width=150, **remembered("stop")
+            "Stop", _PRECISIONS, 1, label_visibility="collapsed", width=150, **remembered("stop")
         )
     ]
     confidence = settings.selectbox(

@@ -6,15 +6,18 @@ from contextlib import contextmanager
 import streamlit as st
 
 from aliquot.errors import AliquotError, Cancelled, DatasetError, OutputError
-from aliquot.ui import opening, reading, tables
+from aliquot.ui import opening, reading, rulebook, tables
 from aliquot.ui.tables import Table
 from aliquot.ui.text import escape
+from aliquot.units import counted
 from aliquot.workspace import Entry
 
 PAGES = {
     "app.py": ("Home", ":material/home:"),
     "pages/Profile.py": ("Profile", ":material/analytics:"),
     "pages/Estimate.py": ("Estimate", ":material/query_stats:"),
+    "pages/Quality.py": ("Quality", ":material/fact_check:"),
+    "pages/Clean.py": ("Clean", ":material/cleaning_services:"),
     "pages/Blocks.py": ("Blocks", ":material/grid_view:"),
 }
 
@@ -37,18 +40,27 @@ def page(title: str) -> Iterator[Entry | None]:
 
 
 @contextmanager
-def table_page(title: str, heading: str | None = None) -> Iterator[Table]:
-    """A page about the tab's table. Without one, it offers the demo data."""
+def table_page(title: str, heading: str | None = None, *, raw: bool = False) -> Iterator[Table]:
+    """A page about the tab's table. Without one, it offers the demo data.
+
+    The table comes cleaned by its rules, unless the page is `raw` or the user says not to.
+    """
     with page(title) as entry:
         heading = heading or f"{title} of"
-        st.title(f"{heading} {escape(entry.name)}" if entry else title, anchor=False)
+        rules = rulebook.load(entry) if entry and not raw else None
+        if rules and not st.sidebar.toggle(
+            f"Apply {counted(len(rules), 'rule')}", True, key="apply", persist_state="session"
+        ):
+            rules = None
+        ending = ", cleaned" if rules else ""
+        st.title(f"{heading} {escape(entry.name)}{ending}" if entry else title, anchor=False)
         if entry is None:
             st.info("No table is open yet. Try a demo, or open your own on the home page.")
             opening.demos(then=None)
             st.stop()
         table = ready(entry)
         try:
-            yield table
+            yield table.cleaned(rules) if rules else table
         except DatasetError:
             if table.is_ours:
                 st.button("Shuffle the source again", on_click=entry.discard_blocks)

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import streamlit as st
 
-from aliquot.errors import AliquotError, Cancelled
+from aliquot.errors import AliquotError, Cancelled, QueryError, RuleError
 from aliquot.tasks import Progress
 
 T = TypeVar("T")
@@ -98,7 +98,19 @@ def result(key: Hashable, work: Callable[[Progress], T]) -> T:
     job = start(key, work)
     watch(job)
     if job.error:
-        st.button("Try again", on_click=forget, args=(key,))
+        if not isinstance(job.error, RuleError | QueryError):
+            st.button("Try again", on_click=forget, args=(key,))
+        raise job.error
+    return job.result
+
+
+def outcome(key: Hashable) -> Any:
+    """The result of work that a button started, or None if none did."""
+    if (job := find(key)) is None:
+        return None
+    watch(job)
+    if job.error:
+        forget(key)
         raise job.error
     return job.result
 

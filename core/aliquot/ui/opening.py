@@ -88,9 +88,9 @@ def recent_tables(recents: list[Recent]) -> None:
                 _open(entry)
             with st.popover("Delete", key=f"ask-{entry.key}"):
                 st.write(
-                    "This deletes the blocks **and the uploaded or generated file**."
+                    "This deletes the blocks, your rules **and the uploaded or generated file**."
                     if entry.owned_source
-                    else "This deletes only what Aliquot wrote. Your own files stay."
+                    else "This deletes the blocks and the rules kept for it. Your own files stay."
                 )
                 st.button(
                     "Delete for good",

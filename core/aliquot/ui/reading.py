@@ -113,7 +113,7 @@ def _types(given: ReadOptions, table: Table) -> dict[str, TypeName]:
             "Type": column.type_name + (", stored as text" if column.is_held_as_text else ""),
             "Read as": given.types.get(column.name, _AS_FOUND),
         }
-        for column in table.dataset.blocks.layout
+        for column in table.stored.layout
         if column.spelling or column.kind == "text"
     ]
     if not rows:

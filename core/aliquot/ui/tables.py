@@ -10,6 +10,9 @@ import streamlit as st
 from aliquot import workspace
 from aliquot.blocks.stored import Blocks
 from aliquot.dataset import Dataset
+from aliquot.quality.rulefile import Rules
+from aliquot.quality.view import Cleaned
+from aliquot.sources.layout import Kind
 from aliquot.tasks import Progress
 from aliquot.ui import jobs
 from aliquot.ui.text import command, escape, python_call
@@ -26,6 +29,8 @@ _makers: dict[str, Callable[[Progress], object]] = {}
 class Table:
     entry: Entry
     dataset: Dataset
+    rules: Rules | None = None
+    """If set, `dataset` is the table cleaned by them."""
 
     @property
     def version(self) -> str:
@@ -40,21 +45,26 @@ class Table:
     @property
     def likely_measure(self) -> str | None:
         """A numeric column to show first: amounts and delays are skewed, keys and years are not."""
-        facts = self.dataset.blocks.facts
-        varied = [
-            n for n in facts.layout.of_kind("number") if self.dataset.blocks.distinct[n].value > 20
-        ]
-        skewed = [name for name in varied if abs(facts[name].moments.skew) > 1]
+        varied = [name for name, count in self._distinct("number").items() if count > 20]
+        skewed = [name for name in varied if abs(self.stored.facts[name].moments.skew) > 1]
         return next(iter(skewed + varied), None)
 
     @property
     def likely_group(self) -> str | None:
         """The text column with the fewest values, if it has a few."""
-        distinct = self.dataset.blocks.distinct
-        few = [
-            n for n in self.dataset.blocks.layout.of_kind("text") if 2 <= distinct[n].value <= 12
-        ]
-        return min(few, key=lambda name: distinct[name].value, default=None)
+        few = {name: count for name, count in self._distinct("text").items() if 2 <= count <= 12}
+        return min(few, key=few.__getitem__, default=None)
+
+    @property
+    def stored(self) -> Blocks:
+        """The blocks before cleaning."""
+        blocks = self.dataset.blocks
+        return blocks.base if isinstance(blocks, Cleaned) else blocks
+
+    def _distinct(self, kind: Kind) -> dict[str, float]:
+        """Before cleaning, which is near enough for choosing a default."""
+        names = self.dataset.blocks.layout.of_kind(kind)
+        return {n: self.stored.distinct[n].value for n in names if n in self.stored.layout}
 
     @property
     def read(self) -> dict[str, Any]:
@@ -64,13 +74,21 @@ class Table:
     @property
     def python(self) -> str:
         """Code that leaves this table in `ds`."""
-        if not self.is_ours:
-            return f"import aliquot as aq\n\nds = {python_call('aq.open', self.entry.location)}"
-        call = python_call("aq.partition", self.entry.location, "table.aq", **self.read)
-        return f"import aliquot as aq\n\nds = {call}"
+        call = python_call("aq.open", self.entry.location)
+        if self.is_ours:
+            call = python_call("aq.partition", self.entry.location, "table.aq", **self.read)
+        cleaning = f"\nds = ds.clean({python_call('aq.Rules.load', str(self.entry.rules_path))})"
+        return f"import aliquot as aq\n\nds = {call}{cleaning if self.rules else ''}"
 
     def command(self, name: str, *words: str, **options: Any) -> str:
-        return command(name, self.entry.location, *words, **self.read, **options)
+        cleaning = {"rules": str(self.entry.rules_path)} if self.rules else {}
+        return command(name, self.entry.location, *words, **self.read, **cleaning | options)
+
+    def cleaned(self, rules: Rules) -> "Table":
+        key = ("clean", self.version, rules.to_toml())
+        return Table(
+            self.entry, jobs.result(key, lambda p: self.dataset.clean(rules, progress=p)), rules
+        )
 
 
 def current() -> Entry | None:

@@ -1,0 +1,159 @@
+"""`aliquot quality` and `aliquot clean`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import aliquot as aq
+from aliquot.cli import terminal
+from aliquot.cli.options import (
+    Confidence,
+    Json,
+    Overwrite,
+    Seed,
+    Source,
+    open_dataset,
+    reads_a_table,
+)
+from aliquot.units import counted, format_share
+
+if TYPE_CHECKING:
+    from aliquot.quality.gate import Verdict
+
+FAILED_CHECK = 1
+Share = Annotated[float | None, Option(help="A threshold for the gate, from 0 to 1.")]
+
+
+@reads_a_table
+def quality(
+    source: Source,
+    *,
+    rules: Annotated[
+        Path | None, Option(help="A rule file with checks, and perhaps thresholds.")
+    ] = None,
+    max_missing: Share = None,
+    max_error: Share = None,
+    max_outlier: Share = None,
+    min_valid_rows: Share = None,
+    outliers: Annotated[str, Option(help="The fences: default, tukey or mad.")] = "default",
+    fraction: Annotated[
+        float | None, Option(help="The share of the rows to read; 1 is exact.")
+    ] = None,
+    examples: Annotated[str | None, Option(help="Print this column's errors and outliers.")] = None,
+    suggest: Annotated[
+        bool, Option("--suggest", help="Print suggested rules as a rule file.")
+    ] = False,
+    confidence: Confidence = 0.95,
+    seed: Seed = 0,
+    as_json: Json = False,
+    read: dict[str, Any],
+) -> None:
+    """Show how dirty each column is. With thresholds, exit with 1 if the data fail them."""
+    from aliquot.charts import wording
+
+    limits = {
+        "max_missing": max_missing,
+        "max_error": max_error,
+        "max_outlier": max_outlier,
+        "min_valid_rows": min_valid_rows,
+    }
+    given = {name: limit for name, limit in limits.items() if limit is not None}
+    checks = (aq.Rules.load(rules) if rules else aq.Rules()) + aq.Rules(
+        [], [given] if given else []
+    )
+    options: dict[str, Any] = {"outliers": outliers}
+    with open_dataset(source, read) as dataset:
+        with terminal.progress_bar() as progress:
+            if suggest:
+                found = (dataset.clean(checks) if checks else dataset).suggestions(
+                    duplicates=True, progress=progress
+                )
+            elif checks.thresholds and not examples:
+                verdict = dataset.gate(checks, progress=progress, **options)
+            else:
+                result = dataset.quality(
+                    checks,
+                    fraction=fraction,
+                    confidence=confidence,
+                    seed=seed,
+                    progress=progress,
+                    **options,
+                )
+        if suggest:
+            terminal.notes(f"{s.kind} in {s.column or 'the table'}: {s.evidence}" for s in found)
+            print((checks + found.rules).to_toml(), end="")
+        elif examples:
+            rows = [
+                {"class": kind, **row}
+                for kind in ("error", "outlier")
+                for row in result.examples(examples, kind).to_dicts()
+            ]
+            terminal.rows(rows, as_json=as_json)
+        elif checks.thresholds:
+            _print_verdict(verdict, as_json)
+        elif as_json:
+            print(result.to_json())
+        else:
+            terminal.say(wording.quality_headline(result))
+            terminal.table(wording.quality_lines(result))
+
+
+def _print_verdict(verdict: "Verdict", as_json: bool) -> None:
+    if as_json:
+        print(verdict.to_json())
+    else:
+        terminal.say(
+            f"{'Passed' if verdict.passed else 'Failed'}, certain after {counted(verdict.rows_read, 'row')}."
+        )
+        for column, fault, limit, least, _, _ in verdict.findings.filter(passed=False).rows():
+            terminal.say(
+                f"{column or 'Rows'}: at least {format_share(least)} {fault}; the limit is {format_share(limit)}."
+            )
+    if not verdict.passed:
+        raise Exit(FAILED_CHECK)
+
+
+@reads_a_table
+def clean(
+    source: Source,
+    target: Annotated[
+        Path | None, Argument(help="A .parquet, .csv, .tsv or .aq. Without it, a preview.")
+    ] = None,
+    *,
+    rules: Annotated[Path, Option(help="The rule file.")],
+    save_rules: Annotated[
+        Path | None, Option(help="Write the rules with what they learned, for other tables.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    read: dict[str, Any],
+) -> None:
+    """Apply rules to every row, or preview what they would do."""
+    from aliquot.output import check_absent
+
+    loaded = aq.Rules.load(rules)
+    if save_rules:
+        check_absent(save_rules, overwrite=overwrite)
+    if target is None:
+        with open_dataset(source, read) as dataset:
+            cleaned = dataset.clean(loaded)
+            fitted, counts = cleaned.rules, cleaned.effect().to_frame()
+        terminal.note("Estimated from a few blocks. Give a target to clean every row.")
+        terminal.rows(counts.to_dicts(), as_json=as_json)
+    else:
+        with terminal.progress_bar() as progress:
+            report = aq.clean(
+                source, target, loaded, overwrite=overwrite, progress=progress, **read
+            )
+        fitted = report.rules
+        terminal.notes(report.notes)
+        if as_json:
+            print(report.to_json())
+        else:
+            terminal.say(
+                f"Wrote {report.rows_out:,} of {counted(report.rows_in, 'row')} to {target}."
+            )
+            terminal.rows(report.to_frame().to_dicts(), as_json=False)
+    if save_rules:
+        fitted.save(save_rules, overwrite=overwrite)

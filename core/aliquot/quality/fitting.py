@@ -1,0 +1,153 @@
+"""Compiling rules for a dataset: learning fill values and fences, and finding duplicates."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+from typing import Any, TypeVar
+
+import polars as pl
+
+from aliquot.blocks.stored import Blocks
+from aliquot.columns import ROW, Integers, cells, floats
+from aliquot.quality import fences
+from aliquot.quality import rules as kinds
+from aliquot.quality.cells import FieldError
+from aliquot.quality.cleaner import Cleaner
+from aliquot.quality.duplicates import later_copies, signatures
+from aliquot.quality.program import Mode, Program, blaming
+from aliquot.quality.rulefile import Rules
+from aliquot.quality.rules import Rule, is_learned
+from aliquot.sources.layout import Column
+from aliquot.tasks import Progress, Runner, silent
+
+T = TypeVar("T")
+
+_ALL_ROWS, _ALL_CELLS = 10**6, 15 * 10**6
+_SAMPLE_CELLS, _FEWEST_ROWS, _MOST_ROWS = 3 * 10**6, 20_000, 500_000
+_BATCH_ROWS = 50_000
+_remembered: OrderedDict[Hashable, Any] = OrderedDict()
+
+
+def remember(key: Hashable, compute: Callable[[], T]) -> T:
+    """Keep the latest results, so that editing one rule does not refit those before it."""
+    value: T = _remembered.pop(key) if key in _remembered else compute()
+    _remembered[key] = value
+    if len(_remembered) > 256:
+        _remembered.popitem(last=False)
+    return value
+
+
+def fitting_blocks(blocks: Blocks, columns: int, among: Integers | None = None) -> Integers:
+    """What values are learned from: all of a small table, else always the same few blocks."""
+    among = blocks.order(0) if among is None else among
+    total = int(blocks.sizes[among].sum())
+    if total <= _ALL_ROWS and total * columns <= _ALL_CELLS:
+        return among
+    rows = min(max(_SAMPLE_CELLS // columns, _FEWEST_ROWS), _MOST_ROWS)
+    return among[: math.ceil(rows / blocks.sizes[0])]
+
+
+def in_batches(blocks: Blocks, indices: Integers) -> list[Integers]:
+    """Runs of small blocks, as cleaning a batch has a fixed cost for each column."""
+    each = max(
+        1,
+        min(_BATCH_ROWS, 4 * 10**7 // blocks.manifest.row_bytes)
+        // int(blocks.sizes.max(initial=1)),
+    )
+    return [indices[start : start + each] for start in range(0, len(indices), each)]
+
+
+@dataclass(frozen=True)
+class Training:
+    """The rows that rules may learn from."""
+
+    blocks: Integers | None = None
+    rows: Callable[[pl.Series], pl.Series] | None = None
+    """Picks among row numbers."""
+
+
+def compile_rules(
+    blocks: Blocks,
+    rules: Rules,
+    mode: Mode = "clean",
+    training: Training | None = None,
+    progress: Progress = silent,
+) -> Program:
+    program = Program(blocks.layout, mode)
+    for rule in rules:
+        program.check_columns(rule)
+        key = (blocks.fingerprint(), mode, repr(program.rules), repr(rule))
+        duplicates = None
+        if isinstance(rule, kinds.DropDuplicates) and mode == "clean":
+            duplicates = remember(
+                key, partial(find_duplicates, blocks, program, rule.columns, progress)
+            )
+        elif is_learned(rule) and (mode != "audit" or isinstance(rule, kinds.Check)):
+            with blaming(len(program.rules) + 1, rule, "columns"):
+                fit = partial(_fit, blocks, program, rule, training or Training())
+                rule = fit() if training else remember(key, fit)
+        program.add(rule, duplicates)
+    return program
+
+
+def find_duplicates(
+    blocks: Blocks, program: Program, names: list[str], progress: Progress
+) -> pl.Series:
+    cleaner = Cleaner.of(program, names or list(program.slots))
+
+    def sign(indices: Integers) -> pl.DataFrame:
+        return signatures(cleaner.run(blocks.read_together(indices, [*cleaner.inputs, ROW])).rows)
+
+    def all_signatures() -> Iterator[pl.DataFrame]:
+        runs = in_batches(blocks, blocks.order(0))
+        for done, batch in enumerate(Runner().run(partial(sign, run) for run in runs)):
+            progress("Looking for duplicates", done / len(runs))
+            yield batch
+
+    return later_copies(all_signatures(), blocks.n_rows)
+
+
+def _fit(blocks: Blocks, program: Program, rule: Rule, training: Training) -> Rule:
+    assert isinstance(rule, kinds.Fill | kinds.Clip | kinds.Check)
+    names = [name for name in rule.columns if name not in rule.fitted]
+    if not names:
+        return rule
+    cleaner = Cleaner.of(program, names)
+    stored = blocks.collect(
+        fitting_blocks(blocks, len(names), training.blocks), [*cleaner.inputs, ROW]
+    )
+    rows = cleaner.run(stored.filter(training.rows(stored[ROW])) if training.rows else stored).rows
+    fitted: dict[str, Any] = dict(rule.fitted)
+    for name in names:
+        column = program.slots[name].column
+        values = column.parse(cells(rows, name)).drop_nulls()
+        if isinstance(rule, kinds.Fill):
+            fitted[name] = _fill_value(values, column, rule.strategy)
+        elif column.kind in ("number", "time"):
+            fitted[name] = fences.fit(floats(values), rule.outliers or "default")
+    return rule.model_copy(update={"fitted": fitted})
+
+
+def _fill_value(values: pl.Series, column: Column, strategy: str | None) -> Any:
+    if values.is_empty():
+        raise FieldError("strategy", f"{column.name!r} has no value to take a {strategy} of")
+    if strategy == "mode" and column.kind != "other":
+        value = values.mode().sort()[0]
+    elif column.kind in ("number", "time"):
+        value = values.mean() if strategy == "mean" else values.median()
+    else:
+        raise FieldError(
+            "strategy", f"the {column.type_name} values of {column.name!r} have no {strategy}"
+        )
+    if column.parsed_dtype == pl.Date:
+        return pl.Series([value]).cast(pl.Date)[0]
+    if isinstance(column.dtype, pl.Decimal):
+        return round(float(value) if isinstance(value, Decimal | float) else 0, column.dtype.scale)
+    return (
+        int(value)
+        if isinstance(value, float) and column.dtype.is_integer() and value.is_integer()
+        else value
+    )

@@ -1,0 +1,195 @@
+"""Rules compiled against a table's columns, and what stays known about each column after them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Literal, Self
+
+import polars as pl
+
+from aliquot import sandbox
+from aliquot.blocks.tails import Range
+from aliquot.columns import ROW, check_names
+from aliquot.errors import AliquotError, RuleError, first_line
+from aliquot.expressions import Expression, evaluate
+from aliquot.quality import rules as kinds
+from aliquot.quality.cells import FieldError, Slot
+from aliquot.quality.edits import Reshape, edit, failure, within
+from aliquot.quality.rules import Rule
+from aliquot.sources.layout import Column, Layout
+
+Mode = Literal["clean", "audit", "predict"]
+"""`audit` judges rows as they come: every check only flags, and nothing is filled, clipped or
+de-duplicated. `predict` cleans cells but keeps every row."""
+
+
+@dataclass(frozen=True)
+class Op:
+    """One expression of one rule: new cells for a column, its error flags, or rows to drop."""
+
+    rule: int
+    target: str | None
+    """The working column that it writes. None if it gives the rows to drop."""
+    expression: pl.Expr
+    reads: frozenset[str]
+
+
+def flag_key(key: str) -> str:
+    return f"{key} fails"
+
+
+@dataclass
+class Program:
+    """Grows by one rule at a time, as a rule may have to be fitted on what the earlier ones give."""
+
+    source: Layout
+    mode: Mode = "clean"
+    rules: list[Rule] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    reshapes: dict[str, list[Reshape]] = field(default_factory=dict)
+    """By key. A column that no rule changed has no entry."""
+
+    def __post_init__(self) -> None:
+        self.slots = {column.name: Slot(str(i), column) for i, column in enumerate(self.source)}
+
+    @classmethod
+    def of(cls, source: Layout, rules: Iterable[Rule], mode: Mode = "clean") -> Self:
+        """Compile rules that have nothing left to learn. Duplicates are not looked for."""
+        program = cls(source, mode)
+        for rule in rules:
+            program.add(rule)
+        return program
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(tuple(slot.column for slot in self.slots.values()))
+
+    def origin(self, name: str) -> str:
+        """What a column was called in the source."""
+        return self.source.columns[int(self.slots[name].key)].name
+
+    def check_columns(self, rule: Rule) -> None:
+        with blaming(
+            len(self.rules) + 1, rule, "column" if isinstance(rule, kinds.Rename) else "columns"
+        ):
+            check_names(
+                [rule.column] if isinstance(rule, kinds.Rename) else getattr(rule, "columns", []),
+                self.slots,
+            )
+
+    def add(self, rule: Rule, duplicates: pl.Series | None = None) -> None:
+        """Append a rule whose learned values are fitted. `duplicates` are the rows it drops."""
+        self.check_columns(rule)
+        self.rules.append(rule)
+        with blaming(len(self.rules), rule, "where" if getattr(rule, "where", None) else "columns"):
+            self._compile(rule, duplicates)
+
+    def _compile(self, rule: Rule, duplicates: pl.Series | None) -> None:
+        match rule:
+            case kinds.Rename():
+                self._rename(rule)
+            case kinds.DropColumns():
+                if not set(self.slots) - set(rule.columns):
+                    raise FieldError("columns", "no column would be left")
+                self.slots = {
+                    name: slot for name, slot in self.slots.items() if name not in rule.columns
+                }
+            case kinds.Filter():
+                self._drop(~self._condition(rule.where)[0].fill_null(False))
+            case kinds.DropDuplicates():
+                if duplicates is not None:
+                    self._drop(pl.col(ROW).map_batches(partial(_is_listed, duplicates), pl.Boolean))
+            case kinds.Check():
+                self._check(rule)
+            case kinds.Clip() | kinds.Fill() if self.mode == "audit":
+                pass
+            case _:
+                for name in dict.fromkeys(rule.columns):
+                    self._change(name, *edit(rule, self.slots[name]))
+
+    def _emit(self, target: str | None, expression: pl.Expr) -> None:
+        reads = frozenset(expression.meta.root_names())
+        self.ops.append(Op(len(self.rules) - 1, target, expression, reads))
+
+    def _change(self, name: str, cells: pl.Expr, column: Column, reshape: Reshape) -> None:
+        key = self.slots[name].key
+        self._emit(key, cells)
+        self.slots[name] = Slot(key, column)
+        self.reshapes.setdefault(key, []).append(reshape)
+
+    def _drop(self, where: pl.Expr) -> None:
+        if self.mode != "predict":
+            self._emit(None, where.fill_null(False))
+
+    def _rename(self, rule: kinds.Rename) -> None:
+        if rule.to in (*self.slots, ROW) and rule.to != rule.column:
+            raise FieldError("to", f"there is a column {rule.to!r} already")
+        old = self.slots[rule.column]
+        self.slots[rule.column] = Slot(old.key, replace(old.column, name=rule.to))
+        self.slots = {slot.column.name: slot for slot in self.slots.values()}
+
+    def _condition(self, sql: str) -> tuple[pl.Expr, list[str]]:
+        """A SQL condition as a Polars expression, and the columns that it uses."""
+        schema = self.layout.parsed_schema
+        condition = Expression.parse(sql, schema)
+        used = list(condition.columns)
+        cells = [self.slots[name].parsed.alias(str(i)) for i, name in enumerate(used)]
+        judge = partial(_judge, condition, used)
+        with sandbox.naming_columns(schema):
+            judge(
+                pl.DataFrame(
+                    schema={**{str(i): schema[n] for i, n in enumerate(used)}, ROW: pl.Int64}
+                ).to_struct()
+            )
+        return pl.struct(*cells, ROW).map_batches(judge, pl.Boolean), used
+
+    def _check(self, rule: kinds.Check) -> None:
+        holds, used = self._condition(rule.where) if rule.where else (None, [])
+        slots = [self.slots[name] for name in dict.fromkeys(rule.columns or used)]
+        action = "flag" if self.mode == "audit" else rule.on_fail
+        failures = {slot: failure(rule, slot) for slot in slots}
+        if holds is not None:
+            # Worked out once, before any of its columns is blanked.
+            self._emit(verdict := f"rule {len(self.rules)}", ~holds)
+            failures = {slot: fails | pl.col(verdict) for slot, fails in failures.items()}
+        if action == "drop":
+            self._drop(pl.any_horizontal(failures.values() or [pl.col(verdict)]))
+        for slot, fails in failures.items():
+            if action == "flag":
+                earlier = [pl.col(flag_key(slot.key))] if self.is_flagged(slot.column.name) else []
+                self._emit(flag_key(slot.key), pl.any_horizontal(fails, *earlier).fill_null(False))
+            elif action == "blank":
+                self._change(slot.column.name, slot.blanked(fails), slot.column, within(rule, slot))
+            elif self.mode != "predict":
+                self.reshapes.setdefault(slot.key, []).append(within(rule, slot))
+
+    def is_flagged(self, name: str) -> bool:
+        return any(op.target == flag_key(self.slots[name].key) for op in self.ops)
+
+    def reshape(self, name: str, before: Range, *, certain: bool) -> Range:
+        for step in self.reshapes.get(self.slots[name].key, []):
+            before = step(before, certain)
+        return before
+
+
+@contextmanager
+def blaming(number: int, rule: Rule, field: str) -> Iterator[None]:
+    """Turn what goes wrong inside into an error that names the rule and the field."""
+    try:
+        yield
+    except (AliquotError, pl.exceptions.PolarsError) as error:
+        name = error.field if isinstance(error, FieldError) else field
+        raise RuleError(f"Rule {number} ({rule.do}), field {name}: {first_line(error)}.") from None
+
+
+def _judge(condition: Expression, names: list[str], rows: pl.Series) -> pl.Series:
+    frame = rows.struct.unnest().rename({str(i): name for i, name in enumerate(names)})
+    # The row number keeps an aggregate from passing for a row's own value.
+    return evaluate([ROW, f"{condition.sql}::boolean"], [condition], frame).to_series(1)
+
+
+def _is_listed(rising: pl.Series, numbers: pl.Series) -> pl.Series:
+    if rising.is_empty():
+        return numbers.is_null()
+    return rising.gather(rising.search_sorted(numbers).clip(0, len(rising) - 1)) == numbers

@@ -1,0 +1,180 @@
+"""A dataset seen through rules. Nothing is rewritten: each block is cleaned as it is read.
+
+`sizes` still counts the rows before cleaning, which is what estimates scale up by. Facts of the
+dirty table are handed on only for columns that no rule touched, and only if no row is dropped.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from aliquot.blocks.census import Census, Findings
+from aliquot.blocks.facts import ColumnFacts, Facts
+from aliquot.blocks.packing import pack, to_arrow
+from aliquot.blocks.stored import Blocks
+from aliquot.blocks.tails import BLOCK, Range
+from aliquot.columns import ROW, Integers
+from aliquot.estimate.ranges import UNKNOWN
+from aliquot.quality.cleaner import Cleaner, Outcome
+from aliquot.quality.fitting import Training, compile_rules, in_batches
+from aliquot.quality.program import Mode
+from aliquot.quality.rulefile import Rules
+from aliquot.quality.rules import is_learned
+from aliquot.results import Figure
+from aliquot.tasks import Progress, Runner, silent
+
+
+class Cleaned(Blocks):
+    base: Blocks
+    given: Rules
+
+    def __init__(
+        self,
+        base: Blocks,
+        rules: Rules,
+        mode: Mode = "clean",
+        training: Training | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        if isinstance(base, Cleaned):
+            rules = base.given + rules
+            base = base.base
+        self.base, self.given = base, rules
+        self.program = compile_rules(base, rules, mode, training, progress)
+        self.rules = Rules(self.program.rules, rules.thresholds)
+        """The rules with what they learned, so that they do the same to any other table."""
+        self.folder, self.name, self.paths = base.folder, base.name, base.paths
+        self.manifest, self.sizes, self._run = base.manifest, base.sizes, base._run
+        self.layout = self.program.layout
+        self.keeps_every_row = all(op.target is not None for op in self.program.ops)
+        self._cleaners: dict[tuple[tuple[str, ...], bool], Cleaner] = {}
+
+    @property
+    def has_learned(self) -> bool:
+        """Whether some value came from this table's rows, and would leak from a test part."""
+        return any(
+            is_learned(rule) and rule != fitted
+            for rule, fitted in zip(self.given, self.rules, strict=True)
+        )
+
+    def fitted_on(self, training: Training) -> "Cleaned":
+        return Cleaned(self.base, self.given, self.program.mode, training)
+
+    def fingerprint(self) -> str:
+        described = f"{self.base.fingerprint()} {self.program.mode} {self.program.rules!r}"
+        return hashlib.sha256(described.encode()).hexdigest()[:32]
+
+    def cleaner(self, names: Sequence[str], *, flags: bool = False) -> Cleaner:
+        key = tuple(names), flags
+        if key not in self._cleaners:
+            self._cleaners[key] = Cleaner.of(self.program, names, flags=flags)
+        return self._cleaners[key]
+
+    def clean(
+        self, indices: Iterable[int], names: Sequence[str], *, flags: bool = False
+    ) -> Outcome:
+        """Some blocks cleaned as one batch, with `ROW`."""
+        cleaner = self.cleaner(names, flags=flags)
+        return cleaner.run(
+            self.base.read_together(np.array(list(indices), np.int64), [*cleaner.inputs, ROW])
+        )
+
+    def original(self) -> None:
+        return None
+
+    def read_together(self, indices: Integers, names: Sequence[str]) -> pl.DataFrame:
+        return self.clean(indices, names).rows[list(names)]
+
+    def read(self, index: int, names: Sequence[str]) -> pl.DataFrame:
+        return self.clean([index], names).rows[list(names) or [ROW]]
+
+    def read_parsed(self, index: int, names: Sequence[str]) -> pa.Table:
+        return to_arrow(self.layout.parse(self.read(index, names)))
+
+    def collect(self, indices: Iterable[int], names: Sequence[str]) -> pl.DataFrame:
+        runs = in_batches(self.base, np.array(list(indices), np.int64)) or [np.empty(0, np.int64)]
+        return pl.concat(Runner().run(partial(self.read_together, run, names) for run in runs))
+
+    def check_files(self) -> None:
+        self.base.check_files()
+
+    @cached_property
+    def n_rows(self) -> int:
+        """Rules that drop rows make this a pass over the columns that they look at."""
+        if self.keeps_every_row:
+            return self.base.n_rows
+        runs = in_batches(self.base, self.order(0))
+        return sum(
+            outcome.rows.height
+            for outcome in Runner().run(partial(self.clean, run, []) for run in runs)
+        )
+
+    @property
+    def facts(self) -> Facts:
+        return self._survey[0]
+
+    @property
+    def distinct(self) -> dict[str, Figure]:
+        return self._survey[1]
+
+    @cached_property
+    def _survey(self) -> tuple[Facts, dict[str, Figure]]:
+        """The cleaned table's own facts, which take a pass over all of it."""
+        census, parts = Census(self.layout), []
+
+        def measure(index: int) -> tuple[Facts, Findings]:
+            rows = self.read(index, self.layout.names)
+            packed = pack(rows)
+            return Facts.of(self.layout, packed, [rows.height]), sieve.sift(packed)
+
+        sieve = census.sieve()
+        for facts, findings in Runner().run(partial(measure, index) for index in range(len(self))):
+            parts.append(facts)
+            census.add(findings)
+            sieve = census.sieve()
+        joined = Facts.join(self.layout, parts)
+        return joined, {
+            name: sketch.count(joined[name].count) for name, sketch in census.sketches.items()
+        }
+
+    def is_untouched(self, name: str) -> bool:
+        return self.program.slots[name].key not in self.program.reshapes
+
+    def known_facts(self, name: str) -> ColumnFacts | None:
+        is_intact = self.keeps_every_row and self.is_untouched(name)
+        return self.base.known_facts(self.program.origin(name)) if is_intact else None
+
+    def known_distinct(self, name: str) -> Figure | None:
+        return (
+            self.base.known_distinct(self.program.origin(name)) if self.known_facts(name) else None
+        )
+
+    def bounds(self, name: str) -> Range:
+        return self._reshaped(name, self.base.bounds(self.program.origin(name)), certain=True)
+
+    def rest_range(self, name: str) -> Range:
+        return self._reshaped(name, self.base.rest_range(self.program.origin(name)), certain=False)
+
+    def _reshaped(self, name: str, before: Range, *, certain: bool) -> Range:
+        if self.layout[name].kind != "number":
+            return (0, 1) if self.layout[name].kind == "boolean" else UNKNOWN
+        return self.program.reshape(name, before, certain=certain)
+
+    def has_tail(self, names: Iterable[str]) -> bool:
+        return self.base.has_tail(map(self.program.origin, names))
+
+    def clean_tail(self, names: Sequence[str], *, flags: bool = False) -> Outcome:
+        cleaner = self.cleaner(names, flags=flags)
+        stored = self.base.tail_rows_for(list(cleaner.inputs))
+        return cleaner.run(stored if self.has_tail(names) else stored.clear())
+
+    def tail_rows_for(self, names: Sequence[str]) -> pl.DataFrame:
+        return self.clean_tail(names).rows[[*names, ROW, BLOCK]]
+
+    @cached_property
+    def tail_rows(self) -> pl.DataFrame:
+        return self.cleaner(self.layout.names).run(self.base.tail_rows).rows
