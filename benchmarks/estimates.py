@@ -7,7 +7,7 @@ from benchmarks.inputs import blocks, lineitem
 
 GROUPED = """
     select l_shipmode, avg(l_extendedprice), median(l_extendedprice)
-    from data where l_shipdate >= '1995-01-01' group by l_shipmode
+    from data where l_shipdate >= '1993-01-01' group by l_shipmode
 """
 HARD = {
     "a mean to 0.001%": ("select avg(l_extendedprice) from data where l_quantity > 10", 1e-5),
@@ -32,26 +32,29 @@ def exact(source, query, repeats):
 
 
 def speed():
-    """A filtered mean and median in seven groups, to 1%, warm."""
+    """A filtered mean and median for each group, to 1%, warm. No query text is asked twice."""
+    days = (f"1993-{month:02}-{day:02}" for month in range(1, 13) for day in range(1, 29))
     for scale in (3, 30):
         dataset = blocks(lineitem(scale))
-        first = warm(
-            lambda dataset=dataset: next(
-                dataset.estimate_steps(
-                    "mean", "l_extendedprice", where="l_shipdate >= '1995-01-01'", by="l_shipmode"
-                )
-            )
-        )
-        theirs = exact(lineitem(scale), GROUPED, 3 if scale == 3 else 1)
-        ours = warm(lambda dataset=dataset: dataset.sql(GROUPED, rel_error=0.01))
-        yield {
-            "Rows": f"{6 * scale}M",
-            "First answer": duration(first),
-            "To 1%": duration(ours),
-            "Rows read": f"{dataset.sql(GROUPED, rel_error=0.01).rows_read:,}",
-            "DuckDB, exact": duration(theirs),
-            "Faster by": ratio(theirs, ours),
-        }
+        for key, groups in (("l_returnflag", 3), ("l_shipmode", 7)):
+            yield {"Rows": f"{6 * scale}M", "Groups": groups, **_race(dataset, lineitem(scale), key, days)}
+
+
+def _race(dataset, source, key, days):
+    def first_answer():
+        return next(dataset.estimate_steps("mean", "l_extendedprice", where=f"l_shipdate >= '{next(days)}'", by=key))
+
+    def to_one_percent():
+        return dataset.sql(GROUPED.replace("l_shipmode", key).replace("1993-01-01", next(days)), rel_error=0.01)
+
+    theirs, ours = exact(source, GROUPED.replace("l_shipmode", key), 3), warm(to_one_percent)
+    return {
+        "First answer": duration(warm(first_answer)),
+        "To 1%": duration(ours),
+        "Rows read": f"{to_one_percent().rows_read:,}",
+        "DuckDB, exact": duration(theirs),
+        "Faster by": ratio(theirs, ours),
+    }
 
 
 def worst_cases():
