@@ -37,15 +37,25 @@ def speed():
     for scale in (3, 30):
         dataset = blocks(lineitem(scale))
         for key, groups in (("l_returnflag", 3), ("l_shipmode", 7)):
-            yield {"Rows": f"{6 * scale}M", "Groups": groups, **_race(dataset, lineitem(scale), key, days)}
+            yield {
+                "Rows": f"{6 * scale}M",
+                "Groups": groups,
+                **_race(dataset, lineitem(scale), key, days),
+            }
 
 
 def _race(dataset, source, key, days):
     def first_answer():
-        return next(dataset.estimate_steps("mean", "l_extendedprice", where=f"l_shipdate >= '{next(days)}'", by=key))
+        return next(
+            dataset.estimate_steps(
+                "mean", "l_extendedprice", where=f"l_shipdate >= '{next(days)}'", by=key
+            )
+        )
 
     def to_one_percent():
-        return dataset.sql(GROUPED.replace("l_shipmode", key).replace("1993-01-01", next(days)), rel_error=0.01)
+        return dataset.sql(
+            GROUPED.replace("l_shipmode", key).replace("1993-01-01", next(days)), rel_error=0.01
+        )
 
     theirs, ours = exact(source, GROUPED.replace("l_shipmode", key), 3), warm(to_one_percent)
     return {

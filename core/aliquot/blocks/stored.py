@@ -62,7 +62,7 @@ class Blocks:
         table = pa.concat_tables(self._read_table(index, names) for index in indices.tolist())
         return restore(pl.DataFrame(table).rechunk(), self.layout)
 
-    def read_parsed(self, index: int, names: Sequence[str]) -> pa.Table:
+    def _read_parsed(self, index: int, names: Sequence[str]) -> pa.Table:
         """A block's parsed view for DuckDB or NumPy, left in the file's encodings if it can be."""
         table = self._read_table(index, names)
         if unparsed := [name for name in names if name in self._needs_parsing]:
@@ -97,11 +97,14 @@ class Blocks:
         return pl.concat([no_rows, *self.stream(indices, names)])
 
     def stream_parsed(self, indices: Iterable[int], names: Sequence[str]) -> Iterator[pa.Table]:
-        return Runner().run(partial(self.read_parsed, int(index), names) for index in indices)
+        """The blocks' parsed view, in tables of one block or of several."""
+        return Runner().run(partial(self._read_parsed, int(index), names) for index in indices)
 
     def scan_parsed(self, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
-        for index, table in enumerate(self.stream_parsed(range(len(self)), names)):
-            progress("Reading every row", index / len(self))
+        done = 0
+        for table in self.stream_parsed(range(len(self)), names):
+            progress("Reading every row", done / self.sizes.sum())
+            done += table.num_rows
             yield table
 
     def check_files(self) -> None:

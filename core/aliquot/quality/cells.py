@@ -1,7 +1,9 @@
 """Polars expressions for what a rule asks of one column's cells, and for what it does to them."""
 
+import operator
 from dataclasses import dataclass, replace
 from datetime import date, datetime
+from functools import reduce
 from typing import Any
 
 import polars as pl
@@ -63,7 +65,7 @@ class Slot:
         return self.stored.is_infinite() if self.column.dtype.is_float() else pl.lit(False)
 
     def blanked(self, where: pl.Expr) -> pl.Expr:
-        return pl.when(where).then(None).otherwise(self.stored)
+        return pl.when(~where.fill_null(False)).then(self.stored)
 
     def as_text(self) -> "tuple[pl.Expr, Column]":
         """The cells for a rule that edits text. Categories become plain text."""
@@ -141,7 +143,7 @@ class Slot:
             )
         subject = self.stored if as_stored and not self.column.is_held_as_text else self.parsed
         tests += [subject == self.literal(value, field) for value in values]
-        return pl.any_horizontal(tests) if tests else pl.when(subject.is_not_null()).then(False)
+        return reduce(operator.or_, tests) if tests else pl.when(subject.is_not_null()).then(False)
 
     def is_outlier(self, fences: Fences) -> pl.Expr:
         values = (self.parsed.to_physical() if self.column.kind == "time" else self.parsed).cast(

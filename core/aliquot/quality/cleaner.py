@@ -132,6 +132,8 @@ def _changes(op: Op, before: pl.DataFrame, after: pl.DataFrame) -> int:
             else 0
         )
     old = before[op.target]
+    if op.only_blanks:
+        return new.null_count() - old.null_count()
     if old.dtype == new.dtype or (old.dtype.is_numeric() and new.dtype.is_numeric()):
         return int(old.ne_missing(new).sum())
     # A change of type counts the cells that it lost; a category that stays text, those that differ.

@@ -21,8 +21,10 @@ def describe(rule: Rule) -> str:
 
 
 def unit(rule: Rule) -> str:
-    """What a rule's count counts."""
+    """What a rule's count counts. Nothing, if it works on whole columns."""
     match rule:
+        case kinds.DropColumns() | kinds.Rename():
+            return ""
         case kinds.Filter() | kinds.DropDuplicates() | kinds.Check(on_fail="drop"):
             return "rows dropped"
         case kinds.Check(on_fail="flag"):

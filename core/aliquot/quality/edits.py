@@ -1,8 +1,9 @@
 """What each kind of rule does to one column's cells, and to the range in which they lie."""
 
 import math
+import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,11 @@ def edit(rule: CellRule, slot: Slot) -> Edit:
 
 def failure(rule: kinds.Check, slot: Slot) -> pl.Expr:
     """Whether each cell fails what a check says of single cells. Null counts as no."""
-    tests = [slot.is_error]
+    # Two bounds catch an infinity by themselves.
+    is_enclosed = slot.column.dtype.is_float() and all(
+        isinstance(end, int | float) and math.isfinite(end) for end in (rule.min, rule.max)
+    )
+    tests = [] if is_enclosed else [slot.is_error]
     if rule.min is not None:
         tests.append(_ordered(slot, "min") < slot.literal(rule.min, "min"))
     if rule.max is not None:
@@ -85,7 +90,8 @@ def failure(rule: kinds.Check, slot: Slot) -> pl.Expr:
     if rule.outliers:
         _ordered(slot, "outliers")
         tests.append(slot.is_outlier(rule.fitted[slot.column.name]))
-    return pl.any_horizontal(tests)
+    fails = reduce(operator.or_, tests)
+    return fails & ~slot.is_missing if slot.column.dtype.is_float() else fails
 
 
 def within(rule: kinds.Check, slot: Slot) -> Reshape:
@@ -104,7 +110,8 @@ def _ordered(slot: Slot, field: str) -> pl.Expr:
         raise FieldError(
             field, f"{slot.column.name!r} holds {slot.column.type_name} values. Cast it first"
         )
-    return slot.parsed
+    # Parsing a float only hides NaN and the infinities, which `failure` deals with anyway.
+    return slot.stored if slot.column.dtype.is_float() else slot.parsed
 
 
 def _clip(rule: kinds.Clip, slot: Slot) -> Edit:

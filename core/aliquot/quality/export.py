@@ -195,7 +195,7 @@ class _Job:
         self, keep_dropped: Callable[[pl.DataFrame], None], progress: Progress
     ) -> Generator[pl.DataFrame]:
         tasks = (partial(self._clean, rows) for rows in self._numbered(progress))
-        for outcome, dropped in Runner(1).run(tasks):
+        for outcome, dropped in Runner().run(tasks):
             self.counts += outcome.counts
             self.rows_out += outcome.rows.height
             if dropped.height:

@@ -33,6 +33,7 @@ class Op:
     """The working column that it writes. None if it gives the rows to drop."""
     expression: pl.Expr
     reads: frozenset[str]
+    only_blanks: bool = False
 
 
 def flag_key(key: str) -> str:
@@ -108,13 +109,15 @@ class Program:
                 for name in dict.fromkeys(rule.columns):
                     self._change(name, *edit(rule, self.slots[name]))
 
-    def _emit(self, target: str | None, expression: pl.Expr) -> None:
+    def _emit(self, target: str | None, expression: pl.Expr, *, only_blanks: bool = False) -> None:
         reads = frozenset(expression.meta.root_names())
-        self.ops.append(Op(len(self.rules) - 1, target, expression, reads))
+        self.ops.append(Op(len(self.rules) - 1, target, expression, reads, only_blanks))
 
     def _change(self, name: str, cells: pl.Expr, column: Column, reshape: Reshape) -> None:
         key = self.slots[name].key
-        self._emit(key, cells)
+        self._emit(
+            key, cells, only_blanks=isinstance(self.rules[-1], kinds.MarkMissing | kinds.Check)
+        )
         self.slots[name] = Slot(key, column)
         self.reshapes.setdefault(key, []).append(reshape)
 

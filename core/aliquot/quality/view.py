@@ -5,7 +5,7 @@ dirty table are handed on only for columns that no rule touched, and only if no 
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -92,8 +92,12 @@ class Cleaned(Blocks):
     def read(self, index: int, names: Sequence[str]) -> pl.DataFrame:
         return self.clean([index], names).rows[list(names) or [ROW]]
 
-    def read_parsed(self, index: int, names: Sequence[str]) -> pa.Table:
-        return to_arrow(self.layout.parse(self.read(index, names)))
+    def stream_parsed(self, indices: Iterable[int], names: Sequence[str]) -> Iterator[pa.Table]:
+        def read(run: Integers) -> pa.Table:
+            return to_arrow(self.layout.parse(self.read_together(run, names)))
+
+        runs = in_batches(self.base, np.array(list(indices), np.int64))
+        return Runner().run(partial(read, run) for run in runs)
 
     def collect(self, indices: Iterable[int], names: Sequence[str]) -> pl.DataFrame:
         runs = in_batches(self.base, np.array(list(indices), np.int64)) or [np.empty(0, np.int64)]

@@ -61,7 +61,9 @@ def listing(table: Table, rules: Rules, effect: Effect | None) -> None:
     ]:
         with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
             count = (
-                f"  \n:small[:gray[{escape(effect.counts[index])} {unit(rule)}]]" if effect else ""
+                f"  \n:small[:gray[{escape(effect.counts[index])} {unit(rule)}]]"
+                if effect and unit(rule)
+                else ""
             )
             st.markdown(f"**{index + 1}** {escape(describe(rule))}{count}", width="stretch")
             for name, icon, edited in (
