@@ -237,6 +237,7 @@ def coverage():
             yield {"Cells": row.pop(by.title()), **row}
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def widths(trial, runs):
     """Each group's coverage and median width of a mean at 5% read, and the textbook's."""
     rng, found = np.random.default_rng(0), []
