@@ -19,7 +19,9 @@ def odd_names(rows=600):
     first = pl.DataFrame(
         {n: numbers() if i < 3 or i % 2 else words() for i, n in enumerate(ODD_NAMES)}
     )
-    return first.with_columns(pl.Series("^.*$", words()))
+    return first.with_columns(
+        pl.Series("^.*$", words()), pl.Series("^n$", rng.integers(5, size=rows))
+    )
 
 
 def every_type(repeats=100):

@@ -12,6 +12,7 @@ from aliquot.errors import QueryError
 from aliquot.sandbox import Node, Part
 
 _NOT_ROW_WISE = ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE", "PARAMETER")
+_VOLATILE = ("random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,10 @@ class Expression:
             for n in sandbox.walk(tree)
         ):
             raise QueryError(f"{label or sql!r} looks beyond a single row. Use a whole SQL query.")
+        if any(node.get("function_name", "").lower() in _VOLATILE for node in sandbox.walk(tree)):
+            raise QueryError(
+                f"{label or sql!r} would give a row another value each time it is read."
+            )
         used = {name: names[name] for name in sandbox.columns_used(tree, names)}
         return cls(label or sql, f"({sql})", used, tree)
 

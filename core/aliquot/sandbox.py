@@ -19,7 +19,7 @@ import polars as pl
 import pyarrow as pa
 
 from aliquot.columns import ROW, check_names
-from aliquot.errors import QueryError, first_line
+from aliquot.errors import AliquotError, QueryError, first_line
 from aliquot.sources.frames import from_arrow
 
 if TYPE_CHECKING:
@@ -75,7 +75,10 @@ def naming_columns(names: Collection[str]) -> Iterator[None]:
         yield
     except QueryError as error:
         if unknown := re.search(r'Referenced column "(.*?)" (?:was )?not found', str(error)):
-            check_names([unknown[1]], names)
+            try:
+                check_names([unknown[1]], names)
+            except AliquotError as listed:
+                raise QueryError(str(listed)) from None
         if f'"{ROW}" must appear' in str(error):
             raise QueryError(
                 "An aggregate cannot stand where a row's own value is meant."

@@ -271,3 +271,23 @@ def test_other_sql_runs_exactly_and_says_so(flights, flights_frame, query):
 def test_filters_see_only_the_table(flights, write):
     with pytest.raises(QueryError, match="only the table"):
         flights.estimate("count", where=f"exists (from '{write('a')}')")
+
+
+def test_a_sum_of_large_integers_is_exact_to_its_last_digit(shuffled):
+    large = np.random.default_rng(0).integers(10**15, size=5000)
+    assert shuffled(pl.DataFrame({"x": [*large, *-large, 7]})).estimate("sum", "x").value == 7
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select count(*) from data group by s collate nocase order by 1",
+        "select sum(i) as h from data group by h order by data.h",
+        "select h + 1 as y, count(*) from data where y > 1 group by y order by y",
+    ],
+)
+def test_sql_keeps_its_meaning(shuffled, query):
+    frame = pl.DataFrame({"s": ["a", "A", "b"] * 99, "h": [0, 1, 2] * 99, "i": [9, 5, 1] * 99})
+    with duckdb.connect() as database:
+        truth = database.register("data", frame).sql(query).pl()
+    assert shuffled(frame).sql(query).to_frame()[truth.columns].rows() == truth.rows()

@@ -157,3 +157,50 @@ def test_unreadable_lines_fail_a_gate(shuffled, write):
     assert (
         not shuffled(write("a,b\n1,2\n3,4\n5\n6,7\n")).gate(aq.Rules([], [{"max_error": 0}])).passed
     )
+
+
+def test_checks_on_a_cleaned_view_do_not_undo_its_cleaning(shuffled):
+    dataset = shuffled(pl.DataFrame({"x": [1, None, 3, -5] * 50, "y": 1}))
+    cleaned = dataset.clean(
+        aq.Rules()
+        .add(do="fill", column="x", value=0)
+        .add(do="check", column="x", min=0, on_fail="drop")
+    )
+    assert cleaned.quality(aq.Rules().add(do="check", column="y", min=0)).valid_rows.value == 1
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [{"do": "check", "column": "x", "min": 0}, {"do": "drop_columns", "column": "x"}],
+        [
+            {"do": "check", "column": "x", "min": 0},
+            {"do": "mark_missing", "column": "x", "values": [-5]},
+        ],
+        [{"do": "check", "where": "x is not null"}],
+        [{"do": "cast", "column": "w", "to": "integer"}],
+    ],
+)
+def test_no_later_rule_hides_a_failure_from_the_gate(shuffled, rules):
+    dataset = shuffled(pl.DataFrame({"x": [1, None, -5], "w": ["1", "2", "12kg"]}))
+    assert not dataset.gate(aq.Rules(rules, [{"max_error": 0}])).passed
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [4.99, 9.99, 19.99, 29.99, 99.99] * 200,
+        ["Iceland"] * 400 + ["Ireland"] * 8,
+        ["Na", "K", "Ca", "mW", "MW"] * 50,
+        [*map(str, range(100, 400)), *(f"{n}k" for n in range(300))],
+    ],
+)
+def test_good_data_get_no_suggestion(shuffled, cells):
+    assert not shuffled(pl.DataFrame({"x": cells})).suggestions(duplicates=False).items
+
+
+@pytest.mark.parametrize("code", [-999, 99999])
+def test_a_spike_among_zeros_alone(shuffled, code):
+    assert (
+        shuffled(pl.DataFrame({"x": [0] * 5000 + [code] * 3})).suggestions()[0].kind == "sentinel"
+    )

@@ -52,6 +52,7 @@ def cleaned(shuffled):
             [datetime(2024, 1, 1), datetime(2024, 1, 2)],
         ),
         ([1, None], {"do": "cast", "to": "text"}, ["1", None]),
+        (["NA"], {"do": "replace", "pattern": "^NA$", "replacement": "America"}, ["America"]),
         ([" a ", None], {"do": "trim"}, ["a", None]),
         (["Oslo", "NA"], {"do": "case", "to": "lower"}, ["oslo", "NA"]),
         (pl.Series(["a", "b"], dtype=pl.Categorical), {"do": "case", "to": "upper"}, ["A", "B"]),
@@ -208,6 +209,8 @@ def test_editing():
         ('do = "rename"\ncolumn = "x"\nto = "w"', "field to"),
         ('do = "filter"\nwhere = "x > avg(x)"', "field where: An aggregate"),
         ('do = "filter"\nwhere = "exists (from \'a.csv\')"', "field where.*only the table"),
+        ('do = "filter"\nwhere = "random() < 0.5"', "another value each time"),
+        ('do = "fill"\ncolumn = "w"\nvalue = "N/A"', "itself counts as missing"),
         ("do = ", "not TOML"),
     ],
 )

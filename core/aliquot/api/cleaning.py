@@ -33,13 +33,12 @@ def clean(
     kind, _ = check_target(path, resolved.paths, overwrite=overwrite)
     if isinstance(resolved, Blocks) or kind == ".aq" or any(map(needs_the_table, rules)):
         with workspace.blocks_of(resolved, progress) as blocks:
-            report = write_view(
+            return write_view(
                 Cleaned(blocks, rules, progress=progress),
                 path,
                 overwrite=overwrite,
                 progress=progress,
             )
-            return replace(report, notes=[*blocks.manifest.notes, *report.notes])
     reader = Reader(resolved)
     reader.settle_types(part_of(progress, 0, 0.3))
     program = Program.of(reader.layout, rules)

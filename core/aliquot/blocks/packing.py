@@ -44,12 +44,12 @@ def pack(stored: pl.DataFrame, order: Integers | None = None) -> list[pa.Array]:
 def _narrow(values: pl.Series) -> pl.Series:
     if not is_integral(values.dtype):
         return values
-    integers = values.to_physical()
+    integers = values.alias("").to_physical()
     if integers.dtype == pl.Int128:
         integers = integers.cast(pl.Int64, wrap_numerical=True)
     reach = max(-cast(int, integers.min() or 0), cast(int, integers.max() or 0))
     narrowest = next(dtype for dtype, limit in _WIDTHS.items() if reach < limit)
-    return integers.cast(narrowest, wrap_numerical=True)
+    return integers.cast(narrowest, wrap_numerical=True).alias(values.name)
 
 
 def join(chunks: pa.ChunkedArray) -> pa.Array:

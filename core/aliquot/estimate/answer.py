@@ -31,6 +31,9 @@ class Answer:
 
     @classmethod
     def start(cls, blocks: Blocks, query: Query, seed: int, confidence: float) -> Self:
+        trees = [expression.tree for expression in (*query.keys, *query.arguments)]
+        if any(node.get("class") == "COLLATE" for node in sandbox.walk(trees)):
+            raise QueryError("A collation cannot be sampled. Use a function such as lower.")
         sample = Sample.start(blocks, query, seed)
         for measure in query.measures:
             _check_types(measure, sample)

@@ -119,17 +119,22 @@ def _from_facts(measure: Measure, blocks: Blocks) -> Bands | None:
         return None
     moments = known[0].moments
     sums = [facts.moments.mean * facts.count for facts in known]
-    if blocks.layout[names[0]].parsed_dtype.is_integer():
-        sums[0] = float(np.round(sums[0]))
     answers = {
-        "sum": sums[0],
         "mean": moments.mean,
         "std": moments.std,
         "skew": moments.skew,
         "kurtosis": moments.kurtosis,
     }
+    dtype, reach = blocks.layout[names[0]].parsed_dtype, max(map(abs, blocks.bounds(names[0])))
+    digits = getattr(dtype, "scale", 0)
+    if dtype.is_float():
+        answers["sum"] = sums[0]
+    elif (
+        known[0].count * reach * 10**digits < 2**47
+    ):  # Then a mean still holds the sum's last digit.
+        answers["sum"] = round(sums[0], digits)
     if statistic == "ratio" and sums[1]:
         answers["ratio"] = sums[0] / sums[1]
-    if max(map(abs, bounds := blocks.bounds(names[0]))) < 2**53:
-        answers["min"], answers["max"] = bounds
+    if reach < 2**53:
+        answers["min"], answers["max"] = blocks.bounds(names[0])
     return Bands.exactly(answers[statistic]) if statistic in answers else None

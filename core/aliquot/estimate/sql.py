@@ -128,6 +128,7 @@ def _unqualified(tree: Node) -> Node:
     for node in sandbox.walk(tree):
         if len(words := node.get("column_names", [])) > 1 and words[0].lower() == table:
             del words[0]
+            node["is_qualified"] = True
     return tree
 
 
@@ -172,7 +173,8 @@ class _Translator:
         if node.get("literal", {}).get("kind") == "INTEGER":
             return self.items[int(node["literal"]["text"]) - 1]
         words = [word.lower() for word in node.get("column_names", [])]
-        if prefer_column and sandbox.columns_used(node, sandbox.sql_names(self.schema)):
+        is_column = sandbox.columns_used(node, sandbox.sql_names(self.schema))
+        if node.get("is_qualified") or (prefer_column and is_column):
             return node
         return next(
             (item for item in reversed(self.items) if [item["alias"].lower()] == words), node

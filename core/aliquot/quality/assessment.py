@@ -21,7 +21,7 @@ from aliquot.estimate.requests import check_confidence
 from aliquot.estimate.result import STEP_GROWTH, Stop
 from aliquot.quality.classes import CLASSES, FAULTS, Batch, Judge, Tally
 from aliquot.quality.fitting import in_batches
-from aliquot.quality.rules import Fences, Method
+from aliquot.quality.rules import Check, Fences, Method
 from aliquot.quality.view import Cleaned
 from aliquot.results import Figure, Result, plain
 from aliquot.tasks import Progress, silent
@@ -159,7 +159,9 @@ class Quality(Result):
             if not facts:
                 continue
             is_checked = isinstance(blocks, Cleaned) and blocks.program.is_flagged(name)
-            known[position, :2] = facts.missing, np.nan if is_checked else facts.errors
+            known[position, :2] = (np.nan, np.nan) if is_checked else (facts.missing, facts.errors)
+            if is_checked and not self._may_flag_missing:
+                known[position, 0] = facts.missing
             low, high = blocks.rest_range(name)
             if not fences or (
                 fences.low <= low <= high <= fences.high
@@ -190,6 +192,14 @@ class Quality(Result):
         counts = (np.clip(hits * (rest_total / max(kept, 1)), low, high), low, high)
         total = max(rest_total + self.judge.tail.rows, 1)
         return Bands(*((np.where(is_open, count, 0) + certain) / total for count in counts))  # type: ignore[call-overload]
+
+    @property
+    def _may_flag_missing(self) -> bool:
+        """Only a condition such as `x is not null` makes an error of a missing cell."""
+        blocks = self.judge.blocks
+        return isinstance(blocks, Cleaned) and any(
+            isinstance(r, Check) and r.where for r in blocks.rules
+        )
 
     def _goal(self, stop: Stop) -> Goal:
         blocks = self.judge.blocks

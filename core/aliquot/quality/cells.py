@@ -3,7 +3,7 @@
 import operator
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import polars as pl
@@ -166,7 +166,9 @@ class Slot:
             if dtype.is_integer() and all(isinstance(v, int) for v in values)
             else pl.Float64()
         )
-        return self.stored.cast(wider), Column(self.column.name, wider)
+        return self.stored.map_batches(partial(_widened, wider), wider), Column(
+            self.column.name, wider
+        )
 
     def cast(self, rule: Cast) -> "tuple[pl.Expr, Column]":
         column, name = self.column, self.column.name
@@ -199,10 +201,18 @@ class Slot:
             raise FieldError(
                 "to", f"the {column.type_name} values of {name!r} cannot become {rule.to}"
             )
-        converted = values.cast(target, strict=False)
+        # A day is meant in the column's own time zone.
+        converted = values.dt.date() if target == pl.Date else values.cast(target, strict=False)
         if rule.to in ("integer", "boolean") and dtype != target:
             converted = pl.when(converted.cast(dtype) == values).then(converted)  # 1.6 is not 1.
         return converted, Column(name, target)
+
+
+def _widened(dtype: pl.DataType, values: pl.Series) -> pl.Series:
+    widened = values.cast(dtype)
+    if not widened.cast(values.dtype, strict=False).equals(values):
+        raise FieldError("columns", "this needs floats, which would round the column's values")
+    return widened
 
 
 def _spelling(rule: Cast, column: Column) -> spellings.Spelling:

@@ -142,7 +142,9 @@ class Judge:
                 found = {"missing": missing, "error": parsed.is_null().to_numpy() & ~missing}
         if column.name in batch.flags:
             flagged = batch.flags[column.name].to_numpy()
-            found["error"] = (flagged | found["error"]) & ~found["missing"] if found else flagged
+            if found:
+                found["missing"] = found["missing"] & ~flagged
+            found["error"] = found.get("error", flagged) | flagged
         if column.name in self.fences:
             beyond = fences.is_outlier(values, self.fences[column.name])
             found["outlier"] = beyond & ~found["error"] if "error" in found else beyond

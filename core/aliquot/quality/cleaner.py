@@ -71,7 +71,7 @@ class Cleaner:
                 rows = before.filter(~rows["drop"]) if len(dropped[-1][1]) else before
             elif counting:
                 for op in stage:
-                    counts[op.rule] += _changes(op, before, rows)
+                    counts[op.rule] += _changes(op, before, rows) if op.is_counted else 0
         flags = {
             name: rows[flag_key(key)] for key, name in self.outputs.items() if flag_key(key) in rows
         }
@@ -125,12 +125,7 @@ def _changes(op: Op, before: pl.DataFrame, after: pl.DataFrame) -> int:
     assert op.target is not None
     new = after[op.target]
     if not op.target.isdigit():
-        is_flag = op.target == flag_key(op.target.split()[0])
-        return (
-            int(new.sum()) - int(before.get_column(op.target, default=pl.Series([0])).sum())
-            if is_flag
-            else 0
-        )
+        return int(new.sum()) - int(before.get_column(op.target, default=pl.Series([0])).sum())
     old = before[op.target]
     if op.only_blanks:
         return new.null_count() - old.null_count()

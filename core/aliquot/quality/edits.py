@@ -66,9 +66,10 @@ def edit(rule: CellRule, slot: Slot) -> Edit:
             }[rule.to]()
         case kinds.Replace():
             edited = text.str.replace_all(rule.pattern, rule.replacement)
-    # Lower-casing NA must not make a value of it.
-    is_word = text.is_in(column.placeholders) if column.placeholders else pl.lit(False)
-    return pl.when(is_word & (text != " ")).then(text).otherwise(edited), column, _unknown
+    if isinstance(rule, kinds.Case) and column.placeholders:
+        # Lower-casing NA must not make a value of it.
+        edited = pl.when(text.is_in(column.placeholders)).then(text).otherwise(edited)
+    return edited, column, _unknown
 
 
 def failure(rule: kinds.Check, slot: Slot) -> pl.Expr:
@@ -99,7 +100,7 @@ def within(rule: kinds.Check, slot: Slot) -> Reshape:
     if slot.column.kind != "number":
         return _unchanged
     fences = rule.fitted.get(slot.column.name, kinds.Fences())
-    allowed = _numbers(slot, rule.allowed or []) or UNKNOWN
+    allowed = [slot.convert(value, "allowed") for value in rule.allowed or []] or UNKNOWN
     low = max(fences.low, min(allowed), *_numbers(slot, [rule.min]))
     high = min(fences.high, max(allowed), *_numbers(slot, [rule.max]))
     return partial(_intersected, (low, high), fences.spikes)
@@ -143,6 +144,8 @@ def _fill(rule: kinds.Fill, slot: Slot) -> Edit:
         if slot.column.kind == "text"
         else slot.holding(_numbers(slot, [value], "value"))
     )
+    if value in slot.column.placeholders:
+        raise FieldError("value", f"{value!r} itself counts as missing. Choose another word")
     filled = (
         pl.when(slot.is_missing)
         .then(slot.literal(value, "value").cast(column.dtype))

@@ -131,6 +131,8 @@ def _bars(column: Column, values: pl.Series) -> pl.DataFrame:
     schema = {"label": pl.String, "rows": pl.Int64}
     if column.kind == "other" or values.is_empty():
         return pl.DataFrame(schema=schema)
+    if values.dtype == pl.Duration:
+        values = values.dt.to_string("polars")
     if column.kind != "number":
         seen = (
             values.cast(pl.String).rename("label").value_counts(name="rows").cast(pl.Schema(schema))

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -78,9 +78,10 @@ def write_view(view: Cleaned, target: Path, *, overwrite: bool, progress: Progre
         reader = Reader(source)
         if original:
             reader.assume(view.base.layout)
-        return write_rows(
+        report = write_rows(
             reader, view.program, target, overwrite=overwrite, progress=progress, view=view
         )
+    return replace(report, notes=[*view.manifest.notes, *report.notes])
 
 
 def write_rows(
@@ -94,12 +95,16 @@ def write_rows(
 ) -> Cleaning:
     """Clean a source whose layout is settled. A dataset is written from `view`, its cleaned blocks."""
     kind, dropped_path = check_target(target, reader.source.paths, overwrite=overwrite)
+    for name, dtype in [*reader.layout.schema.items(), *program.layout.schema.items()]:
+        if kind in _SEPARATORS and (dtype.is_nested() or dtype in (pl.Binary, pl.Duration)):
+            raise OutputError(f"Column {name!r} is {dtype}, which CSV cannot hold. Use Parquet.")
     limits.check_disk(reader.outline.size // 4, target)
     job, is_dataset = (
         _Job(reader, Cleaner.of(program, list(program.slots), everything=True)),
         kind == ".aq",
     )
-    can_drop = any(op.target is None for op in program.ops)
+    # An earlier run's dropped rows must not seem to be this one's.
+    can_drop = dropped_path.exists() or any(op.target is None for op in program.ops)
     with ExitStack() as stack:
         keep_dropped = (
             stack.enter_context(_appender(dropped_path, overwrite)) if can_drop else lambda _: None

@@ -79,7 +79,7 @@ def _spikes(ordered: Floats, extremes: Range) -> list[float]:
     spikes = [
         code
         for code in codes.tolist()
-        if len(others) > 1
+        if len(others)
         and _stands_out(code, int(counts[levels == code].sum()), others, other_counts)
     ]
     # Any other repeated value is a spike if it lies far from all the rest.
@@ -99,6 +99,9 @@ def _stands_out(code: float, count: int, others: Floats, counts: Integers) -> bo
     """Whether a value that looks like a code also behaves like one."""
     if code < 0 <= others[0]:
         return True
+    # A price of 99.99 or 999 is common, and a code only if it dwarfs all the rest.
+    if 0 < code < 9000:
+        return bool(len(others) > 1 and code > 10 * np.abs(others).max())
     reached = counts.cumsum()
     low, first, third, high = others[
         np.searchsorted(reached, reached[-1] * np.array([0.01, 0.25, 0.75, 0.99]))
@@ -107,5 +110,4 @@ def _stands_out(code: float, count: int, others: Floats, counts: Integers) -> bo
     if not low <= code <= high and gap > max(third - first, (high - low) / 4, abs(code) / 4):
         return True
     nearby = counts[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]
-    # A price of 99 or 999 is common, and no code.
-    return (code < -99 or code > 9000) and count >= max(_FEWEST_REPEATS, 10 * nearby.max())
+    return count >= max(_FEWEST_REPEATS, 10 * nearby.max()) and code not in (-99, -99.9, -99.99)

@@ -75,11 +75,13 @@ def compile_rules(
     mode: Mode = "clean",
     training: Training | None = None,
     progress: Progress = silent,
+    cleaning: int = 0,
 ) -> Program:
-    program = Program(blocks.layout, mode)
-    for rule in rules:
+    program = Program(blocks.layout, mode, cleaning)
+    for index, rule in enumerate(rules):
+        mode = program.mode_of(index)
         program.check_columns(rule)
-        key = (blocks.fingerprint(), mode, repr(program.rules), repr(rule))
+        key = (blocks.fingerprint(), mode, min(cleaning, index), repr(program.rules), repr(rule))
         duplicates = None
         if isinstance(rule, kinds.DropDuplicates) and mode == "clean":
             duplicates = remember(

@@ -33,7 +33,9 @@ class Op:
     """The working column that it writes. None if it gives the rows to drop."""
     expression: pl.Expr
     reads: frozenset[str]
-    only_blanks: bool = False
+    only_blanks: bool
+    is_counted: bool
+    """Whether the cells that it changes are part of the rule's count."""
 
 
 def flag_key(key: str) -> str:
@@ -46,12 +48,15 @@ class Program:
 
     source: Layout
     mode: Mode = "clean"
+    cleaning: int = 0
+    """How many rules come first that clean, whatever the mode of the rest."""
     rules: list[Rule] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
     reshapes: dict[str, list[Reshape]] = field(default_factory=dict)
     """By key. A column that no rule changed has no entry."""
 
     def __post_init__(self) -> None:
+        self._written: set[str | None] = set()
         self.slots = {column.name: Slot(str(i), column) for i, column in enumerate(self.source)}
 
     @classmethod
@@ -65,6 +70,13 @@ class Program:
     @property
     def layout(self) -> Layout:
         return Layout(tuple(slot.column for slot in self.slots.values()))
+
+    def mode_of(self, index: int) -> Mode:
+        return "clean" if index < self.cleaning else self.mode
+
+    @property
+    def _is_auditing(self) -> bool:
+        return self.mode_of(len(self.rules) - 1) == "audit"
 
     def origin(self, name: str) -> str:
         """What a column was called in the source."""
@@ -93,9 +105,9 @@ class Program:
             case kinds.DropColumns():
                 if not set(self.slots) - set(rule.columns):
                     raise FieldError("columns", "no column would be left")
-                self.slots = {
-                    name: slot for name, slot in self.slots.items() if name not in rule.columns
-                }
+                for name in set(rule.columns):
+                    if not (self._is_auditing and self.is_flagged(name)):
+                        del self.slots[name]
             case kinds.Filter():
                 self._drop(~self._condition(rule.where)[0].fill_null(False))
             case kinds.DropDuplicates():
@@ -103,23 +115,44 @@ class Program:
                     self._drop(pl.col(ROW).map_batches(partial(_is_listed, duplicates), pl.Boolean))
             case kinds.Check():
                 self._check(rule)
-            case kinds.Clip() | kinds.Fill() if self.mode == "audit":
+            case kinds.Clip() | kinds.Fill() if self._is_auditing:
                 pass
             case _:
                 for name in dict.fromkeys(rule.columns):
                     self._change(name, *edit(rule, self.slots[name]))
 
-    def _emit(self, target: str | None, expression: pl.Expr, *, only_blanks: bool = False) -> None:
+    def _emit(
+        self,
+        target: str | None,
+        expression: pl.Expr,
+        *,
+        only_blanks: bool = False,
+        is_counted: bool = True,
+    ) -> None:
+        self._written.add(target)
         reads = frozenset(expression.meta.root_names())
-        self.ops.append(Op(len(self.rules) - 1, target, expression, reads, only_blanks))
+        self.ops.append(Op(len(self.rules) - 1, target, expression, reads, only_blanks, is_counted))
 
     def _change(self, name: str, cells: pl.Expr, column: Column, reshape: Reshape) -> None:
-        key = self.slots[name].key
+        rule, before = self.rules[-1], self.slots[name]
+        if self._is_auditing and isinstance(rule, kinds.Cast):
+            self._flag(before, cells.is_null() & ~before.is_missing)
+        self._emit(before.key, cells, only_blanks=isinstance(rule, kinds.MarkMissing | kinds.Check))
+        after = self.slots[name] = Slot(before.key, column)
+        self.reshapes.setdefault(before.key, []).append(reshape)
+        if self.is_flagged(name) and not self._is_auditing:
+            self._emit(
+                flag_key(after.key),
+                pl.col(flag_key(after.key)) & ~after.is_missing,
+                is_counted=False,
+            )
+
+    def _flag(self, slot: Slot, fails: pl.Expr) -> None:
+        key = flag_key(slot.key)
         self._emit(
-            key, cells, only_blanks=isinstance(self.rules[-1], kinds.MarkMissing | kinds.Check)
+            key,
+            (fails | pl.col(key) if self.is_flagged(slot.column.name) else fails).fill_null(False),
         )
-        self.slots[name] = Slot(key, column)
-        self.reshapes.setdefault(key, []).append(reshape)
 
     def _drop(self, where: pl.Expr) -> None:
         if self.mode != "predict":
@@ -150,25 +183,24 @@ class Program:
     def _check(self, rule: kinds.Check) -> None:
         holds, used = self._condition(rule.where) if rule.where else (None, [])
         slots = [self.slots[name] for name in dict.fromkeys(rule.columns or used)]
-        action = "flag" if self.mode == "audit" else rule.on_fail
+        action = "flag" if self._is_auditing else rule.on_fail
         failures = {slot: failure(rule, slot) for slot in slots}
         if holds is not None:
             # Worked out once, before any of its columns is blanked.
-            self._emit(verdict := f"rule {len(self.rules)}", ~holds)
+            self._emit(verdict := f"rule {len(self.rules)}", ~holds, is_counted=False)
             failures = {slot: fails | pl.col(verdict) for slot, fails in failures.items()}
         if action == "drop":
             self._drop(pl.any_horizontal(failures.values() or [pl.col(verdict)]))
         for slot, fails in failures.items():
             if action == "flag":
-                earlier = [pl.col(flag_key(slot.key))] if self.is_flagged(slot.column.name) else []
-                self._emit(flag_key(slot.key), pl.any_horizontal(fails, *earlier).fill_null(False))
+                self._flag(slot, fails)
             elif action == "blank":
                 self._change(slot.column.name, slot.blanked(fails), slot.column, within(rule, slot))
             elif self.mode != "predict":
                 self.reshapes.setdefault(slot.key, []).append(within(rule, slot))
 
     def is_flagged(self, name: str) -> bool:
-        return any(op.target == flag_key(self.slots[name].key) for op in self.ops)
+        return flag_key(self.slots[name].key) in self._written
 
     def reshape(self, name: str, before: Range, *, certain: bool) -> Range:
         for step in self.reshapes.get(self.slots[name].key, []):

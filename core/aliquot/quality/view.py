@@ -18,6 +18,7 @@ from aliquot.blocks.packing import pack, to_arrow
 from aliquot.blocks.stored import Blocks
 from aliquot.blocks.tails import BLOCK, Range
 from aliquot.columns import ROW, Integers
+from aliquot.errors import RuleError
 from aliquot.estimate.ranges import UNKNOWN
 from aliquot.quality.cleaner import Cleaner, Outcome
 from aliquot.quality.fitting import Training, compile_rules, in_batches
@@ -40,11 +41,16 @@ class Cleaned(Blocks):
         training: Training | None = None,
         progress: Progress = silent,
     ) -> None:
+        if not isinstance(rules, Rules):
+            raise RuleError(
+                f"Give aq.Rules([...]) or aq.Rules.load(path), not a {type(rules).__name__}."
+            )
+        cleaning = 0
         if isinstance(base, Cleaned):
-            rules = base.given + rules
+            rules, cleaning = base.given + rules, len(base.given) * (mode == "audit")
             base = base.base
         self.base, self.given = base, rules
-        self.program = compile_rules(base, rules, mode, training, progress)
+        self.program = compile_rules(base, rules, mode, training, progress, cleaning)
         self.rules = Rules(self.program.rules, rules.thresholds)
         """The rules with what they learned, so that they do the same to any other table."""
         self.folder, self.name, self.paths = base.folder, base.name, base.paths
@@ -65,7 +71,8 @@ class Cleaned(Blocks):
         return Cleaned(self.base, self.given, self.program.mode, training)
 
     def fingerprint(self) -> str:
-        described = f"{self.base.fingerprint()} {self.program.mode} {self.program.rules!r}"
+        program = self.program
+        described = f"{self.base.fingerprint()} {program.mode} {program.cleaning} {program.rules!r}"
         return hashlib.sha256(described.encode()).hexdigest()[:32]
 
     def cleaner(self, names: Sequence[str], *, flags: bool = False) -> Cleaner:

@@ -26,7 +26,6 @@ _PLACEHOLDERS = [
     "???",
     "n.a.",
     "n/a",
-    "na",
     "nil",
     "null",
     "nan",
@@ -35,6 +34,7 @@ _PLACEHOLDERS = [
     "not available",
 ]
 _UNITS = r"^\s*[$€£¥]\s*|\s*([$€£¥%]|[a-zA-Z°µ/]{1,4})\s*$"
+_MULTIPLIERS = ("k", "K", "M", "B", "bn")
 _MOST_CATEGORIES = 500
 
 
@@ -99,10 +99,12 @@ def _kind(type_name: str) -> str:
 def _as_type(text: pl.Series) -> Hint | None:
     """Numbers or dates, perhaps all with one unit. Identifiers and unclear dates stay as they are."""
     text = text.head(20_000)
-    units = text.str.extract(f"({_UNITS})").str.strip_chars().drop_nulls().unique()
+    marks = text.str.extract(f"({_UNITS})").str.strip_chars().drop_nulls()
     attempts: list[tuple[pl.Series, list[dict[str, Any]]]] = [(text, [])]
-    if len(units) == 1:
-        pattern = rf"^\s*{(unit := pl.escape_regex(units[0]))}\s*|\s*{unit}\s*$"
+    # Where only some cells carry it, a mark changes their meaning: 85% beside 0.5.
+    unit = marks[0] if marks.n_unique() == 1 and len(marks) >= 0.98 * len(text) else None
+    if unit and unit not in _MULTIPLIERS:
+        pattern = rf"^\s*{(escaped := pl.escape_regex(unit))}\s*|\s*{escaped}\s*$"
         attempts.append(
             (text.str.replace_all(pattern, ""), [{"do": "replace", "pattern": pattern}])
         )
@@ -127,6 +129,7 @@ def _as_type(text: pl.Series) -> Hint | None:
         cast = {"do": "cast", "to": best.type_name, **advice.get(habit or "", {})}  # type: ignore[dict-item]
         examples = quoted(text.unique(maintain_order=True))
         evidence = f"{format_share(most / tally.present)} of the cells read fit, such as {examples}"
+        evidence += f", without the {unit!r}" if rules else ""
         return _kind(best.type_name), evidence, [*rules, cast]
     return None
 
@@ -158,6 +161,8 @@ def _variants(text: pl.Series) -> dict[str, str]:
 
 def _plain(word: str) -> str:
     """Without case, accents, and the marks between letters. `A+` and `A-` stay apart."""
+    if len(word) <= 3 and word not in (word.lower(), word.upper(), word.title()):
+        return word  # mW is not MW.
     letters = "".join(
         c for c in unicodedata.normalize("NFKD", word) if not "\u0300" <= c <= "\u036f"
     )
@@ -169,11 +174,11 @@ def _digits(word: str) -> list[str]:
 
 
 def _is_one_slip(one: str, other: str) -> bool:
-    """One letter added, dropped or changed, or two swapped, inside the word."""
+    """One letter added or dropped, or two swapped, inside the word. Ireland is not Iceland."""
     start = next(
         (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b),
         min(len(one), len(other)),
     )
     a, b = one[start:], other[start:]
     is_swap = a[:2] == b[1::-1] and a[2:] == b[2:]
-    return start > 0 and (is_swap or a[1:] == b or a == b[1:] or (a[1:] == b[1:] and len(a) > 1))
+    return start > 0 and bool(a and b) and (is_swap or a[1:] == b or a == b[1:])
