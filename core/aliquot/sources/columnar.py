@@ -21,12 +21,15 @@ _SAMPLE_ROWS = 1000
 class Parquet:
     def __init__(self, path: Path) -> None:
         self._path = path
-        with pq.ParquetFile(path) as file:
+        with _open(path) as file:
             meta, names = file.metadata, file.schema_arrow.names
             limits.check_columns(len(names), str(path))
             self._groups = [meta.row_group(i) for i in range(meta.num_row_groups)]
-            # Polars refuses a file whose names repeat.
-            self._is_scannable = len(set(names)) == len(names)
+            # Polars refuses repeated names and intervals, and garbles Spark's year 9999.
+            self._is_scannable = len(set(names)) == len(names) and not any(
+                column.physical_type == "INT96" or column.converted_type == "INTERVAL"
+                for column in file.schema
+            )
             if self._is_scannable:
                 head = _scan(path).head(_SAMPLE_ROWS).collect()
             else:
@@ -63,12 +66,15 @@ class Parquet:
     def _stream(self, group: int, rows: int, size: int) -> Iterator[Piece]:
         """Polars would decode a whole row group for each slice of it."""
         origin = str(self._path)
-        with (
-            reading(origin),
-            pq.ParquetFile(self._path, buffer_size=2**16, pre_buffer=False) as file,
-        ):
+        with reading(origin), _open(self._path) as file:
             for batch in file.iter_batches(rows, [group]):
                 yield Piece(origin, size, partial(Cells, from_arrow(batch).lazy()))
+
+
+def _open(path: Path) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        path, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+    )
 
 
 def _scan(path: Path, schema: pl.Schema | None = None) -> pl.LazyFrame:

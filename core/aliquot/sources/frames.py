@@ -1,6 +1,7 @@
 """Tables that are already in Python: Polars, pandas and Arrow."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,6 +76,16 @@ def from_arrow(table: pa.Table | pa.RecordBatch) -> pl.DataFrame:
     return pl.DataFrame(table)
 
 
+def _exact_array(values: "pd.Series[Any]") -> "pa.Array | None":
+    """The values in Arrow, unless it would keep a period's bare number or cut times to dates."""
+    try:
+        array = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return None
+    is_cut = pa.types.is_date(array.type) and any(isinstance(v, datetime) for v in values.dropna())
+    return None if is_cut or str(array.type).startswith("extension<pandas.") else array
+
+
 def from_pandas(frame: "pd.DataFrame", options: ReadOptions) -> FrameSource:
     """A named index becomes a column. A column of mixed Python objects is read like CSV text."""
     if any(frame.index.names):
@@ -82,9 +93,8 @@ def from_pandas(frame: "pd.DataFrame", options: ReadOptions) -> FrameSource:
     columns: dict[str, Any] = {}
     mixed = set()
     for name, (_, values) in zip(distinct_names(map(str, frame)), frame.items(), strict=True):
-        try:
-            columns[name] = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError):
+        columns[name] = _exact_array(values)
+        if columns[name] is None:
             columns[name] = pa.array(values.astype("string"), from_pandas=True)
             mixed.add(name)
     return FrameSource(from_arrow(pa.table(columns)), options, frozenset(mixed))

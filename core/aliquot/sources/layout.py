@@ -9,8 +9,9 @@ import json
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, Self, cast
 
 import polars as pl
 
@@ -27,6 +28,8 @@ TYPED_PLACEHOLDERS = (
     *("na", "Na", "N/a", "<NA>", "NAN", "Nan", "-nan", "NaT", "Null", "None", "none", "NONE"),
 )
 """What counts as missing among numbers, dates or truth values, spaces around it aside."""
+
+_FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
 
 METADATA_KEY = "aliquot"
 """Where a Parquet file that Aliquot wrote keeps its text columns' intended types."""
@@ -88,7 +91,21 @@ class Column:
         # A sum is far quicker than a test of each value, and as telling.
         if values.dtype.is_float() and not math.isfinite(values.sum()):
             values = _blank(values, ~values.is_finite())
+        return _within_calendar(values)
+
+
+def _within_calendar(values: pl.Series) -> pl.Series:
+    """Databases write `infinity` as a date far beyond the years 1 to 9999. It is an error too."""
+    if values.dtype == pl.Date:
+        per_day = 1
+    elif isinstance(values.dtype, pl.Datetime) and values.dtype.time_unit != "ns":
+        per_day = 86_400 * (10**3 if values.dtype.time_unit == "ms" else 10**6)
+    else:
         return values
+    ticks, low, high = values.to_physical(), _FIRST_DAY * per_day, (_LAST_DAY + 1) * per_day
+    if cast(int, ticks.min() or 0) >= low and cast(int, ticks.max() or 0) < high:
+        return values
+    return _blank(values, (ticks < low) | (ticks >= high))
 
 
 def _blank(values: pl.Series, where: pl.Series) -> pl.Series:

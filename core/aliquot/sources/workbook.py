@@ -1,5 +1,6 @@
 """One sheet of a workbook, as the text that a CSV export at full precision would hold."""
 
+import re
 import zipfile
 from collections.abc import Iterator
 from functools import partial
@@ -15,6 +16,7 @@ from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import REJECTS, Cells, Outline, Piece
 
 _SAMPLE_ROWS = 200
+_ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?"}
 
 
 class Workbook:
@@ -89,17 +91,33 @@ def _choose_sheet(
 
 def _read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
     load = partial(book.load_sheet, name, header_row=None, skip_rows=0, eager=False)
-    texts, numbers = load(dtypes="string").to_polars(), load(dtypes="float").to_polars()
-    # As text, fastexcel rounds a number to nine decimals and gives a date a time.
+    texts, numbers = _texts(load(dtypes="string")), load(dtypes="float").to_polars()
+    # As text, fastexcel rounds a number to nine decimals, gives a date a time and a time a date.
     return pl.DataFrame(
         number.cast(pl.String)
         .zip_with(
             (text.cast(pl.Float64, strict=False) != number).fill_null(False),
-            text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1").replace("", None),
+            text.str.replace(r"^1899-12-31 (\d\d:)", "$1")
+            .str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
+            .replace("", None),
         )
         .alias(text.name)
         for text, number in zip(texts, numbers, strict=True)
     )
+
+
+def _texts(sheet: fastexcel.ExcelSheet) -> list[pl.Series]:
+    """A sheet's columns, with each failed formula as Excel shows it rather than as a blank."""
+    batch, failures = sheet.to_arrow_with_errors()
+    shown: dict[int, dict[int, str]] = {}
+    for failure in failures.errors if failures else []:
+        if kind := re.search(r"Error\((\w+)\)", failure.detail):
+            row, column = failure.offset_position
+            shown.setdefault(column, {})[row] = _ERRORS.get(kind[1], f"#{kind[1].upper()}!")
+    columns = pl.DataFrame(batch).get_columns()
+    for column, cells in shown.items():
+        columns[column].scatter(list(cells), list(cells.values()))
+    return columns
 
 
 def _is_filled(grid: pl.DataFrame) -> pl.Series:
