@@ -93,7 +93,7 @@ class _Parser:
 
     def _parse_regular(self, data: bytes) -> pl.DataFrame | None:
         """The run's cells, if each of its lines is provably a row of the right width."""
-        if self.dialect.padded:
+        if self.dialect.padded or self.dialect.has_stray_quote(data):
             return None
         try:
             text = pl.read_csv(

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from aliquot import limits
 from aliquot.errors import LimitError, SourceError
 from aliquot.sources.margins import is_empty
@@ -69,6 +71,20 @@ class Dialect:
     def sample(self, lines: Sequence[str]) -> list[Record]:
         filled = (r for r in self.records(lines) if r.cells and not is_empty(r.cells))
         return list(islice(filled, _SAMPLE_ROWS))
+
+    def has_stray_quote(self, data: bytes) -> bool:
+        """Whether a lone quote stands amid a cell's text, where Polars may drop it."""
+        if not self.quote or self.quote.encode() not in data:
+            return False
+        is_text = np.ones(256, bool)
+        is_text[list(f"{self.separator}{self.quote}\r\n".encode())] = False
+        codes = np.frombuffer(data, np.uint8)
+        for start in range(0, len(codes), 2**18):
+            part = codes[start : start + 2**18 + 2]
+            before = np.flatnonzero(part[1:-1] == ord(self.quote))
+            if (is_text.take(part.take(before)) & is_text.take(part[2:].take(before))).any():
+                return True
+        return False
 
     def record_end(self, data: Buffer, start: int, end: int) -> int:
         """Just past the last line feed in `data[start:end]` that is not inside a quoted cell."""

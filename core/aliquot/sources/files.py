@@ -13,6 +13,7 @@ from typing import Protocol
 import polars as pl
 
 from aliquot import limits
+from aliquot.columns import ROW
 from aliquot.errors import SourceError
 from aliquot.sources.columnar import Arrow, Parquet
 from aliquot.sources.delimited import Delimited
@@ -116,6 +117,8 @@ class FileSource:
                     table = _open(file, self.options)
                     own = table.outline.schema
                     renames = _match_case(own.names(), names)
+                    if table.outline.loose is None:  # Only blocks number their rows, never text.
+                        renames[ROW] = f"{ROW}_2"
                     new_keys = {key: value for key, value in keys.items() if key not in own}
                     parts.append(_Part(file, table, new_keys, renames))
                     limits.check_columns(len(names), self.name)
@@ -166,4 +169,4 @@ def _open(file: File, options: ReadOptions) -> _Table:
 def _load(load: Callable[[], Cells], keys: dict[str, str | None], renames: dict[str, str]) -> Cells:
     cells = load()
     constants = [pl.lit(value, pl.String).alias(key) for key, value in keys.items()]
-    return replace(cells, rows=cells.rows.rename(renames).with_columns(constants))
+    return replace(cells, rows=cells.rows.rename(renames, strict=False).with_columns(constants))

@@ -27,7 +27,7 @@ def candidates(options: ReadOptions) -> tuple[Spelling, ...]:
     }
     possible = tuple(s for s in spellings.SPELLINGS if convention(s) not in excluded)
     if options.date_format:
-        return spellings.formatted(options.date_format), *possible
+        return spellings.checked_format(options.date_format), *possible
     return possible
 
 

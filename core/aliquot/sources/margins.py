@@ -10,7 +10,7 @@ import polars as pl
 from aliquot.columns import distinct_names
 from aliquot.sources.layout import TYPED_PLACEHOLDERS
 from aliquot.sources.options import ReadOptions
-from aliquot.sources.spellings import looks_typed
+from aliquot.sources.spellings import looks_dated, looks_typed
 
 Row = Sequence[str]
 FOOTER = "a footer or total under the table (the option footer=False keeps it)"
@@ -51,7 +51,7 @@ def find_top(rows: Sequence[Row], width: int, options: ReadOptions) -> Top:
     below = [row for row in below if len(row) == width]
     has_header = _is_header(first, below) if options.header is None else options.header
     header = list(first) if has_header else [""] * width
-    if len(header) == width - 1 and any(row[-1] for row in below):
+    if len(header) == width - 1 and 2 * sum(bool(row[-1]) for row in below) > len(below):
         header.insert(0, "")  # R writes no name over its row names.
     # A separator at the end of every line opens no column.
     while len(header) > 1 and not header[-1].strip():
@@ -62,6 +62,13 @@ def find_top(rows: Sequence[Row], width: int, options: ReadOptions) -> Top:
 
 
 def _count_titles(rows: Sequence[Row], width: int) -> int:
+    comments = next((i for i, row in enumerate(rows) if not row[0].startswith("# ")), 0)
+    if (
+        comments
+        and len(rows[comments]) == width
+        and _names_columns(rows[comments], rows[comments + 1 :])
+    ):
+        return comments
     full = [row for row in rows if len(row) == width]
     used = [i for i in range(width) if any(row[i] for row in full)]
 
@@ -86,7 +93,7 @@ def _count_titles(rows: Sequence[Row], width: int) -> int:
     if _names_columns(rows[padded], over) and not (is_wide and any(map(looks_typed, rows[padded]))):
         return padded
     all_text = not any(looks_typed(cell.strip()) for cell in rows[padded])
-    return padded if all_text and all(sum(map(bool, r)) == 1 for r in rows[short:padded]) else short
+    return padded if all_text and sum(map(bool, rows[short])) == 1 else short
 
 
 def _is_header(first: Row, below: Sequence[Row]) -> bool:
@@ -94,6 +101,8 @@ def _is_header(first: Row, below: Sequence[Row]) -> bool:
         return True
     filled = [cell.strip() for cell in first[:_TELLING_COLUMNS] if cell.strip()]
     typed = [cell for cell in filled if looks_typed(cell)]
+    if len(typed) > 1 and below and _are_dates_over_numbers(first, below[0]):
+        return True
     if typed:
         return _counts_up(typed) and not any(_counts_up(row[-len(typed) :]) for row in below[:1])
     # Among words alone, a first row whose words come again in their columns is data.
@@ -113,6 +122,12 @@ def _names_columns(first: Row, below: Sequence[Row]) -> bool:
             values += looks_typed(name.strip())
             words += not looks_typed(name.strip())
     return words > 0 and words >= values
+
+
+def _are_dates_over_numbers(first: Row, second: Row) -> bool:
+    """Whether a table has a column for each day."""
+    under = [cell for name, cell in zip(first, second, strict=False) if cell and looks_dated(name)]
+    return len(under) > 1 and all(looks_typed(cell) and not looks_dated(cell) for cell in under)
 
 
 def _counts_up(row: Row) -> bool:

@@ -63,6 +63,7 @@ class ReadOptions(BaseModel):
     @classmethod
     def _known_encoding(cls, encoding: str | None) -> str | None:
         try:
+            "".encode(encoding or "utf-8")  # Codecs such as hex are not for text.
             return encoding and codecs.lookup(encoding).name
         except LookupError:
             raise ValueError("name an encoding such as utf-8, utf-16 or cp1252") from None

@@ -7,12 +7,14 @@ only to the cells that this left over.
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import cache
 
 import polars as pl
 
+from aliquot.errors import AliquotError
 from aliquot.sources.options import TypeName
 
 
@@ -225,6 +227,23 @@ def formatted(date_format: str) -> Spelling:
     return _Formatted(name, "datetime", pl.Datetime("us", zone), ".+")
 
 
+@cache
+def checked_format(date_format: str) -> Spelling:
+    """The spelling of a user's format, which must read back a date that it wrote."""
+    # To Polars, Python's `.%f` is a count of nanoseconds.
+    exact = date_format.replace(".%f", "%.f")
+    spelling, moment = formatted(exact), pl.Series([datetime(2024, 1, 31, tzinfo=UTC)])
+    with suppress(pl.exceptions.PolarsError):
+        read = spelling.parse(moment.dt.strftime(exact.replace("%#z", "%z")))
+        # With %Z, Polars ignores the rest of the cell.
+        if "%Z" not in exact and read.dt.year().to_list() == [2024]:
+            return spelling
+    raise AliquotError(
+        f"Cannot use date_format={date_format!r}: give a format such as %d/%m/%y or "
+        "%Y%m%d %H:%M, with a year, minutes after any hour, and %z for a zone."
+    )
+
+
 class _FirstOf(Spelling):
     """Reads each cell by the first of the spellings `within` that fits it."""
 
@@ -262,6 +281,10 @@ def convention(spelling: Spelling) -> str | None:
     if isinstance(spelling, _Number) and spelling.name != "integer":
         return spelling.decimal
     return next((order.strip() for order in _DAYS if order and order in spelling.name), None)
+
+
+def looks_dated(cell: str) -> bool:
+    return any(spelling.matches(cell) for spelling in SPELLINGS if spelling.dtype.is_temporal())
 
 
 def looks_typed(cell: str) -> bool:
