@@ -1,0 +1,69 @@
+"""Some of a dataset's blocks as a dataset of their own, without reading or copying them."""
+
+import shutil
+from pathlib import Path
+
+import polars as pl
+
+from aliquot.blocks.blockfile import write_frame
+from aliquot.blocks.facts import ColumnFacts, Facts
+from aliquot.blocks.folder import block_path, new_run
+from aliquot.blocks.manifest import ColumnEntry
+from aliquot.blocks.stored import Blocks
+from aliquot.blocks.tails import BLOCK
+from aliquot.columns import Integers
+from aliquot.results import Figure
+
+
+def write_subset(whole: Blocks, chosen: Integers, target: Path) -> None:
+    """Blocks never change, so the two datasets can share files. Either outlives the other."""
+    manifest, facts = whole.manifest, whole.facts.of_blocks(chosen)
+    places = {block: place for place, block in enumerate(chosen.tolist())}
+    tail_rows = whole.tail_rows.filter(pl.col(BLOCK).is_in(list(places)))
+    with new_run(target, overwrite=False) as run:
+        for block, place in places.items():
+            _share(block_path(whole.folder / manifest.run, block), block_path(run, place))
+        write_frame(facts.to_frame(), run / "facts.parquet")
+        write_frame(facts.extremes, run / "extremes.parquet")
+        write_frame(tail_rows.with_columns(pl.col(BLOCK).replace(places)), run / "tails.parquet")
+        write_frame(whole.rejects().clear(), run / "rejects.parquet")
+        own = {
+            "source": whole.name,
+            "fingerprint": whole.fingerprint(),
+            "notes": [],
+            "rejected_rows": 0,
+            "run": run.name,
+            "columns": [_entry(column, whole.facts, facts) for column in manifest.columns],
+            "block_rows": [manifest.block_rows[block] for block in places],
+            "block_bytes": [manifest.block_bytes[block] for block in places],
+        }
+        manifest.model_copy(update=own).save(target)
+
+
+def _share(block: Path, link: Path) -> None:
+    try:
+        link.hardlink_to(block)
+    except OSError:  # Another disk, or one without hard links.
+        shutil.copyfile(block, link)
+
+
+def _entry(column: ColumnEntry, whole: Facts, part: Facts) -> ColumnEntry:
+    name, inner = column.name, None
+    if column.range and part[name].count:
+        # Rows outside the tail index lie within the whole's range, and within the part's own.
+        low, high = part.bounds(name)
+        inner = tuple(min(max(end, low), high) for end in column.range)
+    distinct = _distinct(column.distinct, whole[name], part[name])
+    return column.model_copy(update={"distinct": distinct, "range": inner})
+
+
+def _distinct(known: Figure, whole: ColumnFacts, part: ColumnFacts) -> Figure:
+    """The bounds follow from the counts. The estimate takes all values to be equally common."""
+    if not part.count:
+        return Figure.exactly(0)
+    if part.min is not None and part.min == part.max:
+        return Figure.exactly(1)
+    low = max(1 if part.min is None else 2, known.low - (whole.count - part.count))
+    high = min(known.high, part.count)
+    unseen = (1 - part.count / whole.count) ** (whole.count / known.value)
+    return Figure(min(max(round(known.value * (1 - unseen)), low), high), low, high, low == high)
