@@ -1,6 +1,8 @@
 """Shuffle a big table once into random blocks, then explore it in moments."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from aliquot.errors import AliquotError as AliquotError
@@ -8,6 +10,11 @@ from aliquot.errors import Cancelled as Cancelled
 
 if TYPE_CHECKING:
     from aliquot.api.cleaning import clean as clean
+    from aliquot.api.splitting import Split as Split
+    from aliquot.api.splitting import check_split as check_split
+    from aliquot.api.splitting import open_split as open_split
+    from aliquot.api.splitting import split as split
+    from aliquot.api.splitting import split_batches as split_batches
     from aliquot.api.tables import open as open
     from aliquot.api.tables import partition as partition
     from aliquot.api.tables import profile as profile
@@ -19,10 +26,12 @@ if TYPE_CHECKING:
     from aliquot.quality.assessment import Quality as Quality
     from aliquot.quality.rulefile import Rules as Rules
     from aliquot.results import Figure as Figure
+    from aliquot.split.report import SplitReport as SplitReport
 
 # Each name is loaded on first use, so that `aliquot --help` does not wait for Polars.
 _NAMES = {
     "api.cleaning": ("clean",),
+    "api.splitting": ("Split", "check_split", "open_split", "split", "split_batches"),
     "api.tables": ("open", "partition", "profile", "scan"),
     "dataset": ("Dataset",),
     "errors": ("AliquotError", "Cancelled"),
@@ -32,6 +41,7 @@ _NAMES = {
     "quality.assessment": ("Quality",),
     "quality.rulefile": ("Rules",),
     "results": ("Figure",),
+    "split.report": ("SplitReport",),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
@@ -44,3 +54,14 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted(_HOMES)
+
+
+class _Package(ModuleType):
+    """Importing the subpackage `split` must not bind it over the function of that name."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -1,0 +1,303 @@
+"""Splitting a table or a stream, and checking parts from anywhere."""
+
+import io
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any, TypeAlias, cast
+
+import polars as pl
+import pyarrow as pa
+
+from aliquot import workspace
+from aliquot.api import tables
+from aliquot.blocks.plan import DEFAULT_MEMORY, Budget
+from aliquot.columns import ROW
+from aliquot.dataset import Dataset
+from aliquot.errors import AliquotError, OutputError, writing
+from aliquot.inputs import Location, Table, as_source
+from aliquot.output import check_not_source, new_folder
+from aliquot.results import Result
+from aliquot.sources.options import ReadOptions
+from aliquot.sources.protocol import Source
+from aliquot.sources.reader import Reader
+from aliquot.split.keys import PARTITION_ROWS
+from aliquot.split.manifest import SplitManifest
+from aliquot.split.parts import csv_options, keep_rejects
+from aliquot.split.pipe import CsvPipe
+from aliquot.split.recipe import Format, Recipe, Roles
+from aliquot.split.report import SplitReport, check_parts
+from aliquot.split.stream import label, split_stream
+from aliquot.split.table import split_blocks, split_rows
+from aliquot.tasks import Progress, silent
+from aliquot.units import parse_bytes
+
+Columns: TypeAlias = str | Sequence[str] | None
+Stream: TypeAlias = "IO[bytes] | Iterable[Table]"
+
+
+@dataclass(frozen=True, repr=False)
+class Split(Result):
+    """The parts in a folder, and how they were made."""
+
+    path: Path
+    manifest: SplitManifest
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Split({str(self.path)!r}: {self.sizes})", *self.notes])
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return self.manifest.rows
+
+    @property
+    def notes(self) -> list[str]:
+        return self.manifest.notes
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        return {name: self.path / name for name in self.sizes}
+
+    @property
+    def datasets(self) -> dict[str, Dataset]:
+        """The parts of a split by blocks."""
+        return {name: tables.open(path) for name, path in self.paths.items()}
+
+    def scan(self, *parts: str) -> pl.LazyFrame:
+        """The rows of one part, or of several, such as all folds but one."""
+        if not parts or not set(parts) <= set(self.sizes):
+            raise AliquotError(f"Cannot scan {list(parts)}. The parts are {list(self.sizes)}.")
+        scans = [tables.scan(self._source(name)) for name in parts]
+        return pl.concat(scans, how="vertical_relaxed")
+
+    def to_frame(self) -> pl.DataFrame:
+        """Each part's rows, their share of those in parts, and the share that was asked for."""
+        asked = map(float, self.manifest.recipe.shares.values())
+        frame = pl.DataFrame({"part": list(self.sizes), "rows": list(self.sizes.values())})
+        return frame.with_columns(share=pl.col("rows") / pl.sum("rows"), asked=pl.Series(asked))
+
+    def to_json(self) -> str:
+        summary = self.manifest.model_dump(mode="json", exclude={"partitions"})
+        return json.dumps({"path": str(self.path), **summary}, ensure_ascii=False)
+
+    def apportioning(self) -> pl.DataFrame:
+        """What each partition, a fixed run of source rows, gave to each part, beside its quota."""
+        total = sum(self.sizes.values())
+        lines = [
+            (index, index * PARTITION_ROWS, name, sum(counts) * size / total, rows)
+            for index, counts in enumerate(self.manifest.partitions)
+            for (name, size), rows in zip(self.sizes.items(), counts, strict=True)
+        ]
+        return pl.DataFrame(
+            lines, ["partition", "first_row", "part", "quota", "rows"], orient="row"
+        )
+
+    @cached_property
+    def report(self) -> SplitReport:
+        """Sizes, class balance, drift and leaks. The parts are read for it on first use."""
+        return self.check()
+
+    def check(
+        self, *, memory: int | str = DEFAULT_MEMORY, progress: Progress = silent
+    ) -> SplitReport:
+        """Make the report afresh."""
+        recipe = self.manifest.recipe
+        return check_split(
+            {name: self._source(name) for name in self.sizes},
+            stratify=recipe.stratify,
+            bins=recipe.bins,
+            group=recipe.group or recipe.key,
+            time=recipe.time,
+            memory=memory,
+            progress=progress,
+        )
+
+    def repeat(
+        self, target: Location, source: "Table | Stream | None" = None, **how: Any
+    ) -> "Split":
+        """Split the same table again, or another `source` in the same way."""
+        read = self.manifest.read_options.model_dump(exclude_defaults=True)
+        if source is None:
+            if (source := self.manifest.source) is None:
+                raise AliquotError(f"{self.path} was not split from files. Give the source.")
+            if as_source(source, read).fingerprint() != self.manifest.fingerprint:
+                raise AliquotError(
+                    f"{source} has changed since it was split. Give it as the source to split it "
+                    "as it is now."
+                )
+        return split(source, target, **self.manifest.recipe.options, **(read | how))
+
+    def _source(self, name: str) -> Source | pl.DataFrame:
+        csv = self.manifest.csv_options
+        if csv and not csv.header and not self.sizes[name]:  # Its file is empty.
+            return self.scan(max(self.sizes, key=self.sizes.__getitem__)).head(0).collect()
+        return as_source(self.paths[name], csv.model_dump() if csv else {})
+
+
+def split(
+    source: "Table | Stream",
+    target: Location,
+    *,
+    sizes: Mapping[str, float] | None = None,
+    folds: int | None = None,
+    stratify: Columns = None,
+    bins: int | None = None,
+    min_per_class: int = 0,
+    group: Columns = None,
+    duplicates_together: bool = False,
+    time: str | None = None,
+    gap: timedelta | float | str | None = None,
+    blocks: bool = False,
+    key: Columns = None,
+    coin: bool = False,
+    seed: int = 0,
+    format: Format | None = None,
+    memory: int | str = DEFAULT_MEMORY,
+    overwrite: bool = False,
+    progress: Progress = silent,
+    **read: Any,
+) -> Split:
+    """Write a table's rows to one folder in `target` for each part, by default 80% and 20%.
+
+    Sizes are exact, and the table and the seed alone fix each row's part.
+
+    - `stratify` keeps every class's share in each part. `bins` cuts a number into classes.
+    - `group` keeps rows with the same value in one part, and `duplicates_together` identical ones.
+    - `time` puts the parts one after the other, and leaves out the `gap` before each cut.
+    - `blocks` deals out a dataset's whole blocks, and gives datasets.
+    - `key` and `coin` give sizes that are only near, but a row keeps its part as the table grows.
+      They alone can split a stream: an iterator of frames, or CSV from a binary file object.
+    """
+    recipe = Recipe.of(
+        sizes=sizes,
+        folds=folds,
+        stratify=stratify,
+        bins=bins,
+        min_per_class=min_per_class,
+        group=group,
+        duplicates_together=duplicates_together,
+        time=time,
+        gap=gap,
+        blocks=blocks,
+        key=key,
+        coin=coin,
+        seed=seed,
+        format=format,
+    )
+    path, budget = Path(target).expanduser().absolute(), Budget(parse_bytes(memory))
+    origin: dict[str, Any] = {"read_options": ReadOptions.of(read)}
+    table = None if _is_stream(source) else _read_once(cast("Table", source), read)
+    if table is not None:
+        origin |= {"source": _location(source), "fingerprint": table.fingerprint()}
+        _check_apart(table, origin["source"], path)
+    with new_folder(path, overwrite=overwrite) as folder:
+        if table is None:
+            manifest = _split_stream(cast("Stream", source), folder, recipe, read, progress)
+        elif recipe.blocks:
+            manifest = split_blocks(table, folder, recipe)
+        else:
+            manifest = split_rows(table, folder, recipe, budget, progress)
+        manifest = manifest.model_copy(update=origin)
+        manifest.save(folder)
+    return Split(path, manifest)
+
+
+def split_batches(
+    batches: Stream,
+    *,
+    sizes: Mapping[str, float] | None = None,
+    folds: int | None = None,
+    key: Columns = None,
+    seed: int = 0,
+    **read: Any,
+) -> Iterator[dict[str, pl.DataFrame]]:
+    """Yield each batch of an endless stream as its parts, by the hash of `key` or else a coin."""
+    recipe = Recipe.of(sizes=sizes, folds=folds, key=key, seed=seed)
+    return (
+        {name: rows.filter(pl.Series(labels == part)) for part, name in enumerate(recipe.shares)}
+        for rows, labels in label(_frames(batches, read), recipe)
+    )
+
+
+def open_split(path: Location) -> Split:
+    """Open a folder that `split` wrote."""
+    folder = Path(path).expanduser().absolute()
+    return Split(folder, SplitManifest.load(folder))
+
+
+def check_split(
+    parts: Mapping[str, Table],
+    *,
+    stratify: Columns = None,
+    bins: int | None = None,
+    group: Columns = None,
+    time: str | None = None,
+    memory: int | str = DEFAULT_MEMORY,
+    progress: Progress = silent,
+    **read: Any,
+) -> SplitReport:
+    """Compare any tables with the first: their sizes, classes, drift, and what they share."""
+    if not isinstance(parts, Mapping) or len(parts) < 2:
+        raise AliquotError("Give two or more tables by name, as in {'train': ..., 'test': ...}.")
+    roles = Roles.of(stratify=stratify, bins=bins, group=group, time=time)
+    sources = {str(name): as_source(part, read) for name, part in parts.items()}
+    budget, home = Budget(parse_bytes(memory)), workspace.folder("scratch")
+    with writing(home), tempfile.TemporaryDirectory(dir=home) as scratch:
+        return check_parts(sources, roles, Path(scratch), budget, progress)
+
+
+def _is_stream(source: object) -> bool:
+    return isinstance(source, Iterator | list | tuple | pa.RecordBatchReader)
+
+
+def _read_once(table: Table, read: dict[str, Any]) -> Source:
+    if isinstance(table, pl.LazyFrame):
+        # A query's order may differ between two runs. Numbered rows are read once, and spilled.
+        table = table.with_columns(pl.int_range(pl.len()).alias(ROW))
+    return as_source(table, read)
+
+
+def _location(source: object) -> str | None:
+    place = source.path if isinstance(source, Dataset) else source
+    return workspace.Entry.of(place).location if isinstance(place, str | os.PathLike) else None
+
+
+def _check_apart(table: Source, place: str | None, target: Path) -> None:
+    check_not_source(target, table.paths)
+    if place and target.resolve().is_relative_to(Path(place).resolve()):
+        raise OutputError(f"{target} is inside the source, {place}. Choose another path.")
+
+
+def _frames(stream: Stream, read: dict[str, Any]) -> Iterable[pl.DataFrame]:
+    if isinstance(stream, CsvPipe):
+        return stream
+    if isinstance(stream, io.IOBase):
+        binary = cast("IO[bytes]", getattr(stream, "buffer", None) or stream)
+        return CsvPipe(binary, ReadOptions.of(read))
+    return (_frame(batch, read) for batch in stream)
+
+
+def _frame(batch: Any, read: dict[str, Any]) -> pl.DataFrame:
+    if isinstance(batch, pl.DataFrame):
+        return batch
+    table = pa.table(batch) if isinstance(batch, pa.RecordBatch) else batch
+    return Reader(as_source(table, read)).collect()
+
+
+def _split_stream(
+    stream: Stream, folder: Path, recipe: Recipe, read: dict[str, Any], progress: Progress
+) -> SplitManifest:
+    recipe = recipe.for_stream()
+    frames = _frames(stream, read)
+    if not isinstance(frames, CsvPipe):
+        csv = csv_options(ReadOptions()) if recipe.format == "csv" else None
+        return split_stream(frames, folder, recipe, csv, progress)
+    csv = None if recipe.format == "parquet" else csv_options(frames.outline.options)
+    manifest = split_stream(frames, folder, recipe, csv, progress)
+    notes = [*frames.notes, *keep_rejects(frames.account.rejects, folder)]
+    return manifest.model_copy(update={"notes": notes})

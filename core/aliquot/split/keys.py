@@ -1,0 +1,135 @@
+"""The first pass: count a table's rows, and keep on disk the few keys that decide their parts."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+import polars as pl
+
+from aliquot.blocks.plan import Budget
+from aliquot.columns import Integers, cells
+from aliquot.sources.layout import Layout
+from aliquot.sources.reader import Reader
+from aliquot.split.hashing import hash_keys
+from aliquot.split.recipe import Roles
+from aliquot.tasks import Progress, Runner
+
+PARTITION_ROWS = 50_000
+"""Parts are dealt in runs of this many source rows, however the table is read."""
+GROUP, TIME = "group", "time"
+
+Labels = npt.NDArray[np.uint16]
+"""The number of each row's part."""
+Extract = Callable[[Layout, pl.DataFrame], dict[str, pl.Series]]
+
+
+@dataclass(frozen=True)
+class Batching:
+    """Passes that share this get the same batches."""
+
+    size: int
+    runner: Runner
+
+    @classmethod
+    def of(cls, reader: Reader, budget: Budget) -> "Batching":
+        size = budget.batch_bytes(reader.outline.size, len(reader.layout))
+        return cls(size, Runner(budget.workers(size)))
+
+
+@dataclass(frozen=True)
+class Keys:
+    layout: Layout
+    """That of the columns which the keys were taken from."""
+    folder: Path
+    heights: list[int]
+    """The rows of each batch."""
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.heights)
+
+    @property
+    def partition_sizes(self) -> Integers:
+        return np.diff([*range(0, self.n_rows, PARTITION_ROWS), self.n_rows])
+
+    def batches(self, *names: str) -> Iterator[pl.DataFrame]:
+        for index, height in enumerate(self.heights):
+            if height:
+                with (self.folder / str(index)).open("rb") as file:
+                    yield pl.read_ipc(file, columns=list(names))
+
+    def partitions(self, *names: str) -> Iterator[pl.DataFrame]:
+        return recut(self.batches(*names), self.partition_sizes.tolist())
+
+
+def survey(
+    reader: Reader,
+    extract: Extract,
+    folder: Path,
+    batching: Batching,
+    progress: Progress,
+    sample: Callable[[int, pl.DataFrame], pl.DataFrame] = lambda *_: pl.DataFrame(),
+) -> tuple[Keys, pl.DataFrame]:
+    """Spill the keys of each batch into `folder`. What `sample` picks stays in memory."""
+
+    def keep(layout: Layout, index: int, rows: pl.DataFrame) -> tuple[int, pl.DataFrame]:
+        if rows.height and (keys := extract(layout, rows)):
+            pl.DataFrame(keys).write_ipc(folder / str(index), compat_level=pl.CompatLevel.oldest())
+        return rows.height, sample(index, rows)
+
+    def attempt() -> list[tuple[int, pl.DataFrame]]:
+        works = (partial(keep, reader.layout, index) for index in count())
+        return list(
+            reader.map(works, size=batching.size, runner=batching.runner, progress=progress)
+        )
+
+    kept = reader.settle(attempt)
+    samples = [rows for _, rows in kept] or [pl.DataFrame()]
+    return Keys(reader.layout, folder, [height for height, _ in kept]), pl.concat(samples)
+
+
+def role_keys(roles: Roles, seed: int, layout: Layout, rows: pl.DataFrame) -> dict[str, pl.Series]:
+    """Each row's classes, the hash of its group, and its time, under names of our own."""
+    keys = {}
+    for key, name in class_keys(roles).items():
+        is_binned = roles.bins and layout[name].kind in ("number", "time")
+        keys[key] = (
+            layout[name].parse(cells(rows, name)) if is_binned else _name(layout, rows, name)
+        )
+    if roles.group:
+        keys[GROUP] = hash_keys(identities(layout, rows, roles.group), seed)
+    if roles.time is not None:
+        keys[TIME] = layout[roles.time].parse(cells(rows, roles.time))
+    return keys
+
+
+def class_keys(roles: Roles) -> dict[str, str]:
+    return {f"class {position}": name for position, name in enumerate(roles.stratify)}
+
+
+def identities(layout: Layout, rows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    return pl.DataFrame({str(i): _name(layout, rows, name) for i, name in enumerate(names)})
+
+
+def _name(layout: Layout, rows: pl.DataFrame, name: str) -> pl.Series:
+    """Cells as names of things. Unlike in the parsed view, `A7` among numbers is not null."""
+    column, values = layout[name], cells(rows, name)
+    if column.kind == "text":
+        values = values.cast(pl.String)
+    is_missing = column.is_missing(values)
+    return values.zip_with(~is_missing, values.clear(1)) if is_missing.any() else values
+
+
+def recut(frames: Iterable[pl.DataFrame], heights: Iterable[int]) -> Iterator[pl.DataFrame]:
+    """The same rows in frames of other heights."""
+    frames = iter(frames)
+    held = next(frames)
+    for height in heights:
+        while held.height < height:
+            held = held.vstack(next(frames))
+        yield held[:height].rechunk()
+        held = held[height:]

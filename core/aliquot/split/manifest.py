@@ -1,0 +1,62 @@
+"""The JSON file that says how a split was made, so that it can be made again."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from aliquot.errors import AliquotError, first_line
+from aliquot.sources.options import ReadOptions
+from aliquot.split.recipe import Recipe
+
+VERSION = 1
+NAME = "split.json"
+
+
+def _releases() -> dict[str, str]:
+    return {name: version(name) for name in ("aliquot", "numpy", "scipy")}
+
+
+class SplitManifest(BaseModel, frozen=True):
+    format_version: int = VERSION
+    releases: dict[str, str] = Field(default_factory=_releases)
+    source: str | None = None
+    """The absolute path or pattern, if the table has one."""
+    fingerprint: str | None = None
+    read_options: ReadOptions = ReadOptions()
+    recipe: Recipe
+    csv_options: ReadOptions | None = None
+    """How to read the parts, if they are CSV."""
+    rows: dict[str, int]
+    left_out: int = 0
+    notes: list[str] = []
+    partitions: list[list[int]] = []
+    """The rows that each run of source rows gave to each part."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if list(self.rows) != list(self.recipe.shares):
+            raise ValueError("rows and recipe name different parts")
+        return self
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not (folder / NAME).is_file():
+            raise AliquotError(f"{folder} has no {NAME}. Give a folder that a split wrote.")
+        try:
+            content = json.loads((folder / NAME).read_bytes())
+            if (found := content["format_version"]) != VERSION:
+                raise AliquotError(
+                    f"{folder} has format version {found}, and this release reads version "
+                    f"{VERSION}. Upgrade Aliquot."
+                )
+            return cls.model_validate(content)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise AliquotError(
+                f"{folder / NAME} is damaged ({first_line(error)}). Split the source again."
+            ) from error
+
+    def save(self, folder: Path) -> None:
+        (folder / NAME).write_text(self.model_dump_json(indent=1), encoding="utf-8")

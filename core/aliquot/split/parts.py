@@ -1,0 +1,101 @@
+"""Writing batches of rows into the folders of their parts."""
+
+import io
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from aliquot.errors import AliquotError
+from aliquot.sources.layout import Layout
+from aliquot.sources.options import NO_SEPARATOR, ReadOptions
+from aliquot.split.keys import Labels
+
+_REJECTS = "_rejects.csv"
+"""Readers of folders skip such a name."""
+
+Lines = dict[str, bytes]
+"""A batch's CSV for each part."""
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Each batch adds a Parquet file to a part, or lines to its one CSV file."""
+
+    folder: Path
+    names: Sequence[str]
+    csv: ReadOptions | None
+
+    def write(self, layout: Layout, index: int, labels: Labels, rows: pl.DataFrame) -> Lines:
+        """One worker's job. Lines must be appended in order, so they are left to `gather`."""
+        parts = divide(rows, labels, self.names)
+        if self.csv:
+            return {name: self.encode(layout, own) for name, own in parts}
+        for name, own in parts:
+            self._path(name, index).write_bytes(self.encode(layout, own))
+        return {}
+
+    def gather(self, layout: Layout, written: Iterable[Lines]) -> None:
+        """Start the parts afresh, then run the writing. An empty part still has its columns."""
+        for name in self.names:
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+            (self.folder / name).mkdir()
+            if self.csv:
+                self._path(name).write_bytes(csv_lines(layout.schema.to_frame(), self.csv, True))
+        for lines in written:
+            for name, text in lines.items():
+                with self._path(name).open("ab") as file:
+                    file.write(text)
+        for name in self.names:
+            if not any((self.folder / name).iterdir()):
+                self._path(name).write_bytes(self.encode(layout, layout.schema.to_frame()))
+
+    def encode(self, layout: Layout, rows: pl.DataFrame) -> bytes:
+        if self.csv:
+            return csv_lines(rows, self.csv, False)
+        rows.write_parquet(file := io.BytesIO(), compression="snappy", metadata=layout.metadata())
+        return file.getvalue()
+
+    def _path(self, name: str, index: int = 0) -> Path:
+        return self.folder / name / (f"{name}.csv" if self.csv else f"part-{index:06}.parquet")
+
+
+def divide(
+    rows: pl.DataFrame, labels: Labels, names: Sequence[str]
+) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Each part that has any of the rows, with those rows in their order."""
+    for part in np.flatnonzero(np.bincount(labels)).tolist():
+        yield names[part], rows.filter(pl.Series(labels == part))
+
+
+def keep_rejects(rejects: pl.DataFrame, folder: Path) -> list[str]:
+    """Write the source's lines that were not rows, if there are any, and give a note on that."""
+    if rejects.is_empty():
+        return []
+    (folder / _REJECTS).write_text(rejects.write_csv(), encoding="utf-8")
+    return [f"The lines that could not be read are in {_REJECTS}."]
+
+
+def csv_options(read: ReadOptions) -> ReadOptions:
+    """How CSV parts are written, and so read: like their source, where any tool can follow that."""
+    separator = "," if read.separator in (None, " ", NO_SEPARATOR) else read.separator
+    fixed = {"quote": '"', "encoding": "utf-8", "skip_lines": 0, "footer": False, "sheet": None}
+    return read.model_copy(
+        update={"separator": separator, "header": read.header is not False, **fixed}
+    )
+
+
+def csv_lines(rows: pl.DataFrame, options: ReadOptions, is_first: bool) -> bytes:
+    for name, dtype in rows.schema.items():
+        if dtype.is_nested() or dtype in (pl.Binary, pl.Duration):
+            raise AliquotError(f"Column {name!r} is {dtype}, which CSV cannot hold. Use Parquet.")
+    rows.write_csv(
+        file := io.BytesIO(),
+        include_header=is_first and bool(options.header),
+        separator=options.separator or ",",
+        null_value='""' if rows.width == 1 else "",  # Readers skip an empty line.
+    )
+    return file.getvalue()
