@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from aliquot.cli import app, demo, estimate, partition, profile, quality
+from aliquot.cli import app, demo, estimate, partition, profile, quality, split
 from aliquot.cli.terminal import note
 from aliquot.errors import AliquotError, RejectedRowsWarning
 
@@ -32,6 +32,7 @@ for command in (
     estimate.bootstrap,
     quality.quality,
     quality.clean,
+    split.split,
 ):
     commands.command()(command)
 
