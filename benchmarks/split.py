@@ -21,7 +21,9 @@ SEEDS = 20
 
 
 def pandas_split(folder, source):
-    train, test = train_test_split(pd.read_parquet(source), test_size=0.2, random_state=0)
+    # By default pandas makes a Python object of every decimal, and takes minutes.
+    table = pd.read_parquet(source, dtype_backend="pyarrow")
+    train, test = train_test_split(table, test_size=0.2, random_state=0)
     train.to_parquet(folder / "train.parquet", index=False)
     test.to_parquet(folder / "test.parquet", index=False)
     return disk_bytes(folder)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from aliquot.blocks.manifest import encode_schema
 from aliquot.errors import AliquotError
 from aliquot.sources.layout import Layout
 from aliquot.sources.options import NO_SEPARATOR, ReadOptions
@@ -56,7 +57,10 @@ class Parts:
     def encode(self, layout: Layout, rows: pl.DataFrame) -> bytes:
         if self.csv:
             return csv_lines(rows, self.csv, False)
-        rows.write_parquet(file := io.BytesIO(), compression="snappy", metadata=layout.metadata())
+        # Text may come as codes, which are quicker to write. It must read back as text.
+        metadata = {"ARROW:schema": encode_schema(layout.schema), **layout.metadata()}
+        # In memory first: Polars would report a full disk as a damaged file.
+        rows.write_parquet(file := io.BytesIO(), compression="snappy", metadata=metadata)
         return file.getvalue()
 
     def _path(self, name: str, index: int = 0) -> Path:

@@ -55,15 +55,14 @@ def split_stream(
     if (first := next(joined, None)) is None:
         raise AliquotError("The stream has no rows to split.")
     parts, counts = Parts(folder, list(recipe.shares), csv), np.zeros(len(recipe.shares), np.int64)
-    layout = Layout.of(first.schema)
 
     def tasks() -> Iterator[partial[Lines]]:
         for index, (rows, labels) in enumerate(label(chain([first], joined), recipe)):
             counts[:] += np.bincount(labels, minlength=len(counts))
             progress(f"Split {counts.sum():,} rows", 0.0)
-            yield partial(parts.write, layout, index, labels, rows)
+            yield partial(parts.write, Layout.of(rows.schema), index, labels, rows)
 
-    parts.gather(layout, Runner(_WORKERS).run(tasks()))
+    parts.gather(Layout.of(first.schema), Runner(_WORKERS).run(tasks()))
     rows = dict(zip(parts.names, counts.tolist(), strict=True))
     return SplitManifest(recipe=recipe, csv_options=csv, rows=rows)
 

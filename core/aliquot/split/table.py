@@ -12,6 +12,7 @@ import polars as pl
 from aliquot import limits
 from aliquot.blocks.ordering import in_source_order
 from aliquot.blocks.plan import Budget
+from aliquot.blocks.shuffle import _repetitive_text
 from aliquot.blocks.stored import Blocks
 from aliquot.blocks.subset import write_subset
 from aliquot.columns import Integers, check_names
@@ -143,7 +144,10 @@ def _write(
         partial(write, index, labels)
         for index, labels in enumerate(chain(batches, repeat(np.empty(0, np.uint16))))
     )
-    written = reader.map(works, size=batching.size, runner=batching.runner, progress=progress)
+    coded = () if parts.csv else _repetitive_text(reader)
+    written = reader.map(
+        works, size=batching.size, runner=batching.runner, progress=progress, coded=coded
+    )
     parts.gather(layout, written)
     if reader.account.rows != keys.n_rows:
         raise changed
