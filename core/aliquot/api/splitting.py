@@ -285,6 +285,11 @@ def _frames(stream: Stream, read: dict[str, Any]) -> Iterable[pl.DataFrame]:
 def _frame(batch: Any, read: dict[str, Any]) -> pl.DataFrame:
     if isinstance(batch, pl.DataFrame):
         return batch
+    if isinstance(batch, str | bytes | os.PathLike):
+        raise AliquotError(
+            f"A stream's batch must be a frame, not a {type(batch).__name__}. "
+            "For several files, give their folder or a pattern."
+        )
     table = pa.table(batch) if isinstance(batch, pa.RecordBatch) else batch
     return Reader(as_source(table, read)).collect()
 

@@ -12,7 +12,7 @@ from aliquot.columns import Integers
 from aliquot.errors import AliquotError
 from aliquot.split.apportion import confine, part_sizes, round_quotas
 from aliquot.split.hashing import hash_positions, or_coins
-from aliquot.split.keys import GROUP, PARTITION_ROWS, Keys, Labels
+from aliquot.split.keys import GROUP, Keys, Labels
 from aliquot.split.recipe import Recipe
 from aliquot.split.strata import Strata
 from aliquot.units import counted
@@ -56,7 +56,7 @@ def deal_strata(keys: Keys, recipe: Recipe) -> Deal:
 
 def deal_hashes(keys: Keys, recipe: Recipe) -> Deal:
     def labels() -> Iterator[Labels]:
-        starts = range(0, keys.n_rows, PARTITION_ROWS)
+        starts = keys.partition_starts
         if recipe.key:
             for start, rows in zip(starts, keys.partitions(GROUP), strict=True):
                 yield by_hash(or_coins(rows[GROUP], start, recipe.seed), recipe.shares)

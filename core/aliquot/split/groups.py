@@ -6,7 +6,6 @@ one unit: it is whole units that go to parts, and there are plenty to get the si
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 import polars as pl
@@ -18,7 +17,7 @@ from aliquot.split.apportion import part_sizes
 from aliquot.split.balancing import balance
 from aliquot.split.dealing import Deal
 from aliquot.split.hashing import or_coins
-from aliquot.split.keys import GROUP, PARTITION_ROWS, Keys, Labels
+from aliquot.split.keys import GROUP, Keys, Labels
 from aliquot.split.recipe import Recipe
 from aliquot.split.strata import Strata
 from aliquot.units import counted, format_share
@@ -54,7 +53,7 @@ def deal_groups(keys: Keys, recipe: Recipe) -> Deal:
         )
 
     def partitions(*names: str) -> Iterator[tuple[Hashes, pl.DataFrame]]:
-        for start, rows in zip(count(0, PARTITION_ROWS), keys.partitions(GROUP, *names)):
+        for start, rows in zip(keys.partition_starts, keys.partitions(GROUP, *names), strict=True):
             yield or_coins(rows[GROUP], start, recipe.seed), rows
 
     bits = min(_UNIT_BITS, _CELL_BITS - (classes - 1).bit_length())

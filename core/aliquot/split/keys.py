@@ -53,8 +53,12 @@ class Keys:
         return sum(self.heights)
 
     @property
+    def partition_starts(self) -> range:
+        return range(0, self.n_rows, PARTITION_ROWS)
+
+    @property
     def partition_sizes(self) -> Integers:
-        return np.diff([*range(0, self.n_rows, PARTITION_ROWS), self.n_rows])
+        return np.diff([*self.partition_starts, self.n_rows])
 
     def batches(self, *names: str) -> Iterator[pl.DataFrame]:
         for index, height in enumerate(self.heights):

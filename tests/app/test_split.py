@@ -1,0 +1,72 @@
+import shlex
+
+import polars as pl
+import pytest
+
+import aliquot as aq
+from aliquot.ui import split
+from commands import aliquot
+from samples import odd_names
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    odd_names().with_row_index("id").write_csv(path := tmp_path / "it's.csv")
+    return path
+
+
+def choose(app, **choices):
+    for label, value in choices.items():
+        widgets = [*app.selectbox, *app.multiselect, *app.number_input, *app.text_input]
+        app = next(w for w in widgets if w.label.startswith(label)).set_value(value).run()
+    assert not app.exception
+    return app
+
+
+def test_a_trial_run_writes_nothing_for_the_user(visit, source, home):
+    app = visit("Split", source)
+    assert any("No leaks" in text.value for text in app.markdown)
+    assert list(source.parent.iterdir()) == [source]
+    assert not list((home / "scratch").iterdir())
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        {"Parts": split.THREE, "Keep the classes": ["*"], "Keep each group": ["^a$"], "Seed": 3},
+        {"Split": split.TIME, "Gap": "5", "Format": "CSV"},
+        {"Split": split.KEY, "Key": ["id"]},
+        {"Split": split.BLOCKS},
+    ],
+    ids=["random", "time", "key", "blocks"],
+)
+def test_the_page_its_python_and_its_command_write_the_same_parts(visit, source, choices):
+    app = choose(visit("Split", source), **choices, Folder="page").button[0].click().run()
+    assert "Wrote the parts" in app.success[0].value
+    exec(choose(app, Folder="python").code[0].value, {})
+    for line in choose(app, Folder="shell").code[1].value.splitlines():
+        assert aliquot(*shlex.split(line)[1:], "--overwrite").code == 0
+    page, *others = (aq.open_split(f).scan("test").collect() for f in ("page", "python", "shell"))
+    assert page.height
+    assert all(page.equals(other) for other in others)
+
+
+@pytest.mark.parametrize("view", ["Class balance", "Leaks", "Apportioning"])
+def test_every_view_draws(visit, source, view):
+    app = choose(visit("Split", source), **{"Keep the classes": ["^.*$"]})
+    app.session_state["view"] = view
+    assert next(tab for tab in app.run().tabs if tab.label == view).get("vega_lite_chart")
+
+
+def test_a_large_table_waits_to_be_asked(visit, source, monkeypatch):
+    monkeypatch.setattr(split, "is_small", lambda *_: False)
+    app = visit("Split", source)
+    assert not app.tabs
+    assert app.button[0].click().run().tabs
+    assert pl.read_parquet("it-s-split/test").height == 120
+
+
+def test_impossible_sizes_get_a_message(visit, source):
+    app = choose(visit("Split", source), Parts=split.THREE, Validation=60, Test=50)
+    assert "train" in app.warning[0].value
