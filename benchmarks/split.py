@@ -91,7 +91,6 @@ def report():
 def scaling():
     """Ten times lineitem, with 45 million orders and the default budget of 1 GB. One run each."""
     source = lineitem(30)
-    yield {"Work": "Plain", "Time, peak memory": cold(aliquot_split, source, {})}
     with scratch() as folder:
         run = cold(kept_split, source, folder / "out")
         yield {"Work": "Stratified and grouped", "Time, peak memory": run}

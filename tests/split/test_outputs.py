@@ -172,7 +172,7 @@ def test_parts_by_blocks_are_datasets_with_facts_of_their_own(split, shuffled):
         for column, distinct in blocks.distinct.items():
             assert distinct.low <= rows[column].n_unique() <= distinct.high
         assert not blocks.distinct["user"].exact
-        beyond = rows.filter(~pl.col("pay").is_between(*blocks.ranges["pay"]))
+        beyond = rows.filter(~pl.col("pay").is_between(*blocks.rest_range("pay")))
         assert set() < set(beyond["id"]) <= set(blocks.tail_rows["id"]) <= set(rows["id"])
         *cells, _, block = blocks.tail_rows.row(-1)
         assert tuple(cells) in dataset.block(block).rows()

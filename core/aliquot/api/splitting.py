@@ -17,6 +17,7 @@ import pyarrow as pa
 from aliquot import workspace
 from aliquot.api import tables
 from aliquot.blocks.plan import DEFAULT_MEMORY, Budget
+from aliquot.blocks.stored import Blocks
 from aliquot.columns import ROW
 from aliquot.dataset import Dataset
 from aliquot.errors import AliquotError, OutputError, writing
@@ -263,7 +264,8 @@ def _read_once(table: Table, read: dict[str, Any]) -> Source:
 
 
 def _location(source: object) -> str | None:
-    place = source.path if isinstance(source, Dataset) else source
+    """Where the very same table can be opened again. A view of a dataset has no such place."""
+    place = source.path if isinstance(source, Dataset) and type(source.blocks) is Blocks else source
     return workspace.Entry.of(place).location if isinstance(place, str | os.PathLike) else None
 
 

@@ -12,7 +12,7 @@ from aliquot.charts.wording import shorten
 from aliquot.split.drift import NOTABLE
 from aliquot.split.report import SplitReport
 
-_MOST_PARTS, _MOST_COLUMNS, _MOST_PARTITIONS = 10, 20, 60
+_MOST_PARTS, _MOST_COLUMNS, _MOST_PARTITIONS = 8, 12, 60
 _COLOURS = (EXACT, "#e9a23b", "#4e79a7", "#b07aa1", "#8cb369", "#9c755f", "#d37295", MUTED)
 
 
@@ -22,13 +22,19 @@ def _by_part(*, legend: bool = True) -> alt.Color:
     return alt.Color("part:N", sort=None, scale=alt.Scale(range=list(_COLOURS)), legend=shown)
 
 
+def _layered(*layers: alt.Chart, height: int) -> alt.LayerChart:
+    """Under a chart without data, Altair would give each layer empty data of its own."""
+    return alt.LayerChart(alt.NamedData("rows"), layers, height=height)
+
+
 def sizes(split: Split) -> Drawing:
     rows = split.to_frame().head(_MOST_PARTS).to_dicts()
     labelled = [row | {"label": f"{row['rows']:,} rows, {percent(row['share'])}"} for row in rows]
-    return Drawing(_sizes, labelled, (max(max(row["share"], row["asked"]) for row in rows),))
+    largest = round(max(max(row["share"], row["asked"]) for row in rows), 2)
+    return Drawing(_sizes, labelled, (len(rows), largest))
 
 
-def _sizes(largest: float) -> alt.LayerChart:
+def _sizes(count: int, largest: float) -> alt.LayerChart:
     parts = canvas().encode(alt.Y("part:N", sort=None, title=None))
     scale = alt.Scale(domain=[0, 1.35 * largest], nice=False)
     bars = parts.mark_bar().encode(alt.X("share:Q", axis=None, scale=scale), _by_part(legend=False))
@@ -40,7 +46,7 @@ def _sizes(largest: float) -> alt.LayerChart:
         .mark_text(align="left", dx=8, color=MUTED, fontSize=14, fontWeight="bold")
         .encode(x="end:Q", text="label:N")
     )
-    return alt.LayerChart(layer=[bars, asked, labels], height=alt.Step(32))
+    return _layered(bars, asked, labels, height=20 + 34 * count)
 
 
 def balance(report: SplitReport) -> Drawing | None:
@@ -78,11 +84,12 @@ def drift(report: SplitReport) -> Drawing | None:
     """Each column in the part where it is farthest from the first."""
     farthest = report.to_frame().unique("column", keep="first", maintain_order=True)
     rows = farthest.head(_MOST_COLUMNS).with_columns(notable=NOTABLE).to_dicts()
-    return Drawing(_drift, rows) if rows else None
+    return Drawing(_drift, rows, (len(rows),)) if rows else None
 
 
-def _drift() -> alt.LayerChart:
-    columns = canvas().encode(alt.Y("column:N", sort=None, title=None))
+def _drift(count: int) -> alt.LayerChart:
+    every = alt.Axis(labelOverlap=False)
+    columns = canvas().encode(alt.Y("column:N", sort=None, title=None, axis=every))
     colour = (
         alt.when("datum.drifts")
         .then(alt.value(ACCENT))
@@ -99,7 +106,7 @@ def _drift() -> alt.LayerChart:
         tooltip=["column:N", "part:N", alt.Tooltip("distance:Q", format=".3f")],
     )
     notable = canvas().mark_rule(color=MUTED, strokeDash=[4, 4]).encode(x="mean(notable):Q")
-    return alt.LayerChart(layer=[notable, bounds, dots], height=alt.Step(20))
+    return _layered(notable, bounds, dots, height=70 + 22 * count)
 
 
 def leaks(report: SplitReport) -> Drawing:
@@ -114,10 +121,10 @@ def leaks(report: SplitReport) -> Drawing:
         for check in report.checks
         if check.part in shown
     ]
-    return Drawing(_leaks, rows)
+    return Drawing(_leaks, rows, (len(rows),))
 
 
-def _leaks() -> alt.LayerChart:
+def _leaks(count: int) -> alt.LayerChart:
     scale = alt.Scale(domain=[0, 1], padding=0)
     checks = canvas().encode(
         alt.Y("check:N", sort=None, title=None),
@@ -125,7 +132,7 @@ def _leaks() -> alt.LayerChart:
         alt.X("share:Q", title="share of the part's rows", scale=scale, axis=alt.Axis(format="%")),
     )
     labels = checks.mark_text(align="left", dx=4, color=MUTED).encode(text="label:N")
-    return alt.LayerChart(layer=[checks.mark_bar().encode(_by_part()), labels], height=alt.Step(22))
+    return _layered(checks.mark_bar().encode(_by_part()), labels, height=120 + 26 * count)
 
 
 def apportioning(split: Split) -> Drawing:
@@ -143,11 +150,11 @@ def _apportioning() -> alt.Chart:
     bars: alt.Chart = (
         canvas()
         .mark_bar()
-        .properties(height=220)
+        .properties(height=280)
         .encode(
             alt.X("partition:O", axis=alt.Axis(labelAngle=0, labelOverlap=True)),
             alt.XOffset("part:N", sort=None),
-            alt.Y("over:Q", title="rows above the quota"),
+            alt.Y("over:Q", title="rows above the quota", axis=alt.Axis(tickCount=5)),
             _by_part(),
             tooltip=["part:N", alt.Tooltip("quota:Q", format=",.2f"), "rows:Q"],
         )

@@ -49,7 +49,7 @@ def measure_drift(
     labels, parts = sample[PART].to_numpy().astype(np.int64), list(sizes)
     read = np.bincount(labels, minlength=len(parts))
     filled = np.flatnonzero(read).tolist()
-    columns = [column for column in layout if column.kind != "other" and column.name != PART]
+    columns = [column for column in layout if column.kind != "other"]
     tests, drifts, spreads = len(columns) * (len(filled) - 1), [], {}
     for column in columns if tests > 0 else ():
         values = column.parse(cells(sample, column.name))

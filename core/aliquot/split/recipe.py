@@ -18,7 +18,6 @@ Names = Annotated[
 LEFT_OUT = "left_out"
 """The folder for rows that a split by time puts in no part."""
 MOST_PARTS = 1000
-DEFAULT_SIZES = {"train": 0.8, "test": 0.2}
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _NEEDS = {"bins": "stratify", "min_per_class": "stratify", "gap": "time"}
@@ -58,7 +57,7 @@ class Roles(BaseModel, frozen=True, extra="forbid"):
 
 
 class Recipe(Roles, frozen=True):
-    sizes: dict[str, float] | None = None
+    sizes: dict[str, float] = {}
     folds: Annotated[int, Field(ge=2, le=MOST_PARTS)] | None = None
     min_per_class: Annotated[int, Field(ge=0, lt=2**31)] = 0
     duplicates_together: bool = False
@@ -71,6 +70,12 @@ class Recipe(Roles, frozen=True):
     coin: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     format: Format | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_out_sizes(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A manifest must not depend on what the default is."""
+        return given if "folds" in given else {"sizes": {"train": 0.8, "test": 0.2}, **given}
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -87,9 +92,9 @@ class Recipe(Roles, frozen=True):
 
     @model_validator(mode="after")
     def _has_sizes(self) -> Self:
-        if self.sizes is not None:
-            if self.folds:
-                raise AliquotError("Give sizes or folds, not both.")
+        if self.sizes and self.folds:
+            raise AliquotError("Give sizes or folds, not both.")
+        if not self.folds:
             _check_names(list(self.sizes))
             _check_shares(self.sizes)
         if self.gap is not None:
@@ -118,8 +123,7 @@ class Recipe(Roles, frozen=True):
         """Each part's share of the rows, as it was meant: 0.1 is a tenth. They add up to 1."""
         if self.folds:
             return {f"fold-{n}": Fraction(1, self.folds) for n in range(1, self.folds + 1)}
-        sizes = self.sizes or DEFAULT_SIZES
-        meant = {name: Fraction(str(size)) for name, size in sizes.items()}
+        meant = {name: Fraction(str(size)) for name, size in self.sizes.items()}
         total = sum(meant.values())
         return {name: share / total for name, share in meant.items()}
 

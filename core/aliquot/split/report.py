@@ -121,7 +121,9 @@ def check_parts(
     if unshared:
         listed = ", ".join(map(repr, unshared[:8])) + (", ..." if len(unshared) > 8 else "")
         notes.append(f"Columns that some parts lack were not compared: {listed}.")
-    drift, spreads = measure_drift(keys.layout, sample, sizes)
+    # The columns that divide the parts differ by design, and were checked for leaks instead.
+    others = [name for name in keys.layout.names if name not in (PART, roles.time, *roles.group)]
+    drift, spreads = measure_drift(keys.layout.select(others), sample, sizes)
     return SplitReport(sizes, balance, drift, spreads, checks, spans, notes)
 
 

@@ -35,9 +35,10 @@ from aliquot.tasks import Progress, part_of
 
 
 def split_blocks(source: Source, folder: Path, recipe: Recipe) -> SplitManifest:
-    if not isinstance(source, Blocks):
+    # A view that changes its blocks as they are read has no files that a part could share.
+    if type(source) is not Blocks:
         raise AliquotError(
-            f"{source.name} has no blocks to split by. Partition it first, or split its rows."
+            f"{source.name} has no blocks of its own to split by. Partition it first, or split its rows."
         )
     source.check_files()
     counts = part_sizes(len(source), recipe.shares, "block")
