@@ -3,6 +3,8 @@
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from sklearn.model_selection import GroupShuffleSplit, train_test_split
 
 from aliquot import demo, scan, split
@@ -21,8 +23,13 @@ SEEDS = 20
 
 
 def pandas_split(folder, source):
-    # By default pandas makes a Python object of every decimal, and takes minutes.
-    table = pd.read_parquet(source, dtype_backend="pyarrow")
+    # By default pandas makes a Python object of every decimal, and takes minutes. Arrow's types
+    # avoid that, but it cannot take rows from string views.
+    schema = pa.schema(
+        field.with_type(pa.large_string()) if field.type == pa.string_view() else field
+        for field in pq.read_schema(source)
+    )
+    table = pd.read_parquet(source, dtype_backend="pyarrow", schema=schema)
     train, test = train_test_split(table, test_size=0.2, random_state=0)
     train.to_parquet(folder / "train.parquet", index=False)
     test.to_parquet(folder / "test.parquet", index=False)

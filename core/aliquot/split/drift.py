@@ -10,7 +10,7 @@ import polars as pl
 from aliquot.blocks.randomness import _bins, chi_square
 from aliquot.columns import Integers, cells
 from aliquot.results import Figure
-from aliquot.sources.layout import Column, Layout
+from aliquot.sources.layout import Layout
 from aliquot.split.ranks import on_scale
 from aliquot.split.views import PART
 
@@ -61,17 +61,21 @@ def measure_drift(
             np.array(bins)[is_used].tolist(),
             {parts[part]: (table[part, is_used] / read[part]).tolist() for part in filled},
         )
+        ordered = _by_part(values, labels, filled) if column.kind in ("number", "time") else None
         for part in filled[1:]:
             pair = [filled[0], part]
             sampled = [int(read[p]) for p in pair if read[p] < sizes[parts[p]]]
-            distance = _distance(column, [values.filter(labels == p) for p in pair], table[pair])
+            if ordered:
+                distance, sets = _between_ranges([ordered[p] for p in pair], read[pair]), 2
+            else:
+                distance, sets = _between_sets(table[pair]), 2 ** int(is_used.sum())
             p_value = chi_square(table[pair])
             p_value = None if p_value is None else min(1.0, p_value * tests)
             drifts.append(
                 Drift(
                     column.name,
                     parts[part],
-                    _with_bounds(distance, sampled, column, int(is_used.sum())),
+                    _with_bounds(distance, sampled, sets),
                     p_value,
                     distance >= NOTABLE and p_value is not None and p_value < ALARM,
                 )
@@ -79,27 +83,27 @@ def measure_drift(
     return sorted(drifts, key=lambda drift: -drift.distance.value), spreads
 
 
-def _is_ordered(column: Column) -> bool:
-    return column.kind in ("number", "time")
+def _by_part(values: pl.Series, labels: Integers, parts: list[int]) -> dict[int, np.ndarray]:
+    """Each part's values, sorted."""
+    scaled, is_valid = on_scale(values), values.is_not_null().to_numpy()
+    return {part: np.sort(scaled[is_valid & (labels == part)]) for part in parts}
 
 
-def _distance(column: Column, pair: Sequence[pl.Series], table: Integers) -> float:
-    if not _is_ordered(column):
-        one, other = table / table.sum(axis=1, keepdims=True)
-        return float(np.abs(one - other).sum() / 2)
-    ordered = [np.sort(on_scale(values.drop_nulls())) for values in pair]
+def _between_ranges(ordered: Sequence[np.ndarray], rows: Integers) -> float:
     steps = np.concatenate(ordered)
-    one, other = (
-        np.searchsorted(own, steps, side="right") / len(values)
-        for own, values in zip(ordered, pair, strict=True)
-    )
+    one, other = np.array([own.searchsorted(steps, "right") for own in ordered]) / rows[:, None]
     return float(np.abs(one - other).max(initial=0))
 
 
-def _with_bounds(distance: float, sampled: list[int], column: Column, bins: int) -> Figure:
-    """Hoeffding's bound over all sets of bins, or Dvoretzky, Kiefer and Wolfowitz's."""
+def _between_sets(table: Integers) -> float:
+    one, other = table / table.sum(axis=1, keepdims=True)
+    return float(np.abs(one - other).sum() / 2)
+
+
+def _with_bounds(distance: float, sampled: list[int], sets: int) -> Figure:
+    """Hoeffding's bound over so many sets. Ranges count as two (Dvoretzky, Kiefer, Wolfowitz)."""
     if not sampled:
         return Figure.exactly(distance)
-    events = len(sampled) * (2 if _is_ordered(column) else 2**bins)
+    events = len(sampled) * sets
     margin = sum(math.sqrt(math.log(events / _RISK) / (2 * rows)) for rows in sampled)
     return Figure(distance, max(0.0, distance - margin), min(1.0, distance + margin))
