@@ -18,6 +18,7 @@ from aliquot.sources.frames import FrameSource
 from aliquot.sources.options import ReadOptions
 from aliquot.split.keys import Batching
 from aliquot.tasks import Runner
+from commands import aliquot
 from samples import every_type, in_source_order, odd_names
 
 
@@ -178,6 +179,28 @@ def test_parts_by_blocks_are_datasets_with_facts_of_their_own(split, shuffled):
         assert tuple(cells) in dataset.block(block).rows()
         estimate = dataset.estimate("sum", "pay", where="y = 'a'", fraction=0.5)
         assert estimate.low <= rows.filter(y="a")["pay"].sum() <= estimate.high
+
+
+def test_a_cleaned_view_learns_from_the_training_part_alone(split, shuffled, tmp_path):
+    frame = people(3000).with_columns(x=pl.when(pl.col("id") % 9 > 0).then("id"))
+    rules = aq.Rules(
+        [
+            {"do": "check", "column": "t", "min": 0.1, "on_fail": "drop"},
+            {"do": "fill", "column": "x", "strategy": "median"},
+        ]
+    )
+    view = shuffled(frame).clean(rules)
+    _, parts = split(view, time="id")
+    assert pl.concat(parts.values()).sort("id")["id"].equals(frame.filter(pl.col("t") >= 0.1)["id"])
+    learned = parts["train"].filter(pl.col("id") % 9 > 0)["x"].median()
+    filled = parts["test"].filter(pl.col("id") % 9 == 0)["x"]
+    assert filled.to_list() == pytest.approx([learned] * len(filled), abs=0.5)
+    for options, message in [({"folds": 3}, "no training part"), ({"blocks": True}, "no blocks")]:
+        with pytest.raises(aq.AliquotError, match=message):
+            split(view, **options)
+    rules.save(tmp_path / "r.toml")
+    aliquot("split", view.path, tmp_path / "o", "--time=id", "--rules", tmp_path / "r.toml")
+    assert pl.read_parquet(tmp_path / "o" / "test").equals(parts["test"])
 
 
 def test_the_function_outranks_the_subpackage_of_its_name():

@@ -22,11 +22,6 @@ def _by_part(*, legend: bool = True) -> alt.Color:
     return alt.Color("part:N", sort=None, scale=alt.Scale(range=list(_COLOURS)), legend=shown)
 
 
-def _layered(*layers: alt.Chart, height: int) -> alt.LayerChart:
-    """Under a chart without data, Altair would give each layer empty data of its own."""
-    return alt.LayerChart(alt.NamedData("rows"), layers, height=height)
-
-
 def sizes(split: Split) -> Drawing:
     rows = split.to_frame().head(_MOST_PARTS).to_dicts()
     labelled = [row | {"label": f"{row['rows']:,} rows, {percent(row['share'])}"} for row in rows]
@@ -46,7 +41,7 @@ def _sizes(count: int, largest: float) -> alt.LayerChart:
         .mark_text(align="left", dx=8, color=MUTED, fontSize=14, fontWeight="bold")
         .encode(x="end:Q", text="label:N")
     )
-    return _layered(bars, asked, labels, height=20 + 34 * count)
+    return alt.LayerChart(layer=[bars, asked, labels], height=20 + 34 * count)
 
 
 def balance(report: SplitReport) -> Drawing | None:
@@ -106,7 +101,7 @@ def _drift(count: int) -> alt.LayerChart:
         tooltip=["column:N", "part:N", alt.Tooltip("distance:Q", format=".3f")],
     )
     notable = canvas().mark_rule(color=MUTED, strokeDash=[4, 4]).encode(x="mean(notable):Q")
-    return _layered(notable, bounds, dots, height=70 + 22 * count)
+    return alt.LayerChart(layer=[notable, bounds, dots], height=70 + 22 * count)
 
 
 def leaks(report: SplitReport) -> Drawing:
@@ -132,7 +127,9 @@ def _leaks(count: int) -> alt.LayerChart:
         alt.X("share:Q", title="share of the part's rows", scale=scale, axis=alt.Axis(format="%")),
     )
     labels = checks.mark_text(align="left", dx=4, color=MUTED).encode(text="label:N")
-    return _layered(checks.mark_bar().encode(_by_part()), labels, height=120 + 26 * count)
+    return alt.LayerChart(
+        layer=[checks.mark_bar().encode(_by_part()), labels], height=120 + 26 * count
+    )
 
 
 def apportioning(split: Split) -> Drawing:

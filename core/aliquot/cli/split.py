@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,7 +10,7 @@ from typer import Argument, BadParameter, Exit, Option
 
 import aliquot as aq
 from aliquot.cli import terminal
-from aliquot.cli.options import Json, Overwrite, Seed, pairs, reads_a_table
+from aliquot.cli.options import Json, Overwrite, Seed, open_dataset, pairs, reads_a_table
 
 if TYPE_CHECKING:
     from aliquot.split.report import SplitReport
@@ -55,6 +56,7 @@ def split(
     coin: Annotated[bool, Option("--coin", help="A coin for each row, as for a stream.")] = False,
     seed: Seed = 0,
     format: Annotated[str | None, Option(help="parquet, or csv, the default for -.")] = None,
+    rules: Annotated[Path | None, Option(help="A rule file to clean the table with first.")] = None,
     part: Annotated[
         str | None, Option(help="With - and no TARGET: print this part as the rows arrive.")
     ] = None,
@@ -89,6 +91,8 @@ def split(
     }
     unset = {"min_per_class": 0, "seed": 0}
     given = {n: v for n, v in options.items() if v is not False and v != unset.get(n)}
+    if rules and (check or repeat or _STDIN in paths):
+        raise BadParameter("--rules does not apply with --check, --repeat or standard input")
     if check:
         _check(paths, _only(given, _CHECKED, "--check") | read, memory, as_json)
     elif part is not None:
@@ -97,7 +101,12 @@ def split(
         raise BadParameter("give a SOURCE and a TARGET, and put a pattern in quotes")
     else:
         source, target = paths
-        with terminal.progress_bar() as progress:
+        with ExitStack() as stack:
+            table: Any = sys.stdin.buffer if source == _STDIN else source
+            if rules:
+                cleaning = aq.Rules.load(rules)
+                table, read = stack.enter_context(open_dataset(source, read)).clean(cleaning), {}
+            progress = stack.enter_context(terminal.progress_bar())
             how: dict[str, Any] = {
                 "memory": memory,
                 "overwrite": overwrite,
@@ -107,7 +116,6 @@ def split(
             if repeat:
                 result = aq.open_split(source).repeat(target, **_only(given, (), "--repeat"), **how)
             else:
-                table = sys.stdin.buffer if source == _STDIN else source
                 result = aq.split(table, target, **given, **how)
             found = result.check(memory=memory, progress=progress) if report else None
         _print_split(result, found, as_json)

@@ -128,6 +128,7 @@ def _choose_bins(keys: Keys, roles: Roles) -> dict[str, _Bins]:
 def _has_more_values(keys: Keys, key: str, count: int) -> bool:
     seen = pl.DataFrame()
     for batch in keys.batches(key):
-        if (seen := seen.vstack(batch.drop_nulls()).unique()).height > count:
+        seen = seen.vstack(batch.drop_nulls()).unique()
+        if seen.height > count:
             return True
     return False

@@ -2,6 +2,8 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
@@ -17,6 +19,7 @@ from aliquot.blocks.stored import Blocks
 from aliquot.blocks.subset import write_subset
 from aliquot.columns import Integers, check_names
 from aliquot.errors import AliquotError, SourceError
+from aliquot.quality.view import Cleaned
 from aliquot.sources.layout import Layout
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
@@ -29,14 +32,15 @@ from aliquot.split.keys import GROUP, Batching, Keys, Labels, identities, recut,
 from aliquot.split.manifest import SplitManifest
 from aliquot.split.parts import Lines, Parts, csv_options, keep_rejects
 from aliquot.split.recipe import LEFT_OUT, Recipe
+from aliquot.split.refitting import refit
 from aliquot.split.stream import key_cells
 from aliquot.split.timeline import deal_times
-from aliquot.tasks import Progress, part_of
+from aliquot.tasks import Progress, part_of, silent
 
 
 def split_blocks(source: Source, folder: Path, recipe: Recipe) -> SplitManifest:
-    # A view that changes its blocks as they are read has no files that a part could share.
-    if type(source) is not Blocks:
+    # A cleaned view has no files that a part could share.
+    if isinstance(source, Cleaned) or not isinstance(source, Blocks):
         raise AliquotError(
             f"{source.name} has no blocks of its own to split by. Partition it first, or split its rows."
         )
@@ -55,11 +59,16 @@ def split_rows(
 ) -> SplitManifest:
     progress("Reading", 0.0)
     check_names([*recipe.columns, *recipe.key], source.outline().schema)
-    with (
-        tempfile.TemporaryDirectory(dir=folder, prefix=".keys-") as scratch,
-        in_source_order(source, folder, part_of(progress, 0, 0.15)) as ordered,
-    ):
-        reader = Reader(views.as_text(ordered) if recipe.format == "csv" else ordered)
+    with ExitStack() as stack:
+
+        def in_order(table: Source) -> tuple[Source, Reader]:
+            ordered = stack.enter_context(
+                in_source_order(table, folder, part_of(progress, 0, 0.15))
+            )
+            return ordered, Reader(views.as_text(ordered) if recipe.format == "csv" else ordered)
+
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=folder, prefix=".keys-"))
+        ordered, reader = in_order(source)
         csv = csv_options(source.outline().options) if recipe.format == "csv" else None
         parts = Parts(folder, list(recipe.shares), csv)
         _check_disk(reader, parts)
@@ -73,11 +82,18 @@ def split_rows(
         )
         if not keys.n_rows:
             raise AliquotError(f"{source.name} has no rows to split.")
-        deal = _deal(keys, recipe)
+        deal, heights = _deal(keys, recipe), keys.heights
+        if isinstance(source, Cleaned) and source.has_learned:
+            refitted, note = refit(source, deal, recipe, folder)
+            ordered, reader = in_order(refitted)
+            # Other values make other batches, so these are counted anew.
+            counter = Reader(views.only(ordered, []))
+            batches, _ = survey(counter, lambda *_: {}, Path(scratch), batching, silent)
+            deal, heights = replace(deal, notes=[*deal.notes, note]), batches.heights
         if deal.leaves_out:
             parts = Parts(folder, [*parts.names, LEFT_OUT], csv)
         writing = partial(_report_writing, part_of(progress, 0.3, 1))
-        counts = reader.settle(partial(_write, reader, keys, deal, parts, batching, writing))
+        counts = reader.settle(partial(_write, reader, heights, deal, parts, batching, writing))
     kept = counts[:, : len(recipe.shares)]
     return SplitManifest(
         recipe=recipe,
@@ -124,7 +140,12 @@ def _deal(keys: Keys, recipe: Recipe) -> Deal:
 
 
 def _write(
-    reader: Reader, keys: Keys, deal: Deal, parts: Parts, batching: Batching, progress: Progress
+    reader: Reader,
+    heights: list[int],
+    deal: Deal,
+    parts: Parts,
+    batching: Batching,
+    progress: Progress,
 ) -> Integers:
     """The second pass. Gives the rows that each partition gave to each part."""
     layout, counts = reader.layout, []
@@ -140,7 +161,7 @@ def _write(
             raise changed
         return parts.write(layout, index, labels, rows[layout.names])
 
-    batches = (frame["part"].to_numpy() for frame in recut(dealt(), keys.heights))
+    batches = (frame["part"].to_numpy() for frame in recut(dealt(), heights))
     works = (
         partial(write, index, labels)
         for index, labels in enumerate(chain(batches, repeat(np.empty(0, np.uint16))))
@@ -150,7 +171,7 @@ def _write(
         works, size=batching.size, runner=batching.runner, progress=progress, coded=coded
     )
     parts.gather(layout, written)
-    if reader.account.rows != keys.n_rows:
+    if reader.account.rows != sum(heights):
         raise changed
     return np.array(counts)
 

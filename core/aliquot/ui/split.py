@@ -37,6 +37,10 @@ class Request:
     target: str
     overwrite: bool
 
+    @property
+    def _needs_blocks(self) -> bool:
+        return "blocks" in self.options or bool(self.table.rules)
+
     def job(self, *, is_asked: bool) -> jobs.Job[Outcome] | None:
         """The writing, once it was asked for. Until then a small table gets a trial run."""
         trial = ("split", self.table.version, repr(self.options))
@@ -52,11 +56,11 @@ class Request:
 
     def reproduce(self) -> None:
         table, options = self.table, self.options
-        if "blocks" in options:
+        if self._needs_blocks:
             call = python_call("aq.split", self.target, **options).replace("(", "(ds, ", 1)
-            python = f"{table.python}\nparts = {call}\nparts.datasets"
+            python = f"{table.python}\nparts = {call}\nparts.report"
             line = table.command("split", self.target, **options)
-            if table.is_ours:
+            if table.is_ours and not table.rules:
                 again = command("split", "table.aq", self.target, **options)
                 line = f"{table.command('partition', 'table.aq')}\n{again}"
         else:
@@ -78,14 +82,16 @@ class Request:
 
     def _split(self, target: Path, progress: Progress) -> Split:
         # The file, not its blocks: those have lost the order and the spelling of its cells.
-        table, by_blocks = self.table, "blocks" in self.options
-        source, read = (table.dataset, {}) if by_blocks else (table.entry.location, table.read)
+        table = self.table
+        source, read = (
+            (table.dataset, {}) if self._needs_blocks else (table.entry.location, table.read)
+        )
         options = self.options | read
         return split(source, target, overwrite=self.overwrite, progress=progress, **options)
 
 
 def settings(table: Table) -> Request:
-    kind = st.selectbox("Split", KINDS)
+    kind = st.selectbox("Split", KINDS[:-1] if table.rules else KINDS)
     options = _sizes() | (_at_random(table) if kind == ROWS else _otherwise(table, kind))
     seed, form = st.columns(2)
     options["seed"] = seed.number_input("Seed", 0, 2**31, disabled=kind == TIME)
@@ -117,7 +123,10 @@ def _at_random(table: Table) -> dict[str, Any]:
     stratify = st.multiselect("Keep the classes even in", plain, key=f"stratify-{version}")
     options: dict[str, Any] = {"stratify": stratify}
     ordered = blocks.layout.of_kind("number", "time")
-    if any(name in ordered and blocks.distinct[name].value > _FEW_VALUES for name in stratify):
+    distinct = table.stored.distinct
+    if any(
+        n in ordered and (n not in distinct or distinct[n].value > _FEW_VALUES) for n in stratify
+    ):
         options["bins"] = st.number_input("Classes to cut a number into", 2, 100, 10)
     options["group"] = st.multiselect("Keep each group in one part", plain, key=f"group-{version}")
     options["duplicates_together"] = st.checkbox("Keep identical rows together")
