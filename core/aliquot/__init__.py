@@ -8,6 +8,7 @@ from aliquot.errors import Cancelled as Cancelled
 
 if TYPE_CHECKING:
     from aliquot.api.cleaning import clean as clean
+    from aliquot.api.sample_store import SampleStore as SampleStore
     from aliquot.api.tables import open as open
     from aliquot.api.tables import partition as partition
     from aliquot.api.tables import profile as profile
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 # Each name is loaded on first use, so that `aliquot --help` does not wait for Polars.
 _NAMES = {
     "api.cleaning": ("clean",),
+    "api.sample_store": ("SampleStore",),
     "api.tables": ("open", "partition", "profile", "scan"),
     "dataset": ("Dataset",),
     "errors": ("AliquotError", "Cancelled"),

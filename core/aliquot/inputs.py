@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import polars as pl
 import pyarrow as pa
@@ -13,37 +13,75 @@ from aliquot.dataset import Dataset
 from aliquot.errors import AliquotError
 from aliquot.sources.files import FileSource
 from aliquot.sources.frames import FrameSource, from_arrow, from_pandas
-from aliquot.sources.listing import is_dataset
+from aliquot.sources.listing import is_dataset, is_store
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
 
 if TYPE_CHECKING:
     import pandas as pd
 
+
+@runtime_checkable
+class Versioned(Protocol):
+    """A sample store. It changes, so a feature reads the version that is the latest as it starts."""
+
+    def at(self) -> Source: ...
+
+    def snapshots(self) -> dict[str, int]: ...
+
+
 Location: TypeAlias = str | os.PathLike[str]
-Table: TypeAlias = (
-    "Location | pl.DataFrame | pl.LazyFrame | pd.DataFrame | pa.Table | Dataset | Source"
-)
+Frame: TypeAlias = "pl.DataFrame | pl.LazyFrame | pd.DataFrame | pa.Table | pa.RecordBatch"
+Table: TypeAlias = "Location | Frame | Dataset | Versioned | Source"
+
+
+def is_table(given: object) -> bool:
+    """Whether this is one table, though it may be iterable as several would be."""
+    frames = (pl.DataFrame, pl.LazyFrame, pa.Table, pa.RecordBatch)
+    others = (str, os.PathLike, Dataset, Versioned, Source)
+    return isinstance(given, (*frames, *others)) or _is_pandas(given)
 
 
 def as_source(table: Table, read: dict[str, Any]) -> Source:
     options = ReadOptions.of(read)
     if isinstance(table, str | os.PathLike):
-        if not is_dataset(folder := Path(table).expanduser()):
+        path = Path(table).expanduser()
+        if store := store_address(path):
+            from aliquot.store.table import Table as Store  # It brings SQLAlchemy with it.
+
+            table = Store(store[0]).at(store[1])
+        elif is_dataset(path):
+            table = Blocks(path)
+        else:
             return FileSource(table, options)
-        table = Blocks(folder)
-    if isinstance(table, pa.Table):
+    if isinstance(table, pa.Table | pa.RecordBatch):
         table = from_arrow(table)
     if isinstance(table, pl.DataFrame | pl.LazyFrame):
         return FrameSource(table, options)
-    if (pandas := sys.modules.get("pandas")) and isinstance(table, pandas.DataFrame):
+    if _is_pandas(table):
         return from_pandas(table, options)
+    if isinstance(table, Versioned):
+        table = table.at()
     source = table.blocks if isinstance(table, Dataset) else table
     if not isinstance(source, Source):
         raise AliquotError(
             f"Cannot read a {type(table).__name__} as a table. Give a path, a pattern, a folder, "
-            "a Polars or pandas frame, or a Dataset."
+            "a Polars or pandas frame, a Dataset or a SampleStore."
         )
     if options != ReadOptions():
         raise AliquotError(f"{source.name} was read already, so reading options do not apply.")
     return source
+
+
+def store_address(path: Path) -> tuple[Path, int | str | None] | None:
+    """The store and the version that `samples`, `samples@12` or `samples@baseline` stands for."""
+    if is_store(path):
+        return path, None
+    name, _, version = path.name.rpartition("@")
+    if name and not path.exists() and is_store(folder := path.parent / name):
+        return folder, int(version) if version.isdecimal() else version
+    return None
+
+
+def _is_pandas(given: object) -> bool:
+    return isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ()))

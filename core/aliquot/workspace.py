@@ -35,6 +35,7 @@ from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
 from aliquot.sources.streams import File, reading
+from aliquot.store.version import StoreVersion
 from aliquot.tasks import Progress
 from aliquot.units import parse_bytes
 
@@ -91,9 +92,9 @@ class Entry(BaseModel, frozen=True):
     def source(self) -> Source:
         return as_source(self.location, self.options.model_dump())
 
-    def current_blocks(self) -> Blocks | None:
+    def current_blocks(self, source: Source | None = None) -> Blocks | None:
         """The table's blocks, unless they are yet to be made from the source as it is now."""
-        source = self.source()
+        source = source or self.source()
         if isinstance(source, Blocks):
             source.check_files()
             return source
@@ -108,13 +109,17 @@ class Entry(BaseModel, frozen=True):
         """About how much `open` would write."""
         return 0 if self.current_blocks() else disk_needed(Reader(self.source()))
 
-    def open(self, progress: Progress) -> Blocks:
-        """The table's blocks, made now if need be. Whoever comes second waits for the first."""
-        self.source()
+    def open(self, progress: Progress, version: Source | None = None) -> Blocks:
+        """The table's blocks, made now if need be. Whoever comes second waits for the first.
+
+        A store moves on, so the `version` that the caller holds may be given.
+        """
+        if version is None:
+            self.source()
         with writing(self.folder), FileLock(self.folder.with_suffix(".lock")):
-            blocks = self.current_blocks()
+            blocks = self.current_blocks(version)
             if blocks is None:
-                blocks = _shuffle(self.source(), self.folder / "blocks", progress)
+                blocks = _shuffle(version or self.source(), self.folder / "blocks", progress)
             self.folder.mkdir(exist_ok=True)
             with new_file(self.folder / "entry.json", overwrite=True) as draft:
                 draft.write_text(self.model_dump_json(), encoding="utf-8")
@@ -195,17 +200,21 @@ def _unpacked_size(path: Path) -> int:
 
 
 def has_blocks(source: Source) -> bool:
+    if isinstance(source, StoreVersion):
+        return Entry.of(source.name).current_blocks(source) is not None
     return isinstance(source, FileSource) and _entry_for(source).current_blocks() is not None
 
 
 @contextmanager
 def blocks_of(source: Source, progress: Progress) -> Iterator[Blocks]:
-    """Any source as blocks. Those of files are kept for next time, those of a frame are not."""
+    """Any source as blocks. Those of files and stores are kept for next time, a frame's are not."""
     if isinstance(source, Blocks):
         source.check_files()
         yield source
     elif isinstance(source, FileSource):
         yield _entry_for(source).open(progress)
+    elif isinstance(source, StoreVersion):
+        yield Entry.of(source.name).open(progress, source)
     else:
         with tempfile.TemporaryDirectory(dir=folder("scratch")) as scratch:
             yield _shuffle(source, Path(scratch), progress)

@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from aliquot.cli import app, demo, estimate, partition, profile, quality
+from aliquot.cli import app, demo, estimate, partition, profile, quality, store
 from aliquot.cli.terminal import note
 from aliquot.errors import AliquotError, RejectedRowsWarning
 
@@ -34,6 +34,7 @@ for command in (
     quality.clean,
 ):
     commands.command()(command)
+commands.add_typer(store.commands, name="store")
 
 
 def main() -> None:

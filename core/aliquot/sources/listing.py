@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from aliquot.errors import SourceError
 
 MANIFEST, LOCK = "aliquot.json", "aliquot.lock"
+STORE = "aliquot-store.json"
 
 _TABLE = re.compile(
     r"\.(csv|tsv|tab|parquet|pq|arrows?|feather|ipc|jsonl|ndjson|xlsx|zip)(\.(gz|zstd?|bz2))?$",
@@ -58,6 +59,11 @@ def is_dataset(folder: Path) -> bool:
     return (folder / MANIFEST).exists() or (folder / LOCK).exists()
 
 
+def is_store(folder: Path) -> bool:
+    """Whether a folder holds a sample store, whose files mean nothing until they are merged."""
+    return (folder / STORE).exists()
+
+
 def tables_among(files: Iterable[Path]) -> tuple[list[Path], list[str]]:
     """The files named like tables, if any are, and the names of the others."""
     files = list(files)
@@ -75,7 +81,7 @@ def is_hidden(relative: PurePath) -> bool:
 
 
 def _walk(root: Path) -> list[Path]:
-    if is_dataset(root):
+    if is_dataset(root) or is_store(root):
         return []
     visible = [path for path in root.iterdir() if not is_hidden(PurePath(path.name))]
     return [file for path in visible for file in (_walk(path) if path.is_dir() else [path])]
@@ -83,7 +89,7 @@ def _walk(root: Path) -> list[Path]:
 
 def _is_in_dataset(file: Path, root: Path) -> bool:
     between = file.relative_to(root).parents[:-1]
-    return any(is_dataset(root / folder) for folder in between)
+    return any(is_dataset(root / folder) or is_store(root / folder) for folder in between)
 
 
 def _natural_order(path: Path) -> list[tuple[str, int]]:

@@ -19,6 +19,7 @@ PAGES = {
     "pages/Quality.py": ("Quality", ":material/fact_check:"),
     "pages/Clean.py": ("Clean", ":material/cleaning_services:"),
     "pages/Blocks.py": ("Blocks", ":material/grid_view:"),
+    "pages/Store.py": ("Sample store", ":material/database:"),
 }
 
 

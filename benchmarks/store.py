@@ -1,0 +1,151 @@
+"""The sample store: upserts beside deltalake, small commits, and reads beside plain Parquet."""
+
+import os
+import statistics
+import time
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+
+from aliquot import SampleStore
+from benchmarks.harness import cold, duration, race, ratio, scratch, warm
+
+KEYS, HOURS, BATCHES, FEATURES = 2_000_000, 24, 20, 20
+DELTA_BATCHES = 4
+"""Each of deltalake's merges rewrites the whole table, so a few give its rate."""
+
+
+def requests():
+    """Random ids of 20 characters, in the order of their hours."""
+    numbers = np.random.default_rng(0).integers(2**63, size=KEYS)
+    ids = [f"req-{number:016x}" for number in numbers.tolist()]
+    return pl.DataFrame({"id": ids, "hour": (np.arange(KEYS) * HOURS // KEYS).astype(np.int32)})
+
+
+def streams():
+    """Features in the order of the requests, labels in random order, and one more feature."""
+    keys, rng = requests(), np.random.default_rng(1)
+    features = keys.with_columns(**{f"f{i}": rng.random(KEYS, np.float32) for i in range(FEATURES)})
+    labels = keys.sample(fraction=1, shuffle=True, seed=1).with_columns(
+        label=rng.integers(2, size=KEYS),
+        labelled_at=pl.lit(datetime(2024, 1, 1)) + pl.duration(milliseconds=pl.int_range(KEYS)),
+    )
+    backfill = keys.with_columns(extra=rng.random(KEYS, np.float32))
+    return {
+        # Through Arrow, so that each batch has buffers of its own, as one from a stream would.
+        name: [pl.DataFrame(part.to_arrow()) for part in frame.iter_slices(KEYS // BATCHES)]
+        for name, frame in {"features": features, "labels": labels, "backfill": backfill}.items()
+    }
+
+
+def create(folder, buckets):
+    return SampleStore.create(folder / "store", key="id", partition_by="hour", buckets=buckets)
+
+
+def one_core():
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
+def rate(write, batches):
+    """Megabytes of Arrow a second, by the clock, waits for the disk included."""
+    size = sum(batch.to_arrow().nbytes for batch in batches)
+    start = time.perf_counter()
+    for batch in batches:
+        write(batch)
+    return size / 1e6 / (time.perf_counter() - start)
+
+
+def aliquot_upserts(folder, buckets):
+    one_core()
+    store, data = create(folder, buckets), streams()
+    rates = {name: rate(store.upsert, batches) for name, batches in data.items()}
+    routed = [batch.drop("hour") for batch in data["labels"][:DELTA_BATCHES]]
+    return rates | {"labels routed by key": rate(store.upsert, routed)}
+
+
+def deltalake_labels(folder):
+    from deltalake import DeltaTable, write_deltalake
+
+    one_core()
+    data = streams()
+    empty = data["labels"][0].drop("id", "hour").clear(KEYS)
+    write_deltalake(folder, pl.concat(data["features"]).hstack(empty), partition_by="hour")
+    table = DeltaTable(folder)
+
+    def merge(batch):
+        merger = table.merge(batch.to_arrow(), "t.hour = s.hour and t.id = s.id", "s", "t")
+        merger.when_matched_update({name: f"s.{name}" for name in empty.columns}).execute()
+
+    return rate(merge, data["labels"][:DELTA_BATCHES])
+
+
+def upserts():
+    """Durable upserts on one core, in MB of Arrow a second."""
+    delta = cold(deltalake_labels).result
+    runs = race((aliquot_upserts, 1), (aliquot_upserts, 16))
+    for buckets, run in zip((1, 16), runs, strict=True):
+        yield {
+            "buckets": buckets,
+            **{name: f"{value:.0f}" for name, value in run.result.items()},
+            "labels by deltalake MERGE": f"{delta:.2f}",
+            "labels beside deltalake": ratio(run.result["labels"], delta),
+        }
+
+
+def small_commits(folder, buckets):
+    store, data = create(folder, buckets), streams()
+    for batch in data["features"]:
+        store.upsert(batch)
+    times = []
+    for batch in pl.concat(data["labels"]).head(1_200_000).iter_slices(1000):
+        start = time.perf_counter()
+        store.upsert(batch)
+        times.append(time.perf_counter() - start)
+    return times[1000:]
+
+
+def commits():
+    """Commits 1,001 to 1,200 of 1,000 labels each, over all partitions, compaction included."""
+    for buckets in (1, 16):
+        times = cold(small_commits, buckets).result
+        yield {
+            "buckets": buckets,
+            "median": duration(statistics.median(times)),
+            "95th percentile": duration(statistics.quantiles(times, n=20)[-1]),
+            "mean": duration(statistics.mean(times)),
+            "slowest": duration(max(times)),
+        }
+
+
+def reads():
+    """Reading the whole table, beside Polars reading it from one Parquet file."""
+    data = streams()
+    for buckets in (1, 16):
+        with scratch() as folder:
+            store = create(folder, buckets)
+            for batch in (*data["features"], *data["labels"], pl.concat(data["backfill"])):
+                store.upsert(batch)
+            yield {"buckets": buckets, **timed_reads(store, folder / "plain.parquet")}
+
+
+def timed_reads(store, path):
+    key = store.scan(columns="id").head(1).collect().item()
+    store.scan().collect().write_parquet(path, compression="uncompressed")
+    os.sync()
+    plain = warm(lambda: pl.read_parquet(path))
+    merged = warm(lambda: store.scan().collect())
+    start = time.perf_counter()
+    store.compact()
+    compaction = time.perf_counter() - start
+    compacted = warm(lambda: store.scan().collect())
+    return {
+        "plain, uncompressed": duration(plain),
+        "merged": f"{duration(merged)} ({ratio(merged, plain)})",
+        "compaction": duration(compaction),
+        "compacted": f"{duration(compacted)} ({ratio(compacted, plain)})",
+        "one key, compacted": duration(warm(lambda: store.get(key))),
+    }
+
+
+TABLES = [upserts, commits, reads]

@@ -1,0 +1,210 @@
+"""SampleStore: a table that many processes upsert into, a few columns at a time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from aliquot import workspace
+from aliquot.inputs import Location, Table, as_source, is_table
+from aliquot.store import intake, reports, table, vacuum
+from aliquot.store.compaction import Compaction
+from aliquot.store.records import Commit
+from aliquot.store.spec import Names, Spec, names_in
+from aliquot.store.version import Keys, StoreVersion, key_frame
+from aliquot.tasks import Progress, silent
+
+Version = int | str | None
+"""A version's number, a snapshot's name, or None for the latest."""
+
+
+class SampleStore:
+    """Samples that arrive in pieces, joined by key when they are read.
+
+    Any number of threads and processes may write and read at once.
+    """
+
+    def __init__(self, engine: table.Table) -> None:
+        self._table = engine
+
+    @classmethod
+    def create(
+        cls,
+        path: Location,
+        *,
+        key: Names,
+        partition_by: Names | None = None,
+        buckets: int = 1,
+        event_time: str | None = None,
+        catalog: str | None = None,
+        exist_ok: bool = False,
+    ) -> Self:
+        """Make a store in a new or empty folder. `catalog` is a PostgreSQL URL, if not SQLite."""
+        table.create(
+            Path(path).expanduser().absolute(),
+            key=key,
+            partition_by=partition_by,
+            buckets=buckets,
+            event_time=event_time,
+            catalog=catalog,
+            exist_ok=exist_ok,
+        )
+        return cls.open(path, catalog=catalog)
+
+    @classmethod
+    def open(cls, path: Location, *, catalog: str | None = None, auto_compact: bool = True) -> Self:
+        """Open a store. `catalog` stands in for its recorded URL, which has no password."""
+        return cls(table.Table(Path(path).expanduser(), catalog, auto_compact))
+
+    def __repr__(self) -> str:
+        return f"SampleStore({str(self.path)!r}, key={list(self.spec.key)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens it afresh. A pickle may reach a disk, so it holds no password."""
+        return partial(SampleStore.open, auto_compact=self._table.auto_compact), (self.path,)
+
+    @property
+    def path(self) -> Path:
+        return self._table.folder
+
+    @property
+    def spec(self) -> Spec:
+        """Its key, partition columns, buckets, event-time column and catalog."""
+        return self._table.spec
+
+    @property
+    def version(self) -> int:
+        return int(self._table.catalog.head().version)
+
+    @property
+    def schema(self) -> pl.Schema:
+        return pl.Schema(self._table.catalog.schema().dtypes)
+
+    def upsert(
+        self,
+        source: "Table | Iterable[Table]",
+        *,
+        batch_id: str | int | None = None,
+        skip_unknown: bool = False,
+        progress: Progress = silent,
+        **read: Any,
+    ) -> Commit:
+        """Set the given columns of the given keys, from a table or many, in one commit.
+
+        An absent column is left alone, and a null overwrites. Rows without the partition column go
+        where the store has their key. A `batch_id` that was committed before changes nothing.
+        """
+        notes: list[str] = []
+        commit = self._table.upsert(
+            self._batches(source, read, notes, progress),
+            batch_id=None if batch_id is None else str(batch_id),
+            skip_unknown=skip_unknown,
+        )
+        return replace(commit, notes=tuple(notes))
+
+    def delete(
+        self,
+        keys: Keys | None = None,
+        *,
+        source: "Table | None" = None,
+        batch_id: str | int | None = None,
+        **read: Any,
+    ) -> Commit:
+        """Delete the rows with these keys, or with those of a table.
+
+        Without the partition column, a key is deleted from every partition.
+        """
+        notes: list[str] = []
+        if source is None and keys is not None and is_table(keys) and not isinstance(keys, str):
+            keys, source = None, keys  # type: ignore[assignment]
+        given = [] if keys is None else [key_frame(keys, self.spec)]
+        listed = () if source is None else self._batches(source, read, notes, silent)
+        commit = self._table.delete(
+            chain(given, (key_frame(rows, self.spec) for rows, _ in listed)),
+            batch_id=None if batch_id is None else str(batch_id),
+        )
+        return replace(commit, notes=tuple(notes))
+
+    def drop_columns(self, columns: Names) -> Commit:
+        """Earlier versions keep them. If they are upserted again, they start out empty."""
+        return self._table.drop_columns(columns)
+
+    def at(self, version: Version = None) -> StoreVersion:
+        """One version, to read several times or to pass wherever a table is wanted."""
+        return self._table.at(version)
+
+    def scan(
+        self, *, columns: Names | None = None, partitions: object = None, version: Version = None
+    ) -> pl.LazyFrame:
+        """The rows as they are now, whenever the frame is collected."""
+        return self.at(version).scan(columns=columns, partitions=partitions)
+
+    def get(
+        self, keys: Keys, *, columns: Names | None = None, version: Version = None
+    ) -> pl.DataFrame:
+        """The rows that have these keys."""
+        return self.at(version).get(keys, columns=columns)
+
+    def sql(
+        self, query: str, *, partitions: object = None, version: Version = None
+    ) -> pl.DataFrame:
+        """The answer to one SELECT in DuckDB's SQL, in which the store is called `data`."""
+        return self.at(version).sql(query, partitions=partitions)
+
+    def history(self, *, limit: int | None = None) -> pl.DataFrame:
+        """The commits, latest first."""
+        return reports.history(self._table.catalog.history(limit))
+
+    def files(self, *, version: Version = None) -> pl.DataFrame:
+        """What a read merges: a row for each file in each partition and bucket."""
+        return reports.files(self.at(version))
+
+    def coverage(self, columns: Names, *, version: Version = None) -> pl.DataFrame:
+        """In each partition, the share of rows that have a value in each of these columns."""
+        return reports.coverage(self.at(version), names_in(columns))
+
+    def repeated_keys(self, *, version: Version = None) -> pl.DataFrame:
+        """The keys that occur in several partitions, with those partitions."""
+        return reports.repeated_keys(self.at(version))
+
+    def snapshot(self, name: str, *, version: Version = None) -> StoreVersion:
+        """Name a version, which then outlasts every vacuum. Its path is `store@name`."""
+        self._table.catalog.add_snapshot(name, version)
+        return self.at(name)
+
+    def snapshots(self) -> dict[str, int]:
+        return self._table.catalog.snapshots()
+
+    def drop_snapshot(self, name: str) -> None:
+        self._table.catalog.drop_snapshot(name)
+
+    def compact(self, *, partitions: object = None, progress: Progress = silent) -> Compaction:
+        """Merge each partition's files now. No version changes, and writers need not wait."""
+        return self._table.compact(lambda version: version.choose(partitions), progress)
+
+    def vacuum(self, *, grace: timedelta | str = "7d") -> vacuum.Vacuum:
+        """Give up unnamed versions that were replaced before the grace period, and free their files."""
+        return vacuum.vacuum(self._table.catalog, self.path, grace)
+
+    def _batches(
+        self,
+        source: "Table | Iterable[Table]",
+        read: dict[str, Any],
+        notes: list[str],
+        progress: Progress,
+    ) -> Iterator[intake.Batch]:
+        is_many = (
+            isinstance(source, Iterable) and not is_table(source) and not isinstance(source, dict)
+        )
+        one: Any
+        for one in source if is_many else [source]:  # type: ignore[union-attr]
+            if isinstance(one, pl.DataFrame) and not read:
+                yield one, {}
+                continue
+            schema, scratch = self._table.catalog.schema(), workspace.folder("scratch")
+            yield from intake.batches(as_source(one, read), schema, scratch, notes, progress)

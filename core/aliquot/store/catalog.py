@@ -1,0 +1,212 @@
+"""The record of a store's versions. A change exists once its one transaction here has ended.
+
+A run is part of the versions from its `since` up to its `until`. Compaction makes no version: it
+ends some runs at the version that it read, and starts their replacements there.
+"""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from aliquot.store import database as db
+from aliquot.store.errors import StoreError
+from aliquot.store.records import Commit, DataFile, Operation, Run, State
+from aliquot.store.schema import Schema, decode
+
+SNAPSHOT_NAME = r"[A-Za-z][A-Za-z0-9_.-]{0,99}"
+
+_VERSION = sa.bindparam("at", type_=sa.BigInteger)
+_SCHEMA = (
+    sa.select(db.schemas.c.content)
+    .where(db.schemas.c.version <= _VERSION)
+    .order_by(db.schemas.c.version.desc())
+    .limit(1)
+)
+_VISIBLE = (db.runs.c.until > _VERSION) & (db.runs.c.since <= _VERSION)
+_FILES = db.files.select().where(db.files.c.name.in_(sa.select(db.runs.c.file).where(_VISIBLE)))
+_RUNS = db.runs.select().where(_VISIBLE).order_by(db.runs.c.since, db.runs.c.position)
+_BATCH = db.commits.select().where(db.commits.c.batch_id == sa.bindparam("id"))
+
+
+class Catalog:
+    def __init__(self, database: db.Database) -> None:
+        self.database = database
+
+    def create(self, schema: Schema) -> None:
+        with self.database.creating() as connection:
+            connection.execute(db.head.insert(), {"version": 0, "horizon": 0, "removals": 0})
+            connection.execute(db.schemas.insert(), {"version": 0, "content": schema.encode()})
+            _record(connection, 0, "create", 0, list(schema.fields), None)
+
+    def head(self) -> sa.Row[Any]:
+        with self.database.reading() as connection:
+            return connection.execute(db.head.select()).one()
+
+    def schema(self) -> Schema:
+        with self.database.reading() as connection:
+            return _schema(connection, db.FOREVER)
+
+    def state(self, wanted: int | str | None) -> tuple[State, int]:
+        """A version or a snapshot, and how many times runs had been removed by then."""
+        with self.database.reading() as connection:
+            head = connection.execute(db.head.select()).one()
+            version = _resolve(connection, head, wanted)
+            schema = _schema(connection, version)
+            file_rows = connection.execute(_FILES, {"at": version}).all()
+            run_rows = connection.execute(_RUNS, {"at": version}).all()
+        files = {
+            name: DataFile(name, kind, frozenset(columns), rows, size, row_bytes, clocks)
+            for name, kind, columns, clocks, rows, size, row_bytes in file_rows
+        }
+        runs = tuple(
+            Run(files[r.file], r.partition, r.since, r.start, tuple(map(tuple, r.buckets)))
+            for r in run_rows
+        )
+        return State(version, schema, runs), head.removals
+
+    def replayed(self, batch_id: str) -> Commit | None:
+        with self.database.reading() as connection:
+            return _replayed(connection, batch_id)
+
+    def commit(
+        self,
+        operation: Operation,
+        change: Callable[[Schema, int], Schema],
+        *,
+        columns: Sequence[str],
+        runs: Sequence[Run] = (),
+        batch_id: str | None = None,
+    ) -> Commit:
+        """Make the next version. `change` gets the schema as other writers have left it."""
+        with self.database.writing() as (connection, head):
+            if batch_id is not None and (earlier := _replayed(connection, batch_id)):
+                return earlier
+            version = head.version + 1
+            before = _schema(connection, version)
+            if (after := change(before, version)) is not before:
+                connection.execute(
+                    db.schemas.insert(), {"version": version, "content": after.encode()}
+                )
+            add_runs(connection, runs, version)
+            connection.execute(db.head.update(), {"version": version})
+            rows = sum(run.rows for run in runs)
+            return _record(connection, version, operation, rows, columns, batch_id)
+
+    def history(self, limit: int | None) -> list[Commit]:
+        query = db.commits.select().order_by(db.commits.c.version.desc()).limit(limit)
+        with self.database.reading() as connection:
+            return list(map(_commit, connection.execute(query).mappings()))
+
+    def snapshots(self) -> dict[str, int]:
+        with self.database.reading() as connection:
+            return named_versions(connection)
+
+    def add_snapshot(self, name: str, wanted: int | str | None) -> int:
+        if not re.fullmatch(SNAPSHOT_NAME, name):
+            raise StoreError(
+                f"A snapshot cannot be called {name!r}. Start with a letter, and go on with up to "
+                "99 letters, digits, dots, dashes or underscores."
+            )
+        with self.database.writing() as (connection, head):
+            version = _resolve(connection, head, wanted)
+            taken = named_versions(connection).get(name)
+            if taken is None:
+                row = {"name": name, "version": version, "time": time.time()}
+                connection.execute(db.snapshots.insert(), row)
+            elif taken != version:
+                raise StoreError(
+                    f"The snapshot {name!r} is of version {taken}, and never moves. Choose another "
+                    "name, or drop it first."
+                )
+        return version
+
+    def drop_snapshot(self, name: str) -> None:
+        with self.database.writing() as (connection, head):
+            _resolve(connection, head, name)
+            connection.execute(db.snapshots.delete().where(db.snapshots.c.name == name))
+
+
+def add_runs(connection: sa.Connection, runs: Sequence[Run], version: int) -> None:
+    if not runs:
+        return
+    files = [
+        {**vars(file), "columns": sorted(file.columns)}
+        for file in dict.fromkeys(run.file for run in runs)
+    ]
+    rows = [
+        {
+            "file": run.file.name,
+            "partition": run.partition,
+            "start": run.start,
+            "rows": run.rows,
+            "buckets": run.buckets,
+            "since": version,
+            "position": position,
+            "until": db.FOREVER,
+        }
+        for position, run in enumerate(runs)
+    ]
+    connection.execute(db.files.insert(), files)
+    connection.execute(db.runs.insert(), rows)
+
+
+def named_versions(connection: sa.Connection) -> dict[str, int]:
+    query = db.snapshots.select().order_by(db.snapshots.c.version, db.snapshots.c.time)
+    return {row.name: row.version for row in connection.execute(query)}
+
+
+def _resolve(connection: sa.Connection, head: sa.Row[Any], wanted: int | str | None) -> int:
+    if wanted is None:
+        return int(head.version)
+    named = named_versions(connection)
+    if isinstance(wanted, str):
+        if wanted not in named:
+            listed = ", ".join(map(repr, list(named)[-8:])) or "none yet"
+            raise StoreError(f"There is no snapshot {wanted!r}. The snapshots are: {listed}.")
+        return named[wanted]
+    if not (head.horizon <= wanted <= head.version or wanted in named.values()):
+        cause = "was vacuumed away" if 0 <= wanted < head.horizon else "does not exist"
+        raise StoreError(
+            f"Version {wanted} {cause}. Read one from {head.horizon} to {head.version}, or a "
+            "named snapshot."
+        )
+    return int(wanted)
+
+
+def _schema(connection: sa.Connection, version: int) -> Schema:
+    return decode(connection.execute(_SCHEMA, {"at": version}).scalar_one())
+
+
+def _replayed(connection: sa.Connection, batch_id: str) -> Commit | None:
+    row = connection.execute(_BATCH, {"id": batch_id}).mappings().first()
+    return replace(_commit(row), is_replay=True) if row else None
+
+
+def _record(
+    connection: sa.Connection,
+    version: int,
+    operation: Operation,
+    rows: int,
+    columns: Sequence[str],
+    batch_id: str | None,
+) -> Commit:
+    row = {
+        "version": version,
+        "time": time.time(),
+        "operation": operation,
+        "rows": rows,
+        "columns": list(columns),
+        "batch_id": batch_id,
+    }
+    connection.execute(db.commits.insert(), row)
+    return _commit(row)
+
+
+def _commit(row: Any) -> Commit:
+    moment = datetime.fromtimestamp(row["time"], UTC)
+    return Commit(**{**row, "time": moment, "columns": tuple(row["columns"])})

@@ -1,0 +1,123 @@
+"""Replacing a partition's runs by their merge, beside writers and readers."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import groupby
+
+import sqlalchemy as sa
+
+from aliquot.store import database as db
+from aliquot.store.catalog import Catalog, add_runs, named_versions
+from aliquot.store.draft import Draft
+from aliquot.store.merge import Merged
+from aliquot.store.records import Run
+from aliquot.store.spec import RESERVED
+from aliquot.store.vacuum import forget_unused_files
+from aliquot.store.version import StoreVersion
+from aliquot.tasks import Progress
+
+FEWEST_RUNS = 32
+_RUN_BYTES = 2**18
+"""Opening a run costs about as much as reading this many bytes."""
+
+_IS_BASE = db.files.c.kind == "base"
+_MEMORY = db.runs.c.rows * db.files.c.row_bytes
+_DUE = (
+    sa.select(db.runs.c.partition)
+    .join(db.files, db.files.c.name == db.runs.c.file)
+    .where(db.runs.c.until == db.FOREVER)
+    .group_by(db.runs.c.partition)
+    .having(
+        sa.func.sum(sa.case((_IS_BASE, 0), else_=1)) >= FEWEST_RUNS,
+        sa.func.sum(sa.case((_IS_BASE, -_MEMORY), else_=_MEMORY + _RUN_BYTES)) >= 0,
+    )
+)
+
+
+@dataclass(frozen=True)
+class Compaction:
+    version: int
+    partitions: int
+    runs_before: int
+    runs_after: int
+
+
+def due(catalog: Catalog) -> set[str]:
+    """The partitions whose deltas cost more to read than their base.
+
+    Waiting that long keeps the work of compaction in proportion to the work of writing.
+    """
+    with catalog.database.reading() as connection:
+        return set(connection.execute(_DUE).scalars())
+
+
+def compact(
+    catalog: Catalog, version: StoreVersion, chosen: Collection[str], progress: Progress
+) -> Compaction:
+    """Each partition is replaced as soon as it is merged, so a stop keeps the work so far."""
+    untidy = [
+        name
+        for name in version.partitions.names
+        if name in chosen and not all(_is_tidy(run, version) for run in version.runs[name])
+    ]
+    partitions = before = after = 0
+    merges = groupby(version.merged(version.schema.names(), set(untidy)), lambda pair: pair[0])
+    for partition, portions in merges:
+        progress("Compacting", untidy.index(partition) / len(untidy))
+        with Draft(version.folder, version.spec) as draft:
+            for _, merged in portions:
+                if merged:
+                    _write(draft, version, partition, merged)
+            if _replace(catalog, partition, version.version, draft.offer()):
+                partitions += 1
+                before, after = before + len(version.runs[partition]), after + len(draft.runs)
+            else:
+                draft.withdraw()
+    return Compaction(version.version, partitions, before, after)
+
+
+def _is_tidy(run: Run, version: StoreVersion) -> bool:
+    """Whether it is merged already, and holds no column that was dropped since."""
+    held = sum(map(run.holds, version.state.schema.fields.values()))
+    return run.file.kind == "base" and held == len(run.file.columns)
+
+
+def _write(draft: Draft, version: StoreVersion, partition: str, merged: Merged) -> None:
+    columns = version.partitions.constants(partition, version.spec.partition_by, merged.rows.height)
+    clocks, kept = {}, list[str]()
+    for names, times in merged.clocks:
+        same = (c.name for c in columns if c.name in kept and c.equals(times))
+        if (clock := next(same, None)) is None:
+            kept.append(clock := f"{RESERVED}time_{len(kept)}__")
+            columns.append(times.alias(clock))
+        clocks |= dict.fromkeys(names, clock)
+    draft.write(merged.rows.hstack(columns), "base", {partition: merged.buckets}, clocks)
+
+
+def _replace(catalog: Catalog, partition: str, version: int, runs: list[Run]) -> bool:
+    """The new runs take the version that was read, so that later commits still come after them."""
+    here = db.runs.c.partition == partition
+    is_old = here & (db.runs.c.until == db.FOREVER) & (db.runs.c.since <= version)
+    with catalog.database.writing() as (connection, head):
+        kinds = sa.select(db.files.c.kind, db.runs.c.since).where(
+            db.files.c.name == db.runs.c.file, is_old
+        )
+        old = {kind: since for kind, since in connection.execute(kinds)}
+        if not old or old.get("base") == version:
+            return False  # Another compaction got here first.
+        connection.execute(
+            db.runs.update().where(is_old), {"until": version, "replaced": time.time()}
+        )
+        # An earlier base is only a shortcut while the runs that it replaced are all there.
+        base = old.get("base", -1)
+        named = named_versions(connection).values()
+        if base > head.horizon and not any(base <= snapshot < version for snapshot in named):
+            ended = here & (db.runs.c.until == version) & (db.runs.c.since == base)
+            connection.execute(db.runs.delete().where(ended))
+            connection.execute(
+                db.runs.update().where(here, db.runs.c.until == base), {"until": version}
+            )
+            forget_unused_files(connection, _IS_BASE)
+        add_runs(connection, runs, version)
+    return True

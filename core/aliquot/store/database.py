@@ -1,0 +1,181 @@
+"""The catalog's tables, and its transactions on SQLite or PostgreSQL."""
+
+import re
+import sqlite3
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import sqlalchemy as sa
+
+from aliquot.errors import first_line
+from aliquot.store.errors import StoreError
+
+SQLITE = "aliquot-catalog.sqlite"
+FOREVER = 2**62
+_PATIENCE = 120
+"""Seconds to wait for another writer's transaction."""
+_SECRETS = ("password", "sslpassword", "oauth_client_secret")
+
+
+def _column(name: str, kind: Any = sa.BigInteger, **settings: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, **{"nullable": False, "autoincrement": False, **settings})
+
+
+tables = sa.MetaData()
+head = sa.Table("head", tables, _column("version"), _column("horizon"), _column("removals"))
+commits = sa.Table(
+    "commits",
+    tables,
+    _column("version", primary_key=True),
+    _column("time", sa.Double),
+    _column("operation", sa.Text),
+    _column("rows"),
+    _column("columns", sa.JSON),
+    _column("batch_id", sa.Text, nullable=True, unique=True),
+)
+schemas = sa.Table(
+    "schemas", tables, _column("version", primary_key=True), _column("content", sa.Text)
+)
+files = sa.Table(
+    "files",
+    tables,
+    _column("name", sa.Text, primary_key=True),
+    _column("kind", sa.Text),
+    _column("columns", sa.JSON),
+    _column("clocks", sa.JSON),
+    _column("rows"),
+    _column("size"),
+    _column("row_bytes"),
+)
+runs = sa.Table(
+    "runs",
+    tables,
+    _column("file", sa.Text, index=True),
+    _column("partition", sa.Text),
+    _column("start"),
+    _column("rows"),
+    _column("buckets", sa.JSON),
+    _column("since"),
+    _column("position"),
+    _column("until", index=True),
+    _column("replaced", sa.Double, nullable=True),
+)
+snapshots = sa.Table(
+    "snapshots",
+    tables,
+    _column("name", sa.Text, primary_key=True),
+    _column("version"),
+    _column("time", sa.Double),
+)
+
+_TAKE_TURN = head.update().values(version=head.c.version).returning(head)
+
+
+def parse_url(text: str) -> sa.URL:
+    """No message repeats the text, as it may hold a password in any place."""
+    advice = "Write it as postgresql://user:password@host/database, with any @ in it as %40."
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise StoreError(f"The catalog's URL cannot be understood. {advice}") from None
+    is_postgres = url.drivername in ("postgres", "postgresql", "postgresql+psycopg")
+    if not is_postgres or text.count("@") > (url.username is not None):
+        raise StoreError(f"The catalog's URL is not one of PostgreSQL. {advice}")
+    return url.set(drivername="postgresql")
+
+
+def without_secrets(url: sa.URL) -> str:
+    return url._replace(password=None).difference_update_query(_SECRETS).render_as_string()
+
+
+class Database:
+    def __init__(self, folder: Path, store_id: str, url: sa.URL | None) -> None:
+        self._url, self._space = url, f"aliquot_{store_id}"
+        if url is None:
+            self._path = folder / SQLITE
+            self._name = str(self._path)
+            self._writer = self._reader = _sqlite(self._path)
+        else:
+            self._name = without_secrets(url)
+            self._writer = _postgres(url).execution_options(
+                schema_translate_map={None: self._space}
+            )
+            self._reader = self._writer.execution_options(isolation_level="REPEATABLE READ")
+        weakref.finalize(self, self._writer.dispose)
+
+    @contextmanager
+    def creating(self) -> Iterator[sa.Connection]:
+        if self._url is None:
+            self._path.write_bytes(b"")
+        with self._transaction(self._writer) as connection:
+            if self._url is not None:
+                connection.execute(sa.schema.CreateSchema(self._space))
+            tables.create_all(connection, checkfirst=False)
+            yield connection
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        """A transaction in which every query sees the same commits."""
+        with self._transaction(self._reader) as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[tuple[sa.Connection, sa.Row[Any]]]:
+        """A transaction and the row of `head`. Updating that row makes writers take turns."""
+        with self._transaction(self._writer) as connection:
+            yield connection, connection.execute(_TAKE_TURN).one()
+
+    @contextmanager
+    def _transaction(self, engine: sa.Engine) -> Iterator[sa.Connection]:
+        try:
+            with engine.begin() as connection:
+                yield connection
+        except sa.exc.SQLAlchemyError as error:
+            raise StoreError(self._explain(getattr(error, "orig", error))) from None
+
+    def _explain(self, error: BaseException) -> str:
+        cause, advice = first_line(error), "Check that it is there, whole and writable."
+        if url := self._url:
+            given = [value for name in _SECRETS for value in url.normalized_query.get(name, ())]
+            for secret in filter(None, [url.password, *given]):
+                cause = re.sub(re.escape(secret), "***", cause)
+            advice = "Check the server, and give a password in PGPASSWORD, ~/.pgpass or the URL."
+        return f"Cannot use the catalog {self._name}: {cause}. {advice}"
+
+
+def _sqlite(path: Path) -> sa.Engine:
+    def connect() -> sqlite3.Connection:
+        # With mode=rw, a lost catalog is an error instead of a new, empty one.
+        connection = sqlite3.connect(
+            f"file:{quote(path.as_posix())}?mode=rw",
+            _PATIENCE,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
+        )
+        # Unlike a write-ahead log, a rollback journal works on network file systems.
+        connection.executescript("pragma journal_mode = persist; pragma synchronous = full")
+        return connection
+
+    engine = sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool, max_overflow=-1)
+    sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("begin"))
+    return engine
+
+
+def _postgres(url: sa.URL) -> sa.Engine:
+    try:
+        return sa.create_engine(
+            url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query}),
+            isolation_level="READ COMMITTED",
+            pool_pre_ping=True,
+            pool_size=2,
+            max_overflow=-1,
+        )
+    except ImportError:
+        raise StoreError(
+            "A PostgreSQL catalog needs psycopg. Install Aliquot with its extra 'postgres'."
+        ) from None

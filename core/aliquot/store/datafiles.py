@@ -1,0 +1,146 @@
+"""A store's Parquet files: written once and durably, and read a run of rows at a time."""
+
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from aliquot.blocks.packing import is_integral, to_arrow
+from aliquot.errors import first_line, writing
+from aliquot.store.errors import StoreError
+from aliquot.store.frames import recast
+from aliquot.store.records import DataFile, Run
+
+DATA = "data"
+_FEWEST_ROWS, _MOST_ROWS, _MOST_BYTES = 2048, 2**17, 2**24
+"""The bounds of a row group."""
+_SMALL_BYTES, _SMALL_FILES = 2**18, 256
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, would outlast a power cut."""
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write(
+    rows: pl.DataFrame, path: Path, key: Sequence[str], *, starts: Sequence[int], ranged: bool
+) -> int:
+    """Write rows whose runs begin at `starts`, and give the file's size.
+
+    With `ranged`, each row group records its range of keys, so that look-ups can skip it.
+    """
+    table = to_arrow(rows)
+    # Encodings are set by the paths of leaf columns, which a dot in a name makes ambiguous.
+    plain = {name: dtype for name, dtype in rows.schema.items() if "." not in name}
+    text = [name for name, dtype in plain.items() if dtype == pl.String and name not in key]
+    integers = [n for n, dtype in plain.items() if is_integral(dtype) and not dtype.is_decimal()]
+    longest = max(1, min(_MOST_ROWS, _MOST_BYTES * rows.height // max(table.nbytes, 1)))
+    with writing(path):
+        with pq.ParquetWriter(
+            str(path),
+            table.schema,
+            use_dictionary=text,
+            compression=dict.fromkeys(text, "snappy"),
+            column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+            write_statistics=[key[0]] if ranged else False,
+            write_batch_size=2**13,
+        ) as writer:
+            for start, stop in pairwise([*_group_starts(starts), rows.height]):
+                writer.write_table(table.slice(start, stop - start), longest)
+        sync(path)
+        return path.stat().st_size
+
+
+def _group_starts(starts: Sequence[int]) -> list[int]:
+    """A run starts a row group, unless that would leave the group before it tiny."""
+    kept = [0]
+    for start in starts:
+        if start - kept[-1] >= _FEWEST_ROWS:
+            kept.append(start)
+    return kept
+
+
+class Files:
+    """Reads runs. It remembers footers and small files, which many partitions share."""
+
+    def __init__(self, store: Path) -> None:
+        self._folder = store / DATA
+        self._footer = lru_cache(4096)(partial(_footer, self._folder))
+        self._small = lru_cache(_SMALL_FILES)(partial(_whole, self._folder))
+
+    def read(self, run: Run, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
+        """Columns of a run, in types that may have widened since it was written."""
+        names, file = list(schema), run.file
+        with self._reading(file):
+            if run.rows == file.rows:
+                rows = _whole(self._folder, file, tuple(names))
+            elif file.rows * file.row_bytes <= _SMALL_BYTES:
+                rows = self._small(file, tuple(names)).slice(run.start, run.rows)
+            else:
+                rows = self._part(run, names)
+        return recast(rows, schema)
+
+    def _part(self, run: Run, names: list[str]) -> pl.DataFrame:
+        footer, starts, leaves = self._footer(run.file)
+        groups = _groups(starts, run)
+        path = str(self._folder / run.file.name)
+        with pq.ParquetFile(path, metadata=footer, pre_buffer=False) as file:
+            indices = [leaf for name in names for leaf in leaves[name]]
+            table = file.reader.read_row_groups(groups, indices, use_threads=False)
+        return pl.DataFrame(table.slice(run.start - starts[groups[0]], run.rows))
+
+    def ranges(self, run: Run, name: str) -> Iterator[tuple[int, int, tuple[Any, Any] | None]]:
+        """The run's rows in each row group, with the range of a column there if it is known."""
+        with self._reading(run.file):
+            footer, starts, leaves = self._footer(run.file)
+        for group in _groups(starts, run):
+            known = footer.row_group(group).column(leaves[name][0]).statistics
+            span = (known.min, known.max) if known and known.has_min_max else None
+            start, stop = starts[group] - run.start, starts[group + 1] - run.start
+            yield max(start, 0), min(stop, run.rows), span
+
+    @contextmanager
+    def _reading(self, file: DataFile) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, LookupError, pa.ArrowException, pl.exceptions.PolarsError) as error:
+            path = self._folder / file.name
+            state = f"damaged ({first_line(error)})" if path.exists() else "missing"
+            raise StoreError(
+                f"A file of the store is {state}: {path}. Restore it from a backup."
+            ) from error
+
+
+def _groups(starts: list[int], run: Run) -> range:
+    return range(bisect_right(starts, run.start) - 1, bisect_left(starts, run.start + run.rows))
+
+
+def _footer(
+    folder: Path, file: DataFile
+) -> tuple[pq.FileMetaData, list[int], dict[str, list[int]]]:
+    """A file's footer, the first row of each row group, and each column's leaves."""
+    with pq.ParquetFile(str(folder / file.name)) as opened:
+        footer, leaves = opened.metadata, dict[str, list[int]]()
+        for leaf, (name, *_) in enumerate(opened.reader.column_paths):
+            leaves.setdefault(name, []).append(leaf)
+    sizes = (footer.row_group(group).num_rows for group in range(footer.num_row_groups))
+    return footer, list(accumulate(sizes, initial=0)), leaves
+
+
+def _whole(folder: Path, file: DataFile, names: tuple[str, ...]) -> pl.DataFrame:
+    rows = pl.scan_parquet(folder / file.name, glob=False, hive_partitioning=False)
+    return rows.select(pl.selectors.by_name(names)).collect()

@@ -1,0 +1,107 @@
+"""The files of a commit or a compaction, from their writing until the catalog has them."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from types import TracebackType
+from typing import Literal, Self
+
+import numpy as np
+import polars as pl
+
+from aliquot.columns import Integers, cells
+from aliquot.errors import writing
+from aliquot.sources.frames import row_bytes
+from aliquot.store import datafiles, partitions
+from aliquot.store.frames import take
+from aliquot.store.hashing import buckets_of
+from aliquot.store.leases import Lease
+from aliquot.store.ranking import is_timely, last_rows, rank
+from aliquot.store.records import DataFile, FileKind, Run, count_buckets
+from aliquot.store.spec import RESERVED, Spec
+
+FILE_NAME = r"([0-9a-f]{24})-[0-9]+\.(upsert|update|delete|base)\.parquet"
+"""It starts with the id of its writer's lease."""
+PENDING = 2**62
+"""The version of runs that have none yet."""
+
+
+class Draft:
+    """On leaving its block, the files are removed unless the catalog may have taken them."""
+
+    def __init__(self, folder: Path, spec: Spec) -> None:
+        self._data, self._spec = folder / datafiles.DATA, spec
+        self.runs: list[Run] = []
+        self._paths: list[Path] = []
+        self._is_offered = False
+        with writing(folder):
+            self._lease = Lease(folder)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if not self._is_offered:
+            for path in self._paths:
+                path.unlink(missing_ok=True)
+        self._lease.release()
+
+    @property
+    def n_files(self) -> int:
+        return len(self._paths)
+
+    def offer(self) -> list[Run]:
+        """The runs, durable. From here on the files stay: a commit may stand though it raised."""
+        with writing(self._data):
+            datafiles.sync(self._data)
+        self._is_offered = True
+        return self.runs
+
+    def withdraw(self) -> None:
+        """The catalog is known not to have taken the files."""
+        self._is_offered = False
+
+    def add(self, rows: pl.DataFrame, kind: Literal["upsert", "update", "delete"]) -> None:
+        """Write a batch that has all identity columns, keeping one row of each key."""
+        spec, clock = self._spec, self._spec.event_time
+        keys = rows[list(spec.key)]
+        groups, names = buckets_of(keys, spec.buckets), [partitions.WHOLE]
+        if spec.partition_by:
+            values = rows[list(spec.partition_by)]
+            places = rank(values)
+            names = partitions.encode(take(values, places.examples))
+            groups += places.of_rows * spec.buckets
+        ranks = rank(keys, groups)
+        kept = ranks.examples
+        if clock not in rows.columns:
+            clock = None
+        if len(ranks) < rows.height:
+            timely = is_timely(ranks.of_rows, cells(rows, clock))[0] if clock else None
+            kept = last_rows(ranks.of_rows, len(ranks), timely)
+        groups = groups[kept]
+        edges = np.searchsorted(groups, np.arange(len(names) + 1) * spec.buckets)
+        buckets = [groups[start:stop] % spec.buckets for start, stop in pairwise(edges)]
+        clocks = {name: clock for name in rows.columns if clock and name not in spec.identity}
+        self.write(take(rows, kept), kind, dict(zip(names, buckets, strict=True)), clocks)
+
+    def write(
+        self,
+        rows: pl.DataFrame,
+        kind: FileKind,
+        buckets: Mapping[str, Integers],
+        clocks: Mapping[str, str],
+    ) -> None:
+        """Write sorted rows, given the bucket of each row of each of their partitions."""
+        path = self._data / f"{self._lease.id}-{len(self._paths)}.{kind}.parquet"
+        self._paths.append(path)
+        starts: Sequence[int] = np.cumsum([0, *map(len, buckets.values())])[:-1].tolist()
+        size = datafiles.write(rows, path, self._spec.key, starts=starts, ranged=kind == "base")
+        columns = {n for n in rows.columns if not n.startswith(RESERVED)} - {*self._spec.identity}
+        each = row_bytes(rows.gather_every(rows.height // 256 + 1))
+        file = DataFile(path.name, kind, frozenset(columns), rows.height, size, each, clocks)
+        self.runs += [
+            Run(file, partition, PENDING, start, count_buckets(of_rows))
+            for (partition, of_rows), start in zip(buckets.items(), starts, strict=True)
+        ]

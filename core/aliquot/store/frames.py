@@ -1,0 +1,57 @@
+"""Small operations on frames whose column names are users' text."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import polars as pl
+
+from aliquot.columns import Integers, cells
+
+
+def numbered(rows: pl.DataFrame) -> pl.DataFrame:
+    """The columns under the names 0, 1, ..., which sorts and joins cannot take for patterns."""
+    return pl.DataFrame({str(position): column for position, column in enumerate(rows)})
+
+
+def pick(rows: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
+    """Some columns, without the cost of a query."""
+    return pl.DataFrame({name: rows.get_column(name) for name in names})
+
+
+def recast(rows: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """The columns in these types. A struct gains null members, and what cannot fit is null."""
+    if all(dtypes[name] == dtype for name, dtype in rows.schema.items()):
+        return rows
+    return pl.DataFrame({n: cells(rows, n).cast(dtypes[n], strict=False) for n in rows.columns})
+
+
+def take(rows: pl.DataFrame, indices: Integers) -> pl.DataFrame:
+    """The rows at these indices, where -1 gives a row of nulls."""
+    return rows.rechunk()[pl.Series(indices).cast(pl.UInt32, strict=False)]
+
+
+def among(rows: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
+    """The rows that agree with one of the keys, in their own order."""
+    own = numbered(rows[keys.columns]).with_row_index("row")
+    kept = own.join(numbered(keys), on=own.columns[1:], how="semi")
+    return rows[kept["row"].sort()]
+
+
+def first(frames: Iterable[pl.DataFrame], count: int) -> Iterator[pl.DataFrame]:
+    for frame in frames:
+        yield frame.head(count)
+        if (count := count - frame.height) <= 0:
+            return
+
+
+def regroup(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+    """The same rows in frames of exactly this many, and a last one of the rest."""
+    held: list[pl.DataFrame] = []
+    count = 0
+    for frame in frames:
+        while count + frame.height >= rows:
+            yield pl.concat([*held, frame.head(rows - count)])
+            frame, held, count = frame.slice(rows - count), [], 0
+        held.append(frame)
+        count += frame.height
+    if count:
+        yield pl.concat(held)

@@ -1,0 +1,95 @@
+"""Tables about a version: where its rows are stored, and what they lack or repeat."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import polars as pl
+
+from aliquot.columns import cells, check_names, distinct_names
+from aliquot.store.frames import numbered
+from aliquot.store.portions import PORTION_BYTES
+from aliquot.store.records import Commit
+from aliquot.store.version import StoreVersion
+
+_KEYS_AT_ONCE = PORTION_BYTES // 16
+
+
+def history(commits: Sequence[Commit]) -> pl.DataFrame:
+    schema = {
+        "version": pl.Int64,
+        "time": pl.Datetime("us", "UTC"),
+        "operation": pl.String,
+        "rows": pl.Int64,
+        "columns": pl.List(pl.String),
+        "batch_id": pl.String,
+    }
+    return pl.DataFrame(
+        {name: [getattr(c, name) for c in commits] for name in schema}, pl.Schema(schema)
+    )
+
+
+def files(version: StoreVersion) -> pl.DataFrame:
+    labels = version.partitions.labels
+    rows = [
+        (
+            label,
+            bucket,
+            run.version,
+            run.file.kind,
+            rows,
+            rows * run.file.size // run.file.rows,
+            run.file.name,
+        )
+        for partition, label in zip(version.partitions.names, labels, strict=True)
+        for run in version.runs[partition]
+        for bucket, rows in run.buckets
+    ]
+    whole, text = pl.Int64(), pl.String()
+    schema = {"partition": text, "bucket": whole, "version": whole, "kind": text}
+    return pl.DataFrame(rows, schema | {"rows": whole, "bytes": whole, "file": text}, orient="row")
+
+
+def coverage(version: StoreVersion, names: Sequence[str]) -> pl.DataFrame:
+    layout = version.state.schema.layout
+    check_names(names, layout.names)
+    sizes: Counter[str] = Counter()
+    missing: dict[str, Counter[str]] = defaultdict(Counter)
+    for partition, merged in version.merged(names):
+        if merged:
+            sizes[partition] += merged.rows.height
+            for name in set(names) - set(version.spec.identity):
+                missing[name][partition] += int(
+                    layout[name].is_missing(cells(merged.rows, name)).sum()
+                )
+    rows = [
+        (label, name, sizes[partition], sizes[partition] - missing[name][partition])
+        for partition, label in zip(
+            version.partitions.names, version.partitions.labels, strict=True
+        )
+        for name in names
+        if sizes[partition]
+    ]
+    schema = {"partition": pl.String, "column": pl.String, "rows": pl.Int64, "present": pl.Int64}
+    frame = pl.DataFrame(rows, schema, orient="row")
+    return frame.with_columns(coverage=pl.col("present") / pl.col("rows"))
+
+
+def repeated_keys(version: StoreVersion) -> pl.DataFrame:
+    """Keys are compared a share at a time, so that memory does not grow with the store."""
+    key = version.spec.key
+    labels = dict(zip(version.partitions.names, version.partitions.labels, strict=True))
+    no_keys = numbered(version.state.schema.select(key).to_frame())
+    passes = sum(run.rows for run in version.state.runs if run.file.makes_rows) // _KEYS_AT_ONCE + 1
+    found = []
+    for share in range(passes):
+        parts = [no_keys.with_columns(partition=pl.lit("", pl.String))]
+        for partition, merged in version.merged(key):
+            if merged:
+                keys = numbered(merged.rows[list(key)])
+                keys = keys.filter(keys.hash_rows() % passes == share) if passes > 1 else keys
+                parts.append(keys.with_columns(partition=pl.lit(labels[partition])))
+        seen = pl.concat(parts)
+        found.append(seen.filter(seen.drop("partition").is_duplicated()))
+    repeated = pl.concat(found).group_by(no_keys.columns).agg("partition").sort(no_keys.columns)
+    names = [*key, distinct_names([*key, "partitions"])[-1]]
+    return pl.DataFrame(dict(zip(names, repeated, strict=True)))

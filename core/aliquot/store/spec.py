@@ -1,0 +1,106 @@
+"""What never changes about a store, and the JSON file that makes a folder one."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from aliquot.errors import first_line
+from aliquot.output import new_file
+from aliquot.sources.listing import STORE
+from aliquot.store.datafiles import sync
+from aliquot.store.errors import StoreError
+
+VERSION = 1
+MOST_BUCKETS = 1024
+RESERVED = "__aliquot_"
+
+Names = str | Sequence[str]
+
+
+class Spec(BaseModel, frozen=True):
+    format_version: int = VERSION
+    id: Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
+    key: tuple[str, ...]
+    partition_by: tuple[str, ...]
+    buckets: int
+    event_time: str | None
+    catalog: str | None
+    """A PostgreSQL URL without its password, or None for SQLite in the store's folder."""
+
+    @property
+    def identity(self) -> list[str]:
+        """The columns that tell one row from another."""
+        return [*self.key, *self.partition_by]
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The columns that the store depends on."""
+        timed = {} if self.event_time is None else {self.event_time: "event time"}
+        return (
+            dict.fromkeys(self.key, "key") | dict.fromkeys(self.partition_by, "partition") | timed
+        )
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if not self.key:
+            raise StoreError("A store needs a key. Name the column that identifies a sample.")
+        if not 1 <= self.buckets <= MOST_BUCKETS:
+            raise StoreError(f"Cannot have {self.buckets:,} buckets; give 1 to {MOST_BUCKETS:,}.")
+        names = self.identity + ([] if self.event_time is None else [self.event_time])
+        for name in names:
+            if not name or name.startswith(RESERVED):
+                raise StoreError(f"A column cannot be called {name!r}. Choose another name.")
+            if names.count(name) > 1:
+                raise StoreError(
+                    f"Column {name!r} is named twice. The key, the partitions and the event time "
+                    "each need columns of their own."
+                )
+        return self
+
+    @classmethod
+    def of(cls, **settings: object) -> Self:
+        try:
+            return cls.model_validate(settings)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise StoreError(
+                f"Cannot use {problem['loc'][0]}={problem['input']!r}: {problem['msg']}."
+            ) from None
+
+    def check_like(self, wanted: Self, folder: Path) -> None:
+        for name in ("key", "partition_by", "buckets", "event_time", "catalog"):
+            if (own := getattr(self, name)) != (other := getattr(wanted, name)):
+                raise StoreError(
+                    f"The store {folder} has {name}={own!r}, not {other!r}, and that cannot "
+                    "change. Open it as it is, or choose another folder."
+                )
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not (folder / STORE).exists():
+            raise StoreError(f"There is no sample store at {folder}. Create one first.")
+        try:
+            content = json.loads((folder / STORE).read_bytes())
+            if (version := content["format_version"]) != VERSION:
+                raise StoreError(
+                    f"The store {folder} has format version {version}, and this release reads "
+                    f"version {VERSION}. Upgrade Aliquot."
+                )
+            return cls.model_validate(content)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise StoreError(
+                f"{folder / STORE} is damaged ({first_line(error)}). Restore it from a backup."
+            ) from error
+
+    def save(self, folder: Path) -> None:
+        with new_file(folder / STORE) as draft:
+            draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+            sync(draft)
+        sync(folder)
+
+
+def names_in(given: Names | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())

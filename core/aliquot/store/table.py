@@ -1,0 +1,218 @@
+"""The store itself: creating and opening it, committing to it, and keeping it tidy."""
+
+import secrets
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+from filelock import FileLock, Timeout
+
+from aliquot.columns import check_names
+from aliquot.errors import AliquotError, writing
+from aliquot.sources.frames import row_bytes
+from aliquot.sources.layout import Column
+from aliquot.sources.listing import is_store
+from aliquot.store import compaction, vacuum
+from aliquot.store.catalog import Catalog
+from aliquot.store.checks import conform
+from aliquot.store.database import SQLITE, Database, parse_url, without_secrets
+from aliquot.store.datafiles import DATA, sync
+from aliquot.store.draft import PENDING, Draft
+from aliquot.store.errors import BatchError, CompactionWarning, StoreError
+from aliquot.store.frames import recast
+from aliquot.store.intake import FILE_BYTES, Batch
+from aliquot.store.leases import LEASES, Lease
+from aliquot.store.records import Commit, Operation, State
+from aliquot.store.routing import route
+from aliquot.store.schema import Field, Schema
+from aliquot.store.spec import Names, Spec, names_in
+from aliquot.store.version import StoreVersion
+from aliquot.tasks import Progress, silent
+
+_UPKEEP_LOCK = "upkeep.lock"
+_UPKEEP_EVERY = 8
+_LONGEST_BATCH_ID = 500
+
+
+def create(
+    folder: Path,
+    *,
+    key: Names,
+    partition_by: Names | None,
+    buckets: int,
+    event_time: str | None,
+    catalog: str | None,
+    exist_ok: bool,
+) -> None:
+    url = None if catalog is None else parse_url(catalog)
+    spec = Spec.of(
+        id=secrets.token_hex(8),
+        key=names_in(key),
+        partition_by=names_in(partition_by),
+        buckets=buckets,
+        event_time=event_time,
+        catalog=None if url is None else without_secrets(url),
+    )
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if not is_store(folder) and (other := _foreign(folder)) and not is_store(folder):
+            raise StoreError(f"{folder} holds {other.name}. A store needs a new or empty folder.")
+        with FileLock(folder / _UPKEEP_LOCK):
+            if not is_store(folder):
+                for name in (DATA, LEASES):
+                    (folder / name).mkdir(exist_ok=True)
+                Catalog(Database(folder, spec.id, url)).create(Schema.untyped(spec.identity))
+                spec.save(folder)
+                sync(folder.parent)
+                return
+    if not exist_ok:
+        raise StoreError(f"{folder} is a store already. Open it, or choose another folder.")
+    Spec.load(folder).check_like(spec, folder)
+
+
+def _foreign(folder: Path) -> Path | None:
+    """Something that an unfinished `create` would not have left."""
+    own = (DATA, LEASES, _UPKEEP_LOCK)
+    others = (
+        p
+        for p in folder.iterdir()
+        if p.name not in own and not p.name.startswith((SQLITE, ".aliquot"))
+    )
+    return next(others, None) or next((folder / DATA).glob("*"), None)
+
+
+class Table:
+    def __init__(self, folder: Path, catalog: str | None = None, auto_compact: bool = True) -> None:
+        self.folder, self.spec = folder.absolute(), Spec.load(folder)
+        self.auto_compact = auto_compact
+        if catalog is not None and self.spec.catalog is None:
+            raise StoreError(f"The store {folder} has its catalog in its folder. Give no URL.")
+        url = catalog or self.spec.catalog
+        self.catalog = Catalog(Database(self.folder, self.spec.id, parse_url(url) if url else None))
+
+    def at(self, wanted: int | str | None = None) -> StoreVersion:
+        name = str(self.folder) + ("" if wanted is None else f"@{wanted}")
+        while True:
+            state, removals = self.catalog.state(wanted)
+            try:
+                lease = Lease(self.folder, {run.file.name for run in state.runs})
+            except OSError:  # Who cannot write to the store relies on the grace period.
+                lease = None
+            if self.catalog.head().removals == removals:
+                return StoreVersion(self.folder, self.spec, state, name, lease)
+
+    def upsert(
+        self, batches: Iterable[Batch], *, batch_id: str | None, skip_unknown: bool
+    ) -> Commit:
+        if earlier := self._replayed(batch_id):
+            return earlier
+        schema, given, skipped = self.catalog.schema(), dict[str, Field](), 0
+        before = cache(self.at)
+        with Draft(self.folder, self.spec) as draft:
+            for batch, meanings in batches:
+                rows, fields = conform(batch, self.spec, schema)
+                fields |= {n: fields[n].meaning(meanings[n]) for n in fields.keys() & meanings}
+                schema = schema.admit(fields.values(), PENDING)
+                given |= fields
+                is_placed = set(self.spec.partition_by) <= fields.keys()
+                if not is_placed:
+                    # Rows from this commit's earlier batches can be found too.
+                    state = before().state
+                    known = state.schema.admit(
+                        (schema.fields[n] for n in self.spec.identity), PENDING
+                    )
+                    state = State(PENDING, known, (*state.runs, *draft.runs))
+                    version = StoreVersion(self.folder, self.spec, state, "")
+                    rows = route(rows, version, skip_unknown=skip_unknown)
+                    skipped += batch.height - rows.height
+                for part in _slices(rows):
+                    draft.add(part, "upsert" if is_placed else "update")
+            brought = [schema.fields[name] for name in given]
+            commit = self._commit(draft, "upsert", brought, batch_id)
+        return self._tidy(replace(commit, skipped=skipped), draft)
+
+    def delete(self, batches: Iterable[pl.DataFrame], *, batch_id: str | None) -> Commit:
+        """Keys without a partition are deleted wherever they are."""
+        if earlier := self._replayed(batch_id):
+            return earlier
+        version = self.at()
+        with Draft(self.folder, self.spec) as draft:
+            for keys in batches:
+                for part in _slices(version.locate(keys)):
+                    draft.add(part, "delete")
+            commit = self._commit(draft, "delete", [], batch_id)
+        del version
+        return self._tidy(commit, draft)
+
+    def drop_columns(self, names: Names) -> Commit:
+        names = names_in(names)
+
+        def change(schema: Schema, _: int) -> Schema:
+            check_names(names, schema.fields)
+            for name in names:
+                if role := self.spec.roles.get(name):
+                    raise BatchError(f"{name!r} is the store's {role} column, so it has to stay.")
+            return schema.without(names)
+
+        return self.catalog.commit("drop", change, columns=names)
+
+    def compact(
+        self, choose: Callable[[StoreVersion], set[str]], progress: Progress = silent
+    ) -> compaction.Compaction:
+        version = self.at()
+        result = compaction.compact(self.catalog, version, choose(version), progress)
+        del version  # Its lease would keep the bases that were just replaced.
+        vacuum.sweep(self.catalog, self.folder, "*.base.parquet", time.time())
+        return result
+
+    def _replayed(self, batch_id: str | None) -> Commit | None:
+        if batch_id is None:
+            return None
+        if not (0 < len(batch_id) <= _LONGEST_BATCH_ID and batch_id.isprintable()):
+            raise BatchError(
+                f"Cannot use the batch id {batch_id[:40]!r}: give 1 to {_LONGEST_BATCH_ID} "
+                "printable characters."
+            )
+        return self.catalog.replayed(batch_id)
+
+    def _commit(
+        self, draft: Draft, operation: Operation, fields: list[Field], batch_id: str | None
+    ) -> Commit:
+        def change(schema: Schema, version: int) -> Schema:
+            try:
+                return schema.admit(fields, version)
+            except AliquotError:
+                draft.withdraw()
+                raise
+
+        columns = [field.name for field in fields if field.name not in self.spec.identity]
+        commit = self.catalog.commit(
+            operation, change, columns=columns, runs=draft.offer(), batch_id=batch_id
+        )
+        if commit.is_replay:
+            draft.withdraw()
+        return commit
+
+    def _tidy(self, commit: Commit, draft: Draft) -> Commit:
+        """Now and then a writer compacts what is due, unless another is doing so."""
+        is_turn = commit.version % _UPKEEP_EVERY == 0 or draft.n_files >= _UPKEEP_EVERY
+        if self.auto_compact and is_turn:
+            try:
+                with suppress(Timeout), FileLock(self.folder / _UPKEEP_LOCK, blocking=False):
+                    if due := compaction.due(self.catalog):
+                        self.compact(lambda _: due)
+            except (AliquotError, OSError) as error:
+                message = f"Version {commit.version} is committed, but compaction failed: {error}"
+                warnings.warn(message, CompactionWarning, stacklevel=4)
+        return commit
+
+
+def _slices(rows: pl.DataFrame) -> Iterable[pl.DataFrame]:
+    if rows.estimated_size() <= FILE_BYTES:
+        return [rows] if rows.height else []
+    return rows.iter_slices(max(1, FILE_BYTES // row_bytes(rows)))

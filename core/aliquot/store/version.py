@@ -1,0 +1,199 @@
+"""One version of a store, merged as it is read. It is a source like any other."""
+
+import io
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from aliquot import sandbox
+from aliquot.columns import check_names
+from aliquot.sources.frames import row_bytes
+from aliquot.sources.listing import STORE
+from aliquot.sources.protocol import Cells, Outline, Piece
+from aliquot.store.checks import conform
+from aliquot.store.datafiles import Files
+from aliquot.store.errors import StoreError
+from aliquot.store.frames import among, first, numbered, pick, recast, regroup
+from aliquot.store.leases import Lease
+from aliquot.store.merge import Merged, Merger
+from aliquot.store.partitions import Partitions
+from aliquot.store.portions import Sought, portions
+from aliquot.store.records import Run, State
+from aliquot.store.spec import Names, Spec, names_in
+from aliquot.tasks import Runner
+
+Keys = pl.DataFrame | Iterable[Any] | str | int
+"""One key, a list of keys, or a frame of them. A key of several columns is a tuple."""
+
+_HEAD_ROWS = 1000
+
+
+class StoreVersion:
+    """It never changes, and no vacuum removes its files while it or a scan of it exists.
+
+    Rows come in the order of partition, bucket and key, compacted or not.
+    """
+
+    def __init__(
+        self, folder: Path, spec: Spec, state: State, name: str, lease: Lease | None = None
+    ) -> None:
+        self.folder, self.spec, self.state, self.name = folder, spec, state, name
+        self.paths = (folder / STORE,)
+        self._lease = lease
+        self.runs: dict[str, list[Run]] = defaultdict(list)
+        for run in state.runs:
+            self.runs[run.partition].append(run)
+        self.partitions = Partitions(self.runs, state.schema.select(spec.partition_by))
+
+    def __repr__(self) -> str:
+        return f"StoreVersion({str(self.folder)!r}, version {self.version})"
+
+    @property
+    def version(self) -> int:
+        return self.state.version
+
+    @property
+    def schema(self) -> pl.Schema:
+        return pl.Schema(self.state.schema.dtypes)
+
+    @cached_property
+    def n_rows(self) -> int:
+        """Counting merges the keys, but reads no other column."""
+        return sum(merged.rows.height for _, merged in self.merged(self.spec.key) if merged)
+
+    def scan(self, *, columns: Names | None = None, partitions: object = None) -> pl.LazyFrame:
+        """The rows, lazily. A query reads only the columns and partitions that it needs."""
+        names = self._columns(columns)
+        chosen = self.choose(partitions)
+
+        def produce(
+            used: list[str] | None, predicate: pl.Expr | None, count: int | None, _: int | None
+        ) -> Iterator[pl.DataFrame]:
+            # Polars counts rows before it filters them.
+            if count is not None:
+                frames = first(self.stream(used or names, chosen), count)
+            else:
+                frames = self.stream(used or names, chosen & self.partitions.satisfying(predicate))
+            return frames if predicate is None else (frame.filter(predicate) for frame in frames)
+
+        return register_io_source(produce, schema=self.state.schema.select(names), is_pure=True)
+
+    def get(self, keys: Keys, *, columns: Names | None = None) -> pl.DataFrame:
+        """The rows that have these keys, in every partition unless a frame of keys names one."""
+        names = self._columns(columns)
+        found = self.locate(key_frame(keys, self.spec))
+        frames = [self.state.schema.select(names).to_frame()]
+        if found.height:
+            sought = Sought(found[list(self.spec.key)], self.spec.buckets)
+            chosen = self.partitions.holding(found)
+            wanted = list(dict.fromkeys([*names, *self.spec.identity]))
+            frames += (among(f, found)[names] for f in self.stream(wanted, chosen, sought))
+        return pl.concat(frames)
+
+    def sql(self, query: str, *, partitions: object = None) -> pl.DataFrame:
+        """The exact answer to one SELECT in DuckDB's SQL, in which the table is called `data`."""
+        stream = partial(self.stream, chosen=self.choose(partitions))
+        return sandbox.run_select(query, stream, self.schema)
+
+    def locate(self, keys: pl.DataFrame) -> pl.DataFrame:
+        """The key and partition of every row that agrees with one of these."""
+        identity = self.state.schema.select(self.spec.identity)
+        keys, _ = conform(keys, self.spec, self.state.schema)
+        if not self.runs or keys.is_empty():
+            return identity.to_frame()
+        keys = recast(keys, identity)
+        # A key beyond the column's type is in no row.
+        keys = keys[numbered(keys).with_row_index("row").drop_nulls()["row"]]
+        sought = Sought(keys[list(self.spec.key)], self.spec.buckets)
+        frames = regroup(self.stream(identity.names(), sought=sought), max(10**6, keys.height))
+        return pl.concat([identity.to_frame(), *(among(frame, keys) for frame in frames)])
+
+    def stream(
+        self,
+        names: Sequence[str],
+        chosen: Collection[str] | None = None,
+        sought: Sought | None = None,
+    ) -> Iterator[pl.DataFrame]:
+        for partition, merged in self.merged(names, chosen, sought):
+            if merged:
+                fixed = self.partitions.constants(partition, names, merged.rows.height)
+                yield pick(merged.rows.hstack(fixed), names)
+
+    def merged(
+        self,
+        names: Sequence[str],
+        chosen: Collection[str] | None = None,
+        sought: Sought | None = None,
+    ) -> Iterator[tuple[str, Merged | None]]:
+        """Each portion of the chosen partitions, with its partition's name. None has no rows."""
+        files = Files(self.folder)
+        merger, key = (
+            Merger(self.spec, self.state.schema, files),
+            self.state.schema.select(self.spec.key),
+        )
+
+        def merge(partition: str, runs: Sequence[Run]) -> tuple[str, Merged | None]:
+            return partition, merger.merge(runs, names)
+
+        def runs_in(partition: str) -> list[Run]:
+            runs = self.runs[partition]
+            return [part for run in runs for part in sought.narrow(run, files)] if sought else runs
+
+        tasks = (
+            partial(merge, partition, portion)
+            for partition in self.partitions.names
+            if chosen is None or partition in chosen
+            for portion in portions(runs_in(partition), files, key)
+        )
+        yield from Runner().run(tasks)
+
+    def fingerprint(self) -> str:
+        return f"{self.spec.id}@{self.version}"
+
+    def outline(self) -> Outline:
+        declared = {column.name: column for column in self.state.schema.layout}
+        return Outline(self.schema, self.n_rows, self.n_rows * self._row_bytes, declared=declared)
+
+    def pieces(self, size: int) -> Iterator[Piece]:
+        # Cut by row count alone, so that a seeded shuffle is the same after a compaction.
+        for rows in regroup(self.stream(self.schema.names()), max(1, size // self._row_bytes)):
+            yield Piece(self.name, rows.height * self._row_bytes, partial(Cells, rows.lazy()))
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        """Measured on a fresh copy, as a frame's size depends on how it was put together."""
+        head = next(regroup(self.stream(self.schema.names()), _HEAD_ROWS), self.schema.to_frame())
+        head.write_parquet(copy := io.BytesIO())
+        return row_bytes(pl.read_parquet(copy.getvalue()))
+
+    def _columns(self, columns: Names | None) -> list[str]:
+        names = list(dict.fromkeys(names_in(columns))) or self.schema.names()
+        check_names(names, self.state.schema.fields)
+        return names
+
+    def choose(self, partitions: object) -> set[str]:
+        """The catalog's names for some partitions, or for all."""
+        return set(self.runs) if partitions is None else self.partitions.choose(partitions)
+
+
+def key_frame(keys: Keys, spec: Spec) -> pl.DataFrame:
+    """The key columns of some keys, and any partition columns that came with them."""
+    if isinstance(keys, pl.DataFrame):
+        is_keyed = set(spec.key) <= set(keys.columns)
+        return keys[[name for name in spec.identity if name in keys.columns]] if is_keyed else keys
+    is_one = isinstance(keys, str | bytes) or (isinstance(keys, tuple) and len(spec.key) > 1)
+    values = list(keys) if isinstance(keys, Iterable) and not is_one else [keys]
+    rows = [value if isinstance(value, tuple | list) else (value,) for value in values]
+    try:
+        columns = zip(*rows, strict=True) if rows else [()] * len(spec.key)
+        return pl.DataFrame({n: list(c) for n, c in zip(spec.key, columns, strict=True)})
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+        raise StoreError(
+            f"Cannot use the keys {values[:3]!r}: each needs one value for each of "
+            f"{list(spec.key)!r}, and all need the same types."
+        ) from None

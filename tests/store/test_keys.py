@@ -1,0 +1,48 @@
+from datetime import date, datetime
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.utils import murmurhash3_32
+
+from aliquot.store.hashing import buckets_of, hash_keys
+from aliquot.store.ranking import rank
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (34, 2017239379),
+        ("iceberg", 1210000089),
+        (b"\x00\x01\x02\x03", -188683207),
+        (date(2017, 11, 16), -653330422),
+        (datetime(2017, 11, 16, 22, 31, 8), -2047944441),
+    ],
+)
+def test_the_hash_gives_the_values_in_icebergs_specification(value, expected):
+    keys = pl.DataFrame({"k": [value]})
+    assert hash_keys(keys).view(np.int32)[0] == expected
+    assert buckets_of(keys, 16)[0] == (expected & 0x7FFFFFFF) % 16
+
+
+@given(st.lists(st.tuples(st.text(), st.integers(-(2**31), 2**31 - 1)), min_size=1))
+def test_each_column_of_a_key_seeds_the_next(rows):
+    def reference(text, number):
+        seed = murmurhash3_32(text.encode(), positive=True)
+        return murmurhash3_32(number.to_bytes(8, "little", signed=True), seed, positive=True)
+
+    keys = pl.DataFrame(rows, {"*": pl.String, "n": pl.Int32}, orient="row")
+    assert hash_keys(keys).tolist() == [reference(*row) for row in rows]
+
+
+PARTS = st.lists(st.sampled_from([b"", b"\0", b"a", b"\xff", b"12345678"]), max_size=4)
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), PARTS.map(b"".join), st.integers(-1, 1)), min_size=1))
+def test_ranks_agree_with_a_full_comparison(rows):
+    frame = pl.DataFrame(rows, {"g": pl.Int64, "a": pl.Binary, "b": pl.Int64}, orient="row")
+    ranks, distinct = rank(frame["a", "b"], frame["g"].to_numpy()), sorted(set(rows))
+    assert ranks.of_rows.tolist() == [distinct.index(row) for row in rows]
+    assert [rows[row] for row in ranks.examples] == distinct
