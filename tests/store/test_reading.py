@@ -80,7 +80,7 @@ def test_a_partition_larger_than_memory_is_merged_in_portions(create, monkeypatc
     sizes, merge = [], Merger.merge
     monkeypatch.setattr(portions, "PORTION_BYTES", 50_000)
     monkeypatch.setattr(
-        Merger, "merge", lambda *a: sizes.append(sum(run.memory for run in a[1])) or merge(*a)
+        Merger, "merge", lambda *a, **k: sizes.append(sum(run.memory for run in a[1])) or merge(*a, **k)
     )
     assert_frame_equal(at_once, whole, check_row_order=False)
     assert_frame_equal(store.scan().collect(), at_once)

@@ -1,10 +1,13 @@
 """A store's Parquet files: written once and durably, and read a run of rows at a time."""
 
+import io
 import os
+import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -22,7 +25,10 @@ from aliquot.store.records import DataFile, Run
 DATA = "data"
 _FEWEST_ROWS, _MOST_ROWS, _MOST_BYTES = 2048, 2**17, 2**24
 """The bounds of a row group."""
-_SMALL_BYTES, _SMALL_FILES = 2**18, 256
+_EAGER_BYTES = 2**20
+_KEPT_BYTES = 256 * 10**6
+_LONG_RUN = 2**14
+"""Polars decodes faster than PyArrow, but takes longer to start."""
 
 
 def sync(path: Path) -> None:
@@ -36,12 +42,31 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+class _EagerFile(io.FileIO):
+    """Sends data on to the disk while more is being encoded, which leaves `sync` little to do."""
+
+    _written = _sent = 0
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[super().write(rest) :]
+        self._written += len(data)
+        if self._written - self._sent >= _EAGER_BYTES and hasattr(os, "posix_fadvise"):
+            # On pages that are still dirty, this starts their writing and evicts nothing.
+            length = self._written - self._sent
+            os.posix_fadvise(self.fileno(), self._sent, length, os.POSIX_FADV_DONTNEED)
+            self._sent = self._written
+        return len(data)
+
+
 def write(
-    rows: pl.DataFrame, path: Path, key: Sequence[str], *, starts: Sequence[int], ranged: bool
+    rows: pl.DataFrame, path: Path, key: Sequence[str], *, starts: Sequence[int], is_base: bool
 ) -> int:
     """Write rows whose runs begin at `starts`, and give the file's size.
 
-    With `ranged`, each row group records its range of keys, so that look-ups can skip it.
+    A base is written for readers: its row groups record their range of keys, for look-ups to skip
+    them, and its integers are plain, which is quicker to read but more to write.
     """
     table = to_arrow(rows)
     # Encodings are set by the paths of leaf columns, which a dot in a name makes ambiguous.
@@ -50,13 +75,13 @@ def write(
     integers = [n for n, dtype in plain.items() if is_integral(dtype) and not dtype.is_decimal()]
     longest = max(1, min(_MOST_ROWS, _MOST_BYTES * rows.height // max(table.nbytes, 1)))
     with writing(path):
-        with pq.ParquetWriter(
-            str(path),
+        with _EagerFile(path, "xb") as file, pq.ParquetWriter(
+            file,
             table.schema,
             use_dictionary=text,
             compression=dict.fromkeys(text, "snappy"),
-            column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
-            write_statistics=[key[0]] if ranged else False,
+            column_encoding={} if is_base else dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+            write_statistics=[key[0]] if is_base else False,
             write_batch_size=2**13,
         ) as writer:
             for start, stop in pairwise([*_group_starts(starts), rows.height]):
@@ -75,24 +100,31 @@ def _group_starts(starts: Sequence[int]) -> list[int]:
 
 
 class Files:
-    """Reads runs. It remembers footers and small files, which many partitions share."""
+    """Reads runs, for one pass that is going to need about those `expected`."""
 
-    def __init__(self, store: Path) -> None:
+    def __init__(self, store: Path, expected: Iterable[Run]) -> None:
         self._folder = store / DATA
         self._footer = lru_cache(4096)(partial(_footer, self._folder))
-        self._small = lru_cache(_SMALL_FILES)(partial(_whole, self._folder))
+        self._whole = cache(lambda file, names: self._scan(file, names).collect())
+        self._kept = _worth_keeping(expected)
+        self._lock = threading.Lock()
 
     def read(self, run: Run, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
         """Columns of a run, in types that may have widened since it was written."""
         names, file = list(schema), run.file
         with self._reading(file):
-            if run.rows == file.rows:
-                rows = _whole(self._folder, file, tuple(names))
-            elif file.rows * file.row_bytes <= _SMALL_BYTES:
-                rows = self._small(file, tuple(names)).slice(run.start, run.rows)
+            if file in self._kept:
+                with self._lock:
+                    rows = self._whole(file, tuple(names)).slice(run.start, run.rows)
+            elif run.rows >= _LONG_RUN:
+                rows = self._scan(file, names).slice(run.start, run.rows).collect()
             else:
                 rows = self._part(run, names)
         return recast(rows, schema)
+
+    def _scan(self, file: DataFile, names: Sequence[str]) -> pl.LazyFrame:
+        rows = pl.scan_parquet(self._folder / file.name, glob=False, hive_partitioning=False)
+        return rows.select(pl.selectors.by_name(names))
 
     def _part(self, run: Run, names: list[str]) -> pl.DataFrame:
         footer, starts, leaves = self._footer(run.file)
@@ -141,6 +173,17 @@ def _footer(
     return footer, list(accumulate(sizes, initial=0)), leaves
 
 
-def _whole(folder: Path, file: DataFile, names: tuple[str, ...]) -> pl.DataFrame:
-    rows = pl.scan_parquet(folder / file.name, glob=False, hive_partitioning=False)
-    return rows.select(pl.selectors.by_name(names)).collect()
+def _worth_keeping(runs: Iterable[Run]) -> set[DataFile]:
+    """Files that are mostly wanted, but in many short runs: decoding each once is far quicker."""
+    counts, rows = Counter[DataFile](), Counter[DataFile]()
+    for run in runs:
+        counts[run.file] += 1
+        rows[run.file] += run.rows
+    shared = [
+        file
+        for file, count in counts.items()
+        if count > 2 and file.rows <= min(2 * rows[file], count * _LONG_RUN)
+    ]
+    shared.sort(key=lambda file: file.rows * file.row_bytes)
+    totals = list(accumulate(file.rows * file.row_bytes for file in shared))
+    return set(shared[: bisect_right(totals, _KEPT_BYTES)])

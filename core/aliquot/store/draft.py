@@ -11,9 +11,8 @@ import polars as pl
 
 from aliquot.columns import Integers, cells
 from aliquot.errors import writing
-from aliquot.sources.frames import row_bytes
 from aliquot.store import datafiles, partitions
-from aliquot.store.frames import take
+from aliquot.store.frames import pick, take
 from aliquot.store.hashing import buckets_of
 from aliquot.store.leases import Lease
 from aliquot.store.ranking import is_timely, last_rows, rank
@@ -66,10 +65,10 @@ class Draft:
     def add(self, rows: pl.DataFrame, kind: Literal["upsert", "update", "delete"]) -> None:
         """Write a batch that has all identity columns, keeping one row of each key."""
         spec, clock = self._spec, self._spec.event_time
-        keys = rows[list(spec.key)]
+        keys = pick(rows, spec.key)
         groups, names = buckets_of(keys, spec.buckets), [partitions.WHOLE]
         if spec.partition_by:
-            values = rows[list(spec.partition_by)]
+            values = pick(rows, spec.partition_by)
             places = rank(values)
             names = partitions.encode(take(values, places.examples))
             groups += places.of_rows * spec.buckets
@@ -97,9 +96,9 @@ class Draft:
         path = self._data / f"{self._lease.id}-{len(self._paths)}.{kind}.parquet"
         self._paths.append(path)
         starts: Sequence[int] = np.cumsum([0, *map(len, buckets.values())])[:-1].tolist()
-        size = datafiles.write(rows, path, self._spec.key, starts=starts, ranged=kind == "base")
+        size = datafiles.write(rows, path, self._spec.key, starts=starts, is_base=kind == "base")
         columns = {n for n in rows.columns if not n.startswith(RESERVED)} - {*self._spec.identity}
-        each = row_bytes(rows.gather_every(rows.height // 256 + 1))
+        each = int(rows.estimated_size()) // rows.height + 16 * rows.dtypes.count(pl.String()) + 1
         file = DataFile(path.name, kind, frozenset(columns), rows.height, size, each, clocks)
         self.runs += [
             Run(file, partition, PENDING, start, count_buckets(of_rows))

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
+import numpy.typing as npt
 import polars as pl
 
 from aliquot.columns import Integers, cells
@@ -14,7 +16,15 @@ def numbered(rows: pl.DataFrame) -> pl.DataFrame:
 
 def pick(rows: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     """Some columns, without the cost of a query."""
-    return pl.DataFrame({name: rows.get_column(name) for name in names})
+    return pl.DataFrame([rows.get_column(name) for name in names])
+
+
+def integers(values: pl.Series) -> npt.NDArray[np.integer]:
+    """The numbers that stand for integers, truth values, dates or times."""
+    numbers: npt.NDArray[np.integer] = (
+        values if values.dtype.is_integer() else values.cast(pl.Int64)
+    ).to_numpy()
+    return numbers
 
 
 def recast(rows: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.DataFrame:
@@ -26,7 +36,9 @@ def recast(rows: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.DataFram
 
 def take(rows: pl.DataFrame, indices: Integers) -> pl.DataFrame:
     """The rows at these indices, where -1 gives a row of nulls."""
-    return rows.rechunk()[pl.Series(indices).cast(pl.UInt32, strict=False)]
+    if indices.min(initial=0) < 0:
+        return rows.rechunk()[pl.Series(indices).cast(pl.UInt32, strict=False)]
+    return rows.rechunk()[pl.Series(indices.astype(np.uint32))]
 
 
 def among(rows: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:

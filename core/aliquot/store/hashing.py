@@ -9,6 +9,7 @@ import numpy.typing as npt
 import polars as pl
 
 from aliquot.columns import Integers
+from aliquot.store.frames import integers
 from aliquot.store.strings import Strings
 
 Hashes = npt.NDArray[np.uint32]
@@ -31,7 +32,7 @@ def hash_keys(keys: pl.DataFrame) -> Hashes:
 
 def _of_integers(values: pl.Series, state: Hashes) -> Hashes:
     """Every width hashes as eight bytes, so that a key can widen."""
-    halves = values.to_physical().to_numpy().astype("<i8").view("<u4")
+    halves = integers(values).astype("<i8").view("<u4")
     return _finish(_absorb(_absorb(state, halves[0::2]), halves[1::2]) ^ np.uint32(8))
 
 

@@ -58,6 +58,14 @@ class Merger:
         rows = pl.DataFrame([*chain(*parts, unset.clear(len(buckets)))])
         return Merged(rows, buckets, clocks) if rows.height else None
 
+    def keys(self, runs: Sequence[Run]) -> pl.DataFrame | None:
+        """The keys of the rows, some repeated and in any order, which saves most of a merge."""
+        if any(run.file.kind == "delete" for run in runs):
+            return merged.rows if (merged := self.merge(runs, ())) else None
+        key = self.schema.select(self.spec.key)
+        frames = [self.files.read(run, key) for run in runs if run.file.makes_rows]
+        return pl.concat(frames) if frames else None
+
     def _read(self, runs: Sequence[Run], groups: dict[_Holders, list[str]]) -> list[pl.DataFrame]:
         wanted = [dict(self.schema.select(self.spec.key)) for _ in runs]
         for holders, names in groups.items():
@@ -131,4 +139,4 @@ class _History:
 
 
 def _stack(frames: Sequence[pl.DataFrame], names: Sequence[str]) -> pl.DataFrame:
-    return pl.concat(pick(frame, names) for frame in frames)
+    return pl.concat(f if f.columns == list(names) else pick(f, names) for f in frames)

@@ -87,10 +87,13 @@ class Sought:
             for bucket, first in sorted(pairs):
                 self._firsts.setdefault(bucket, []).append(first)
 
-    def narrow(self, run: Run, files: Files) -> list[Run]:
-        """The parts of a run that may hold the keys, among other rows."""
+    def narrow(self, runs: Sequence[Run], files: Files) -> Sequence[Run]:
+        """The parts of the runs that may hold the keys, among other rows."""
         if not self._is_selective:
-            return [run]
+            return runs
+        return [part for run in runs for part in self._narrow(run, files)]
+
+    def _narrow(self, run: Run, files: Files) -> list[Run]:
         kept: list[Run] = []
         for bucket, _ in run.buckets:
             if bucket in self._firsts:

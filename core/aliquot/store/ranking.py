@@ -5,20 +5,17 @@ tie there and yet differ are compared in full.
 """
 
 from dataclasses import dataclass
-from os.path import commonprefix
-from typing import Any, cast
 
 import numpy as np
 import numpy.typing as npt
 import polars as pl
 
 from aliquot.columns import Integers
-from aliquot.store.frames import numbered, take
-from aliquot.store.strings import Strings
+from aliquot.store.frames import integers, numbered, take
+from aliquot.store.strings import Strings, Words
 
 Mask = npt.NDArray[np.bool_]
 
-_LEADING_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
 
 
 @dataclass(frozen=True)
@@ -35,15 +32,13 @@ class Ranks:
 def rank(keys: pl.DataFrame, groups: Integers | None = None) -> Ranks:
     """Rank at least one row by group, then by key. No key is null."""
     keys = numbered(keys).rechunk()
-    leads = _leads(keys.to_series())
-    order = np.argsort(leads)
-    if groups is not None and (most := groups.max()):
-        narrow = groups.astype(np.min_scalar_type(most))  # NumPy sorts these by radix.
-        order = order[np.argsort(narrow[order], kind="stable")]
-        is_new = _changes(leads[order]) | _changes(narrow[order])
-    else:
-        is_new = _changes(leads[order])
-    if not is_new.all() and (keys.width > 1 or keys.dtypes[0] in (pl.String, pl.Binary)):
+    first = keys.to_series()
+    leads = Strings(first).leads() if first.dtype in (pl.String, pl.Binary) else _leads(first)
+    if groups is not None and (bits := int(groups.max()).bit_length()):
+        leads = groups.view(np.uint64) << np.uint64(64 - bits) | leads >> np.uint64(bits)
+    order, leads = _sort(leads)
+    is_new = np.concatenate([[True], leads[1:] != leads[:-1]])
+    if not is_new.all():
         _settle_ties(keys, order, is_new)
     ranks = np.empty(len(order), np.int64)
     ranks[order] = np.cumsum(is_new) - 1
@@ -65,40 +60,46 @@ def is_timely(ranks: Integers, times: pl.Series) -> tuple[Mask, pl.Series]:
     return (rows["time"] == latest).fill_null(True).to_numpy(), latest
 
 
-def _leads(values: pl.Series) -> npt.NDArray[Any]:
-    """Integers in the order of the values, of which different values may share one."""
-    if values.dtype not in (pl.String, pl.Binary):
-        return values.to_physical().to_numpy()
-    values = values.cast(pl.Binary)
-    shared = len(commonprefix(cast(list[bytes], [values.min(), values.max()])))  # noqa: RUF071
-    strings = Strings(values)
-    words: npt.NDArray[np.uint64] = strings.words(strings.starts + shared, ">u8")
-    if strings.lengths.min() < shared + 8:
-        words &= _LEADING_BYTES[np.minimum(strings.lengths - shared, 8)]
-    return words
+def _leads(values: pl.Series) -> Words:
+    """Integers or times, moved to the top of a word."""
+    words = integers(values).astype(np.uint64)
+    words -= words[integers(values).argmin()]
+    return words << np.uint64(64 - max(1, int(words.max()).bit_length()))
 
 
-def _changes(ordered: npt.NDArray[Any]) -> Mask:
-    return np.concatenate([[True], ordered[1:] != ordered[:-1]])
+def _sort(words: Words) -> tuple[Integers, Words]:
+    """The order of the words, and the words in it.
+
+    Sorting values is three times as fast as sorting indices, so each index rides in the low bits
+    of its word. A second sort, of what is nearly in order, makes up for those bits.
+    """
+    low = np.uint64(2 ** len(words).bit_length() - 1)
+    packed = words & ~low | np.arange(len(words), dtype=np.uint64)
+    packed.sort()
+    order = (packed & low).view(np.int64)
+    words = words[order]
+    exact = np.argsort(words, kind="stable")
+    return order[exact], words[exact]
 
 
 def _settle_ties(keys: pl.DataFrame, order: Integers, is_new: Mask) -> None:
     """Sort each stretch of tied rows that holds more than one key, in place."""
-    tied = np.flatnonzero(~is_new)
-    differs = _differ(keys, order[tied], order[tied - 1])
-    if not differs.any():
+    conflicts = _changes(take(keys, order)) & ~is_new
+    if not conflicts.any():
         return
     stretches = np.cumsum(is_new)
     is_mixed = np.zeros(stretches[-1] + 1, bool)
-    is_mixed[stretches[tied[differs]]] = True
+    is_mixed[stretches[conflicts]] = True
     mixed = np.flatnonzero(is_mixed[stretches])
     rows = take(keys, order[mixed]).with_columns(stretch=stretches[mixed], row=order[mixed])
-    order[mixed] = rows.sort("stretch", *keys.columns)["row"].to_numpy()
-    tied = mixed[~is_new[mixed]]
-    is_new[tied] = _differ(keys, order[tied], order[tied - 1])
+    rows = rows.sort("stretch", *keys.columns)
+    order[mixed] = rows["row"].to_numpy()
+    is_new[mixed] |= _changes(rows[keys.columns])
 
 
-def _differ(keys: pl.DataFrame, these: Integers, those: Integers) -> Mask:
-    pairs = zip(take(keys, these), take(keys, those), strict=True)
-    differs: Mask = np.logical_or.reduce([(one != other).to_numpy() for one, other in pairs])
-    return differs
+def _changes(rows: pl.DataFrame) -> Mask:
+    """Which rows differ from the one before."""
+    changes = np.zeros(rows.height, bool)
+    for column in rows:
+        changes[1:] |= (column.slice(1) != column.slice(0, rows.height - 1)).to_numpy()
+    return changes

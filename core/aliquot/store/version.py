@@ -2,10 +2,11 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -29,6 +30,8 @@ from aliquot.tasks import Runner
 
 Keys = pl.DataFrame | Iterable[Any] | str | int
 """One key, a list of keys, or a frame of them. A key of several columns is a tuple."""
+
+T = TypeVar("T")
 
 _HEAD_ROWS = 1000
 
@@ -110,8 +113,14 @@ class StoreVersion:
         # A key beyond the column's type is in no row.
         keys = keys[numbered(keys).with_row_index("row").drop_nulls()["row"]]
         sought = Sought(keys[list(self.spec.key)], self.spec.buckets)
-        frames = regroup(self.stream(identity.names(), sought=sought), max(10**6, keys.height))
-        return pl.concat([identity.to_frame(), *(among(frame, keys) for frame in frames)])
+        listed = (
+            self._placed(partition, rows, identity.names())
+            for partition, rows in self._map(Merger.keys, None, sought)
+            if rows is not None
+        )
+        # Each join hashes the sought keys anew, so it pays to give it many rows.
+        found = pl.concat([identity.to_frame(), *(among(rows, keys) for rows in regroup(listed, 2**21))])
+        return found.filter(numbered(found).to_struct().is_first_distinct())
 
     def stream(
         self,
@@ -119,10 +128,8 @@ class StoreVersion:
         chosen: Collection[str] | None = None,
         sought: Sought | None = None,
     ) -> Iterator[pl.DataFrame]:
-        for partition, merged in self.merged(names, chosen, sought):
-            if merged:
-                fixed = self.partitions.constants(partition, names, merged.rows.height)
-                yield pick(merged.rows.hstack(fixed), names)
+        merges = self.merged(names, chosen, sought)
+        return (self._placed(partition, m.rows, names) for partition, m in merges if m)
 
     def merged(
         self,
@@ -131,26 +138,30 @@ class StoreVersion:
         sought: Sought | None = None,
     ) -> Iterator[tuple[str, Merged | None]]:
         """Each portion of the chosen partitions, with its partition's name. None has no rows."""
-        files = Files(self.folder)
-        merger, key = (
-            Merger(self.spec, self.state.schema, files),
-            self.state.schema.select(self.spec.key),
+        return self._map(partial(Merger.merge, names=names), chosen, sought)
+
+    def _map(
+        self,
+        work: Callable[[Merger, Sequence[Run]], T],
+        chosen: Collection[str] | None,
+        sought: Sought | None,
+    ) -> Iterator[tuple[str, T]]:
+        wanted = {p: self.runs[p] for p in self.partitions.names if chosen is None or p in chosen}
+        files = Files(self.folder, chain(*wanted.values()))
+        merger = Merger(self.spec, self.state.schema, files)
+        key = self.state.schema.select(self.spec.key)
+
+        def do(partition: str, runs: Sequence[Run]) -> tuple[str, T]:
+            return partition, work(merger, runs)
+
+        yield from Runner().run(
+            partial(do, partition, portion)
+            for partition, runs in wanted.items()
+            for portion in portions(sought.narrow(runs, files) if sought else runs, files, key)
         )
 
-        def merge(partition: str, runs: Sequence[Run]) -> tuple[str, Merged | None]:
-            return partition, merger.merge(runs, names)
-
-        def runs_in(partition: str) -> list[Run]:
-            runs = self.runs[partition]
-            return [part for run in runs for part in sought.narrow(run, files)] if sought else runs
-
-        tasks = (
-            partial(merge, partition, portion)
-            for partition in self.partitions.names
-            if chosen is None or partition in chosen
-            for portion in portions(runs_in(partition), files, key)
-        )
-        yield from Runner().run(tasks)
+    def _placed(self, partition: str, rows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+        return pick(rows.hstack(self.partitions.constants(partition, names, rows.height)), names)
 
     def fingerprint(self) -> str:
         return f"{self.spec.id}@{self.version}"

@@ -36,7 +36,7 @@ def is_vast(values: pl.Series) -> bool:
         limit = 2**63 // _NANOSECONDS[values.dtype.time_unit]
     else:
         return False
-    numbers = values.to_physical()
+    numbers = values if values.dtype.is_integer() else values.cast(pl.Int64)
     return any(isinstance(end, int) and abs(end) > limit for end in (numbers.min(), numbers.max()))
 
 
