@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-browser lint bench requirements
+.PHONY: run test test-postgres test-browser lint bench requirements
 
 run: .venv/installed
 	$(BIN)/aliquot app
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto
+
+test-postgres: .venv/installed-dev .venv/installed-postgres
+	@test -n "$$ALIQUOT_TEST_CATALOG" || { echo "Set ALIQUOT_TEST_CATALOG to the URL of a scratch database."; exit 2; }
+	$(BIN)/pytest -n auto tests/store
 
 test-browser: .venv/installed-dev
 	$(BIN)/pytest -m browser

@@ -4,6 +4,7 @@ tables/<key>/entry.json   what was opened, and how
 tables/<key>/blocks/      its dataset, rebuilt when the source changes
 tables/<key>/rules.toml   the cleaning rules written for it in the app
 uploads/<name>/<file>     an upload: the user's only copy, never removed unasked
+stores/<key>.json         where a sample store that was opened is
 """
 
 import hashlib
@@ -31,6 +32,7 @@ from aliquot.errors import DatasetError, writing
 from aliquot.inputs import as_source
 from aliquot.output import new_file
 from aliquot.sources.files import FileSource
+from aliquot.sources.listing import is_store
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
@@ -169,6 +171,24 @@ def _describe(entry: Entry) -> Recent:
     record = entry.folder / "entry.json"
     opened = (record if record.exists() else Path(entry.location)).stat().st_mtime
     return Recent(entry, datetime.fromtimestamp(opened), size)
+
+
+def remember_store(path: Path) -> str:
+    """List a sample store among the known ones, and give its key."""
+    entry = Entry.of(path)
+    with new_file(folder("stores") / f"{entry.key}.json", overwrite=True) as draft:
+        draft.write_text(entry.model_dump_json(), encoding="utf-8")
+    return entry.key
+
+
+def known_stores() -> dict[str, Path]:
+    """The stores that were opened and are still there, by key, latest first."""
+    stores = {}
+    for record in sorted(folder("stores").glob("*.json"), key=os.path.getmtime, reverse=True):
+        with suppress(OSError, ValidationError):
+            if is_store(path := Path(Entry.model_validate_json(record.read_bytes()).location)):
+                stores[record.stem] = path
+    return stores
 
 
 def keep_upload(name: str, content: BytesIO) -> Entry:

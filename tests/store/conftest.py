@@ -4,13 +4,19 @@ import os
 
 import polars as pl
 import pytest
+import sqlalchemy as sa
 
 import aliquot as aq
 
 
-@pytest.fixture
+@pytest.fixture(scope="session", autouse=True)
 def catalog():
-    return os.environ.get("ALIQUOT_TEST_CATALOG")
+    """Stores that are opened by their path alone find the password in the environment."""
+    url = os.environ.get("ALIQUOT_TEST_CATALOG")
+    with pytest.MonkeyPatch.context() as patch:
+        if url and (password := sa.make_url(url).password):
+            patch.setenv("PGPASSWORD", password)
+        yield url
 
 
 @pytest.fixture

@@ -69,7 +69,7 @@ def test_partitions_of_several_columns_sort_by_value(create):
     assert store.scan().collect().rows() == [(3, at[0], -1), (2, at[0], 9), (1, at[0], 10)]
     for wanted in ((at[0], 9), "2024-01-01 09:00:00+09:00, 9"):
         assert store.scan(partitions=[wanted]).collect()["id"].to_list() == [2]
-    with pytest.raises(aq.AliquotError, match="no partition 5. There are: 2024"):
+    with pytest.raises(aq.AliquotError, match=r"no partition 5. There are: 2024"):
         store.scan(partitions=[5])
 
 
@@ -80,7 +80,9 @@ def test_a_partition_larger_than_memory_is_merged_in_portions(create, monkeypatc
     sizes, merge = [], Merger.merge
     monkeypatch.setattr(portions, "PORTION_BYTES", 50_000)
     monkeypatch.setattr(
-        Merger, "merge", lambda *a, **k: sizes.append(sum(run.memory for run in a[1])) or merge(*a, **k)
+        Merger,
+        "merge",
+        lambda *a, **k: sizes.append(sum(run.memory for run in a[1])) or merge(*a, **k),
     )
     assert_frame_equal(at_once, whole, check_row_order=False)
     assert_frame_equal(store.scan().collect(), at_once)
@@ -137,7 +139,7 @@ def test_a_store_its_path_and_its_snapshots_are_sources(store, create):
         assert_frame_equal(aq.scan(source).collect(), snapshot.scan().collect())
     copy = create()
     assert copy.upsert(store).rows == 3
-    with pytest.raises(aq.AliquotError, match="no snapshot 'v2'. The snapshots are: 'v1.0'"):
+    with pytest.raises(aq.AliquotError, match=r"no snapshot 'v2'. The snapshots are: 'v1.0'"):
         aq.scan(f"{store.path}@v2")
     for around in (store.path.parent, store.path.parent / "**" / "*.parquet"):
         with pytest.raises(aq.AliquotError, match="No files"):

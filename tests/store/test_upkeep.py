@@ -168,9 +168,13 @@ def test_no_error_shows_a_password(tmp_path, url):
     assert aq.SampleStore.create(tmp_path, key="id").version == 0
 
 
-def test_no_file_holds_the_password(store, catalog):
+def test_a_password_is_needed_and_no_file_holds_it(store, catalog, monkeypatch):
     if not (password := catalog and sa.make_url(catalog).password):
         pytest.skip("needs a PostgreSQL URL with a password")
     for path in filter(lambda path: path.is_file(), store.path.rglob("*")):
         assert password.encode() not in path.read_bytes()
     assert password not in repr((store, store.spec, store.__reduce__()))
+    monkeypatch.delenv("PGPASSWORD")
+    assert aq.SampleStore.open(store.path, catalog=catalog).version == 2
+    with pytest.raises(StoreError, match="give a password in PGPASSWORD"):
+        aq.SampleStore.open(store.path).scan()

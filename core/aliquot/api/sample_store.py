@@ -82,6 +82,12 @@ class SampleStore:
         return int(self._table.catalog.head().version)
 
     @property
+    def versions(self) -> range:
+        """Those that can be read without a name."""
+        head = self._table.catalog.head()
+        return range(head.horizon, head.version + 1)
+
+    @property
     def schema(self) -> pl.Schema:
         return pl.Schema(self._table.catalog.schema().dtypes)
 
@@ -121,7 +127,7 @@ class SampleStore:
         """
         notes: list[str] = []
         if source is None and keys is not None and is_table(keys) and not isinstance(keys, str):
-            keys, source = None, keys  # type: ignore[assignment]
+            keys, source = None, keys
         given = [] if keys is None else [key_frame(keys, self.spec)]
         listed = () if source is None else self._batches(source, read, notes, silent)
         commit = self._table.delete(

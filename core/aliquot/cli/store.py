@@ -1,2 +1,291 @@
-import typer
-commands = typer.Typer()
+"""`aliquot store ...`"""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, BadParameter, Option, Typer
+
+import aliquot as aq
+from aliquot.cli import terminal
+from aliquot.cli.options import Json, Overwrite, Source, reads_a_table
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from aliquot.api.sample_store import Version
+    from aliquot.store.records import Commit
+
+commands = Typer(
+    help="Keep samples that arrive in pieces: upsert any columns by key, and read them merged.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+Store = Annotated[Path, Argument(help="The store's folder.")]
+At = Annotated[Path, Argument(help="The store's folder, or FOLDER@VERSION or FOLDER@SNAPSHOT.")]
+Keys = Annotated[
+    list[str] | None, Argument(help="Keys. Give a key of several columns as a value for each.")
+]
+Columns = Annotated[list[str] | None, Option("--column", help="Only this column. Repeatable.")]
+Partitions = Annotated[
+    list[str] | None, Option("--partition", help="Only this partition. Repeatable.")
+]
+BatchId = Annotated[str | None, Option(help="A name for the batch, which makes a replay harmless.")]
+Limit = Annotated[int, Option(min=0, help="Print at most this many.")]
+
+
+@commands.command()
+def create(
+    store: Store,
+    *,
+    key: Annotated[list[str], Option(help="The column that identifies a sample. Repeatable.")],
+    partition_by: Annotated[list[str] | None, Option(help="Such as the hour. Repeatable.")] = None,
+    buckets: Annotated[int, Option(help="Hash buckets in each partition.")] = 1,
+    event_time: Annotated[
+        str | None, Option(help="The column by which a newer update outranks an older one.")
+    ] = None,
+    catalog: Annotated[
+        str | None, Option(help="A PostgreSQL URL. Keep its password in PGPASSWORD or ~/.pgpass.")
+    ] = None,
+    exist_ok: Annotated[bool, Option("--exist-ok", help="Accept the same store.")] = False,
+) -> None:
+    """Make an empty store."""
+    made = aq.SampleStore.create(
+        store,
+        key=key,
+        partition_by=partition_by,
+        buckets=buckets,
+        event_time=event_time,
+        catalog=catalog,
+        exist_ok=exist_ok,
+    )
+    terminal.say(f"The store {store} is at version {made.version}.")
+
+
+@commands.command()
+@reads_a_table
+def upsert(
+    store: Store,
+    source: Source,
+    *,
+    batch_id: BatchId = None,
+    skip_unknown: Annotated[
+        bool, Option("--skip-unknown", help="Leave out rows whose partition cannot be found.")
+    ] = False,
+    as_json: Json = False,
+    read: dict[str, Any],
+) -> None:
+    """Set a table's columns for its keys, in one commit."""
+    with terminal.progress_bar() as progress:
+        commit = aq.SampleStore.open(store).upsert(
+            source, batch_id=batch_id, skip_unknown=skip_unknown, progress=progress, **read
+        )
+    _report(commit, as_json)
+
+
+@commands.command()
+@reads_a_table
+def delete(
+    store: Store,
+    keys: Keys = None,
+    *,
+    source: Annotated[str | None, Option("--from", help="A table of the keys.")] = None,
+    batch_id: BatchId = None,
+    as_json: Json = False,
+    read: dict[str, Any],
+) -> None:
+    """Delete rows by key."""
+    from aliquot.store.intake import typed_keys
+
+    if not keys and not source:
+        raise BadParameter("give some keys, or a table of them with --from")
+    opened = aq.SampleStore.open(store)
+    given = typed_keys(keys, opened.at()) if keys else None
+    _report(opened.delete(given, source=source, batch_id=batch_id, **read), as_json)
+
+
+@commands.command()
+def drop_columns(store: Store, columns: list[str], *, as_json: Json = False) -> None:
+    """Drop columns. Earlier versions keep them."""
+    _report(aq.SampleStore.open(store).drop_columns(columns), as_json)
+
+
+@commands.command()
+def show(store: At, *, as_json: Json = False) -> None:
+    """Print the size, the settings and the schema."""
+    from aliquot.store import reports, wording
+
+    opened, wanted = _open(store)
+    version = opened.at(wanted)
+    columns = reports.columns(version)
+    if as_json:
+        facts = {"version": version.version, "n_rows": version.n_rows}
+        print(json.dumps({**opened.spec.model_dump(), **facts, "columns": columns.to_dicts()}))
+    else:
+        terminal.say(wording.headline(version, version.n_rows))
+        terminal.say(wording.settings(version))
+        terminal.say()
+        _print(columns, as_json)
+
+
+@commands.command()
+def rows(
+    store: At,
+    *,
+    columns: Columns = None,
+    partitions: Partitions = None,
+    limit: Limit = 20,
+    output: Annotated[Path | None, Option(help="Write all of them to this Parquet file.")] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Print the first merged rows, or export them all."""
+    from aliquot.output import new_file
+
+    opened, wanted = _open(store)
+    version = opened.at(wanted)
+    merged = version.scan(columns=columns, partitions=partitions or None)
+    if output is None:
+        _print(merged.head(limit).collect(), as_json)
+        return
+    if output.resolve().is_relative_to(opened.path.resolve()):
+        raise BadParameter(f"{output} is inside the store; choose another path")
+    with new_file(output, overwrite=overwrite) as draft:
+        merged.sink_parquet(draft, metadata=version.state.schema.layout.metadata())
+    terminal.note(f"Wrote {output}.")
+
+
+@commands.command()
+def get(store: At, keys: Keys, *, columns: Columns = None, as_json: Json = False) -> None:
+    """Look rows up by key."""
+    from aliquot.store.intake import typed_keys
+
+    opened, wanted = _open(store)
+    version = opened.at(wanted)
+    _print(version.get(typed_keys(keys or [], version), columns=columns), as_json)
+
+
+@commands.command()
+def sql(store: At, query: str, *, partitions: Partitions = None, as_json: Json = False) -> None:
+    """Answer a SELECT exactly. The table is called data."""
+    opened, version = _open(store)
+    _print(opened.sql(query, partitions=partitions or None, version=version), as_json)
+
+
+@commands.command()
+def history(store: Store, *, limit: Limit = 50, as_json: Json = False) -> None:
+    """List the commits, latest first."""
+    _print(aq.SampleStore.open(store).history(limit=limit), as_json)
+
+
+@commands.command()
+def files(store: At, *, as_json: Json = False) -> None:
+    """List what a read merges, by partition and bucket."""
+    opened, version = _open(store)
+    _print(opened.files(version=version), as_json)
+
+
+@commands.command()
+def coverage(store: At, columns: list[str], *, as_json: Json = False) -> None:
+    """Print the share of each partition's rows that have a label, or any column."""
+    opened, version = _open(store)
+    _print(opened.coverage(columns, version=version), as_json)
+
+
+@commands.command()
+def repeated_keys(store: At, *, as_json: Json = False) -> None:
+    """List the keys that occur in several partitions."""
+    opened, version = _open(store)
+    _print(opened.repeated_keys(version=version), as_json)
+
+
+@commands.command()
+def snapshot(
+    store: At,
+    name: str,
+    *,
+    drop: Annotated[bool, Option("--drop", help="Remove the name instead.")] = False,
+) -> None:
+    """Name a version, so that it outlasts every vacuum."""
+    opened, version = _open(store)
+    if drop:
+        opened.drop_snapshot(name)
+        terminal.say(f"Dropped the snapshot {name}.")
+    else:
+        terminal.say(opened.snapshot(name, version=version).name)
+
+
+@commands.command()
+def snapshots(store: Store, *, as_json: Json = False) -> None:
+    """List the named versions."""
+    from aliquot.store import reports
+
+    _print(reports.snapshots(aq.SampleStore.open(store).snapshots()), as_json)
+
+
+@commands.command()
+def compact(store: Store, *, partitions: Partitions = None) -> None:
+    """Merge each partition's files, so that reads are quick."""
+    from aliquot.store import wording
+
+    with terminal.progress_bar() as progress:
+        result = aq.SampleStore.open(store).compact(
+            partitions=partitions or None, progress=progress
+        )
+    terminal.say(wording.compacted(result))
+
+
+@commands.command()
+def vacuum(
+    store: Store,
+    *,
+    grace: Annotated[str, Option(help="Keep the versions of this long: 7d, 12h, 0.")] = "7d",
+) -> None:
+    """Give up old, unnamed versions and free their files."""
+    from aliquot.store import wording
+
+    terminal.say(wording.vacuumed(aq.SampleStore.open(store).vacuum(grace=grace)))
+
+
+@commands.command()
+def demo(
+    store: Store,
+    *,
+    seconds: Annotated[float, Option(min=0, help="About how long the day takes.")] = 8,
+) -> None:
+    """Make a store, and run a feature writer and a label writer side by side."""
+    from aliquot.store.demo import create_demo, run_demo
+
+    create_demo(store.expanduser().absolute())
+    with terminal.progress_bar() as progress:
+        run_demo(store.expanduser(), seconds, progress)
+    show(store)
+
+
+def _open(address: Path) -> tuple["aq.SampleStore", "Version"]:
+    from aliquot.inputs import store_address
+
+    folder, version = store_address(address.expanduser()) or (address, None)
+    return aq.SampleStore.open(folder), version
+
+
+def _report(commit: "Commit", as_json: bool) -> None:
+    from aliquot.results import plain
+    from aliquot.store import wording
+
+    terminal.notes(commit.notes)
+    if as_json:
+        print(json.dumps(plain(commit)))
+    else:
+        terminal.say(wording.committed(commit))
+
+
+def _print(frame: "pl.DataFrame", as_json: bool) -> None:
+    from aliquot.results import plain
+
+    if as_json:
+        print(json.dumps(plain(frame)))
+    else:
+        lines = frame.iter_rows(named=True)
+        terminal.table([{n: "" if v is None else str(v) for n, v in row.items()} for row in lines])

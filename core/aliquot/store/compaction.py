@@ -85,7 +85,7 @@ def _is_tidy(run: Run, version: StoreVersion) -> bool:
 
 def _write(draft: Draft, version: StoreVersion, partition: str, merged: Merged) -> None:
     columns = version.partitions.constants(partition, version.spec.partition_by, merged.rows.height)
-    clocks, kept = {}, list[str]()
+    clocks, kept = dict[str, str](), list[str]()
     for names, times in merged.clocks:
         same = (c.name for c in columns if c.name in kept and c.equals(times))
         if (clock := next(same, None)) is None:
@@ -103,7 +103,7 @@ def _replace(catalog: Catalog, partition: str, version: int, runs: list[Run]) ->
         kinds = sa.select(db.files.c.kind, db.runs.c.since).where(
             db.files.c.name == db.runs.c.file, is_old
         )
-        old = {kind: since for kind, since in connection.execute(kinds)}
+        old = dict(connection.execute(kinds).all())
         if not old or old.get("base") == version:
             return False  # Another compaction got here first.
         connection.execute(

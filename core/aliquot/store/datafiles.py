@@ -75,15 +75,18 @@ def write(
     integers = [n for n, dtype in plain.items() if is_integral(dtype) and not dtype.is_decimal()]
     longest = max(1, min(_MOST_ROWS, _MOST_BYTES * rows.height // max(table.nbytes, 1)))
     with writing(path):
-        with _EagerFile(path, "xb") as file, pq.ParquetWriter(
-            file,
-            table.schema,
-            use_dictionary=text,
-            compression=dict.fromkeys(text, "snappy"),
-            column_encoding={} if is_base else dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
-            write_statistics=[key[0]] if is_base else False,
-            write_batch_size=2**13,
-        ) as writer:
+        with (
+            _EagerFile(path, "xb") as file,
+            pq.ParquetWriter(
+                file,
+                table.schema,
+                use_dictionary=text,
+                compression=dict.fromkeys(text, "snappy"),
+                column_encoding={} if is_base else dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+                write_statistics=[key[0]] if is_base else False,
+                write_batch_size=2**13,
+            ) as writer,
+        ):
             for start, stop in pairwise([*_group_starts(starts), rows.height]):
                 writer.write_table(table.slice(start, stop - start), longest)
         sync(path)

@@ -1,7 +1,7 @@
 """From any source to the batches of a commit."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,9 @@ from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Outline, Piece, Source
 from aliquot.sources.reader import Reader
 from aliquot.sources.streams import reading
+from aliquot.store.errors import StoreError
 from aliquot.store.schema import Schema
+from aliquot.store.version import StoreVersion
 from aliquot.tasks import Progress, part_of
 
 Batch = tuple[pl.DataFrame, dict[str, Column]]
@@ -53,10 +55,14 @@ def batches(
             )
 
 
-def typed_keys(texts: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-    """Keys as someone typed them, read like the cells of a file."""
-    source = FrameSource(texts, ReadOptions(), frozenset(texts.columns))
-    return Reader(_AsStored(source, schema)).collect()
+def typed_keys(texts: Sequence[str], version: StoreVersion) -> pl.DataFrame:
+    """Keys as someone typed them, a value for each key column in turn, read like a file's cells."""
+    key = version.spec.key
+    if len(texts) % len(key):
+        raise StoreError(f"Each key needs a value for each of {list(key)!r}, in that order.")
+    columns = {name: pl.Series(texts[i :: len(key)], dtype=pl.String) for i, name in enumerate(key)}
+    source = FrameSource(pl.DataFrame(columns), ReadOptions(), frozenset(key))
+    return Reader(_AsStored(source, version.state.schema)).collect()
 
 
 class _AsStored:

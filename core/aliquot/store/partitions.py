@@ -14,7 +14,9 @@ WHOLE = "[]"
 
 def encode(values: pl.DataFrame) -> list[str]:
     """Each row as a JSON list. Dates count days, and times microseconds, since 1970."""
-    columns = [(c.cast(pl.Int64) if c.dtype.is_temporal() else c).to_list() for c in numbered(values)]
+    columns = [
+        (c.cast(pl.Int64) if c.dtype.is_temporal() else c).to_list() for c in numbered(values)
+    ]
     return [json.dumps(row, separators=(",", ":")) for row in zip(*columns, strict=True)]
 
 

@@ -17,7 +17,6 @@ from aliquot.store.strings import Strings, Words
 Mask = npt.NDArray[np.bool_]
 
 
-
 @dataclass(frozen=True)
 class Ranks:
     of_rows: Integers
@@ -84,13 +83,14 @@ def _sort(words: Words) -> tuple[Integers, Words]:
 
 def _settle_ties(keys: pl.DataFrame, order: Integers, is_new: Mask) -> None:
     """Sort each stretch of tied rows that holds more than one key, in place."""
-    conflicts = _changes(take(keys, order)) & ~is_new
-    if not conflicts.any():
+    tied = np.flatnonzero(~(is_new & np.append(is_new[1:], True)))
+    conflicts = tied[_changes(take(keys, order[tied])) & ~is_new[tied]]
+    if not len(conflicts):
         return
     stretches = np.cumsum(is_new)
     is_mixed = np.zeros(stretches[-1] + 1, bool)
     is_mixed[stretches[conflicts]] = True
-    mixed = np.flatnonzero(is_mixed[stretches])
+    mixed = tied[is_mixed[stretches[tied]]]
     rows = take(keys, order[mixed]).with_columns(stretch=stretches[mixed], row=order[mixed])
     rows = rows.sort("stretch", *keys.columns)
     order[mixed] = rows["row"].to_numpy()

@@ -1,7 +1,9 @@
 """Tables about a version: where its rows are stored, and what they lack or repeat."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -12,10 +14,32 @@ from aliquot.store.records import Commit
 from aliquot.store.version import StoreVersion
 
 _KEYS_AT_ONCE = PORTION_BYTES // 16
+_LABEL = re.compile("label|target|y|click(ed)?|conver(ted|sion)", re.IGNORECASE)
+
+
+def columns(version: StoreVersion) -> pl.DataFrame:
+    roles = version.spec.roles
+    rows = [
+        (name, str(field.dtype), roles.get(name, ""), field.since)
+        for name, field in version.state.schema.fields.items()
+    ]
+    return pl.DataFrame(rows, ["column", "type", "role", "since version"], orient="row")
+
+
+def likely_label(version: StoreVersion, names: Sequence[str]) -> str:
+    """The column that is named like a label, or else one that came by key, or else the last."""
+    routed = {
+        n for run in version.state.runs if run.file.kind == "update" for n in run.file.columns
+    }
+    return max(reversed(names), key=lambda n: (bool(_LABEL.fullmatch(n)), n in routed))
+
+
+def snapshots(named: Mapping[str, int]) -> pl.DataFrame:
+    return pl.DataFrame(list(named.items()), {"name": pl.String, "version": pl.Int64}, orient="row")
 
 
 def history(commits: Sequence[Commit]) -> pl.DataFrame:
-    schema = {
+    schema: dict[str, Any] = {
         "version": pl.Int64,
         "time": pl.Datetime("us", "UTC"),
         "operation": pl.String,

@@ -3,7 +3,7 @@
 import secrets
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -15,7 +15,6 @@ from filelock import FileLock, Timeout
 from aliquot.columns import check_names
 from aliquot.errors import AliquotError, writing
 from aliquot.sources.frames import row_bytes
-from aliquot.sources.layout import Column
 from aliquot.sources.listing import is_store
 from aliquot.store import compaction, vacuum
 from aliquot.store.catalog import Catalog
@@ -24,7 +23,6 @@ from aliquot.store.database import SQLITE, Database, parse_url, without_secrets
 from aliquot.store.datafiles import DATA, sync
 from aliquot.store.draft import PENDING, Draft
 from aliquot.store.errors import BatchError, CompactionWarning, StoreError
-from aliquot.store.frames import recast
 from aliquot.store.intake import FILE_BYTES, Batch
 from aliquot.store.leases import LEASES, Lease
 from aliquot.store.records import Commit, Operation, State
@@ -43,11 +41,11 @@ def create(
     folder: Path,
     *,
     key: Names,
-    partition_by: Names | None,
-    buckets: int,
-    event_time: str | None,
-    catalog: str | None,
-    exist_ok: bool,
+    partition_by: Names | None = None,
+    buckets: int = 1,
+    event_time: str | None = None,
+    catalog: str | None = None,
+    exist_ok: bool = False,
 ) -> None:
     url = None if catalog is None else parse_url(catalog)
     spec = Spec.of(

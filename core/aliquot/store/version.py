@@ -119,7 +119,9 @@ class StoreVersion:
             if rows is not None
         )
         # Each join hashes the sought keys anew, so it pays to give it many rows.
-        found = pl.concat([identity.to_frame(), *(among(rows, keys) for rows in regroup(listed, 2**21))])
+        found = pl.concat(
+            [identity.to_frame(), *(among(rows, keys) for rows in regroup(listed, 2**21))]
+        )
         return found.filter(numbered(found).to_struct().is_first_distinct())
 
     def stream(

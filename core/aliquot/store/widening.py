@@ -4,10 +4,18 @@ import polars as pl
 
 from aliquot.sources.evidence import EXACT_FLOATS, storable
 
-_BITS = {
-    **{pl.Int8: 7, pl.Int16: 15, pl.Int32: 31, pl.Int64: 63},
-    **{pl.UInt8: 8, pl.UInt16: 16, pl.UInt32: 32, pl.UInt64: 64},
-    **{pl.Float16: 11, pl.Float32: 24, pl.Float64: 53},
+_BITS: dict[type, int] = {
+    pl.Int8: 7,
+    pl.Int16: 15,
+    pl.Int32: 31,
+    pl.Int64: 63,
+    pl.UInt8: 8,
+    pl.UInt16: 16,
+    pl.UInt32: 32,
+    pl.UInt64: 64,
+    pl.Float16: 11,
+    pl.Float32: 24,
+    pl.Float64: 53,
 }
 """Each type holds the whole numbers of this many bits exactly."""
 _NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}

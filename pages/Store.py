@@ -1,0 +1,53 @@
+"""A table for samples that arrive in pieces."""
+
+import streamlit as st
+
+from aliquot.store import wording
+from aliquot.ui import frame, opening, store_tabs, stores, tables
+from aliquot.ui.text import escape
+from aliquot.workspace import Entry
+
+with frame.page("Sample store"):
+    heading = st.container(horizontal=True, vertical_alignment="bottom")
+    store = stores.current()
+    if store is None:
+        heading.title("Sample store", anchor=False)
+        st.write(
+            "Features come from one stream, and labels later from another. Upsert each into one "
+            "table by key, from as many processes as you like, and read them joined."
+        )
+        stores.ways_in()
+        st.stop()
+
+    heading.title(f"Sample store {escape(store.path.name)}", anchor=False)
+    heading.button("Another store", on_click=stores.close)
+    if demo := stores.running_demo(store):
+        store_tabs.live(store, demo)
+        st.stop()
+    stores.outcome(store)
+
+    answer, picker, onward = st.columns([6, 2, 2], vertical_alignment="center")
+    wanted = picker.selectbox(
+        "Version",
+        [None, *store.snapshots(), *reversed(store.versions[-1000:])],
+        format_func=lambda v: f"version {v}" if isinstance(v, int) else v or "latest version",
+        label_visibility="collapsed",
+        placeholder="latest version",
+        key=f"version-{store.spec.id}",
+    )
+    shown = stores.Shown(store, store.at(wanted), wanted)
+    with answer:
+        rows = shown.result("rows", lambda version: version.n_rows)
+        st.write(wording.headline(shown.version, rows))
+        st.caption(escape(wording.settings(shown.version)))
+    if onward.button("Profile this version", disabled=not rows, width="stretch"):
+        entry = Entry.of(f"{store.path}@{wanted or shown.version.version}")
+        tables.choose(entry)
+        st.switch_page(opening.FIRST_PAGE, query_params={"table": entry.key})
+
+    first = "Label coverage" if rows else "Upsert"
+    tabs = st.tabs(list(store_tabs.TABS), default=first, key="store-tab", on_change="rerun")
+    for tab, show in zip(tabs, store_tabs.TABS.values(), strict=True):
+        if tab.open:
+            with tab:
+                show(shown)

@@ -1,0 +1,74 @@
+import polars as pl
+import pytest
+
+import aliquot as aq
+from aliquot import workspace
+from aliquot.ui.store_tabs import TABS
+from samples import every_type, odd_names
+
+
+@pytest.fixture
+def store(tmp_path):
+    return aq.SampleStore.create(tmp_path / "samples", key="id", partition_by="hour")
+
+
+@pytest.fixture
+def show(visit, store):
+    return lambda tab: visit(
+        "Store", store=workspace.remember_store(store.path), **{"store-tab": tab}
+    )
+
+
+def press(app, label, tab=None):
+    next(button for button in app.button if button.label == label).click()
+    if tab:
+        app.session_state["store-tab"] = tab
+    assert not app.run().exception
+    return app
+
+
+def fill(app, label, text):
+    next(box for box in app.text_input if box.label.startswith(label)).set_value(text)
+    return app
+
+
+@pytest.mark.parametrize("tab", TABS)
+def test_every_tab_of_an_empty_and_of_an_awkward_store(store, show, tab):
+    assert not show(tab).error
+    rows = odd_names().with_columns(every_type(200), id=pl.int_range(600) // 2)
+    store.upsert(rows.with_columns(hour=pl.int_range(600) % 2))
+    app = show(tab)
+    assert not app.error
+    assert "600 rows" in app.markdown[0].value
+    python = next(code.value for code in app.code if code.language == "python")
+    if tab != "Upsert":
+        exec(python, {})
+
+
+def test_upserting_a_file_and_its_refusal(store, show, write):
+    app = fill(show("Upsert"), "A file", str(write("id,hour,x\n1,5,0.5\n2,5,1.5\n")))
+    assert "set 1 column of 2 rows" in press(app, "Upsert").success[0].value
+    app = fill(show("Upsert"), "A file", str(write("id,label\n1,1\n3,0\n")))
+    assert "does not have 1 key" in press(app, "Upsert").error[0].value
+    store.upsert(pl.DataFrame({"id": [1], "label": [1], "z": [None]}))
+    assert "**50%** of the rows have label" in show("Label coverage").markdown[1].value
+
+
+def test_upkeep_and_earlier_versions(store, show):
+    for value in (1, 2):
+        store.upsert(pl.DataFrame({"id": [value], "hour": [0]}))
+    assert "2 runs of rows became 1" in press(show("Files"), "Compact", "Files").success[0].value
+    press(fill(show("History"), "A name", "baseline"), "Take a snapshot", "History")
+    assert store.snapshots() == {"baseline": 2}
+    assert show("Rows").selectbox[0].set_value(1).run().markdown[0].value.startswith("1 row ")
+
+
+def test_a_path_that_is_no_store_is_explained(visit, tmp_path):
+    app = press(fill(visit("Store"), "The store's folder", str(tmp_path)), "Open")
+    assert "There is no sample store" in app.error[0].value
+
+
+def test_a_store_opens_like_any_table_and_follows_its_commits(visit, store):
+    for rows in (1, 2):
+        store.upsert(pl.DataFrame({"id": [rows], "hour": [0]}))
+        assert f"{rows} row" in visit("Profile", store.path).markdown[0].value
