@@ -119,7 +119,7 @@ def commits():
 
 
 def reads():
-    """Reading the whole table, beside Polars reading it from one Parquet file."""
+    """Reading the whole table, beside Polars reading it from one uncompressed Parquet file."""
     data = streams()
     for buckets in (1, 16):
         with scratch() as folder:
@@ -132,18 +132,20 @@ def reads():
 def timed_reads(store, path):
     key = store.scan(columns="id").head(1).collect().item()
     store.scan().collect().write_parquet(path, compression="uncompressed")
-    os.sync()
-    plain = warm(lambda: pl.read_parquet(path))
-    merged = warm(lambda: store.scan().collect())
+
+    def beside_plain():
+        os.sync()
+        plain, ours = warm(lambda: pl.read_parquet(path)), warm(lambda: store.scan().collect())
+        return f"{duration(ours)} / {duration(plain)} = {ratio(ours, plain)}"
+
+    merged = beside_plain()
     start = time.perf_counter()
     store.compact()
     compaction = time.perf_counter() - start
-    compacted = warm(lambda: store.scan().collect())
     return {
-        "plain, uncompressed": duration(plain),
-        "merged": f"{duration(merged)} ({ratio(merged, plain)})",
+        "merged / plain": merged,
         "compaction": duration(compaction),
-        "compacted": f"{duration(compacted)} ({ratio(compacted, plain)})",
+        "compacted / plain": beside_plain(),
         "one key, compacted": duration(warm(lambda: store.get(key))),
     }
 

@@ -12,6 +12,7 @@ def test_from_the_demo_to_a_profile(page, shoot):
     expect(page.get_by_text("Two processes are writing")).to_be_visible()
     expect(page.get_by_text("of the rows have clicked")).to_be_visible()
     expect(page.get_by_role("tab", name="Files")).to_be_visible()
+    expect(page.get_by_text("Two processes are writing")).to_have_count(0)
     expect(page.get_by_text("48,000 rows × 7 columns")).to_be_visible()
     expect(page.locator("svg.marks")).to_have_count(1)
     shoot("store-coverage")
