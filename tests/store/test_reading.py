@@ -106,6 +106,14 @@ def test_a_look_up_reads_one_row_group_of_one_bucket(create, monkeypatch, reads)
         store.get(["user-01000"])
 
 
+def test_keys_come_in_any_form(store):
+    frame = pl.DataFrame({"id": ["c", "a"], "x": 0})
+    for keys in (("a", "c"), frame["id"], frame, frame.lazy(), frame.to_pandas()):
+        assert store.get(keys)["x"].to_list() == [1, 3]
+    with pytest.raises(aq.AliquotError, match="Give the keys to delete"):
+        store.delete()
+
+
 def test_sql_sees_the_merged_table_and_nothing_else(store):
     query = "select hour, sum(x)::int, count(y) from data group by all order by 1"
     assert store.sql(query).rows() == [(1, 3, 1), (2, 7, 1)]

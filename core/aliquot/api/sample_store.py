@@ -14,6 +14,7 @@ from aliquot import workspace
 from aliquot.inputs import Location, Table, as_source, is_table
 from aliquot.store import intake, reports, table, vacuum
 from aliquot.store.compaction import Compaction
+from aliquot.store.errors import StoreError
 from aliquot.store.records import Commit
 from aliquot.store.spec import Names, Spec, names_in
 from aliquot.store.version import Keys, StoreVersion, key_frame
@@ -126,9 +127,9 @@ class SampleStore:
         Without the partition column, a key is deleted from every partition.
         """
         notes: list[str] = []
-        if source is None and keys is not None and is_table(keys) and not isinstance(keys, str):
-            keys, source = None, keys
-        given = [] if keys is None else [key_frame(keys, self.spec)]
+        if keys is None and source is None:
+            raise StoreError("Give the keys to delete, or a table of them as source.")
+        given = [] if keys is None else [self._keys(keys)]
         listed = () if source is None else self._batches(source, read, notes, silent)
         commit = self._table.delete(
             chain(given, (key_frame(rows, self.spec) for rows, _ in listed)),
@@ -154,7 +155,7 @@ class SampleStore:
         self, keys: Keys, *, columns: Names | None = None, version: Version = None
     ) -> pl.DataFrame:
         """The rows that have these keys."""
-        return self.at(version).get(keys, columns=columns)
+        return self.at(version).get(self._keys(keys), columns=columns)
 
     def sql(
         self, query: str, *, partitions: object = None, version: Version = None
@@ -196,6 +197,13 @@ class SampleStore:
     def vacuum(self, *, grace: timedelta | str = "7d") -> vacuum.Vacuum:
         """Give up unnamed versions that were replaced before the grace period, and free their files."""
         return vacuum.vacuum(self._table.catalog, self.path, grace)
+
+    def _keys(self, keys: Any) -> pl.DataFrame:
+        """Text is a key here, never a path."""
+        if is_table(keys) and not isinstance(keys, str | pl.DataFrame):
+            batches = self._batches(keys, {}, [], silent)
+            return pl.concat(key_frame(rows, self.spec) for rows, _ in batches)
+        return key_frame(keys, self.spec)
 
     def _batches(
         self,

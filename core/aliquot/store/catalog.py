@@ -30,6 +30,7 @@ _SCHEMA = (
 _VISIBLE = (db.runs.c.until > _VERSION) & (db.runs.c.since <= _VERSION)
 _FILES = db.files.select().where(db.files.c.name.in_(sa.select(db.runs.c.file).where(_VISIBLE)))
 _RUNS = db.runs.select().where(_VISIBLE).order_by(db.runs.c.since, db.runs.c.position)
+_TIME = sa.select(db.commits.c.time).where(db.commits.c.version == _VERSION)
 _BATCH = db.commits.select().where(db.commits.c.batch_id == sa.bindparam("id"))
 
 
@@ -57,6 +58,7 @@ class Catalog:
             head = connection.execute(db.head.select()).one()
             version = _resolve(connection, head, wanted)
             schema = _schema(connection, version)
+            committed = connection.execute(_TIME, {"at": version}).scalar_one()
             file_rows = connection.execute(_FILES, {"at": version}).all()
             run_rows = connection.execute(_RUNS, {"at": version}).all()
         files = {
@@ -67,7 +69,7 @@ class Catalog:
             Run(files[r.file], r.partition, r.since, r.start, tuple(map(tuple, r.buckets)))
             for r in run_rows
         )
-        return State(version, schema, runs), head.removals
+        return State(version, committed, schema, runs), head.removals
 
     def replayed(self, batch_id: str) -> Commit | None:
         with self.database.reading() as connection:

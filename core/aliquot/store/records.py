@@ -94,6 +94,8 @@ class State:
     """All that a reader of one version needs."""
 
     version: int
+    time: float
+    """Tells it from the same version of a copy that has gone its own way."""
     schema: Schema
     runs: tuple[Run, ...]
     """Oldest first."""

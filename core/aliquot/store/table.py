@@ -25,7 +25,7 @@ from aliquot.store.draft import PENDING, Draft
 from aliquot.store.errors import BatchError, CompactionWarning, StoreError
 from aliquot.store.intake import FILE_BYTES, Batch
 from aliquot.store.leases import LEASES, Lease
-from aliquot.store.records import Commit, Operation, State
+from aliquot.store.records import Commit, Operation
 from aliquot.store.routing import route
 from aliquot.store.schema import Field, Schema
 from aliquot.store.spec import Names, Spec, names_in
@@ -119,13 +119,7 @@ class Table:
                 given |= fields
                 is_placed = set(self.spec.partition_by) <= fields.keys()
                 if not is_placed:
-                    # Rows from this commit's earlier batches can be found too.
-                    state = before().state
-                    known = state.schema.admit(
-                        (schema.fields[n] for n in self.spec.identity), PENDING
-                    )
-                    state = State(PENDING, known, (*state.runs, *draft.runs))
-                    version = StoreVersion(self.folder, self.spec, state, "")
+                    version = self._with_draft(before(), draft, schema)
                     rows = route(rows, version, skip_unknown=skip_unknown)
                     skipped += batch.height - rows.height
                 for part in _slices(rows):
@@ -167,6 +161,13 @@ class Table:
         del version  # Its lease would keep the bases that were just replaced.
         vacuum.sweep(self.catalog, self.folder, "*.base.parquet", time.time())
         return result
+
+    def _with_draft(self, version: StoreVersion, draft: Draft, schema: Schema) -> StoreVersion:
+        """A version in which the rows of a commit's earlier batches can be found too."""
+        state = version.state
+        widened = state.schema.admit((schema.fields[n] for n in self.spec.identity), PENDING)
+        state = replace(state, schema=widened, runs=(*state.runs, *draft.runs))
+        return StoreVersion(self.folder, self.spec, state, version.name)
 
     def _replayed(self, batch_id: str | None) -> Commit | None:
         if batch_id is None:

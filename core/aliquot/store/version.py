@@ -166,7 +166,7 @@ class StoreVersion:
         return pick(rows.hstack(self.partitions.constants(partition, names, rows.height)), names)
 
     def fingerprint(self) -> str:
-        return f"{self.spec.id}@{self.version}"
+        return f"{self.spec.id}@{self.version}@{self.state.time!r}"
 
     def outline(self) -> Outline:
         declared = {column.name: column for column in self.state.schema.layout}
