@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from aliquot.blocks.packing import is_integral, to_arrow
 from aliquot.errors import first_line, writing
 from aliquot.store.errors import StoreError
-from aliquot.store.frames import recast
+from aliquot.store.frames import pick, recast
 from aliquot.store.records import DataFile, Run
 
 DATA = "data"
@@ -119,10 +119,10 @@ class Files:
             if file in self._kept:
                 with self._lock:
                     rows = self._whole(file, tuple(names)).slice(run.start, run.rows)
-            elif run.rows >= _LONG_RUN:
+            elif run.rows == file.rows or run.rows >= _LONG_RUN:
                 rows = self._scan(file, names).slice(run.start, run.rows).collect()
             else:
-                rows = self._part(run, names)
+                rows = pick(self._part(run, names), names)
         return recast(rows, schema)
 
     def _scan(self, file: DataFile, names: Sequence[str]) -> pl.LazyFrame:

@@ -130,8 +130,17 @@ class StoreVersion:
         chosen: Collection[str] | None = None,
         sought: Sought | None = None,
     ) -> Iterator[pl.DataFrame]:
-        merges = self.merged(names, chosen, sought)
-        return (self._placed(partition, m.rows, names) for partition, m in merges if m)
+        schema = self.state.schema
+        dtypes = {name: schema.fields[name].dtype for name in names}
+        cells = [schema.fields[name] for name in names if name not in self.spec.identity]
+
+        def read(merger: Merger, runs: Sequence[Run]) -> pl.DataFrame | None:
+            if len(runs) == 1 and runs[0].file.makes_rows and all(map(runs[0].holds, cells)):
+                return merger.files.read(runs[0], dtypes)
+            merged = merger.merge(runs, names)
+            return merged and self._placed(runs[0].partition, merged.rows, names)
+
+        return (rows for _, rows in self._map(read, chosen, sought) if rows is not None)
 
     def merged(
         self,
