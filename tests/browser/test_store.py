@@ -17,7 +17,7 @@ def test_from_the_demo_to_a_profile(page, shoot):
     expect(page.locator("svg.marks")).to_have_count(1)
     shoot("store-coverage")
     page.get_by_role("tab", name="Rows").click()
-    expect(page.get_by_label("Look up request_id")).to_be_visible()
+    expect(page.get_by_text("Look up request_id")).to_be_visible()
     shoot("store-rows")
     page.get_by_role("tab", name="Files").click()
     expect(page.get_by_text("A read merges up to")).to_be_visible()

@@ -44,7 +44,7 @@ def _draw_coverage(shares: pl.DataFrame, name: str) -> None:
         return
     share = sum(shares["present"]) / sum(shares["rows"])
     least = shares.sort("coverage").row(0, named=True)
-    lowest = f" The least is {format_share(least['coverage'])}, in {escape(least['partition'])}."
+    lowest = f" The least is {format_share(least['coverage'])}, in partition {escape(least['partition'])}."
     st.write(
         f"**{format_share(share)}** of the rows have {escape(name)}."
         + lowest * (shares.height > 1)
