@@ -138,7 +138,7 @@ class StoreVersion:
             if len(runs) == 1 and runs[0].file.makes_rows and all(map(runs[0].holds, cells)):
                 return merger.files.read(runs[0], dtypes)
             merged = merger.merge(runs, names)
-            return merged and self._placed(runs[0].partition, merged.rows, names)
+            return self._placed(runs[0].partition, merged.rows, names) if merged else None
 
         return (rows for _, rows in self._map(read, chosen, sought) if rows is not None)
 

@@ -46,8 +46,7 @@ def _draw_coverage(shares: pl.DataFrame, name: str) -> None:
     least = shares.sort("coverage").row(0, named=True)
     lowest = f" The least is {format_share(least['coverage'])}, in partition {escape(least['partition'])}."
     st.write(
-        f"**{format_share(share)}** of the rows have {escape(name)}."
-        + lowest * (shares.height > 1)
+        f"**{format_share(share)}** of the rows have {escape(name)}." + lowest * (shares.height > 1)
     )
     widgets.draw(charts.coverage(shares))
     if shares.height > charts.MOST_PARTITIONS:
