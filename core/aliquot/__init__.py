@@ -10,6 +10,7 @@ from aliquot.errors import Cancelled as Cancelled
 
 if TYPE_CHECKING:
     from aliquot.api.cleaning import clean as clean
+    from aliquot.api.sample_store import SampleStore as SampleStore
     from aliquot.api.splitting import Split as Split
     from aliquot.api.splitting import check_split as check_split
     from aliquot.api.splitting import open_split as open_split
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "api.cleaning": ("clean",),
     "api.splitting": ("Split", "check_split", "open_split", "split", "split_batches"),
+    "api.sample_store": ("SampleStore",),
     "api.tables": ("open", "partition", "profile", "scan"),
     "dataset": ("Dataset",),
     "errors": ("AliquotError", "Cancelled"),

@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from aliquot.cli import app, demo, estimate, partition, profile, quality, split
+from aliquot.cli import app, demo, estimate, partition, profile, quality, split, store
 from aliquot.cli.terminal import note
 from aliquot.errors import AliquotError, RejectedRowsWarning
 
@@ -35,6 +35,7 @@ for command in (
     split.split,
 ):
     commands.command()(command)
+commands.add_typer(store.commands, name="store")
 
 
 def main() -> None:

@@ -20,6 +20,7 @@ PAGES = {
     "pages/Clean.py": ("Clean", ":material/cleaning_services:"),
     "pages/Blocks.py": ("Blocks", ":material/grid_view:"),
     "pages/Split.py": ("Split", ":material/call_split:"),
+    "pages/Store.py": ("Sample store", ":material/database:"),
 }
 
 
