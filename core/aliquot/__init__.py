@@ -8,6 +8,10 @@ from aliquot.errors import Cancelled as Cancelled
 
 if TYPE_CHECKING:
     from aliquot.api.cleaning import clean as clean
+    from aliquot.api.models import load_model as load_model
+    from aliquot.api.sparse import read_sparse as read_sparse
+    from aliquot.api.sparse import sparsity as sparsity
+    from aliquot.api.sparse import to_sparse as to_sparse
     from aliquot.api.tables import open as open
     from aliquot.api.tables import partition as partition
     from aliquot.api.tables import profile as profile
@@ -23,6 +27,8 @@ if TYPE_CHECKING:
 # Each name is loaded on first use, so that `aliquot --help` does not wait for Polars.
 _NAMES = {
     "api.cleaning": ("clean",),
+    "api.models": ("load_model",),
+    "api.sparse": ("to_sparse", "read_sparse", "sparsity"),
     "api.tables": ("open", "partition", "profile", "scan"),
     "dataset": ("Dataset",),
     "errors": ("AliquotError", "Cancelled"),

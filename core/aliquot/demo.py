@@ -20,6 +20,10 @@ from aliquot.tasks import Progress, silent
 _BATCH_CELLS = 2 * 10**6
 _START = np.datetime64(datetime(2025, 1, 1), "us")
 _YEAR = 365 * 24 * 3600 * 10**6
+CUSTOMERS = 76_020
+"""The rows of the table that the generator `customers` imitates."""
+_USAGE = 0.85 * (np.arange(368) * 0.618034 % 1) ** 8
+"""How common each of its products is, which leaves about 90.6% of all cells zero."""
 
 
 def flights() -> Path:
@@ -65,6 +69,25 @@ def _numeric(rng: np.random.Generator, ids: Integers, time: Floats) -> pl.DataFr
     return pl.DataFrame({f"x{i}": rng.normal(time * i / 50, 1) for i in range(100)})
 
 
+def _customers(rng: np.random.Generator, ids: Integers, time: Floats) -> pl.DataFrame:
+    """Shaped like Santander's customer satisfaction table: a few full columns, many near empty."""
+    count, kinds = len(ids), ("holds", "operations", "balance")
+    activity = rng.gamma(4, 0.25, count)
+    age = np.clip(rng.gamma(2.2, 6, count) + 21, 21, 95).astype(np.int64)
+    columns: dict[str, Floats | Integers] = {"age": age}
+    for number, rate in enumerate(_USAGE):
+        kind, users = kinds[number % 3], np.flatnonzero(rng.random(count) < rate * activity)
+        values = np.zeros(count, np.float64 if kind == "balance" else np.int64)
+        if kind == "balance":
+            values[users] = rng.lognormal(6, 1.5, len(users)).round(2)
+        else:
+            values[users] = 1 if kind == "holds" else 3 * rng.geometric(0.4, len(users))
+        columns[f"{kind}_{number // 3 + 1}"] = values
+    ties = sum(columns[f"holds_{product}"] for product in range(1, 124, 4))
+    risk = -3.35 + 0.04 * (age - 33) - 0.45 * ties + 1.2 * (columns["balance_1"] == 0)
+    return pl.DataFrame({**columns, "unsatisfied": rng.random(count) < 1 / (1 + np.exp(-risk))})
+
+
 @dataclass(frozen=True)
 class Generator:
     about: str
@@ -75,6 +98,7 @@ class Generator:
 GENERATORS = {
     "orders": Generator("a shop's orders in time order, with rising prices", _orders),
     "numeric": Generator("100 normal columns whose means drift down the file", _numeric),
+    "customers": Generator("370 columns on a bank's customers, nine tenths zeros", _customers),
 }
 
 

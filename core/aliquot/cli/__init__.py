@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from aliquot.cli import app, demo, estimate, partition, profile, quality
+from aliquot.cli import app, demo, estimate, partition, predict, profile, quality, sparse, train
 from aliquot.cli.terminal import note
 from aliquot.errors import AliquotError, RejectedRowsWarning
 
@@ -34,6 +34,9 @@ for command in (
     quality.clean,
 ):
     commands.command()(command)
+commands.command()(sparse.sparse)
+commands.command()(train.train)
+commands.command()(predict.predict)
 
 
 def main() -> None:

@@ -19,9 +19,11 @@ from aliquot.sources.delimited import Delimited
 from aliquot.sources.evidence import unite
 from aliquot.sources.jsonlines import JsonLines
 from aliquot.sources.listing import is_hidden, list_files, tables_among
+from aliquot.sources.matrices import Matrix, is_matrix
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Cells, Outline, Piece
 from aliquot.sources.streams import File, reading
+from aliquot.sources.svmlight import Svmlight, is_svmlight
 from aliquot.sources.workbook import Workbook
 
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -138,7 +140,7 @@ def _unpack(path: Path) -> tuple[list[File], list[str]]:
         return [File(path)], []
     with zipfile.ZipFile(path) as archive:
         names = [member.filename for member in archive.infolist() if not member.is_dir()]
-    if "[Content_Types].xml" in names:
+    if "[Content_Types].xml" in names or is_matrix(File(path)):
         return [File(path)], []
     members = {Path(name): name for name in sorted(names) if not is_hidden(Path(name))}
     tables, others = tables_among(members)
@@ -147,6 +149,8 @@ def _unpack(path: Path) -> tuple[list[File], list[str]]:
 
 def _open(file: File, options: ReadOptions) -> _Table:
     """Contents decide the format, as names often mislead."""
+    if is_matrix(file):
+        return Matrix.load(file)
     head = file.head(64)
     columnar = next((kind for key, kind in _COLUMNAR.items() if head.startswith(key)), None)
     if (columnar and (b"\0" in head or b"\x15" in head)) or head.startswith((_ZIP, _OLD_WORKBOOK)):
@@ -155,8 +159,8 @@ def _open(file: File, options: ReadOptions) -> _Table:
         return columnar(file.path) if columnar else Workbook(file.path, options)
     if re.search(r"\.(parquet|pq|arrow|feather)$", str(file), re.IGNORECASE):
         raise SourceError(f"{file} does not start as such a file should. It may be damaged.")
-    if re.match(rb"%%MatrixMarket|[-+]?[0-9.]+( [0-9]+:[-+0-9.e]+){3}", head):
-        raise SourceError(f"{file} is a sparse matrix, not a table.")
+    if options.separator is None and is_svmlight(file):
+        return Svmlight(file)
     is_json = re.search(r"\.(json|jsonl|ndjson)(\.\w+)?$", str(file), re.IGNORECASE)
     if is_json or re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', head):
         return JsonLines(file, options)

@@ -19,6 +19,8 @@ PAGES = {
     "pages/Quality.py": ("Quality", ":material/fact_check:"),
     "pages/Clean.py": ("Clean", ":material/cleaning_services:"),
     "pages/Blocks.py": ("Blocks", ":material/grid_view:"),
+    "pages/Sparsity.py": ("Sparsity", ":material/grain:"),
+    "pages/Models.py": ("Models", ":material/model_training:"),
 }
 
 

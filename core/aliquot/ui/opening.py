@@ -31,8 +31,8 @@ def _remembered(location: str) -> Entry:
 
 
 def demos(then: str | None = FIRST_PAGE) -> None:
-    flights, weather, orders = (
-        column.container(border=True, height="stretch") for column in st.columns(3)
+    flights, weather, customers, orders = (
+        column.container(border=True, height="stretch") for column in st.columns([3, 3, 3, 4])
     )
     flights.markdown("**Flights**  \nAll 336,776 flights from New York in 2013, in date order.")
     if flights.button("Open flights", type="primary"):
@@ -42,6 +42,9 @@ def demos(then: str | None = FIRST_PAGE) -> None:
     )
     if weather.button("Open weather"):
         _open(_remembered(str(demo.weather())), then)
+    customers.markdown("**Customers** (synthetic)  \n76,020 rows of 370 columns, mostly zeros.")
+    if customers.button("Open customers"):
+        _generate("customers", demo.CUSTOMERS, then)
     orders.markdown("**Orders** (synthetic)  \nA generated shop, as large as you like.")
     with orders.container(horizontal=True):
         is_clicked = st.button("Generate")
@@ -49,14 +52,18 @@ def demos(then: str | None = FIRST_PAGE) -> None:
             st.selectbox("Rows", _SIZES, label_visibility="collapsed", format_func="{} rows".format)
         ]
     if is_clicked:
-        path = workspace.folder("demos") / f"orders-{rows}" / f"synthetic-orders-{rows}.parquet"
+        _generate("orders", rows, then)
 
-        def make(progress: Progress) -> None:
-            if not path.exists():
-                path.parent.mkdir(exist_ok=True)
-                demo.generate("orders", path, rows=rows, progress=progress)
 
-        _open(Entry.of(path), then, make)
+def _generate(kind: str, rows: int, then: str | None) -> None:
+    path = workspace.folder("demos") / f"{kind}-{rows}" / f"synthetic-{kind}-{rows}.parquet"
+
+    def make(progress: Progress) -> None:
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            demo.generate(kind, path, rows=rows, progress=progress)
+
+    _open(Entry.of(path), then, make)
 
 
 def own_table() -> None:
@@ -71,7 +78,9 @@ def own_table() -> None:
             entry = _remembered(location.strip().strip("\"'"))
             entry.source()
             _open(entry)
-    upload = by_upload.file_uploader("Or upload CSV, Parquet, Arrow, JSON Lines or a workbook")
+    upload = by_upload.file_uploader(
+        "Or upload CSV, Parquet, Arrow, JSON Lines, a workbook or a sparse matrix"
+    )
     if upload:
         _open(_remembered(workspace.keep_upload(upload.name, upload).location))
 

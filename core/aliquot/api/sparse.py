@@ -1,0 +1,169 @@
+"""Measuring a table's sparsity, converting it to CSR, and reading sparse files."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy.typing as npt
+
+from aliquot import workspace
+from aliquot.blocks.ordering import in_source_order
+from aliquot.blocks.stored import Blocks
+from aliquot.errors import AliquotError, SourceError
+from aliquot.estimate.requests import check_fraction
+from aliquot.inputs import Location, Table, as_source
+from aliquot.sources import vectors
+from aliquot.sources.files import FileSource
+from aliquot.sources.listing import is_hidden
+from aliquot.sources.matrices import Matrix, is_matrix
+from aliquot.sources.protocol import Source
+from aliquot.sources.streams import File, reading
+from aliquot.sources.svmlight import is_svmlight
+from aliquot.sparse.conversion import convert
+from aliquot.sparse.drawn import Drawn
+from aliquot.sparse.report import Sparsity, measure
+from aliquot.sparse.selection import Selection
+from aliquot.sparse.table import SparseTable
+from aliquot.sparse.values import Missing, Values
+from aliquot.sparse.vocabulary import Vector, Vocabulary
+from aliquot.tasks import Progress, silent
+
+
+def to_sparse(
+    source: Table,
+    *,
+    columns: Sequence[str] | None = None,
+    target: str | None = None,
+    one_hot: bool | Sequence[str] = False,
+    max_categories: int | None = None,
+    vocabulary: Vocabulary | Location | None = None,
+    dtype: npt.DTypeLike = "float64",
+    rounding: bool = False,
+    missing_as: Missing = "nan",
+    fraction: float = 1,
+    seed: int = 0,
+    progress: Progress = silent,
+    **read: Any,
+) -> SparseTable:
+    """Stream any table to CSR, with its rows in source order.
+
+    Numbers and truth values become columns. `one_hot` encodes the named columns, or if True all
+    text; `vocabulary` repeats an earlier conversion's columns. `target` is kept apart as labels.
+    A value that `dtype` cannot hold is an error unless `rounding` is allowed. A `fraction` below
+    1 converts only that share of the table's random blocks.
+    """
+    values = Values.of(dtype, missing_as, rounding)
+    selection = _selection(columns, target, one_hot, max_categories, vocabulary)
+    whole = as_source(source, read)
+    with (
+        _share_of(whole, fraction, seed, progress) as rows,
+        in_source_order(rows, workspace.folder("scratch"), progress) as ordered,
+    ):
+        table = convert(ordered, selection, values, progress)
+    return replace(table, vocabulary=_named(whole, table.vocabulary))
+
+
+def read_sparse(path: Location, *, progress: Progress = silent) -> SparseTable:
+    """Read an .npz, Matrix Market or svmlight file as CSR."""
+    file = File(Path(path).expanduser())
+    with reading(str(path)):
+        if is_svmlight(file) and not is_matrix(file):
+            return to_sparse(path, progress=progress)
+        if not is_matrix(file):
+            raise SourceError(
+                f"{path} is not an .npz, Matrix Market or svmlight file. `to_sparse` converts tables."
+            )
+        matrix = Matrix.load(file)
+        unnamed = Vocabulary(parts=[Vector(column=vectors.FEATURES, stop=matrix.csr.shape[1])])
+        return SparseTable(matrix.csr, Vocabulary.inside(file) or unnamed, matrix.labels)
+
+
+def sparsity(
+    source: Table,
+    *,
+    columns: Sequence[str] | None = None,
+    target: str | None = None,
+    one_hot: bool | Sequence[str] = False,
+    max_categories: int | None = None,
+    vocabulary: Vocabulary | Location | None = None,
+    split: Location | Mapping[str, float] | None = None,
+    fraction: float = 1,
+    seed: int = 0,
+    progress: Progress = silent,
+    **read: Any,
+) -> Sparsity:
+    """Count what `to_sparse` would store, in bounded memory, and compare the formats' sizes.
+
+    `split` adds each part's sizes: exact ones for a folder that `aq.split` wrote, expected ones
+    for shares such as `{"train": 0.8, "test": 0.2}`.
+    """
+    selection = _selection(columns, target, one_hot, max_categories, vocabulary)
+    _check_split(split)
+    whole = as_source(source, read)
+    with _share_of(whole, fraction, seed, progress) as rows:
+        result = measure(rows, selection, _disk_bytes(whole), progress)
+    if isinstance(rows, Drawn) and rows.share:
+        result = replace(result, n_rows=round(result.n_rows / rows.share))
+    if isinstance(split, Mapping):
+        parts = {name: result.planned(share) for name, share in split.items()}
+    else:
+        same = Selection(vocabulary=result.vocabulary)
+        sources = {folder.name: as_source(folder, {}) for folder in _part_folders(split)}
+        parts = {name: measure(s, same, _disk_bytes(s), progress) for name, s in sources.items()}
+    return replace(result, vocabulary=_named(whole, result.vocabulary), parts=parts)
+
+
+def _selection(
+    columns: Sequence[str] | None,
+    target: str | None,
+    one_hot: bool | Sequence[str],
+    max_categories: int | None,
+    vocabulary: Vocabulary | Location | None,
+) -> Selection:
+    return Selection(
+        [columns] if isinstance(columns, str) else columns,
+        target,
+        [one_hot] if isinstance(one_hot, str) else one_hot,
+        max_categories,
+        vocabulary if isinstance(vocabulary, Vocabulary | None) else Vocabulary.load(vocabulary),
+    )
+
+
+@contextmanager
+def _share_of(source: Source, fraction: float, seed: int, progress: Progress) -> Iterator[Source]:
+    if check_fraction(fraction) == 1:
+        yield source
+    else:
+        with workspace.blocks_of(source, progress) as blocks:
+            yield Drawn(blocks, fraction, seed)
+
+
+def _named(source: Source, vocabulary: Vocabulary) -> Vocabulary:
+    """The columns of an .npz file that Aliquot wrote get their names back."""
+    if isinstance(source, FileSource) and len(source.paths) == 1:
+        own = Vocabulary.inside(File(source.paths[0]))
+        if own and own.width == vocabulary.width:
+            return own
+    return vocabulary
+
+
+def _disk_bytes(source: Source) -> int | None:
+    if isinstance(source, Blocks):
+        return sum(source.manifest.block_bytes)
+    return sum(p.stat().st_size for p in source.paths) if isinstance(source, FileSource) else None
+
+
+def _check_split(split: Location | Mapping[str, float] | None) -> None:
+    if isinstance(split, Mapping):
+        if min(split.values(), default=0) <= 0 or not math.isclose(sum(split.values()), 1):
+            raise AliquotError(f"The shares {dict(split)} must be above 0 and add up to 1.")
+    elif split is not None and not _part_folders(split):
+        raise SourceError(f"{split} holds no parts. Give a folder that `split` wrote.")
+
+
+def _part_folders(split: Location | None) -> list[Path]:
+    folders = [] if split is None else sorted(Path(split).expanduser().glob("*"))
+    return [path for path in folders if path.is_dir() and not is_hidden(Path(path.name))]

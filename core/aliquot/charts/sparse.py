@@ -1,0 +1,166 @@
+"""Pictures of a sparse matrix: its pattern, its columns and rows, its size and its speed."""
+
+import altair as alt
+import polars as pl
+
+from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, MUTED, Drawing, canvas
+from aliquot.sparse.report import Sparsity
+from aliquot.sparse.spy import Spy
+from aliquot.units import format_bytes
+
+BRUSH = "window"
+"""The name of the spy plot's selection."""
+_MOST_COLUMNS, _ROW_BINS = 400, 60
+_PALE, _DEEP = "#b5e3dc", "#12625a"
+
+
+def spy(view: Spy) -> Drawing:
+    first, last = pl.col("first_name"), pl.col("last_name")
+    rows = view.bins.select(
+        "row",
+        "row_end",
+        "column",
+        "column_end",
+        "density",
+        "missing",
+        *(["value"] if view.is_cells else []),
+        names=pl.when(first == last).then(first).otherwise(first + " … " + last),
+    )
+    return Drawing(_spy, rows.to_dicts(), (view.rows, view.columns, view.is_cells))
+
+
+def _spy(rows: tuple[int, int], columns: tuple[int, int], is_cells: bool) -> alt.Chart:
+    def axis(span: tuple[int, int], *, reverse: bool = False) -> alt.Scale:
+        return alt.Scale(domain=list(span), nice=False, zero=False, reverse=reverse)
+
+    ticks = alt.Axis(grid=False, tickMinStep=1, format=",d")
+    shade = alt.Color(
+        "density:Q",
+        title="stored",
+        scale=alt.Scale(type="sqrt", domain=[0, 1], range=[_PALE, _DEEP]),
+        legend=alt.Legend(format="%"),
+    )
+    cell = alt.when("datum.missing").then(alt.value(ACCENT)).otherwise(alt.value(EXACT))
+    details = (
+        ["row:Q", "value:Q"]
+        if is_cells
+        else [
+            alt.Tooltip("row:Q", title="from row", format=","),
+            alt.Tooltip("density:Q", title="stored", format=".3~%"),
+            alt.Tooltip("missing:Q", title="missing cells", format=","),
+        ]
+    )
+    chart: alt.Chart = (
+        canvas()
+        .mark_rect(stroke="white", strokeWidth=0.5 if is_cells else 0, aria=False)
+        .encode(
+            alt.X("column:Q", title="column", scale=axis(columns), axis=ticks),
+            alt.X2("column_end:Q"),
+            alt.Y("row:Q", title="row", scale=axis(rows, reverse=True), axis=ticks),
+            alt.Y2("row_end:Q"),
+            color=cell if is_cells else shade,
+            tooltip=[alt.Tooltip("names:N", title="column"), *details],
+        )
+        .add_params(alt.selection_interval(BRUSH, encodings=["x", "y"], zoom=False))
+        .properties(height=430)
+    )
+    return chart
+
+
+def by_column(sparsity: Sparsity) -> Drawing:
+    """Columns from the fullest to the emptiest. Of many, evenly spaced ones stand for the rest."""
+    columns = sparsity.to_frame().sort("zeros", maintain_order=True).with_row_index("place")
+    step = columns.height // _MOST_COLUMNS + 1
+    shown = columns.gather_every(step).with_columns(end=pl.col("place") + step)
+    bars = [
+        shown.with_columns(kind=pl.lit("set"), low=0.0, high="nonzero"),
+        shown.with_columns(kind=pl.lit("missing"), low="nonzero", high=1 - pl.col("zeros")),
+    ]
+    return Drawing(_by_column, pl.concat(bars).to_dicts())
+
+
+def _kinds() -> alt.Color:
+    scale = alt.Scale(domain=["set", "missing"], range=[EXACT, ACCENT])
+    return alt.Color("kind:N", title=None, scale=scale, legend=alt.Legend(orient="top"))
+
+
+def _by_column() -> alt.Chart:
+    shares = [alt.Tooltip(f"{name}:Q", format=".3~%") for name in ("zeros", "missing", "nonzero")]
+    chart: alt.Chart = (
+        canvas()
+        .mark_rect()
+        .encode(
+            alt.X("place:Q", title="columns, fullest first", scale=alt.Scale(nice=False)),
+            alt.X2("end:Q"),
+            alt.Y("high:Q", title="share of rows", axis=alt.Axis(format="%")),
+            alt.Y2("low:Q"),
+            _kinds(),
+            tooltip=["column:N", *shares],
+        )
+        .properties(height=300)
+    )
+    return chart
+
+
+def by_row(sparsity: Sparsity) -> Drawing:
+    """How many cells of a row are set, and how many are missing."""
+    rows = sparsity.by_row().rename({"nonzero": "set"})
+    counts = rows.unpivot(["set", "missing"], index="rows", variable_name="kind")
+    counts = counts.filter((pl.col("kind") == "set") | (pl.col("value") > 0))
+    step = int(counts["value"].to_numpy().max(initial=0)) // _ROW_BINS + 1
+    bins = counts.group_by("kind", start=pl.col("value") // step * step).agg(pl.sum("rows"))
+    share = pl.col("rows") / max(sparsity.rows_read, 1)
+    bins = bins.with_columns(end=pl.col("start") + step, share=share, zero=0)
+    return Drawing(_by_row, bins.sort("kind", "start").to_dicts())
+
+
+def _by_row() -> alt.Chart:
+    chart: alt.Chart = (
+        canvas()
+        .mark_rect(opacity=0.85)
+        .encode(
+            alt.X("start:Q", title="cells in a row", axis=alt.Axis(tickMinStep=1)),
+            alt.X2("end:Q"),
+            alt.Y("share:Q", title="share of rows", axis=alt.Axis(format="%")),
+            alt.Y2("zero:Q"),
+            _kinds(),
+            tooltip=[alt.Tooltip("start:Q", title="cells"), alt.Tooltip("share:Q", format=".3~%")],
+        )
+        .properties(height=300)
+    )
+    return chart
+
+
+def memory(sizes: pl.DataFrame) -> Drawing:
+    """One part's lines of `Sparsity.memory`."""
+    rows = [
+        {
+            "name": form,
+            "amount": size,
+            "label": ("" if exact else "≈ ") + format_bytes(size),
+            "colour": EXACT if exact else ESTIMATE,
+        }
+        for form, size, exact in sizes.select("form", "bytes", "exact").rows()
+    ]
+    return Drawing(bars, rows)
+
+
+def race(dense_seconds: float, csr_seconds: float) -> Drawing:
+    rows = [
+        {"name": name, "amount": seconds, "label": f"{seconds:.3g} s", "colour": colour}
+        for name, seconds, colour in [("Dense", dense_seconds, MUTED), ("CSR", csr_seconds, EXACT)]
+    ]
+    return Drawing(bars, rows)
+
+
+def bars() -> alt.LayerChart:
+    """The design for rows with a `name`, an `amount`, its `label` and a `colour`."""
+    base = canvas().encode(
+        alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelLimit=220)),
+        alt.X("amount:Q", axis=None),
+    )
+    layers = [
+        base.mark_bar().encode(alt.Color("colour:N", scale=None)),
+        base.mark_text(align="left", dx=4, color=MUTED).encode(text="label:N"),
+    ]
+    return alt.LayerChart(layer=layers, height=alt.Step(28))

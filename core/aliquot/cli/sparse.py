@@ -1,0 +1,129 @@
+"""`aliquot sparse`"""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+import aliquot as aq
+from aliquot.cli import terminal
+from aliquot.cli.options import Json, Overwrite, Seed, Source, pairs, reads_a_table
+
+if TYPE_CHECKING:
+    from aliquot.sparse.report import Sparsity
+    from aliquot.sparse.table import SparseTable
+
+
+@reads_a_table
+def sparse(
+    source: Source,
+    output: Annotated[
+        Path | None, Argument(help="Convert the table to this .npz, .mtx or .svm file.")
+    ] = None,
+    *,
+    columns: Annotated[list[str] | None, Option(help="Use only this column. Repeatable.")] = None,
+    target: Annotated[str | None, Option(help="The column to keep apart as labels.")] = None,
+    one_hot: Annotated[list[str] | None, Option(help="Encode this column. Repeatable.")] = None,
+    one_hot_text: Annotated[
+        bool, Option("--one-hot-text", help="Encode every text column.")
+    ] = False,
+    max_categories: Annotated[int | None, Option(help="Pool a column's rarer ones.")] = None,
+    vocabulary: Annotated[
+        Path | None, Option(help="Repeat the columns of this .npz or saved vocabulary.")
+    ] = None,
+    save_vocabulary: Annotated[Path | None, Option(help="Write the vocabulary as JSON.")] = None,
+    dtype: Annotated[str, Option(help="The type of the values written.")] = "float64",
+    rounding: Annotated[bool, Option("--rounding", help="Let a float dtype round.")] = False,
+    missing_as: Annotated[str, Option(help="nan, zero or error.")] = "nan",
+    split: Annotated[
+        list[str] | None,
+        Option(help="Size a split's parts too: its folder, or NAME=SHARE for each part."),
+    ] = None,
+    time_training: Annotated[
+        float | None, Option(help="Spend these seconds timing dense against CSR. Needs labels.")
+    ] = None,
+    fraction: Annotated[float, Option(help="Read only this share of the rows.")] = 1,
+    seed: Seed = 0,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+    read: dict[str, Any],
+) -> None:
+    """Say whether a sparse format pays for a table, or convert it to one."""
+    from aliquot.output import check_absent, check_not_source
+    from aliquot.sparse.writing import writer_for
+
+    is_converting = output is not None or time_training is not None
+    if one_hot and one_hot_text:
+        raise BadParameter("give --one-hot or --one-hot-text, not both")
+    if split and is_converting:
+        raise BadParameter("--split only compares sizes; convert each part by itself")
+    if output:
+        writer_for(output)
+    for path in filter(None, (output, save_vocabulary)):
+        check_absent(path, overwrite=overwrite)
+        check_not_source(path, [Path(source)])
+    options = read | {
+        "columns": columns,
+        "target": target,
+        "one_hot": one_hot or one_hot_text,
+        "max_categories": max_categories,
+        "vocabulary": vocabulary,
+        "fraction": fraction,
+        "seed": seed,
+    }
+    result: Sparsity | SparseTable
+    if is_converting:
+        options |= {"dtype": dtype, "rounding": rounding, "missing_as": missing_as}
+        with terminal.progress_bar() as progress:
+            result = aq.to_sparse(source, progress=progress, **options)
+            if output:
+                result.save(output, overwrite=overwrite)
+        terminal.notes(result.notes)
+        _print_matrix(result, time_training, seed, as_json)
+    else:
+        with terminal.progress_bar() as progress:
+            result = aq.sparsity(source, split=_split(split), progress=progress, **options)
+        terminal.notes(result.notes)
+        _print_sparsity(result, as_json)
+    if save_vocabulary:
+        result.vocabulary.save(save_vocabulary, overwrite=overwrite)
+
+
+def _split(words: list[str] | None) -> Path | dict[str, float] | None:
+    if not words or len(words) == 1:
+        return Path(words[0]) if words else None
+    try:
+        return {name: float(share) for name, share in pairs(words, "NAME=SHARE").items()}
+    except ValueError:
+        raise BadParameter(f"the shares in {words} must be numbers, as in test=0.2") from None
+
+
+def _print_sparsity(result: "Sparsity", as_json: bool) -> None:
+    from aliquot.charts import sparse_wording as wording
+
+    if as_json:
+        print(result.to_json())
+        return
+    for sentence in (wording.headline, wording.verdict, wording.narrowing):
+        terminal.say(sentence(result))
+    terminal.say()
+    terminal.table(wording.memory_lines(result), left=2)
+
+
+def _print_matrix(table: "SparseTable", seconds: float | None, seed: int, as_json: bool) -> None:
+    from aliquot.charts import sparse_wording as wording
+
+    trial = None
+    if seconds is not None:
+        with terminal.progress_bar() as progress:
+            trial = table.time_training(seconds=seconds, seed=seed, progress=progress)
+    if as_json:
+        summary = {"shape": table.matrix.shape, "stored": table.matrix.nnz, "bytes": table.n_bytes}
+        races = trial.to_frame().to_dicts() if trial else None
+        print(json.dumps(summary | {"notes": table.notes, "training": races}))
+        return
+    terminal.say(f"{table.summary}.")
+    if trial:
+        terminal.say()
+        terminal.table(wording.trial_lines(trial), left=2)

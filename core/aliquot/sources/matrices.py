@@ -1,0 +1,126 @@
+"""SciPy's .npz and Matrix Market files. They are held in memory as CSR, never as a dense array."""
+
+import os
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from aliquot.errors import LimitError, SourceError, first_line
+from aliquot.sources import vectors
+from aliquot.sources.protocol import Cells, Outline, Piece
+from aliquot.sources.streams import File, reading
+from aliquot.sources.vectors import Csr
+from aliquot.units import format_bytes
+
+_ENTRY_BYTES = 16
+
+
+def check_memory(needed: int, what: str, advice: str = "Use fewer rows or columns.") -> None:
+    with suppress(AttributeError):  # Windows has no sysconf, and refuses what it cannot commit.
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if needed > memory:
+            raise LimitError(
+                f"{what} needs {format_bytes(needed)} of memory or more, and this machine has "
+                f"{format_bytes(memory)}. {advice}"
+            )
+
+
+def is_npz(file: File) -> bool:
+    if file.compression or file.head(2) != b"PK":
+        return False
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(file.path) as archive:
+        return {"format.npy", "shape.npy"} <= set(archive.namelist())
+    return False
+
+
+def is_matrix(file: File) -> bool:
+    return file.head(14) == b"%%MatrixMarket" or is_npz(file)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    file: File
+    csr: Csr
+    labels: pl.Series | None = None
+
+    @classmethod
+    def load(cls, file: File) -> "Matrix":
+        with _decoding(file):
+            matrix = cls(file, *_load_npz(file)) if is_npz(file) else cls(file, _load_market(file))
+        if matrix.csr.ndim != 2 or matrix.csr.dtype.kind not in "biuf":
+            raise SourceError(
+                f"{file} holds {matrix.csr.dtype} in {matrix.csr.ndim} dimensions. Aliquot reads "
+                "real numbers in rows and columns."
+            )
+        matrix.csr.sum_duplicates()
+        return matrix
+
+    @property
+    def outline(self) -> Outline:
+        rows = self.csr.shape[0]
+        size = _ENTRY_BYTES * (self.csr.nnz + 2 * rows)
+        return Outline(self._rows(0, 0).rows.collect_schema(), rows, size)
+
+    def pieces(self, size: int) -> Iterator[Piece]:
+        rows, total = self.csr.shape[0], self.outline.size
+        step = max(1, size * rows // max(total, 1))
+        for start in range(0, rows, step):
+            end = min(start + step, rows)
+            yield Piece(
+                str(self.file), total * (end - start) // rows, partial(self._rows, start, end)
+            )
+
+    def _rows(self, start: int, end: int) -> Cells:
+        indptr = self.csr.indptr[start : end + 1]
+        span = slice(indptr[0], indptr[-1])
+        features = vectors.pack(
+            self.csr.shape[1], indptr - indptr[0], self.csr.indices[span], self.csr.data[span]
+        )
+        labels = [] if self.labels is None else [self.labels[start:end]]
+        return Cells(pl.LazyFrame([*labels, features]))
+
+
+@contextmanager
+def _decoding(file: File) -> Iterator[None]:
+    with reading(str(file)):
+        try:
+            yield
+        except (ValueError, KeyError, TypeError, OverflowError, NotImplementedError) as error:
+            raise SourceError(f"{file} is not a valid matrix: {first_line(error)}.") from error
+
+
+def _load_npz(file: File) -> tuple[Csr, pl.Series | None]:
+    from scipy import sparse
+
+    with zipfile.ZipFile(file.path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    check_memory(size, str(file))
+    with np.load(file.path) as arrays:
+        check_memory(size + 8 * int(arrays["shape"][0]), str(file))
+        labels = pl.Series(vectors.LABEL, arrays["labels"]) if "labels" in arrays else None
+        if labels is not None and "unlabelled" in arrays:
+            labels = labels.scatter(arrays["unlabelled"], None)
+    stored = sparse.load_npz(file.path)
+    if isinstance(stored, sparse.sparray | sparse.spmatrix) and hasattr(stored, "check_format"):
+        stored.check_format()  # SciPy's routines trust the indices.
+    if labels is not None and len(labels) != stored.shape[0]:
+        raise ValueError(f"it has {len(labels):,} labels for {stored.shape[0]:,} rows")
+    return sparse.csr_array(stored), labels
+
+
+def _load_market(file: File) -> Csr:
+    from scipy import io, sparse
+
+    header = re.search(rb"(?m)^[ \t]*[0-9]+([ \t]+[0-9]+){1,2}", file.head(2**20))
+    if header is None:
+        raise ValueError("no line gives its size")
+    rows, columns, *entries = map(int, header[0].split())
+    check_memory(8 * rows + 2 * _ENTRY_BYTES * (entries or [rows * columns])[0], str(file))
+    with file.open() as stream:
+        return sparse.csr_array(io.mmread(stream, spmatrix=False))
