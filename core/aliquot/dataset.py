@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import polars as pl
 
@@ -31,6 +31,10 @@ from aliquot.quality.suggestions import Suggestions, suggest
 from aliquot.quality.view import Cleaned
 from aliquot.sources.reader import lazy_frame
 from aliquot.tasks import Progress, silent
+
+if TYPE_CHECKING:
+    from aliquot.models.trained import TrainedModel
+    from aliquot.models.training import Watch
 
 T = TypeVar("T")
 
@@ -299,6 +303,26 @@ class Dataset:
         return write_view(
             self._cleaned, Path(target).expanduser(), overwrite=overwrite, progress=progress
         )
+
+    def train(
+        self,
+        target: str,
+        *,
+        test: Any = None,
+        watch: "Watch | None" = None,
+        progress: Progress = silent,
+        **settings: Any,
+    ) -> "TrainedModel":
+        """Train a model on each of some random blocks, and average them until the score levels off.
+
+        `test` is any table of rows to report the score on; without it, some are held out. Further
+        keywords: `model`, `params`, `task`, `metric`, `features`, `drop`, `group`, `time`,
+        `member_rows`, `batch`, `tolerance`, `fraction`, `seconds`, `confidence` and `seed`.
+        """
+        from aliquot.models.settings import Settings
+        from aliquot.models.training import train
+
+        return train(self.blocks, target, test, Settings.of(settings), watch, progress)
 
     def randomness(self, *, seed: int = 0) -> Randomness:
         """Test whether the blocks are as alike as random samples should be."""

@@ -15,6 +15,7 @@ from aliquot.bundled import app_folder
 from aliquot.columns import Floats, Integers
 from aliquot.errors import AliquotError
 from aliquot.output import new_file
+from aliquot.sources.vectors import Array
 from aliquot.tasks import Progress, silent
 
 _BATCH_CELLS = 2 * 10**6
@@ -74,7 +75,7 @@ def _customers(rng: np.random.Generator, ids: Integers, time: Floats) -> pl.Data
     count, kinds = len(ids), ("holds", "operations", "balance")
     activity = rng.gamma(4, 0.25, count)
     age = np.clip(rng.gamma(2.2, 6, count) + 21, 21, 95).astype(np.int64)
-    columns: dict[str, Floats | Integers] = {"age": age}
+    columns: dict[str, Array] = {"age": age}
     for number, rate in enumerate(_USAGE):
         kind, users = kinds[number % 3], np.flatnonzero(rng.random(count) < rate * activity)
         values = np.zeros(count, np.float64 if kind == "balance" else np.int64)

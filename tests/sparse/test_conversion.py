@@ -127,7 +127,7 @@ def test_awkward_names_and_types():
 
 def test_a_matrix_beyond_memory_is_refused(monkeypatch):
     monkeypatch.setattr("os.sysconf", lambda name: 30)
-    with pytest.raises(LimitError, match="needs .* of memory"):
+    with pytest.raises(LimitError, match=r"needs .* of memory"):
         aq.to_sparse(pl.DataFrame({"x": range(1000)}))
 
 

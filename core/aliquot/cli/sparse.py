@@ -63,7 +63,7 @@ def sparse(
     for path in filter(None, (output, save_vocabulary)):
         check_absent(path, overwrite=overwrite)
         check_not_source(path, [Path(source)])
-    options = read | {
+    options: dict[str, Any] = read | {
         "columns": columns,
         "target": target,
         "one_hot": one_hot or one_hot_text,

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -43,7 +43,7 @@ def is_matrix(file: File) -> bool:
     return file.head(14) == b"%%MatrixMarket" or is_npz(file)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Matrix:
     file: File
     csr: Csr
@@ -61,7 +61,7 @@ class Matrix:
         matrix.csr.sum_duplicates()
         return matrix
 
-    @property
+    @cached_property
     def outline(self) -> Outline:
         rows = self.csr.shape[0]
         size = _ENTRY_BYTES * (self.csr.nnz + 2 * rows)

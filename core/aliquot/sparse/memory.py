@@ -63,7 +63,7 @@ class Shape:
     @property
     def dok(self) -> int:
         """A hash table at most two thirds full, from pairs of NumPy integers to NumPy scalars."""
-        slots = 2 ** math.ceil(math.log2(max(1.5 * self.stored, 8)))
+        slots = 1 << math.ceil(math.log2(max(1.5 * self.stored, 8)))
         return slots * (4 + 2 * _POINTER) + self.stored * (_PAIR + 3 * _SCALAR)
 
     @property

@@ -25,6 +25,10 @@ from aliquot.tasks import Progress
 
 WHOLE = "whole table"
 _LISTED_COLUMNS = 10**6
+_SUMMARY = (
+    *("n_rows", "n_columns", "rows_read", "exact", "zeros", "missing", "nonzero", "stored"),
+    *("break_even", "pays", "narrowest", "notes"),
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,7 +91,8 @@ class Sparsity(Result):
         variance = np.average((counts.to_numpy() - mean) ** 2, weights=weights)
         spread = math.sqrt(variance * abs(1 / self.rows_read - 1 / max(self.n_rows, 1)))
         margin = z_score(0.95) * spread
-        return Figure(*(round(max(0, mean + d) * self.n_rows) for d in (0, -margin, margin)))
+        value, low, high = (round(max(0, mean + d) * self.n_rows) for d in (0, -margin, margin))
+        return Figure(value, low, high)
 
     @property
     def shape(self) -> Shape:
@@ -142,9 +147,7 @@ class Sparsity(Result):
         return replace(self, n_rows=rows, disk_bytes=None, parts={}, is_planned=True)
 
     def to_json(self) -> str:
-        names = ("n_rows", "n_columns", "rows_read", "exact", "zeros", "missing", "nonzero")
-        names_too = ("stored", "break_even", "pays", "narrowest", "notes")
-        summary = {name: getattr(self, name) for name in names + names_too}
+        summary = {name: getattr(self, name) for name in _SUMMARY}
         frames = {"memory": self.memory(), "columns": self.to_frame(), "rows": self.by_row()}
         return json.dumps(plain(summary | frames))
 

@@ -138,7 +138,7 @@ def _race(model: Callable[..., Any], rows: _Rows, count: int, seed: int) -> Race
     train, test = rows.prepared(count)
     known, truth = rows.classes[rows.train[:count]], rows.classes[rows.test]
 
-    def run(features: Csr | Array) -> tuple[float, float]:
+    def run(features: "Csr | Array") -> tuple[float, float]:
         times: list[float] = []
         while len(times) < _REPEATS and sum(times) < _STEADY_SECONDS:
             start = time.perf_counter()

@@ -48,11 +48,7 @@ class Values:
             return numbers
         with np.errstate(invalid="ignore", over="ignore"):
             cast = numbers.astype(self.dtype)
-            if self.rounding:
-                fits = np.isfinite(cast)
-            else:
-                # Going back misses a wrapped sign, and comparing misses a rounded integer.
-                fits = (cast.astype(numbers.dtype) == numbers) & (cast == numbers)
+            fits = np.isfinite(cast) if self.rounding else _are_equal(cast, numbers)
         if not fits.all():
             raise self._misfit(column, numbers[~fits][0].item())
         return cast
@@ -86,3 +82,8 @@ class Values:
             f"Column {column!r} holds {value}, which {self.dtype} cannot hold exactly. "
             f"Leave the column out{''.join(f', or {way}' for way in ways)}."
         )
+
+
+def _are_equal(cast: Array, numbers: Array) -> Array:
+    """Casting back alone misses a wrapped sign, and comparing alone a rounded integer."""
+    return np.asarray((cast.astype(numbers.dtype) == numbers) & (cast == numbers))

@@ -1,0 +1,100 @@
+"""Pictures of a model: its learning curve, its features and its mistakes."""
+
+import altair as alt
+import numpy as np
+import polars as pl
+
+from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, MUTED, Drawing, canvas
+from aliquot.charts.sparse import bars
+from aliquot.models.curve import Curve
+from aliquot.models.metrics import METRICS
+from aliquot.models.report import Reference
+
+_MOST_FEATURES, _MOST_CLASSES, _MOST_POINTS = 20, 20, 2000
+_SERIES = {"ensemble": EXACT, "each member alone": MUTED, "one model on all rows": ACCENT}
+
+
+def learning_curve(curve: Curve, reference: Reference | None = None) -> Drawing:
+    ensemble, alone, single = _SERIES
+    rows = [
+        {"series": series, "rows": step.rows, "members": step.members, "score": score}
+        for step in curve.steps
+        for series, score in ((ensemble, step.score), (alone, step.member_score))
+    ]
+    if reference:
+        rows.append({"series": single, "score": reference.validation_score})
+    return Drawing(_learning_curve, rows, (METRICS[curve.metric].label, reference is not None))
+
+
+def _learning_curve(label: str, has_reference: bool) -> alt.LayerChart:
+    names = list(_SERIES)[: 2 + has_reference]
+    scale = alt.Scale(domain=names, range=[_SERIES[name] for name in names])
+    base = canvas().encode(
+        alt.Y(
+            "score:Q", title=f"{label}, validation rows", scale=alt.Scale(zero=False, padding=20)
+        ),
+        alt.Color("series:N", title=None, scale=scale, legend=alt.Legend(orient="top")),
+    )
+    steps = base.encode(
+        alt.X("rows:Q", title="rows used", scale=alt.Scale(zero=True), axis=alt.Axis(format="~s")),
+        tooltip=[
+            "members:Q",
+            alt.Tooltip("rows:Q", format=","),
+            alt.Tooltip("score:Q", format=".4~r"),
+        ],
+    )
+    ensemble, alone, single = (alt.datum.series == name for name in _SERIES)
+    layers = [
+        steps.transform_filter(alone).mark_circle(size=45),
+        steps.transform_filter(ensemble).mark_line(point=True),
+        base.transform_filter(single).mark_rule(strokeDash=[6, 4], strokeWidth=2),
+    ]
+    return alt.LayerChart(layer=layers, height=340)
+
+
+def importance(ranking: pl.DataFrame) -> Drawing:
+    rows = [
+        {"name": name, "amount": max(loss, 0), "label": f"{loss:.3g}", "colour": ESTIMATE}
+        for name, loss in ranking.head(_MOST_FEATURES).rows()
+    ]
+    return Drawing(bars, rows)
+
+
+def confusion(counts: pl.DataFrame) -> Drawing:
+    """Shaded by the share of each true class. Of many classes, the commonest are drawn."""
+    counts = counts.with_columns(total=pl.sum("rows").over("actual"))
+    common = counts.unique("actual", maintain_order=True).top_k(_MOST_CLASSES, by="total")["actual"]
+    shown = counts.filter(pl.all_horizontal(pl.col("actual", "predicted").is_in(common.to_list())))
+    rows = shown.with_columns(share=pl.col("rows") / pl.col("total").clip(1))
+    return Drawing(_confusion, rows.to_dicts())
+
+
+def _confusion() -> alt.LayerChart:
+    base = canvas().encode(
+        alt.X("predicted:N", sort=None, axis=alt.Axis(orient="top", labelAngle=0)),
+        alt.Y("actual:N", sort=None),
+        tooltip=["actual:N", "predicted:N", "rows:Q", alt.Tooltip("share:Q", format=".1%")],
+    )
+    shade = alt.Color("share:Q", scale=alt.Scale(domain=[0, 1], scheme="teals"), legend=None)
+    ink = alt.when("datum.share > 0.5").then(alt.value("white")).otherwise(alt.value("black"))
+    text = base.mark_text().encode(alt.Text("rows:Q", format=","), color=ink)
+    return alt.LayerChart(layer=[base.mark_rect().encode(shade), text], height=340)
+
+
+def residuals(frame: pl.DataFrame) -> Drawing:
+    drawn = np.random.default_rng(0).permutation(frame.height)[:_MOST_POINTS]
+    return Drawing(_residuals, frame[drawn].to_dicts())
+
+
+def _residuals() -> alt.LayerChart:
+    points = (
+        canvas()
+        .mark_circle(size=16, opacity=0.4, color=EXACT)
+        .encode(
+            alt.X("predicted:Q", scale=alt.Scale(zero=False)),
+            alt.Y("residual:Q", title="actual − predicted"),
+            tooltip=[alt.Tooltip(f"{name}:Q", format=",.4~r") for name in ("actual", "predicted")],
+        )
+    )
+    zero = canvas().transform_sample(1).mark_rule(color=ACCENT).encode(y=alt.datum(0))
+    return alt.LayerChart(layer=[points, zero], height=340)

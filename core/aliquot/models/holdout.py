@@ -1,0 +1,168 @@
+"""Which rows are for training, which decide when to stop, and which give the reported score.
+
+Blocks are random samples, so whole ones can be held out. By group or by time, and where blocks are
+few, every row gets a key instead, and two cuts through the keys divide each block in three.
+"""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from aliquot.blocks.stored import Blocks
+from aliquot.columns import ROW, Floats, Integers, cells, col, floats
+from aliquot.errors import AliquotError
+from aliquot.estimate.intervals import JACKKNIFE_GROUPS
+from aliquot.models.settings import Settings
+from aliquot.sources.vectors import Array
+from aliquot.sparse.vocabulary import as_categories
+from aliquot.tasks import Runner
+
+Role = Literal["train", "validation", "test"]
+
+_VALIDATION, _TEST = 0.1, 0.2
+_FEWEST_BLOCKS, _FEWEST_FOLDS = 10, 5
+_KEY_SAMPLE = 100_000
+
+
+@dataclass(frozen=True)
+class _Cuts:
+    validation: float
+    test: float
+    """The keys at which each starts."""
+
+    def holds(self, role: Role, keys: Floats) -> Array:
+        edges = {
+            "train": (-math.inf, self.validation),
+            "validation": (self.validation, self.test),
+            "test": (self.test, math.inf),
+        }
+        start, end = edges[role]
+        return (start <= keys) & (keys < end)
+
+
+class Holdout:
+    def __init__(
+        self, blocks: Blocks, names: list[str], target: str, settings: Settings, *, has_test: bool
+    ) -> None:
+        """With `has_test`, test rows come from elsewhere, and none are set aside here."""
+        self._blocks, self._target, self._settings = blocks, target, settings
+        self._names = [*names, ROW]
+        self._shares: dict[Role, float] = {
+            "validation": _VALIDATION,
+            "test": _TEST * (not has_test),
+        }
+        self._order: list[int] = blocks.order(settings.seed).tolist()
+        self._held = 0
+        self._cuts = self._cut() if settings.key or len(blocks) < _FEWEST_BLOCKS else None
+
+    @property
+    def spare(self) -> list[int]:
+        """The blocks that can be trained on whatever is held out later."""
+        most = 0 if self._cuts else self._most("validation") + self._most("test")
+        return self._order[: len(self._order) - most]
+
+    @property
+    def training(self) -> list[int]:
+        """The blocks that have not been held out. They begin with the `spare` ones."""
+        return self._order[: len(self._order) - self._held]
+
+    def read(self, index: int, role: Role = "train") -> pl.DataFrame:
+        """One block's parsed rows of a role, but for those without a target."""
+        rows = self._parsed(index, self._names)
+        return rows.filter(self._cuts.holds(role, self._keys(rows))) if self._cuts else rows
+
+    def collect(self, indices: Sequence[int]) -> pl.DataFrame:
+        return pl.concat(Runner().run(partial(self.read, index) for index in indices))
+
+    def hold(self, role: Role, rows: int) -> pl.DataFrame:
+        """Set aside about this many rows, or the role's share of a smaller table."""
+        pool = self.training[::-1][: None if self._cuts else self._most(role)]
+        frames = read_until(partial(self.read, role=role), pool, lambda read: height(read) >= rows)
+        self._held += 0 if self._cuts else len(frames)
+        if not height(frames):
+            raise AliquotError(
+                f"Too few rows have a value of {self._target!r} to hold some out for {role}."
+            )
+        return pl.concat(frames)
+
+    def folds(self, rows: pl.DataFrame) -> Integers | None:
+        """Sets of rows that vary independently: whole groups, or stretches of time. None if few."""
+        key = self._settings.key
+        if key is None or key not in rows.columns:
+            return np.arange(rows.height) % JACKKNIFE_GROUPS
+        _, places = np.unique(self._keys(rows), return_inverse=True)
+        folds = places * JACKKNIFE_GROUPS // (places.max() + 1)
+        return folds if len(np.unique(folds)) >= _FEWEST_FOLDS else None
+
+    def _most(self, role: Role) -> int:
+        return round(self._shares[role] * len(self._order))
+
+    def _parsed(self, index: int, names: list[str]) -> pl.DataFrame:
+        rows = self._blocks.layout.parse(self._blocks.read(index, names))
+        is_whole = not cells(rows, self._target).has_nulls()
+        return rows if is_whole else rows.filter(col(self._target).is_not_null())
+
+    def _keys(self, rows: pl.DataFrame) -> Floats:
+        """NaN, which no role takes, for a row without a time. A row without a group is its own."""
+        settings = self._settings
+        if settings.time:
+            return floats(cells(rows, settings.time))
+        numbers = rows[ROW].to_numpy() if ROW in rows.columns else np.arange(rows.height)
+        own = _scatter(numbers, settings.seed)
+        if not settings.group:
+            return own
+        groups = as_categories(cells(rows, settings.group))
+        names = groups.drop_nulls().unique()
+        digests = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
+        keys = _scatter(np.frombuffer(digests, "<u8"), settings.seed)
+        shared = groups.replace_strict(names, keys, default=None, return_dtype=pl.Float64)
+        return np.where(groups.is_null().to_numpy(), own, shared.to_numpy())
+
+    def _cut(self) -> _Cuts:
+        key = self._settings.key
+        read = partial(self._parsed, names=[self._target, ROW, *filter(None, [key])])
+        sample = read_until(read, self._order, lambda frames: height(frames) >= _KEY_SAMPLE)
+        found = self._keys(pl.concat(sample)) if sample else np.empty(0)
+        keys, counts = np.unique(found[~np.isnan(found)], return_counts=True)
+        has_test = self._shares["test"] > 0
+        if len(keys) < 2 + has_test:
+            what = f"distinct values of {key!r}" if key else "rows"
+            raise AliquotError(
+                f"There are {len(keys)} {what} with a value of {self._target!r}. Training, "
+                "stopping and testing each need their own."
+            )
+        before = (counts.cumsum() - counts) / counts.sum()
+        test = max(2, int(np.abs(before - 1 + _TEST).argmin())) if has_test else len(keys)
+        validation = int(np.abs(before - 1 + sum(self._shares.values())).argmin())
+        return _Cuts(keys[min(max(validation, 1), test - 1)], keys[test] if has_test else math.inf)
+
+
+def read_until(
+    read: Callable[[int], pl.DataFrame],
+    indices: Sequence[int],
+    is_enough: Callable[[list[pl.DataFrame]], bool],
+) -> list[pl.DataFrame]:
+    frames = []
+    for index in indices:
+        frames.append(read(index))
+        if is_enough(frames):
+            break
+    return frames
+
+
+def height(frames: list[pl.DataFrame]) -> int:
+    return sum(frame.height for frame in frames)
+
+
+def _scatter(numbers: Array, seed: int) -> Floats:
+    """SplitMix64: each number gets a place from 0 to 1 that looks random, and always the same."""
+    bits = numbers.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return np.asarray((bits ^ (bits >> np.uint64(31))) / 2.0**64)

@@ -1,0 +1,170 @@
+"""The ordinary models that an ensemble is made of, and fitting one of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn import ensemble, linear_model, tree
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.dummy import DummyClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler
+from sklearn.utils import get_tags
+from threadpoolctl import ThreadpoolController
+
+from aliquot.columns import Floats
+from aliquot.errors import AliquotError, first_line
+from aliquot.models.features import Features, Form, Matrix
+from aliquot.models.settings import Settings, Task
+from aliquot.models.target import Target
+from aliquot.sources.vectors import Array
+from aliquot.tasks import cores
+
+# Boosting's own early stopping sets rows aside by class, and fails on a class with one row.
+_BOOSTING = {"early_stopping": False, "l2_regularization": 1.0}
+_FOREST = {"n_estimators": 50, "min_samples_leaf": 3}
+_HISTOGRAMS = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
+_LOGISTIC = linear_model.LogisticRegression(max_iter=300)
+MODELS: dict[str, tuple[Any, Any]] = {
+    "boosting": (_HISTOGRAMS[0](**_BOOSTING), _HISTOGRAMS[1](**_BOOSTING)),
+    "linear": (_LOGISTIC, linear_model.Ridge()),
+    "logistic": (_LOGISTIC, None),
+    "tree": (
+        tree.DecisionTreeClassifier(min_samples_leaf=20),
+        tree.DecisionTreeRegressor(min_samples_leaf=20),
+    ),
+    "forest": (
+        ensemble.RandomForestClassifier(**_FOREST),
+        ensemble.RandomForestRegressor(**_FOREST, max_features=0.33),
+    ),
+}
+"""Each name's classifier and regressor."""
+_SPARSE_BOOSTING = (ensemble.GradientBoostingClassifier(), ensemble.GradientBoostingRegressor())
+_CALIBRATION_FOLDS = 3
+_ROWS_FOR_A_VALUE = 10_000
+
+
+@dataclass(frozen=True)
+class Member:
+    estimator: Any
+    classes: list[str]
+    """Those that its rows held."""
+
+    def outputs(self, matrix: Matrix) -> Floats:
+        """A number for each row, or a probability for each row and class."""
+        with _failures(self.estimator):
+            if not self.classes:
+                return np.asarray(self.estimator.predict(matrix), float).ravel()
+            if hasattr(self.estimator, "predict_proba"):
+                return np.asarray(self.estimator.predict_proba(matrix), float)
+            return np.asarray(np.eye(len(self.classes))[self.estimator.predict(matrix)])
+
+
+def implied_task(model: Any) -> Task | None:
+    if isinstance(model, str):
+        if model not in MODELS:
+            raise AliquotError(f"There is no model {model!r}. Choose from {', '.join(MODELS)}.")
+        return None if MODELS[model][1] is not None else "classification"
+    is_estimator = not isinstance(model, type) and hasattr(model, "__sklearn_tags__")
+    if is_estimator and (is_classifier(model) or is_regressor(model)):
+        return "classification" if is_classifier(model) else "regression"
+    raise AliquotError(
+        f"Cannot train {model!r}. Give a model's name, or an instance of a scikit-learn "
+        "classifier or regressor."
+    )
+
+
+@dataclass(frozen=True)
+class Learner:
+    estimator: Any
+
+    @classmethod
+    def of(cls, settings: Settings, task: Task, *, has_sparse_rows: bool) -> Self:
+        estimator = settings.model
+        if isinstance(estimator, str):
+            is_too_dense = has_sparse_rows and estimator == "boosting"
+            pair = _SPARSE_BOOSTING if is_too_dense else MODELS[estimator]
+            estimator = pair[task == "regression"]
+        with _failures(estimator):
+            learner = cls(clone(estimator).set_params(**settings.params))
+        if has_sparse_rows and "sparse" not in learner.forms:
+            raise AliquotError(
+                f"{learner.name} takes no sparse features, and Aliquot does not make them dense. "
+                f"Choose one of {', '.join(MODELS)}, or an estimator that takes sparse input."
+            )
+        return learner
+
+    @property
+    def name(self) -> str:
+        return type(self.estimator).__name__
+
+    @property
+    def forms(self) -> tuple[Form, ...]:
+        if isinstance(self.estimator, _HISTOGRAMS):
+            return ("codes",)
+        return ("dense", "sparse") if get_tags(self.estimator).input_tags.sparse else ("dense",)
+
+    @property
+    def is_signed(self) -> bool:
+        return not get_tags(self.estimator).input_tags.positive_only
+
+    def fit(self, rows: pl.DataFrame, features: Features, target: Target, seed: int) -> Member:
+        classes, matrix = target.classes_in(rows), features.transform(rows)
+        truth = target.truth(rows, classes)
+        estimator = clone(self.estimator)
+        unseeded = [
+            k for k, v in estimator.get_params().items() if "random_state" in k and v is None
+        ]
+        estimator.set_params(**dict.fromkeys(unseeded, seed))
+        if len(classes) == 1:
+            estimator = DummyClassifier()
+        elif features.form == "codes" and isinstance(matrix, np.ndarray):
+            estimator.set_params(categorical_features=features.coded or None)
+            _clear_empty_columns(matrix)
+        elif classes and _can_be_calibrated(estimator, truth):
+            estimator = CalibratedClassifierCV(estimator, cv=_CALIBRATION_FOLDS, ensemble=False)
+        if features.sparse:
+            estimator = make_pipeline(MaxAbsScaler(), estimator)
+        with _failures(self.estimator):
+            return Member(estimator.fit(matrix, truth), classes)
+
+
+def _can_be_calibrated(estimator: Any, truth: Array) -> bool:
+    """Whether a classifier lacks probabilities and can be given some. If it cannot, it votes."""
+    is_enough = bool(np.bincount(truth).min() >= _CALIBRATION_FOLDS)
+    return is_enough and not hasattr(estimator, "predict_proba")
+
+
+def _clear_empty_columns(matrix: Array) -> None:
+    """Boosting takes its bins from a sample of the rows, and fails if that holds only NaN."""
+    for column in matrix.T:
+        if np.count_nonzero(~np.isnan(column)) <= len(column) // _ROWS_FOR_A_VALUE:
+            column[:] = 0
+
+
+@contextmanager
+def _failures(estimator: Any) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise AliquotError(f"{type(estimator).__name__} failed: {first_line(error)}.") from error
+
+
+@contextmanager
+def sharing_cores(tasks: int, library: str) -> Iterator[None]:
+    """Keep side-by-side tasks from each starting a thread for every core.
+
+    The limit on "openmp" holds for the calling thread, and that on "blas" for the whole process.
+    """
+    with _controller().select(user_api=library).limit(limits=max(1, cores() // tasks)):
+        yield
+
+
+@cache
+def _controller() -> Any:
+    return ThreadpoolController()

@@ -1,0 +1,186 @@
+"""Scores, and their intervals.
+
+A metric first does its slow work, such as sorting, and returns a function of the rows' weights.
+The jackknife can then leave out each group of rows at little cost.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from aliquot.columns import Floats, Integers
+from aliquot.errors import AliquotError
+from aliquot.estimate.intervals import jackknife_margin
+from aliquot.models.settings import Task
+from aliquot.models.target import Target
+from aliquot.results import Figure
+from aliquot.sources.vectors import Array
+
+Weighted = Callable[[Floats], float]
+_RARE = 0.1
+_LEAST_PROBABILITY = 1e-15
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str
+    task: Task
+    prepare: Callable[[Array, Floats, list[int]], Weighted]
+    """Takes the truth, the outputs, and the classes to average over."""
+    limits: tuple[float, float] = (0, 1)
+
+    @property
+    def sign(self) -> int:
+        """1 where higher is better. Errors, which have no upper limit, have -1."""
+        return -1 if math.isinf(self.limits[1]) else 1
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def value(self, target: Target, truth: Array, outputs: Floats) -> float:
+        """NaN where the rows cannot tell, as when a ranking has only one class to rank."""
+        return self.prepare(truth, outputs, _scored(target, truth))(np.ones(len(truth)))
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def figure(
+        self, target: Target, truth: Array, outputs: Floats, folds: Integers, confidence: float
+    ) -> Figure:
+        weighted = self.prepare(truth, outputs, _scored(target, truth))
+        value = weighted(np.ones(len(truth)))
+        left_out = np.array([weighted((folds != fold) * 1.0) for fold in np.unique(folds)])
+        is_known = len(left_out) > 1 and np.isfinite(left_out).all()
+        margin = float(jackknife_margin(left_out, 1, confidence)) if is_known else math.inf
+        if self.limits == (0, 1):
+            # A flawless score shows no spread. This is the rule of three, on the rows that count.
+            sizes = np.bincount(truth)
+            count = len(truth) if self.name == "accuracy" else sizes[_scored(target, truth)].sum()
+            margin = max(margin, -math.log(1 - confidence) / max(count, 1))
+        return Figure(
+            value, max(value - margin, self.limits[0]), min(value + margin, self.limits[1])
+        )
+
+
+def _scored(target: Target, truth: Array) -> list[int]:
+    if len(target.classes) == 2 and target.positive is not None:
+        return [target.classes.index(target.positive)]
+    return np.flatnonzero(np.bincount(truth)).tolist() if target.is_classes else []
+
+
+def _mean(values: Array) -> Weighted:
+    return lambda weights: float((weights * values).sum() / weights.sum())
+
+
+def _defined_mean(values: Floats) -> float:
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if len(defined) else math.nan
+
+
+def _ranking(
+    area: Callable[[Floats, Floats], float], truth: Array, outputs: Floats, classes: list[int]
+) -> Weighted:
+    """Each class against the rest. `area` gets the hits and the misses above each threshold."""
+    curves = []
+    for code in classes:
+        order = np.argsort(-outputs[:, code])
+        ends = np.flatnonzero(np.diff(outputs[order, code], append=-np.inf))
+        curves.append((order, truth[order] == code, ends))
+
+    def weighted(weights: Floats) -> float:
+        areas = []
+        for order, is_hit, ends in curves:
+            ordered = weights[order]
+            hits = np.cumsum(ordered * is_hit)[ends]
+            areas.append(area(hits, np.cumsum(ordered)[ends] - hits))
+        return _defined_mean(np.array(areas))
+
+    return weighted
+
+
+def _roc_auc(hits: Floats, misses: Floats) -> float:
+    return float(np.trapezoid(np.append(0, hits), np.append(0, misses)) / (hits[-1] * misses[-1]))
+
+
+def _average_precision(hits: Floats, misses: Floats) -> float:
+    precision = hits / np.maximum(hits + misses, 1e-300)
+    return float((np.diff(hits, prepend=0) * precision).sum() / hits[-1])
+
+
+def confusion(truth: Array, outputs: Floats, weights: Floats | None = None) -> Array:
+    """A line for each true class, and a column for each predicted one."""
+    size = outputs.shape[1]
+    return np.bincount(truth * size + outputs.argmax(axis=1), weights, size**2).reshape(size, size)
+
+
+def _balanced_accuracy(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
+    is_right = outputs.argmax(axis=1) == truth
+    return lambda w: _defined_mean(np.bincount(truth, w * is_right) / np.bincount(truth, w))
+
+
+def _f1(truth: Array, outputs: Floats, classes: list[int]) -> Weighted:
+    def weighted(weights: Floats) -> float:
+        counts = confusion(truth, outputs, weights)
+        return _defined_mean((2 * counts.diagonal() / (counts.sum(0) + counts.sum(1)))[classes])
+
+    return weighted
+
+
+def _accuracy(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
+    return _mean(outputs.argmax(axis=1) == truth)
+
+
+def _log_loss(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
+    return _mean(-np.log(np.maximum(outputs[np.arange(len(truth)), truth], _LEAST_PROBABILITY)))
+
+
+def _r2(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
+    centred = truth - truth.mean()
+    error, first, second = _mean((truth - outputs) ** 2), _mean(centred), _mean(centred**2)
+    return lambda w: float(1 - np.divide(error(w), second(w) - first(w) ** 2))
+
+
+def _rmse(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
+    error = _mean((truth - outputs) ** 2)
+    return lambda weights: math.sqrt(error(weights))
+
+
+def _mae(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
+    return _mean(np.abs(truth - outputs))
+
+
+_ERROR = (0, math.inf)
+METRICS = {
+    metric.name: metric
+    for metric in [
+        Metric("roc_auc", "ROC AUC", "classification", partial(_ranking, _roc_auc)),
+        Metric(
+            "average_precision",
+            "Average precision",
+            "classification",
+            partial(_ranking, _average_precision),
+        ),
+        Metric("accuracy", "Accuracy", "classification", _accuracy),
+        Metric("balanced_accuracy", "Balanced accuracy", "classification", _balanced_accuracy),
+        Metric("f1", "F1", "classification", _f1),
+        Metric("log_loss", "Log loss", "classification", _log_loss, _ERROR),
+        Metric("r2", "R²", "regression", _r2, (-math.inf, 1)),
+        Metric("rmse", "RMSE", "regression", _rmse, _ERROR),
+        Metric("mae", "Mean absolute error", "regression", _mae, _ERROR),
+    ]
+}
+
+
+def named(name: str) -> Metric:
+    if name not in METRICS:
+        raise AliquotError(f"There is no metric {name!r}. Choose from {', '.join(METRICS)}.")
+    return METRICS[name]
+
+
+def default(target: Target, truth: Array) -> Metric:
+    """Where a class is rare, ROC AUC and accuracy flatter a model that seldom finds it."""
+    if not target.is_classes:
+        return METRICS["r2"]
+    sizes = np.bincount(truth)
+    is_rare = sizes.min() < 2 * _RARE * sizes.mean()
+    return METRICS["average_precision" if is_rare else "roc_auc"]

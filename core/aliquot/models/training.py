@@ -1,0 +1,222 @@
+"""The loop: train a batch of members, score the ensemble, and stop when it has levelled off."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import polars as pl
+from sklearn.exceptions import ConvergenceWarning
+
+from aliquot.blocks.stored import Blocks
+from aliquot.columns import Floats, col
+from aliquot.errors import AliquotError, first_line
+from aliquot.estimate.intervals import JACKKNIFE_GROUPS
+from aliquot.models.curve import Curve, Step
+from aliquot.models.ensemble import Ensemble
+from aliquot.models.holdout import Holdout
+from aliquot.models.intake import Intake
+from aliquot.models.learners import Member, sharing_cores
+from aliquot.models.preparation import Preparation
+from aliquot.models.report import Report
+from aliquot.models.settings import Settings
+from aliquot.models.trained import Evidence, Exam, TrainedModel
+from aliquot.sources.reader import Reader
+from aliquot.tasks import Progress, Runner, cores
+from aliquot.units import counted
+
+Watch = Callable[[Curve], object]
+"""Called with the curve after each member. If it returns True, training ends with that batch."""
+
+_TEST_BYTES = 5 * 10**8
+
+
+def train(
+    blocks: Blocks,
+    target: str,
+    test: Any,
+    settings: Settings,
+    watch: Watch | None,
+    progress: Progress,
+) -> TrainedModel:
+    start = time.perf_counter()
+    names = settings.feature_names(blocks.layout, target)
+    layout = blocks.layout.select([*names, target, *filter(None, [settings.key])])
+    intake = Intake.of(layout)
+    progress("Reading the first blocks", 0)
+    holdout = Holdout(blocks, layout.names, target, settings, has_test=test is not None)
+    budget = max(1, math.floor(settings.fraction * len(blocks) + 1e-9))
+    plan = Preparation.fit(holdout, holdout.spare[:budget], target, names, settings)
+    notes = list(plan.notes)
+    if test is None:
+        test_rows = holdout.hold("test", plan.held_rows)
+    else:
+        needed = intake.select([*plan.features.columns, target, *filter(None, [settings.key])])
+        test_rows = _read_test(test, blocks, needed, target, settings.seed, notes)
+    validation = holdout.hold("validation", plan.held_rows // 2)
+
+    growth = _Growth(plan, holdout, validation, settings, start)
+    with _warnings_as(notes):
+        stopped = growth.run(holdout.training[:budget], watch, progress)
+    progress("Scoring on the test rows", 1)
+    target_seen = plan.target.including(c for member in growth.members for c in member.classes)
+    ensemble = Ensemble(plan.features, target_seen, growth.members)
+    exam = Exam.of(ensemble, test_rows)
+    if (folds := holdout.folds(test_rows)) is None:
+        folds = np.arange(test_rows.height) % JACKKNIFE_GROUPS
+        notes.append(
+            f"The test rows have few values of {settings.key!r}, so the interval leaves out how "
+            "much the score varies between them."
+        )
+    score = exam.figure(plan.metric, folds, settings.confidence)
+    report = Report(
+        estimator=plan.learner.name,
+        score=score,
+        baseline=exam.baseline(plan.metric, plan.constant, plan.target.classes),
+        confidence=settings.confidence,
+        curve=growth.curve,
+        stopped=stopped,
+        seconds=time.perf_counter() - start,
+        table_rows=int(blocks.sizes.sum()),
+        validation_rows=validation.height,
+        test_rows=test_rows.height,
+        held_out=_held_out(settings) if test is None else "of the test table",
+        leaks=plan.leaks,
+        notes=[*notes, *_class_notes(ensemble, exam, score.value)],
+    )
+    evidence = Evidence(
+        holdout,
+        plan.learner,
+        validation,
+        test_rows,
+        folds,
+        exam,
+        plan.constant,
+        plan.target.classes,
+        settings.seed,
+    )
+    return TrainedModel(intake.select(plan.features.columns), ensemble, report, evidence)
+
+
+@dataclass
+class _Growth:
+    plan: Preparation
+    holdout: Holdout
+    validation: pl.DataFrame
+    settings: Settings
+    start: float
+    members: list[Member] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        target = self.plan.target
+        self.curve = Curve(self.plan.metric.name)
+        self._matrix = self.plan.features.transform(self.validation)
+        self._target = target.including(target.classes_in(self.validation))
+        self._truth = self._target.truth(self.validation)
+        shape = (len(self._truth), len(self._target.classes))
+        self._total = np.zeros(shape if target.is_classes else shape[0])
+
+    def run(self, blocks: list[int], watch: Watch | None, progress: Progress) -> str:
+        """Add members until there is a reason to stop, and return that."""
+        settings = self.settings
+        shares = np.array_split(blocks, max(1, len(blocks) // self.plan.member_blocks))
+        for first in range(0, len(shares), settings.batch):
+            batch, began = shares[first : first + settings.batch], self._seconds
+            workers, is_told = min(cores(), len(batch)), False
+            tasks = (partial(self._fit, share.tolist(), workers) for share in batch)
+            progress(f"Training, with {counted(first, 'member')} so far", first / len(shares))
+            with sharing_cores(workers, "blas"):
+                for fitted in filter(None, Runner(workers).run(tasks)):
+                    self._add(*fitted)
+                    is_told |= bool(watch and watch(self.curve) is True)
+            if first + settings.batch >= len(shares):
+                break
+            if is_told:
+                return "it was told to stop"
+            if self.curve.has_levelled(settings.tolerance, settings.batch):
+                return "the score had levelled off"
+            if settings.seconds is not None and 2 * self._seconds - began > settings.seconds:
+                return "the time was spent"
+        is_all = len(blocks) == len(self.holdout.training)
+        return "every training row was used" if is_all else "the share of rows was spent"
+
+    @property
+    def _seconds(self) -> float:
+        return time.perf_counter() - self.start
+
+    def _fit(self, blocks: list[int], workers: int) -> tuple[Member, Floats, int] | None:
+        plan, rows = self.plan, pl.concat(map(self.holdout.read, blocks))
+        if rows.is_empty():
+            return None
+        seed = int(np.random.default_rng((self.settings.seed, blocks[0])).integers(2**31))
+        with sharing_cores(workers, "openmp"):
+            member = plan.learner.fit(rows, plan.features, plan.target, seed)
+            return member, member.outputs(self._matrix), rows.height
+
+    def _add(self, member: Member, outputs: Floats, rows: int) -> None:
+        if (wider := self._target.including(member.classes)) != self._target:
+            self._total = wider.spread(self._total, self._target.classes)
+            self._target, self._truth = wider, wider.truth(self.validation)
+        self.members.append(member)
+        outputs = self._target.spread(outputs, member.classes)
+        self._total += outputs
+        score, steps = partial(self.plan.metric.value, self._target, self._truth), self.curve.steps
+        step = Step(
+            members=len(self.members),
+            rows=rows + (steps[-1].rows if steps else 0),
+            seconds=self._seconds,
+            score=score(self._total / len(self.members)),
+            member_score=score(outputs),
+        )
+        self.curve = Curve(self.curve.metric, (*steps, step))
+
+
+@contextmanager
+def _warnings_as(notes: list[str]) -> Iterator[None]:
+    """Each member would repeat the same warning, and the app would show none."""
+    with warnings.catch_warnings(record=True, action="always", category=ConvergenceWarning) as seen:
+        yield
+    texts = (first_line(warning.message).rstrip(":") for warning in seen or ())  # type: ignore[arg-type]
+    notes += dict.fromkeys(f"scikit-learn warned: {text}." for text in texts)
+
+
+def _read_test(
+    table: Any, blocks: Blocks, intake: Intake, target: str, seed: int, notes: list[str]
+) -> pl.DataFrame:
+    """Another table's labelled rows: all of them, or as large a random sample as fits."""
+    reader = Reader(source := intake.source(table, {}))
+    if source.fingerprint() in (blocks.fingerprint(), blocks.manifest.fingerprint or ""):
+        raise AliquotError("The test table is the training table. Give other rows, or none.")
+    share = min(1, _TEST_BYTES / max(reader.outline.size, 1))
+
+    def labelled(stored: pl.DataFrame) -> pl.DataFrame:
+        drawn = stored if share == 1 else stored.sample(fraction=share, seed=seed)
+        return intake.parse(drawn, reader.layout).filter(col(target).is_not_null())
+
+    def attempt() -> list[pl.DataFrame]:
+        intake.check(reader.layout, source.name)
+        return [rows for rows in reader.map(repeat(labelled)) if rows.height]
+
+    if not (frames := reader.settle(attempt)):
+        raise AliquotError(f"No row of {source.name} has a value of {target!r} to test on.")
+    notes += [f"In the test table, {text}" for text in filter(None, [reader.account.rejection()])]
+    return pl.concat(frames, how="vertical_relaxed")
+
+
+def _held_out(settings: Settings) -> str:
+    if settings.time:
+        return f"with the latest {settings.time!r}"
+    return f"of unseen {settings.group!r}" if settings.group else "drawn at random"
+
+
+def _class_notes(ensemble: Ensemble, exam: Exam, score: float) -> Iterator[str]:
+    if unseen := [name for name in exam.target.classes if name not in ensemble.target.classes]:
+        yield f"Training never saw {len(unseen)} of the test rows' classes, such as {unseen[0]!r}."
+    if math.isnan(score):
+        yield "The test rows are too few or too alike for this metric. Give more, or choose another."
