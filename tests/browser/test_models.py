@@ -51,7 +51,7 @@ def test_from_a_wide_table_to_single_cells_and_timings(page, shoot):
 def test_a_model_is_watched_examined_and_downloaded(page, shoot, tmp_path):
     page.goto("/Models")
     page.get_by_role("button", name="Generate").click()
-    page.get_by_role("button", name="More").click()
+    page.get_by_test_id("stPopoverButton").click()
     page.get_by_label("Rows for a member").fill("20000")
     page.keyboard.press("Enter")
     shoot("models-form")

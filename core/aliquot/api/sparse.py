@@ -135,7 +135,8 @@ def _selection(
 @contextmanager
 def _share_of(source: Source, fraction: float, seed: int, progress: Progress) -> Iterator[Source]:
     if check_fraction(fraction) == 1:
-        yield source
+        # A dataset's own files are in order already, which saves undoing the shuffle.
+        yield (source.original() if isinstance(source, Blocks) else None) or source
     else:
         with workspace.blocks_of(source, progress) as blocks:
             yield Drawn(blocks, fraction, seed)

@@ -62,7 +62,7 @@ def _spy(rows: tuple[int, int], columns: tuple[int, int], is_cells: bool) -> alt
             tooltip=[alt.Tooltip("names:N", title="column"), *details],
         )
         .add_params(alt.selection_interval(BRUSH, encodings=["x", "y"], zoom=False))
-        .properties(height=430)
+        .properties(height=400)
     )
     return chart
 

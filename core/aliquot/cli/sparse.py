@@ -50,6 +50,7 @@ def sparse(
     read: dict[str, Any],
 ) -> None:
     """Say whether a sparse format pays for a table, or convert it to one."""
+    from aliquot.inputs import as_source
     from aliquot.output import check_absent, check_not_source
     from aliquot.sparse.writing import writer_for
 
@@ -62,7 +63,7 @@ def sparse(
         writer_for(output)
     for path in filter(None, (output, save_vocabulary)):
         check_absent(path, overwrite=overwrite)
-        check_not_source(path, [Path(source)])
+        check_not_source(path, as_source(source, read).paths)
     options: dict[str, Any] = read | {
         "columns": columns,
         "target": target,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from aliquot.cli import terminal
-from aliquot.cli.options import Json, Overwrite, Seed, Source, pairs, reads_a_table
+from aliquot.cli.options import Json, Overwrite, Seed, Source, open_dataset, pairs, reads_a_table
 
 if TYPE_CHECKING:
     import polars as pl
@@ -50,18 +50,15 @@ def train(
     read: dict[str, Any],
 ) -> None:
     """Train an ensemble on random blocks, until its score stops improving."""
-    from aliquot import workspace
-    from aliquot.dataset import Dataset
     from aliquot.inputs import as_source
     from aliquot.output import check_absent, check_not_source
     from aliquot.results import plain
 
-    table = as_source(source, read)
     if output:
         check_absent(output, overwrite=overwrite)
-        check_not_source(output, [*table.paths, *([Path(test)] if test else [])])
-    with terminal.progress_bar() as progress, workspace.blocks_of(table, progress) as blocks:
-        trained = Dataset(blocks).train(
+        check_not_source(output, [*as_source(source, read).paths, *([Path(test)] if test else [])])
+    with open_dataset(source, read) as dataset, terminal.progress_bar() as progress:
+        trained = dataset.train(
             target,
             model=model,
             params={k: _value(v) for k, v in pairs(params or [], "NAME=VALUE").items()},
@@ -83,7 +80,7 @@ def train(
         )
         trained = trained.with_reference(progress=progress) if reference else trained
         ranking = trained.importance(progress=progress) if importance else None
-    terminal.notes([*blocks.manifest.notes, *trained.notes])
+    terminal.notes(trained.notes)
     if output:
         trained.save(output, overwrite=overwrite)
         terminal.note(f"Wrote {output}.")

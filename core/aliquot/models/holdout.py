@@ -19,6 +19,8 @@ from aliquot.columns import ROW, Floats, Integers, cells, col, floats
 from aliquot.errors import AliquotError
 from aliquot.estimate.intervals import JACKKNIFE_GROUPS
 from aliquot.models.settings import Settings
+from aliquot.quality.fitting import Training, fitting_blocks
+from aliquot.quality.view import Cleaned
 from aliquot.sources.vectors import Array
 from aliquot.sparse.vocabulary import as_categories
 from aliquot.tasks import Runner
@@ -51,7 +53,7 @@ class Holdout:
         self, blocks: Blocks, names: list[str], target: str, settings: Settings, *, has_test: bool
     ) -> None:
         """With `has_test`, test rows come from elsewhere, and none are set aside here."""
-        self._blocks, self._target, self._settings = blocks, target, settings
+        self.blocks, self._target, self._settings = blocks, target, settings
         self._names = [*names, ROW]
         self._shares: dict[Role, float] = {
             "validation": _VALIDATION,
@@ -60,6 +62,8 @@ class Holdout:
         self._order: list[int] = blocks.order(settings.seed).tolist()
         self._held = 0
         self._cuts = self._cut() if settings.key or len(blocks) < _FEWEST_BLOCKS else None
+        if isinstance(blocks, Cleaned) and blocks.has_learned:
+            self.blocks = blocks.fitted_on(self._for_rules(blocks))
 
     @property
     def spare(self) -> list[int]:
@@ -100,11 +104,22 @@ class Holdout:
         folds = places * JACKKNIFE_GROUPS // (places.max() + 1)
         return folds if len(np.unique(folds)) >= _FEWEST_FOLDS else None
 
+    def _for_rules(self, cleaned: Cleaned) -> Training:
+        """The rows that fill values and fences may be learnt from."""
+        among = fitting_blocks(cleaned, 1, np.array(self.spare))
+        if self._cuts is None:
+            return Training(among)
+        # Rows that a rule drops must have their say in fitting it, so none is dropped here.
+        view = Cleaned(cleaned.base, cleaned.rules, "predict")
+        rows = view.layout.parse(view.collect(among, [ROW, *filter(None, [self._settings.key])]))
+        ours = rows[ROW].filter(self._cuts.holds("train", self._keys(rows))).implode()
+        return Training(among, lambda numbers: numbers.is_in(ours))
+
     def _most(self, role: Role) -> int:
         return round(self._shares[role] * len(self._order))
 
     def _parsed(self, index: int, names: list[str]) -> pl.DataFrame:
-        rows = self._blocks.layout.parse(self._blocks.read(index, names))
+        rows = self.blocks.layout.parse(self.blocks.read(index, names))
         is_whole = not cells(rows, self._target).has_nulls()
         return rows if is_whole else rows.filter(col(self._target).is_not_null())
 

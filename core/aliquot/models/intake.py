@@ -1,7 +1,11 @@
-"""Reading other tables the way the training table was read."""
+"""Reading and cleaning other tables the way the training table was read and cleaned."""
 
+import base64
 import os
 import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,111 +13,156 @@ import polars as pl
 import pyarrow as pa
 from pydantic import BaseModel
 
+from aliquot.blocks.manifest import encode_schema
 from aliquot.blocks.stored import Blocks
-from aliquot.columns import cells
+from aliquot.columns import ROW, cells
 from aliquot.errors import AliquotError
+from aliquot.quality.cleaner import Cleaner
+from aliquot.quality.program import Mode, Program
+from aliquot.quality.rulefile import Rules
+from aliquot.quality.view import Cleaned
 from aliquot.sources import vectors
 from aliquot.sources.files import FileSource
 from aliquot.sources.frames import FrameSource, from_arrow, from_pandas
-from aliquot.sources.layout import Column, Kind, Layout
+from aliquot.sources.layout import Column, Layout
 from aliquot.sources.listing import is_dataset
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
+from aliquot.sparse.selection import listed
+from aliquot.sparse.vocabulary import as_categories
 
-
-class Expected(BaseModel, frozen=True):
-    """A column as training met it."""
-
-    name: str
-    kind: Kind
-    spelling: str | None
-    placeholders: tuple[str, ...]
-    is_text: bool
-    """Whether it was stored as text."""
-    time_type: str | None
-    time_zone: str | None
-
-    @classmethod
-    def of(cls, column: Column) -> Self:
-        dtype = column.parsed_dtype
-        return cls(
-            name=column.name,
-            kind=column.kind,
-            spelling=column.spelling,
-            placeholders=column.placeholders,
-            is_text=column.dtype == pl.String,
-            time_type=dtype.base_type().__name__ if column.kind == "time" else None,
-            time_zone=getattr(dtype, "time_zone", None),
-        )
-
-    def parse(self, stored: pl.Series, found: Column) -> pl.Series:
-        own = Column(self.name, pl.String(), self.spelling, self.placeholders)
-        knows_text = found.dtype == pl.String and (self.kind == "text" or not found.spelling)
-        values = (own if knows_text and (self.is_text or self.spelling) else found).parse(stored)
-        is_empty = values.null_count() == len(values)
-        if self.kind == "time" and (is_empty or values.dtype.is_temporal()):
-            return self._as_time(values.cast(pl.Null) if is_empty else values)
-        if self.kind == "text" and not values.dtype.is_nested():
-            return values
-        if self.kind in ("number", "boolean"):
-            if values.dtype.is_numeric() or values.dtype == pl.Boolean:
-                return values
-            if is_empty:
-                return pl.Series(dtype=pl.Float64).clear(len(values))
-        if self.kind == "other" and vectors.is_vector(values.dtype):
-            return values
-        raise AliquotError(
-            f"Column {self.name!r} holds {found.type_name} here, which the model cannot take as "
-            f"the {self.kind} column that it was trained on. Correct it with the option types."
-        )
-
-    def _as_time(self, values: pl.Series) -> pl.Series:
-        if self.time_type in ("Time", "Duration"):
-            return values.cast(pl.Time if self.time_type == "Time" else pl.Duration("us"))
-        zone = getattr(values.dtype, "time_zone", None)
-        moments = values.cast(pl.Datetime("us", zone))
-        if zone and self.time_zone:
-            return moments.dt.convert_time_zone(self.time_zone)
-        return moments.dt.replace_time_zone(
-            self.time_zone, ambiguous="earliest", non_existent="null"
-        )
+_TOO_MANY_ERRORS = 20
+"""This many cells, of which none can be read, are a mistake and not stray errors."""
 
 
 class Intake(BaseModel, frozen=True):
-    columns: list[Expected]
+    arrow_schema: str
+    readings: list[tuple[str | None, tuple[str, ...]]]
+    """Each column's spelling, and the text that counts as missing in it."""
+    rule_file: str
 
     @classmethod
-    def of(cls, layout: Layout) -> Self:
-        return cls(columns=[Expected.of(column) for column in layout])
-
-    def select(self, names: list[str]) -> Self:
-        wanted = set(names)
-        return self.model_copy(update={"columns": [c for c in self.columns if c.name in wanted]})
-
-    def parse(self, stored: pl.DataFrame, layout: Layout) -> pl.DataFrame:
-        """The parsed view of another table's rows, in the kinds that training knew."""
-        return pl.DataFrame(
-            {c.name: c.parse(cells(stored, c.name), layout[c.name]) for c in self.columns}
+    def of(cls, blocks: Blocks) -> Self:
+        base, rules = (blocks.base, blocks.rules) if isinstance(blocks, Cleaned) else (blocks, ())
+        return cls(
+            arrow_schema=encode_schema(base.layout.schema),
+            readings=[(column.spelling, column.placeholders) for column in base.layout],
+            rule_file=Rules(rules).to_toml(),
         )
 
-    def check(self, layout: Layout, source: str) -> None:
-        if absent := [column.name for column in self.columns if column.name not in layout]:
-            listed = ", ".join(map(repr, absent[:8])) + ", ..." * (len(absent) > 8)
-            raise AliquotError(f"The model needs columns that {source} lacks: {listed}.")
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules.parse(self.rule_file, "The model's rules")
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The training table's, before cleaning."""
+        schema = pl.Schema(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.arrow_schema))))
+        columns = zip(schema.items(), self.readings, strict=True)
+        return Layout(tuple(Column(*typed, *reading) for typed, reading in columns))
 
     def source(self, table: Any, read: dict[str, Any]) -> Source:
         """Any table. In a file, what was text in training stays text, whatever it looks like."""
-        options = ReadOptions.of(read)
-        if isinstance(table, str | os.PathLike):
-            if is_dataset(folder := Path(table).expanduser()):
-                return Blocks(folder)
-            there = FileSource(table, options).outline().schema
-            text = {c.name: "text" for c in self.columns if c.kind == "text" and c.name in there}
-            return FileSource(table, ReadOptions.of(read | {"types": text | options.types}))
-        if isinstance(table, pa.Table | pl.DataFrame | pl.LazyFrame):
-            return FrameSource(from_arrow(table) if isinstance(table, pa.Table) else table, options)
-        if (pandas := sys.modules.get("pandas")) and isinstance(table, pandas.DataFrame):
-            return from_pandas(table, options)
-        if not isinstance(source := getattr(table, "blocks", table), Source):
-            raise AliquotError(f"Cannot read a {type(table).__name__} as a table.")
+        source = _as_source(table, ReadOptions.of(read))
+        if isinstance(source, FileSource):
+            there = source.outline().schema
+            text = {name: "text" for name in self.layout.of_kind("text") if name in there}
+            options = ReadOptions.of(read | {"types": text | source.options.types})
+            return FileSource(source.name, options)
+        if isinstance(source, Cleaned) and len(self.rules):
+            if _unfitted(source.given) != _unfitted(self.rules):
+                raise AliquotError(
+                    "The model cleans by its own rules, and this dataset has others. Give the "
+                    "table as it was before cleaning."
+                )
+            return source.base
         return source
+
+    def bind(self, found: Layout, origin: str, names: Sequence[str], mode: Mode) -> "Passage":
+        """The way from another table's stored rows to these of the model's columns."""
+        trained = Cleaner.of(Program.of(self.layout, self.rules, mode), names)
+        if absent := [name for name in trained.inputs if name not in found]:
+            raise AliquotError(f"The model needs columns that {origin} lacks: {listed(absent)}.")
+        columns = (
+            _reading(c, found[c.name]) if c.name in trained.inputs else c for c in self.layout
+        )
+        program = Program.of(Layout(tuple(columns)), self.rules, mode)
+        return Passage(found, Cleaner.of(program, names), trained.program.layout.select(names))
+
+
+@dataclass(frozen=True)
+class Passage:
+    found: Layout
+    cleaner: Cleaner
+    wanted: Layout
+
+    def __call__(self, stored: pl.DataFrame) -> pl.DataFrame:
+        program = self.cleaner.program
+        inputs = {
+            name: _stored_as(program.source[name], self.found[name], cells(stored, name))
+            for name in self.cleaner.inputs
+        }
+        numbered = pl.DataFrame(inputs | {ROW: pl.int_range(stored.height, eager=True)})
+        rows = program.layout.parse(self.cleaner.run(numbered).rows)
+        return pl.DataFrame({c.name: _like(c, cells(rows, c.name)) for c in self.wanted})
+
+
+def _reading(trained: Column, found: Column) -> Column:
+    """How to read a column. Text that says nothing for itself is read as it was in training."""
+    if found.dtype == pl.String and (trained.kind == "text" or not found.spelling):
+        is_read = trained.dtype == pl.String or trained.spelling
+        return replace(trained, dtype=pl.String()) if is_read else trained
+    is_number = {trained.kind, found.kind} <= {"number", "boolean"}
+    is_vector = vectors.is_vector(trained.dtype) and vectors.is_vector(found.dtype)
+    if is_number or is_vector or trained.kind == found.kind != "other":
+        return found
+    return replace(trained, dtype=pl.String()) if trained.kind == "text" else trained
+
+
+def _stored_as(column: Column, found: Column, stored: pl.Series) -> pl.Series:
+    if column == found:
+        return stored
+    if column.kind == "text" and found.kind != "other":
+        return as_categories(stored)
+    present = len(stored) - found.is_missing(stored).sum()
+    if column.dtype == found.dtype:
+        if present < _TOO_MANY_ERRORS or column.parse(stored).count():
+            return stored
+    elif not present:
+        return pl.Series(dtype=column.dtype).clear(len(stored))
+    raise AliquotError(
+        f"Column {column.name!r} holds {found.type_name} here, and held {column.type_name} in "
+        "training. Correct it, or say how to read it with options such as types."
+    )
+
+
+def _like(trained: Column, parsed: pl.Series) -> pl.Series:
+    """Dates and times in training's own type and zone, so that an hour means the same."""
+    dtype = trained.parsed_dtype
+    if trained.kind != "time" or parsed.dtype == dtype:
+        return parsed
+    if (dtype in (pl.Date, pl.Datetime)) != (parsed.dtype in (pl.Date, pl.Datetime)):
+        raise AliquotError(
+            f"Column {trained.name!r} holds {parsed.dtype} here, and held {dtype} in training."
+        )
+    if isinstance(dtype, pl.Datetime) and not getattr(parsed.dtype, "time_zone", None):
+        local = parsed.cast(pl.Datetime(dtype.time_unit)).dt
+        return local.replace_time_zone(dtype.time_zone, ambiguous="earliest", non_existent="null")
+    return parsed.cast(dtype)
+
+
+def _unfitted(rules: Rules) -> list[dict[str, Any]]:
+    return [rule.model_dump(exclude={"fitted"}) for rule in rules]
+
+
+def _as_source(table: Any, options: ReadOptions) -> Source:
+    if isinstance(table, str | os.PathLike):
+        folder = Path(table).expanduser()
+        return Blocks(folder) if is_dataset(folder) else FileSource(table, options)
+    if isinstance(table, pa.Table | pl.DataFrame | pl.LazyFrame):
+        return FrameSource(from_arrow(table) if isinstance(table, pa.Table) else table, options)
+    if (pandas := sys.modules.get("pandas")) and isinstance(table, pandas.DataFrame):
+        return from_pandas(table, options)
+    if not isinstance(source := getattr(table, "blocks", table), Source):
+        raise AliquotError(f"Cannot read a {type(table).__name__} as a table.")
+    return source

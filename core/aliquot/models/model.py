@@ -17,10 +17,10 @@ from aliquot.errors import AliquotError, RejectedRowsWarning
 from aliquot.models import storage
 from aliquot.models.curve import Curve
 from aliquot.models.ensemble import Ensemble
-from aliquot.models.intake import Intake
+from aliquot.models.intake import Intake, Passage
 from aliquot.models.report import Report
+from aliquot.quality.rulefile import Rules
 from aliquot.results import Figure, Result, plain
-from aliquot.sources.layout import Layout
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
 from aliquot.tasks import Progress, Runner, silent
@@ -47,6 +47,11 @@ class Model(Result):
     @property
     def features(self) -> list[str]:
         return self.ensemble.features.columns
+
+    @property
+    def rules(self) -> Rules:
+        """The cleaning that comes before every prediction, as fitted on the training rows."""
+        return self.intake.rules
 
     @property
     def metric(self) -> str:
@@ -113,9 +118,9 @@ class Model(Result):
         reader, kept = Reader(source), [keep] if isinstance(keep, str) else list(keep)
 
         def attempt() -> T:
-            self.intake.check(reader.layout, source.name)
+            passage = self.intake.bind(reader.layout, source.name, self.features, "predict")
             check_names(kept, reader.layout.names)
-            work = partial(self._predict, reader.layout, kept)
+            work = partial(self._predict, passage, kept)
             # The members use the cores, so one worker is enough.
             batches = reader.map(repeat(work), runner=Runner(1), progress=progress)
             return consume(chain([work(reader.layout.schema.to_frame())], batches))
@@ -127,8 +132,8 @@ class Model(Result):
             )
         return result
 
-    def _predict(self, layout: Layout, keep: list[str], stored: pl.DataFrame) -> pl.DataFrame:
-        rows, features = self.intake.parse(stored, layout), self.ensemble.features
+    def _predict(self, passage: Passage, keep: list[str], stored: pl.DataFrame) -> pl.DataFrame:
+        rows, features = passage(stored), self.ensemble.features
         step = max(1, _MATRIX_BYTES // max(features.row_bytes(), 1))
         predictions = pl.concat(
             self.ensemble.target.predictions(self.ensemble.outputs(features.transform(part)))

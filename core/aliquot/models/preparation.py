@@ -18,6 +18,7 @@ from aliquot.models.settings import Settings, Task
 from aliquot.models.target import Target
 from aliquot.sources import vectors
 from aliquot.sources.matrices import check_memory
+from aliquot.sparse.selection import listed
 from aliquot.units import counted
 
 _MEMBER_ROWS, _MEMBER_BYTES = 100_000, 3 * 10**8
@@ -116,6 +117,4 @@ def _unused_note(names: list[str], features: Features) -> list[str]:
     used = set(features.columns)
     if not (unused := [name for name in names if name not in used]):
         return []
-    listed = ", ".join(map(repr, unused[:8])) + ", ..." * (len(unused) > 8)
-    what = counted(len(unused), "column")
-    return [f"Did not use {what} that were constant, nested, or text without repeats: {listed}."]
+    return [f"Not used, being constant, nested or text without repeats: {listed(unused)}."]

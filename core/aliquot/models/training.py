@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,8 @@ import polars as pl
 from sklearn.exceptions import ConvergenceWarning
 
 from aliquot.blocks.stored import Blocks
-from aliquot.columns import Floats, col
-from aliquot.errors import AliquotError, first_line
+from aliquot.columns import Floats
+from aliquot.errors import first_line
 from aliquot.estimate.intervals import JACKKNIFE_GROUPS
 from aliquot.models.curve import Curve, Step
 from aliquot.models.ensemble import Ensemble
@@ -26,15 +25,13 @@ from aliquot.models.learners import Member, sharing_cores
 from aliquot.models.preparation import Preparation
 from aliquot.models.report import Report
 from aliquot.models.settings import Settings
+from aliquot.models.testing import read_test
 from aliquot.models.trained import Evidence, Exam, TrainedModel
-from aliquot.sources.reader import Reader
 from aliquot.tasks import Progress, Runner, cores
 from aliquot.units import counted
 
 Watch = Callable[[Curve], object]
 """Called with the curve after each member. If it returns True, training ends with that batch."""
-
-_TEST_BYTES = 5 * 10**8
 
 
 def train(
@@ -48,17 +45,17 @@ def train(
     start = time.perf_counter()
     names = settings.feature_names(blocks.layout, target)
     layout = blocks.layout.select([*names, target, *filter(None, [settings.key])])
-    intake = Intake.of(layout)
     progress("Reading the first blocks", 0)
     holdout = Holdout(blocks, layout.names, target, settings, has_test=test is not None)
+    intake = Intake.of(holdout.blocks)
     budget = max(1, math.floor(settings.fraction * len(blocks) + 1e-9))
     plan = Preparation.fit(holdout, holdout.spare[:budget], target, names, settings)
     notes = list(plan.notes)
     if test is None:
         test_rows = holdout.hold("test", plan.held_rows)
     else:
-        needed = intake.select([*plan.features.columns, target, *filter(None, [settings.key])])
-        test_rows = _read_test(test, blocks, needed, target, settings.seed, notes)
+        needed = [target, *plan.features.columns, *filter(None, [settings.key])]
+        test_rows = read_test(intake.source(test, {}), blocks, intake, needed, settings.seed, notes)
     validation = holdout.hold("validation", plan.held_rows // 2)
 
     growth = _Growth(plan, holdout, validation, settings, start)
@@ -101,7 +98,7 @@ def train(
         plan.target.classes,
         settings.seed,
     )
-    return TrainedModel(intake.select(plan.features.columns), ensemble, report, evidence)
+    return TrainedModel(intake, ensemble, report, evidence)
 
 
 @dataclass
@@ -184,29 +181,6 @@ def _warnings_as(notes: list[str]) -> Iterator[None]:
         yield
     texts = (first_line(warning.message).rstrip(":") for warning in seen or ())  # type: ignore[arg-type]
     notes += dict.fromkeys(f"scikit-learn warned: {text}." for text in texts)
-
-
-def _read_test(
-    table: Any, blocks: Blocks, intake: Intake, target: str, seed: int, notes: list[str]
-) -> pl.DataFrame:
-    """Another table's labelled rows: all of them, or as large a random sample as fits."""
-    reader = Reader(source := intake.source(table, {}))
-    if source.fingerprint() in (blocks.fingerprint(), blocks.manifest.fingerprint or ""):
-        raise AliquotError("The test table is the training table. Give other rows, or none.")
-    share = min(1, _TEST_BYTES / max(reader.outline.size, 1))
-
-    def labelled(stored: pl.DataFrame) -> pl.DataFrame:
-        drawn = stored if share == 1 else stored.sample(fraction=share, seed=seed)
-        return intake.parse(drawn, reader.layout).filter(col(target).is_not_null())
-
-    def attempt() -> list[pl.DataFrame]:
-        intake.check(reader.layout, source.name)
-        return [rows for rows in reader.map(repeat(labelled)) if rows.height]
-
-    if not (frames := reader.settle(attempt)):
-        raise AliquotError(f"No row of {source.name} has a value of {target!r} to test on.")
-    notes += [f"In the test table, {text}" for text in filter(None, [reader.account.rejection()])]
-    return pl.concat(frames, how="vertical_relaxed")
 
 
 def _held_out(settings: Settings) -> str:

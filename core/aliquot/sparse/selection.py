@@ -51,7 +51,7 @@ class Selection:
         chosen = [] if self.vocabulary else self._chosen(layout)
         if not (left := [column for column in chosen if column.name not in used]):
             return []
-        names = ", ".join(repr(column.name) for column in left[:8]) + ", ..." * (len(left) > 8)
+        names = listed([column.name for column in left])
         hint = " The option one_hot encodes categories." * any(c.kind != "other" for c in left)
         return [f"Left out {counted(len(left), 'column')} without numbers: {names}.{hint}"]
 
@@ -128,3 +128,7 @@ def _merge(first: _Findings, second: _Findings) -> _Findings:
                     "one-hot encoding. Name the columns to encode, and leave this one out."
                 )
     return merged
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(map(repr, names[:most])) + ", ..." * (len(names) > most)

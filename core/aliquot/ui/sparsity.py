@@ -27,6 +27,12 @@ _FEW_CATEGORIES, _FEW_CLASSES = 5000, 20
 _MOST_LINES = 5000
 
 
+class _Name(str):
+    """A variable in the code that is shown, which takes no quotes."""
+
+    __repr__ = str.__str__
+
+
 @dataclass(frozen=True)
 class Request:
     table: Table
@@ -39,8 +45,9 @@ class Request:
         return self.table.version, self.one_hot
 
     def source(self, fraction: float) -> AnyTable:
-        """The source is in its own order already, while blocks are what a share is drawn from."""
-        return self.table.entry.source() if fraction == 1 else self.table.dataset
+        """The file itself where it will do, as the sizes are compared with its own."""
+        is_as_filed = fraction == 1 and not self.table.rules
+        return self.table.entry.source() if is_as_filed else self.table.dataset
 
     @property
     def options(self) -> dict[str, Any]:
@@ -68,11 +75,10 @@ class Request:
         return min(self.fraction, _MATRIX_BYTES / result.shape.csr)
 
     def reproduce(self) -> None:
-        location, read = self.table.entry.location, self.table.read
-        measure = python_call("aq.sparsity", location, **self.options, **read)
-        convert = python_call("aq.to_sparse", location, one_hot=self.options["one_hot"], **read)
+        measure = python_call("aq.sparsity", _Name("ds"), **self.options)
+        convert = python_call("aq.to_sparse", _Name("ds"), one_hot=self.options["one_hot"])
         widgets.reproduce(
-            f"import aliquot as aq\n\n{measure}.memory()\ntable = {convert}\n"
+            f"{self.table.python}\n{measure}.memory()\ntable = {convert}\n"
             "table.matrix, table.spy()",
             self.table.command("sparse", **self.options),
         )
@@ -81,7 +87,7 @@ class Request:
 def settings(table: Table) -> Request:
     blocks, key = table.dataset.blocks, f"sparsity-{table.version}"
     names = blocks.layout.of_kind("text", "number", "boolean", "time")
-    few = [n for n in blocks.layout.of_kind("text") if blocks.distinct[n].value <= _FEW_CATEGORIES]
+    few = _with_few_values(table, blocks.layout.of_kind("text"), _FEW_CATEGORIES)
     one_hot = st.multiselect("Columns to one-hot encode", names, few, key=f"{key}-one-hot")
     planned, written = st.columns(2)
     percent = planned.slider(
@@ -134,9 +140,8 @@ def memory(result: Sparsity) -> None:
 
 
 def training(request: Request, result: Sparsity) -> None:
-    blocks = request.table.dataset.blocks
-    names = blocks.layout.of_kind("text", "number", "boolean")
-    labels = [name for name in names if 2 <= blocks.distinct[name].value <= _FEW_CLASSES]
+    names = request.table.dataset.blocks.layout.of_kind("text", "number", "boolean")
+    labels = _with_few_values(request.table, names, _FEW_CLASSES)
     if not labels:
         st.info(f"Timing needs a target: a column with 2 to {_FEW_CLASSES} classes.")
         return
@@ -202,6 +207,12 @@ def export(request: Request) -> None:
         st.success(f"Wrote {escape(target)}, a matrix of {jobs.result(key, write)}.")
         options |= {"rounding": options["rounding"] or None, "one_hot": request.options["one_hot"]}
         st.code(request.table.command("sparse", str(target), **options), "bash")
+
+
+def _with_few_values(table: Table, names: list[str], most: int) -> list[str]:
+    """Judged before cleaning, which costs nothing. A column that a rule renamed is let through."""
+    distinct = table.stored.distinct
+    return [name for name in names if name not in distinct or 2 <= distinct[name].value <= most]
 
 
 def _or_none(name: str | None) -> str:
