@@ -1,8 +1,9 @@
 """From a table's columns to a model's matrix, by rules that are fitted on training rows alone."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -174,26 +175,29 @@ class Features(BaseModel, frozen=True):
         stored = sum(number.density for number in self.numbers) + len(self.categories)
         return round(12 * stored) if self.form == "sparse" else 8 * self.offsets[-1]
 
-    def owners(self) -> tuple[Integers, list[str]]:
-        """For each of the matrix's columns, its place among the names of what it came from."""
-        places: dict[str, int] = {}
+    def owners(self) -> Integers:
+        """For each of the matrix's columns, the first one that comes from the same feature."""
+        firsts: dict[str, int] = {}
         owners = []
-        for part, width in zip(self.parts, np.diff(self.offsets), strict=True):
-            names = [part.column]
-            if isinstance(part, Sparse):
-                names = [part.encoding.name(offset) for offset in range(part.encoding.width)]
-            owners.append(np.resize([places.setdefault(n, len(places)) for n in names], width))
-        return np.concatenate(owners), list(places)
+        for part, (start, end) in zip(self.parts, pairwise(self.offsets), strict=True):
+            count = part.encoding.width if isinstance(part, Sparse) else 1
+            first = firsts.setdefault(part.column, start)
+            owners.append(first + np.arange(end - start) % count)
+        return np.concatenate(owners)
+
+    def name(self, position: int) -> str:
+        """The feature behind a column of the matrix. Each index of sparse rows is a feature."""
+        index = bisect_right(self.offsets, position) - 1
+        part, offset = self.parts[index], position - self.offsets[index]
+        return part.encoding.name(offset) if isinstance(part, Sparse) else part.column
 
     def transform(self, rows: pl.DataFrame) -> Matrix:
         if self.form == "sparse":
             return assemble(list(self._entries(rows)), self.offsets, rows.height, _FLOATS.dtype)
         matrix = np.zeros((rows.height, self.offsets[-1]), order="F")
-        for part, offset in zip(self.parts, self.offsets, strict=False):
-            if isinstance(part, Sparse):
-                at, indices, values, _ = part.entries(rows)
-                matrix[at, offset + indices] = values
-            elif self.form == "codes":
+        parts: list[Number | Category] = [*self.numbers, *self.categories]
+        for part, offset in zip(parts, self.offsets, strict=False):
+            if self.form == "codes":
                 matrix[:, offset] = part.raw(rows)
             elif isinstance(part, Category):
                 at, indices, *_ = category_entries(part.encoding, part.values(rows))

@@ -24,14 +24,15 @@ def importance(
     progress: Progress,
 ) -> pl.DataFrame:
     """A column's categories, date parts and gaps are shuffled together, and count as one."""
-    owners, names = ensemble.features.owners()
+    owners = ensemble.features.owners()
     order = np.random.default_rng(seed).permutation(matrix.shape[0])
     chosen, whole = _shortlist(ensemble, owners), goodness(ensemble.outputs(matrix))
     losses = []
     for done, owner in enumerate(chosen):
         progress("Shuffling features", done / len(chosen))
         losses.append(whole - goodness(ensemble.outputs(_shuffled(matrix, owners == owner, order))))
-    frame = pl.DataFrame({"feature": [names[owner] for owner in chosen], "importance": losses})
+    names = [ensemble.features.name(owner) for owner in chosen]
+    frame = pl.DataFrame({"feature": names, "importance": losses})
     return frame.sort("importance", descending=True, maintain_order=True)
 
 
@@ -48,10 +49,11 @@ def _shuffled(matrix: Matrix, is_moved: Array, order: Integers) -> Matrix:
 def _shortlist(ensemble: Ensemble, owners: Integers) -> list[int]:
     """Of many features, those that the members themselves lean on most, if they can tell."""
     weights = [_own_weights(member.estimator, len(owners)) for member in ensemble.members]
-    if not (known := [weight for weight in weights if weight is not None]):
-        return list(range(owners.max() + 1))
-    totals = np.bincount(owners, np.sum(known, axis=0))
-    return [int(owner) for owner in np.argsort(-totals, kind="stable")[:MOST_FEATURES]]
+    chosen = np.unique(owners)
+    if known := [weight for weight in weights if weight is not None]:
+        totals = np.bincount(owners, np.sum(known, axis=0))[chosen]
+        chosen = chosen[np.argsort(-totals, kind="stable")[:MOST_FEATURES]]
+    return [int(owner) for owner in chosen]
 
 
 def _own_weights(estimator: Any, width: int) -> Floats | None:

@@ -137,8 +137,10 @@ def _stored_as(column: Column, found: Column, stored: pl.Series) -> pl.Series:
 
 
 def _like(trained: Column, parsed: pl.Series) -> pl.Series:
-    """Dates and times in training's own type and zone, so that an hour means the same."""
+    """Truth values and times in training's type and zone, so that each still means the same."""
     dtype = trained.parsed_dtype
+    if pl.Boolean in (dtype, parsed.dtype):
+        return parsed.cast(dtype)
     if trained.kind != "time" or parsed.dtype == dtype:
         return parsed
     if (dtype in (pl.Date, pl.Datetime)) != (parsed.dtype in (pl.Date, pl.Datetime)):

@@ -30,7 +30,7 @@ MOST_CLASSES = 20
 _MODELS = (LogisticRegression, LinearSVC, GradientBoostingClassifier)
 _DENSE_BYTES = 10**9
 _FEWEST_ROWS, _FIRST_CELLS, _TEST_ROWS = 20, 50_000, 20_000
-_GROWTH, _LEAST_GROWTH = 4, 1.3
+_GROWTH, _LEAST_GROWTH = 8, 1.3
 _COST_EXPONENT = 1.3
 """Fitting takes a little more than twice as long on twice the rows."""
 _STEADY_SECONDS, _REPEATS = 0.05, 3
@@ -100,7 +100,9 @@ def run_trial(
                 progress(f"Training {model.__name__}", min(spent() / seconds, 1))
                 before = spent()
                 race = _race(model, rows, min(count, len(rows.train)), seed)
-                room = max(deadline - spent(), 0) / (spent() - before)
+                fitting = race.dense_seconds + race.csr_seconds
+                # Preparing and scoring take about as long whatever the number of training rows.
+                room = max(deadline - spent() - (spent() - before - fitting), 0) / fitting
                 growth = min(_GROWTH, room ** (1 / _COST_EXPONENT))
                 if race.rows == len(rows.train) or growth < _LEAST_GROWTH:
                     break

@@ -104,7 +104,7 @@ Part = Number | OneHot | Vector
 def as_categories(values: pl.Series) -> pl.Series:
     """Cells as text. 3 and 3.0 are one category, as two files may type a column differently."""
     text = values.cast(pl.String)
-    return text.str.strip_suffix(".0") if values.dtype.is_float() else text
+    return text.str.strip_suffix(".0").replace("-0", "0") if values.dtype.is_float() else text
 
 
 def count_categories(values: pl.Series) -> pl.DataFrame:
