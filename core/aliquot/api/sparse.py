@@ -76,7 +76,7 @@ def read_sparse(path: Location, *, progress: Progress = silent) -> SparseTable:
             raise SourceError(
                 f"{path} is not an .npz, Matrix Market or svmlight file. `to_sparse` converts tables."
             )
-        matrix = Matrix.load(file)
+        matrix = Matrix(file)
         unnamed = Vocabulary(parts=[Vector(column=vectors.FEATURES, stop=matrix.csr.shape[1])])
         return SparseTable(matrix.csr, Vocabulary.inside(file) or unnamed, matrix.labels)
 

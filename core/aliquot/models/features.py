@@ -1,5 +1,6 @@
 """From a table's columns to a model's matrix, by rules that are fitted on training rows alone."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
@@ -47,7 +48,10 @@ class Number(BaseModel, frozen=True):
         if not spread and len(present) in (0, len(numbers)):
             return None
         mean, density = float(present.mean()), np.count_nonzero(numbers) / len(numbers)
-        centre = mean if is_signed and density > 0.5 else 0  # Centring would fill in the zeros.
+        centre = mean if is_signed else 0
+        if density <= 0.5:
+            # Centring would fill in the zeros, and dividing by the deviation inflate a rare column.
+            centre, spread = 0, math.sqrt(np.square(present).mean() / density)
         return cls(
             column=column,
             mean=mean,

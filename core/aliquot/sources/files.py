@@ -150,7 +150,7 @@ def _unpack(path: Path) -> tuple[list[File], list[str]]:
 def _open(file: File, options: ReadOptions) -> _Table:
     """Contents decide the format, as names often mislead."""
     if is_matrix(file):
-        return Matrix.load(file)
+        return Matrix(file)
     head = file.head(64)
     columnar = next((kind for key, kind in _COLUMNAR.items() if head.startswith(key)), None)
     if (columnar and (b"\0" in head or b"\x15" in head)) or head.startswith((_ZIP, _OLD_WORKBOOK)):

@@ -5,8 +5,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -43,29 +42,20 @@ def is_matrix(file: File) -> bool:
     return file.head(14) == b"%%MatrixMarket" or is_npz(file)
 
 
-@dataclass
 class Matrix:
-    file: File
-    csr: Csr
-    labels: pl.Series | None = None
-
-    @classmethod
-    def load(cls, file: File) -> "Matrix":
+    def __init__(self, file: File) -> None:
+        self.file = file
         with _decoding(file):
-            matrix = cls(file, *_load_npz(file)) if is_npz(file) else cls(file, _load_market(file))
-        if matrix.csr.ndim != 2 or matrix.csr.dtype.kind not in "biuf":
+            self.csr, self.labels = _load_npz(file) if is_npz(file) else (_load_market(file), None)
+        if self.csr.ndim != 2 or self.csr.dtype.kind not in "biuf":
             raise SourceError(
-                f"{file} holds {matrix.csr.dtype} in {matrix.csr.ndim} dimensions. Aliquot reads "
+                f"{file} holds {self.csr.dtype} in {self.csr.ndim} dimensions. Aliquot reads "
                 "real numbers in rows and columns."
             )
-        matrix.csr.sum_duplicates()
-        return matrix
-
-    @cached_property
-    def outline(self) -> Outline:
+        self.csr.sum_duplicates()
         rows = self.csr.shape[0]
         size = _ENTRY_BYTES * (self.csr.nnz + 2 * rows)
-        return Outline(self._rows(0, 0).rows.collect_schema(), rows, size)
+        self.outline = Outline(self._rows(0, 0).rows.collect_schema(), rows, size)
 
     def pieces(self, size: int) -> Iterator[Piece]:
         rows, total = self.csr.shape[0], self.outline.size
