@@ -10,7 +10,11 @@ from aliquot.errors import Cancelled as Cancelled
 
 if TYPE_CHECKING:
     from aliquot.api.cleaning import clean as clean
+    from aliquot.api.models import load_model as load_model
     from aliquot.api.sample_store import SampleStore as SampleStore
+    from aliquot.api.sparse import read_sparse as read_sparse
+    from aliquot.api.sparse import sparsity as sparsity
+    from aliquot.api.sparse import to_sparse as to_sparse
     from aliquot.api.splitting import Split as Split
     from aliquot.api.splitting import check_split as check_split
     from aliquot.api.splitting import open_split as open_split
@@ -34,6 +38,8 @@ _NAMES = {
     "api.cleaning": ("clean",),
     "api.splitting": ("Split", "check_split", "open_split", "split", "split_batches"),
     "api.sample_store": ("SampleStore",),
+    "api.models": ("load_model",),
+    "api.sparse": ("to_sparse", "read_sparse", "sparsity"),
     "api.tables": ("open", "partition", "profile", "scan"),
     "dataset": ("Dataset",),
     "errors": ("AliquotError", "Cancelled"),

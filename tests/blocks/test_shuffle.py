@@ -193,3 +193,9 @@ def test_exports_undo_the_shuffle(shuffled, small_batches, tmp_path, frame):
     with ordering.in_source_order(shuffled(frame).blocks, tmp_path) as source:
         assert Reader(source).collect().equals(frame)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_infinite_date_is_an_error(shuffled):
+    days = pl.Series("day", [0, 2**31 - 1], pl.Int32).cast(pl.Date)
+    column = shuffled(days.to_frame()).profile()["day"]
+    assert (column.errors, column.max.year) == (1, 1970)

@@ -73,7 +73,7 @@ def check_randomness(blocks: Blocks, seed: int) -> Randomness:
     stored, part = _read_parts(blocks, drawn, names)
     rows = blocks.layout.parse(stored)
     p_values = {
-        name: chi_square(_crosstab(part, _bins(blocks.layout[name], cells(rows, name))[0]))
+        name: chi_square(_crosstab(part, decile_bins(blocks.layout[name], cells(rows, name))[0]))
         for name in names
     }
     return Randomness(len(drawn), p_values)
@@ -85,7 +85,7 @@ def compare_sampling(blocks: Blocks, name: str, seed: int) -> Comparison:
         raise AliquotError(f"Column {name!r} has no numbers, dates or words to compare.")
     rows, part = _read_parts(blocks, drawn, [name])
     values = column.parse(cells(rows, name))
-    codes, labels = _bins(column, values)
+    codes, labels = decile_bins(column, values)
     overall = np.bincount(codes, minlength=len(labels)) / len(codes)
     if column.kind == "number" and values.count():
         statistic, truth, measured = "mean", blocks.facts[name].moments.mean, floats(values)
@@ -145,7 +145,7 @@ def _read_parts(blocks: Blocks, drawn: Integers, names: list[str]) -> tuple[pl.D
     return pl.concat([blocks.collect([], [*names, ROW]), *frames]), part
 
 
-def _bins(column: Column, values: pl.Series) -> tuple[Integers, list[str]]:
+def decile_bins(column: Column, values: pl.Series) -> tuple[Integers, list[str]]:
     """Each row's decile, or its place among the commonest values; missing has a bin of its own."""
     valid = values.drop_nulls()
     sample = valid.gather_every(len(valid) // 20_000 + 1)

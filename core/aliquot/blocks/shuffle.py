@@ -45,11 +45,11 @@ _SCATTER, _DEAL, _GATHER = range(3)
 
 def disk_needed(reader: Reader) -> int:
     """The spill holds every packed row, and the blocks take up to as much again."""
-    head = reader.head.with_columns(as_codes(_repetitive_text(reader)))
+    head = reader.head.with_columns(as_codes(repetitive_text(reader)))
     return int(2 * reader.outline.rows * sum(a.nbytes for a in pack(head)) // max(head.height, 1))
 
 
-def _repetitive_text(reader: Reader) -> list[str]:
+def repetitive_text(reader: Reader) -> list[str]:
     """The text columns that are cheaper to move as codes, judging by their first rows."""
     return [
         values.name
@@ -181,7 +181,7 @@ class _Shuffle:
             size=size,
             runner=Runner(self.budget.workers(size), self.executor),
             progress=part_of(self.progress, 0, 0.5),
-            coded=_repetitive_text(self.reader),
+            coded=repetitive_text(self.reader),
         ):
             census.add(batch.findings)
             spills += [batch.spill] if batch.spill else []

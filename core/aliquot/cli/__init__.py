@@ -9,7 +9,19 @@ import warnings
 
 import typer
 
-from aliquot.cli import app, demo, estimate, partition, profile, quality, split, store
+from aliquot.cli import (
+    app,
+    demo,
+    estimate,
+    partition,
+    predict,
+    profile,
+    quality,
+    sparse,
+    split,
+    store,
+    train,
+)
 from aliquot.cli.terminal import note
 from aliquot.errors import AliquotError, RejectedRowsWarning
 
@@ -33,6 +45,9 @@ for command in (
     quality.quality,
     quality.clean,
     split.split,
+    sparse.sparse,
+    train.train,
+    predict.predict,
 ):
     commands.command()(command)
 commands.add_typer(store.commands, name="store")

@@ -91,15 +91,18 @@ class Column:
         # A sum is far quicker than a test of each value, and as telling.
         if values.dtype.is_float() and not math.isfinite(values.sum()):
             values = _blank(values, ~values.is_finite())
-        return _within_calendar(values)
+        return _within_calendar(values, self.parsed_dtype)
 
 
-def _within_calendar(values: pl.Series) -> pl.Series:
-    """Databases write `infinity` as a date far beyond the years 1 to 9999. It is an error too."""
-    if values.dtype == pl.Date:
+def _within_calendar(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Databases write `infinity` as a date far beyond the years 1 to 9999. It is an error too.
+
+    The values may be those of `dtype`, or the integers behind them.
+    """
+    if dtype == pl.Date:
         per_day = 1
-    elif isinstance(values.dtype, pl.Datetime) and values.dtype.time_unit != "ns":
-        per_day = 86_400 * (10**3 if values.dtype.time_unit == "ms" else 10**6)
+    elif isinstance(dtype, pl.Datetime) and dtype.time_unit != "ns":
+        per_day = 86_400 * (10**3 if dtype.time_unit == "ms" else 10**6)
     else:
         return values
     ticks, low, high = values.to_physical(), _FIRST_DAY * per_day, (_LAST_DAY + 1) * per_day

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from aliquot.blocks.randomness import _bins, chi_square
+from aliquot.blocks.randomness import chi_square, decile_bins
 from aliquot.columns import Integers, cells
 from aliquot.results import Figure
 from aliquot.sources.layout import Layout
@@ -53,7 +53,9 @@ def measure_drift(
     tests, drifts, spreads = len(columns) * (len(filled) - 1), [], {}
     for column in columns if tests > 0 else ():
         values = column.parse(cells(sample, column.name))
-        codes, bins = _bins(column, values if values.count() else pl.Series([None] * len(values)))
+        codes, bins = decile_bins(
+            column, values if values.count() else pl.Series([None] * len(values))
+        )
         table = np.bincount(labels * len(bins) + codes, minlength=len(parts) * len(bins))
         table = table.reshape(len(parts), -1)
         is_used = table.any(axis=0)

@@ -18,9 +18,11 @@ PAGES = {
     "pages/Estimate.py": ("Estimate", ":material/query_stats:"),
     "pages/Quality.py": ("Quality", ":material/fact_check:"),
     "pages/Clean.py": ("Clean", ":material/cleaning_services:"),
-    "pages/Blocks.py": ("Blocks", ":material/grid_view:"),
     "pages/Split.py": ("Split", ":material/call_split:"),
+    "pages/Sparsity.py": ("Sparsity", ":material/grain:"),
+    "pages/Models.py": ("Models", ":material/model_training:"),
     "pages/Store.py": ("Sample store", ":material/database:"),
+    "pages/Blocks.py": ("Blocks", ":material/grid_view:"),
 }
 
 
