@@ -52,6 +52,13 @@ def test_every_source_gives_the_same_predictions_in_its_order(classifier, orders
     assert_frame_equal(pl.read_parquet(tmp_path / "p.parquet"), expected)
 
 
+def test_a_sample_store_is_a_source_too(classifier, shop, tmp_path):
+    store = aq.SampleStore.create(tmp_path / "store", key="id")
+    store.upsert(shop[:50])
+    assert classifier.predict(store).height == 50
+    assert write_predictions(classifier, tmp_path / "store", tmp_path / "p.csv") == 50
+
+
 def test_a_small_file_is_read_as_the_training_table_was(classifier, shop, write):
     row = shop.filter(pl.col("price").is_null(), zip="120")[:1]
     path = write(f"price,zip,day,noise\n,120,{row['day'][0]},{row['noise'][0]}\n")

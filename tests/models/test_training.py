@@ -46,10 +46,10 @@ def test_any_estimator_gives_probabilities(orders, shop, estimator):
 
 
 def test_the_score_is_that_of_the_predictions_for_a_test_table(shop, shuffled, tmp_path):
-    shop[3000:].write_parquet(tmp_path / "test" / "0.parquet", mkdir=True)
-    dataset = shuffled(shop[:3000], block_rows=300)
+    aq.split(shop, tmp_path, sizes={"train": 0.75, "test": 0.25})
+    dataset, test = shuffled(tmp_path / "train"), aq.scan(tmp_path / "test").collect()
     model = dataset.train("large", drop="amount", model="logistic", test=tmp_path / "test")
-    truth, answers = shop["large"][3000:], model.predict(shop[3000:])
+    truth, answers = test["large"], model.predict(test)
     assert model.score.value == pytest.approx(roc_auc_score(truth, answers["probability_true"]))
     counts = confusion_matrix(truth, answers["prediction"])
     assert model.confusion()["rows"].to_list() == counts.ravel().tolist()

@@ -74,11 +74,10 @@ def test_csr_is_larger_beyond_the_break_even_density():
 
 def test_each_part_of_a_split(tmp_path):
     frame = random_frame(500, 6, 0.2)
-    for name, part in {"train": frame[:400], "test": frame[400:]}.items():
-        part.write_parquet(tmp_path / name / "0.parquet", mkdir=True)
+    aq.split(frame, tmp_path, sizes={"train": 0.8, "test": 0.2})
     made = aq.sparsity(frame, split=tmp_path)
     planned = aq.sparsity(frame, split={"train": 0.8, "test": 0.2})
-    actual = sparse.csr_array(frame[400:].to_numpy())
+    actual = sparse.csr_array(aq.scan(tmp_path / "test").collect().to_numpy())
     assert sizes(made, "test")["CSR"] == nbytes(actual)
     assert planned.parts["test"].stored.low < actual.nnz < planned.parts["test"].stored.high
     assert not sizes(planned, "test", "exact")["CSR"]

@@ -12,7 +12,7 @@ from aliquot.blocks.ordering import in_source_order
 from aliquot.blocks.packing import to_arrow
 from aliquot.columns import ROW
 from aliquot.errors import AliquotError
-from aliquot.inputs import Location, Table
+from aliquot.inputs import Location, Table, as_source
 from aliquot.models import storage
 from aliquot.models.model import Model
 from aliquot.output import check_absent, check_not_source, new_file
@@ -40,7 +40,7 @@ def write_predictions(
     **read: Any,
 ) -> int:
     """Stream `model.predict` to a .parquet or .csv file, and return the number of rows."""
-    path, table = Path(target).expanduser(), model.intake.source(source, read)
+    path, table = Path(target).expanduser(), model.intake.source(as_source(source, read), {})
     writers: dict[str, _Writer] = {".parquet": _parquet, ".csv": _csv}
     if (write := writers.get(path.suffix.lower())) is None:
         raise AliquotError(f"Cannot tell a format from {path}. End it with .parquet or .csv.")

@@ -66,7 +66,7 @@ def train(
             metric=metric,
             features=features,
             drop=drop,
-            test=test,
+            test=as_source(test, {}) if test else None,
             group=group,
             time=time,
             member_rows=member_rows,

@@ -25,7 +25,7 @@ from aliquot.sources import vectors
 from aliquot.sources.files import FileSource
 from aliquot.sources.frames import FrameSource, from_arrow, from_pandas
 from aliquot.sources.layout import Column, Layout
-from aliquot.sources.listing import is_dataset
+from aliquot.sources.listing import is_dataset, is_store
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
 from aliquot.sparse.selection import listed
@@ -67,7 +67,7 @@ class Intake(BaseModel, frozen=True):
         if isinstance(source, FileSource):
             there = source.outline().schema
             text = {name: "text" for name in self.layout.of_kind("text") if name in there}
-            options = ReadOptions.of(read | {"types": text | source.options.types})
+            options = source.options.model_copy(update={"types": text | source.options.types})
             return FileSource(source.name, options)
         if isinstance(source, Cleaned) and len(self.rules):
             if _unfitted(source.given) != _unfitted(self.rules):
@@ -160,11 +160,14 @@ def _unfitted(rules: Rules) -> list[dict[str, Any]]:
 def _as_source(table: Any, options: ReadOptions) -> Source:
     if isinstance(table, str | os.PathLike):
         folder = Path(table).expanduser()
+        if is_store(folder):
+            raise AliquotError(f"{table} is a sample store. Give `aq.SampleStore.open(path)`.")
         return Blocks(folder) if is_dataset(folder) else FileSource(table, options)
     if isinstance(table, pa.Table | pl.DataFrame | pl.LazyFrame):
         return FrameSource(from_arrow(table) if isinstance(table, pa.Table) else table, options)
     if (pandas := sys.modules.get("pandas")) and isinstance(table, pandas.DataFrame):
         return from_pandas(table, options)
-    if not isinstance(source := getattr(table, "blocks", table), Source):
+    source = table.at() if hasattr(table, "snapshots") else getattr(table, "blocks", table)
+    if not isinstance(source, Source):
         raise AliquotError(f"Cannot read a {type(table).__name__} as a table.")
     return source
