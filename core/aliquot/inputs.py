@@ -9,7 +9,6 @@ import polars as pl
 import pyarrow as pa
 
 from aliquot.blocks.stored import Blocks
-from aliquot.dataset import Dataset
 from aliquot.errors import AliquotError
 from aliquot.sources.files import FileSource
 from aliquot.sources.frames import FrameSource, from_arrow, from_pandas
@@ -19,6 +18,13 @@ from aliquot.sources.protocol import Source
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+@runtime_checkable
+class Partitioned(Protocol):
+    """A dataset, cleaned or not."""
+
+    blocks: Blocks
 
 
 @runtime_checkable
@@ -32,14 +38,14 @@ class Versioned(Protocol):
 
 Location: TypeAlias = str | os.PathLike[str]
 Frame: TypeAlias = "pl.DataFrame | pl.LazyFrame | pd.DataFrame | pa.Table | pa.RecordBatch"
-Table: TypeAlias = "Location | Frame | Dataset | Versioned | Source"
+Table: TypeAlias = "Location | Frame | Partitioned | Versioned | Source"
 
 
 def is_table(given: object) -> bool:
     """Whether this is one table, though it may be iterable as several would be."""
     frames = (pl.DataFrame, pl.LazyFrame, pa.Table, pa.RecordBatch)
-    others = (str, os.PathLike, Dataset, Versioned, Source)
-    return isinstance(given, (*frames, *others)) or _is_pandas(given)
+    others = (str, os.PathLike, Partitioned, Versioned, Source)
+    return _is_pandas(given) or isinstance(given, (*frames, *others))
 
 
 def as_source(table: Table, read: dict[str, Any]) -> Source:
@@ -62,7 +68,7 @@ def as_source(table: Table, read: dict[str, Any]) -> Source:
         return from_pandas(table, options)
     if isinstance(table, Versioned):
         table = table.at()
-    source = table.blocks if isinstance(table, Dataset) else table
+    source = table.blocks if isinstance(table, Partitioned) else table
     if not isinstance(source, Source):
         raise AliquotError(
             f"Cannot read a {type(table).__name__} as a table. Give a path, a pattern, a folder, "

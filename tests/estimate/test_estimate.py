@@ -291,3 +291,10 @@ def test_sql_keeps_its_meaning(shuffled, query):
     with duckdb.connect() as database:
         truth = database.register("data", frame).sql(query).pl()
     assert shuffled(frame).sql(query).to_frame()[truth.columns].rows() == truth.rows()
+
+
+def test_a_notebook_shows_the_words_and_the_table(flights):
+    shown = flights.estimate("count", by="dest || '<b>'", fraction=0.01)._repr_html_()
+    assert "Other groups are possible" in shown
+    assert "<table" in shown
+    assert "<b>" not in shown

@@ -1,7 +1,6 @@
 """The JSON file that makes a folder a dataset. It is written last: without it there is none."""
 
 import base64
-import json
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -10,12 +9,13 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from aliquot.blocks.packing import to_arrow
-from aliquot.errors import DatasetError, first_line
+from aliquot.errors import DatasetError
 from aliquot.output import new_file
 from aliquot.results import Figure
 from aliquot.sources.layout import Column, Layout
 from aliquot.sources.listing import LOCK, MANIFEST
 from aliquot.sources.options import ReadOptions
+from aliquot.versioned import load_versioned
 
 VERSION = 1
 RUN_NAME = "run-[0-9a-f]{12}"
@@ -73,18 +73,7 @@ class Manifest(BaseModel):
             if not folder.exists():
                 raise DatasetError(f"{folder} does not exist.")
             raise DatasetError(f"{folder} is not a dataset. Partition it to make one.")
-        try:
-            content = json.loads((folder / MANIFEST).read_bytes())
-            if (version := content["format_version"]) != VERSION:
-                raise DatasetError(
-                    f"{folder} has format version {version}, and this release reads version "
-                    f"{VERSION}. Upgrade Aliquot."
-                )
-            return cls.model_validate(content)
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            raise DatasetError(
-                f"{folder / MANIFEST} is damaged ({first_line(error)}). Partition the source again."
-            ) from error
+        return load_versioned(cls, folder / MANIFEST, DatasetError, "Partition the source again.")
 
     def save(self, folder: Path) -> None:
         with new_file(folder / MANIFEST, overwrite=True) as draft:

@@ -27,13 +27,15 @@ _Sorted = tuple[Spill, Integers]
 
 
 @contextmanager
-def in_source_order(source: Source, scratch: Path, progress: Progress = silent) -> Iterator[Source]:
+def in_source_order(
+    source: Source, scratch: Path, progress: Progress = silent, budget: Budget | None = None
+) -> Iterator[Source]:
     """The same table in the order of its original. A shuffled one is spilled inside `scratch`."""
     reader = Reader(source)
     if not reader.is_numbered:
         yield source
         return
-    budget, outline = Budget(parse_bytes(DEFAULT_MEMORY)), reader.outline
+    budget, outline = budget or Budget(parse_bytes(DEFAULT_MEMORY)), reader.outline
     size = budget.batch_bytes(outline.size, len(reader.layout))
     with writing(scratch), tempfile.TemporaryDirectory(prefix=".spill-", dir=scratch) as folder:
         works = (partial(_spill, Path(folder, str(i)), outline.size // size + 1) for i in count())

@@ -47,7 +47,7 @@ class Randomness(Result):
         return pl.DataFrame(rows, {"column": pl.String, "p_value": pl.Float64}, orient="row")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison(Result):
     """One column in equal parts, taken in each of the `METHODS`."""
 
@@ -62,6 +62,9 @@ class Comparison(Result):
     shares: pl.DataFrame
     """method, part, bin, share, overall"""
     p_values: dict[str, float | None]
+
+    def __repr__(self) -> str:
+        return f"The {self.statistic} of {self.column!r}; p-values: {self.p_values}\n{self.parts}"
 
     def to_frame(self) -> pl.DataFrame:
         return self.parts

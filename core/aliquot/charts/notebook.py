@@ -8,7 +8,12 @@ from aliquot.results import Result
 
 
 def page(result: Result) -> str:
-    return report(result) if isinstance(result, Profile) else result.to_frame()._repr_html_()
+    if isinstance(result, Profile):
+        return report(result)
+    frame = result.to_frame()
+    # A result's own words, such as its score and its notes, stand around the table in its repr.
+    words = repr(result).replace(str(frame), "").strip()
+    return f"<pre>{html.escape(words)}</pre>{frame._repr_html_()}"
 
 
 def view(result: Result) -> str:

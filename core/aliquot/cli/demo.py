@@ -12,7 +12,7 @@ from aliquot.errors import AliquotError
 
 def demo(
     name: Annotated[
-        str, Argument(help="flights or weather (real); orders or numeric (synthetic).")
+        str, Argument(help="flights or weather (real); orders, numeric or customers (synthetic).")
     ],
     target: Annotated[Path | None, Argument(help="The Parquet file for a synthetic table.")] = None,
     *,

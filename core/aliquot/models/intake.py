@@ -1,12 +1,9 @@
 """Reading and cleaning other tables the way the training table was read and cleaned."""
 
 import base64
-import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
@@ -17,16 +14,14 @@ from aliquot.blocks.manifest import encode_schema
 from aliquot.blocks.stored import Blocks
 from aliquot.columns import ROW, cells
 from aliquot.errors import AliquotError
+from aliquot.inputs import as_source
 from aliquot.quality.cleaner import Cleaner
 from aliquot.quality.program import Mode, Program
 from aliquot.quality.rulefile import Rules
 from aliquot.quality.view import Cleaned
 from aliquot.sources import vectors
 from aliquot.sources.files import FileSource
-from aliquot.sources.frames import FrameSource, from_arrow, from_pandas
 from aliquot.sources.layout import Column, Layout
-from aliquot.sources.listing import is_dataset, is_store
-from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
 from aliquot.sparse.selection import listed
 from aliquot.sparse.vocabulary import as_categories
@@ -63,7 +58,7 @@ class Intake(BaseModel, frozen=True):
 
     def source(self, table: Any, read: dict[str, Any]) -> Source:
         """Any table. In a file, what was text in training stays text, whatever it looks like."""
-        source = _as_source(table, ReadOptions.of(read))
+        source = as_source(table, read)
         if isinstance(source, FileSource):
             there = source.outline().schema
             text = {name: "text" for name in self.layout.of_kind("text") if name in there}
@@ -155,19 +150,3 @@ def _like(trained: Column, parsed: pl.Series) -> pl.Series:
 
 def _unfitted(rules: Rules) -> list[dict[str, Any]]:
     return [rule.model_dump(exclude={"fitted"}) for rule in rules]
-
-
-def _as_source(table: Any, options: ReadOptions) -> Source:
-    if isinstance(table, str | os.PathLike):
-        folder = Path(table).expanduser()
-        if is_store(folder):
-            raise AliquotError(f"{table} is a sample store. Give `aq.SampleStore.open(path)`.")
-        return Blocks(folder) if is_dataset(folder) else FileSource(table, options)
-    if isinstance(table, pa.Table | pl.DataFrame | pl.LazyFrame):
-        return FrameSource(from_arrow(table) if isinstance(table, pa.Table) else table, options)
-    if (pandas := sys.modules.get("pandas")) and isinstance(table, pandas.DataFrame):
-        return from_pandas(table, options)
-    source = table.at() if hasattr(table, "snapshots") else getattr(table, "blocks", table)
-    if not isinstance(source, Source):
-        raise AliquotError(f"Cannot read a {type(table).__name__} as a table.")
-    return source

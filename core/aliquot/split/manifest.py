@@ -1,15 +1,15 @@
 """The JSON file that says how a split was made, so that it can be made again."""
 
-import json
 from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from aliquot.errors import AliquotError, first_line
+from aliquot.errors import AliquotError
 from aliquot.sources.options import ReadOptions
 from aliquot.split.recipe import Recipe
+from aliquot.versioned import load_versioned
 
 VERSION = 1
 NAME = "split.json"
@@ -45,18 +45,7 @@ class SplitManifest(BaseModel, frozen=True):
     def load(cls, folder: Path) -> Self:
         if not (folder / NAME).is_file():
             raise AliquotError(f"{folder} has no {NAME}. Give a folder that a split wrote.")
-        try:
-            content = json.loads((folder / NAME).read_bytes())
-            if (found := content["format_version"]) != VERSION:
-                raise AliquotError(
-                    f"{folder} has format version {found}, and this release reads version "
-                    f"{VERSION}. Upgrade Aliquot."
-                )
-            return cls.model_validate(content)
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            raise AliquotError(
-                f"{folder / NAME} is damaged ({first_line(error)}). Split the source again."
-            ) from error
+        return load_versioned(cls, folder / NAME, AliquotError, "Split the source again.")
 
     def save(self, folder: Path) -> None:
         (folder / NAME).write_text(self.model_dump_json(indent=1), encoding="utf-8")

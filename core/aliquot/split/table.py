@@ -63,7 +63,7 @@ def split_rows(
 
         def in_order(table: Source) -> tuple[Source, Reader]:
             ordered = stack.enter_context(
-                in_source_order(table, folder, part_of(progress, 0, 0.15))
+                in_source_order(table, folder, part_of(progress, 0, 0.15), budget)
             )
             return ordered, Reader(views.as_text(ordered) if recipe.format == "csv" else ordered)
 

@@ -1,17 +1,16 @@
 """What never changes about a store, and the JSON file that makes a folder one."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from aliquot.errors import first_line
 from aliquot.output import new_file
 from aliquot.sources.listing import STORE
 from aliquot.store.datafiles import sync
 from aliquot.store.errors import StoreError
+from aliquot.versioned import load_versioned
 
 VERSION = 1
 MOST_BUCKETS = 1024
@@ -82,18 +81,7 @@ class Spec(BaseModel, frozen=True):
     def load(cls, folder: Path) -> Self:
         if not (folder / STORE).exists():
             raise StoreError(f"There is no sample store at {folder}. Create one first.")
-        try:
-            content = json.loads((folder / STORE).read_bytes())
-            if (version := content["format_version"]) != VERSION:
-                raise StoreError(
-                    f"The store {folder} has format version {version}, and this release reads "
-                    f"version {VERSION}. Upgrade Aliquot."
-                )
-            return cls.model_validate(content)
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            raise StoreError(
-                f"{folder / STORE} is damaged ({first_line(error)}). Restore it from a backup."
-            ) from error
+        return load_versioned(cls, folder / STORE, StoreError, "Restore it from a backup.")
 
     def save(self, folder: Path) -> None:
         with new_file(folder / STORE) as draft:
