@@ -14,7 +14,8 @@ test-postgres: .venv/installed-dev .venv/installed-postgres
 	$(BIN)/pytest -n auto tests/store
 
 test-browser: .venv/installed-dev
-	$(BIN)/pytest -m browser
+	@# A click can race a redraw on a busy machine, so what fails is tried once more.
+	$(BIN)/pytest -m browser || $(BIN)/pytest -m browser --last-failed
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -22,7 +22,7 @@ def test_a_question_then_sql(page, shoot):
     page.get_by_role("tab", name="Values").click()
     page.get_by_text("SQL", exact=True).click()
     box = page.get_by_label("One SELECT")
-    box.fill("select median(amount) from data where items > 3")
+    box.fill("select avg(rating) from data where items < 9")
     box.press("Control+Enter")
     expect(page.get_by_test_id("stMetric")).to_contain_text("≈")
     shoot("estimate-sql")

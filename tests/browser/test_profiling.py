@@ -65,7 +65,12 @@ def test_an_upload_with_markup_stays_text_and_can_be_corrected(page, shoot, tmp_
     expect(note).to_contain_text("**b**")
     expect(note.locator("a, img, strong")).to_have_count(0)
     page.get_by_text("How the table was read").click()
-    page.get_by_label("01/02/2024 is").click()
+    # A list closes when the page moves, so the tables above it must be drawn first.
+    expect(page.get_by_test_id("stDataFrame")).to_have_count(3)
+    order = page.get_by_label("01/02/2024 is")
+    order.scroll_into_view_if_needed()
+    page.wait_for_timeout(1000)
+    order.click()
     page.get_by_role("option", name="1 February").click()
     shoot("reading")
     page.get_by_role("button", name="Read it again").click()

@@ -6,7 +6,7 @@ pytestmark = pytest.mark.browser
 
 def test_from_the_demo_to_a_profile(page, shoot):
     page.goto("/Store")
-    expect(page.get_by_role("button", name="Open", exact=True)).to_be_visible()
+    expect(page.get_by_test_id("stFormSubmitButton").filter(has_text="Open")).to_be_visible()
     shoot("store-empty")
     page.get_by_role("button", name="Run the demo").click()
     expect(page.get_by_text("Two processes are writing")).to_be_visible()
