@@ -51,7 +51,11 @@ with frame.table_page("Profile") as table:
             column = profile[st.selectbox("Column", profile.columns, key=f"column-{table.version}")]
             numbers, picture = st.columns(2, gap="large")
             with numbers:
-                widgets.lines(wording.details(column, profile.n_rows))
+                widths = {"Statistic": 150, "Value": 110, "Interval": 200}
+                widgets.lines(
+                    wording.details(column, profile.n_rows),
+                    column_config={n: st.column_config.Column(width=w) for n, w in widths.items()},
+                )
             with picture:
                 widgets.draw(
                     charts.distribution(column), "There are no values to draw, or none that repeat."

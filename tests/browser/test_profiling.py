@@ -71,6 +71,7 @@ def test_an_upload_with_markup_stays_text_and_can_be_corrected(page, shoot, tmp_
     order.scroll_into_view_if_needed()
     page.wait_for_timeout(1000)
     order.click()
+    order.fill("1 February")  # Typing opens the list again if it has closed.
     page.get_by_role("option", name="1 February").click()
     shoot("reading")
     page.get_by_role("button", name="Read it again").click()
