@@ -10,15 +10,17 @@ from aliquot.ui import frame, jobs, reading, widgets
 from aliquot.ui.text import python_call
 from aliquot.units import counted
 
-AMOUNTS = {"A quick look": None, "10% of rows": 0.1, "Every row": 1.0}
-
 with frame.table_page("Profile") as table:
-    fraction = AMOUNTS[st.session_state.get(amount := f"amount-{table.version}", "A quick look")]
+    fraction = widgets.AMOUNTS[
+        st.session_state.get(amount := f"amount-{table.version}", "A quick look")
+    ]
     quick = jobs.result(("profile", table.version), lambda _: table.dataset.profile())
     with st.container(horizontal=True, vertical_alignment="center"):
         summary = st.empty()
         if not quick.exact:
-            st.selectbox("Read", AMOUNTS, key=amount, label_visibility="collapsed", width=160)
+            st.selectbox(
+                "Read", widgets.AMOUNTS, key=amount, label_visibility="collapsed", width=160
+            )
     profile = quick
     if fraction:
         key = ("profile", table.version, fraction)

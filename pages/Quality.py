@@ -15,13 +15,14 @@ FENCES: dict[str, Method] = {
     "Tukey's fences": "tukey",
     "3 median deviations": "mad",
 }
-AMOUNTS = {"A quick look": None, "10% of rows": 0.1, "Every row": 1.0}
 
 with frame.table_page("Quality") as table:
     checks = None if table.rules else rulebook.load(table.entry)
     headline = st.empty()
     with st.container(horizontal=True, vertical_alignment="center"):
-        fraction = AMOUNTS[st.selectbox("Read", AMOUNTS, label_visibility="collapsed", width=170)]
+        fraction = widgets.AMOUNTS[
+            st.selectbox("Read", widgets.AMOUNTS, label_visibility="collapsed", width=170)
+        ]
         method = FENCES[st.selectbox("Outliers", FENCES, label_visibility="collapsed", width=210)]
         zoom = st.toggle("Zoom in on the dirt", True)
         frame.link("pages/Clean.py", table.entry, "Clean it")

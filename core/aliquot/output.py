@@ -27,6 +27,12 @@ def check_not_source(target: Path, sources: Iterable[Path]) -> None:
         raise OutputError(f"{target} is or holds the source itself. Choose another path.")
 
 
+def check_fits_csv(schema: pl.Schema) -> None:
+    for name, dtype in schema.items():
+        if dtype.is_nested() or dtype in (pl.Binary, pl.Duration):
+            raise OutputError(f"Column {name!r} is {dtype}, which CSV cannot hold. Use Parquet.")
+
+
 def spreadsheet_csv(frame: pl.DataFrame) -> str:
     """A small result as CSV in which a spreadsheet takes no text for a formula."""
     formula = r"^\s*[=+@\t\r]|^\s*-[0-9.]*[^0-9.]"

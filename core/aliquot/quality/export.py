@@ -18,7 +18,7 @@ from aliquot.blocks.plan import DEFAULT_MEMORY
 from aliquot.blocks.shuffle import shuffle
 from aliquot.columns import ROW, distinct_names
 from aliquot.errors import OutputError, first_line
-from aliquot.output import check_absent, check_not_source, new_file
+from aliquot.output import check_absent, check_fits_csv, check_not_source, new_file
 from aliquot.quality.cleaner import Cleaner, Outcome
 from aliquot.quality.describe import describe, unit
 from aliquot.quality.program import Program
@@ -95,9 +95,9 @@ def write_rows(
 ) -> Cleaning:
     """Clean a source whose layout is settled. A dataset is written from `view`, its cleaned blocks."""
     kind, dropped_path = check_target(target, reader.source.paths, overwrite=overwrite)
-    for name, dtype in [*reader.layout.schema.items(), *program.layout.schema.items()]:
-        if kind in _SEPARATORS and (dtype.is_nested() or dtype in (pl.Binary, pl.Duration)):
-            raise OutputError(f"Column {name!r} is {dtype}, which CSV cannot hold. Use Parquet.")
+    if kind in _SEPARATORS:
+        check_fits_csv(reader.layout.schema)
+        check_fits_csv(program.layout.schema)
     limits.check_disk(reader.outline.size // 4, target)
     job, is_dataset = (
         _Job(reader, Cleaner.of(program, list(program.slots), everything=True)),

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from aliquot.blocks.manifest import encode_schema
-from aliquot.errors import AliquotError
+from aliquot.output import check_fits_csv
 from aliquot.sources.layout import Layout
 from aliquot.sources.options import NO_SEPARATOR, ReadOptions
 from aliquot.split.keys import Labels
@@ -93,9 +93,7 @@ def csv_options(read: ReadOptions) -> ReadOptions:
 
 
 def csv_lines(rows: pl.DataFrame, options: ReadOptions, is_first: bool) -> bytes:
-    for name, dtype in rows.schema.items():
-        if dtype.is_nested() or dtype in (pl.Binary, pl.Duration):
-            raise AliquotError(f"Column {name!r} is {dtype}, which CSV cannot hold. Use Parquet.")
+    check_fits_csv(rows.schema)
     rows.write_csv(
         file := io.BytesIO(),
         include_header=is_first and bool(options.header),

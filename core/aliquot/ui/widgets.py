@@ -8,6 +8,9 @@ import streamlit as st
 
 from aliquot.charts.drawing import ESTIMATE, Drawing
 
+AMOUNTS = {"A quick look": None, "10% of rows": 0.1, "Every row": 1.0}
+"""How much of a table to read, as its `fraction`."""
+
 _ROW_HEIGHT, _MOST_ROWS = 35, 20
 _MOST_COLUMNS, _LONGEST_CELL = 200, 500
 
