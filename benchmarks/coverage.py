@@ -20,9 +20,10 @@ from aliquot.blocks.tails import BLOCK
 from aliquot.columns import ROW
 from aliquot.estimate import measures, smooth
 from aliquot.estimate.answer import Answer
+from aliquot.estimate.matching import Rows
 from aliquot.estimate.progressive import Goal, converge
 from aliquot.estimate.query import STATISTICS, Query, arity
-from aliquot.estimate.sample import Rows, Sample
+from aliquot.estimate.sample import Sample
 from aliquot.expressions import evaluate
 from aliquot.tasks import silent
 from benchmarks.harness import scratch
@@ -120,11 +121,14 @@ class Trial:
         permutation = rng.permutation(sizes.sum())
         block_of = np.empty_like(permutation)
         block_of[permutation] = np.arange(len(sizes)).repeat(sizes)
-        tail_index = whole.tail_index.with_columns(
-            pl.Series(BLOCK, block_of[whole.tail_index[ROW].to_numpy()])
+        tail_index = whole.matcher.tail_index.with_columns(
+            pl.Series(BLOCK, block_of[whole.matcher.tail_index[ROW].to_numpy()])
         )
         fields = {name: getattr(whole, name) for name in Sample.__dataclass_fields__}
-        fields |= {"order": np.arange(len(sizes)), "tail_index": tail_index}
+        fields |= {
+            "order": np.arange(len(sizes)),
+            "matcher": replace(whole.matcher, tail_index=tail_index),
+        }
         return Dealt(
             **fields,
             matched=whole.drawn,

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from aliquot.quality.rulefile import Rules as Rules
     from aliquot.results import Figure as Figure
     from aliquot.split.report import SplitReport as SplitReport
+    from aliquot.tasks import cluster as cluster
 
 # Each name is loaded on first use, so that `aliquot --help` does not wait for Polars.
 _NAMES = {
@@ -50,6 +51,7 @@ _NAMES = {
     "quality.rulefile": ("Rules",),
     "results": ("Figure",),
     "split.report": ("SplitReport",),
+    "tasks": ("cluster",),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
@@ -65,7 +67,7 @@ def __dir__() -> list[str]:
 
 
 class _Package(ModuleType):
-    """Importing the subpackage `split` must not bind it over the function of that name."""
+    """Importing the module `split` or `cluster` must not bind it over the function of its name."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not (name in _HOMES and isinstance(value, ModuleType)):

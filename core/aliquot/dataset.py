@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from functools import partial
-from pathlib import Path
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import polars as pl
@@ -14,13 +13,12 @@ from aliquot.blocks.stored import Blocks
 from aliquot.columns import Integers
 from aliquot.errors import AliquotError
 from aliquot.estimate import sql, weighted
-from aliquot.estimate.bootstrap import Bootstrap, Plan, bootstrap_blocks
+from aliquot.estimate.bootstrap import Bootstrap, bootstrap_blocks
 from aliquot.estimate.profile import Profile, profile_blocks
 from aliquot.estimate.query import Query
 from aliquot.estimate.result import Estimate, Stop
 from aliquot.estimate.sql import ExactRows
 from aliquot.estimate.weighted import UserStatistic
-from aliquot.expressions import Expression
 from aliquot.quality.assessment import Quality
 from aliquot.quality.effect import Effect, preview
 from aliquot.quality.export import Cleaning, write_view
@@ -30,7 +28,8 @@ from aliquot.quality.rules import Method
 from aliquot.quality.suggestions import Suggestions, suggest
 from aliquot.quality.view import Cleaned
 from aliquot.sources.reader import lazy_frame
-from aliquot.tasks import Progress, silent
+from aliquot.storage import AnyPath, Location, locate
+from aliquot.tasks import Progress, Scheduler, cluster, silent
 
 if TYPE_CHECKING:
     from aliquot.models.trained import TrainedModel
@@ -44,10 +43,12 @@ class Dataset:
 
     Frames hold the cells as they are stored. With `parsed=True` they hold what statistics see:
     every column in its intended type, and missing cells and errors as null.
+
+    Work runs on the Dask `scheduler` that a method is given, or else on the dataset's own.
     """
 
-    def __init__(self, blocks: Blocks) -> None:
-        self.blocks = blocks
+    def __init__(self, blocks: Blocks, scheduler: Scheduler = None) -> None:
+        self.blocks, self.scheduler = blocks, scheduler
 
     def __repr__(self) -> str:
         at_most = "" if self.blocks.keeps_every_row else "at most "
@@ -55,12 +56,13 @@ class Dataset:
         return f"Dataset({str(self.path)!r}: {shape} in {self.n_blocks:,} blocks)"
 
     @property
-    def path(self) -> Path:
+    def path(self) -> AnyPath:
         return self.blocks.folder
 
     @property
     def n_rows(self) -> int:
-        return self.blocks.n_rows
+        with self._on(None):
+            return self.blocks.n_rows
 
     @property
     def n_blocks(self) -> int:
@@ -111,12 +113,14 @@ class Dataset:
         fraction: float | None = None,
         seed: int = 0,
         confidence: float = 0.95,
+        scheduler: Scheduler = None,
         progress: Progress = silent,
     ) -> Profile:
         """Profile every column. A small table is read whole, a large one for a few blocks."""
-        return profile_blocks(
-            self.blocks, fraction=fraction, seed=seed, confidence=confidence, progress=progress
-        )
+        with self._on(scheduler):
+            return profile_blocks(
+                self.blocks, fraction=fraction, seed=seed, confidence=confidence, progress=progress
+            )
 
     def estimate(
         self,
@@ -127,6 +131,7 @@ class Dataset:
         q: float | None = None,
         confidence: float = 0.95,
         seed: int = 0,
+        scheduler: Scheduler = None,
         progress: Progress = silent,
         **stop: Unpack[Stop],
     ) -> Estimate:
@@ -138,9 +143,10 @@ class Dataset:
         query = Query.of(
             self.blocks.layout.parsed_schema, statistic, columns, where=where, by=by, q=q
         )
-        return Estimate.start(self.blocks, query, seed, confidence).refine(
-            progress=progress, **stop
-        )
+        with self._on(scheduler):
+            return Estimate.start(self.blocks, query, seed, confidence).refine(
+                progress=progress, **stop
+            )
 
     def estimate_steps(
         self,
@@ -151,6 +157,7 @@ class Dataset:
         q: float | None = None,
         confidence: float = 0.95,
         seed: int = 0,
+        scheduler: Scheduler = None,
         progress: Progress = silent,
         **stop: Unpack[Stop],
     ) -> Iterator[Estimate]:
@@ -158,7 +165,10 @@ class Dataset:
         query = Query.of(
             self.blocks.layout.parsed_schema, statistic, columns, where=where, by=by, q=q
         )
-        return Estimate.start(self.blocks, query, seed, confidence).steps(progress=progress, **stop)
+        with self._on(scheduler):
+            return Estimate.start(self.blocks, query, seed, confidence).steps(
+                progress=progress, **stop
+            )
 
     def sql(
         self,
@@ -166,11 +176,13 @@ class Dataset:
         *,
         confidence: float = 0.95,
         seed: int = 0,
+        scheduler: Scheduler = None,
         progress: Progress = silent,
         **stop: Unpack[Stop],
     ) -> Estimate | ExactRows:
         """One SELECT from the table `data`: estimated if it is plain aggregates, else exact."""
-        return sql.run(self.blocks, query, seed, confidence, progress, **stop)
+        with self._on(scheduler):
+            return sql.run(self.blocks, query, seed, confidence, progress, **stop)
 
     def bootstrap(
         self,
@@ -188,16 +200,8 @@ class Dataset:
         which gets the `columns` named, or all. Further keywords: `target`, `resamples`,
         `confidence` and `seed`.
         """
-        schema = self.blocks.layout.parsed_schema
-        condition = Expression.parse(where, schema) if where else None
-        if isinstance(statistic, str):
-            query = Query.of(schema, statistic, columns, q=q)
-            prepared, names = weighted.of_measure(query.measures[0]), list(query.columns)
-        else:
-            prepared, names = weighted.of_function(statistic), self._names(columns or None)
-        return bootstrap_blocks(
-            self.blocks, prepared, names, condition, blocks, Plan(**plan), progress
-        )
+        prepared, names = weighted.of_request(self.blocks.layout, statistic, columns, q)
+        return bootstrap_blocks(self.blocks, prepared, names, where, blocks, plan, progress)
 
     def regression(
         self,
@@ -209,21 +213,8 @@ class Dataset:
         **plan: Any,
     ) -> Bootstrap:
         """The coefficients of a linear regression, with intervals as from `bootstrap`."""
-        if not features:
-            raise AliquotError("A regression needs at least one feature after its outcome.")
-        parse = partial(Expression.parse, schema=self.blocks.layout.parsed_schema)
-        y, *xs = map(parse, (outcome, *features))
-        names = [name for expression in (y, *xs) for name in expression.columns]
-        condition = parse(where) if where else None
-        return bootstrap_blocks(
-            self.blocks,
-            weighted.regression(y, xs),
-            names,
-            condition,
-            blocks,
-            Plan(**plan),
-            progress,
-        )
+        prepared, names = weighted.regression(self.blocks.layout, outcome, features)
+        return bootstrap_blocks(self.blocks, prepared, names, where, blocks, plan, progress)
 
     def map_blocks(
         self,
@@ -235,6 +226,7 @@ class Dataset:
         parsed: bool = True,
         processes: bool = False,
         executor: Executor | None = None,
+        scheduler: Scheduler = None,
         progress: Progress = silent,
     ) -> list[T]:
         """Call a function on each of some random blocks, or all, in parallel.
@@ -247,9 +239,16 @@ class Dataset:
             self._draw(self.n_blocks if blocks is None else blocks, seed),
             self._names(columns),
         )
-        return map_blocks(
-            self.blocks, function, drawn, names, parsed=parsed, executor=executor, progress=progress
-        )
+        with self._on(scheduler):
+            return map_blocks(
+                self.blocks,
+                function,
+                drawn,
+                names,
+                parsed=parsed,
+                executor=executor,
+                progress=progress,
+            )
 
     def quality(
         self,
@@ -258,6 +257,7 @@ class Dataset:
         outliers: Method = "default",
         confidence: float = 0.95,
         seed: int = 0,
+        scheduler: Scheduler = None,
         progress: Progress = silent,
         **stop: Unpack[Stop],
     ) -> Quality:
@@ -266,26 +266,43 @@ class Dataset:
         With `rules`, the rows are judged as they come: whatever fails a check is an error, and
         nothing is filled, clipped or de-duplicated. `clean(rules).quality()` judges the result.
         """
-        started = Quality.start(self._audited(rules), outliers, seed, confidence)
-        return started.refine(progress=progress, **stop)
+        with self._on(scheduler):
+            started = Quality.start(self._audited(rules), outliers, seed, confidence)
+            return started.refine(progress=progress, **stop)
 
     def gate(
-        self, rules: Rules, *, outliers: Method = "default", progress: Progress = silent
+        self,
+        rules: Rules,
+        *,
+        outliers: Method = "default",
+        scheduler: Scheduler = None,
+        progress: Progress = silent,
     ) -> Verdict:
         """Whether the rows, judged as by `quality`, keep the rules' thresholds. It is exact."""
-        return run_gate(
-            Quality.start(self._audited(rules), outliers, 0, 0.95), rules.thresholds, progress
-        )
+        with self._on(scheduler):
+            return run_gate(
+                Quality.start(self._audited(rules), outliers, 0, 0.95), rules.thresholds, progress
+            )
 
     def suggestions(
-        self, *, duplicates: bool | None = None, progress: Progress = silent
+        self,
+        *,
+        duplicates: bool | None = None,
+        scheduler: Scheduler = None,
+        progress: Progress = silent,
     ) -> Suggestions:
         """Rules that the data seem to call for. On a large table, ask to search for `duplicates`."""
-        return suggest(self.blocks, duplicates=duplicates, progress=progress)
+        with self._on(scheduler):
+            return suggest(self.blocks, duplicates=duplicates, progress=progress)
 
-    def clean(self, rules: Rules, *, progress: Progress = silent) -> "Dataset":
+    def clean(
+        self, rules: Rules, *, scheduler: Scheduler = None, progress: Progress = silent
+    ) -> "Dataset":
         """This dataset seen through rules. Blocks are cleaned as they are read, never rewritten."""
-        return Dataset(Cleaned(self.blocks, rules, progress=progress))
+        with self._on(scheduler):
+            return Dataset(
+                Cleaned(self.blocks, rules, progress=progress), scheduler or self.scheduler
+            )
 
     @property
     def rules(self) -> Rules:
@@ -297,12 +314,16 @@ class Dataset:
         return preview(self._cleaned)
 
     def write(
-        self, target: str | Path, *, overwrite: bool = False, progress: Progress = silent
+        self,
+        target: Location,
+        *,
+        overwrite: bool = False,
+        scheduler: Scheduler = None,
+        progress: Progress = silent,
     ) -> Cleaning:
         """Write every row to .parquet, .csv or .tsv in source order, or to a new .aq dataset."""
-        return write_view(
-            self._cleaned, Path(target).expanduser(), overwrite=overwrite, progress=progress
-        )
+        with self._on(scheduler):
+            return write_view(self._cleaned, locate(target), overwrite=overwrite, progress=progress)
 
     def train(
         self,
@@ -310,6 +331,7 @@ class Dataset:
         *,
         test: Any = None,
         watch: "Watch | None" = None,
+        scheduler: Scheduler = None,
         progress: Progress = silent,
         **settings: Any,
     ) -> "TrainedModel":
@@ -322,7 +344,8 @@ class Dataset:
         from aliquot.models.settings import Settings
         from aliquot.models.training import train
 
-        return train(self.blocks, target, test, Settings.of(settings), watch, progress)
+        with self._on(scheduler):
+            return train(self.blocks, target, test, Settings.of(settings), watch, progress)
 
     def randomness(self, *, seed: int = 0) -> Randomness:
         """Test whether the blocks are as alike as random samples should be."""
@@ -335,6 +358,9 @@ class Dataset:
     @property
     def _cleaned(self) -> Cleaned:
         return self.blocks if isinstance(self.blocks, Cleaned) else Cleaned(self.blocks, Rules())
+
+    def _on(self, scheduler: Scheduler) -> AbstractContextManager[None]:
+        return cluster(scheduler or self.scheduler)
 
     def _audited(self, rules: Rules | None) -> Blocks:
         return Cleaned(self.blocks, rules, "audit") if rules else self.blocks

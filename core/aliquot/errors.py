@@ -1,8 +1,9 @@
 """Every error that a user can cause, under one base class."""
 
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 
 class AliquotError(Exception):
@@ -25,6 +26,14 @@ class OutputError(AliquotError):
     """An output cannot be written, or would replace something."""
 
 
+class StorageError(AliquotError):
+    """Object storage cannot be reached, or refuses a request."""
+
+
+class ClusterError(AliquotError):
+    """A Dask cluster cannot be reached, or cannot do the work."""
+
+
 class QueryError(AliquotError):
     """A query, filter or expression is wrong or not allowed."""
 
@@ -42,12 +51,24 @@ class RejectedRowsWarning(UserWarning):
 
 
 @contextmanager
-def writing(target: Path) -> Iterator[None]:
+def writing(target: object) -> Iterator[None]:
     """Report a full disk or a missing permission as an error that names the target."""
     try:
         yield
     except OSError as error:
         raise OutputError(f"Cannot write {target}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def needing_extra(extra: str, user: str) -> Iterator[None]:
+    """Report a failed import as the optional part of Aliquot that is missing."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise AliquotError(
+            f"{user} needs the extra {extra!r}. In Aliquot's folder, run: "
+            f"{shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
+        ) from error
 
 
 def first_line(error: BaseException) -> str:

@@ -1,6 +1,5 @@
 """Whatever a user passes as a table becomes a source."""
 
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
@@ -11,10 +10,12 @@ import pyarrow as pa
 from aliquot.blocks.stored import Blocks
 from aliquot.errors import AliquotError
 from aliquot.sources.files import FileSource
-from aliquot.sources.frames import FrameSource, from_arrow, from_pandas
+from aliquot.sources.frames import FrameSource, from_arrow, from_pandas, without_reserved
 from aliquot.sources.listing import is_dataset, is_store
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
+from aliquot.storage import AnyPath, Location, is_location, locate
+from aliquot.tasks import Scheduler
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +26,7 @@ class Partitioned(Protocol):
     """A dataset, cleaned or not."""
 
     blocks: Blocks
+    scheduler: Scheduler
 
 
 @runtime_checkable
@@ -36,7 +38,6 @@ class Versioned(Protocol):
     def snapshots(self) -> dict[str, int]: ...
 
 
-Location: TypeAlias = str | os.PathLike[str]
 Frame: TypeAlias = "pl.DataFrame | pl.LazyFrame | pd.DataFrame | pa.Table | pa.RecordBatch"
 Table: TypeAlias = "Location | Frame | Partitioned | Versioned | Source"
 
@@ -44,18 +45,18 @@ Table: TypeAlias = "Location | Frame | Partitioned | Versioned | Source"
 def is_table(given: object) -> bool:
     """Whether this is one table, though it may be iterable as several would be."""
     frames = (pl.DataFrame, pl.LazyFrame, pa.Table, pa.RecordBatch)
-    others = (str, os.PathLike, Partitioned, Versioned, Source)
-    return _is_pandas(given) or isinstance(given, (*frames, *others))
+    others = (Partitioned, Versioned, Source)
+    return _is_pandas(given) or is_location(given) or isinstance(given, (*frames, *others))
 
 
 def as_source(table: Table, read: dict[str, Any]) -> Source:
     options = ReadOptions.of(read)
-    if isinstance(table, str | os.PathLike):
-        path = Path(table).expanduser()
+    if is_location(table):
+        path = locate(table)
         if store := store_address(path):
             from aliquot.store.table import Table as Store  # It brings SQLAlchemy with it.
 
-            table = Store(store[0]).at(store[1])
+            table = Store(Path(str(store[0]))).at(store[1])
         elif is_dataset(path):
             table = Blocks(path)
         else:
@@ -63,7 +64,7 @@ def as_source(table: Table, read: dict[str, Any]) -> Source:
     if isinstance(table, pa.Table | pa.RecordBatch):
         table = from_arrow(table)
     if isinstance(table, pl.DataFrame | pl.LazyFrame):
-        return FrameSource(table, options)
+        return FrameSource(without_reserved(table), options)
     if _is_pandas(table):
         return from_pandas(table, options)
     if isinstance(table, Versioned):
@@ -79,7 +80,12 @@ def as_source(table: Table, read: dict[str, Any]) -> Source:
     return source
 
 
-def store_address(path: Path) -> tuple[Path, int | str | None] | None:
+def scheduler_of(table: object, given: Scheduler) -> Scheduler:
+    """The scheduler that was named, or else the one that a dataset was opened with."""
+    return table.scheduler if given is None and isinstance(table, Partitioned) else given
+
+
+def store_address(path: AnyPath) -> tuple[AnyPath, int | str | None] | None:
     """The store and the version that `samples`, `samples@12` or `samples@baseline` stands for."""
     if is_store(path):
         return path, None

@@ -34,7 +34,9 @@ def check_unpacked(size: int, source: str) -> None:
         )
 
 
-def check_disk(needed: int, target: Path) -> None:
+def check_disk(needed: int, target: object) -> None:
+    if not isinstance(target, Path):
+        return
     target = target.absolute()
     free = shutil.disk_usage(next(p for p in (target, *target.parents) if p.exists())).free
     if needed > free:

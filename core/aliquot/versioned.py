@@ -1,17 +1,17 @@
 """Reading the JSON file that describes something stored, and that says which format it is in."""
 
 import json
-from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel
 
 from aliquot.errors import AliquotError, first_line
+from aliquot.storage import AnyPath
 
 M = TypeVar("M", bound=BaseModel)
 
 
-def load_versioned(model: type[M], path: Path, failure: type[AliquotError], remedy: str) -> M:
+def load_versioned(model: type[M], path: AnyPath, failure: type[AliquotError], remedy: str) -> M:
     """Load `model`, whose field `format_version` defaults to the version that is read."""
     readable = model.model_fields["format_version"].default
     try:

@@ -37,6 +37,7 @@ from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
 from aliquot.sources.streams import File, reading
+from aliquot.storage import Location, locate
 from aliquot.store.version import StoreVersion
 from aliquot.tasks import Progress
 from aliquot.units import parse_bytes
@@ -62,10 +63,8 @@ class Entry(BaseModel, frozen=True):
     options: ReadOptions = ReadOptions()
 
     @classmethod
-    def of(cls, location: str | os.PathLike[str], options: ReadOptions | None = None) -> "Entry":
-        # A URL is left for the reader to refuse.
-        absolute = location if "://" in str(location) else Path(location).expanduser().absolute()
-        return cls(location=str(absolute), options=options or ReadOptions())
+    def of(cls, location: Location, options: ReadOptions | None = None) -> "Entry":
+        return cls(location=str(locate(location).absolute()), options=options or ReadOptions())
 
     @property
     def key(self) -> str:

@@ -1,19 +1,16 @@
 """Cleaning any table into a file."""
 
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from aliquot import workspace
 from aliquot.blocks.stored import Blocks
-from aliquot.inputs import Location, Table, as_source
-from aliquot.quality.export import Cleaning, check_target, write_rows, write_view
-from aliquot.quality.program import Program
+from aliquot.inputs import Table, as_source, scheduler_of
+from aliquot.quality.export import Cleaning, check_target, write_source, write_view
 from aliquot.quality.rulefile import Rules
 from aliquot.quality.rules import needs_the_table
 from aliquot.quality.view import Cleaned
-from aliquot.sources.reader import Reader
-from aliquot.tasks import Progress, part_of, silent
+from aliquot.storage import Location, locate
+from aliquot.tasks import Progress, Scheduler, cluster, silent
 
 
 def clean(
@@ -22,6 +19,7 @@ def clean(
     rules: Rules,
     *,
     overwrite: bool = False,
+    scheduler: Scheduler = None,
     progress: Progress = silent,
     **read: Any,
 ) -> Cleaning:
@@ -29,20 +27,11 @@ def clean(
 
     The table is shuffled first only if a rule has to learn from it or to find duplicates in it.
     """
-    resolved, path = as_source(source, read), Path(target).expanduser()
-    kind, _ = check_target(path, resolved.paths, overwrite=overwrite)
-    if isinstance(resolved, Blocks) or kind == ".aq" or any(map(needs_the_table, rules)):
-        with workspace.blocks_of(resolved, progress) as blocks:
-            return write_view(
-                Cleaned(blocks, rules, progress=progress),
-                path,
-                overwrite=overwrite,
-                progress=progress,
-            )
-    reader = Reader(resolved)
-    reader.settle_types(part_of(progress, 0, 0.3))
-    program = Program.of(reader.layout, rules)
-    report = write_rows(
-        reader, program, path, overwrite=overwrite, progress=part_of(progress, 0.3, 1)
-    )
-    return replace(report, notes=[*reader.notes, *report.notes])
+    with cluster(scheduler_of(source, scheduler)):
+        resolved, path = as_source(source, read), locate(target)
+        kind, _ = check_target(path, resolved.paths, overwrite=overwrite)
+        if isinstance(resolved, Blocks) or kind == ".aq" or any(map(needs_the_table, rules)):
+            with workspace.blocks_of(resolved, progress) as blocks:
+                view = Cleaned(blocks, rules, progress=progress)
+                return write_view(view, path, overwrite=overwrite, progress=progress)
+        return write_source(resolved, rules, path, overwrite=overwrite, progress=progress)

@@ -11,7 +11,8 @@ from typing import Any, Self
 import polars as pl
 
 from aliquot import workspace
-from aliquot.inputs import Location, Table, as_source, is_table
+from aliquot.inputs import Table, as_source, is_table
+from aliquot.storage import Location
 from aliquot.store import intake, reports, table, vacuum
 from aliquot.store.compaction import Compaction
 from aliquot.store.errors import StoreError
@@ -47,7 +48,7 @@ class SampleStore:
     ) -> Self:
         """Make a store in a new or empty folder. `catalog` is a PostgreSQL URL, if not SQLite."""
         table.create(
-            Path(path).expanduser().absolute(),
+            Path(str(path)).expanduser().absolute(),
             key=key,
             partition_by=partition_by,
             buckets=buckets,
@@ -60,7 +61,7 @@ class SampleStore:
     @classmethod
     def open(cls, path: Location, *, catalog: str | None = None, auto_compact: bool = True) -> Self:
         """Open a store. `catalog` stands in for its recorded URL, which has no password."""
-        return cls(table.Table(Path(path).expanduser(), catalog, auto_compact))
+        return cls(table.Table(Path(str(path)).expanduser(), catalog, auto_compact))
 
     def __repr__(self) -> str:
         return f"SampleStore({str(self.path)!r}, key={list(self.spec.key)!r})"

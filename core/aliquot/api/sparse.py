@@ -14,7 +14,7 @@ from aliquot.blocks.ordering import in_source_order
 from aliquot.blocks.stored import Blocks
 from aliquot.errors import AliquotError, SourceError
 from aliquot.estimate.requests import check_fraction
-from aliquot.inputs import Location, Table, as_source
+from aliquot.inputs import Table, as_source
 from aliquot.sources import vectors
 from aliquot.sources.files import FileSource
 from aliquot.sources.listing import is_hidden
@@ -29,7 +29,8 @@ from aliquot.sparse.selection import Selection
 from aliquot.sparse.table import SparseTable
 from aliquot.sparse.values import Missing, Values
 from aliquot.sparse.vocabulary import Vector, Vocabulary
-from aliquot.tasks import Progress, silent
+from aliquot.storage import AnyPath, Location, files_under, locate, stamp
+from aliquot.tasks import THREADS, Progress, cluster, silent
 
 
 def to_sparse(
@@ -39,7 +40,7 @@ def to_sparse(
     target: str | None = None,
     one_hot: bool | Sequence[str] = False,
     max_categories: int | None = None,
-    vocabulary: Vocabulary | Location | None = None,
+    vocabulary: "Vocabulary | Location | None" = None,
     dtype: npt.DTypeLike = "float64",
     rounding: bool = False,
     missing_as: Missing = "nan",
@@ -59,6 +60,7 @@ def to_sparse(
     selection = _selection(columns, target, one_hot, max_categories, vocabulary)
     whole = as_source(source, read)
     with (
+        cluster(THREADS),
         _share_of(whole, fraction, seed, progress) as rows,
         in_source_order(rows, workspace.folder("scratch"), progress) as ordered,
     ):
@@ -68,7 +70,7 @@ def to_sparse(
 
 def read_sparse(path: Location, *, progress: Progress = silent) -> SparseTable:
     """Read an .npz, Matrix Market or svmlight file as CSR."""
-    file = File(Path(path).expanduser())
+    file = File(locate(path))
     with reading(str(path)):
         if is_svmlight(file) and not is_matrix(file):
             return to_sparse(path, progress=progress)
@@ -88,8 +90,8 @@ def sparsity(
     target: str | None = None,
     one_hot: bool | Sequence[str] = False,
     max_categories: int | None = None,
-    vocabulary: Vocabulary | Location | None = None,
-    split: Location | Mapping[str, float] | None = None,
+    vocabulary: "Vocabulary | Location | None" = None,
+    split: "Location | Mapping[str, float] | None" = None,
     fraction: float = 1,
     seed: int = 0,
     progress: Progress = silent,
@@ -121,7 +123,7 @@ def _selection(
     target: str | None,
     one_hot: bool | Sequence[str],
     max_categories: int | None,
-    vocabulary: Vocabulary | Location | None,
+    vocabulary: "Vocabulary | Location | None",
 ) -> Selection:
     return Selection(
         [columns] if isinstance(columns, str) else columns,
@@ -154,10 +156,10 @@ def _named(source: Source, vocabulary: Vocabulary) -> Vocabulary:
 def _disk_bytes(source: Source) -> int | None:
     if isinstance(source, Blocks):
         return sum(source.manifest.block_bytes)
-    return sum(p.stat().st_size for p in source.paths) if isinstance(source, FileSource) else None
+    return sum(stamp(p).size for p in source.paths) if isinstance(source, FileSource) else None
 
 
-def _check_split(split: Location | Mapping[str, float] | None) -> None:
+def _check_split(split: "Location | Mapping[str, float] | None") -> None:
     if isinstance(split, Mapping):
         if min(split.values(), default=0) <= 0 or not math.isclose(sum(split.values()), 1):
             raise AliquotError(f"The shares {dict(split)} must be above 0 and add up to 1.")
@@ -165,6 +167,9 @@ def _check_split(split: Location | Mapping[str, float] | None) -> None:
         raise SourceError(f"{split} holds no parts. Give a folder that `split` wrote.")
 
 
-def _part_folders(split: Location | None) -> list[Path]:
-    folders = [] if split is None else sorted(Path(split).expanduser().glob("*"))
-    return [path for path in folders if path.is_dir() and not is_hidden(Path(path.name))]
+def _part_folders(split: "Location | None") -> list[AnyPath]:
+    if split is None:
+        return []
+    folder = locate(split)
+    names = {name.partition("/")[0] for name in files_under(folder) if "/" in name}
+    return [folder / name for name in sorted(names) if not is_hidden(Path(name))]

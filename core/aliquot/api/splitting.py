@@ -3,9 +3,8 @@
 import io
 import json
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -14,16 +13,17 @@ from typing import IO, Any, TypeAlias, cast
 import polars as pl
 import pyarrow as pa
 
-from aliquot import workspace
+from aliquot import storage, workspace
 from aliquot.api import tables
 from aliquot.blocks.plan import DEFAULT_MEMORY, Budget
 from aliquot.blocks.stored import Blocks
 from aliquot.columns import ROW
 from aliquot.dataset import Dataset
 from aliquot.errors import AliquotError, OutputError, writing
-from aliquot.inputs import Location, Table, as_source
+from aliquot.inputs import Table, as_source, scheduler_of
 from aliquot.output import check_not_source, new_folder
 from aliquot.results import Result
+from aliquot.sources.frames import FrameSource, without_reserved
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
@@ -35,7 +35,8 @@ from aliquot.split.recipe import Format, Recipe, Roles
 from aliquot.split.report import SplitReport, check_parts
 from aliquot.split.stream import label, split_stream
 from aliquot.split.table import split_blocks, split_rows
-from aliquot.tasks import Progress, silent
+from aliquot.storage import AnyPath, Location, locate
+from aliquot.tasks import Progress, Scheduler, cluster, silent
 from aliquot.units import parse_bytes
 
 Columns: TypeAlias = str | Sequence[str] | None
@@ -46,8 +47,9 @@ Stream: TypeAlias = "IO[bytes] | Iterable[Table]"
 class Split(Result):
     """The parts in a folder, and how they were made."""
 
-    path: Path
+    path: AnyPath
     manifest: SplitManifest
+    scheduler: Scheduler = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return "\n".join([f"Split({str(self.path)!r}: {self.sizes})", *self.notes])
@@ -61,13 +63,15 @@ class Split(Result):
         return self.manifest.notes
 
     @property
-    def paths(self) -> dict[str, Path]:
+    def paths(self) -> dict[str, AnyPath]:
         return {name: self.path / name for name in self.sizes}
 
     @property
     def datasets(self) -> dict[str, Dataset]:
         """The parts of a split by blocks."""
-        return {name: tables.open(path) for name, path in self.paths.items()}
+        return {
+            name: tables.open(path, scheduler=self.scheduler) for name, path in self.paths.items()
+        }
 
     def scan(self, *parts: str) -> pl.LazyFrame:
         """The rows of one part, or of several, such as all folds but one."""
@@ -115,6 +119,7 @@ class Split(Result):
             group=recipe.group or recipe.key,
             time=recipe.time,
             memory=memory,
+            scheduler=self.scheduler,
             progress=progress,
         )
 
@@ -131,7 +136,8 @@ class Split(Result):
                     f"{source} has changed since it was split. Give it as the source to split it "
                     "as it is now."
                 )
-        return split(source, target, **self.manifest.recipe.options, **(read | how))
+        own: dict[str, Any] = {"scheduler": self.scheduler}
+        return split(source, target, **self.manifest.recipe.options, **(read | own | how))
 
     def _source(self, name: str) -> Source | pl.DataFrame:
         csv = self.manifest.csv_options
@@ -160,6 +166,7 @@ def split(
     format: Format | None = None,
     memory: int | str = DEFAULT_MEMORY,
     overwrite: bool = False,
+    scheduler: Scheduler = None,
     progress: Progress = silent,
     **read: Any,
 ) -> Split:
@@ -190,22 +197,23 @@ def split(
         seed=seed,
         format=format,
     )
-    path, budget = Path(target).expanduser().absolute(), Budget(parse_bytes(memory))
-    origin: dict[str, Any] = {"read_options": ReadOptions.of(read)}
-    table = None if _is_stream(source) else _read_once(cast("Table", source), read)
-    if table is not None:
-        origin |= {"source": _location(source), "fingerprint": table.fingerprint()}
-        _check_apart(table, origin["source"], path)
-    with new_folder(path, overwrite=overwrite) as folder:
-        if table is None:
-            manifest = _split_stream(cast("Stream", source), folder, recipe, read, progress)
-        elif recipe.blocks:
-            manifest = split_blocks(table, folder, recipe)
-        else:
-            manifest = split_rows(table, folder, recipe, budget, progress)
-        manifest = manifest.model_copy(update=origin)
-        manifest.save(folder)
-    return Split(path, manifest)
+    path, budget = locate(target).absolute(), Budget(parse_bytes(memory))
+    with cluster(scheduler := scheduler_of(source, scheduler)):
+        origin: dict[str, Any] = {"read_options": ReadOptions.of(read)}
+        table = None if _is_stream(source) else _read_once(cast("Table", source), read)
+        if table is not None:
+            origin |= {"source": _location(source), "fingerprint": table.fingerprint()}
+            _check_apart(table, origin["source"], path)
+        with new_folder(path, overwrite=overwrite) as folder:
+            if table is None:
+                manifest = _split_stream(cast("Stream", source), folder, recipe, read, progress)
+            elif recipe.blocks:
+                manifest = split_blocks(table, folder, recipe)
+            else:
+                manifest = split_rows(table, folder, recipe, budget, progress)
+            manifest = manifest.model_copy(update=origin)
+            manifest.save(folder)
+    return Split(path, manifest, scheduler)
 
 
 def split_batches(
@@ -225,10 +233,10 @@ def split_batches(
     )
 
 
-def open_split(path: Location) -> Split:
+def open_split(path: Location, *, scheduler: Scheduler = None) -> Split:
     """Open a folder that `split` wrote."""
-    folder = Path(path).expanduser().absolute()
-    return Split(folder, SplitManifest.load(folder))
+    folder = locate(path).absolute()
+    return Split(folder, SplitManifest.load(folder), scheduler)
 
 
 def check_split(
@@ -239,6 +247,7 @@ def check_split(
     group: Columns = None,
     time: str | None = None,
     memory: int | str = DEFAULT_MEMORY,
+    scheduler: Scheduler = None,
     progress: Progress = silent,
     **read: Any,
 ) -> SplitReport:
@@ -246,9 +255,9 @@ def check_split(
     if not isinstance(parts, Mapping) or len(parts) < 2:
         raise AliquotError("Give two or more tables by name, as in {'train': ..., 'test': ...}.")
     roles = Roles.of(stratify=stratify, bins=bins, group=group, time=time)
-    sources = {str(name): as_source(part, read) for name, part in parts.items()}
     budget, home = Budget(parse_bytes(memory)), workspace.folder("scratch")
-    with writing(home), tempfile.TemporaryDirectory(dir=home) as scratch:
+    with cluster(scheduler), writing(home), storage.local_scratch(home) as scratch:
+        sources = {str(name): as_source(part, read) for name, part in parts.items()}
         return check_parts(sources, roles, Path(scratch), budget, progress)
 
 
@@ -259,19 +268,20 @@ def _is_stream(source: object) -> bool:
 def _read_once(table: Table, read: dict[str, Any]) -> Source:
     if isinstance(table, pl.LazyFrame):
         # A query's order may differ between two runs. Numbered rows are read once, and spilled.
-        table = table.with_columns(pl.int_range(pl.len()).alias(ROW))
+        numbered = without_reserved(table).with_columns(pl.int_range(pl.len()).alias(ROW))
+        return FrameSource(numbered, ReadOptions.of(read))
     return as_source(table, read)
 
 
 def _location(source: object) -> str | None:
     """Where the very same table can be opened again. A view of a dataset has no such place."""
     place = source.path if isinstance(source, Dataset) and type(source.blocks) is Blocks else source
-    return workspace.Entry.of(place).location if isinstance(place, str | os.PathLike) else None
+    return workspace.Entry.of(place).location if storage.is_location(place) else None
 
 
-def _check_apart(table: Source, place: str | None, target: Path) -> None:
+def _check_apart(table: Source, place: str | None, target: AnyPath) -> None:
     check_not_source(target, table.paths)
-    if place and target.resolve().is_relative_to(Path(place).resolve()):
+    if place and storage.is_within(target, locate(place)):
         raise OutputError(f"{target} is inside the source, {place}. Choose another path.")
 
 
@@ -297,7 +307,7 @@ def _frame(batch: Any, read: dict[str, Any]) -> pl.DataFrame:
 
 
 def _split_stream(
-    stream: Stream, folder: Path, recipe: Recipe, read: dict[str, Any], progress: Progress
+    stream: Stream, folder: AnyPath, recipe: Recipe, read: dict[str, Any], progress: Progress
 ) -> SplitManifest:
     recipe = recipe.for_stream()
     frames = _frames(stream, read)

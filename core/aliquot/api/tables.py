@@ -2,7 +2,6 @@
 
 import warnings
 from concurrent.futures import Executor
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -15,9 +14,10 @@ from aliquot.dataset import Dataset
 from aliquot.errors import RejectedRowsWarning
 from aliquot.estimate.profile import Profile, is_small, profile_whole
 from aliquot.estimate.requests import check_confidence, check_fraction
-from aliquot.inputs import Location, Table, as_source
+from aliquot.inputs import Table, as_source, scheduler_of
 from aliquot.sources.reader import Reader
-from aliquot.tasks import Progress, silent
+from aliquot.storage import Location, locate
+from aliquot.tasks import Progress, Scheduler, cluster, silent
 from aliquot.units import parse_bytes
 
 
@@ -41,33 +41,36 @@ def partition(
     memory: int | str = DEFAULT_MEMORY,
     overwrite: bool = False,
     progress: Progress = silent,
+    scheduler: Scheduler = None,
     executor: Executor | None = None,
     **read: Any,
 ) -> Dataset:
     """Shuffle a table into random blocks in the folder `target`.
 
     The same table, seed, `block_rows` and `memory` give the same blocks on any machine.
+    With a `scheduler`, a Dask cluster does the work, and that of the dataset which is returned.
     """
-    folder = Path(target).expanduser()
-    manifest = shuffle(
-        as_source(source, read),
-        folder,
-        block_rows=block_rows,
-        seed=seed,
-        memory=parse_bytes(memory),
-        overwrite=overwrite,
-        progress=progress,
-        executor=executor,
-    )
+    with cluster(scheduler := scheduler_of(source, scheduler)):
+        folder = locate(target)
+        manifest = shuffle(
+            as_source(source, read),
+            folder,
+            block_rows=block_rows,
+            seed=seed,
+            memory=parse_bytes(memory),
+            overwrite=overwrite,
+            progress=progress,
+            executor=executor,
+        )
     _warn(manifest.notes[0] if manifest.rejected_rows else None)
-    return Dataset(Blocks(folder))
+    return Dataset(Blocks(folder), scheduler)
 
 
-def open(path: Location) -> Dataset:
-    """Open a dataset that `partition` wrote."""
-    blocks = Blocks(Path(path).expanduser())
+def open(path: Location, *, scheduler: Scheduler = None) -> Dataset:
+    """Open a dataset that `partition` wrote. With a `scheduler`, a Dask cluster does its work."""
+    blocks = Blocks(locate(path))
     blocks.check_files()
-    return Dataset(blocks)
+    return Dataset(blocks, scheduler)
 
 
 def profile(
@@ -76,6 +79,7 @@ def profile(
     fraction: float | None = None,
     seed: int = 0,
     confidence: float = 0.95,
+    scheduler: Scheduler = None,
     progress: Progress = silent,
     **read: Any,
 ) -> Profile:
@@ -89,7 +93,10 @@ def profile(
             stored = reader.collect(progress)
             _warn(reader.account.rejection())
             return profile_whole(reader, stored)
-    with workspace.blocks_of(resolved, progress) as blocks:
+    with (
+        cluster(scheduler_of(source, scheduler)),
+        workspace.blocks_of(resolved, progress) as blocks,
+    ):
         _warn(blocks.manifest.notes[0] if blocks.manifest.rejected_rows else None)
         return Dataset(blocks).profile(
             fraction=fraction, seed=seed, confidence=confidence, progress=progress

@@ -1,28 +1,28 @@
 """A dataset's Parquet files: encoded for speed, and checked page by page when read."""
 
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from aliquot import storage
 from aliquot.blocks.packing import to_arrow
 from aliquot.errors import DatasetError, first_line
+from aliquot.storage import AnyPath
 
 
 def write_block(
-    table: pa.Table, path: Path, *, few_values: Collection[str], unique: Collection[str]
-) -> None:
+    table: pa.Table, path: AnyPath, *, few_values: Collection[str], unique: Collection[str]
+) -> int:
     """Write shuffled rows, given which columns have few distinct values and which no repeats.
 
     A general compressor finds little in shuffled numbers and takes most of the time, so each
-    column gets the one encoding that pays for it.
+    column gets the one encoding that pays for it. Gives the file's size.
     """
     if any(pa.types.is_nested(dtype) for dtype in table.schema.types):
         # Encodings are set by the paths of leaf columns, which a dot in a name makes ambiguous.
-        _write(table, path)
-        return
+        return _write(table, path)
     dictionary, packed, compression = [], {}, {}
     for name, dtype in zip(table.schema.names, table.schema.types, strict=True):
         if name in few_values or pa.types.is_dictionary(dtype):
@@ -31,7 +31,9 @@ def write_block(
             packed[name] = "DELTA_BINARY_PACKED"
         elif not (pa.types.is_floating(dtype) and name in unique):
             compression[name] = "snappy"
-    _write(table, path, use_dictionary=dictionary, column_encoding=packed, compression=compression)
+    return _write(
+        table, path, use_dictionary=dictionary, column_encoding=packed, compression=compression
+    )
 
 
 def _is_integral(dtype: pa.DataType) -> bool:
@@ -39,35 +41,38 @@ def _is_integral(dtype: pa.DataType) -> bool:
     return bool(pa.types.is_integer(dtype) or pa.types.is_temporal(dtype) or is_short_decimal)
 
 
-def write_frame(frame: pl.DataFrame, path: Path) -> None:
+def write_frame(frame: pl.DataFrame, path: AnyPath) -> None:
     _write(to_arrow(frame), path)
 
 
-def _write(table: pa.Table, path: Path, **encodings: object) -> None:
-    pq.write_table(
-        table,
-        str(path),
-        row_group_size=max(table.num_rows, 1),
-        write_statistics=False,
-        write_page_checksum=True,
-        store_decimal_as_integer=True,
-        write_batch_size=2**13,
-        max_rows_per_page=2**20,
-        **encodings,
-    )
+def _write(table: pa.Table, path: AnyPath, **encodings: object) -> int:
+    with storage.open_output(path) as file:
+        pq.write_table(
+            table,
+            file,
+            row_group_size=max(table.num_rows, 1),
+            write_statistics=False,
+            write_page_checksum=True,
+            store_decimal_as_integer=True,
+            write_batch_size=2**13,
+            max_rows_per_page=2**20,
+            **encodings,
+        )
+        return int(file.tell())
 
 
 def read_table(
-    path: Path, what: str, *, names: Sequence[str] | None = None, size: int | None = None
+    path: AnyPath, what: str, *, names: Sequence[str] | None = None, size: int | None = None
 ) -> pa.Table:
     """Read one of a dataset's files, which is `size` bytes long if it is whole."""
     try:
-        if size is not None and (found := path.stat().st_size) != size:
-            raise OSError(f"it has {found:,} bytes instead of {size:,}")
-        with pq.ParquetFile(
-            pa.OSFile(str(path)), page_checksum_verification=True, pre_buffer=False
-        ) as file:
-            table = file.read(names, use_threads=False)
+        with storage.open_input(path, size) as stored:
+            if size is not None and stored.size() != size:
+                raise OSError(f"it has {stored.size():,} bytes instead of {size:,}")
+            # Buffering joins the requests for neighbouring columns.
+            table = pq.ParquetFile(
+                stored, page_checksum_verification=True, pre_buffer=storage.is_remote(path)
+            ).read(names, use_threads=False)
         return table if names is None else table.select(names)
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         state = "missing" if not path.exists() else f"damaged ({first_line(error)})"

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import polars as pl
 import pyarrow as pa
 
-from aliquot.blocks.distinct import Hashes, Sketch, sketch_size, small_hashes
+from aliquot.blocks.distinct import Sketch, sketch_size, small_hashes
 from aliquot.blocks.packing import count_codes, numbers
 from aliquot.blocks.tails import Range, Tail, beyond
 from aliquot.columns import Floats
+from aliquot.mixing import Hashes
 from aliquot.sources.layout import Layout
 
 

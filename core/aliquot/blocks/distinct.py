@@ -8,16 +8,13 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 
+from aliquot.mixing import Hashes, stir
 from aliquot.results import Figure
 
-Hashes = npt.NDArray[np.uint64]
 _ALL = 2**64 - 1
 _Z = 1.96
-_MIXING = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
-"""SplitMix64's rounds, which spread any pattern of bits over the leading ones."""
 
 
 @dataclass(frozen=True)
@@ -70,10 +67,7 @@ def _hash(values: pl.Series) -> Hashes:
         bits = seen.astype(numbers.dtype).astype(np.uint64)
     else:
         bits = numbers.astype(np.uint64)
-    for shift, factor in _MIXING:
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
-    return bits
+    return stir(bits)
 
 
 def _smallest(hashes: Hashes, count: int) -> Hashes:

@@ -2,61 +2,83 @@
 
 import re
 import secrets
-import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from dataclasses import dataclass
 
+from aliquot import storage
 from aliquot.blocks.manifest import RUN_NAME, Manifest
-from aliquot.errors import DatasetError, OutputError, writing
+from aliquot.errors import DatasetError, OutputError, StorageError, writing
 from aliquot.output import only_writer
 from aliquot.sources.listing import LOCK, MANIFEST, is_dataset
+from aliquot.storage import AnyPath
 
 
-def block_path(run: Path, index: int) -> Path:
-    return run / "blocks" / f"{index:05}.parquet"
+def block_name(index: int) -> str:
+    return f"blocks/{index:05}.parquet"
 
 
-def check_target(target: Path, *, overwrite: bool) -> None:
+def check_target(target: AnyPath, *, overwrite: bool) -> None:
     if (target / MANIFEST).exists() and not overwrite:
         raise OutputError(f"{target} is a dataset already. Choose another path, or overwrite it.")
-    if target.exists() and not is_dataset(target) and (target.is_file() or any(target.iterdir())):
+    if not is_dataset(target) and (target.is_file() or set(_names(target)) - set(_runs(target))):
         raise OutputError(f"{target} exists and is not a dataset. Choose a new or empty folder.")
 
 
-@contextmanager
-def new_run(target: Path, *, overwrite: bool) -> Iterator[Path]:
-    """Yield an empty folder for a dataset's files. Saving a manifest that names it commits them.
+@dataclass(frozen=True)
+class Run:
+    """An empty folder for a dataset's files, and the way to commit them."""
 
-    Until then an earlier dataset in `target` stays whole. Runs that no manifest names, such as
-    one that was killed, are removed before and after.
+    folder: AnyPath
+    confirm: Callable[[], None]
+
+    def commit(self, manifest: Manifest) -> None:
+        self.confirm()
+        manifest.save(self.folder.parent)
+
+
+@contextmanager
+def new_run(target: AnyPath, *, overwrite: bool) -> Iterator[Run]:
+    """Until the run is committed, an earlier dataset in `target` stays whole.
+
+    Runs that no manifest names, such as one that was killed, are removed.
     """
     with writing(target):
         is_new = not target.exists()
         target.mkdir(parents=True, exist_ok=True)
-        run = target / f"run-{secrets.token_hex(6)}"
+        folder = target / f"run-{secrets.token_hex(6)}"
         try:
-            with only_writer(target / LOCK, target):
+            with only_writer(target / LOCK, target) as confirm:
                 check_target(target, overwrite=overwrite)
-                _sweep(target)
+                # A run that appears from now on belongs to a later writer.
+                earlier = _runs(target)
+                if not storage.is_remote(target):  # On S3, an earlier one may be committing now.
+                    _sweep(target, earlier)
                 try:
-                    (run / "blocks").mkdir(parents=True)
-                    yield run
+                    (folder / "blocks").mkdir(parents=True)
+                    yield Run(folder, confirm)
                 finally:
-                    _sweep(target, run)
+                    with suppress(StorageError):
+                        _sweep(target, earlier, folder.name)
         finally:
             if is_new:
                 with suppress(OSError):  # It is not empty if the run was committed.
                     target.rmdir()
 
 
-def _sweep(target: Path, own: Path | None = None) -> None:
-    runs = [path for path in target.iterdir() if re.fullmatch(RUN_NAME, path.name)]
+def _names(folder: AnyPath) -> list[str]:
+    return [path.name for path in folder.iterdir()] if folder.exists() else []
+
+
+def _runs(target: AnyPath) -> list[str]:
+    return [name for name in _names(target) if re.fullmatch(RUN_NAME, name)]
+
+
+def _sweep(target: AnyPath, earlier: Collection[str], *own: str) -> None:
     try:
         kept = Manifest.load(target).run if (target / MANIFEST).exists() else None
     except DatasetError:
         # A damaged manifest may yet be restored, and with it the run that it names.
-        kept, runs = None, [run for run in runs if run == own]
-    for run in runs:
-        if run.name != kept:
-            shutil.rmtree(run)
+        kept, earlier = None, ()
+    for name in {*earlier, *own} - {kept}:
+        storage.remove_tree(target / str(name))

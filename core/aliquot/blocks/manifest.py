@@ -1,7 +1,6 @@
 """The JSON file that makes a folder a dataset. It is written last: without it there is none."""
 
 import base64
-from pathlib import Path
 from typing import Annotated, Self
 
 import polars as pl
@@ -15,6 +14,7 @@ from aliquot.results import Figure
 from aliquot.sources.layout import Column, Layout
 from aliquot.sources.listing import LOCK, MANIFEST
 from aliquot.sources.options import ReadOptions
+from aliquot.storage import AnyPath
 from aliquot.versioned import load_versioned
 
 VERSION = 1
@@ -66,7 +66,7 @@ class Manifest(BaseModel):
         return self
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: AnyPath) -> Self:
         if not (folder / MANIFEST).exists():
             if (folder / LOCK).exists():
                 raise DatasetError(f"{folder} is unfinished. Partition its source again.")
@@ -75,7 +75,7 @@ class Manifest(BaseModel):
             raise DatasetError(f"{folder} is not a dataset. Partition it to make one.")
         return load_versioned(cls, folder / MANIFEST, DatasetError, "Partition the source again.")
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: AnyPath) -> None:
         with new_file(folder / MANIFEST, overwrite=True) as draft:
             draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 

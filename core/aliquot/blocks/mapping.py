@@ -24,9 +24,9 @@ def map_blocks(
     executor: Executor | None,
     progress: Progress,
 ) -> list[T]:
-    tasks = (partial(_apply, blocks, function, index, names, parsed) for index in drawn.tolist())
+    apply = partial(_apply, blocks, function, names, parsed)
     results = []
-    for result in Runner(executor=executor).run(tasks):
+    for result in Runner.anywhere(executor=executor).map(apply, drawn.tolist()):
         results.append(result)
         progress("Running", len(results) / len(drawn))
     return results
@@ -43,9 +43,9 @@ def process_pool() -> Executor:
 def _apply(
     blocks: Blocks,
     function: Callable[[pl.DataFrame], T],
-    index: int,
     names: Sequence[str],
     parsed: bool,
+    index: int,
 ) -> T:
     stored = blocks.read(index, names)
     try:

@@ -1,24 +1,23 @@
 """Undoing the shuffle, for exports: rows that carry their source numbers, back in that order."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, pairwise
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from aliquot import storage
 from aliquot.blocks.packing import restore, to_arrow
 from aliquot.blocks.plan import DEFAULT_MEMORY, Budget
-from aliquot.blocks.spill import Spill
+from aliquot.blocks.spill import Slice, Spill, read_slices
 from aliquot.columns import ROW, Integers
-from aliquot.errors import writing
 from aliquot.sources.layout import Layout
 from aliquot.sources.protocol import Cells, Outline, Piece, Source
 from aliquot.sources.reader import Reader
+from aliquot.storage import AnyPath
 from aliquot.tasks import Progress, Runner, silent
 from aliquot.units import parse_bytes
 
@@ -28,7 +27,7 @@ _Sorted = tuple[Spill, Integers]
 
 @contextmanager
 def in_source_order(
-    source: Source, scratch: Path, progress: Progress = silent, budget: Budget | None = None
+    source: Source, scratch: AnyPath, progress: Progress = silent, budget: Budget | None = None
 ) -> Iterator[Source]:
     """The same table in the order of its original. A shuffled one is spilled inside `scratch`."""
     reader = Reader(source)
@@ -37,9 +36,9 @@ def in_source_order(
         return
     budget, outline = budget or Budget(parse_bytes(DEFAULT_MEMORY)), reader.outline
     size = budget.batch_bytes(outline.size, len(reader.layout))
-    with writing(scratch), tempfile.TemporaryDirectory(prefix=".spill-", dir=scratch) as folder:
-        works = (partial(_spill, Path(folder, str(i)), outline.size // size + 1) for i in count())
-        runner = Runner(budget.workers(size))
+    with storage.scratch(scratch) as folder:
+        works = (partial(_spill, folder / str(i), outline.size // size + 1) for i in count())
+        runner = Runner.anywhere(budget.workers(size))
         batches = reader.settle(
             lambda: list(reader.map(works, size=size, runner=runner, progress=progress))
         )
@@ -49,18 +48,18 @@ def in_source_order(
         )
 
 
-def _spill(path: Path, slices: int, rows: pl.DataFrame) -> _Sorted | None:
+def _spill(path: AnyPath, slices: int, rows: pl.DataFrame) -> _Sorted | None:
     if rows.is_empty():
         return None
     rows = rows.rechunk()[rows[ROW].arg_sort()]
-    spill = Spill.write(to_arrow(rows), path, slices)
+    spill = Spill.write(to_arrow(rows).combine_chunks(), path, slices)
     return spill, rows[ROW].to_numpy()[:: spill.page_rows].copy()
 
 
 @dataclass(frozen=True)
 class _Ordered:
     name: str
-    paths: tuple[Path, ...]
+    paths: tuple[AnyPath, ...]
     _outline: Outline
     layout: Layout
     batches: list[_Sorted]
@@ -80,16 +79,22 @@ class _Ordered:
         total = sum(spill.size for spill, _ in self.batches)
         cuts = np.unique(marks[:: max(1, len(marks) * self.size // max(total, 1))]).tolist()
         for start, end in pairwise([*cuts, 2**63 - 1]):
-            yield Piece(self.name, total // len(cuts), partial(self._read, start, end))
+            load = partial(_read, self.layout, list(self._slices(start, end)), start, end)
+            yield Piece(self.name, total // len(cuts), load)
 
-    def _read(self, start: int, end: int) -> Cells:
-        parts = []
+    def _slices(self, start: int, end: int) -> Iterator[Slice]:
         for spill, starts in self.batches:
             first = max(0, int(np.searchsorted(starts, start, side="right")) - 1) * spill.page_rows
             last = min(spill.rows, int(np.searchsorted(starts, end)) * spill.page_rows)
             if first < last:
-                pages = restore(pl.DataFrame(spill.read(first, last - first)), self.layout)
-                low, high = pages[ROW].search_sorted(pl.Series([start, end]))
-                parts.append(pages[low:high])
-        rows = pl.concat(parts, rechunk=True)
-        return Cells(rows[rows[ROW].arg_sort()].lazy())
+                yield spill.slice(first, last - first)
+
+
+def _read(layout: Layout, slices: list[Slice], start: int, end: int) -> Cells:
+    parts = []
+    for table in read_slices(slices):
+        pages = restore(pl.DataFrame(table), layout)
+        low, high = pages[ROW].search_sorted(pl.Series([start, end]))
+        parts.append(pages[low:high])
+    rows = pl.concat(parts, rechunk=True)
+    return Cells(rows[rows[ROW].arg_sort()].lazy())

@@ -6,19 +6,17 @@ bucket and writes its blocks. Together that is a uniform permutation of all rows
 """
 
 import math
-import shutil
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from aliquot import limits
+from aliquot import limits, storage
 from aliquot.blocks.blockfile import write_frame
 from aliquot.blocks.census import Census
 from aliquot.blocks.facts import Facts
@@ -27,15 +25,17 @@ from aliquot.blocks.manifest import ColumnEntry, Manifest, Origin, encode_schema
 from aliquot.blocks.packing import pack
 from aliquot.blocks.plan import Budget, deal
 from aliquot.blocks.spill import Spill
-from aliquot.blocks.stages import BlockWriter, Bucket, Gathered, Slice, scatter
+from aliquot.blocks.stages import BlockWriter, Bucket, Gathered, scatter
 from aliquot.blocks.tails import BLOCK, choose_ranges
 from aliquot.columns import ROW, Integers
 from aliquot.errors import AliquotError
 from aliquot.output import check_not_source
+from aliquot.relay import relay_in
 from aliquot.sources.batches import as_codes
-from aliquot.sources.files import FileSource
+from aliquot.sources.files import FileSource, relayed
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
+from aliquot.storage import AnyPath
 from aliquot.tasks import Progress, Runner, part_of, silent
 
 _FEW_VALUES = 2000
@@ -62,12 +62,12 @@ def repetitive_text(reader: Reader) -> list[str]:
 def _origin(source: Source) -> Origin | None:
     if not isinstance(source, FileSource):
         return None
-    return Origin(location=str(Path(source.name).expanduser().absolute()), options=source.options)
+    return Origin(location=str(storage.locate(source.name).absolute()), options=source.options)
 
 
 def shuffle(
     source: Source,
-    target: Path,
+    target: AnyPath,
     *,
     memory: int,
     block_rows: int | None = None,
@@ -87,8 +87,11 @@ def shuffle(
     reader = Reader(source)
     with new_run(target, overwrite=overwrite) as run:
         limits.check_disk(disk_needed(reader), target)
-        manifest = _Shuffle(reader, run, seed, budget, progress, executor).write(block_rows)
-        manifest.save(target)
+        with relay_in(run.folder) as relay:
+            reader.source = relayed(source, relay)
+            job = _Shuffle(reader, run.folder, seed, budget, progress, executor)
+            manifest = job.write(block_rows)
+        run.commit(manifest)
     return manifest
 
 
@@ -109,7 +112,7 @@ class _Spilled:
 @dataclass(frozen=True)
 class _Shuffle:
     reader: Reader
-    run: Path
+    run: AnyPath
     seed: int
     budget: Budget
     progress: Progress
@@ -130,9 +133,7 @@ class _Shuffle:
             nullable=frozenset(spilled.census.nullable),
         )
         gathered = list(self._gather(spilled, sizes, writer))
-        # Freeing a large file's pages takes long enough to share out.
-        list(Runner(executor=self.executor).run(spill.path.unlink for spill in spilled.spills))
-        shutil.rmtree(self.run / "spill")
+        storage.remove_tree(self.run / "spill")
         facts = self._write_side_files(gathered)
         return Manifest(
             seed=self.seed,
@@ -179,7 +180,7 @@ class _Shuffle:
         for batch in self.reader.map(
             works,
             size=size,
-            runner=Runner(self.budget.workers(size), self.executor),
+            runner=Runner.anywhere(self.budget.workers(size), self.executor),
             progress=part_of(self.progress, 0, 0.5),
             coded=repetitive_text(self.reader),
         ):
@@ -195,9 +196,9 @@ class _Shuffle:
             int(sizes.sum()) * spilled.row_bytes, len(writer.layout)
         )
         blocks_each = max(1, bucket_bytes // block_bytes)
-        runner = Runner(self.budget.workers(blocks_each * block_bytes), self.executor)
-        tasks = (partial(writer.write, b) for b in self._buckets(spilled, sizes, blocks_each))
-        with closing(runner.run(tasks)) as results:
+        runner = Runner.anywhere(self.budget.workers(blocks_each * block_bytes), self.executor)
+        buckets = self._buckets(spilled, sizes, blocks_each)
+        with closing(runner.map(writer.write, buckets)) as results:
             for done, gathered in enumerate(results, start=1):
                 yield gathered
                 self.progress(
@@ -211,8 +212,9 @@ class _Shuffle:
         before = np.zeros_like(rows) if self.reader.is_numbered else rows.cumsum() - rows
         hands = deal(rows, list(map(sum, groups)), np.random.default_rng((self.seed, _DEAL)))
         for first, group, (starts, counts) in zip(firsts, groups, hands, strict=True):
-            slices = map(Slice, spilled.spills, starts.tolist(), counts.tolist(), before.tolist())
-            yield Bucket(first, group, [s for s in slices if s.count], (self.seed, _GATHER, first))
+            held = np.flatnonzero(counts).tolist()
+            slices = [spilled.spills[i].slice(int(starts[i]), int(counts[i])) for i in held]
+            yield Bucket(first, group, slices, before[held].tolist(), (self.seed, _GATHER, first))
 
     def _write_side_files(self, gathered: list[Gathered]) -> Facts:
         layout = self.reader.layout

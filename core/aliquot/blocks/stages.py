@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,13 +11,14 @@ import pyarrow.compute as pc
 from aliquot.blocks.blockfile import write_block
 from aliquot.blocks.census import Findings, Sieve
 from aliquot.blocks.facts import Facts
-from aliquot.blocks.folder import block_path
+from aliquot.blocks.folder import block_name
 from aliquot.blocks.packing import gather, join, numbers, pack, restore, to_array, unpack
-from aliquot.blocks.spill import Spill
+from aliquot.blocks.spill import Slice, Spill, read_slices
 from aliquot.blocks.tails import BLOCK, Range
 from aliquot.columns import ROW, Integers
 from aliquot.errors import writing
 from aliquot.sources.layout import Layout
+from aliquot.storage import AnyPath
 
 Seed = tuple[int, ...]
 
@@ -29,7 +29,7 @@ class Scattered:
     findings: Findings
 
 
-def scatter(path: Path, slices: int, sieve: Sieve, seed: Seed, rows: pl.DataFrame) -> Scattered:
+def scatter(path: AnyPath, slices: int, sieve: Sieve, seed: Seed, rows: pl.DataFrame) -> Scattered:
     """Stage one: shuffle a batch and spill it."""
     order = np.random.default_rng(seed).permutation(rows.height)
     numbered = rows if ROW in rows.columns else rows.with_row_index(ROW)
@@ -39,17 +39,8 @@ def scatter(path: Path, slices: int, sieve: Sieve, seed: Seed, rows: pl.DataFram
     if rows.is_empty():
         return Scattered(None, findings)
     shuffled = pa.Table.from_arrays(packed, names)
-    with writing(path.parents[2]):
+    with writing(path.parent.parent.parent):
         return Scattered(Spill.write(shuffled, path, slices), findings)
-
-
-@dataclass(frozen=True)
-class Slice:
-    spill: Spill
-    start: int
-    count: int
-    rows_before: int
-    """What to add to the batch's row numbers to get the source's."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +50,8 @@ class Bucket:
     first_block: int
     sizes: list[int]
     slices: list[Slice]
+    rows_before: list[int]
+    """What to add to each slice's row numbers to get the source's."""
     seed: Seed
 
 
@@ -71,7 +64,7 @@ class Gathered:
 
 @dataclass(frozen=True)
 class BlockWriter:
-    run: Path
+    run: AnyPath
     layout: Layout
     ranges: dict[str, Range]
     few_values: frozenset[str]
@@ -85,11 +78,10 @@ class BlockWriter:
             table = self._unpack(packed, row_numbers)
             file_sizes, start = [], 0
             for index, size in enumerate(bucket.sizes, bucket.first_block):
-                path = block_path(self.run, index)
-                write_block(
-                    table.slice(start, size), path, few_values=self.few_values, unique=self.unique
+                rows, path = table.slice(start, size), self.run / block_name(index)
+                file_sizes.append(
+                    write_block(rows, path, few_values=self.few_values, unique=self.unique)
                 )
-                file_sizes.append(path.stat().st_size)
                 start += size
         tail = self._find_tail(packed)
         blocks = bucket.first_block + np.searchsorted(np.cumsum(bucket.sizes), tail, side="right")
@@ -98,9 +90,9 @@ class BlockWriter:
         return Gathered(file_sizes, facts, tail_rows.with_columns(pl.Series(BLOCK, blocks)))
 
     def _shuffle(self, bucket: Bucket) -> list[pa.Array]:
-        parts = [part.spill.read(part.start, part.count) for part in bucket.slices]
+        parts = read_slices(bucket.slices)
         *columns, row_numbers = pa.concat_tables(parts, promote_options="permissive").columns
-        before = np.repeat([s.rows_before for s in bucket.slices], [s.count for s in bucket.slices])
+        before = np.repeat(bucket.rows_before, [s.count for s in bucket.slices])
         row_numbers = pc.add(row_numbers.combine_chunks(), to_array(before))
         order = np.random.default_rng(bucket.seed).permutation(len(before))
         return gather(chain(map(self._join, self.layout.names, columns), [row_numbers]), order)

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
-from pathlib import Path
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from aliquot import storage
 from aliquot.blocks.blockfile import read_table
 from aliquot.blocks.facts import ColumnFacts, Facts
-from aliquot.blocks.folder import block_path
+from aliquot.blocks.folder import block_name
 from aliquot.blocks.manifest import Manifest
 from aliquot.blocks.packing import restore, to_arrow
 from aliquot.blocks.tails import BLOCK, Range
@@ -23,13 +24,16 @@ from aliquot.sources.files import FileSource
 from aliquot.sources.layout import Column
 from aliquot.sources.listing import MANIFEST
 from aliquot.sources.protocol import Cells, Outline, Piece, Source
+from aliquot.storage import AnyPath
 from aliquot.tasks import Progress, Runner
+
+_RUN_ROWS, _RUN_BYTES = 50_000, 4 * 10**7
 
 
 class Blocks:
     keeps_every_row = True
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         self.folder = folder.absolute()
         self.name = str(folder)
         self.paths = (self.folder / MANIFEST,)
@@ -37,6 +41,10 @@ class Blocks:
         self.layout = self.manifest.layout()
         self.sizes: Integers = np.array(self.manifest.block_rows, np.int64)
         self._run = self.folder / self.manifest.run
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A task carries only the dataset's address, and each worker reads the manifest once."""
+        return _reopened, (self.folder, self.manifest.run)
 
     @cached_property
     def n_rows(self) -> int:
@@ -62,9 +70,15 @@ class Blocks:
         table = pa.concat_tables(self._read_table(index, names) for index in indices.tolist())
         return restore(pl.DataFrame(table).rechunk(), self.layout)
 
-    def _read_parsed(self, index: int, names: Sequence[str]) -> pa.Table:
-        """A block's parsed view for DuckDB or NumPy, left in the file's encodings if it can be."""
-        table = self._read_table(index, names)
+    def in_runs(self, indices: Integers) -> list[Integers]:
+        """Small blocks joined into tasks, as a task has a fixed cost for each column."""
+        rows = min(_RUN_ROWS, _RUN_BYTES // self.manifest.row_bytes)
+        each = max(1, rows // int(self.sizes.max(initial=1)))
+        return [indices[start : start + each] for start in range(0, len(indices), each)]
+
+    def read_parsed(self, indices: Integers, names: Sequence[str]) -> pa.Table:
+        """Blocks' parsed view for DuckDB or NumPy, left in the files' encodings if it can be."""
+        table = pa.concat_tables(self._read_table(index, names) for index in indices.tolist())
         if unparsed := [name for name in names if name in self._needs_parsing]:
             parsed = self.layout.parse(restore(pl.DataFrame(table.select(unparsed)), self.layout))
             for name, column in zip(unparsed, to_arrow(parsed).columns, strict=True):
@@ -80,7 +94,7 @@ class Blocks:
         return {c.name for c in self.layout if c.is_held_as_text or hides_nulls(c)}
 
     def _read_table(self, index: int, names: Sequence[str]) -> pa.Table:
-        path, size = block_path(self._run, index), self.manifest.block_bytes[index]
+        path, size = self._run / block_name(index), self.manifest.block_bytes[index]
         table = read_table(path, f"Block {index}", names=names or [ROW], size=size)
         if table.num_rows != self.sizes[index]:
             raise DatasetError(
@@ -96,22 +110,18 @@ class Blocks:
         no_rows = pl.Schema({name: schema[name] for name in names}).to_frame()
         return pl.concat([no_rows, *self.stream(indices, names)])
 
-    def stream_parsed(self, indices: Iterable[int], names: Sequence[str]) -> Iterator[pa.Table]:
-        """The blocks' parsed view, in tables of one block or of several."""
-        return Runner().run(partial(self._read_parsed, int(index), names) for index in indices)
-
     def scan_parsed(self, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
-        done = 0
-        for table in self.stream_parsed(range(len(self)), names):
+        done, runs = 0, self.in_runs(np.arange(len(self)))
+        for table in Runner().map(partial(self.read_parsed, names=names), runs):
             progress("Reading every row", done / self.sizes.sum())
             done += table.num_rows
             yield table
 
     def check_files(self) -> None:
         """Name the first block that is missing or cut short, even if no draw would touch it."""
+        found = storage.files_under(self._run)
         for index, size in enumerate(self.manifest.block_bytes):
-            path = block_path(self._run, index)
-            if not path.exists() or path.stat().st_size != size:
+            if (stamp := found.get(block_name(index))) is None or stamp.size != size:
                 self.read(index, [ROW])
 
     @cached_property
@@ -193,3 +203,12 @@ class Blocks:
 
     def _cells(self, index: int) -> Cells:
         return Cells(self.read(index, [*self.layout.names, ROW]).lazy())
+
+
+@lru_cache(8)
+def _reopened(folder: AnyPath, run: str) -> Blocks:
+    if not folder.exists():
+        raise DatasetError(f"{folder} does not exist.") from FileNotFoundError(folder)
+    if (blocks := Blocks(folder)).manifest.run != run:
+        raise DatasetError(f"{folder} was overwritten. Open it again.")
+    return blocks

@@ -1,28 +1,27 @@
 """Some of a dataset's blocks as a dataset of their own, without reading or copying them."""
 
-import shutil
-from pathlib import Path
-
 import polars as pl
 
+from aliquot import storage
 from aliquot.blocks.blockfile import write_frame
 from aliquot.blocks.facts import ColumnFacts, Facts
-from aliquot.blocks.folder import block_path, new_run
+from aliquot.blocks.folder import block_name, new_run
 from aliquot.blocks.manifest import ColumnEntry
 from aliquot.blocks.stored import Blocks
 from aliquot.blocks.tails import BLOCK
 from aliquot.columns import Integers
 from aliquot.results import Figure
+from aliquot.storage import AnyPath
 
 
-def write_subset(whole: Blocks, chosen: Integers, target: Path) -> None:
+def write_subset(whole: Blocks, chosen: Integers, target: AnyPath) -> None:
     """Blocks never change, so the two datasets can share files. Either outlives the other."""
     manifest, facts = whole.manifest, whole.facts.of_blocks(chosen)
     places = {block: place for place, block in enumerate(chosen.tolist())}
     tail_rows = whole.tail_rows.filter(pl.col(BLOCK).is_in(list(places)))
-    with new_run(target, overwrite=False) as run:
-        for block, place in places.items():
-            _share(block_path(whole.folder / manifest.run, block), block_path(run, place))
+    with new_run(target, overwrite=False) as new:
+        run, old = new.folder, whole.folder / manifest.run
+        storage.copy((old / block_name(b), run / block_name(place)) for b, place in places.items())
         write_frame(facts.to_frame(), run / "facts.parquet")
         write_frame(facts.extremes, run / "extremes.parquet")
         write_frame(tail_rows.with_columns(pl.col(BLOCK).replace(places)), run / "tails.parquet")
@@ -30,6 +29,7 @@ def write_subset(whole: Blocks, chosen: Integers, target: Path) -> None:
         own = {
             "source": whole.name,
             "fingerprint": whole.fingerprint(),
+            "origin": None,
             "notes": [],
             "rejected_rows": 0,
             "run": run.name,
@@ -37,14 +37,7 @@ def write_subset(whole: Blocks, chosen: Integers, target: Path) -> None:
             "block_rows": [manifest.block_rows[block] for block in places],
             "block_bytes": [manifest.block_bytes[block] for block in places],
         }
-        manifest.model_copy(update=own).save(target)
-
-
-def _share(block: Path, link: Path) -> None:
-    try:
-        link.hardlink_to(block)
-    except OSError:  # Another disk, or one without hard links.
-        shutil.copyfile(block, link)
+        new.commit(manifest.model_copy(update=own))
 
 
 def _entry(column: ColumnEntry, whole: Facts, part: Facts) -> ColumnEntry:

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from aliquot.bundled import app_folder
+from aliquot.cli.options import Scheduler
 
 
 def app(
@@ -14,12 +15,14 @@ def app(
         int | None, Option(min=1, max=65535, help="By default 8501, or the next free one.")
     ] = None,
     browser: Annotated[bool, Option(help="Open a browser tab.")] = True,
+    scheduler: Scheduler = None,
 ) -> None:
     """Open the app. It listens on this machine only."""
     # As flags, these outrank any Streamlit settings in the environment.
     flags = ["--server.address=127.0.0.1", "--browser.gatherUsageStats=false"]
     flags += [f"--server.port={port}"] if port else []
     flags += [] if browser else ["--server.headless=true"]
+    os.environ |= {"ALIQUOT_SCHEDULER": scheduler} if scheduler else {}
     script = str(app_folder() / "app.py")
     # Without -P, a stray numpy.py in the user's folder would be imported.
     os.execv(sys.executable, [sys.executable, "-P", "-m", "streamlit", "run", script, *flags])

@@ -1,27 +1,32 @@
 """The options that several commands share, above all those for reading a file."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 import aliquot as aq
 from aliquot.cli import terminal
+from aliquot.tasks import cluster
 
 if TYPE_CHECKING:
     from aliquot.dataset import Dataset
+    from aliquot.storage import AnyPath
 
-Source = Annotated[str, Argument(help="A file, a folder, a quoted pattern or a dataset.")]
+Source = Annotated[str, Argument(help="A file, folder, quoted pattern or dataset, local or s3://.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
 Confidence = Annotated[float, Option(help="The level of the intervals.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 
-_RULES = Annotated[Path | None, Option(help="A rule file to clean the table with first.")]
+RuleFile = Annotated[str | None, Option(help="A rule file to clean the table with first.")]
+Scheduler = Annotated[
+    str | None,
+    Option(envvar="ALIQUOT_SCHEDULER", help="The address of a Dask scheduler to work on."),
+]
 _READING: dict[str, Any] = {
     "separator": Annotated[str | None, Option(help="A character, tab, spaces or none.")],
     "quote": Annotated[str | None, Option(help="The quote character; '' for none.")],
@@ -43,25 +48,26 @@ _READING: dict[str, Any] = {
 
 
 def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the reading options to a command, which gets those given as the dict `read`.
+    """Add `--scheduler` and the reading options to a command, which gets those as the dict `read`.
 
     Unless the command has a use of its own for `--rules`, that makes its source a cleaned dataset.
     """
 
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "read"]
     takes_rules = any(parameter.name == "rules" for parameter in own)
-    extra = _READING if takes_rules else {"rules": _RULES, **_READING}
+    extra = {"scheduler": Scheduler} | ({} if takes_rules else {"rules": RuleFile}) | _READING
 
     @wraps(command)
     def with_options(**arguments: Any) -> None:
         read = {name: value for name in extra if (value := arguments.pop(name)) is not None}
         if "types" in read:
             read["types"] = pairs(read["types"], "COLUMN=TYPE")
-        if "rules" not in read:
-            return command(**arguments, read=read)
-        rules = aq.Rules.load(read.pop("rules"))
-        with open_dataset(arguments.pop("source"), read) as dataset:
-            return command(source=dataset.clean(rules), **arguments, read={})
+        with cluster(read.pop("scheduler", None)):
+            if "rules" not in read:
+                return command(**arguments, read=read)
+            rules = aq.Rules.load(read.pop("rules"))
+            with open_dataset(arguments.pop("source"), read) as dataset:
+                return command(source=dataset.clean(rules), **arguments, read={})
 
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
@@ -84,6 +90,15 @@ def open_dataset(source: str, read: dict[str, Any], *, quiet: bool = False) -> I
             blocks = stack.enter_context(workspace.blocks_of(as_source(source, read), progress))
         terminal.notes(blocks.manifest.notes if isinstance(source, str) and not quiet else [])
         yield Dataset(blocks)
+
+
+def check_output(target: str, sources: Iterable["AnyPath"], *, overwrite: bool) -> None:
+    """Refuse an output before the work for it starts."""
+    from aliquot.output import check_absent, check_not_source
+    from aliquot.storage import locate
+
+    check_absent(locate(target), overwrite=overwrite)
+    check_not_source(locate(target), sources)
 
 
 def pairs(items: list[str], form: str) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """`aliquot partition`"""
 
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -15,7 +14,7 @@ from aliquot.units import counted
 @reads_a_table
 def partition(
     source: Source,
-    target: Annotated[Path, Argument(help="The folder to write the dataset to.")],
+    target: Annotated[str, Argument(help="The folder to write the dataset to.")],
     *,
     block_rows: Annotated[
         int | None, Option(help="Rows in a block; by default, what suits the table.")

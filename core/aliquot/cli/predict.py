@@ -10,17 +10,17 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from aliquot.cli import terminal
-from aliquot.cli.options import Overwrite, Source, reads_a_table
+from aliquot.cli.options import Overwrite, Source, check_output, reads_a_table
 from aliquot.errors import RejectedRowsWarning
 from aliquot.units import counted
 
 
 @reads_a_table
 def predict(
-    model: Annotated[Path, Argument(help="A file that `aliquot train` wrote.")],
+    model: Annotated[str, Argument(help="A file that `aliquot train` wrote.")],
     source: Source,
     output: Annotated[
-        Path | None, Argument(help="A .parquet or .csv file; by default, CSV is printed.")
+        str | None, Argument(help="A .parquet or .csv file; by default, CSV is printed.")
     ] = None,
     *,
     keep: Annotated[list[str] | None, Option(help="Copy this column too. Repeatable.")] = None,
@@ -33,14 +33,14 @@ def predict(
     """Predict for every row of a table, in its own order."""
     from aliquot import workspace
     from aliquot.api.models import load_model, write_predictions
-    from aliquot.output import check_not_source
+    from aliquot.storage import locate
 
     if output:
-        check_not_source(output, [model])
+        check_output(output, [locate(model)], overwrite=overwrite)
     loaded = load_model(model, trust=trust or ())
     # Printed rows cannot be taken back if a late cell changes a type, so they wait in a file.
     with tempfile.TemporaryDirectory(dir=workspace.folder("scratch")) as scratch:
-        path = output or Path(scratch, "predictions.csv")
+        path = Path(scratch, "predictions.csv")
         with (
             terminal.progress_bar() as progress,
             warnings.catch_warnings(
@@ -50,7 +50,7 @@ def predict(
             rows = write_predictions(
                 loaded,
                 source,
-                path,
+                output or path,
                 keep=keep or (),
                 overwrite=overwrite,
                 progress=progress,

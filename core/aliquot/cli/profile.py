@@ -1,6 +1,5 @@
 """`aliquot profile`"""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -13,6 +12,7 @@ from aliquot.cli.options import (
     Overwrite,
     Seed,
     Source,
+    check_output,
     open_dataset,
     reads_a_table,
 )
@@ -36,17 +36,17 @@ def profile(
     confidence: Confidence = 0.95,
     seed: Seed = 0,
     as_json: Json = False,
-    html: Annotated[Path | None, Option(help="Also write a report that opens offline.")] = None,
+    html: Annotated[str | None, Option(help="Also write a report that opens offline.")] = None,
     overwrite: Overwrite = False,
     read: dict[str, Any],
 ) -> None:
     """Summarise every column of a table."""
     from aliquot.inputs import as_source
-    from aliquot.output import check_absent, check_not_source, new_file
+    from aliquot.output import new_file
+    from aliquot.storage import locate
 
     if html:
-        check_absent(html, overwrite=overwrite)
-        check_not_source(html, as_source(source, read).paths)
+        check_output(html, as_source(source, read).paths, overwrite=overwrite)
     with terminal.progress_bar() as progress:
         result = aq.profile(
             source, fraction=fraction, seed=seed, confidence=confidence, progress=progress, **read
@@ -57,7 +57,7 @@ def profile(
 
         with (
             open_dataset(source, read, quiet=True) as dataset,
-            new_file(html, overwrite=overwrite) as draft,
+            new_file(locate(html), overwrite=overwrite) as draft,
         ):
             draft.write_text(
                 report(result, dataset.quality(confidence=confidence, seed=seed)), encoding="utf-8"

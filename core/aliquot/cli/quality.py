@@ -1,6 +1,5 @@
 """`aliquot quality` and `aliquot clean`"""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -13,6 +12,7 @@ from aliquot.cli.options import (
     Overwrite,
     Seed,
     Source,
+    check_output,
     open_dataset,
     reads_a_table,
 )
@@ -30,7 +30,7 @@ def quality(
     source: Source,
     *,
     rules: Annotated[
-        Path | None, Option(help="A rule file with checks, and perhaps thresholds.")
+        str | None, Option(help="A rule file with checks, and perhaps thresholds.")
     ] = None,
     max_missing: Share = None,
     max_error: Share = None,
@@ -118,23 +118,21 @@ def _print_verdict(verdict: "Verdict", as_json: bool) -> None:
 def clean(
     source: Source,
     target: Annotated[
-        Path | None, Argument(help="A .parquet, .csv, .tsv or .aq. Without it, a preview.")
+        str | None, Argument(help="A .parquet, .csv, .tsv or .aq. Without it, a preview.")
     ] = None,
     *,
-    rules: Annotated[Path, Option(help="The rule file.")],
+    rules: Annotated[str, Option(help="The rule file.")],
     save_rules: Annotated[
-        Path | None, Option(help="Write the rules with what they learned, for other tables.")
+        str | None, Option(help="Write the rules with what they learned, for other tables.")
     ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
     read: dict[str, Any],
 ) -> None:
     """Apply rules to every row, or preview what they would do."""
-    from aliquot.output import check_absent
-
     loaded = aq.Rules.load(rules)
     if save_rules:
-        check_absent(save_rules, overwrite=overwrite)
+        check_output(save_rules, (), overwrite=overwrite)
     if target is None:
         with open_dataset(source, read) as dataset:
             cleaned = dataset.clean(loaded)

@@ -1,14 +1,13 @@
 """`aliquot sparse`"""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 import aliquot as aq
 from aliquot.cli import terminal
-from aliquot.cli.options import Json, Overwrite, Seed, Source, pairs, reads_a_table
+from aliquot.cli.options import Json, Overwrite, Seed, Source, check_output, pairs, reads_a_table
 
 if TYPE_CHECKING:
     from aliquot.sparse.report import Sparsity
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 def sparse(
     source: Source,
     output: Annotated[
-        Path | None, Argument(help="Convert the table to this .npz, .mtx or .svm file.")
+        str | None, Argument(help="Convert the table to this .npz, .mtx or .svm file.")
     ] = None,
     *,
     columns: Annotated[list[str] | None, Option(help="Use only this column. Repeatable.")] = None,
@@ -30,9 +29,9 @@ def sparse(
     ] = False,
     max_categories: Annotated[int | None, Option(help="Pool a column's rarer ones.")] = None,
     vocabulary: Annotated[
-        Path | None, Option(help="Repeat the columns of this .npz or saved vocabulary.")
+        str | None, Option(help="Repeat the columns of this .npz or saved vocabulary.")
     ] = None,
-    save_vocabulary: Annotated[Path | None, Option(help="Write the vocabulary as JSON.")] = None,
+    save_vocabulary: Annotated[str | None, Option(help="Write the vocabulary as JSON.")] = None,
     dtype: Annotated[str, Option(help="The type of the values written.")] = "float64",
     rounding: Annotated[bool, Option("--rounding", help="Let a float dtype round.")] = False,
     missing_as: Annotated[str, Option(help="nan, zero or error.")] = "nan",
@@ -51,8 +50,8 @@ def sparse(
 ) -> None:
     """Say whether a sparse format pays for a table, or convert it to one."""
     from aliquot.inputs import as_source
-    from aliquot.output import check_absent, check_not_source
     from aliquot.sparse.writing import writer_for
+    from aliquot.storage import locate
 
     is_converting = output is not None or time_training is not None
     if one_hot and one_hot_text:
@@ -60,10 +59,9 @@ def sparse(
     if split and is_converting:
         raise BadParameter("--split only compares sizes; convert each part by itself")
     if output:
-        writer_for(output)
+        writer_for(locate(output))
     for path in filter(None, (output, save_vocabulary)):
-        check_absent(path, overwrite=overwrite)
-        check_not_source(path, as_source(source, read).paths)
+        check_output(path, as_source(source, read).paths, overwrite=overwrite)
     options: dict[str, Any] = read | {
         "columns": columns,
         "target": target,
@@ -91,9 +89,9 @@ def sparse(
         result.vocabulary.save(save_vocabulary, overwrite=overwrite)
 
 
-def _split(words: list[str] | None) -> Path | dict[str, float] | None:
+def _split(words: list[str] | None) -> str | dict[str, float] | None:
     if not words or len(words) == 1:
-        return Path(words[0]) if words else None
+        return words[0] if words else None
     try:
         return {name: float(share) for name, share in pairs(words, "NAME=SHARE").items()}
     except ValueError:

@@ -10,7 +10,15 @@ from typer import Argument, BadParameter, Exit, Option
 
 import aliquot as aq
 from aliquot.cli import terminal
-from aliquot.cli.options import Json, Overwrite, Seed, open_dataset, pairs, reads_a_table
+from aliquot.cli.options import (
+    Json,
+    Overwrite,
+    RuleFile,
+    Seed,
+    open_dataset,
+    pairs,
+    reads_a_table,
+)
 
 if TYPE_CHECKING:
     from aliquot.split.report import SplitReport
@@ -56,7 +64,7 @@ def split(
     coin: Annotated[bool, Option("--coin", help="A coin for each row, as for a stream.")] = False,
     seed: Seed = 0,
     format: Annotated[str | None, Option(help="parquet, or csv, the default for -.")] = None,
-    rules: Annotated[Path | None, Option(help="A rule file to clean the table with first.")] = None,
+    rules: RuleFile = None,
     part: Annotated[
         str | None, Option(help="With - and no TARGET: print this part as the rows arrive.")
     ] = None,

@@ -1,13 +1,21 @@
 """`aliquot train`"""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from aliquot.cli import terminal
-from aliquot.cli.options import Json, Overwrite, Seed, Source, open_dataset, pairs, reads_a_table
+from aliquot.cli.options import (
+    Json,
+    Overwrite,
+    Seed,
+    Source,
+    check_output,
+    open_dataset,
+    pairs,
+    reads_a_table,
+)
 
 if TYPE_CHECKING:
     import polars as pl
@@ -21,7 +29,7 @@ _MOST_FEATURES = 15
 def train(
     source: Source,
     target: Annotated[str, Argument(help="The column to predict.")],
-    output: Annotated[Path | None, Argument(help="Save the model to this file.")] = None,
+    output: Annotated[str | None, Argument(help="Save the model to this file.")] = None,
     *,
     model: Annotated[str, Option(help="boosting, linear, logistic, tree or forest.")] = "boosting",
     params: Annotated[
@@ -51,12 +59,11 @@ def train(
 ) -> None:
     """Train an ensemble on random blocks, until its score stops improving."""
     from aliquot.inputs import as_source
-    from aliquot.output import check_absent, check_not_source
     from aliquot.results import plain
 
     if output:
-        check_absent(output, overwrite=overwrite)
-        check_not_source(output, [*as_source(source, read).paths, *([Path(test)] if test else [])])
+        inputs = [*as_source(source, read).paths, *(as_source(test, {}).paths if test else ())]
+        check_output(output, inputs, overwrite=overwrite)
     with open_dataset(source, read) as dataset, terminal.progress_bar() as progress:
         trained = dataset.train(
             target,

@@ -1,6 +1,7 @@
 """What is known of a query's answer, and the two ways to learn more: further blocks, or all."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from aliquot.columns import ROW
 from aliquot.errors import QueryError
 from aliquot.estimate import measures
 from aliquot.estimate.intervals import Bands, count_bounds
+from aliquot.estimate.matching import Matcher
 from aliquot.estimate.progressive import Goal
 from aliquot.estimate.query import Measure, Query
 from aliquot.estimate.sample import Sample
@@ -85,15 +87,8 @@ class Answer:
         )
 
     def finished(self, progress: Progress) -> Self:
-        query, blocks = self.query, self.sample.blocks
-        names = list(query.columns) or [ROW]
-        sql = query.exact_sql(self.sample.types, [key.sql for key in query.keys])
-        scanned = sandbox.run(
-            f"{sql} limit {limits.GROUPS + 1}",
-            lambda: blocks.scan_parsed(names, progress),
-            blocks.layout.parse(blocks.collect([], names)),
-            query.columns,
-        )
+        query = self.query
+        scanned = self.sample.runner.call(partial(_scan, self.sample.matcher), progress)
         limits.check_groups(scanned.height)
         columns = [scanned[f"m{i}"] for i in range(len(query.measures))]
         bands = [
@@ -111,13 +106,25 @@ class Answer:
         )
 
 
+def _scan(matcher: Matcher, progress: Progress) -> pl.DataFrame:
+    query, blocks = matcher.query, matcher.blocks
+    names = list(query.columns) or [ROW]
+    sql = query.exact_sql(matcher.types, [key.sql for key in query.keys])
+    return sandbox.run(
+        f"{sql} limit {limits.GROUPS + 1}",
+        lambda: blocks.scan_parsed(names, progress),
+        blocks.layout.parse(blocks.collect([], names)),
+        query.columns,
+    )
+
+
 def _check_types(measure: Measure, sample: Sample) -> None:
     if measure.statistic in (*measures.COUNTING, "min", "max", "spearman"):
         return
     for argument in measure.arguments:
-        dtype = sample.types[sample.query.name_of(argument)]
+        dtype = sample.matcher.types[sample.query.name_of(argument)]
         is_time = dtype.is_temporal() and measure.statistic in ("mean", "median", "quantile", "mad")
-        if not sample.is_numeric(argument) and not is_time:
+        if not sample.matcher.is_numeric(argument) and not is_time:
             raise QueryError(
                 f"{measure.statistic} needs numbers, and {argument.label!r} holds {dtype}."
             )
@@ -125,7 +132,9 @@ def _check_types(measure: Measure, sample: Sample) -> None:
 
 def _can_be_sampled(measure: Measure, sample: Sample) -> bool:
     """Dates and text can be counted in a sample. Anything else about them takes a scan."""
-    return measure.statistic in measures.COUNTING or all(map(sample.is_numeric, measure.arguments))
+    return measure.statistic in measures.COUNTING or all(
+        map(sample.matcher.is_numeric, measure.arguments)
+    )
 
 
 def _most_groups(sample: Sample) -> int | None:

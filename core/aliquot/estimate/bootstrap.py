@@ -6,10 +6,10 @@ of the pooled estimate.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,7 @@ from aliquot.blocks.tails import BLOCK
 from aliquot.columns import ROW, Floats, check_names
 from aliquot.errors import AliquotError
 from aliquot.estimate.intervals import t_score
-from aliquot.estimate.requests import check_confidence
+from aliquot.estimate.requests import check_confidence, check_options
 from aliquot.estimate.weighted import OfWeights, Statistic
 from aliquot.expressions import Expression, evaluate
 from aliquot.results import Figure, Result, plain
@@ -107,11 +107,14 @@ def bootstrap_blocks(
     blocks: Blocks,
     statistic: Statistic,
     names: Sequence[str],
-    where: Expression | None,
+    condition: str | None,
     count: int | None,
-    plan: Plan,
+    options: Mapping[str, Any],
     progress: Progress = silent,
 ) -> Bootstrap:
+    check_options(options, Plan)
+    plan = Plan(**options)
+    where = Expression.parse(condition, blocks.layout.parsed_schema) if condition else None
     count = min(BLOCKS, len(blocks)) if count is None else count
     if not 1 <= count <= len(blocks):
         raise AliquotError(f"Cannot draw {count:,} blocks from {len(blocks):,}.")

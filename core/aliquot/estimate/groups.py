@@ -10,10 +10,10 @@ from aliquot.blocks.packing import join, to_array
 from aliquot.columns import Integers
 
 
-def number_groups(
-    known: pl.DataFrame, keys: list[pa.ChunkedArray], kept: Integers | slice
+def find_groups(
+    schema: pl.Schema, keys: list[pa.ChunkedArray], kept: Integers | slice
 ) -> tuple[pl.DataFrame, Integers]:
-    """The known groups followed by any new ones, and the number of each kept row's group."""
+    """The groups among the kept rows, and the place of each row's group among them."""
     codes, count = _codes(keys[0], kept)
     for key in keys[1:]:
         more, levels = _codes(key, kept)
@@ -25,17 +25,24 @@ def number_groups(
     limits.check_groups(len(present))
     rows = to_array(examples[present])
     seen = pl.DataFrame(
-        {name: pl.Series(key.take(rows)) for name, key in zip(known.columns, keys, strict=True)}
+        {name: pl.Series(key.take(rows)) for name, key in zip(schema, keys, strict=True)}
     )
-    seen = seen.cast({pl.Categorical: pl.String, pl.Enum: pl.String}).cast(known.schema)
+    places = np.cumsum(examples >= 0) - 1
+    return seen.cast({pl.Categorical: pl.String, pl.Enum: pl.String}).cast(schema), places[codes]
+
+
+def number_groups(
+    known: pl.DataFrame, found: list[pl.DataFrame]
+) -> tuple[pl.DataFrame, list[Integers]]:
+    """The known groups followed by any new ones, and the numbers of those in each frame."""
+    seen = pl.concat([known.clear(), *found])
     known = pl.concat([known, seen]).unique(maintain_order=True)
     limits.check_groups(known.height)
     numbered = seen.join(
         known.with_row_index("group"), known.columns, nulls_equal=True, maintain_order="left"
     )
-    numbers = np.zeros(count, np.int64)
-    numbers[present] = numbered["group"].to_numpy()
-    return known, numbers[codes]
+    numbers = numbered["group"].to_numpy().astype(np.int64)
+    return known, np.split(numbers, np.cumsum([frame.height for frame in found])[:-1])
 
 
 def _codes(key: pa.ChunkedArray, kept: Integers | slice) -> tuple[Integers, int]:

@@ -9,10 +9,11 @@ from aliquot.blocks.tails import Range
 from aliquot.columns import Floats
 from aliquot.estimate import ranks, smooth
 from aliquot.estimate.intervals import Bands, scaled_counts
+from aliquot.estimate.matching import Rows
 from aliquot.estimate.query import Measure, Query
 from aliquot.estimate.ranges import UNKNOWN, range_of
 from aliquot.estimate.ranks import Ordered
-from aliquot.estimate.sample import Rows, Sample
+from aliquot.estimate.sample import Sample
 
 BOUNDED = ("min", "max", "distinct")
 """No sample gives these an honest interval. Their bounds are certain instead."""
@@ -35,7 +36,9 @@ def from_sample(measure: Measure, sample: Sample, confidence: float) -> Bands:
         )
         return bands.within(_limits(statistic, bounds))
 
-    rows = (sample.rest + sample.tail if statistic in BOUNDED else sample.drawn).having(names)
+    rows = (
+        Rows.joined([sample.rest, sample.tail]) if statistic in BOUNDED else sample.drawn
+    ).having(names)
     if statistic == "spearman":
         x, y = (rows.values[name] for name in names)
         return ranks.spearman(x, y, rows.groups, groups, sample.unread_share, confidence).within(

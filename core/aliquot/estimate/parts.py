@@ -31,7 +31,7 @@ def block_values(sample: Sample, number: int) -> pl.DataFrame:
     no_rows = blocks.layout.parse(blocks.collect([], [*query.columns, ROW])).with_columns(
         pl.lit(0).alias(_PART)
     )
-    sql = query.exact_sql(sample.types, [*(key.sql for key in query.keys), _PART])
+    sql = query.exact_sql(sample.matcher.types, [*(key.sql for key in query.keys), _PART])
     values = sandbox.run(sql, lambda: frames, no_rows, query.columns)
     block, value = values[f"k{len(query.keys)}"], values[f"m{number}"]
     if query.measures[number].statistic in TOTALS:
@@ -43,7 +43,7 @@ def compare_methods(sample: Sample, number: int, plan: Plan, progress: Progress)
     """Measure `number`, ungrouped, with its bootstrap interval from equally many rows each way."""
     blocks, query = sample.blocks, sample.query
     measure = query.measures[number]
-    if measure.statistic != "count" and not all(map(sample.is_numeric, measure.arguments)):
+    if measure.statistic != "count" and not all(map(sample.matcher.is_numeric, measure.arguments)):
         raise QueryError(f"Only a statistic of numbers can be bootstrapped, not {measure.label}.")
     statistic = weighted.of_measure(measure)
     drawn = draw_pool(blocks, len(query.columns) + 1, plan.seed)

@@ -2,16 +2,16 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from aliquot.columns import Integers
 from aliquot.errors import AliquotError
 from aliquot.estimate.intervals import Bands
-from aliquot.estimate.requests import check_fraction
+from aliquot.estimate.requests import check_fraction, check_options
 from aliquot.tasks import Progress
 
 _FIRST_ROWS = 5000
@@ -37,6 +37,11 @@ class Goal:
                 raise AliquotError(f"{name} is {value}; it must not be negative.")
         if self.fraction is not None:
             check_fraction(self.fraction)
+
+    @classmethod
+    def of(cls, stop: Mapping[str, Any]) -> Self:
+        check_options(stop, cls)
+        return cls(**stop)
 
     def or_else(self, **defaults: float) -> Self:
         return replace(self, **defaults) if self == Goal() else self

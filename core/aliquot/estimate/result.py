@@ -226,13 +226,13 @@ class Estimate(Result):
 
     def steps(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Iterator[Self]:
         """Go on from here, yielding the estimate after each of many small looks."""
-        looks = self._converge(Goal(**stop), progress, STEP_GROWTH)
+        looks = self._converge(Goal.of(stop), progress, STEP_GROWTH)
         is_recorded = self.answer.bands and not self.answer.blocks_read
         return chain([self] if is_recorded else [], looks)
 
     def refine(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Self:
         """Go on from here, in as few looks as will do. No block is drawn twice."""
-        return (deque(self._converge(Goal(**stop), progress, None), maxlen=1) or [self])[-1]
+        return (deque(self._converge(Goal.of(stop), progress, None), maxlen=1) or [self])[-1]
 
     def difference(self, first: Any, second: Any, *, column: str | None = None) -> Figure:
         """The first group's value minus the second's. A group of several keys is a tuple."""

@@ -17,7 +17,7 @@ from aliquot.blocks import facts
 from aliquot.blocks.tails import Range
 from aliquot.columns import Floats
 from aliquot.estimate.intervals import Bands, t_score
-from aliquot.estimate.sample import Rows
+from aliquot.estimate.matching import Rows
 
 IMAGINED_ROWS = 2
 _FEWEST_EFFECTIVE = 30

@@ -3,6 +3,7 @@
 import copy
 import json
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self, Unpack
 
 import polars as pl
@@ -15,7 +16,7 @@ from aliquot.estimate.result import Estimate, Sort, Stop, View
 from aliquot.expressions import Expression
 from aliquot.results import Result, plain
 from aliquot.sandbox import Node
-from aliquot.tasks import Progress, silent
+from aliquot.tasks import Progress, Runner, silent
 
 _AGGREGATES = {
     **{name: name for name in ("count", "sum", "mean", "kurtosis", "min", "max", "median", "mad")},
@@ -84,10 +85,14 @@ def run(
 
 
 def run_exactly(blocks: Blocks, text: str, reason: str, progress: Progress) -> ExactRows:
-    rows = sandbox.run_select(
+    rows = Runner.anywhere().call(partial(_select, blocks, text), progress)
+    return ExactRows(rows, int(blocks.sizes.sum()), [f"Ran exactly in DuckDB, because {reason}."])
+
+
+def _select(blocks: Blocks, text: str, progress: Progress) -> pl.DataFrame:
+    return sandbox.run_select(
         text, lambda names: blocks.scan_parsed(names, progress), blocks.layout.parsed_schema
     )
-    return ExactRows(rows, int(blocks.sizes.sum()), [f"Ran exactly in DuckDB, because {reason}."])
 
 
 def _is_plain(tree: Node) -> bool:

@@ -10,9 +10,10 @@ import polars as pl
 
 from aliquot.columns import ROW, Floats, floats
 from aliquot.errors import QueryError
-from aliquot.estimate.query import Measure
+from aliquot.estimate.query import Measure, Query
 from aliquot.estimate.smooth import SMOOTH, monomial
 from aliquot.expressions import Expression, evaluate
+from aliquot.sources.layout import Layout
 
 UserStatistic = Callable[
     [pl.DataFrame, Floats], float | Sequence[float] | Floats | Mapping[str, float]
@@ -22,6 +23,16 @@ UserStatistic = Callable[
 OfWeights = Callable[[Floats], dict[str, float]]
 Statistic = Callable[[pl.DataFrame], OfWeights]
 """Does once for some rows whatever does not depend on their weights."""
+
+
+def of_request(
+    layout: Layout, statistic: str | UserStatistic, columns: Sequence[str], q: float | None
+) -> tuple[Statistic, list[str]]:
+    """A statistic by its name or as a function, and the columns that it needs."""
+    if not isinstance(statistic, str):
+        return of_function(statistic), (layout.select(columns) if columns else layout).names
+    query = Query.of(layout.parsed_schema, statistic, columns, q=q)
+    return of_measure(query.measures[0]), list(query.columns)
 
 
 def of_function(function: UserStatistic) -> Statistic:
@@ -115,8 +126,11 @@ def _spearman(levels: list[_Levels], weights: Floats) -> float:
     return float(weights @ (x * y) / np.sqrt((weights @ x**2) * (weights @ y**2)))
 
 
-def regression(target: Expression, features: Sequence[Expression]) -> Statistic:
-    """Least squares with an intercept, over the rows that have every value."""
+def regression(layout: Layout, outcome: str, given: Sequence[str]) -> tuple[Statistic, list[str]]:
+    """Least squares with an intercept, over the rows that have every value. Also its columns."""
+    if not given:
+        raise QueryError("A regression needs at least one feature after its outcome.")
+    target, *features = (Expression.parse(text, layout.parsed_schema) for text in (outcome, *given))
     names = ["(intercept)", *(feature.label for feature in features)]
 
     def prepare(rows: pl.DataFrame) -> OfWeights:
@@ -138,4 +152,4 @@ def regression(target: Expression, features: Sequence[Expression]) -> Statistic:
 
         return fit
 
-    return prepare
+    return prepare, [name for term in (target, *features) for name in term.columns]

@@ -18,6 +18,7 @@ from aliquot.blocks.stored import Blocks
 from aliquot.columns import ROW, Floats, Integers, cells, col, floats
 from aliquot.errors import AliquotError
 from aliquot.estimate.intervals import JACKKNIFE_GROUPS
+from aliquot.mixing import STEP, mix
 from aliquot.models.settings import Settings
 from aliquot.quality.fitting import Training, fitting_blocks
 from aliquot.quality.view import Cleaned
@@ -176,8 +177,7 @@ def height(frames: list[pl.DataFrame]) -> int:
 
 
 def _scatter(numbers: Array, seed: int) -> Floats:
-    """SplitMix64: each number gets a place from 0 to 1 that looks random, and always the same."""
-    bits = numbers.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray((bits ^ (bits >> np.uint64(31))) / 2.0**64)
+    """Each number gets a place from 0 to 1 that looks random, and always the same."""
+    return np.asarray(
+        mix(numbers.astype(np.uint64) + np.uint64(seed * int(STEP) % 2**64)) / 2.0**64
+    )

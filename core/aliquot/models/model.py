@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, repeat
-from os import PathLike
-from pathlib import Path
 from typing import Any, TypeVar
 
 import polars as pl
@@ -23,6 +21,7 @@ from aliquot.quality.rulefile import Rules
 from aliquot.results import Figure, Result, plain
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
+from aliquot.storage import Location, locate
 from aliquot.tasks import Progress, Runner, silent
 
 T = TypeVar("T")
@@ -89,8 +88,8 @@ class Model(Result):
         found = {"features": self.features, "metric": self.metric, "rows_used": self.rows_used}
         return json.dumps(plain(about | found | self.report.model_dump()))
 
-    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        storage.save(Path(path).expanduser(), self.intake, self.ensemble, self.report, overwrite)
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        storage.save(locate(path), self.intake, self.ensemble, self.report, overwrite)
 
     def predict(
         self, table: Any, *, keep: Sequence[str] = (), progress: Progress = silent, **read: Any

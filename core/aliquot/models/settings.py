@@ -1,12 +1,12 @@
 """What a user can say about training. It is checked once, here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, get_args
 
 from aliquot.columns import check_names
 from aliquot.errors import AliquotError
-from aliquot.estimate.requests import check_confidence, check_fraction
+from aliquot.estimate.requests import check_confidence, check_fraction, check_options
 from aliquot.sources import vectors
 from aliquot.sources.layout import Layout
 from aliquot.sparse.selection import default_target
@@ -37,11 +37,7 @@ class Settings:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        known = [option.name for option in fields(cls)]
-        if unknown := [name for name in given if name not in known]:
-            raise AliquotError(
-                f"There is no option {unknown[0]!r}. Choose from {', '.join(known)}."
-            )
+        check_options(given, cls)
         lists = {n: [given[n]] for n in ("features", "drop") if isinstance(given.get(n), str)}
         return cls(
             **{name: value for name, value in {**given, **lists}.items() if value is not None}

@@ -3,7 +3,6 @@
 import json
 import zipfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -18,8 +17,9 @@ from aliquot.models.learners import Member
 from aliquot.models.report import Report
 from aliquot.models.target import Target
 from aliquot.output import new_file
-from aliquot.sources.streams import reading
+from aliquot.sources.streams import File, reading
 from aliquot.sources.vectors import Array
+from aliquot.storage import AnyPath
 
 FORMAT_VERSION = 1
 _DESCRIPTION, _MEMBERS = "model.json", "members.skops"
@@ -44,7 +44,9 @@ class _Description(BaseModel, ser_json_inf_nan="constants"):
     report: Report
 
 
-def save(path: Path, intake: Intake, ensemble: Ensemble, report: Report, overwrite: bool) -> None:
+def save(
+    path: AnyPath, intake: Intake, ensemble: Ensemble, report: Report, overwrite: bool
+) -> None:
     import skops.io
 
     description = _Description(
@@ -65,11 +67,11 @@ def save(path: Path, intake: Intake, ensemble: Ensemble, report: Report, overwri
         )
 
 
-def load(path: Path, trust: Sequence[str]) -> tuple[Intake, Ensemble, Report]:
+def load(path: AnyPath, trust: Sequence[str]) -> tuple[Intake, Ensemble, Report]:
     import skops.io
 
     try:
-        with reading(str(path)), zipfile.ZipFile(path) as archive:
+        with reading(str(path)), File(path).archive() as archive:
             found = json.loads(archive.read(_DESCRIPTION))
             _check_versions(path, found["format_version"], found["scikit_learn"])
             description, stored = _Description.model_validate(found), archive.read(_MEMBERS)
@@ -90,7 +92,7 @@ def load(path: Path, trust: Sequence[str]) -> tuple[Intake, Ensemble, Report]:
     return description.intake, ensemble, description.report
 
 
-def _check_versions(path: Path, version: int, release: str) -> None:
+def _check_versions(path: AnyPath, version: int, release: str) -> None:
     if version != FORMAT_VERSION:
         raise SourceError(
             f"{path} has format version {version}, and this Aliquot reads {FORMAT_VERSION}. "

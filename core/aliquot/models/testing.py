@@ -1,7 +1,6 @@
 """Test rows that come from a table of their own, such as a part of a split."""
 
 from itertools import repeat
-from pathlib import Path
 
 import polars as pl
 
@@ -12,6 +11,7 @@ from aliquot.models.intake import Intake
 from aliquot.quality.view import Cleaned
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
+from aliquot.storage import AnyPath
 
 _TEST_BYTES = 5 * 10**8
 
@@ -43,5 +43,5 @@ def read_test(
     return pl.concat(frames)
 
 
-def _resolved(paths: tuple[Path, ...]) -> set[Path]:
+def _resolved(paths: tuple[AnyPath, ...]) -> set[AnyPath]:
     return {path.resolve() for path in paths}

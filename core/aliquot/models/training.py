@@ -14,11 +14,12 @@ import polars as pl
 from sklearn.exceptions import ConvergenceWarning
 
 from aliquot.blocks.stored import Blocks
-from aliquot.columns import Floats
+from aliquot.columns import Floats, Integers
 from aliquot.errors import first_line
 from aliquot.estimate.intervals import JACKKNIFE_GROUPS
 from aliquot.models.curve import Curve, Step
 from aliquot.models.ensemble import Ensemble
+from aliquot.models.features import Matrix
 from aliquot.models.holdout import Holdout
 from aliquot.models.intake import Intake
 from aliquot.models.learners import Member, sharing_cores
@@ -126,10 +127,10 @@ class _Growth:
         for first in range(0, len(shares), settings.batch):
             batch, began = shares[first : first + settings.batch], self._seconds
             workers, is_told = min(cores(), len(batch)), False
-            tasks = (partial(self._fit, share.tolist(), workers) for share in batch)
+            fit = partial(_fit, self.plan, self.holdout, self._matrix, settings.seed, workers)
             progress(f"Training, with {counted(first, 'member')} so far", first / len(shares))
             with sharing_cores(workers, "blas"):
-                for fitted in filter(None, Runner(workers).run(tasks)):
+                for fitted in filter(None, Runner.anywhere(workers).map(fit, batch)):
                     self._add(*fitted)
                     is_told |= bool(watch and watch(self.curve) is True)
             if first + settings.batch >= len(shares):
@@ -147,15 +148,6 @@ class _Growth:
     def _seconds(self) -> float:
         return time.perf_counter() - self.start
 
-    def _fit(self, blocks: list[int], workers: int) -> tuple[Member, Floats, int] | None:
-        plan, rows = self.plan, pl.concat(map(self.holdout.read, blocks))
-        if rows.is_empty():
-            return None
-        seed = int(np.random.default_rng((self.settings.seed, blocks[0])).integers(2**31))
-        with sharing_cores(workers, "openmp"):
-            member = plan.learner.fit(rows, plan.features, plan.target, seed)
-            return member, member.outputs(self._matrix), rows.height
-
     def _add(self, member: Member, outputs: Floats, rows: int) -> None:
         if (wider := self._target.including(member.classes)) != self._target:
             self._total = wider.spread(self._total, self._target.classes)
@@ -172,6 +164,24 @@ class _Growth:
             member_score=score(outputs),
         )
         self.curve = Curve(self.curve.metric, (*steps, step))
+
+
+def _fit(
+    plan: Preparation,
+    holdout: Holdout,
+    validation: Matrix,
+    seed: int,
+    workers: int,
+    blocks: Integers,
+) -> tuple[Member, Floats, int] | None:
+    """One task: a member, what it says of the validation rows, and how many rows it had."""
+    rows = pl.concat(map(holdout.read, blocks.tolist()))
+    if rows.is_empty():
+        return None
+    own_seed = int(np.random.default_rng((seed, blocks[0])).integers(2**31))
+    with sharing_cores(workers, "openmp"):
+        member = plan.learner.fit(rows, plan.features, plan.target, own_seed)
+        return member, member.outputs(validation), rows.height
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self, Unpack
 
@@ -20,11 +20,10 @@ from aliquot.estimate.progressive import Goal, converge
 from aliquot.estimate.requests import check_confidence
 from aliquot.estimate.result import STEP_GROWTH, Stop
 from aliquot.quality.classes import CLASSES, FAULTS, Batch, Judge, Tally
-from aliquot.quality.fitting import in_batches
 from aliquot.quality.rules import Check, Fences, Method
 from aliquot.quality.view import Cleaned
 from aliquot.results import Figure, Result, plain
-from aliquot.tasks import Progress, silent
+from aliquot.tasks import Progress, Runner, silent
 
 _SEARCHED_ROWS = 2 * 10**6
 
@@ -38,6 +37,8 @@ class Quality(Result):
     """Of the rows read outside the tail index."""
     blocks_read: int = 0
     earlier: tuple[pl.DataFrame, ...] = ()
+    runner: Runner = field(default_factory=Runner.anywhere)
+    """Where it was started, and so where it goes on."""
 
     @classmethod
     def start(cls, blocks: Blocks, method: Method, seed: int, confidence: float) -> Self:
@@ -140,8 +141,9 @@ class Quality(Result):
 
     def grown(self, blocks_read: int, progress: Progress = silent) -> Self:
         rest, done = self.rest, self.blocks_read
-        for count, tally in self.judge.tallies(self.order[done:blocks_read]):
-            rest, done = rest + tally, done + count
+        runs = self.judge.blocks.in_runs(self.order[done:blocks_read])
+        for run, tally in zip(runs, self.runner.map(self.judge.tally, runs), strict=True):
+            rest, done = rest + tally, done + len(run)
             progress("Reading blocks", done / len(self.order))
         earlier = (self.history(),) if self.blocks_read else ()
         return replace(self, rest=rest, blocks_read=blocks_read, earlier=earlier)
@@ -204,7 +206,7 @@ class Quality(Result):
     def _goal(self, stop: Stop) -> Goal:
         blocks = self.judge.blocks
         is_quick = is_small(self.total, len(blocks.layout), self.total * blocks.manifest.row_bytes)
-        return Goal(**stop).or_else(**{"fraction": 1.0} if is_quick else {"abs_error": 0.005})
+        return Goal.of(stop).or_else(**{"fraction": 1.0} if is_quick else {"abs_error": 0.005})
 
     def _likely_batches(self, column: str, kind: str) -> Iterator[Batch]:
         blocks, order = self.judge.blocks, self.order
@@ -213,5 +215,5 @@ class Quality(Result):
             counts = blocks.facts.by_block(column, "missing" if kind == "missing" else "errors")
             order = order[counts[order] > 0]
         most = max(self.blocks_read, _SEARCHED_ROWS // int(blocks.sizes.max(initial=1)))
-        for run in in_batches(blocks, order[:most]):
+        for run in blocks.in_runs(order[:most]):
             yield self.judge.read(run, [column])

@@ -1,6 +1,5 @@
 """Putting every cell in exactly one class: missing, error, outlier or valid."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -14,7 +13,7 @@ from aliquot.blocks.tails import BLOCK
 from aliquot.columns import ROW, Integers, cells, floats
 from aliquot.errors import AliquotError
 from aliquot.quality import fences
-from aliquot.quality.fitting import fitting_blocks, in_batches, remember
+from aliquot.quality.fitting import fitting_blocks, remember
 from aliquot.quality.rules import Fences, Method
 from aliquot.quality.view import Cleaned
 from aliquot.sources.layout import Column
@@ -98,17 +97,11 @@ class Judge:
             return Batch(outcome.rows, outcome.flags)
         return Batch(self.blocks.read_together(indices, [*names, ROW]), {})
 
-    def tallies(self, indices: Integers) -> Iterator[tuple[int, Tally]]:
-        """For runs of these blocks: their number, and the tally of their rows outside the tail."""
-
-        def tally(run: Integers) -> tuple[int, Tally]:
-            batch = self.read(run, self.blocks.layout.names)
-            indexed = self.tail_places.filter(pl.col(BLOCK).is_in(run.tolist()))[ROW]
-            return len(run), self.count(
-                batch, batch.rows[ROW].is_in(indexed.implode()).arg_true().to_numpy()
-            )
-
-        return Runner().run(partial(tally, run) for run in in_batches(self.blocks, indices))
+    def tally(self, indices: Integers) -> Tally:
+        """Of these blocks' rows outside the tail index."""
+        batch = self.read(indices, self.blocks.layout.names)
+        indexed = self.tail_places.filter(pl.col(BLOCK).is_in(indices.tolist()))[ROW]
+        return self.count(batch, batch.rows[ROW].is_in(indexed.implode()).arg_true().to_numpy())
 
     def count(self, batch: Batch, skipped: npt.ArrayLike = ()) -> Tally:
         skip = np.asarray(skipped, np.int64)

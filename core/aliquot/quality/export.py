@@ -1,44 +1,43 @@
 """Applying rules to every row, and writing the result with an account of what they did."""
 
 import json
-from collections import Counter
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
 
 import polars as pl
-import pyarrow.parquet as pq
 
 from aliquot import limits
 from aliquot.blocks.ordering import in_source_order
-from aliquot.blocks.packing import to_arrow
 from aliquot.blocks.plan import DEFAULT_MEMORY
 from aliquot.blocks.shuffle import shuffle
 from aliquot.columns import ROW, distinct_names
-from aliquot.errors import OutputError, first_line
+from aliquot.errors import OutputError
 from aliquot.output import check_absent, check_fits_csv, check_not_source, new_file
 from aliquot.quality.cleaner import Cleaner, Outcome
 from aliquot.quality.describe import describe, unit
 from aliquot.quality.program import Program
 from aliquot.quality.rulefile import Rules
 from aliquot.quality.view import Cleaned
+from aliquot.relay import Parcel, Relay, held, relay_in
 from aliquot.results import Result, plain
+from aliquot.sources.files import relayed
+from aliquot.sources.layout import Layout
 from aliquot.sources.protocol import Source
-from aliquot.sources.reader import Reader, lazy_frame
+from aliquot.sources.reader import Reader
+from aliquot.sources.writing import SEPARATORS, appending, write_frames
+from aliquot.storage import AnyPath
 from aliquot.tasks import Progress, Runner, part_of
 from aliquot.units import parse_bytes
-
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
 @dataclass(frozen=True, repr=False)
 class Cleaning(Result):
     """What was written, and what each rule did."""
 
-    path: Path
-    dropped_path: Path | None
+    path: AnyPath
+    dropped_path: "AnyPath | None"
     """The dropped rows as they were in the source, each with its row number and reason."""
     rows_in: int
     rows_out: int
@@ -64,170 +63,178 @@ class Cleaning(Result):
         return json.dumps(plain({**fields, "rules": self.to_frame()}))
 
 
-def write_view(view: Cleaned, target: Path, *, overwrite: bool, progress: Progress) -> Cleaning:
+def write_view(view: Cleaned, target: AnyPath, *, overwrite: bool, progress: Progress) -> Cleaning:
     """Write a cleaned dataset. Its original is read if that is unchanged, being in order already."""
-    check_target(target, view.paths, overwrite=overwrite)
+    kind, _ = check_target(target, view.paths, overwrite=overwrite)
     original = view.base.original()
     check_not_source(target, original.paths if original else ())
     with ExitStack() as stack:
-        source = original or view.base
-        if target.suffix.lower() != ".aq":
-            source = stack.enter_context(
-                in_source_order(source, target.absolute().parent, progress)
-            )
-        reader = Reader(source)
+        relay, source = stack.enter_context(relay_in(target.parent)), original or view.base
+        if kind != ".aq":
+            source = stack.enter_context(in_source_order(source, target.parent, progress))
+        reader = Reader(relayed(source, relay))
         if original:
             reader.assume(view.base.layout)
-        report = write_rows(
-            reader, view.program, target, overwrite=overwrite, progress=progress, view=view
-        )
+        if kind == ".aq":
+            memory, shuffling = parse_bytes(DEFAULT_MEMORY), part_of(progress, 0, 0.6)
+            shuffle(view, target, memory=memory, overwrite=overwrite, progress=shuffling)
+            progress = part_of(progress, 0.6, 1)
+        report = _write(reader, view.program, target, relay, overwrite, progress)
     return replace(report, notes=[*view.manifest.notes, *report.notes])
 
 
-def write_rows(
+def write_source(
+    source: Source, rules: Rules, target: AnyPath, *, overwrite: bool, progress: Progress
+) -> Cleaning:
+    """Clean a table into a file without shuffling it, by rules that have nothing to learn."""
+    with relay_in(target.parent) as relay:
+        reader = Reader(relayed(source, relay))
+        reader.settle_types(part_of(progress, 0, 0.3), Runner.anywhere())
+        program = Program.of(reader.layout, rules)
+        report = _write(reader, program, target, relay, overwrite, part_of(progress, 0.3, 1))
+    return replace(report, notes=[*reader.notes, *report.notes])
+
+
+def _write(
     reader: Reader,
     program: Program,
-    target: Path,
-    *,
+    target: AnyPath,
+    relay: Relay,
     overwrite: bool,
     progress: Progress,
-    view: Source | None = None,
 ) -> Cleaning:
-    """Clean a source whose layout is settled. A dataset is written from `view`, its cleaned blocks."""
-    kind, dropped_path = check_target(target, reader.source.paths, overwrite=overwrite)
-    if kind in _SEPARATORS:
+    """Write the dropped rows and, unless the target is a dataset, the kept ones."""
+    kind, dropped_path = _kind_and_dropped(target)
+    if kind in SEPARATORS:
         check_fits_csv(reader.layout.schema)
         check_fits_csv(program.layout.schema)
     limits.check_disk(reader.outline.size // 4, target)
-    job, is_dataset = (
-        _Job(reader, Cleaner.of(program, list(program.slots), everything=True)),
-        kind == ".aq",
-    )
+    job = _Job(Cleaner.of(program, list(program.slots), everything=True), relay, kind != ".aq")
     # An earlier run's dropped rows must not seem to be this one's.
     can_drop = dropped_path.exists() or any(op.target is None for op in program.ops)
-    with ExitStack() as stack:
-        keep_dropped = (
-            stack.enter_context(_appender(dropped_path, overwrite)) if can_drop else lambda _: None
-        )
-        keep_dropped(job.no_dropped_rows())
-        batches = stack.enter_context(
-            closing(job.run(keep_dropped, part_of(progress, 0, 0.4 if is_dataset else 1)))
-        )
-        if is_dataset and view:
-            for _ in batches:
-                pass
-            shuffle(
-                view,
-                target,
-                memory=parse_bytes(DEFAULT_MEMORY),
-                overwrite=overwrite,
-                progress=part_of(progress, 0.4, 1),
-            )
-        else:
-            with new_file(target, overwrite=overwrite) as draft:
-                _sink(
-                    lazy_frame(program.layout.schema, lambda _: batches),
-                    draft,
-                    kind,
-                    program.layout.metadata(),
-                )
-    counts = [job.counts[number] for number in range(len(program.rules))]
+    no_rows = pl.Schema({**reader.layout.schema, ROW: pl.Int64()}).to_frame()
+    files = _Files(
+        target if job.keeps_rows else None,
+        program.layout,
+        dropped_path if can_drop else None,
+        job.clean((0, held(no_rows))).dropped().schema,
+        overwrite,
+    )
+    with closing(Runner.anywhere().map(job.clean, _numbered(reader, progress))) as batches:
+        tally = relay.funnel(files.write, batches)
     return Cleaning(
         target,
-        dropped_path if can_drop else None,
-        job.rows_in,
-        job.rows_out,
+        files.dropped,
+        tally.rows_in,
+        tally.rows_out,
         Rules(program.rules),
-        counts,
-        [f"The dropped rows are in {dropped_path}."] if job.rows_out < job.rows_in else [],
+        [tally.counts[number] for number in range(len(program.rules))],
+        [f"The dropped rows are in {dropped_path}."] if tally.rows_out < tally.rows_in else [],
     )
 
 
-def check_target(target: Path, sources: tuple[Path, ...], *, overwrite: bool) -> tuple[str, Path]:
-    kind = target.suffix.lower()
-    if kind not in (".parquet", ".aq", *_SEPARATORS):
-        raise OutputError(f"End {target} with .parquet, .csv, .tsv or, for a dataset, .aq.")
-    dropped = target.with_suffix(".dropped" + (kind if kind in _SEPARATORS else ".parquet"))
+def check_target(
+    target: AnyPath, sources: tuple[AnyPath, ...], *, overwrite: bool
+) -> tuple[str, AnyPath]:
+    kind, dropped = _kind_and_dropped(target)
     for path in (target, dropped):
         check_not_source(path, sources)
         check_absent(path, overwrite=overwrite)
     return kind, dropped
 
 
-def _sink(rows: pl.LazyFrame, path: Path, kind: str, metadata: dict[str, str]) -> None:
-    try:
-        if kind in _SEPARATORS:
-            rows.sink_csv(path, separator=_SEPARATORS[kind])
-        else:
-            rows.sink_parquet(path, metadata=metadata or None)
-    except pl.exceptions.PolarsError as error:
-        raise OutputError(f"Cannot write a {kind} file: {first_line(error)}.") from error
+def _kind_and_dropped(target: AnyPath) -> tuple[str, AnyPath]:
+    kind = target.suffix.lower()
+    if kind not in (".parquet", ".aq", *SEPARATORS):
+        raise OutputError(f"End {target} with .parquet, .csv, .tsv or, for a dataset, .aq.")
+    return kind, target.with_suffix(".dropped" + (kind if kind in SEPARATORS else ".parquet"))
 
 
-@contextmanager
-def _appender(target: Path, overwrite: bool) -> Iterator[Callable[[pl.DataFrame], None]]:
-    """Write frames one after another. The first gives the columns."""
-    with (
-        new_file(target, overwrite=overwrite) as draft,
-        draft.open("wb") as file,
-        ExitStack() as stack,
-    ):
-        writers: list[pq.ParquetWriter] = []
-
-        def append(rows: pl.DataFrame) -> None:
-            if separator := _SEPARATORS.get(target.suffix):
-                file.write(
-                    rows.write_csv(separator=separator, include_header=not file.tell()).encode()
-                )
-                return
-            table = to_arrow(rows)
-            if not writers:
-                writers.append(stack.enter_context(pq.ParquetWriter(file, table.schema)))
-            writers[0].write_table(table)
-
-        yield append
+def _numbered(reader: Reader, progress: Progress) -> Iterator[tuple[int, Parcel[pl.DataFrame]]]:
+    """Each batch, after the number of its first row."""
+    start = 0
+    for height, rows in reader.parcels(progress):
+        yield start, rows
+        start += height
 
 
 @dataclass
-class _Job:
-    reader: Reader
-    cleaner: Cleaner
-    counts: Counter[int] = field(default_factory=Counter)
+class _Tally:
     rows_in: int = 0
     rows_out: int = 0
+    counts: Counter[int] = field(default_factory=Counter)
 
-    def run(
-        self, keep_dropped: Callable[[pl.DataFrame], None], progress: Progress
-    ) -> Generator[pl.DataFrame]:
-        tasks = (partial(self._clean, rows) for rows in self._numbered(progress))
-        for outcome, dropped in Runner().run(tasks):
-            self.counts += outcome.counts
-            self.rows_out += outcome.rows.height
-            if dropped.height:
-                keep_dropped(dropped)
-            yield outcome.rows.drop(ROW)
 
-    def no_dropped_rows(self) -> pl.DataFrame:
-        return self._clean(pl.Schema({**self.reader.layout.schema, ROW: pl.Int64()}).to_frame())[1]
+@dataclass(frozen=True)
+class _Batch:
+    kept: Parcel[pl.DataFrame]
+    dropped: Parcel[pl.DataFrame]
+    tally: _Tally
 
-    def _numbered(self, progress: Progress) -> Iterator[pl.DataFrame]:
-        for rows in self.reader.stream(progress):
-            numbers = pl.int_range(self.rows_in, self.rows_in + rows.height, eager=True).alias(ROW)
-            self.rows_in += rows.height
-            yield rows if ROW in rows else rows.hstack([numbers])
 
-    def _clean(self, stored: pl.DataFrame) -> tuple[Outcome, pl.DataFrame]:
-        outcome, rules = self.cleaner.run(stored, counting=True), self.cleaner.program.rules
+@dataclass(frozen=True)
+class _Job:
+    cleaner: Cleaner
+    relay: Relay
+    keeps_rows: bool
+
+    def clean(self, task: tuple[int, Parcel[pl.DataFrame]]) -> _Batch:
+        start, stored = task[0], task[1]()
+        if ROW not in stored:
+            numbers = pl.int_range(start, start + stored.height, eager=True)
+            stored = stored.hstack([numbers.alias(ROW)])
+        outcome = self.cleaner.run(stored, counting=True)
+        return _Batch(
+            self.relay.put_frame(outcome.rows.drop(ROW) if self.keeps_rows else pl.DataFrame()),
+            self.relay.put_frame(self._dropped(stored, outcome)),
+            _Tally(stored.height, outcome.rows.height, outcome.counts),
+        )
+
+    def _dropped(self, stored: pl.DataFrame, outcome: Outcome) -> pl.DataFrame:
+        rules = self.cleaner.program.rules
         reasons = [
             numbers.to_frame(ROW).with_columns(
                 reason=pl.lit(f"rule {rule + 1}: {describe(rules[rule])}")
             )
             for rule, numbers in outcome.dropped
         ]
-        why = pl.concat([pl.DataFrame(schema={ROW: pl.Int64, "reason": pl.String}), *reasons]).sort(
-            ROW
-        )
+        none = pl.DataFrame(schema={ROW: pl.Int64, "reason": pl.String})
+        why = pl.concat([none, *reasons]).sort(ROW)
         rows = stored.filter(stored[ROW].is_in(why[ROW].implode()))
         rows = rows[rows[ROW].arg_sort()].drop(ROW)
         number, reason = distinct_names([*rows.columns, "source_row", "reason"])[-2:]
-        return outcome, why.rename({ROW: number, "reason": reason}).hstack(rows)
+        return why.rename({ROW: number, "reason": reason}).hstack(rows)
+
+
+@dataclass(frozen=True)
+class _Files:
+    kept: "AnyPath | None"
+    layout: Layout
+    dropped: "AnyPath | None"
+    dropped_schema: pl.Schema
+    overwrite: bool
+
+    def write(self, batches: Iterable[_Batch]) -> _Tally:
+        total = _Tally()
+        with ExitStack() as stack:
+            drop = None
+            if self.dropped:
+                draft = stack.enter_context(new_file(self.dropped, overwrite=self.overwrite))
+                drop = stack.enter_context(
+                    appending(draft, self.dropped.suffix, self.dropped_schema)
+                )
+
+            def kept_rows() -> Iterator[pl.DataFrame]:
+                for batch in batches:
+                    total.rows_in += batch.tally.rows_in
+                    total.rows_out += batch.tally.rows_out
+                    total.counts += batch.tally.counts
+                    if drop:
+                        drop(batch.dropped())
+                    yield batch.kept()
+
+            if self.kept is None:
+                deque(kept_rows(), maxlen=0)
+            else:
+                write_frames(kept_rows(), self.layout, self.kept, overwrite=self.overwrite)
+        return total

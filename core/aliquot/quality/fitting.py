@@ -27,7 +27,6 @@ T = TypeVar("T")
 
 _ALL_ROWS, _ALL_CELLS = 10**6, 15 * 10**6
 _SAMPLE_CELLS, _FEWEST_ROWS, _MOST_ROWS = 3 * 10**6, 20_000, 500_000
-_BATCH_ROWS = 50_000
 _remembered: OrderedDict[Hashable, Any] = OrderedDict()
 
 
@@ -48,16 +47,6 @@ def fitting_blocks(blocks: Blocks, columns: int, among: Integers | None = None) 
         return among
     rows = min(max(_SAMPLE_CELLS // columns, _FEWEST_ROWS), _MOST_ROWS)
     return among[: math.ceil(rows / blocks.sizes[0])]
-
-
-def in_batches(blocks: Blocks, indices: Integers) -> list[Integers]:
-    """Runs of small blocks, as cleaning a batch has a fixed cost for each column."""
-    each = max(
-        1,
-        min(_BATCH_ROWS, 4 * 10**7 // blocks.manifest.row_bytes)
-        // int(blocks.sizes.max(initial=1)),
-    )
-    return [indices[start : start + each] for start in range(0, len(indices), each)]
 
 
 @dataclass(frozen=True)
@@ -100,16 +89,17 @@ def find_duplicates(
 ) -> pl.Series:
     cleaner = Cleaner.of(program, names or list(program.slots))
 
-    def sign(indices: Integers) -> pl.DataFrame:
-        return signatures(cleaner.run(blocks.read_together(indices, [*cleaner.inputs, ROW])).rows)
-
     def all_signatures() -> Iterator[pl.DataFrame]:
-        runs = in_batches(blocks, blocks.order(0))
-        for done, batch in enumerate(Runner().run(partial(sign, run) for run in runs)):
+        runs = blocks.in_runs(blocks.order(0))
+        for done, batch in enumerate(Runner.anywhere().map(partial(_sign, blocks, cleaner), runs)):
             progress("Looking for duplicates", done / len(runs))
             yield batch
 
     return later_copies(all_signatures(), blocks.n_rows)
+
+
+def _sign(blocks: Blocks, cleaner: Cleaner, indices: Integers) -> pl.DataFrame:
+    return signatures(cleaner.run(blocks.read_together(indices, [*cleaner.inputs, ROW])).rows)
 
 
 def _fit(blocks: Blocks, program: Program, rule: Rule, training: Training) -> Rule:

@@ -1,10 +1,8 @@
 """An ordered list of rules, and the TOML file that holds it."""
 
-import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
 
 import tomli_w
@@ -13,6 +11,7 @@ from pydantic import ValidationError
 from aliquot.errors import RuleError
 from aliquot.output import new_file
 from aliquot.quality.rules import Entry, Rule, Threshold
+from aliquot.storage import Location, locate
 
 E = TypeVar("E", bound=Entry)
 
@@ -84,9 +83,9 @@ class Rules:
         return cls(*lists)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: Location) -> Self:
         try:
-            text = Path(path).expanduser().read_text(encoding="utf-8-sig")
+            text = locate(path).read_bytes().decode("utf-8-sig")
         except (OSError, UnicodeError) as error:
             raise RuleError(
                 f"Cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}."
@@ -98,8 +97,8 @@ class Rules:
         tables += [("threshold", threshold) for threshold in self.thresholds]
         return "\n".join([f"version = {VERSION}\n", *(_table(*table) for table in tables)])
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        with new_file(Path(path).expanduser(), overwrite=overwrite) as draft:
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        with new_file(locate(path), overwrite=overwrite) as draft:
             draft.write_text(self.to_toml(), encoding="utf-8")
 
 

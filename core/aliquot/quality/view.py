@@ -5,14 +5,15 @@ dirty table are handed on only for columns that no rule touched, and only if no 
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from aliquot.blocks.census import Census, Findings
+from aliquot.blocks.census import Census, Findings, Sieve
 from aliquot.blocks.facts import ColumnFacts, Facts
 from aliquot.blocks.packing import pack, to_arrow
 from aliquot.blocks.stored import Blocks
@@ -21,8 +22,8 @@ from aliquot.columns import ROW, Integers
 from aliquot.errors import RuleError
 from aliquot.estimate.ranges import UNKNOWN
 from aliquot.quality.cleaner import Cleaner, Outcome
-from aliquot.quality.fitting import Training, compile_rules, in_batches
-from aliquot.quality.program import Mode
+from aliquot.quality.fitting import Training, compile_rules
+from aliquot.quality.program import Mode, Program
 from aliquot.quality.rulefile import Rules
 from aliquot.quality.rules import is_learned
 from aliquot.results import Figure
@@ -49,15 +50,24 @@ class Cleaned(Blocks):
         if isinstance(base, Cleaned):
             rules, cleaning = base.given + rules, len(base.given) * (mode == "audit")
             base = base.base
-        self.base, self.given = base, rules
-        self.program = compile_rules(base, rules, mode, training, progress, cleaning)
-        self.rules = Rules(self.program.rules, rules.thresholds)
+        self._adopt(base, rules, compile_rules(base, rules, mode, training, progress, cleaning))
+
+    def _adopt(self, base: Blocks, given: Rules, program: Program) -> None:
+        self.base, self.given, self.program = base, given, program
+        self.rules = Rules(program.rules, given.thresholds)
         """The rules with what they learned, so that they do the same to any other table."""
         self.folder, self.name, self.paths = base.folder, base.name, base.paths
         self.manifest, self.sizes, self._run = base.manifest, base.sizes, base._run
-        self.layout = self.program.layout
-        self.keeps_every_row = all(op.target is not None for op in self.program.ops)
+        self.layout = program.layout
+        self.keeps_every_row = all(op.target is not None for op in program.ops)
         self._cleaners: dict[tuple[tuple[str, ...], bool], Cleaner] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets the compiled rules, and has nothing to learn or to search again."""
+        return object.__new__, (Cleaned,), (self.base, self.given, self.program)
+
+    def __setstate__(self, state: tuple[Blocks, Rules, Program]) -> None:
+        self._adopt(*state)
 
     @property
     def has_learned(self) -> bool:
@@ -99,16 +109,12 @@ class Cleaned(Blocks):
     def read(self, index: int, names: Sequence[str]) -> pl.DataFrame:
         return self.clean([index], names).rows[list(names) or [ROW]]
 
-    def stream_parsed(self, indices: Iterable[int], names: Sequence[str]) -> Iterator[pa.Table]:
-        def read(run: Integers) -> pa.Table:
-            return to_arrow(self.layout.parse(self.read_together(run, names)))
-
-        runs = in_batches(self.base, np.array(list(indices), np.int64))
-        return Runner().run(partial(read, run) for run in runs)
+    def read_parsed(self, indices: Integers, names: Sequence[str]) -> pa.Table:
+        return to_arrow(self.layout.parse(self.read_together(indices, names)))
 
     def collect(self, indices: Iterable[int], names: Sequence[str]) -> pl.DataFrame:
-        runs = in_batches(self.base, np.array(list(indices), np.int64)) or [np.empty(0, np.int64)]
-        return pl.concat(Runner().run(partial(self.read_together, run, names) for run in runs))
+        runs = self.in_runs(np.array(list(indices), np.int64)) or [np.empty(0, np.int64)]
+        return pl.concat(Runner().map(partial(self.read_together, names=names), runs))
 
     def check_files(self) -> None:
         self.base.check_files()
@@ -118,11 +124,10 @@ class Cleaned(Blocks):
         """Rules that drop rows make this a pass over the columns that they look at."""
         if self.keeps_every_row:
             return self.base.n_rows
-        runs = in_batches(self.base, self.order(0))
-        return sum(
-            outcome.rows.height
-            for outcome in Runner().run(partial(self.clean, run, []) for run in runs)
-        )
+        return sum(Runner.anywhere().map(self._count, self.in_runs(self.order(0))))
+
+    def _count(self, indices: Integers) -> int:
+        return self.clean(indices, []).rows.height
 
     @property
     def facts(self) -> Facts:
@@ -136,21 +141,20 @@ class Cleaned(Blocks):
     def _survey(self) -> tuple[Facts, dict[str, Figure]]:
         """The cleaned table's own facts, which take a pass over all of it."""
         census, parts = Census(self.layout), []
-
-        def measure(index: int) -> tuple[Facts, Findings]:
-            rows = self.read(index, self.layout.names)
-            packed = pack(rows)
-            return Facts.of(self.layout, packed, [rows.height]), sieve.sift(packed)
-
-        sieve = census.sieve()
-        for facts, findings in Runner().run(partial(measure, index) for index in range(len(self))):
+        tasks = ((index, census.sieve()) for index in range(len(self)))
+        for facts, findings in Runner.anywhere().map(self._measure, tasks):
             parts.append(facts)
             census.add(findings)
-            sieve = census.sieve()
         joined = Facts.join(self.layout, parts)
         return joined, {
             name: sketch.count(joined[name].count) for name, sketch in census.sketches.items()
         }
+
+    def _measure(self, task: tuple[int, Sieve]) -> tuple[Facts, Findings]:
+        index, sieve = task
+        rows = self.read(index, self.layout.names)
+        packed = pack(rows)
+        return Facts.of(self.layout, packed, [rows.height]), sieve.sift(packed)
 
     def is_untouched(self, name: str) -> bool:
         return self.program.slots[name].key not in self.program.reshapes

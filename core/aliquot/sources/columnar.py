@@ -9,72 +9,79 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from aliquot import limits
+from aliquot import limits, storage
 from aliquot.sources.frames import from_arrow, row_bytes, slices
 from aliquot.sources.layout import columns_in
 from aliquot.sources.protocol import Cells, Outline, Piece
-from aliquot.sources.streams import reading
+from aliquot.sources.reader import lazy_frame
+from aliquot.sources.streams import File, reading
 
 _SAMPLE_ROWS = 1000
+_AHEAD = 2**16
 
 
 class Parquet:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with _open(path) as file:
-            meta, names = file.metadata, file.schema_arrow.names
-            limits.check_columns(len(names), str(path))
-            self._groups = [meta.row_group(i) for i in range(meta.num_row_groups)]
+    def __init__(self, file: File) -> None:
+        self._file = file
+        with _open(file) as parquet:
+            meta, names = parquet.metadata, parquet.schema_arrow.names
+            limits.check_columns(len(names), str(file))
             # Polars refuses repeated names and intervals, and garbles Spark's year 9999.
             self._is_scannable = len(set(names)) == len(names) and not any(
                 column.physical_type == "INT96" or column.converted_type == "INTERVAL"
-                for column in file.schema
+                for column in parquet.schema
             )
-            if self._is_scannable:
-                head = _scan(path).head(_SAMPLE_ROWS).collect()
+            if self._is_scannable and isinstance(file.path, Path):
+                head = _scan(file.path).head(_SAMPLE_ROWS).collect()
             else:
-                head = from_arrow(next(file.iter_batches(_SAMPLE_ROWS), file.read_row_groups([])))
-        self._row_bytes = row_bytes(head)
-        size = sum(map(self._size, self._groups))
+                first = parquet.iter_batches(_SAMPLE_ROWS)
+                head = from_arrow(next(first, parquet.read_row_groups([])))
+        each = row_bytes(head)
+        self._groups = [
+            (group.num_rows, max(group.num_rows * each, group.total_byte_size))
+            for group in map(meta.row_group, range(meta.num_row_groups))
+        ]
+        size = sum(size for _, size in self._groups)
         self.outline = Outline(head.schema, meta.num_rows, size, declared=columns_in(meta.metadata))
 
-    def _size(self, group: pq.RowGroupMetaData) -> int:
-        return int(max(group.num_rows * self._row_bytes, group.total_byte_size))
-
     def pieces(self, size: int) -> Iterator[Piece]:
-        start = end = taken = 0
-        for index, group in enumerate(self._groups):
-            group_size = self._size(group)
+        first = taken = 0
+        for index, (rows, group_size) in enumerate(self._groups):
             is_streamed = group_size > 1.5 * size or not self._is_scannable
             if taken and (is_streamed or taken + group_size > size):
-                yield self._piece(start, end, taken)
-                start, taken = end, 0
-            end += group.num_rows
+                yield self._piece(range(first, index), taken)
+                first, taken = index, 0
             if not is_streamed:
                 taken += group_size
-            elif group.num_rows:
-                yield from self._stream(index, max(1, size * group.num_rows // group_size), size)
-                start = end
+            elif rows:
+                yield from self._stream(index, max(1, size * rows // group_size), size)
+                first = index + 1
         if taken:
-            yield self._piece(start, end, taken)
+            yield self._piece(range(first, len(self._groups)), taken)
 
-    def _piece(self, start: int, end: int, size: int) -> Piece:
-        return Piece(
-            str(self._path), size, partial(_read_rows, self._path, self.outline.schema, start, end)
-        )
+    def _piece(self, groups: range, size: int) -> Piece:
+        file, schema = self._file, self.outline.schema
+        if not isinstance(file.path, Path):
+            return Piece(str(file), size, partial(_fetch_groups, file, schema, groups))
+        start, end = (sum(n for n, _ in self._groups[:i]) for i in (groups.start, groups.stop))
+        return Piece(str(file), size, partial(_read_rows, file.path, schema, start, end))
 
     def _stream(self, group: int, rows: int, size: int) -> Iterator[Piece]:
         """Polars would decode a whole row group for each slice of it."""
-        origin = str(self._path)
-        with reading(origin), _open(self._path) as file:
-            for batch in file.iter_batches(rows, [group]):
-                yield Piece(origin, size, partial(Cells, from_arrow(batch).lazy()))
+        origin, share = str(self._file), size // len(self.outline.schema)
+        ahead = max(_AHEAD, share) if storage.is_remote(self._file.path) else _AHEAD
+        with reading(origin), _open(self._file, ahead) as parquet:
+            for batch in parquet.iter_batches(rows, [group]):
+                yield Piece(origin, size, partial(Cells, from_arrow(batch).lazy()), is_held=True)
 
 
-def _open(path: Path) -> pq.ParquetFile:
-    return pq.ParquetFile(
-        path, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
-    )
+@contextmanager
+def _open(file: File, ahead: int = _AHEAD) -> Iterator[pq.ParquetFile]:
+    """A reader that takes `ahead` bytes of each column at a time, or with 0 all of them at once."""
+    with storage.open_input(file.path, file.size) as stored:
+        yield pq.ParquetFile(
+            stored, buffer_size=ahead, pre_buffer=not ahead, coerce_int96_timestamp_unit="us"
+        )
 
 
 def _scan(path: Path, schema: pl.Schema | None = None) -> pl.LazyFrame:
@@ -85,24 +92,35 @@ def _read_rows(path: Path, schema: pl.Schema, start: int, end: int) -> Cells:
     return Cells(_scan(path, schema).slice(start, end - start))
 
 
+def _fetch_groups(file: File, schema: pl.Schema, groups: range) -> Cells:
+    """Polars would reach S3 by itself, with its own idea of the credentials."""
+
+    def fetch(names: list[str]) -> Iterator[pl.DataFrame]:
+        with _open(file, ahead=0) as parquet:
+            wanted = None if names == schema.names() else names
+            yield from_arrow(parquet.read_row_groups(groups, wanted))[names]
+
+    return Cells(lazy_frame(schema, fetch))
+
+
 class Arrow:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with _batches(path) as (schema, batches):
-            limits.check_columns(len(schema), str(path))
+    def __init__(self, file: File) -> None:
+        self._file = file
+        with _batches(file) as (schema, batches):
+            limits.check_columns(len(schema), str(file))
             head = from_arrow(next(iter(batches), pa.Table.from_batches([], schema)))
-        size = max(path.stat().st_size, head.height * row_bytes(head))
+        size = max(file.size, head.height * row_bytes(head))
         self.outline = Outline(head.schema, size // row_bytes(head), size)
 
     def pieces(self, size: int) -> Iterator[Piece]:
-        with reading(str(self._path)), _batches(self._path) as (_, batches):
+        with reading(str(self._file)), _batches(self._file) as (_, batches):
             for batch in batches:
-                yield from slices(from_arrow(batch), size, str(self._path))
+                yield from slices(from_arrow(batch), size, str(self._file))
 
 
 @contextmanager
-def _batches(path: Path) -> Iterator[tuple[pa.Schema, Iterable[pa.RecordBatch]]]:
-    with pa.OSFile(str(path)) as file:
+def _batches(source: File) -> Iterator[tuple[pa.Schema, Iterable[pa.RecordBatch]]]:
+    with storage.open_input(source.path, source.size) as file:
         if file.read_at(6, 0) == b"ARROW1":
             reader = pa.ipc.open_file(file)
             yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))

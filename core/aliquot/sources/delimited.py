@@ -69,9 +69,8 @@ class Delimited:
         parser, above = self._parser, self._lines_above
         window = max(1, min(int(size / self._growth), self._longest_run))
         for run in self._text.runs(self._start, window, parser.dialect.record_end):
-            yield Piece(
-                parser.origin, int(run.size * self._growth), partial(parser.parse, run, above)
-            )
+            load = partial(parser.parse, run, above)
+            yield Piece(parser.origin, int(run.size * self._growth), load, run.is_held)
             above = 0
 
 

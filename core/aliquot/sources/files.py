@@ -1,20 +1,21 @@
 """Files of any format, united by column name into one table."""
 
+import copy
 import hashlib
-import os
 import re
-import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from pathlib import Path
+from itertools import chain
+from pathlib import Path, PurePath
 from typing import Protocol
 
 import polars as pl
 
-from aliquot import limits
+from aliquot import limits, storage
 from aliquot.columns import ROW
 from aliquot.errors import SourceError
+from aliquot.relay import Parcel, Relay
 from aliquot.sources.columnar import Arrow, Parquet
 from aliquot.sources.delimited import Delimited
 from aliquot.sources.evidence import unite
@@ -22,13 +23,15 @@ from aliquot.sources.jsonlines import JsonLines
 from aliquot.sources.listing import is_hidden, list_files, tables_among
 from aliquot.sources.matrices import Matrix, is_matrix
 from aliquot.sources.options import ReadOptions
-from aliquot.sources.protocol import Cells, Outline, Piece
+from aliquot.sources.protocol import Cells, Outline, Piece, Source
 from aliquot.sources.streams import File, reading
 from aliquot.sources.svmlight import Svmlight, is_svmlight
 from aliquot.sources.workbook import Workbook
+from aliquot.storage import AnyPath, Location
+from aliquot.tasks import Runner, current_cluster
 
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_COLUMNAR: dict[bytes, Callable[[Path], "_Table"]] = {
+_COLUMNAR: dict[bytes, Callable[[File], "_Table"]] = {
     b"PAR1": Parquet,
     b"ARROW1": Arrow,
     b"\xff\xff\xff\xff": Arrow,
@@ -53,21 +56,28 @@ class _Part:
         own = {self.renames.get(n, n): dtype for n, dtype in self.table.outline.schema.items()}
         return pl.Schema({**own, **dict.fromkeys(self.keys, pl.String())})
 
+    def pieces(self, size: int) -> Iterator[Piece]:
+        for piece in self.table.pieces(size):
+            yield replace(piece, load=partial(_load, piece.load, self.keys, self.renames))
+
 
 class FileSource:
-    def __init__(self, location: str | os.PathLike[str], options: ReadOptions) -> None:
+    def __init__(self, location: Location, options: ReadOptions) -> None:
         self.name = str(location)
         self.options = options
         with reading(self.name):
             self._listing = list_files(location)
         self.paths = tuple(self._listing.files)
+        self._relay = Relay()
+        self._plans: dict[int, list[Piece]] = {}
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.options.model_dump_json(exclude_defaults=True).encode())
         with reading(self.name):
+            listing = list_files(self.name) if self._listing.stamps else self._listing
             for path in self.paths:
-                stat = path.stat()
-                digest.update(repr((str(path.resolve()), stat.st_size, stat.st_mtime_ns)).encode())
+                whole = path.resolve() if isinstance(path, Path) else path
+                digest.update(repr((str(whole), *listing.stamp(path))).encode())
         return digest.hexdigest()[:32]
 
     def outline(self) -> Outline:
@@ -99,34 +109,67 @@ class FileSource:
         )
 
     def pieces(self, size: int) -> Iterator[Piece]:
-        for part in self._parts[0]:
-            for piece in part.table.pieces(size):
-                yield replace(piece, load=partial(_load, piece.load, part.keys, part.renames))
+        parts = self._parts[0]
+        if self._relay.folder is None or current_cluster() is None:
+            return chain.from_iterable(part.pieces(size) for part in parts)
+        if size not in self._plans:
+            plans = Runner.anywhere().map(partial(_plan, size, self._relay), parts)
+            self._plans[size] = list(chain.from_iterable(plans))
+        return iter(self._plans[size])
 
     @cached_property
     def _parts(self) -> tuple[list[_Part], list[str]]:
         """The tables in the files, and the names of the files that hold none."""
         parts, skipped = [], list(self._listing.skipped)
         names: dict[str, str] = {}
-        for path, keys in self._listing.files.items():
-            if len(self.paths) > 1 and not path.stat().st_size:
-                skipped.append(path.name)
-                continue
-            with reading(str(path)):
-                files, others = _unpack(path)
-                skipped += others
-                for file in files:
-                    table = _open(file, self.options)
-                    own = table.outline.schema
-                    renames = _match_case(own.names(), names)
-                    if table.outline.loose is None:  # Only blocks number their rows, never text.
-                        renames[ROW] = f"{ROW}_2"
-                    new_keys = {key: value for key, value in keys.items() if key not in own}
-                    parts.append(_Part(file, table, new_keys, renames))
-                    limits.check_columns(len(names), self.name)
+        runner = Runner(storage.REQUESTS if self._listing.stamps else 1)
+        for path, (tables, others) in zip(
+            self.paths, runner.map(self._tables_in, self.paths), strict=True
+        ):
+            skipped += others
+            for file, table in tables:
+                own = table.outline.schema
+                renames = _match_case(own.names(), names)
+                keys = {k: v for k, v in self._listing.files[path].items() if k not in own}
+                parts.append(_Part(file, table, keys, renames | {ROW: f"{ROW}_2"}))
+                limits.check_columns(len(names), self.name)
         if not parts:
             raise SourceError(f"{self.name} holds no table.")
         return parts, skipped
+
+    def _tables_in(self, path: AnyPath) -> tuple[list[tuple[File, _Table]], list[str]]:
+        with reading(str(path)):
+            stored = File(path, listed_size=self._listing.stamp(path).size)
+            if len(self.paths) > 1 and not stored.size:
+                return [], [path.name]
+            files, others = _unpack(stored)
+            return [(file, _open(file, self.options)) for file in files], others
+
+
+def relayed(source: Source, relay: Relay) -> Source:
+    """The same table for a cluster, whose workers then cut the files into pieces themselves.
+
+    That takes reading them, and what can only be read in order, such as gzip, is left on the relay.
+    """
+    if isinstance(source, FileSource) and relay.folder:
+        source = copy.copy(source)
+        source._relay, source._plans = relay, {}
+    return source
+
+
+def _plan(size: int, relay: Relay, part: _Part) -> list[Piece]:
+    def parked(piece: Piece) -> Piece:
+        with reading(piece.origin):
+            cells = piece.load()
+            rows = relay.put_frame(cells.rows.collect())
+        account = replace(cells, rows=pl.LazyFrame())
+        return Piece(piece.origin, piece.size, partial(_unpark, rows, account))
+
+    return [parked(piece) if piece.is_held else piece for piece in part.pieces(size)]
+
+
+def _unpark(rows: Parcel[pl.DataFrame], account: Cells) -> Cells:
+    return replace(account, rows=rows().lazy())
 
 
 def _match_case(own: list[str], seen: dict[str, str]) -> dict[str, str]:
@@ -137,17 +180,17 @@ def _match_case(own: list[str], seen: dict[str, str]) -> dict[str, str]:
     return {name: first for first, name in renames.items()}
 
 
-def _unpack(path: Path) -> tuple[list[File], list[str]]:
+def _unpack(file: File) -> tuple[list[File], list[str]]:
     """The members of a zip archive that are tables, or else the file itself."""
-    if File(path).compression or not File(path).head(4).startswith(_ZIP):
-        return [File(path)], []
-    with zipfile.ZipFile(path) as archive:
+    if file.compression or not file.head(4).startswith(_ZIP):
+        return [file], []
+    with file.archive() as archive:
         names = [member.filename for member in archive.infolist() if not member.is_dir()]
-    if "[Content_Types].xml" in names or is_matrix(File(path)):
-        return [File(path)], []
-    members = {Path(name): name for name in sorted(names) if not is_hidden(Path(name))}
+    if "[Content_Types].xml" in names or is_matrix(file):
+        return [file], []
+    members = {PurePath(name): name for name in sorted(names) if not is_hidden(PurePath(name))}
     tables, others = tables_among(members)
-    return [File(path, members[table]) for table in tables], others
+    return [replace(file, member=members[table]) for table in tables], others
 
 
 def _open(file: File, options: ReadOptions) -> _Table:
@@ -159,7 +202,7 @@ def _open(file: File, options: ReadOptions) -> _Table:
     if (columnar and (b"\0" in head or b"\x15" in head)) or head.startswith((_ZIP, _OLD_WORKBOOK)):
         if file.compression:
             raise SourceError(f"{file} is a binary table inside an archive. Unpack it first.")
-        return columnar(file.path) if columnar else Workbook(file.path, options)
+        return columnar(file) if columnar else Workbook(file, options)
     if re.search(r"\.(parquet|pq|arrow|feather)$", str(file), re.IGNORECASE):
         raise SourceError(f"{file} does not start as such a file should. It may be damaged.")
     if options.separator is None and is_svmlight(file):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 import pyarrow as pa
 
-from aliquot.columns import distinct_names
+from aliquot.columns import ROW, distinct_names
 from aliquot.errors import SourceError
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Cells, Outline, Piece
@@ -56,6 +56,11 @@ class FrameSource:
                 yield Piece(self.name, size, partial(Cells, batch.lazy()))
 
 
+def without_reserved(frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame | pl.LazyFrame:
+    """A user's column never passes for the numbers of shuffled rows."""
+    return frame.rename({ROW: f"{ROW}_2"}, strict=False)
+
+
 def row_bytes(sample: pl.DataFrame) -> int:
     """About how much memory one row takes, counting the offset of each text cell."""
     sample = sample.head(_SAMPLE_ROWS)
@@ -66,7 +71,7 @@ def row_bytes(sample: pl.DataFrame) -> int:
 def slices(frame: pl.DataFrame, size: int, origin: str) -> Iterator[Piece]:
     each = row_bytes(frame.gather_every(frame.height // _SAMPLE_ROWS + 1))
     for part in frame.iter_slices(max(1, size // each)):
-        yield Piece(origin, part.height * each, partial(Cells, part.lazy()))
+        yield Piece(origin, part.height * each, partial(Cells, part.lazy()), is_held=True)
 
 
 def from_arrow(table: pa.Table | pa.RecordBatch) -> pl.DataFrame:
@@ -97,4 +102,4 @@ def from_pandas(frame: "pd.DataFrame", options: ReadOptions) -> FrameSource:
         if columns[name] is None:
             columns[name] = pa.array(values.astype("string"), from_pandas=True)
             mixed.add(name)
-    return FrameSource(from_arrow(pa.table(columns)), options, frozenset(mixed))
+    return FrameSource(without_reserved(from_arrow(pa.table(columns))), options, frozenset(mixed))

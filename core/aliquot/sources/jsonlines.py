@@ -36,7 +36,7 @@ class JsonLines:
         origin = str(self._text.file)
         # A parsed line takes several times the memory of its text.
         for run in self._text.runs(self._start, size // 2 + 1, _line_end):
-            yield Piece(origin, 2 * run.size, partial(_parse, origin, run))
+            yield Piece(origin, 2 * run.size, partial(_parse, origin, run), run.is_held)
 
 
 def _line_end(data: Buffer, start: int, end: int) -> int:

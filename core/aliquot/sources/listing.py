@@ -1,14 +1,16 @@
 """Which files a path, a pattern or a folder stands for."""
 
 import glob
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PurePosixPath
 from urllib.parse import unquote
 
+from aliquot import storage
 from aliquot.errors import SourceError
+from aliquot.output import UNFINISHED
+from aliquot.storage import AnyPath, Location, Stamp
 
 MANIFEST, LOCK = "aliquot.json", "aliquot.lock"
 STORE = "aliquot-store.json"
@@ -22,49 +24,100 @@ _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 @dataclass(frozen=True)
 class Listing:
-    files: dict[Path, dict[str, str | None]]
+    files: dict[AnyPath, dict[str, str | None]]
     """Each file, with the `key=value` folders that lead to it."""
     skipped: list[str]
+    stamps: dict[AnyPath, Stamp]
+    """Those that came with the listing, as they do on S3."""
+
+    def stamp(self, path: AnyPath) -> Stamp:
+        return self.stamps.get(path) or storage.stamp(path)
 
 
-def list_files(location: str | os.PathLike[str]) -> Listing:
-    if "://" in str(location):
-        raise SourceError("Aliquot reads local files. Download the table and give its path.")
-    path = Path(location).expanduser()
+def list_files(location: Location) -> Listing:
+    path = storage.locate(location)
     if path.is_file():
-        return Listing({path: {}}, [])
-    if path.is_dir():
-        root, (files, skipped) = path, tables_among(_walk(path))
-    elif glob.has_magic(str(path)):
-        root = next(folder for folder in path.parents if not glob.has_magic(str(folder)))
-        matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-        files, skipped = [], []
-        for match in matches:
-            if match.is_dir():
-                files += tables_among(_walk(match))[0]
-            elif not is_hidden(match.relative_to(root)) and not _is_in_dataset(match, root):
-                files.append(match)
-    elif path.exists():
-        raise SourceError(f"{location} is a pipe or a device. Save it to a file first.")
+        _check_finished(path.parent)
+        return Listing({path: {}}, [], {})
+    root = path
+    while glob.has_magic(str(root)) and not root.is_dir():
+        root = root.parent
+    stamps: dict[str, Stamp] = {}
+    if isinstance(path, Path) and isinstance(root, Path):
+        names, skipped = _on_disk(path, root, location)
     else:
-        raise SourceError(f"{location} does not exist.")
-    if not files:
+        _check_finished(root)
+        stamps = storage.files_under(root)
+        names, skipped = _among_objects(stamps, str(path).removeprefix(str(root)).strip("/"), root)
+    if not names:
         raise SourceError(f"No files were found at {location}.")
-    ordered = sorted(set(files), key=_natural_order)
-    return Listing({file: _keys(file.relative_to(root)) for file in ordered}, skipped)
+    paths = {root / name.as_posix(): name for name in sorted(set(names), key=_natural_order)}
+    return Listing(
+        {file: _keys(name) for file, name in paths.items()},
+        skipped,
+        {file: stamps[name.as_posix()] for file, name in paths.items() if stamps},
+    )
 
 
-def is_dataset(folder: Path) -> bool:
+def _on_disk(path: Path, root: Path, location: Location) -> tuple[list[PurePath], list[str]]:
+    """The files, by their paths from `root`, and the names of those that are passed over."""
+    if path.is_dir():
+        return tables_among(file.relative_to(root) for file in _walk(path))
+    if path.exists():
+        raise SourceError(f"{location} is a pipe or a device. Save it to a file first.")
+    if path == root:
+        raise SourceError(f"{location} does not exist.")
+    files: list[PurePath] = []
+    for match in map(Path, glob.glob(str(path), recursive=True)):  # noqa: PTH207
+        if match.is_dir():
+            files += tables_among(_walk(match))[0]
+        elif not is_hidden(match.relative_to(root)) and not _is_in_dataset(match, root):
+            files.append(match)
+    return [file.relative_to(root) for file in files], []
+
+
+def _among_objects(
+    keys: Iterable[str], pattern: str, root: AnyPath
+) -> tuple[list[PurePath], list[str]]:
+    """Like `_on_disk`, for one listing of everything under `root`."""
+    from fsspec.utils import glob_translate
+
+    names = list(map(PurePosixPath, keys))
+    apart = {name.parent for name in names if name.name in (MANIFEST, LOCK, STORE)}
+    visible = [name for name in names if not is_hidden(name) and apart.isdisjoint(name.parents)]
+    found, skipped = tables_among(visible)
+    if pattern:
+        matches = re.compile(glob_translate(pattern)).match
+        inside = (n for n in visible if any(matches(str(folder)) for folder in n.parents[:-1]))
+        found, skipped = [n for n in visible if matches(str(n))] + tables_among(inside)[0], []
+    for folder in (name.parent for name in names if name.name == UNFINISHED):
+        if any(folder in name.parents for name in found):
+            raise _unfinished(root / str(folder))
+    return found, skipped
+
+
+def _check_finished(folder: AnyPath) -> None:
+    """A split's part is one level below the folder that is marked."""
+    for marked in (folder, folder.parent) if storage.is_remote(folder) else ():
+        if (marked / UNFINISHED).is_file():
+            raise _unfinished(marked)
+
+
+def _unfinished(folder: AnyPath) -> SourceError:
+    return SourceError(f"{folder} is unfinished. Wait for its writer, or write it again.")
+
+
+def is_dataset(folder: AnyPath) -> bool:
     """Whether a folder holds a dataset, whole or not. It is no part of a table around it."""
     return (folder / MANIFEST).exists() or (folder / LOCK).exists()
 
 
-def is_store(folder: Path) -> bool:
+def is_store(folder: AnyPath) -> bool:
     """Whether a folder holds a sample store, whose files mean nothing until they are merged."""
     return (folder / STORE).exists()
 
 
-def tables_among(files: Iterable[Path]) -> tuple[list[Path], list[str]]:
+def tables_among(files: Iterable[PurePath]) -> tuple[list[PurePath], list[str]]:
     """The files named like tables, if any are, and the names of the others."""
     files = list(files)
     tables = [file for file in files if _TABLE.search(file.name)]
@@ -92,12 +145,12 @@ def _is_in_dataset(file: Path, root: Path) -> bool:
     return any(is_dataset(root / folder) or is_store(root / folder) for folder in between)
 
 
-def _natural_order(path: Path) -> list[tuple[str, int]]:
+def _natural_order(path: PurePath) -> list[tuple[str, int]]:
     """Puts part-2 before part-10."""
     parts = re.findall(r"([^0-9]*)([0-9]*)", str(path))
     return [*((text, int(digits or -1)) for text, digits in parts), (str(path), 0)]
 
 
-def _keys(relative: Path) -> dict[str, str | None]:
+def _keys(relative: PurePath) -> dict[str, str | None]:
     pairs = [part.split("=", 1) for part in relative.parent.parts if "=" in part]
     return {unquote(key): None if value == _NULL_KEY else unquote(value) for key, value in pairs}

@@ -33,7 +33,7 @@ def check_memory(needed: int, what: str, advice: str = "Use fewer rows or column
 def is_npz(file: File) -> bool:
     if file.compression or file.head(2) != b"PK":
         return False
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(file.path) as archive:
+    with suppress(zipfile.BadZipFile), file.archive() as archive:
         return {"format.npy", "shape.npy"} <= set(archive.namelist())
     return False
 
@@ -62,9 +62,8 @@ class Matrix:
         step = max(1, size * rows // max(total, 1))
         for start in range(0, rows, step):
             end = min(start + step, rows)
-            yield Piece(
-                str(self.file), total * (end - start) // rows, partial(self._rows, start, end)
-            )
+            share = total * (end - start) // rows
+            yield Piece(str(self.file), share, partial(self._rows, start, end), is_held=True)
 
     def _rows(self, start: int, end: int) -> Cells:
         indptr = self.csr.indptr[start : end + 1]
@@ -88,15 +87,16 @@ def _decoding(file: File) -> Iterator[None]:
 def _load_npz(file: File) -> tuple[Csr, pl.Series | None]:
     from scipy import sparse
 
-    with zipfile.ZipFile(file.path) as archive:
+    with file.archive() as archive:
         size = sum(member.file_size for member in archive.infolist())
     check_memory(size, str(file))
-    with np.load(file.path) as arrays:
+    with file.raw() as raw, np.load(raw) as arrays:
         check_memory(size + 8 * int(arrays["shape"][0]), str(file))
         labels = pl.Series(vectors.LABEL, arrays["labels"]) if "labels" in arrays else None
         if labels is not None and "unlabelled" in arrays:
             labels = labels.scatter(arrays["unlabelled"], None)
-    stored = sparse.load_npz(file.path)
+    with file.raw() as raw:
+        stored = sparse.load_npz(raw)
     if isinstance(stored, sparse.sparray | sparse.spmatrix) and hasattr(stored, "check_format"):
         stored.check_format()  # SciPy's routines trust the indices.
     if labels is not None and len(labels) != stored.shape[0]:

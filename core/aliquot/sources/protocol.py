@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 import polars as pl
 
 from aliquot.sources.layout import Column
 from aliquot.sources.options import ReadOptions
+from aliquot.storage import AnyPath
 
 REJECTS = pl.Schema({"file": pl.String, "line": pl.Int64, "reason": pl.String, "text": pl.String})
 
@@ -52,6 +52,8 @@ class Piece:
     """The file or frame, as messages name it."""
     size: int
     load: Callable[[], Cells]
+    is_held: bool = False
+    """Whether it carries its rows after all, as they cannot be read apart from the others."""
 
 
 @runtime_checkable
@@ -61,7 +63,7 @@ class Source(Protocol):
         """The table, as messages name it."""
 
     @property
-    def paths(self) -> tuple[Path, ...]:
+    def paths(self) -> tuple[AnyPath, ...]:
         """The files that hold it, which no output may replace."""
 
     def fingerprint(self) -> str | None:

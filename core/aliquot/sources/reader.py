@@ -4,6 +4,7 @@ A pass starts from the layout that the first rows suggest and tallies the rest a
 late cell contradicts that layout, the pass is done again from the source's text.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -17,12 +18,13 @@ from polars.io.plugins import register_io_source
 from aliquot import limits
 from aliquot.columns import ROW, check_names
 from aliquot.errors import LimitError, SourceError
+from aliquot.relay import Parcel, held
 from aliquot.sources import batches
 from aliquot.sources.evidence import Evidence
 from aliquot.sources.inference import infer
 from aliquot.sources.layout import Layout
 from aliquot.sources.protocol import REJECTS, Cells, Outline, Piece, Source
-from aliquot.tasks import Progress, Runner, silent
+from aliquot.tasks import THREADS, Progress, Runner, cluster, current_cluster, silent
 from aliquot.units import counted, format_bytes
 
 T = TypeVar("T")
@@ -86,7 +88,8 @@ class Reader:
         self.account = Account()
         self._fingerprint = source.fingerprint()
         schema = batches.storable_schema(self.outline.schema)
-        first = next(_group(source.pieces(_HEAD_BYTES), _HEAD_BYTES), [])
+        with cluster(THREADS):
+            first = next(_group(source.pieces(_HEAD_BYTES), _HEAD_BYTES), [])
         self._head, _ = batches.load([_shorten(p) for p in first], self.outline, schema)
         self._judge(self._head.evidence)
         self._first_layout, self._is_whole = self.layout, True
@@ -123,7 +126,7 @@ class Reader:
                 break
             if self._is_whole and self.layout == assumed:
                 return result
-        raise self._changed()
+        raise changed(self.source.name)
 
     def map(
         self,
@@ -142,10 +145,10 @@ class Reader:
         evidence, done = Evidence(self._schema), 0
         read = partial(_read, self.outline, self._schema, self.layout, coded)
         tasks = (
-            partial(read, pieces, work if self._is_whole else None)
+            (pieces, work if self._is_whole else None)
             for pieces, work in zip(_group(self.source.pieces(size), size), works, strict=False)
         )
-        with closing((runner or Runner()).run(tasks)) as outcomes:
+        with closing((runner or Runner()).map(read, tasks)) as outcomes:
             for outcome in outcomes:
                 evidence += outcome.evidence
                 limits.check_columns(len(evidence.schema), self.source.name)
@@ -164,10 +167,10 @@ class Reader:
         frames = self.settle(lambda: list(self.map(repeat(_own_columns), progress=progress)))
         return pl.concat([self.layout.schema.to_frame(), *frames])
 
-    def settle_types(self, progress: Progress = silent) -> None:
+    def settle_types(self, progress: Progress = silent, runner: Runner | None = None) -> None:
         """Where cells decide the types, read them all, so that `stream` cannot be contradicted."""
         if self._head.evidence.tallies or self.outline.loose is None:
-            self.settle(lambda: list(self.map(repeat(len), progress=progress)))
+            self.settle(lambda: list(self.map(repeat(len), runner=runner, progress=progress)))
 
     def assume(self, layout: Layout) -> None:
         """Take the layout that an earlier pass over the same source settled."""
@@ -185,14 +188,38 @@ class Reader:
 
     def stream(self, progress: Progress = silent) -> Iterator[pl.DataFrame]:
         """The rows in batches, once the layout is settled."""
+        return (rows for rows, _ in self._settled(_itself, Runner(), progress))
+
+    def parcels(self, progress: Progress = silent) -> Iterator[tuple[int, Parcel[pl.DataFrame]]]:
+        """Like `stream`, for other tasks to take up: each batch's height, and the batch.
+
+        A cluster's workers only count the rows now, and read them again when they are wanted.
+        """
+        if current_cluster() is None:
+            return ((rows.height, held(rows)) for rows in self.stream(progress))
+        read = partial(_read, self.outline, self._schema, self.layout, ())
+        return (
+            (height, partial(_read_again, read, pieces, height))
+            for height, pieces in self._settled(len, Runner.anywhere(), progress)
+        )
+
+    def _settled(
+        self, work: Callable[[pl.DataFrame], T], runner: Runner, progress: Progress
+    ) -> Iterator[tuple[T, list[Piece]]]:
         if self.source.fingerprint() != self._fingerprint:
-            raise self._changed()
+            raise changed(self.source.name)
         read, done = partial(_read, self.outline, self._schema, self.layout, ()), 0
-        chunks = _group(self.source.pieces(BATCH_BYTES), BATCH_BYTES)
-        for outcome in Runner().run(partial(read, pieces, _itself) for pieces in chunks):
+        waiting: deque[list[Piece]] = deque()
+
+        def tasks() -> Iterator[tuple[list[Piece], Callable[[pl.DataFrame], T]]]:
+            for pieces in _group(self.source.pieces(BATCH_BYTES), BATCH_BYTES):
+                waiting.append(pieces)
+                yield pieces, work
+
+        for outcome in runner.map(read, tasks()):
             if not outcome.results:
-                raise self._changed()
-            yield outcome.results[0]
+                raise changed(self.source.name)
+            yield outcome.results[0], waiting.popleft()
             done += outcome.size
             progress("Reading", min(1.0, done / max(self.outline.size, 1)))
 
@@ -200,8 +227,9 @@ class Reader:
         self._schema = evidence.schema
         self.layout, self._type_notes = infer(evidence, self.outline, self._head.rows)
 
-    def _changed(self) -> SourceError:
-        return SourceError(f"{self.source.name} changed while it was being read. Try again.")
+
+def changed(name: str) -> SourceError:
+    return SourceError(f"{name} changed while it was being read. Try again.")
 
 
 def lazy_frame(
@@ -228,9 +256,9 @@ def _read(
     schema: pl.Schema,
     layout: Layout,
     coded: Sequence[str],
-    pieces: list[Piece],
-    work: Callable[[pl.DataFrame], T] | None,
+    task: tuple[list[Piece], Callable[[pl.DataFrame], T] | None],
 ) -> _Outcome[T]:
+    pieces, work = task
     batch, accounts = batches.load(pieces, outline, schema, coded)
     evidence, count = batch.evidence, batch.rows.height
     rows = batch.typed(layout) if work else None
@@ -242,6 +270,15 @@ def _read(
         sum(piece.size for piece in pieces),
         [work(rows)] if work and rows is not None else [],
     )
+
+
+def _read_again(
+    read: Callable[..., _Outcome[pl.DataFrame]], pieces: list[Piece], height: int
+) -> pl.DataFrame:
+    outcome = read((pieces, _itself))
+    if not outcome.results or outcome.rows != height:
+        raise changed(pieces[0].origin)
+    return outcome.results[0]
 
 
 def _group(pieces: Iterable[Piece], size: int) -> Iterator[list[Piece]]:

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Self
 
@@ -15,8 +15,9 @@ import charset_normalizer
 import polars as pl
 import pyarrow as pa
 
-from aliquot import limits
+from aliquot import limits, storage
 from aliquot.errors import LimitError, SourceError, first_line
+from aliquot.storage import AnyPath
 from aliquot.units import format_bytes
 
 Buffer = bytes | mmap.mmap
@@ -25,7 +26,7 @@ RecordEnd = Callable[[Buffer, int, int], int]
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
 _ENCODINGS = ["utf_16", "cp1252", "gb18030"]
-_SAMPLE_BYTES = 2**18
+_MAGIC_BYTES, _SAMPLE_BYTES, _READ_AHEAD = 64, 2**18, 2**23
 _SAMPLE_LINES = 20
 _LONGEST_RECORD = 4 * limits.CELL_BYTES
 
@@ -57,44 +58,61 @@ def reading(origin: str) -> Iterator[None]:
 class File:
     """A file, or one member of a zip archive."""
 
-    path: Path
+    path: AnyPath
     member: str | None = None
+    listed_size: int | None = None
 
     def __str__(self) -> str:
         return f"{self.path}:{self.member}" if self.member else str(self.path)
+
+    @cached_property
+    def size(self) -> int:
+        """Of the file as it is stored."""
+        return storage.stamp(self.path).size if self.listed_size is None else self.listed_size
+
+    @cached_property
+    def _magic(self) -> bytes:
+        return storage.read_range(self.path, 0, min(self.size, _MAGIC_BYTES))
 
     @property
     def compression(self) -> str | None:
         if self.member:
             return "zip"
-        with self.path.open("rb") as raw:
-            start = raw.read(8)
-        return next((name for key, name in _COMPRESSIONS.items() if start.startswith(key)), None)
+        return next((n for key, n in _COMPRESSIONS.items() if self._magic.startswith(key)), None)
+
+    def raw(self, ahead: int = _READ_AHEAD) -> IO[bytes]:
+        return storage.open_stream(self.path, self.size, ahead)
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def archive(self, ahead: int = _SAMPLE_BYTES) -> Iterator[zipfile.ZipFile]:
+        with self.raw(ahead) as raw, zipfile.ZipFile(raw) as archive:
+            yield archive
+
+    @contextmanager
+    def open(self, ahead: int = _READ_AHEAD) -> Iterator[IO[bytes]]:
         if self.member:
-            with zipfile.ZipFile(self.path) as archive:
+            with self.archive(ahead) as archive:
                 if archive.getinfo(self.member).flag_bits & 1:
                     raise SourceError(f"{self} is encrypted. Unpack it first.")
                 with archive.open(self.member) as stream:
                     yield stream
         else:
-            with self.path.open("rb") as raw:
-                compression = self.compression
-                yield pa.CompressedInputStream(raw, compression) if compression else raw
+            with self.raw(ahead) as raw:
+                yield pa.CompressedInputStream(raw, self.compression) if self.compression else raw
 
     def head(self, size: int) -> bytes:
-        with self.open() as stream:
+        if size <= _MAGIC_BYTES and not self.compression:
+            return self._magic[:size]
+        with self.open(ahead=2**12) as stream:
             return stream.read(size)
 
     def unpacked_size(self, head: bytes) -> int:
         """Exact where the file tells, else judged by how well its first bytes compress."""
         if self.member:
-            with zipfile.ZipFile(self.path) as archive:
+            with self.archive() as archive:
                 return archive.getinfo(self.member).file_size
         ratio = len(head) / len(zlib.compress(head)) if self.compression else 1
-        return max(len(head), int(self.path.stat().st_size * ratio))
+        return max(len(head), int(self.size * ratio))
 
 
 @dataclass(frozen=True)
@@ -104,6 +122,7 @@ class Run:
     size: int
     load: Callable[[], bytes]
     is_last: bool
+    is_held: bool = False
 
 
 @dataclass(frozen=True)
@@ -145,18 +164,11 @@ class Text:
 
     def _spans(self, start: int, size: int, record_end: RecordEnd) -> Iterator[Run]:
         """Only find the cuts, and let the workers read what lies between them."""
-        path, window = self.file.path, size
-        total = path.stat().st_size
+        path, total, window = self.file.path, self.file.size, size
         while start < total:
-            end = total
-            if start + window < total:
-                with (
-                    path.open("rb") as raw,
-                    mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as data,
-                ):
-                    end = record_end(data, start, start + window)
+            end = _cut(path, start, start + window, record_end) if start + window < total else total
             if end > start:
-                yield Run(end - start, partial(_read_span, path, start, end), end == total)
+                yield Run(end - start, partial(storage.read_range, path, start, end), end == total)
                 start, window = end, size
             else:
                 window = self._widen(window)
@@ -167,13 +179,13 @@ class Text:
             data, window = b"", size
             while more := text.read(max(window, start)).encode():
                 if end := record_end(data, 0, len(data)):
-                    yield Run(end, partial(bytes, data[:end]), False)
+                    yield Run(end, partial(bytes, data[:end]), is_last=False, is_held=True)
                     data, window = data[end:], size
                 elif data:
                     window = self._widen(window)
                 data, start = data + more[start:], 0
             if data:
-                yield Run(len(data), partial(bytes, data), True)
+                yield Run(len(data), partial(bytes, data), is_last=True, is_held=True)
 
     def _widen(self, window: int) -> int:
         if window > _LONGEST_RECORD:
@@ -196,10 +208,11 @@ def _detect_encoding(file: File, head: bytes, is_whole: bool) -> str:
     return match.encoding.replace("_", "-")
 
 
-def _read_span(path: Path, start: int, end: int) -> bytes:
-    with path.open("rb") as raw:
-        raw.seek(start)
-        return raw.read(end - start)
+def _cut(path: AnyPath, start: int, end: int, record_end: RecordEnd) -> int:
+    if not isinstance(path, Path):
+        return start + record_end(storage.read_range(path, start, end), 0, end - start)
+    with path.open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return record_end(data, start, end)
 
 
 def _too_long(file: File) -> LimitError:

@@ -7,6 +7,7 @@ could shift a test file against its training file.
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import PurePath
 
 import numpy as np
 import polars as pl
@@ -24,7 +25,7 @@ _LINE = re.compile(rb"\s*[-+0-9.eE,]+(\s+qid:[0-9]+)?(\s+[0-9]+:\S+)*\s*")
 
 
 def is_svmlight(file: File) -> bool:
-    if {suffix.lower() for suffix in file.path.suffixes[-2:]} & set(SUFFIXES):
+    if {suffix.lower() for suffix in PurePath(file.path.name).suffixes[-2:]} & set(SUFFIXES):
         return True
     lines = [line.partition(b"#")[0] for line in _head(file).splitlines()[:20]]
     # One or two pairs on a line could be times of day.
@@ -44,7 +45,7 @@ class Svmlight:
     def pieces(self, size: int) -> Iterator[Piece]:
         origin = str(self._text.file)
         for run in self._text.runs(0, max(1, size // _EXPANSION), _line_end):
-            yield Piece(origin, 3 * run.size, partial(_parse, origin, run.load))
+            yield Piece(origin, 3 * run.size, partial(_parse, origin, run.load), run.is_held)
 
 
 def _head(file: File) -> bytes:

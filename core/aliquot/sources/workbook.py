@@ -1,10 +1,8 @@
 """One sheet of a workbook, as the text that a CSV export at full precision would hold."""
 
 import re
-import zipfile
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import fastexcel
 import polars as pl
@@ -14,19 +12,21 @@ from aliquot.errors import SourceError, first_line
 from aliquot.sources import margins
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import REJECTS, Cells, Outline, Piece
+from aliquot.sources.streams import File
 
 _SAMPLE_ROWS = 200
 _ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?"}
 
 
 class Workbook:
-    def __init__(self, path: Path, options: ReadOptions) -> None:
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        path = file.path
         self._origin = str(path)
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
+        if file.head(2) == b"PK":
+            with file.archive() as archive:
                 limits.check_unpacked(sum(m.file_size for m in archive.infolist()), str(path))
         try:
-            book = fastexcel.read_excel(path)
+            book = fastexcel.read_excel(path.read_bytes())
             sheet, grid = _choose_sheet(book, options.sheet, self._origin)
         except fastexcel.FastExcelError as error:
             raise SourceError(f"Cannot read the workbook {path}: {first_line(error)}.") from error
@@ -70,7 +70,7 @@ class Workbook:
     def pieces(self, size: int) -> Iterator[Piece]:
         row_bytes = 16 * self._text.width
         for part in self._text.iter_slices(max(1, size // row_bytes)):
-            yield Piece(self._origin, part.height * row_bytes, partial(Cells, part.lazy()))
+            yield Piece(self._origin, part.height * row_bytes, partial(Cells, part.lazy()), True)
         yield Piece(self._origin, 0, partial(Cells, self._text.clear().lazy(), self._rejects))
 
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -16,6 +14,7 @@ from aliquot.sparse.spy import Span, Spy, spy
 from aliquot.sparse.tally import column_counts
 from aliquot.sparse.vocabulary import Vocabulary
 from aliquot.sparse.writing import writer_for
+from aliquot.storage import Location, locate
 from aliquot.tasks import Progress, silent
 from aliquot.units import format_bytes
 
@@ -57,9 +56,9 @@ class SparseTable(Result):
         entries = self.matrix.tocoo(copy=False)
         return pl.DataFrame({"row": entries.row, "column": entries.col, "value": entries.data})
 
-    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write .npz, which keeps the vocabulary too, Matrix Market (.mtx) or svmlight (.svm)."""
-        target = Path(path).expanduser()
+        target = locate(path)
         write = writer_for(target)
         with new_file(target, overwrite=overwrite) as draft, draft.open("wb") as file:
             write(file, self.matrix, self.labels, self.vocabulary)

@@ -7,8 +7,6 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
-from os import PathLike
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -21,6 +19,7 @@ from aliquot.output import new_file
 from aliquot.sources import vectors
 from aliquot.sources.matrices import is_npz
 from aliquot.sources.streams import File, reading
+from aliquot.storage import Location, locate
 
 UNKNOWN = -1
 
@@ -119,9 +118,9 @@ class Vocabulary(BaseModel, frozen=True):
     """The column that is kept beside the matrix, as its labels."""
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> "Vocabulary":
+    def load(cls, path: Location) -> "Vocabulary":
         """Read what `save` wrote, or the vocabulary inside an .npz file that Aliquot wrote."""
-        file = File(Path(path).expanduser())
+        file = File(locate(path))
         with reading(str(file)):
             found = cls.inside(file) if is_npz(file) else cls._parse(file.head(2**30), file)
         if found is None:
@@ -132,7 +131,7 @@ class Vocabulary(BaseModel, frozen=True):
     def inside(cls, file: File) -> "Vocabulary | None":
         if not is_npz(file):
             return None
-        with np.load(file.path) as arrays:
+        with file.raw() as raw, np.load(raw) as arrays:
             is_there = "vocabulary" in arrays
             return cls._parse(arrays["vocabulary"].tobytes(), file) if is_there else None
 
@@ -146,8 +145,8 @@ class Vocabulary(BaseModel, frozen=True):
                 "Save it again from the training part."
             ) from None
 
-    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        with new_file(Path(path).expanduser(), overwrite=overwrite) as draft:
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        with new_file(locate(path), overwrite=overwrite) as draft:
             draft.write_text(self.model_dump_json(), encoding="utf-8")
 
     @cached_property

@@ -1,7 +1,6 @@
 """Writing a matrix as .npz, Matrix Market or svmlight, whichever its file's name asks for."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -13,12 +12,13 @@ from aliquot.sources import svmlight, vectors
 from aliquot.sources.vectors import Csr
 from aliquot.sparse.values import Values
 from aliquot.sparse.vocabulary import Vocabulary
+from aliquot.storage import AnyPath
 
 Writer = Callable[[IO[bytes], Csr, pl.Series | None, Vocabulary], None]
 _BATCH_VALUES = 10**6
 
 
-def writer_for(path: Path) -> Writer:
+def writer_for(path: AnyPath) -> Writer:
     writers = {".npz": _npz, ".mtx": _market, **dict.fromkeys(svmlight.SUFFIXES, _svmlight)}
     if path.suffix.lower() not in writers:
         raise AliquotError(f"Cannot tell a format from {path}. End it with {', '.join(writers)}.")

@@ -7,9 +7,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from aliquot.blocks.distinct import Hashes
 from aliquot.columns import Integers
 from aliquot.errors import AliquotError
+from aliquot.mixing import Hashes
 from aliquot.split.apportion import confine, part_sizes, round_quotas
 from aliquot.split.hashing import hash_positions, or_coins
 from aliquot.split.keys import GROUP, Keys, Labels

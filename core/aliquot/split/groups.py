@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from aliquot.blocks.distinct import Hashes
 from aliquot.columns import Integers
 from aliquot.errors import AliquotError, LimitError
+from aliquot.mixing import Hashes
 from aliquot.split.apportion import part_sizes
 from aliquot.split.balancing import balance
 from aliquot.split.dealing import Deal

@@ -3,29 +3,17 @@
 import numpy as np
 import polars as pl
 
-from aliquot.blocks.distinct import Hashes
 from aliquot.blocks.packing import to_array
 from aliquot.columns import Integers, cells
+from aliquot.mixing import STEP, Hashes, mix
 
-_STEP = np.uint64(0x9E3779B97F4A7C15)
-_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _NULL = np.uint64(0x6E756C6C6E756C6C)
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6}
 
 
-def mix(values: Hashes) -> Hashes:
-    """SplitMix64's output for each state."""
-    bits = values + _STEP
-    for shift, factor in _ROUNDS:
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
-    bits ^= bits >> np.uint64(31)
-    return bits
-
-
 def hash_positions(start: int, count: int, seed: int) -> Hashes:
     """A coin for each of `count` rows, the first of which is row `start`."""
-    return mix(_seeded(seed) + np.arange(start, start + count, dtype=np.uint64) * _STEP)
+    return mix(_seeded(seed) + np.arange(start, start + count, dtype=np.uint64) * STEP)
 
 
 def hash_rows(rows: pl.DataFrame, seed: int) -> Hashes:

@@ -1,5 +1,6 @@
 """The first pass: count a table's rows, and keep on disk the few keys that decide their parts."""
 
+import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,7 @@ GROUP, TIME = "group", "time"
 
 Labels = npt.NDArray[np.uint16]
 """The number of each row's part."""
+Sampler = Callable[[int, pl.DataFrame], pl.DataFrame]
 Extract = Callable[[Layout, pl.DataFrame], dict[str, pl.Series]]
 
 
@@ -37,7 +39,7 @@ class Batching:
     @classmethod
     def of(cls, reader: Reader, budget: Budget) -> "Batching":
         size = budget.batch_bytes(reader.outline.size, len(reader.layout))
-        return cls(size, Runner(budget.workers(size)))
+        return cls(size, Runner.anywhere(budget.workers(size)))
 
 
 @dataclass(frozen=True)
@@ -76,24 +78,31 @@ def survey(
     folder: Path,
     batching: Batching,
     progress: Progress,
-    sample: Callable[[int, pl.DataFrame], pl.DataFrame] = lambda *_: pl.DataFrame(),
+    sample: Sampler = lambda *_: pl.DataFrame(),
 ) -> tuple[Keys, pl.DataFrame]:
     """Spill the keys of each batch into `folder`. What `sample` picks stays in memory."""
 
-    def keep(layout: Layout, index: int, rows: pl.DataFrame) -> tuple[int, pl.DataFrame]:
-        if rows.height and (keys := extract(layout, rows)):
-            pl.DataFrame(keys).write_ipc(folder / str(index), compat_level=pl.CompatLevel.oldest())
-        return rows.height, sample(index, rows)
+    def attempt() -> tuple[Keys, pl.DataFrame]:
+        works = (partial(_take, extract, sample, reader.layout, index) for index in count())
+        taken = reader.map(works, size=batching.size, runner=batching.runner, progress=progress)
+        heights, samples = [], []
+        for index, (height, keys, picked) in enumerate(taken):
+            if keys:
+                (folder / str(index)).write_bytes(keys)
+            heights.append(height)
+            samples.append(picked)
+        return Keys(reader.layout, folder, heights), pl.concat(samples or [pl.DataFrame()])
 
-    def attempt() -> list[tuple[int, pl.DataFrame]]:
-        works = (partial(keep, reader.layout, index) for index in count())
-        return list(
-            reader.map(works, size=batching.size, runner=batching.runner, progress=progress)
-        )
+    return reader.settle(attempt)
 
-    kept = reader.settle(attempt)
-    samples = [rows for _, rows in kept] or [pl.DataFrame()]
-    return Keys(reader.layout, folder, [height for height, _ in kept]), pl.concat(samples)
+
+def _take(
+    extract: Extract, sample: Sampler, layout: Layout, index: int, rows: pl.DataFrame
+) -> tuple[int, bytes, pl.DataFrame]:
+    file = io.BytesIO()
+    if rows.height and (keys := extract(layout, rows)):
+        pl.DataFrame(keys).write_ipc(file, compat_level=pl.CompatLevel.oldest())
+    return rows.height, file.getvalue(), sample(index, rows)
 
 
 def role_keys(roles: Roles, seed: int, layout: Layout, rows: pl.DataFrame) -> dict[str, pl.Series]:

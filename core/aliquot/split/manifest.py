@@ -1,7 +1,6 @@
 """The JSON file that says how a split was made, so that it can be made again."""
 
 from importlib.metadata import version
-from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, Field, model_validator
@@ -9,6 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 from aliquot.errors import AliquotError
 from aliquot.sources.options import ReadOptions
 from aliquot.split.recipe import Recipe
+from aliquot.storage import AnyPath
 from aliquot.versioned import load_versioned
 
 VERSION = 1
@@ -42,10 +42,10 @@ class SplitManifest(BaseModel, frozen=True):
         return self
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: AnyPath) -> Self:
         if not (folder / NAME).is_file():
             raise AliquotError(f"{folder} has no {NAME}. Give a folder that a split wrote.")
         return load_versioned(cls, folder / NAME, AliquotError, "Split the source again.")
 
-    def save(self, folder: Path) -> None:
-        (folder / NAME).write_text(self.model_dump_json(indent=1), encoding="utf-8")
+    def save(self, folder: AnyPath) -> None:
+        (folder / NAME).write_bytes(self.model_dump_json(indent=1).encode())

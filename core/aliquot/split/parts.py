@@ -1,24 +1,29 @@
 """Writing batches of rows into the folders of their parts."""
 
 import io
-import shutil
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import polars as pl
 
+from aliquot import storage
 from aliquot.blocks.manifest import encode_schema
-from aliquot.output import check_fits_csv
+from aliquot.errors import writing
+from aliquot.output import check_fits_csv, new_file
+from aliquot.relay import Parcel, Relay
 from aliquot.sources.layout import Layout
 from aliquot.sources.options import NO_SEPARATOR, ReadOptions
 from aliquot.split.keys import Labels
+from aliquot.storage import AnyPath
 
 _REJECTS = "_rejects.csv"
 """Readers of folders skip such a name."""
 
-Lines = dict[str, bytes]
+Lines = dict[str, Parcel[bytes]]
 """A batch's CSV for each part."""
 
 
@@ -26,33 +31,44 @@ Lines = dict[str, bytes]
 class Parts:
     """Each batch adds a Parquet file to a part, or lines to its one CSV file."""
 
-    folder: Path
+    folder: AnyPath
     names: Sequence[str]
     csv: ReadOptions | None
+    relay: Relay = field(default_factory=Relay)
 
     def write(self, layout: Layout, index: int, labels: Labels, rows: pl.DataFrame) -> Lines:
         """One worker's job. Lines must be appended in order, so they are left to `gather`."""
         parts = divide(rows, labels, self.names)
         if self.csv:
-            return {name: self.encode(layout, own) for name, own in parts}
+            return {name: self.relay.put(self.encode(layout, own)) for name, own in parts}
         for name, own in parts:
-            self._path(name, index).write_bytes(self.encode(layout, own))
+            with writing(self.folder):
+                self._path(name, index).write_bytes(self.encode(layout, own))
         return {}
 
     def gather(self, layout: Layout, written: Iterable[Lines]) -> None:
         """Start the parts afresh, then run the writing. An empty part still has its columns."""
         for name in self.names:
-            shutil.rmtree(self.folder / name, ignore_errors=True)
+            storage.remove_tree(self.folder / name)
             (self.folder / name).mkdir()
-            if self.csv:
-                self._path(name).write_bytes(csv_lines(layout.schema.to_frame(), self.csv, True))
-        for lines in written:
-            for name, text in lines.items():
-                with self._path(name).open("ab") as file:
-                    file.write(text)
+        if self.csv:
+            header = csv_lines(layout.schema.to_frame(), self.csv, True)
+            self.relay.funnel(partial(self._append, header), written)
+            return
+        deque(written, maxlen=0)
         for name in self.names:
-            if not any((self.folder / name).iterdir()):
+            if not storage.files_under(self.folder / name):
                 self._path(name).write_bytes(self.encode(layout, layout.schema.to_frame()))
+
+    def _append(self, header: bytes, written: Iterable[Lines]) -> None:
+        with ExitStack() as stack:
+            drafts = {name: stack.enter_context(new_file(self._path(name))) for name in self.names}
+            for draft in drafts.values():
+                draft.write_bytes(header)
+            for lines in written:
+                for name, text in lines.items():
+                    with drafts[name].open("ab") as file:
+                        file.write(text())
 
     def encode(self, layout: Layout, rows: pl.DataFrame) -> bytes:
         if self.csv:
@@ -63,7 +79,7 @@ class Parts:
         rows.write_parquet(file := io.BytesIO(), compression="snappy", metadata=metadata)
         return file.getvalue()
 
-    def _path(self, name: str, index: int = 0) -> Path:
+    def _path(self, name: str, index: int = 0) -> AnyPath:
         return self.folder / name / (f"{name}.csv" if self.csv else f"part-{index:06}.parquet")
 
 
@@ -75,11 +91,11 @@ def divide(
         yield names[part], rows.filter(pl.Series(labels == part))
 
 
-def keep_rejects(rejects: pl.DataFrame, folder: Path) -> list[str]:
+def keep_rejects(rejects: pl.DataFrame, folder: AnyPath) -> list[str]:
     """Write the source's lines that were not rows, if there are any, and give a note on that."""
     if rejects.is_empty():
         return []
-    (folder / _REJECTS).write_text(rejects.write_csv(), encoding="utf-8")
+    (folder / _REJECTS).write_bytes(rejects.write_csv().encode())
     return [f"The lines that could not be read are in {_REJECTS}."]
 
 

@@ -75,7 +75,7 @@ class _Pipe(File):
         return "pipe"
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, ahead: int = 0) -> Iterator[IO[bytes]]:
         yield io.BufferedReader(self.stream)
 
     def head(self, size: int) -> bytes:

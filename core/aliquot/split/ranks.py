@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from aliquot.blocks.distinct import Hashes
 from aliquot.columns import Floats, Integers, floats
+from aliquot.mixing import Hashes
 from aliquot.split.keys import Keys
 
 Scale = Integers | Floats

@@ -1,7 +1,6 @@
 """Cleaning rules must learn their medians and fences from the training part alone."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,12 +11,13 @@ from aliquot.quality.fitting import Training
 from aliquot.quality.view import Cleaned
 from aliquot.split.dealing import Deal
 from aliquot.split.recipe import Recipe
+from aliquot.storage import AnyPath
 
 RULES = "rules.toml"
 _WAY_OUT = "Split the uncleaned table, clean the training rows, and apply their rules to the rest."
 
 
-def refit(view: Cleaned, deal: Deal, recipe: Recipe, folder: Path) -> tuple[Cleaned, str]:
+def refit(view: Cleaned, deal: Deal, recipe: Recipe, folder: AnyPath) -> tuple[Cleaned, str]:
     """The same rows, cleaned with values from the part `train` or else the first, and a note."""
     if recipe.folds:
         raise AliquotError(

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -20,6 +19,7 @@ from aliquot.split.keys import Labels
 from aliquot.split.manifest import SplitManifest
 from aliquot.split.parts import Lines, Parts
 from aliquot.split.recipe import Recipe
+from aliquot.storage import AnyPath
 from aliquot.tasks import Progress, Runner
 
 _WORKERS, _MOST_JOINED = 2, 1000
@@ -46,7 +46,7 @@ def label(batches: Iterable[pl.DataFrame], recipe: Recipe) -> Iterator[tuple[pl.
 
 def split_stream(
     batches: Iterable[pl.DataFrame],
-    folder: Path,
+    folder: AnyPath,
     recipe: Recipe,
     csv: ReadOptions | None,
     progress: Progress,

@@ -1,6 +1,5 @@
 """Splitting a table that can be read twice, by its rows or by its blocks."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,18 +10,20 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from aliquot import limits
+from aliquot import limits, storage
 from aliquot.blocks.ordering import in_source_order
 from aliquot.blocks.plan import Budget
 from aliquot.blocks.shuffle import repetitive_text
 from aliquot.blocks.stored import Blocks
 from aliquot.blocks.subset import write_subset
 from aliquot.columns import Integers, check_names
-from aliquot.errors import AliquotError, SourceError
+from aliquot.errors import AliquotError
 from aliquot.quality.view import Cleaned
+from aliquot.relay import relay_in
+from aliquot.sources.files import relayed
 from aliquot.sources.layout import Layout
 from aliquot.sources.protocol import Source
-from aliquot.sources.reader import Reader
+from aliquot.sources.reader import Reader, changed
 from aliquot.split import views
 from aliquot.split.apportion import part_sizes
 from aliquot.split.dealing import Deal, deal_hashes, deal_rows, deal_strata
@@ -35,10 +36,11 @@ from aliquot.split.recipe import LEFT_OUT, Recipe
 from aliquot.split.refitting import refit
 from aliquot.split.stream import key_cells
 from aliquot.split.timeline import deal_times
+from aliquot.storage import AnyPath
 from aliquot.tasks import Progress, part_of, silent
 
 
-def split_blocks(source: Source, folder: Path, recipe: Recipe) -> SplitManifest:
+def split_blocks(source: Source, folder: AnyPath, recipe: Recipe) -> SplitManifest:
     # A cleaned view has no files that a part could share.
     if isinstance(source, Cleaned) or not isinstance(source, Blocks):
         raise AliquotError(
@@ -55,7 +57,7 @@ def split_blocks(source: Source, folder: Path, recipe: Recipe) -> SplitManifest:
 
 
 def split_rows(
-    source: Source, folder: Path, recipe: Recipe, budget: Budget, progress: Progress
+    source: Source, folder: AnyPath, recipe: Recipe, budget: Budget, progress: Progress
 ) -> SplitManifest:
     progress("Reading", 0.0)
     check_names([*recipe.columns, *recipe.key], source.outline().schema)
@@ -67,10 +69,11 @@ def split_rows(
             )
             return ordered, Reader(views.as_text(ordered) if recipe.format == "csv" else ordered)
 
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=folder, prefix=".keys-"))
-        ordered, reader = in_order(source)
+        scratch = stack.enter_context(storage.local_scratch(folder))
+        relay = stack.enter_context(relay_in(folder))
+        ordered, reader = in_order(relayed(source, relay))
         csv = csv_options(source.outline().options) if recipe.format == "csv" else None
-        parts = Parts(folder, list(recipe.shares), csv)
+        parts = Parts(folder, list(recipe.shares), csv, relay)
         _check_disk(reader, parts)
         batching = Batching.of(reader, budget)
         keys, _ = survey(
@@ -91,7 +94,7 @@ def split_rows(
             batches, _ = survey(counter, lambda *_: {}, Path(scratch), batching, silent)
             deal, heights = replace(deal, notes=[*deal.notes, note]), batches.heights
         if deal.leaves_out:
-            parts = Parts(folder, [*parts.names, LEFT_OUT], csv)
+            parts = replace(parts, names=[*parts.names, LEFT_OUT])
         writing = partial(_report_writing, part_of(progress, 0.3, 1))
         counts = reader.settle(partial(_write, reader, heights, deal, parts, batching, writing))
     kept = counts[:, : len(recipe.shares)]
@@ -149,21 +152,15 @@ def _write(
 ) -> Integers:
     """The second pass. Gives the rows that each partition gave to each part."""
     layout, counts = reader.layout, []
-    changed = SourceError(f"{reader.source.name} changed while it was being read. Try again.")
 
     def dealt() -> Iterator[pl.DataFrame]:
         for labels in deal.labels():
             counts.append(np.bincount(labels, minlength=len(parts.names)))
             yield pl.DataFrame({"part": labels})
 
-    def write(index: int, labels: Labels, rows: pl.DataFrame) -> Lines:
-        if rows.height != len(labels):
-            raise changed
-        return parts.write(layout, index, labels, rows[layout.names])
-
     batches = (frame["part"].to_numpy() for frame in recut(dealt(), heights))
     works = (
-        partial(write, index, labels)
+        partial(_write_batch, reader.source.name, parts, layout, index, labels)
         for index, labels in enumerate(chain(batches, repeat(np.empty(0, np.uint16))))
     )
     coded = () if parts.csv else repetitive_text(reader)
@@ -172,8 +169,16 @@ def _write(
     )
     parts.gather(layout, written)
     if reader.account.rows != sum(heights):
-        raise changed
+        raise changed(reader.source.name)
     return np.array(counts)
+
+
+def _write_batch(
+    origin: str, parts: Parts, layout: Layout, index: int, labels: Labels, rows: pl.DataFrame
+) -> Lines:
+    if rows.height != len(labels):
+        raise changed(origin)
+    return parts.write(layout, index, labels, rows[layout.names])
 
 
 def _report_writing(progress: Progress, _: str, done: float) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from pathlib import Path
 
 import polars as pl
 import polars.selectors as cs
@@ -12,6 +11,7 @@ from aliquot.errors import AliquotError
 from aliquot.sources.batches import storable_schema
 from aliquot.sources.evidence import unite
 from aliquot.sources.protocol import Cells, Outline, Piece, Source
+from aliquot.storage import AnyPath
 
 PART = "__aliquot_part__"
 """The reserved column that numbers each row's part."""
@@ -31,7 +31,7 @@ class _View:
         return " and ".join(source.name for source, _ in self.sources)
 
     @property
-    def paths(self) -> tuple[Path, ...]:
+    def paths(self) -> tuple[AnyPath, ...]:
         return tuple(path for source, _ in self.sources for path in source.paths)
 
     def fingerprint(self) -> str:

@@ -1,0 +1,152 @@
+"""A Dask cluster as the place where tasks run. Dask schedules them, and reruns a lost worker's."""
+
+import atexit
+import pickle
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from importlib.metadata import version
+from typing import Any, Generic, TypeVar
+
+import cloudpickle
+from distributed import Client, Future, KilledWorker
+
+from aliquot.errors import AliquotError, ClusterError, first_line
+
+T = TypeVar("T")
+
+PATIENCE = 60.0
+"""How many seconds a cluster may be without workers."""
+_CONNECTING, _POLLING = 10, 2
+_MUST_MATCH = ("aliquot", "polars", "numpy")
+"""Another release of these would draw other random numbers, or give other hashes."""
+_LARGE = 2**20
+
+_clients: dict[str, Any] = {}
+_connecting = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Cluster:
+    client: Any
+
+    @classmethod
+    def at(cls, scheduler: Any) -> "Cluster":
+        """Connect to a scheduler's address, a Dask cluster object, or a client."""
+        if isinstance(scheduler, Client):
+            return cls(scheduler)
+        address = getattr(scheduler, "scheduler_address", scheduler)
+        with _connecting:
+            if address not in _clients or _clients[address].status != "running":
+                _clients[address] = _connect(address)
+        return cls(_clients[address])
+
+    def threads(self) -> int:
+        """How many tasks can run at once. It waits for a first worker."""
+        deadline = time.monotonic() + PATIENCE
+        while not (workers := self._ask(self.client.nthreads)):
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    "The Dask cluster has no workers. Start some with `dask worker`."
+                )
+            time.sleep(0.2)
+        return int(sum(workers.values()))
+
+    def submitter(self, function: Callable[[Any], T]) -> Callable[[Any], "Pending[T]"]:
+        """What starts `function` on one item. It is pickled once, and a worker loads it once."""
+        shared = _pickled(function)
+        if len(shared) > _LARGE:
+            [shared] = self._ask(partial(self.client.scatter, [shared], broadcast=True, hash=False))
+        run = partial(self.client.submit, _aliquot_task, _releases(), shared, pure=False)
+        return lambda item: Pending(self, self._ask(partial(run, _pickled(item))))
+
+    def _ask(self, request: Callable[[], Any]) -> Any:
+        try:
+            return request()
+        except Exception as error:
+            if isinstance(error, OSError) or self.client.status != "running":
+                raise _lost() from None
+            raise
+
+
+@dataclass(frozen=True)
+class Pending(Generic[T]):
+    cluster: Cluster
+    future: Future[Any]
+
+    def cancel(self) -> bool:
+        """Dask would forget a running task and leave it writing, so each is waited for."""
+        return False
+
+    def result(self) -> T:
+        result: T
+        result, warned = pickle.loads(self._wait())
+        for text, category in warned:
+            warnings.warn(text, category, stacklevel=1)
+        return result
+
+    def _wait(self) -> Any:
+        while True:
+            try:
+                return self.future.result(_POLLING)
+            except TimeoutError:
+                if self.future.status == "error":
+                    raise
+                self.cluster.threads()
+            except CancelledError:
+                raise _lost() from None
+            except KilledWorker:
+                raise ClusterError(
+                    "One task outlived several Dask workers, most likely for want of memory. "
+                    "Lower the option memory, or give each worker thread more."
+                ) from None
+            except ModuleNotFoundError as error:
+                raise ClusterError(f"A Dask worker lacks {error.name}. Install it there.") from None
+            except AliquotError as error:
+                if isinstance(error.__cause__, FileNotFoundError):
+                    raise ClusterError(
+                        f"{error} A Dask worker met this. Workers must see the same files under "
+                        "the same paths: use s3:// or a shared disk."
+                    ) from None
+                raise
+
+
+def _connect(address: Any) -> Any:
+    try:
+        client = Client(address, timeout=_CONNECTING, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError, TypeError) as error:
+        raise ClusterError(
+            f"Cannot reach a Dask scheduler ({first_line(error)}). Give the address that "
+            "`dask scheduler` prints, such as tcp://10.0.0.5:8786."
+        ) from None
+    atexit.register(client.close)
+    return client
+
+
+def _lost() -> ClusterError:
+    return ClusterError("The connection to the Dask scheduler was lost. Nothing was committed.")
+
+
+def _pickled(value: object) -> bytes:
+    """Bytes pass through Dask as they are; it would search anything else for its own objects."""
+    return bytes(cloudpickle.dumps(value))
+
+
+@lru_cache(1)
+def _releases() -> str:
+    return ", ".join(f"{name} {version(name)}" for name in _MUST_MATCH)
+
+
+_loaded = lru_cache(2)(pickle.loads)
+
+
+def _aliquot_task(releases: str, function: bytes, item: bytes) -> bytes:
+    if releases != _releases():
+        raise ClusterError(f"A Dask worker has {_releases()}. Install {releases} there.")
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as seen:
+        result = _loaded(function)(pickle.loads(item))
+    return _pickled((result, [(str(each.message), each.category) for each in seen or ()]))

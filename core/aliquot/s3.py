@@ -1,0 +1,133 @@
+"""Paths on S3. Credentials and the endpoint come from the AWS settings of each process.
+
+They are no part of a path, so they reach no manifest, message or worker.
+"""
+
+import errno
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import PurePosixPath
+from typing import Any, Self
+
+from botocore.exceptions import BotoCoreError, NoCredentialsError
+from s3fs import S3FileSystem
+
+from aliquot.errors import StorageError
+
+
+class _FileSystem(S3FileSystem):  # type: ignore[misc]
+    async def _call_s3(self, method: str, *defaults: Any, **request: Any) -> Any:
+        """Only a missing object stays an `OSError`, lest an outage pass for a damaged file."""
+        try:
+            return await super()._call_s3(method, *defaults, **request)
+        except FileNotFoundError as error:
+            if _code(error) == "NoSuchBucket":
+                raise StorageError(f"There is no bucket {request['Bucket']!r}.") from None
+            raise FileNotFoundError(errno.ENOENT, "No such object") from None
+        except (BotoCoreError, OSError, ValueError) as error:
+            place = f"s3://{request.get('Bucket', '')}/{request.get('Key', '')}"
+            # The library's own text may quote the endpoint's URL or a signed request.
+            raise StorageError(f"Cannot use {place}: {_diagnosis(error)}.") from None
+
+
+def _code(error: BaseException) -> str | None:
+    code: str | None = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+    return code
+
+
+def _diagnosis(error: BaseException) -> str:
+    if isinstance(error, NoCredentialsError):
+        return "there are no credentials. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret"
+    if isinstance(error, PermissionError):
+        return f"access was refused ({_code(error)}). Check the credentials and their rights"
+    if code := _code(error):
+        return f"the storage answered {code}"
+    return (
+        f"the storage cannot be reached ({type(error).__name__}). Check the network, the "
+        "bucket's name and AWS settings such as AWS_ENDPOINT_URL"
+    )
+
+
+@cache
+def file_system() -> Any:
+    return _FileSystem(
+        use_listings_cache=False,
+        skip_instance_cache=True,
+        config_kwargs={"max_pool_connections": 64},
+    )
+
+
+@dataclass(frozen=True)
+class S3Path:
+    """As much of `pathlib.Path` as Aliquot uses. A folder is only a prefix of keys.
+
+    universal-pathlib would make buckets, read keys as patterns, and take an outage for a no.
+    """
+
+    path: str
+    """The bucket and the key, with a slash between them."""
+
+    def __str__(self) -> str:
+        return f"s3://{self.path}"
+
+    def __truediv__(self, name: str) -> "S3Path":
+        return self if name == "." else S3Path(f"{self.path}/{name}")
+
+    @property
+    def fs(self) -> Any:
+        return file_system()
+
+    @property
+    def parent(self) -> "S3Path":
+        return S3Path(self.path.rsplit("/", 1)[0])
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    def with_suffix(self, suffix: str) -> "S3Path":
+        return S3Path(self.path.removesuffix(self.suffix) + suffix)
+
+    def absolute(self) -> Self:
+        return self
+
+    resolve = absolute
+
+    def exists(self) -> bool:
+        return self._kind() is not None
+
+    def is_file(self) -> bool:
+        return self._kind() == "file"
+
+    def is_dir(self) -> bool:
+        return self._kind() == "directory"
+
+    def _kind(self) -> str | None:
+        try:
+            return str(self.fs.info(self.path)["type"])
+        except FileNotFoundError:
+            return None
+
+    def iterdir(self) -> Iterator["S3Path"]:
+        found = (S3Path(key.rstrip("/")) for key in self.fs.ls(self.path, detail=False))
+        return (path for path in found if path != self)
+
+    def read_bytes(self) -> bytes:
+        return bytes(self.fs.cat_file(self.path, max_concurrency=1))
+
+    def write_bytes(self, data: bytes) -> None:
+        self.fs.pipe_file(self.path, data)
+
+    def unlink(self, missing_ok: bool = True) -> None:
+        self.fs.rm_file(self.path)
+
+    def mkdir(self, *_: object, **__: object) -> None:
+        """A prefix is there as soon as a key has it."""
+
+    def rmdir(self) -> None:
+        """And it goes with its last key."""

@@ -1,0 +1,36 @@
+"""What needs neither a cluster nor a bucket: locations, and the messages for missing extras."""
+
+import sys
+
+import polars as pl
+import pytest
+
+import aliquot as aq
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "options"),
+    [("s3fs", "s3", {"target": "s3://b/t.aq"}), ("distributed", "dask", {"scheduler": "a:1"})],
+)
+def test_a_missing_extra_gives_its_install_command(module, extra, options, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    for own in ("aliquot.s3", "aliquot.cluster"):
+        monkeypatch.delitem(sys.modules, own, raising=False)
+    with pytest.raises(aq.AliquotError, match=rf"pip install '\.\[{extra}\]'"):
+        aq.partition(pl.DataFrame({"n": [1]}), **{"target": tmp_path / "t.aq", **options})
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://key:hunter2@bucket/t.csv",
+        "s3://key:hunter2/more@bucket/t.csv",
+        "s3://bucket/t.csv?X-Amz-Signature=hunter2",
+        "https://me:hunter2@example.invalid/t.csv",
+    ],
+)
+def test_a_url_with_a_secret_is_refused_and_not_repeated(url):
+    for use in (aq.scan, aq.open, aq.Rules.load, aq.Rules().save, aq.load_model, aq.read_sparse):
+        with pytest.raises(aq.AliquotError, match="s3://") as raised:
+            use(url)
+        assert "hunter2" not in str(raised.value)
