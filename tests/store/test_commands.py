@@ -34,6 +34,7 @@ def test_from_files_to_a_snapshot(tmp_path, write, catalog):
     assert run("sql", old, "select sum(x) as s from data", "--json") == [{"s": 2}]
     assert [row["coverage"] for row in run("coverage", old, "y", "--json")] == [0, 1]
     assert (run("show", old, "--json")["n_rows"], run("show", path, "--json")["n_rows"]) == (2, 0)
+    assert run("verify", old) == "Found no damage in 2 files.\n"
     assert len(run("files", old, "--json")) == 3
     assert run("repeated-keys", old, "--json") == []
     assert "create" in run("history", path)

@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -69,6 +70,19 @@ def test_a_writer_killed_at_any_point_leaves_whole_commits(processes, create):
     store.vacuum(grace="0")
     assert {path.name for path in (store.path / "data").iterdir()} == set(store.files()["file"])
     assert not any((store.path / "leases").iterdir())
+
+
+def test_a_forked_process_leaves_its_parents_connections_alone(store, monkeypatch):
+    def connection():
+        with store._table.catalog.database.reading() as opened:
+            return opened.connection.dbapi_connection
+
+    parents = connection()
+    assert connection() is parents
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    assert connection() is not parents
+    assert parents.execute("select 1").fetchone() == (1,)
+    parents.close()
 
 
 def test_threads_share_one_store(create):

@@ -3,7 +3,7 @@ from datetime import date, datetime
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.utils import murmurhash3_32
 
@@ -40,9 +40,24 @@ def test_each_column_of_a_key_seeds_the_next(rows):
 PARTS = st.lists(st.sampled_from([b"", b"\0", b"a", b"\xff", b"12345678"]), max_size=4)
 
 
-@given(st.lists(st.tuples(st.integers(0, 1), PARTS.map(b"".join), st.integers(-1, 1)), min_size=1))
-def test_ranks_agree_with_a_full_comparison(rows):
+SAME_LENGTH = st.lists(st.sampled_from([b"\0\0\0", b"ab\0", b"abc"]), min_size=7, max_size=7)
+
+
+@given(
+    st.sampled_from([PARTS, SAME_LENGTH]).flatmap(
+        lambda parts: st.lists(
+            st.tuples(st.sampled_from([0, 0, 300]), parts.map(b"".join), st.integers(-1, 1)),
+            min_size=1,
+        )
+    ),
+    st.booleans(),
+)
+@settings(max_examples=150)
+def test_ranks_agree_with_a_full_comparison(rows, in_runs):
     frame = pl.DataFrame(rows, {"g": pl.Int64, "a": pl.Binary, "b": pl.Int64}, orient="row")
-    ranks, distinct = rank(frame["a", "b"], frame["g"].to_numpy()), sorted(set(rows))
-    assert ranks.of_rows.tolist() == [distinct.index(row) for row in rows]
-    assert [rows[row] for row in ranks.examples] == distinct
+    for order in ((1,), (1, 2), (2, 1)):
+        keys = [(row[0], *(row[i] for i in order)) for row in rows]
+        ranks = rank(frame[:, list(order)], frame["g"].to_numpy(), in_runs=in_runs)
+        distinct = sorted(set(keys))
+        assert ranks.of_rows.tolist() == [distinct.index(key) for key in keys]
+        assert [keys[row] for row in ranks.examples] == distinct

@@ -150,6 +150,9 @@ class Machine(RuleBasedStateMachine):
         check(self.store.scan().collect(), self.rows, self.columns)
 
     def teardown(self):
+        latest = self.store.at()
+        pieces = [piece.load().rows.collect() for piece in latest.pieces(200)]
+        assert [row for piece in pieces for row in piece.rows()] == latest.scan().collect().rows()
         for version in [*self.readers, *map(self.store.at, self.snapshots)]:
             check(version.scan().collect(), *self.versions[version.version])
             assert version.n_rows == len(self.versions[version.version][0])

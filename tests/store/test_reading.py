@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import aliquot as aq
-from aliquot import workspace
+from aliquot import sandbox, workspace
 from aliquot.store import datafiles, portions, reports
 from aliquot.store.merge import Merger
 
@@ -123,6 +123,44 @@ def test_sql_sees_the_merged_table_and_nothing_else(store):
         store.sql(f"from read_parquet('{store.path}/data/*')")
 
 
+@pytest.mark.parametrize(
+    ("query", "hours"),
+    [
+        ("select id from data where hour = 2 and x > 0", [2]),
+        ("select id from data d where d.HOUR + 1 between 0 and 2", [1]),
+        ("select count(*) from (from data where hour in (7, 8))", []),
+        ("select id from data where hour = 1 or x = 4", [1, 2]),
+        ("select id from data where hour = 1 union all select id from data where hour > 1", [1, 2]),
+        ("select id from data where hour = 1 and x < (select avg(x) from data) - 1", [1, 2]),
+        ("select b.id from data a join data b on a.x + 2 = b.x where a.hour = 1", [1, 2]),
+        ("select id from (select id, x as hour from data) data where hour = 3", [1, 2]),
+        ("with data as (select 3 as hour) select * from data where hour = 3", None),
+        ("select k from data t(k, x, hour) where hour = 3", [1, 2]),
+        ("select x + 1 as hour from data where hour = 2", [2]),
+        ("select id from data where hour + random() < 5", [1, 2]),
+        ("select id from data where hour < year(now())", [1, 2]),
+        ("select id from data where hour = 2 using sample 4 rows", [1, 2]),
+    ],
+)
+def test_sql_reads_only_the_partitions_that_its_where_admits(store, reads, query, hours):
+    whole = store.scan().collect()
+    reads.clear()
+    expected = sandbox.run_select(query, lambda names: [whole[names]], whole.schema)
+    assert sorted(store.sql(query).rows()) == sorted(expected.rows())
+    if hours is not None:
+        assert {partition for partition, _, _ in reads} == {f"[{hour}]" for hour in hours}
+
+
+def test_sql_prunes_by_times(create, reads):
+    store = create(partition_by="At")
+    store.upsert(
+        pl.DataFrame({"id": [1, 2], "At": [datetime(2024, 1, d, tzinfo=UTC) for d in (1, 2)]})
+    )
+    for condition in ("\"at\" >= date '2024-01-01' + interval 1 day", 'day("At") = 2'):
+        assert store.sql(f"select id from data where {condition}").rows() == [(2,)]
+    assert len(reads) == 2
+
+
 def test_a_scan_stays_at_its_version(store):
     rows = store.scan()
     store.delete(["a", "b"])
@@ -166,6 +204,22 @@ def test_a_snapshot_shuffles_the_same_after_upkeep(create, shuffled):
     assert_frame_equal(shuffled(store.at("s"), block_rows=500).block(3), before.block(3))
 
 
+@pytest.mark.parametrize("size", [700, 30_000, 10**7])
+def test_pieces_travel_without_their_rows_or_the_catalog(create, monkeypatch, size):
+    store = create("id", partition_by="n", buckets=3)
+    whole = scattered(store, 900)
+    store.compact(partitions=[0, 1])
+    store.delete(whole["id", "n"].filter(pl.col("n") > 0)[::4])
+    store.upsert(whole["id", "n"].filter(n=2)[:9].with_columns(z=pl.lit("a rare value")))
+    monkeypatch.setattr(portions, "PORTION_BYTES", 20_000)
+    version = store.at()
+    sent = [pickle.dumps(piece) for piece in pickle.loads(pickle.dumps(version)).pieces(size)]
+    assert not any(b"user-0" in piece or b"sqlalchemy" in piece for piece in sent)
+    rows = pl.concat(pickle.loads(piece).load().rows for piece in sent).collect()
+    assert_frame_equal(rows, version.scan().collect())
+    assert version.outline().rows == version.n_rows == rows.height
+
+
 def test_the_workspace_keeps_a_stores_blocks_until_it_changes(store):
     old = store.at()
     with workspace.blocks_of(old, lambda *_: None):
@@ -182,6 +236,19 @@ def test_a_lost_file_is_named(store, state):
     path.unlink() if state == "missing" else path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(aq.AliquotError, match=f"{state}.*{path.name}"):
         store.scan().collect()
+
+
+def test_a_flipped_bit_is_found_and_never_compacted_into_a_base(create):
+    store = create()
+    store.upsert(pl.DataFrame({"id": range(20_000), "x": np.arange(20_000) / 7}))
+    assert store.verify() == 1
+    (path,) = (store.path / "data").iterdir()
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    for check in (store.verify, store.compact):
+        with pytest.raises(aq.AliquotError, match=f"damaged .*checksum.*{path.name}"):
+            check()
 
 
 def test_sqlalchemy_loads_only_with_a_store(write):

@@ -47,6 +47,18 @@ def test_compaction_happens_by_itself_and_keeps_only_its_latest_base(create):
     assert store.files().height > 40
 
 
+def test_a_writer_compacts_a_few_partitions_at_a_time(create, monkeypatch):
+    monkeypatch.setattr(compaction, "_TURN_BYTES", 20 * 10**6)
+    store, compacted = create(partition_by="hour"), []
+    for i in range(40):
+        store.upsert(pl.DataFrame({"id": i, "hour": range(3)}))
+        if i in (31, 39):
+            compacted.append(
+                store.files().filter(kind="base", version=i + 1)["partition"].to_list()
+            )
+    assert compacted == [["0", "1"], ["2"]]
+
+
 def test_a_failed_compaction_does_not_fail_its_commit(create):
     store = create()
     trickle(store, compaction.FEWEST_RUNS - 1)

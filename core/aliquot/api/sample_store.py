@@ -199,6 +199,10 @@ class SampleStore:
         """Give up unnamed versions that were replaced before the grace period, and free their files."""
         return vacuum.vacuum(self._table.catalog, self.path, grace)
 
+    def verify(self, *, version: Version = None, progress: Progress = silent) -> int:
+        """Check a version's files against their checksums, and give the number of files."""
+        return self.at(version).verify(progress)
+
     def _keys(self, keys: Any) -> pl.DataFrame:
         """Text is a key here, never a path."""
         if is_table(keys) and not isinstance(keys, str | pl.DataFrame):

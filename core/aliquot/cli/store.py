@@ -249,6 +249,17 @@ def vacuum(
 
 
 @commands.command()
+def verify(store: At) -> None:
+    """Check the files against their checksums."""
+    from aliquot.units import counted
+
+    opened, version = _open(store)
+    with terminal.progress_bar() as progress:
+        checked = opened.verify(version=version, progress=progress)
+    terminal.say(f"Found no damage in {counted(checked, 'file')}.")
+
+
+@commands.command()
 def demo(
     store: Store,
     *,

@@ -30,6 +30,8 @@ _SCHEMA = (
 _VISIBLE = (db.runs.c.until > _VERSION) & (db.runs.c.since <= _VERSION)
 _FILES = db.files.select().where(db.files.c.name.in_(sa.select(db.runs.c.file).where(_VISIBLE)))
 _RUNS = db.runs.select().where(_VISIBLE).order_by(db.runs.c.since, db.runs.c.position)
+_KEYED = db.files.c.kind != "update"
+_OF_KEYS = (_FILES.where(_KEYED), _RUNS.where(db.runs.c.file == db.files.c.name, _KEYED))
 _TIME = sa.select(db.commits.c.time).where(db.commits.c.version == _VERSION)
 _BATCH = db.commits.select().where(db.commits.c.batch_id == sa.bindparam("id"))
 
@@ -52,15 +54,19 @@ class Catalog:
         with self.database.reading() as connection:
             return _schema(connection, db.FOREVER)
 
-    def state(self, wanted: int | str | None) -> tuple[State, int]:
-        """A version or a snapshot, and how many times runs had been removed by then."""
+    def state(self, wanted: int | str | None, *, keys_only: bool = False) -> tuple[State, int]:
+        """A version or a snapshot, and how many times runs had been removed by then.
+
+        With `keys_only`, it lacks the runs that neither make nor remove rows.
+        """
+        files_query, runs_query = _OF_KEYS if keys_only else (_FILES, _RUNS)
         with self.database.reading() as connection:
             head = connection.execute(db.head.select()).one()
             version = _resolve(connection, head, wanted)
             schema = _schema(connection, version)
             committed = connection.execute(_TIME, {"at": version}).scalar_one()
-            file_rows = connection.execute(_FILES, {"at": version}).all()
-            run_rows = connection.execute(_RUNS, {"at": version}).all()
+            file_rows = connection.execute(files_query, {"at": version}).all()
+            run_rows = connection.execute(runs_query, {"at": version}).all()
         files = {
             name: DataFile(name, kind, frozenset(columns), rows, size, row_bytes, clocks)
             for name, kind, columns, clocks, rows, size, row_bytes in file_rows

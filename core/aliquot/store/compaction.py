@@ -1,9 +1,10 @@
 """Replacing a partition's runs by their merge, beside writers and readers."""
 
 import time
+from bisect import bisect_right
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import accumulate, groupby
 
 import sqlalchemy as sa
 
@@ -20,18 +21,22 @@ from aliquot.tasks import Progress
 FEWEST_RUNS = 32
 _RUN_BYTES = 2**18
 """Opening a run costs about as much as reading this many bytes."""
+_TURN_BYTES = 32 * 10**6
+_MOST_TURNS = 12
 
 _IS_BASE = db.files.c.kind == "base"
 _MEMORY = db.runs.c.rows * db.files.c.row_bytes
+_DELTAS = sa.func.sum(sa.case((_IS_BASE, 0), else_=1))
 _DUE = (
-    sa.select(db.runs.c.partition)
+    sa.select(db.runs.c.partition, sa.func.sum(_MEMORY + _RUN_BYTES))
     .join(db.files, db.files.c.name == db.runs.c.file)
     .where(db.runs.c.until == db.FOREVER)
     .group_by(db.runs.c.partition)
     .having(
-        sa.func.sum(sa.case((_IS_BASE, 0), else_=1)) >= FEWEST_RUNS,
+        _DELTAS >= FEWEST_RUNS,
         sa.func.sum(sa.case((_IS_BASE, -_MEMORY), else_=_MEMORY + _RUN_BYTES)) >= 0,
     )
+    .order_by(_DELTAS.desc(), db.runs.c.partition)
 )
 
 
@@ -43,13 +48,18 @@ class Compaction:
     runs_after: int
 
 
-def due(catalog: Catalog) -> set[str]:
-    """The partitions whose deltas cost more to read than their base.
+def due(catalog: Catalog, written: int) -> set[str]:
+    """One turn's share of the partitions whose deltas cost more to read than their base.
 
-    Waiting that long keeps the work of compaction in proportion to the work of writing.
+    Waiting that long keeps the work of compaction in proportion to the work of writing. A turn
+    delays a writer that has just `written` some bytes, so it takes few partitions, the most
+    overdue first. It takes a fixed share at least, so that none waits for long.
     """
     with catalog.database.reading() as connection:
-        return set(connection.execute(_DUE).scalars())
+        overdue = connection.execute(_DUE).all()
+    costs = list(accumulate(cost for _, cost in overdue))
+    count = max(bisect_right(costs, _TURN_BYTES + 2 * written), -(-len(costs) // _MOST_TURNS))
+    return {partition for partition, _ in overdue[:count]}
 
 
 def compact(
@@ -62,7 +72,9 @@ def compact(
         if name in chosen and not all(_is_tidy(run, version) for run in version.runs[name])
     ]
     partitions = before = after = 0
-    merges = groupby(version.merged(version.schema.names(), set(untidy)), lambda pair: pair[0])
+    # Damage that went into a base would get a checksum of its own, and never be found.
+    checked = version.merged(version.schema.names(), set(untidy), is_checked=True)
+    merges = groupby(checked, lambda pair: pair[0])
     for partition, portions in merges:
         progress("Compacting", untidy.index(partition) / len(untidy))
         with Draft(version.folder, version.spec) as draft:

@@ -1,5 +1,6 @@
 """The catalog's tables, and its transactions on SQLite or PostgreSQL."""
 
+import os
 import re
 import sqlite3
 import weakref
@@ -105,7 +106,8 @@ class Database:
                 schema_translate_map={None: self._space}
             )
             self._reader = self._writer.execution_options(isolation_level="REPEATABLE READ")
-        weakref.finalize(self, self._writer.dispose)
+        self._process = os.getpid()
+        weakref.finalize(self, _close, self._writer, self._process)
 
     @contextmanager
     def creating(self) -> Iterator[sa.Connection]:
@@ -131,6 +133,10 @@ class Database:
 
     @contextmanager
     def _transaction(self, engine: sa.Engine) -> Iterator[sa.Connection]:
+        if self._process != os.getpid():
+            # After a fork, the pool's connections are still the parent's.
+            self._process = os.getpid()
+            self._writer.dispose(close=False)
         try:
             with engine.begin() as connection:
                 yield connection
@@ -145,6 +151,10 @@ class Database:
                 cause = re.sub(re.escape(secret), "***", cause)
             advice = "Check the server, and give a password in PGPASSWORD, ~/.pgpass or the URL."
         return f"Cannot use the catalog {self._name}: {cause}. {advice}"
+
+
+def _close(engine: sa.Engine, process: int) -> None:
+    engine.dispose(close=os.getpid() == process)
 
 
 def _sqlite(path: Path) -> sa.Engine:

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,10 @@ _EAGER_BYTES = 2**20
 _KEPT_BYTES = 256 * 10**6
 _LONG_RUN = 2**14
 """Polars decodes faster than PyArrow, but takes longer to start."""
+_DAMAGE = (
+    *(OSError, LookupError, UnicodeError, pa.ArrowException),
+    *(pl.exceptions.PolarsError, pl.exceptions.PanicException),
+)
 
 
 def sync(path: Path) -> None:
@@ -68,7 +72,7 @@ def write(
     A base is written for readers: its row groups record their range of keys, for look-ups to skip
     them, and its integers are plain, which is quicker to read but more to write.
     """
-    table = to_arrow(rows)
+    table = _with_required(to_arrow(rows))
     # Encodings are set by the paths of leaf columns, which a dot in a name makes ambiguous.
     plain = {name: dtype for name, dtype in rows.schema.items() if "." not in name}
     text = [name for name, dtype in plain.items() if dtype == pl.String and name not in key]
@@ -85,12 +89,23 @@ def write(
                 column_encoding={} if is_base else dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
                 write_statistics=[key[0]] if is_base else False,
                 write_batch_size=2**13,
+                max_rows_per_page=_MOST_ROWS,
+                write_page_checksum=True,
             ) as writer,
         ):
             for start, stop in pairwise([*_group_starts(starts), rows.height]):
                 writer.write_table(table.slice(start, stop - start), longest)
         sync(path)
         return path.stat().st_size
+
+
+def _with_required(table: pa.Table) -> pa.Table:
+    """A column that is declared free of nulls is written in half the time."""
+    fields = [
+        field.with_nullable(column.null_count > 0 or pa.types.is_null(field.type))
+        for field, column in zip(table.schema, table.columns, strict=True)
+    ]
+    return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
 
 
 def _group_starts(starts: Sequence[int]) -> list[int]:
@@ -103,46 +118,57 @@ def _group_starts(starts: Sequence[int]) -> list[int]:
 
 
 class Files:
-    """Reads runs, for one pass that is going to need about those `expected`."""
+    """Reads runs, for one pass that is going to need about those `expected`.
 
-    def __init__(self, store: Path, expected: Iterable[Run]) -> None:
-        self._folder = store / DATA
+    Only PyArrow checks the pages' checksums, and that takes twice as long as Polars' reading.
+    """
+
+    def __init__(self, store: Path, expected: Iterable[Run], *, is_checked: bool = False) -> None:
+        self._folder, self._is_checked = store / DATA, is_checked
         self._footer = lru_cache(4096)(partial(_footer, self._folder))
-        self._whole = cache(lambda file, names: self._scan(file, names).collect())
-        self._kept = _worth_keeping(expected)
-        self._lock = threading.Lock()
+        self._kept = {file: threading.Lock() for file in _worth_keeping(expected)}
+        self._wholes: dict[tuple[DataFile, tuple[str, ...]], pl.DataFrame] = {}
 
     def read(self, run: Run, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
         """Columns of a run, in types that may have widened since it was written."""
-        names, file = list(schema), run.file
+        names, file = tuple(schema), run.file
         with self._reading(file):
-            if file in self._kept:
-                with self._lock:
-                    rows = self._whole(file, tuple(names)).slice(run.start, run.rows)
-            elif run.rows == file.rows or run.rows >= _LONG_RUN:
-                rows = self._scan(file, names).slice(run.start, run.rows).collect()
-            else:
-                rows = pick(self._part(run, names), names)
-        return recast(rows, schema)
+            if file not in self._kept:
+                return recast(self._rows(file, names, run.start, run.rows), schema)
+            with self._kept[file]:
+                if (file, names) not in self._wholes:
+                    self._wholes[file, names] = self._rows(file, names, 0, file.rows)
+            return recast(self._wholes[file, names].slice(run.start, run.rows), schema)
 
-    def _scan(self, file: DataFile, names: Sequence[str]) -> pl.LazyFrame:
-        rows = pl.scan_parquet(self._folder / file.name, glob=False, hive_partitioning=False)
-        return rows.select(pl.selectors.by_name(names))
+    def verify(self, file: DataFile) -> None:
+        with self._reading(file), self._opened(file) as opened:
+            for group in range(opened.num_row_groups):
+                opened.read_row_group(group, use_threads=False)
 
-    def _part(self, run: Run, names: list[str]) -> pl.DataFrame:
-        footer, starts, leaves = self._footer(run.file)
-        groups = _groups(starts, run)
-        path = str(self._folder / run.file.name)
-        with pq.ParquetFile(path, metadata=footer, pre_buffer=False) as file:
+    def _rows(self, file: DataFile, names: Sequence[str], start: int, count: int) -> pl.DataFrame:
+        if not self._is_checked and count >= _LONG_RUN:
+            rows = pl.scan_parquet(self._folder / file.name, glob=False, hive_partitioning=False)
+            return rows.select(pl.selectors.by_name(names)).slice(start, count).collect()
+        _, starts, leaves = self._footer(file)
+        groups = _groups(starts, start, count)
+        with self._opened(file) as opened:
             indices = [leaf for name in names for leaf in leaves[name]]
-            table = file.reader.read_row_groups(groups, indices, use_threads=False)
-        return pl.DataFrame(table.slice(run.start - starts[groups[0]], run.rows))
+            table = opened.reader.read_row_groups(groups, indices, use_threads=False)
+        return pick(pl.DataFrame(table.slice(start - starts[groups[0]], count)), names)
+
+    def _opened(self, file: DataFile) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            str(self._folder / file.name),
+            metadata=self._footer(file)[0],
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
 
     def ranges(self, run: Run, name: str) -> Iterator[tuple[int, int, tuple[Any, Any] | None]]:
         """The run's rows in each row group, with the range of a column there if it is known."""
         with self._reading(run.file):
             footer, starts, leaves = self._footer(run.file)
-        for group in _groups(starts, run):
+        for group in _groups(starts, run.start, run.rows):
             known = footer.row_group(group).column(leaves[name][0]).statistics
             span = (known.min, known.max) if known and known.has_min_max else None
             start, stop = starts[group] - run.start, starts[group + 1] - run.start
@@ -152,7 +178,7 @@ class Files:
     def _reading(self, file: DataFile) -> Iterator[None]:
         try:
             yield
-        except (OSError, LookupError, pa.ArrowException, pl.exceptions.PolarsError) as error:
+        except _DAMAGE as error:
             path = self._folder / file.name
             state = f"damaged ({first_line(error)})" if path.exists() else "missing"
             raise StoreError(
@@ -160,8 +186,8 @@ class Files:
             ) from error
 
 
-def _groups(starts: list[int], run: Run) -> range:
-    return range(bisect_right(starts, run.start) - 1, bisect_left(starts, run.start + run.rows))
+def _groups(starts: list[int], start: int, count: int) -> range:
+    return range(bisect_right(starts, start) - 1, bisect_left(starts, start + count))
 
 
 def _footer(

@@ -12,7 +12,7 @@ import polars as pl
 from aliquot.columns import Integers, cells
 from aliquot.errors import writing
 from aliquot.store import datafiles, partitions
-from aliquot.store.frames import pick, take
+from aliquot.store.frames import memory_of, pick, take
 from aliquot.store.hashing import buckets_of
 from aliquot.store.leases import Lease
 from aliquot.store.ranking import is_timely, last_rows, rank
@@ -98,7 +98,7 @@ class Draft:
         starts: Sequence[int] = np.cumsum([0, *map(len, buckets.values())])[:-1].tolist()
         size = datafiles.write(rows, path, self._spec.key, starts=starts, is_base=kind == "base")
         columns = {n for n in rows.columns if not n.startswith(RESERVED)} - {*self._spec.identity}
-        each = int(rows.estimated_size()) // rows.height + 16 * rows.dtypes.count(pl.String()) + 1
+        each = memory_of(rows) // rows.height + 1
         file = DataFile(path.name, kind, frozenset(columns), rows.height, size, each, clocks)
         self.runs += [
             Run(file, partition, PENDING, start, count_buckets(of_rows))

@@ -36,9 +36,30 @@ def recast(rows: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.DataFram
 
 def take(rows: pl.DataFrame, indices: Integers) -> pl.DataFrame:
     """The rows at these indices, where -1 gives a row of nulls."""
+    if not rows.width:
+        return rows
     if indices.min(initial=0) < 0:
         return rows.rechunk()[pl.Series(indices).cast(pl.UInt32, strict=False)]
     return rows.rechunk()[pl.Series(indices.astype(np.uint32))]
+
+
+def are_equal(rows: pl.DataFrame, others: pl.DataFrame) -> npt.NDArray[np.bool_]:
+    """Which rows are the same in both, whatever the columns are called. No cell is null."""
+    same = np.ones(rows.height, bool)
+    for own, other in zip(rows, others, strict=True):
+        same &= (own == other).to_numpy()
+    return same
+
+
+def memory_of(rows: pl.DataFrame) -> int:
+    """Polars leaves out the 16 bytes that refer to each text."""
+    return int(rows.estimated_size()) + 16 * rows.height * rows.dtypes.count(pl.String())
+
+
+def spans(starts: Integers, sizes: Integers) -> Integers:
+    """The numbers of several ranges, end to end."""
+    numbers: Integers = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    return numbers + np.arange(len(numbers))
 
 
 def among(rows: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import polars as pl
 
 from aliquot.columns import Integers
 from aliquot.store.frames import integers
-from aliquot.store.strings import Strings
+from aliquot.store.strings import Strings, is_text
 
 Hashes = npt.NDArray[np.uint32]
 
@@ -24,9 +24,9 @@ def buckets_of(keys: pl.DataFrame, buckets: int) -> Integers:
 def hash_keys(keys: pl.DataFrame) -> Hashes:
     state = np.zeros(keys.height, np.uint32)
     for column in keys:
-        values = column.alias("")
-        is_bytes = values.dtype in (pl.String, pl.Binary)
-        state = _of_bytes(Strings(values), state) if is_bytes else _of_integers(values, state)
+        state = (
+            _of_bytes(Strings(column), state) if is_text(column) else _of_integers(column, state)
+        )
     return state
 
 

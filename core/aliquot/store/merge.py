@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 import polars as pl
@@ -11,10 +11,12 @@ import polars as pl
 from aliquot.columns import Integers, cells
 from aliquot.store.datafiles import Files
 from aliquot.store.frames import pick, take
-from aliquot.store.ranking import Mask, Ranks, is_timely, last_rows, rank
+from aliquot.store.ranking import Ranks, is_timely, last_rows, rank
 from aliquot.store.records import Run, row_buckets
 from aliquot.store.schema import Field, Schema
+from aliquot.store.sections import Section, marks_for
 from aliquot.store.spec import Spec
+from aliquot.store.strings import Mask
 
 _Holders = tuple[tuple[int, str | None], ...]
 """The runs that hold a column, by position, each with the column of its event times if any."""
@@ -49,7 +51,7 @@ class Merger:
             clocks = [(group, cells(frames[0], at)) for ((_, at),), group in groups.items() if at]
         else:
             keys = _stack(frames, self.spec.key).rechunk()
-            history = _History(runs, rank(keys, buckets))
+            history = _History(runs, rank(keys, buckets, in_runs=True))
             parts, clocks, buckets = [take(keys, history.examples)], [], buckets[history.examples]
             for holders, group in groups.items():
                 winners, latest = history.winners(holders, self._times(frames, holders))
@@ -58,13 +60,18 @@ class Merger:
         rows = pl.DataFrame([*chain(*parts, unset.clear(len(buckets)))])
         return Merged(rows, buckets, clocks) if rows.height else None
 
-    def keys(self, runs: Sequence[Run]) -> pl.DataFrame | None:
-        """The keys of the rows, some repeated and in any order, which saves most of a merge."""
-        if any(run.file.kind == "delete" for run in runs):
-            return merged.rows if (merged := self.merge(runs, ())) else None
-        key = self.schema.select(self.spec.key)
-        frames = [self.files.read(run, key) for run in runs if run.file.makes_rows]
-        return pl.concat(frames) if frames else None
+    def count(self, runs: Sequence[Run]) -> int:
+        runs = [run for run in runs if run.file.kind != "update"]
+        return section.rows if (section := self.section(runs)) else 0
+
+    def section(self, runs: Sequence[Run]) -> Section | None:
+        """Where the runs can be cut, which their keys alone tell. None stands for no rows."""
+        if not any(run.file.makes_rows for run in runs):
+            return None
+        if len(runs) == 1:
+            return Section(runs, marks := marks_for(runs[0].rows), [marks])
+        keys = pl.concat(self._read(runs, {}))
+        return _History(runs, rank(keys, row_buckets(runs), in_runs=True)).section()
 
     def _read(self, runs: Sequence[Run], groups: dict[_Holders, list[str]]) -> list[pl.DataFrame]:
         wanted = [dict(self.schema.select(self.spec.key)) for _ in runs]
@@ -107,7 +114,7 @@ class _History:
 
     def __init__(self, runs: Sequence[Run], ranks: Ranks) -> None:
         sizes = [run.rows for run in runs]
-        self._ranks, self._edges = ranks, np.cumsum([0, *sizes])
+        self._runs, self._ranks, self._edges = runs, ranks, np.cumsum([0, *sizes])
         self._counts: Mask | None = None
         self._living: Integers | slice = slice(None)
         if not all(run.file.makes_rows for run in runs):
@@ -120,6 +127,14 @@ class _History:
             np.minimum.at(births, keys[makers], makers)
             self._counts, self._living = rows >= births[keys], np.flatnonzero(births < len(rows))
         self.examples = ranks.examples[self._living]
+
+    def section(self) -> Section | None:
+        if not len(self.examples):
+            return None
+        ranks, marks = self._ranks.of_rows, marks_for(len(self.examples))
+        bounds = np.append(ranks[self.examples[marks[:-1]]], len(self._ranks))
+        cuts = [np.searchsorted(ranks[a:b], bounds) for a, b in pairwise(self._edges)]
+        return Section(self._runs, marks, cuts)
 
     def winners(
         self, holders: _Holders, times: pl.Series | None

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import polars as pl
 
+from aliquot.columns import Integers
 from aliquot.store.errors import StoreError
-from aliquot.store.frames import numbered
+from aliquot.store.frames import numbered, take
 
 WHOLE = "[]"
 """The one partition of a store that has no partition columns."""
@@ -45,6 +47,10 @@ class Partitions:
         """Those of the wanted columns that one partition fixes."""
         position = self._positions[name]
         return [c.new_from_index(position, rows) for c in self.values if c.name in wanted]
+
+    def values_of(self, names: Sequence[str], places: Integers) -> pl.DataFrame:
+        """The values of the partition `names[place]` for each place."""
+        return take(self.values, np.array([self._positions[n] for n in names], np.int64)[places])
 
     def choose(self, wanted: object) -> set[str]:
         """Find partitions by value, or by label. Several columns' values come as a tuple."""

@@ -5,43 +5,66 @@ tie there and yet differ are compared in full.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 
 from aliquot.columns import Integers
-from aliquot.store.frames import integers, numbered, take
-from aliquot.store.strings import Strings, Words
-
-Mask = npt.NDArray[np.bool_]
+from aliquot.store.frames import integers, numbered, spans, take
+from aliquot.store.strings import Mask, Strings, Words, is_text, mark_changes
 
 
 @dataclass(frozen=True)
 class Ranks:
-    of_rows: Integers
-    """Each row's place among the distinct keys."""
-    examples: Integers
-    """For each distinct key in order, some row that has it."""
+    order: Integers
+    """The rows in the order of their keys."""
+    is_new: Mask
+    """Which of those have another key than the one before."""
+
+    @cached_property
+    def of_rows(self) -> Integers:
+        """Each row's place among the distinct keys."""
+        places = self.is_new.astype(np.int64)
+        places[0] = 0
+        ranks = np.empty(len(places), np.int64)
+        ranks[self.order] = np.cumsum(places, out=places)
+        return ranks
+
+    @cached_property
+    def examples(self) -> Integers:
+        """For each distinct key in order, some row that has it."""
+        return self.order if self.is_new.all() else self.order[np.flatnonzero(self.is_new)]
 
     def __len__(self) -> int:
         return len(self.examples)
 
 
-def rank(keys: pl.DataFrame, groups: Integers | None = None) -> Ranks:
-    """Rank at least one row by group, then by key. No key is null."""
-    keys = numbered(keys).rechunk()
-    first = keys.to_series()
-    leads = Strings(first).leads() if first.dtype in (pl.String, pl.Binary) else _leads(first)
-    if groups is not None and (bits := int(groups.max()).bit_length()):
-        leads = groups.view(np.uint64) << np.uint64(64 - bits) | leads >> np.uint64(bits)
-    order, leads = _sort(leads)
+def rank(keys: pl.DataFrame, groups: Integers | None = None, *, in_runs: bool = False) -> Ranks:
+    """Rank at least one row by group, then by key. No key is null.
+
+    Rows that come `in_runs`, each sorted already, are quicker to merge than to sort.
+    """
+    first, *others = keys.get_columns()
+    text = Strings(first) if is_text(first) else None
+    leads, shared = text.leads() if text else (_leads(first), 0)
+    if bits := 0 if groups is None else int(groups.max()).bit_length():
+        assert groups is not None
+        leads >>= np.uint64(bits)
+        leads |= groups.view(np.uint64) << np.uint64(64 - bits)
+    order, leads = _merge(leads) if in_runs else _sort(leads)
     is_new = np.concatenate([[True], leads[1:] != leads[:-1]])
-    if not is_new.all():
-        _settle_ties(keys, order, is_new)
-    ranks = np.empty(len(order), np.int64)
-    ranks[order] = np.cumsum(is_new) - 1
-    return Ranks(ranks, order[np.flatnonzero(is_new)])
+    del leads
+    is_tied = ~(is_new & np.append(is_new[1:], True))
+    if count := np.count_nonzero(is_tied):
+        tied = np.flatnonzero(is_tied) if 2 * count < len(order) else slice(None)
+        rows, differs = order[tied], np.zeros(len(order), bool)
+        differs[tied] = text.changes(rows, shared + (64 - bits) // 8) if text else False
+        for column in others if text else keys:
+            differs[tied] |= _changes(column, rows)
+        if len(conflicts := np.flatnonzero(differs & ~is_new)):
+            _settle(numbered(keys), order, is_new, conflicts)
+    return Ranks(order, is_new)
 
 
 def last_rows(ranks: Integers, count: int, among: Mask | None = None) -> Integers:
@@ -73,33 +96,43 @@ def _sort(words: Words) -> tuple[Integers, Words]:
     of its word. A second sort, of what is nearly in order, makes up for those bits.
     """
     low = np.uint64(2 ** len(words).bit_length() - 1)
-    packed = words & ~low | np.arange(len(words), dtype=np.uint64)
+    packed = words & ~low
+    packed |= np.arange(len(words), dtype=np.uint64)
     packed.sort()
-    order = (packed & low).view(np.int64)
+    packed &= low
+    order = packed.view(np.int64)
     words = words[order]
-    exact = np.argsort(words, kind="stable")
-    return order[exact], words[exact]
+    if (words[1:] >= words[:-1]).all():
+        return order, words
+    exact, words = _merge(words)
+    return order[exact], words
 
 
-def _settle_ties(keys: pl.DataFrame, order: Integers, is_new: Mask) -> None:
-    """Sort each stretch of tied rows that holds more than one key, in place."""
-    tied = np.flatnonzero(~(is_new & np.append(is_new[1:], True)))
-    conflicts = tied[_changes(take(keys, order[tied])) & ~is_new[tied]]
-    if not len(conflicts):
-        return
-    stretches = np.cumsum(is_new)
-    is_mixed = np.zeros(stretches[-1] + 1, bool)
-    is_mixed[stretches[conflicts]] = True
-    mixed = tied[is_mixed[stretches[tied]]]
-    rows = take(keys, order[mixed]).with_columns(stretch=stretches[mixed], row=order[mixed])
-    rows = rows.sort("stretch", *keys.columns)
-    order[mixed] = rows["row"].to_numpy()
-    is_new[mixed] |= _changes(rows[keys.columns])
+def _merge(words: Words) -> tuple[Integers, Words]:
+    """Like `_sort`. NumPy's stable sort finds the stretches that are in order, and merges them."""
+    order = np.argsort(words, kind="stable")
+    return order, words[order]
 
 
-def _changes(rows: pl.DataFrame) -> Mask:
-    """Which rows differ from the one before."""
-    changes = np.zeros(rows.height, bool)
+def _settle(keys: pl.DataFrame, order: Integers, is_new: Mask, conflicts: Integers) -> None:
+    """Sort each stretch of tied rows in which some keys differ, in place."""
+    edges = np.append(np.flatnonzero(is_new), len(order))
+    stretches = np.searchsorted(edges, conflicts) - 1
+    stretches = stretches[np.diff(stretches, prepend=-1) > 0]
+    starts, sizes = edges[stretches], edges[stretches + 1] - edges[stretches]
+    mixed = spans(starts, sizes)
+    rows = take(keys, order[mixed])
+    ranked = rows.with_columns(stretch=np.repeat(starts, sizes))
+    within = ranked.select(pl.arg_sort_by("stretch", *keys.columns)).to_series().to_numpy()
+    order[mixed] = order[mixed][within]
     for column in rows:
-        changes[1:] |= (column.slice(1) != column.slice(0, rows.height - 1)).to_numpy()
+        is_new[mixed] |= _changes(column, within.astype(np.int64))
+
+
+def _changes(values: pl.Series, rows: Integers) -> Mask:
+    """Which of these rows differ from the one before them."""
+    if is_text(values):
+        return Strings(values).changes(rows)
+    changes = np.zeros(len(rows), bool)
+    mark_changes(changes, integers(values)[rows])
     return changes

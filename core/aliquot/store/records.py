@@ -80,9 +80,13 @@ class Run:
         return replace(self, start=start, buckets=kept)
 
     def cut(self, start: int, stop: int) -> "Run":
-        """Some rows of a run in one bucket, counted from the run's first."""
-        ((bucket, _),) = self.buckets
-        return replace(self, start=self.start + start, buckets=((bucket, stop - start),))
+        """Some of its rows, counted from its first."""
+        kept, passed = [], 0
+        for bucket, rows in self.buckets:
+            if (count := min(stop, passed + rows) - max(start, passed)) > 0:
+                kept.append((bucket, count))
+            passed += rows
+        return replace(self, start=self.start + start, buckets=tuple(kept))
 
     def followed_by(self, other: "Run") -> "Run":
         buckets = Counter(dict(self.buckets)) + Counter(dict(other.buckets))

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import polars as pl
@@ -23,9 +22,10 @@ from aliquot.store.database import SQLITE, Database, parse_url, without_secrets
 from aliquot.store.datafiles import DATA, sync
 from aliquot.store.draft import PENDING, Draft
 from aliquot.store.errors import BatchError, CompactionWarning, StoreError
+from aliquot.store.finder import Finder
 from aliquot.store.intake import FILE_BYTES, Batch
 from aliquot.store.leases import LEASES, Lease
-from aliquot.store.records import Commit, Operation
+from aliquot.store.records import Commit, Operation, State
 from aliquot.store.routing import route
 from aliquot.store.schema import Field, Schema
 from aliquot.store.spec import Names, Spec, names_in
@@ -87,22 +87,28 @@ def _foreign(folder: Path) -> Path | None:
 class Table:
     def __init__(self, folder: Path, catalog: str | None = None, auto_compact: bool = True) -> None:
         self.folder, self.spec = folder.absolute(), Spec.load(folder)
-        self.auto_compact = auto_compact
+        self.auto_compact, self._finder = auto_compact, Finder()
         if catalog is not None and self.spec.catalog is None:
             raise StoreError(f"The store {folder} has its catalog in its folder. Give no URL.")
         url = catalog or self.spec.catalog
         self.catalog = Catalog(Database(self.folder, self.spec.id, parse_url(url) if url else None))
 
     def at(self, wanted: int | str | None = None) -> StoreVersion:
+        state, lease = self._hold(wanted)
         name = str(self.folder) + ("" if wanted is None else f"@{wanted}")
+        return StoreVersion(self.folder, self.spec, state, name, lease)
+
+    def _hold(
+        self, wanted: int | str | None, *, keys_only: bool = False
+    ) -> tuple[State, Lease | None]:
         while True:
-            state, removals = self.catalog.state(wanted)
+            state, removals = self.catalog.state(wanted, keys_only=keys_only)
             try:
                 lease = Lease(self.folder, {run.file.name for run in state.runs})
             except OSError:  # Who cannot write to the store relies on the grace period.
                 lease = None
             if self.catalog.head().removals == removals:
-                return StoreVersion(self.folder, self.spec, state, name, lease)
+                return state, lease
 
     def upsert(
         self, batches: Iterable[Batch], *, batch_id: str | None, skip_unknown: bool
@@ -110,7 +116,6 @@ class Table:
         if earlier := self._replayed(batch_id):
             return earlier
         schema, given, skipped = self.catalog.schema(), dict[str, Field](), 0
-        before = cache(self.at)
         with Draft(self.folder, self.spec) as draft:
             for batch, meanings in batches:
                 rows, fields = conform(batch, self.spec, schema)
@@ -119,8 +124,9 @@ class Table:
                 given |= fields
                 is_placed = set(self.spec.partition_by) <= fields.keys()
                 if not is_placed:
-                    version = self._with_draft(before(), draft, schema)
-                    rows = route(rows, version, skip_unknown=skip_unknown)
+                    keys = self._keys_with(draft, schema)
+                    rows = route(rows, keys, self._finder, skip_unknown=skip_unknown)
+                    del keys  # Its lease would keep the bases that a compaction replaces.
                     skipped += batch.height - rows.height
                 for part in _slices(rows):
                     draft.add(part, "upsert" if is_placed else "update")
@@ -135,7 +141,7 @@ class Table:
         version = self.at()
         with Draft(self.folder, self.spec) as draft:
             for keys in batches:
-                for part in _slices(version.locate(keys)):
+                for part in _slices(version.locate(keys, self._finder)):
                     draft.add(part, "delete")
             commit = self._commit(draft, "delete", [], batch_id)
         del version
@@ -162,12 +168,12 @@ class Table:
         vacuum.sweep(self.catalog, self.folder, "*.base.parquet", time.time())
         return result
 
-    def _with_draft(self, version: StoreVersion, draft: Draft, schema: Schema) -> StoreVersion:
-        """A version in which the rows of a commit's earlier batches can be found too."""
-        state = version.state
+    def _keys_with(self, draft: Draft, schema: Schema) -> StoreVersion:
+        """The keys of the latest version, and of the batches that a commit has written so far."""
+        state, lease = self._hold(None, keys_only=True)
         widened = state.schema.admit((schema.fields[n] for n in self.spec.identity), PENDING)
         state = replace(state, schema=widened, runs=(*state.runs, *draft.runs))
-        return StoreVersion(self.folder, self.spec, state, version.name)
+        return StoreVersion(self.folder, self.spec, state, str(self.folder), lease)
 
     def _replayed(self, batch_id: str | None) -> Commit | None:
         if batch_id is None:
@@ -203,7 +209,7 @@ class Table:
         if self.auto_compact and is_turn:
             try:
                 with suppress(Timeout), FileLock(self.folder / _UPKEEP_LOCK, blocking=False):
-                    if due := compaction.due(self.catalog):
+                    if due := compaction.due(self.catalog, sum(r.memory for r in draft.runs)):
                         self.compact(lambda _: due)
             except (AliquotError, OSError) as error:
                 message = f"Version {commit.version} is committed, but compaction failed: {error}"

@@ -3,30 +3,35 @@
 import io
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from aliquot import sandbox
-from aliquot.columns import check_names
+from aliquot.columns import Integers, check_names
 from aliquot.sources.frames import row_bytes
 from aliquot.sources.listing import STORE
 from aliquot.sources.protocol import Cells, Outline, Piece
 from aliquot.store.checks import conform
+from aliquot.store.conditions import admitted
 from aliquot.store.datafiles import Files
 from aliquot.store.errors import StoreError
-from aliquot.store.frames import among, first, numbered, pick, recast, regroup
+from aliquot.store.finder import Finder
+from aliquot.store.frames import among, are_equal, first, numbered, pick, recast, regroup, take
 from aliquot.store.leases import Lease
 from aliquot.store.merge import Merged, Merger
 from aliquot.store.partitions import Partitions
 from aliquot.store.portions import Sought, portions
 from aliquot.store.records import Run, State
+from aliquot.store.sections import Section, ranges
 from aliquot.store.spec import Names, Spec, names_in
-from aliquot.tasks import Runner
+from aliquot.tasks import Progress, Runner, silent
 
 Keys = pl.DataFrame | Iterable[Any] | str | int
 """One key, a list of keys, or a frame of them. A key of several columns is a tuple."""
@@ -56,6 +61,10 @@ class StoreVersion:
     def __repr__(self) -> str:
         return f"StoreVersion({str(self.folder)!r}, version {self.version})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy needs no catalog. The original protects its files, as a lease cannot travel."""
+        return StoreVersion, (self.folder, self.spec, self.state, self.name)
+
     @property
     def version(self) -> int:
         return self.state.version
@@ -67,7 +76,7 @@ class StoreVersion:
     @cached_property
     def n_rows(self) -> int:
         """Counting merges the keys, but reads no other column."""
-        return sum(merged.rows.height for _, merged in self.merged(self.spec.key) if merged)
+        return sum(count for _, count in self._map(Merger.count))
 
     def scan(self, *, columns: Names | None = None, partitions: object = None) -> pl.LazyFrame:
         """The rows, lazily. A query reads only the columns and partitions that it needs."""
@@ -100,29 +109,48 @@ class StoreVersion:
 
     def sql(self, query: str, *, partitions: object = None) -> pl.DataFrame:
         """The exact answer to one SELECT in DuckDB's SQL, in which the table is called `data`."""
-        stream = partial(self.stream, chosen=self.choose(partitions))
-        return sandbox.run_select(query, stream, self.schema)
+        chosen = self.choose(partitions) & admitted(query, self.partitions, self.schema)
+        return sandbox.run_select(query, partial(self.stream, chosen=chosen), self.schema)
 
-    def locate(self, keys: pl.DataFrame) -> pl.DataFrame:
+    def verify(self, progress: Progress = silent) -> int:
+        """Check every page of its files against its checksum, and give the number of files."""
+        files = list(dict.fromkeys(run.file for run in self.state.runs))
+        check = Files(self.folder, ()).verify
+        for done, _ in enumerate(Runner().run(partial(check, file) for file in files), 1):
+            progress("Checking", done / len(files))
+        return len(files)
+
+    def locate(self, keys: pl.DataFrame, finder: Finder | None = None) -> pl.DataFrame:
         """The key and partition of every row that agrees with one of these."""
-        identity = self.state.schema.select(self.spec.identity)
         keys, _ = conform(keys, self.spec, self.state.schema)
-        if not self.runs or keys.is_empty():
-            return identity.to_frame()
-        keys = recast(keys, identity)
-        # A key beyond the column's type is in no row.
-        keys = keys[numbered(keys).with_row_index("row").drop_nulls()["row"]]
-        sought = Sought(keys[list(self.spec.key)], self.spec.buckets)
-        listed = (
-            self._placed(partition, rows, identity.names())
-            for partition, rows in self._map(Merger.keys, None, sought)
-            if rows is not None
-        )
-        # Each join hashes the sought keys anew, so it pays to give it many rows.
-        found = pl.concat(
-            [identity.to_frame(), *(among(rows, keys) for rows in regroup(listed, 2**21))]
-        )
+        rows, places = self.find(keys, finder or Finder())
+        identity = self.state.schema.select(self.spec.identity)
+        found = recast(take(pick(keys, self.spec.key), rows), identity).hstack(places.get_columns())
         return found.filter(numbered(found).to_struct().is_first_distinct())
+
+    def find(self, keys: pl.DataFrame, finder: Finder) -> tuple[Integers, pl.DataFrame]:
+        """For every row that agrees with a conformed key: that key's position, and the partition."""
+        keys = recast(keys, self.state.schema.dtypes)
+        rows = np.arange(keys.height)
+        if any(column.has_nulls() for column in keys):  # A key beyond its type is in no row.
+            rows = numbered(keys).with_row_index("row").drop_nulls()["row"].to_numpy()
+            keys = take(keys, rows)
+        if not self.runs or keys.is_empty():
+            return rows[:0], self.partitions.values.clear()
+        runs, given = self.state.runs, [n for n in self.spec.partition_by if n in keys.columns]
+        if given and len(given) == len(self.spec.partition_by):
+            # A finder that remembers would forget the other partitions.
+            named, finder = self.partitions.holding(keys), Finder()
+            runs = tuple(run for run in runs if run.partition in named)
+        files = Files(self.folder, (run for run in runs if run.file.kind != "update"))
+        found, places, names = finder.find(
+            pick(keys, self.spec.key), runs, files, self.spec.buckets
+        )
+        values = self.partitions.values_of(names, places)
+        for name in given:
+            agrees = are_equal(take(pick(keys, [name]), found), pick(values, [name]))
+            found, values = found[agrees], values.filter(agrees)
+        return rows[found], values
 
     def stream(
         self,
@@ -146,19 +174,22 @@ class StoreVersion:
         self,
         names: Sequence[str],
         chosen: Collection[str] | None = None,
-        sought: Sought | None = None,
+        *,
+        is_checked: bool = False,
     ) -> Iterator[tuple[str, Merged | None]]:
         """Each portion of the chosen partitions, with its partition's name. None has no rows."""
-        return self._map(partial(Merger.merge, names=names), chosen, sought)
+        return self._map(partial(Merger.merge, names=names), chosen, is_checked=is_checked)
 
     def _map(
         self,
         work: Callable[[Merger, Sequence[Run]], T],
-        chosen: Collection[str] | None,
-        sought: Sought | None,
+        chosen: Collection[str] | None = None,
+        sought: Sought | None = None,
+        *,
+        is_checked: bool = False,
     ) -> Iterator[tuple[str, T]]:
         wanted = {p: self.runs[p] for p in self.partitions.names if chosen is None or p in chosen}
-        files = Files(self.folder, chain(*wanted.values()))
+        files = Files(self.folder, chain(*wanted.values()), is_checked=is_checked)
         merger = Merger(self.spec, self.state.schema, files)
         key = self.state.schema.select(self.spec.key)
 
@@ -179,12 +210,19 @@ class StoreVersion:
 
     def outline(self) -> Outline:
         declared = {column.name: column for column in self.state.schema.layout}
-        return Outline(self.schema, self.n_rows, self.n_rows * self._row_bytes, declared=declared)
+        rows = sum(section.rows for section in self._sections)
+        return Outline(self.schema, rows, rows * self._row_bytes, declared=declared)
 
     def pieces(self, size: int) -> Iterator[Piece]:
         # Cut by row count alone, so that a seeded shuffle is the same after a compaction.
-        for rows in regroup(self.stream(self.schema.names()), max(1, size // self._row_bytes)):
-            yield Piece(self.name, rows.height * self._row_bytes, partial(Cells, rows.lazy()))
+        for runs, skipped, rows in ranges(self._sections, max(1, size // self._row_bytes)):
+            state = replace(self.state, runs=tuple(runs))
+            part = StoreVersion(self.folder, self.spec, state, self.name, self._lease)
+            yield Piece(self.name, rows * self._row_bytes, partial(_cells, part, skipped, rows))
+
+    @cached_property
+    def _sections(self) -> list[Section]:
+        return [section for _, section in self._map(Merger.section) if section]
 
     @cached_property
     def _row_bytes(self) -> int:
@@ -201,6 +239,10 @@ class StoreVersion:
     def choose(self, partitions: object) -> set[str]:
         """The catalog's names for some partitions, or for all."""
         return set(self.runs) if partitions is None else self.partitions.choose(partitions)
+
+
+def _cells(version: StoreVersion, skipped: int, rows: int) -> Cells:
+    return Cells(pl.concat(version.stream(version.schema.names())).slice(skipped, rows).lazy())
 
 
 def key_frame(keys: Keys, spec: Spec) -> pl.DataFrame:
