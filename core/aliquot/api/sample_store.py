@@ -5,15 +5,15 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
 
 from aliquot import workspace
 from aliquot.inputs import Table, as_source, is_table
-from aliquot.storage import Location
-from aliquot.store import intake, reports, table, vacuum
+from aliquot.storage import Location, locate
+from aliquot.store import creation, intake, reports, table, vacuum
+from aliquot.store.addresses import Given
 from aliquot.store.compaction import Compaction
 from aliquot.store.errors import StoreError
 from aliquot.store.records import Commit
@@ -43,12 +43,15 @@ class SampleStore:
         partition_by: Names | None = None,
         buckets: int = 1,
         event_time: str | None = None,
-        catalog: str | None = None,
+        catalog: Given = None,
         exist_ok: bool = False,
     ) -> Self:
-        """Make a store in a new or empty folder. `catalog` is a PostgreSQL URL, if not SQLite."""
-        table.create(
-            Path(str(path)).expanduser().absolute(),
+        """Make a store in a new or empty folder, on a disk or at an s3:// URL.
+
+        `catalog` is a PostgreSQL URL. On S3 it is needed, and may also be a local .sqlite file.
+        """
+        creation.create(
+            locate(path).absolute(),
             key=key,
             partition_by=partition_by,
             buckets=buckets,
@@ -59,19 +62,22 @@ class SampleStore:
         return cls.open(path, catalog=catalog)
 
     @classmethod
-    def open(cls, path: Location, *, catalog: str | None = None, auto_compact: bool = True) -> Self:
-        """Open a store. `catalog` stands in for its recorded URL, which has no password."""
-        return cls(table.Table(Path(str(path)).expanduser(), catalog, auto_compact))
+    def open(cls, path: Location, *, catalog: Given = None, auto_compact: bool = True) -> Self:
+        """Open a store. `catalog` stands in for the recorded one, which has no password."""
+        return cls(table.Table(locate(path), catalog, auto_compact))
 
     def __repr__(self) -> str:
         return f"SampleStore({str(self.path)!r}, key={list(self.spec.key)!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens it afresh. A pickle may reach a disk, so it holds no password."""
-        return partial(SampleStore.open, auto_compact=self._table.auto_compact), (self.path,)
+        catalog = self.spec.catalog and self._table.catalog.database.name
+        reopen = partial(SampleStore.open, catalog=catalog, auto_compact=self._table.auto_compact)
+        return reopen, (self.path,)
 
     @property
-    def path(self) -> Path:
+    def path(self) -> Any:
+        """Its folder: a `pathlib.Path`, or on S3 a path whose `str` is its URL."""
         return self._table.folder
 
     @property

@@ -1,7 +1,6 @@
 """`aliquot store ...`"""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option, Typer
@@ -22,8 +21,8 @@ commands = Typer(
     rich_markup_mode=None,
 )
 
-Store = Annotated[Path, Argument(help="The store's folder.")]
-At = Annotated[Path, Argument(help="The store's folder, or FOLDER@VERSION or FOLDER@SNAPSHOT.")]
+Store = Annotated[str, Argument(help="The store's folder, local or s3://.")]
+At = Annotated[str, Argument(help="The store's folder, or FOLDER@VERSION or FOLDER@SNAPSHOT.")]
 Keys = Annotated[
     list[str] | None, Argument(help="Keys. Give a key of several columns as a value for each.")
 ]
@@ -46,7 +45,11 @@ def create(
         str | None, Option(help="The column by which a newer update outranks an older one.")
     ] = None,
     catalog: Annotated[
-        str | None, Option(help="A PostgreSQL URL. Keep its password in PGPASSWORD or ~/.pgpass.")
+        str | None,
+        Option(
+            help="A PostgreSQL URL, its password in PGPASSWORD or ~/.pgpass. "
+            "For a store on S3, that or a local .sqlite file."
+        ),
     ] = None,
     exist_ok: Annotated[bool, Option("--exist-ok", help="Accept the same store.")] = False,
 ) -> None:
@@ -136,12 +139,13 @@ def rows(
     columns: Columns = None,
     partitions: Partitions = None,
     limit: Limit = 20,
-    output: Annotated[Path | None, Option(help="Write all of them to this Parquet file.")] = None,
+    output: Annotated[str | None, Option(help="Write all of them to this Parquet file.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Print the first merged rows, or export them all."""
     from aliquot.output import new_file
+    from aliquot.storage import is_within, locate
 
     opened, wanted = _open(store)
     version = opened.at(wanted)
@@ -149,9 +153,9 @@ def rows(
     if output is None:
         _print(merged.head(limit).collect(), as_json)
         return
-    if output.resolve().is_relative_to(opened.path.resolve()):
+    if is_within(target := locate(output), opened.path):
         raise BadParameter(f"{output} is inside the store; choose another path")
-    with new_file(output, overwrite=overwrite) as draft:
+    with new_file(target, overwrite=overwrite) as draft:
         merged.sink_parquet(draft, metadata=version.state.schema.layout.metadata())
     terminal.note(f"Wrote {output}.")
 
@@ -266,18 +270,20 @@ def demo(
     seconds: Annotated[float, Option(min=0, help="About how long the day takes.")] = 8,
 ) -> None:
     """Make a store, and run a feature writer and a label writer side by side."""
+    from aliquot.storage import locate
     from aliquot.store.demo import create_demo, run_demo
 
-    create_demo(store.expanduser().absolute())
+    create_demo(folder := locate(store).absolute())
     with terminal.progress_bar() as progress:
-        run_demo(store.expanduser(), seconds, progress)
+        run_demo(folder, seconds, progress)
     show(store)
 
 
-def _open(address: Path) -> tuple["aq.SampleStore", "Version"]:
+def _open(address: str) -> tuple["aq.SampleStore", "Version"]:
     from aliquot.inputs import store_address
+    from aliquot.storage import locate
 
-    folder, version = store_address(address.expanduser()) or (address, None)
+    folder, version = store_address(locate(address)) or (address, None)
     return aq.SampleStore.open(folder), version
 
 

@@ -9,13 +9,17 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
+from aliquot.storage import AnyPath
 from aliquot.store import database as db
 from aliquot.store.errors import StoreError
+from aliquot.store.leases import FileLeases, Lease, Leases
 from aliquot.store.records import Commit, DataFile, Operation, Run, State
+from aliquot.store.renewals import CatalogLeases
 from aliquot.store.schema import Schema, decode
 
 SNAPSHOT_NAME = r"[A-Za-z][A-Za-z0-9_.-]{0,99}"
@@ -37,11 +41,14 @@ _BATCH = db.commits.select().where(db.commits.c.batch_id == sa.bindparam("id"))
 
 
 class Catalog:
-    def __init__(self, database: db.Database) -> None:
-        self.database = database
+    def __init__(self, database: db.Database, folder: AnyPath) -> None:
+        self.database, self._is_for_s3 = database, not isinstance(folder, Path)
+        self.leases: Leases = (
+            FileLeases(folder) if isinstance(folder, Path) else CatalogLeases(database)
+        )
 
     def create(self, schema: Schema) -> None:
-        with self.database.creating() as connection:
+        with self.database.creating(for_s3=self._is_for_s3) as connection:
             connection.execute(db.head.insert(), {"version": 0, "horizon": 0, "removals": 0})
             connection.execute(db.schemas.insert(), {"version": 0, "content": schema.encode()})
             _record(connection, 0, "create", 0, list(schema.fields), None)
@@ -88,12 +95,15 @@ class Catalog:
         *,
         columns: Sequence[str],
         runs: Sequence[Run] = (),
+        lease: Lease | None = None,
         batch_id: str | None = None,
     ) -> Commit:
         """Make the next version. `change` gets the schema as other writers have left it."""
         with self.database.writing() as (connection, head):
             if batch_id is not None and (earlier := _replayed(connection, batch_id)):
                 return earlier
+            if lease:
+                self.leases.confirm(lease, connection)
             version = head.version + 1
             before = _schema(connection, version)
             if (after := change(before, version)) is not before:

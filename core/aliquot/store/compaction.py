@@ -77,11 +77,11 @@ def compact(
     merges = groupby(checked, lambda pair: pair[0])
     for partition, portions in merges:
         progress("Compacting", untidy.index(partition) / len(untidy))
-        with Draft(version.folder, version.spec) as draft:
+        with Draft(version.folder, version.spec, catalog.leases) as draft:
             for _, merged in portions:
                 if merged:
                     _write(draft, version, partition, merged)
-            if _replace(catalog, partition, version.version, draft.offer()):
+            if _replace(catalog, partition, version.version, draft):
                 partitions += 1
                 before, after = before + len(version.runs[partition]), after + len(draft.runs)
             else:
@@ -107,9 +107,9 @@ def _write(draft: Draft, version: StoreVersion, partition: str, merged: Merged) 
     draft.write(merged.rows.hstack(columns), "base", {partition: merged.buckets}, clocks)
 
 
-def _replace(catalog: Catalog, partition: str, version: int, runs: list[Run]) -> bool:
+def _replace(catalog: Catalog, partition: str, version: int, draft: Draft) -> bool:
     """The new runs take the version that was read, so that later commits still come after them."""
-    here = db.runs.c.partition == partition
+    runs, here = draft.offer(), db.runs.c.partition == partition
     is_old = here & (db.runs.c.until == db.FOREVER) & (db.runs.c.since <= version)
     with catalog.database.writing() as (connection, head):
         kinds = sa.select(db.files.c.kind, db.runs.c.since).where(
@@ -131,5 +131,6 @@ def _replace(catalog: Catalog, partition: str, version: int, runs: list[Run]) ->
                 db.runs.update().where(here, db.runs.c.until == base), {"until": version}
             )
             forget_unused_files(connection, _IS_BASE)
+        catalog.leases.confirm(draft.lease, connection)
         add_runs(connection, runs, version)
     return True

@@ -13,13 +13,12 @@ from urllib.parse import quote
 import sqlalchemy as sa
 
 from aliquot.errors import first_line
+from aliquot.store.addresses import SECRETS, Address, without_secrets
 from aliquot.store.errors import StoreError
 
-SQLITE = "aliquot-catalog.sqlite"
 FOREVER = 2**62
 _PATIENCE = 120
 """Seconds to wait for another writer's transaction."""
-_SECRETS = ("password", "sslpassword", "oauth_client_secret")
 
 
 def _column(name: str, kind: Any = sa.BigInteger, **settings: Any) -> sa.Column[Any]:
@@ -73,36 +72,28 @@ snapshots = sa.Table(
     _column("time", sa.Double),
 )
 
+s3_tables = sa.MetaData()
+"""What only the catalog of a store on S3 has."""
+owner = sa.Table("owner", s3_tables, _column("id", sa.Text))
+leases = sa.Table(
+    "leases",
+    s3_tables,
+    _column("id", sa.Text, primary_key=True),
+    _column("files", sa.JSON),
+    _column("expires", sa.Double),
+)
+
 _TAKE_TURN = head.update().values(version=head.c.version).returning(head)
 
 
-def parse_url(text: str) -> sa.URL:
-    """No message repeats the text, as it may hold a password in any place."""
-    advice = "Write it as postgresql://user:password@host/database, with any @ in it as %40."
-    try:
-        url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
-        raise StoreError(f"The catalog's URL cannot be understood. {advice}") from None
-    is_postgres = url.drivername in ("postgres", "postgresql", "postgresql+psycopg")
-    if not is_postgres or text.count("@") > (url.username is not None):
-        raise StoreError(f"The catalog's URL is not one of PostgreSQL. {advice}")
-    return url.set(drivername="postgresql")
-
-
-def without_secrets(url: sa.URL) -> str:
-    return url._replace(password=None).difference_update_query(_SECRETS).render_as_string()
-
-
 class Database:
-    def __init__(self, folder: Path, store_id: str, url: sa.URL | None) -> None:
-        self._url, self._space = url, f"aliquot_{store_id}"
-        if url is None:
-            self._path = folder / SQLITE
-            self._name = str(self._path)
-            self._writer = self._reader = _sqlite(self._path)
+    def __init__(self, address: Address, store_id: str) -> None:
+        self._address, self._store_id, self._space = address, store_id, f"aliquot_{store_id}"
+        self.name = without_secrets(address)
+        if isinstance(address, Path):
+            self._writer = self._reader = _sqlite(address)
         else:
-            self._name = without_secrets(url)
-            self._writer = _postgres(url).execution_options(
+            self._writer = _postgres(address).execution_options(
                 schema_translate_map={None: self._space}
             )
             self._reader = self._writer.execution_options(isolation_level="REPEATABLE READ")
@@ -110,14 +101,33 @@ class Database:
         weakref.finalize(self, _close, self._writer, self._process)
 
     @contextmanager
-    def creating(self) -> Iterator[sa.Connection]:
-        if self._url is None:
-            self._path.write_bytes(b"")
+    def creating(self, *, for_s3: bool) -> Iterator[sa.Connection]:
+        if isinstance(self._address, Path):
+            self._address.write_bytes(b"")
         with self._transaction(self._writer) as connection:
-            if self._url is not None:
+            if not isinstance(self._address, Path):
                 connection.execute(sa.schema.CreateSchema(self._space))
             tables.create_all(connection, checkfirst=False)
+            if for_s3:
+                s3_tables.create_all(connection, checkfirst=False)
+                connection.execute(owner.insert(), {"id": self._store_id})
             yield connection
+
+    def discard(self) -> None:
+        """Undo `creating`, for a store that never came to be."""
+        if isinstance(self._address, Path):
+            self._writer.dispose()
+            for ending in ("", "-journal"):
+                Path(f"{self._address}{ending}").unlink(missing_ok=True)
+        else:
+            with self._transaction(self._writer) as connection:
+                connection.execute(sa.schema.DropSchema(self._space, cascade=True))
+
+    def check_owner(self) -> None:
+        """With another store's catalog, a vacuum would take all of this one's files for litter."""
+        with self.reading() as connection:
+            if connection.execute(owner.select()).scalar() != self._store_id:
+                raise StoreError(f"The catalog {self.name} is another store's. Give this one's.")
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -145,12 +155,12 @@ class Database:
 
     def _explain(self, error: BaseException) -> str:
         cause, advice = first_line(error), "Check that it is there, whole and writable."
-        if url := self._url:
-            given = [value for name in _SECRETS for value in url.normalized_query.get(name, ())]
+        if isinstance(url := self._address, sa.URL):
+            given = [value for name in SECRETS for value in url.normalized_query.get(name, ())]
             for secret in filter(None, [url.password, *given]):
                 cause = re.sub(re.escape(secret), "***", cause)
             advice = "Check the server, and give a password in PGPASSWORD, ~/.pgpass or the URL."
-        return f"Cannot use the catalog {self._name}: {cause}. {advice}"
+        return f"Cannot use the catalog {self.name}: {cause}. {advice}"
 
 
 def _close(engine: sa.Engine, process: int) -> None:

@@ -6,7 +6,7 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -16,16 +16,19 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from aliquot import storage
 from aliquot.blocks.packing import is_integral, to_arrow
 from aliquot.errors import first_line, writing
+from aliquot.storage import AnyPath
 from aliquot.store.errors import StoreError
 from aliquot.store.frames import pick, recast
 from aliquot.store.records import DataFile, Run
+from aliquot.tasks import Runner
 
 DATA = "data"
 _FEWEST_ROWS, _MOST_ROWS, _MOST_BYTES = 2048, 2**17, 2**24
 """The bounds of a row group."""
-_EAGER_BYTES = 2**20
+_EAGER_BYTES, _BUFFER = 2**20, 2**18
 _KEPT_BYTES = 256 * 10**6
 _LONG_RUN = 2**14
 """Polars decodes faster than PyArrow, but takes longer to start."""
@@ -35,9 +38,9 @@ _DAMAGE = (
 )
 
 
-def sync(path: Path) -> None:
+def sync(path: AnyPath) -> None:
     """Wait until a file, or a folder's list of names, would outlast a power cut."""
-    if os.name == "nt" and path.is_dir():
+    if not isinstance(path, Path) or (os.name == "nt" and path.is_dir()):
         return
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
@@ -65,7 +68,7 @@ class _EagerFile(io.FileIO):
 
 
 def write(
-    rows: pl.DataFrame, path: Path, key: Sequence[str], *, starts: Sequence[int], is_base: bool
+    rows: pl.DataFrame, path: AnyPath, key: Sequence[str], *, starts: Sequence[int], is_base: bool
 ) -> int:
     """Write rows whose runs begin at `starts`, and give the file's size.
 
@@ -78,25 +81,33 @@ def write(
     text = [name for name, dtype in plain.items() if dtype == pl.String and name not in key]
     integers = [n for n, dtype in plain.items() if is_integral(dtype) and not dtype.is_decimal()]
     longest = max(1, min(_MOST_ROWS, _MOST_BYTES * rows.height // max(table.nbytes, 1)))
-    with writing(path):
-        with (
-            _EagerFile(path, "xb") as file,
-            pq.ParquetWriter(
-                file,
-                table.schema,
-                use_dictionary=text,
-                compression=dict.fromkeys(text, "snappy"),
-                column_encoding={} if is_base else dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
-                write_statistics=[key[0]] if is_base else False,
-                write_batch_size=2**13,
-                max_rows_per_page=_MOST_ROWS,
-                write_page_checksum=True,
-            ) as writer,
-        ):
+    with writing(path), _durable(path) as file:
+        with pq.ParquetWriter(
+            file,
+            table.schema,
+            use_dictionary=text,
+            compression=dict.fromkeys(text, "snappy"),
+            column_encoding={} if is_base else dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+            write_statistics=[key[0]] if is_base else False,
+            write_batch_size=2**13,
+            max_rows_per_page=_MOST_ROWS,
+            write_page_checksum=True,
+        ) as writer:
             for start, stop in pairwise([*_group_starts(starts), rows.height]):
                 writer.write_table(table.slice(start, stop - start), longest)
+        return int(file.tell())
+
+
+@contextmanager
+def _durable(path: AnyPath) -> Iterator[pa.NativeFile]:
+    """A new file that outlasts a power cut once the block has ended."""
+    if isinstance(path, Path):
+        with _EagerFile(path, "xb") as raw, pa.output_stream(raw, buffer_size=_BUFFER) as file:
+            yield file
         sync(path)
-        return path.stat().st_size
+    else:
+        with storage.open_output(path) as file:
+            yield file
 
 
 def _with_required(table: pa.Table) -> pa.Table:
@@ -123,7 +134,9 @@ class Files:
     Only PyArrow checks the pages' checksums, and that takes twice as long as Polars' reading.
     """
 
-    def __init__(self, store: Path, expected: Iterable[Run], *, is_checked: bool = False) -> None:
+    def __init__(
+        self, store: AnyPath, expected: Iterable[Run], *, is_checked: bool = False
+    ) -> None:
         self._folder, self._is_checked = store / DATA, is_checked
         self._footer = lru_cache(4096)(partial(_footer, self._folder))
         self._kept = {file: threading.Lock() for file in _worth_keeping(expected)}
@@ -140,14 +153,23 @@ class Files:
                     self._wholes[file, names] = self._rows(file, names, 0, file.rows)
             return recast(self._wholes[file, names].slice(run.start, run.rows), schema)
 
+    def read_all(
+        self, runs: Sequence[Run], schemas: Sequence[Mapping[str, pl.DataType]]
+    ) -> list[pl.DataFrame]:
+        reads = [partial(self.read, *pair) for pair in zip(runs, schemas, strict=True)]
+        if storage.is_remote(self._folder):
+            return list(Runner(storage.REQUESTS).run(reads))
+        return [read() for read in reads]
+
     def verify(self, file: DataFile) -> None:
         with self._reading(file), self._opened(file) as opened:
             for group in range(opened.num_row_groups):
                 opened.read_row_group(group, use_threads=False)
 
     def _rows(self, file: DataFile, names: Sequence[str], start: int, count: int) -> pl.DataFrame:
-        if not self._is_checked and count >= _LONG_RUN:
-            rows = pl.scan_parquet(self._folder / file.name, glob=False, hive_partitioning=False)
+        path = self._folder / file.name
+        if isinstance(path, Path) and not self._is_checked and count >= _LONG_RUN:
+            rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
             return rows.select(pl.selectors.by_name(names)).slice(start, count).collect()
         _, starts, leaves = self._footer(file)
         groups = _groups(starts, start, count)
@@ -156,13 +178,8 @@ class Files:
             table = opened.reader.read_row_groups(groups, indices, use_threads=False)
         return pick(pl.DataFrame(table.slice(start - starts[groups[0]], count)), names)
 
-    def _opened(self, file: DataFile) -> pq.ParquetFile:
-        return pq.ParquetFile(
-            str(self._folder / file.name),
-            metadata=self._footer(file)[0],
-            pre_buffer=False,
-            page_checksum_verification=True,
-        )
+    def _opened(self, file: DataFile) -> AbstractContextManager[pq.ParquetFile]:
+        return _parquet(self._folder, file, self._footer(file)[0])
 
     def ranges(self, run: Run, name: str) -> Iterator[tuple[int, int, tuple[Any, Any] | None]]:
         """The run's rows in each row group, with the range of a column there if it is known."""
@@ -190,11 +207,25 @@ def _groups(starts: list[int], start: int, count: int) -> range:
     return range(bisect_right(starts, start) - 1, bisect_left(starts, start + count))
 
 
+@contextmanager
+def _parquet(
+    folder: AnyPath, file: DataFile, footer: pq.FileMetaData | None = None
+) -> Iterator[pq.ParquetFile]:
+    with storage.open_input(folder / file.name, file.size) as source:
+        # Buffering joins neighbouring columns into one request.
+        yield pq.ParquetFile(
+            source,
+            metadata=footer,
+            pre_buffer=storage.is_remote(folder),
+            page_checksum_verification=True,
+        )
+
+
 def _footer(
-    folder: Path, file: DataFile
+    folder: AnyPath, file: DataFile
 ) -> tuple[pq.FileMetaData, list[int], dict[str, list[int]]]:
     """A file's footer, the first row of each row group, and each column's leaves."""
-    with pq.ParquetFile(str(folder / file.name)) as opened:
+    with _parquet(folder, file) as opened:
         footer, leaves = opened.metadata, dict[str, list[int]]()
         for leaf, (name, *_) in enumerate(opened.reader.column_paths):
             leaves.setdefault(name, []).append(leaf)

@@ -11,8 +11,10 @@ import numpy as np
 import polars as pl
 
 from aliquot.columns import Integers
+from aliquot.storage import AnyPath
+from aliquot.store.creation import create
 from aliquot.store.errors import StoreError
-from aliquot.store.table import Table, create
+from aliquot.store.table import Table
 from aliquot.tasks import Progress
 
 HOURS = 24
@@ -23,11 +25,11 @@ _EVER_LABELLED = 0.92
 _PATIENCE = 60
 
 
-def create_demo(folder: Path) -> None:
+def create_demo(folder: AnyPath) -> None:
     create(folder, key="request_id", partition_by="hour", buckets=4)
 
 
-def run_demo(folder: Path, seconds: float, progress: Progress) -> None:
+def run_demo(folder: AnyPath, seconds: float, progress: Progress) -> None:
     """Play a day of requests into a store from `create_demo`, in about this much time."""
     table = Table(folder)
     with ExitStack() as stack:

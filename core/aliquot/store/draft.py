@@ -1,8 +1,8 @@
 """The files of a commit or a compaction, from their writing until the catalog has them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
-from pathlib import Path
 from types import TracebackType
 from typing import Literal, Self
 
@@ -10,11 +10,12 @@ import numpy as np
 import polars as pl
 
 from aliquot.columns import Integers, cells
-from aliquot.errors import writing
+from aliquot.errors import StorageError, writing
+from aliquot.storage import AnyPath
 from aliquot.store import datafiles, partitions
 from aliquot.store.frames import memory_of, pick, take
 from aliquot.store.hashing import buckets_of
-from aliquot.store.leases import Lease
+from aliquot.store.leases import Leases
 from aliquot.store.ranking import is_timely, last_rows, rank
 from aliquot.store.records import DataFile, FileKind, Run, count_buckets
 from aliquot.store.spec import RESERVED, Spec
@@ -28,13 +29,13 @@ PENDING = 2**62
 class Draft:
     """On leaving its block, the files are removed unless the catalog may have taken them."""
 
-    def __init__(self, folder: Path, spec: Spec) -> None:
+    def __init__(self, folder: AnyPath, spec: Spec, leases: Leases) -> None:
         self._data, self._spec = folder / datafiles.DATA, spec
         self.runs: list[Run] = []
-        self._paths: list[Path] = []
+        self._paths: list[AnyPath] = []
         self._is_offered = False
         with writing(folder):
-            self._lease = Lease(folder)
+            self.lease = leases.take()
 
     def __enter__(self) -> Self:
         return self
@@ -43,9 +44,10 @@ class Draft:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         if not self._is_offered:
-            for path in self._paths:
-                path.unlink(missing_ok=True)
-        self._lease.release()
+            with suppress(OSError, StorageError):  # A vacuum removes what is left.
+                for path in self._paths:
+                    path.unlink(missing_ok=True)
+        self.lease.release()
 
     @property
     def n_files(self) -> int:
@@ -93,7 +95,7 @@ class Draft:
         clocks: Mapping[str, str],
     ) -> None:
         """Write sorted rows, given the bucket of each row of each of their partitions."""
-        path = self._data / f"{self._lease.id}-{len(self._paths)}.{kind}.parquet"
+        path = self._data / f"{self.lease.id}-{len(self._paths)}.{kind}.parquet"
         self._paths.append(path)
         starts: Sequence[int] = np.cumsum([0, *map(len, buckets.values())])[:-1].tolist()
         size = datafiles.write(rows, path, self._spec.key, starts=starts, is_base=kind == "base")

@@ -79,7 +79,7 @@ class Merger:
             dtypes = self.schema.select(names)
             for position, clock in holders:
                 wanted[position] |= {**dtypes, clock: self._time_type} if clock else dtypes
-        return [self.files.read(run, want) for run, want in zip(runs, wanted, strict=True)]
+        return self.files.read_all(runs, wanted)
 
     @property
     def _time_type(self) -> pl.DataType:

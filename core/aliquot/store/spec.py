@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from aliquot.output import new_file
 from aliquot.sources.listing import STORE
+from aliquot.storage import AnyPath
 from aliquot.store.datafiles import sync
 from aliquot.store.errors import StoreError
 from aliquot.versioned import load_versioned
@@ -27,7 +28,7 @@ class Spec(BaseModel, frozen=True):
     buckets: int
     event_time: str | None
     catalog: str | None
-    """A PostgreSQL URL without its password, or None for SQLite in the store's folder."""
+    """A PostgreSQL URL without its password, a SQLite file, or None for the one in the folder."""
 
     @property
     def identity(self) -> list[str]:
@@ -69,7 +70,7 @@ class Spec(BaseModel, frozen=True):
                 f"Cannot use {problem['loc'][0]}={problem['input']!r}: {problem['msg']}."
             ) from None
 
-    def check_like(self, wanted: Self, folder: Path) -> None:
+    def check_like(self, wanted: Self, folder: AnyPath) -> None:
         for name in ("key", "partition_by", "buckets", "event_time", "catalog"):
             if (own := getattr(self, name)) != (other := getattr(wanted, name)):
                 raise StoreError(
@@ -78,14 +79,18 @@ class Spec(BaseModel, frozen=True):
                 )
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: AnyPath) -> Self:
         if not (folder / STORE).exists():
             raise StoreError(f"There is no sample store at {folder}. Create one first.")
         return load_versioned(cls, folder / STORE, StoreError, "Restore it from a backup.")
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: AnyPath) -> None:
+        content = self.model_dump_json(indent=1).encode()
+        if not isinstance(folder, Path):
+            folder.fs.pipe_file((folder / STORE).path, content, mode="create")
+            return
         with new_file(folder / STORE) as draft:
-            draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+            draft.write_bytes(content)
             sync(draft)
         sync(folder)
 

@@ -1,30 +1,27 @@
-"""The store itself: creating and opening it, committing to it, and keeping it tidy."""
+"""An open store: committing to it, and keeping it tidy."""
 
-import secrets
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
-from filelock import FileLock, Timeout
 
 from aliquot.columns import check_names
-from aliquot.errors import AliquotError, writing
+from aliquot.errors import AliquotError
 from aliquot.sources.frames import row_bytes
-from aliquot.sources.listing import is_store
+from aliquot.storage import AnyPath
 from aliquot.store import compaction, vacuum
+from aliquot.store.addresses import Given, address_of
 from aliquot.store.catalog import Catalog
 from aliquot.store.checks import conform
-from aliquot.store.database import SQLITE, Database, parse_url, without_secrets
-from aliquot.store.datafiles import DATA, sync
+from aliquot.store.database import Database
 from aliquot.store.draft import PENDING, Draft
 from aliquot.store.errors import BatchError, CompactionWarning, StoreError
 from aliquot.store.finder import Finder
 from aliquot.store.intake import FILE_BYTES, Batch
-from aliquot.store.leases import LEASES, Lease
+from aliquot.store.leases import Lease
 from aliquot.store.records import Commit, Operation, State
 from aliquot.store.routing import route
 from aliquot.store.schema import Field, Schema
@@ -32,66 +29,20 @@ from aliquot.store.spec import Names, Spec, names_in
 from aliquot.store.version import StoreVersion
 from aliquot.tasks import Progress, silent
 
-_UPKEEP_LOCK = "upkeep.lock"
 _UPKEEP_EVERY = 8
 _LONGEST_BATCH_ID = 500
 
 
-def create(
-    folder: Path,
-    *,
-    key: Names,
-    partition_by: Names | None = None,
-    buckets: int = 1,
-    event_time: str | None = None,
-    catalog: str | None = None,
-    exist_ok: bool = False,
-) -> None:
-    url = None if catalog is None else parse_url(catalog)
-    spec = Spec.of(
-        id=secrets.token_hex(8),
-        key=names_in(key),
-        partition_by=names_in(partition_by),
-        buckets=buckets,
-        event_time=event_time,
-        catalog=None if url is None else without_secrets(url),
-    )
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        if not is_store(folder) and (other := _foreign(folder)) and not is_store(folder):
-            raise StoreError(f"{folder} holds {other.name}. A store needs a new or empty folder.")
-        with FileLock(folder / _UPKEEP_LOCK):
-            if not is_store(folder):
-                for name in (DATA, LEASES):
-                    (folder / name).mkdir(exist_ok=True)
-                Catalog(Database(folder, spec.id, url)).create(Schema.untyped(spec.identity))
-                spec.save(folder)
-                sync(folder.parent)
-                return
-    if not exist_ok:
-        raise StoreError(f"{folder} is a store already. Open it, or choose another folder.")
-    Spec.load(folder).check_like(spec, folder)
-
-
-def _foreign(folder: Path) -> Path | None:
-    """Something that an unfinished `create` would not have left."""
-    own = (DATA, LEASES, _UPKEEP_LOCK)
-    others = (
-        p
-        for p in folder.iterdir()
-        if p.name not in own and not p.name.startswith((SQLITE, ".aliquot"))
-    )
-    return next(others, None) or next((folder / DATA).glob("*"), None)
-
-
 class Table:
-    def __init__(self, folder: Path, catalog: str | None = None, auto_compact: bool = True) -> None:
+    def __init__(self, folder: AnyPath, catalog: Given = None, auto_compact: bool = True) -> None:
         self.folder, self.spec = folder.absolute(), Spec.load(folder)
         self.auto_compact, self._finder = auto_compact, Finder()
         if catalog is not None and self.spec.catalog is None:
             raise StoreError(f"The store {folder} has its catalog in its folder. Give no URL.")
-        url = catalog or self.spec.catalog
-        self.catalog = Catalog(Database(self.folder, self.spec.id, parse_url(url) if url else None))
+        address = address_of(self.folder, catalog or self.spec.catalog)
+        self.catalog = Catalog(Database(address, self.spec.id), self.folder)
+        if isinstance(address, Path) and not isinstance(folder, Path):
+            self.catalog.database.check_owner()
 
     def at(self, wanted: int | str | None = None) -> StoreVersion:
         state, lease = self._hold(wanted)
@@ -104,8 +55,8 @@ class Table:
         while True:
             state, removals = self.catalog.state(wanted, keys_only=keys_only)
             try:
-                lease = Lease(self.folder, {run.file.name for run in state.runs})
-            except OSError:  # Who cannot write to the store relies on the grace period.
+                lease = self.catalog.leases.take({run.file.name for run in state.runs})
+            except (OSError, StoreError):  # Who may not write relies on the grace period.
                 lease = None
             if self.catalog.head().removals == removals:
                 return state, lease
@@ -116,7 +67,7 @@ class Table:
         if earlier := self._replayed(batch_id):
             return earlier
         schema, given, skipped = self.catalog.schema(), dict[str, Field](), 0
-        with Draft(self.folder, self.spec) as draft:
+        with Draft(self.folder, self.spec, self.catalog.leases) as draft:
             for batch, meanings in batches:
                 rows, fields = conform(batch, self.spec, schema)
                 fields |= {n: fields[n].meaning(meanings[n]) for n in fields.keys() & meanings}
@@ -139,7 +90,7 @@ class Table:
         if earlier := self._replayed(batch_id):
             return earlier
         version = self.at()
-        with Draft(self.folder, self.spec) as draft:
+        with Draft(self.folder, self.spec, self.catalog.leases) as draft:
             for keys in batches:
                 for part in _slices(version.locate(keys, self._finder)):
                     draft.add(part, "delete")
@@ -165,7 +116,7 @@ class Table:
         version = self.at()
         result = compaction.compact(self.catalog, version, choose(version), progress)
         del version  # Its lease would keep the bases that were just replaced.
-        vacuum.sweep(self.catalog, self.folder, "*.base.parquet", time.time())
+        vacuum.sweep(self.catalog, self.folder, ".base.parquet", time.time())
         return result
 
     def _keys_with(self, draft: Draft, schema: Schema) -> StoreVersion:
@@ -197,7 +148,12 @@ class Table:
 
         columns = [field.name for field in fields if field.name not in self.spec.identity]
         commit = self.catalog.commit(
-            operation, change, columns=columns, runs=draft.offer(), batch_id=batch_id
+            operation,
+            change,
+            columns=columns,
+            runs=draft.offer(),
+            lease=draft.lease,
+            batch_id=batch_id,
         )
         if commit.is_replay:
             draft.withdraw()
@@ -208,9 +164,10 @@ class Table:
         is_turn = commit.version % _UPKEEP_EVERY == 0 or draft.n_files >= _UPKEEP_EVERY
         if self.auto_compact and is_turn:
             try:
-                with suppress(Timeout), FileLock(self.folder / _UPKEEP_LOCK, blocking=False):
-                    if due := compaction.due(self.catalog, sum(r.memory for r in draft.runs)):
-                        self.compact(lambda _: due)
+                written = sum(run.memory for run in draft.runs)
+                with self.catalog.leases.upkeep() as is_alone:
+                    if is_alone and (chosen := compaction.due(self.catalog, written)):
+                        self.compact(lambda _: chosen)
             except (AliquotError, OSError) as error:
                 message = f"Version {commit.version} is committed, but compaction failed: {error}"
                 warnings.warn(message, CompactionWarning, stacklevel=4)

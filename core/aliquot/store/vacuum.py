@@ -9,13 +9,14 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from aliquot import storage
 from aliquot.errors import writing
+from aliquot.storage import AnyPath
 from aliquot.store import database as db
 from aliquot.store.catalog import Catalog
 from aliquot.store.datafiles import DATA
 from aliquot.store.draft import FILE_NAME
 from aliquot.store.errors import StoreError
-from aliquot.store.leases import leased
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -29,7 +30,7 @@ class Vacuum:
     """Versions before this one can be read only if they have a name."""
 
 
-def vacuum(catalog: Catalog, folder: Path, grace: timedelta | str) -> Vacuum:
+def vacuum(catalog: Catalog, folder: AnyPath, grace: timedelta | str) -> Vacuum:
     cutoff = time.time() - _seconds(grace)
     runs, snapshots = db.runs.c, db.snapshots.c
     with catalog.database.writing() as (connection, head):
@@ -45,7 +46,7 @@ def vacuum(catalog: Catalog, folder: Path, grace: timedelta | str) -> Vacuum:
         )
         connection.execute(db.head.update(), {"horizon": horizon})
         forget_unused_files(connection)
-    return Vacuum(*sweep(catalog, folder, "*", cutoff), horizon)
+    return Vacuum(*sweep(catalog, folder, "", cutoff), horizon)
 
 
 def forget_unused_files(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> None:
@@ -54,25 +55,37 @@ def forget_unused_files(connection: sa.Connection, *conditions: sa.ColumnElement
     connection.execute(db.head.update().values(removals=db.head.c.removals + 1))
 
 
-def sweep(catalog: Catalog, folder: Path, pattern: str, cutoff: float) -> tuple[int, int]:
+def sweep(catalog: Catalog, folder: AnyPath, ending: str, cutoff: float) -> tuple[int, int]:
     """Remove the store's own files that no one lists, and give their number and size."""
-    found = list((folder / DATA).glob(pattern))
     with writing(folder):
+        found = _sizes(folder / DATA, ending, cutoff)
         # A writer lets go after the catalog has its files, and a reader takes hold before it
         # checks that the catalog still has them. So leases are read on both sides of the catalog.
-        needed = leased(folder)
+        needed = catalog.leases.held()
         with catalog.database.reading() as connection:
             needed.update(connection.execute(sa.select(db.files.c.name)).scalars())
-        needed |= leased(folder)
-        sizes = []
-        for path in found:
-            ours = re.fullmatch(FILE_NAME, path.name)
-            if ours and not needed & {path.name, ours[1]}:
-                with suppress(FileNotFoundError):
-                    if (status := path.stat()).st_mtime <= cutoff:
-                        path.unlink()
-                        sizes.append(status.st_size)
-    return len(sizes), sum(sizes)
+        needed |= catalog.leases.held()
+        unused = [
+            name
+            for name in found
+            if (ours := re.fullmatch(FILE_NAME, name)) and not needed & {name, ours[1]}
+        ]
+        storage.remove(folder / DATA, unused)
+    return len(unused), sum(found[name] for name in unused)
+
+
+def _sizes(data: AnyPath, ending: str, cutoff: float) -> dict[str, int]:
+    """On a disk, whose locks may not reach every machine, recent files are left out."""
+    if not isinstance(data, Path):
+        return {
+            n: stamp.size for n, stamp in storage.files_under(data).items() if n.endswith(ending)
+        }
+    sizes = {}
+    for path in data.glob(f"*{ending}"):
+        with suppress(FileNotFoundError):
+            if (status := path.stat()).st_mtime <= cutoff:
+                sizes[path.name] = status.st_size
+    return sizes
 
 
 def _seconds(grace: timedelta | str) -> float:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +17,7 @@ from aliquot.columns import Integers, check_names
 from aliquot.sources.frames import row_bytes
 from aliquot.sources.listing import STORE
 from aliquot.sources.protocol import Cells, Outline, Piece
+from aliquot.storage import AnyPath
 from aliquot.store.checks import conform
 from aliquot.store.conditions import admitted
 from aliquot.store.datafiles import Files
@@ -48,7 +48,7 @@ class StoreVersion:
     """
 
     def __init__(
-        self, folder: Path, spec: Spec, state: State, name: str, lease: Lease | None = None
+        self, folder: AnyPath, spec: Spec, state: State, name: str, lease: Lease | None = None
     ) -> None:
         self.folder, self.spec, self.state, self.name = folder, spec, state, name
         self.paths = (folder / STORE,)
