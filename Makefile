@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-postgres test-browser lint bench requirements
+.PHONY: run test test-postgres test-cluster test-browser test-install lint bench requirements
 
 run: .venv/installed
 	$(BIN)/aliquot app
@@ -12,6 +12,12 @@ test: .venv/installed-dev
 test-postgres: .venv/installed-dev .venv/installed-postgres
 	@test -n "$$ALIQUOT_TEST_CATALOG" || { echo "Set ALIQUOT_TEST_CATALOG to the URL of a scratch database."; exit 2; }
 	$(BIN)/pytest -n auto tests/store
+
+test-cluster: .venv/installed-dev
+	$(BIN)/pytest -m cluster
+
+test-install: .venv/installed-dev
+	$(BIN)/pytest -m install
 
 test-browser: .venv/installed-dev
 	@# A click can race a redraw on a busy machine, so what fails is tried once more.

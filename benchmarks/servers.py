@@ -86,13 +86,17 @@ def s3_server(folder):
     command += [f"-ip={HOST}", f"-ip.bind={HOST}", "-s3.port.iceberg=0", "-volume.max=64"]
     command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
     command += [f"-{name}={port}" for name, port in ports.items()]
-    log = folder / "weed.log"
+    log = folder / f"weed-{ports['s3.port']}.log"
     with (
         aws_settings(AWS_ENDPOINT_URL=f"http://{HOST}:{ports['s3.port']}"),
         process(command, log, cwd=folder) as server,
     ):
-        wait_until(lambda: file_system().call_s3("create_bucket", Bucket=BUCKET), log)
-        wait_until(lambda: file_system().pipe_file(f"{BUCKET}/ready", b"1") or True, log)
+        wait_until(lambda: file_system().call_s3("list_buckets"), log)
+        if not file_system().exists(BUCKET):
+            file_system().mkdir(BUCKET)
+        # A new server holds its second write back for 15 seconds.
+        for _ in range(2):
+            wait_until(lambda: file_system().pipe_file(f"{BUCKET}/ready", bytes(999)) or True, log)
         file_system().rm_file(f"{BUCKET}/ready")
         yield server
 

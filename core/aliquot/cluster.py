@@ -13,6 +13,7 @@ from importlib.metadata import version
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
+import dask
 from distributed import Client, Future, KilledWorker
 
 from aliquot.errors import AliquotError, ClusterError, first_line
@@ -62,7 +63,13 @@ class Cluster:
         if len(shared) > _LARGE:
             [shared] = self._ask(partial(self.client.scatter, [shared], broadcast=True, hash=False))
         run = partial(self.client.submit, _aliquot_task, _releases(), shared, pure=False)
-        return lambda item: Pending(self, self._ask(partial(run, _pickled(item))))
+
+        def submit(item: Any) -> Pending[T]:
+            # A slice of a frame in this process has no other way to a worker.
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+                return Pending(self, self._ask(partial(run, _pickled(item))))
+
+        return submit
 
     def _ask(self, request: Callable[[], Any]) -> Any:
         try:
@@ -128,7 +135,7 @@ def _connect(address: Any) -> Any:
 
 
 def _lost() -> ClusterError:
-    return ClusterError("The connection to the Dask scheduler was lost. Nothing was committed.")
+    return ClusterError("The Dask scheduler, or the work on it, was lost. Nothing was committed.")
 
 
 def _pickled(value: object) -> bytes:

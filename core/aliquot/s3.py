@@ -117,6 +117,14 @@ class S3Path:
         found = (S3Path(key.rstrip("/")) for key in self.fs.ls(self.path, detail=False))
         return (path for path in found if path != self)
 
+    def reader(self, size: int | None, ahead: int) -> Any:
+        """The object as a file that fetches `ahead` bytes more than it is asked for."""
+        details = self.fs.info(self.path) if size is None else {"size": size}
+        cache = "readahead" if ahead else "none"
+        file = self.fs.open(self.path, block_size=ahead, cache_type=cache, size=details["size"])
+        file.details = details  # It would otherwise ask for them.
+        return file
+
     def read_bytes(self) -> bytes:
         return bytes(self.fs.cat_file(self.path, max_concurrency=1))
 

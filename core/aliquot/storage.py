@@ -100,14 +100,14 @@ def open_input(path: AnyPath, size: int | None = None) -> pa.NativeFile:
     """A file that fetches only the ranges asked of it. Its `size`, if known, saves a request."""
     if isinstance(path, Path):
         return pa.OSFile(str(path))
-    return pa.PythonFile(path.fs.open(path.path, cache_type="none", size=size), "r")
+    return pa.PythonFile(path.reader(size, ahead=0), "r")
 
 
 def open_stream(path: AnyPath, size: int, ahead: int) -> IO[bytes]:
     """A file of `size` bytes to read in order. S3 is asked for `ahead` bytes at a time."""
     if isinstance(path, Path):
         return path.open("rb")
-    stream: IO[bytes] = path.fs.open(path.path, block_size=ahead, size=size)
+    stream: IO[bytes] = path.reader(size, ahead)
     return stream
 
 

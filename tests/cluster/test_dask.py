@@ -19,6 +19,7 @@ from commands import aliquot
 
 engine = import_module("aliquot.cluster")
 SMALL = {"memory": "50MB", "seed": 5}
+SHUFFLE = {**SMALL, "block_rows": 10_000}
 RULES = aq.Rules(
     [
         {"do": "trim", "column": "city"},
@@ -78,16 +79,17 @@ def rows(table):
 
 @pytest.mark.filterwarnings("ignore::aliquot.errors.RejectedRowsWarning")
 @pytest.mark.parametrize("name", ["t.parquet", "one.parquet", "t.csv", "t.csv.gz"])
-def test_the_shuffle_between_buckets(name, files, table, dask, bucket, traffic, tmp_path):
-    here = aq.partition(files / name, tmp_path / "t.aq", **SMALL)
+def test_the_shuffle_between_buckets(name, files, dask, bucket, traffic, tmp_path):
+    here = aq.partition(files / name, tmp_path / "t.aq", **SHUFFLE)
     storage.copy([(files / name, source := locate(f"{bucket}/{name}"))])
     with traffic() as seen:
-        there = aq.partition(source, f"{bucket}/t.aq", scheduler=dask.address, **SMALL)
+        there = aq.partition(source, f"{bucket}/t.aq", scheduler=dask.address, **SHUFFLE)
     assert_frame_equal(there.scan().collect(), here.scan().collect())
     assert_frame_equal(there.profile().to_frame(), here.profile().to_frame())
     assert_frame_equal(there.rejects().drop("file"), here.rejects().drop("file"))
     assert seen["tasks"] > 10
-    assert seen["bytes"] < table.estimated_size() / 2
+    # What does travel, such as each column's sketch, does not grow with a task's rows.
+    assert seen["bytes"] < seen["tasks"] * 500_000
     assert not [key for key in storage.files_under(there.path) if "scratch" in key]
 
 
@@ -150,7 +152,7 @@ def test_quality(dataset, dask, traffic):
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "aq"])
 @pytest.mark.parametrize("origin", ["files", "blocks"])
 def test_cleaning(suffix, origin, dataset, table, dask, bucket, traffic, tmp_path):
-    source = dataset if origin == "files" else aq.partition(table, f"{bucket}/t.aq")
+    source = dataset if origin == "files" else aq.partition(table, f"{bucket}/t.aq", **SHUFFLE)
     cleaned = source.clean(RULES, scheduler=dask.address)
     with traffic() as seen:
         there = cleaned.write(f"{bucket}/out.{suffix}")

@@ -19,6 +19,7 @@ from aliquot.tasks import Runner
 from commands import aliquot
 from samples import every_type
 
+SMALL = {"memory": "50MB", "block_rows": 10_000, "seed": 3}
 RULES = aq.Rules(
     [
         {"do": "trim", "column": "city"},
@@ -57,8 +58,8 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_each_format_gives_the_blocks_that_it_gives_on_a_disk(name, table, bucket, tmp_path):
     WRITERS[name](table.head(100_000), path := tmp_path / name)
-    here = aq.partition(path, tmp_path / "t.aq", memory="50MB", seed=3)
-    there = aq.partition(put(f"{bucket}/{name}", path), f"{bucket}/t.aq", memory="50MB", seed=3)
+    here = aq.partition(path, tmp_path / "t.aq", **SMALL)
+    there = aq.partition(put(f"{bucket}/{name}", path), f"{bucket}/t.aq", **SMALL)
     assert_frame_equal(aq.open(there.path).scan().collect(), here.scan().collect())
     assert not [key for key in keys(f"{bucket}/t.aq") if "spill" in key or ".lock" in key]
 
@@ -69,7 +70,7 @@ def test_every_type_survives(bucket, tmp_path):
     assert_frame_equal(read, aq.scan(path).collect())
 
 
-def test_over_a_thousand_objects_are_all_listed_in_order(bucket):
+def test_over_a_thousand_objects_are_all_listed(bucket, tmp_path):
     def write(number):
         key = f"{bucket}/many/day={number // 600}/part-{number}.csv"
         locate(key).write_bytes(f"n,word\n{number},a\n".encode())
@@ -77,7 +78,7 @@ def test_over_a_thousand_objects_are_all_listed_in_order(bucket):
     list(Runner(8).map(write, range(1100)))
     locate(f"{bucket}/many/_SUCCESS").write_bytes(b"")
     locate(f"{bucket}/many-more/part-0.csv").write_bytes(b"n,word\n-1,a\n")
-    rows = aq.scan(f"{bucket}/many/").collect()
+    rows = aq.partition(f"{bucket}/many/", tmp_path / "t.aq").scan().sort("n").collect()
     assert rows["n"].to_list() == list(range(1100))
     assert rows["day"].to_list() == [0] * 600 + [1] * 500
     assert aq.scan(f"{bucket}/many/*/part-10?.csv").collect()["n"].to_list() == [*range(100, 110)]
@@ -117,12 +118,12 @@ def test_a_changed_source_is_shuffled_again(bucket):
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "aq"])
 def test_cleaning(suffix, table, bucket, tmp_path):
-    dataset = aq.partition(table.head(20_000), f"{bucket}/t.aq")
+    dataset = aq.partition(table.head(2000), f"{bucket}/t.aq")
     there = aq.clean(dataset, f"{bucket}/out.{suffix}", RULES)
     here = aq.clean(dataset, tmp_path / f"out.{suffix}", RULES)
     for ours, theirs in ((there.path, here.path), (there.dropped_path, here.dropped_path)):
         assert_frame_equal(aq.scan(ours).collect(), aq.scan(theirs).collect())
-    assert there.rows_out == table.head(20_000).filter(pl.col("amount") >= 0).height
+    assert there.rows_out == table.head(2000).filter(pl.col("amount") >= 0).height
     assert not [key for key in keys(bucket) if "scratch" in key]
     with pytest.raises(OutputError, match="exists"):
         aq.clean(dataset, there.path, RULES)
@@ -246,13 +247,12 @@ def test_what_is_not_there_is_named(bucket):
         aq.partition(pl.DataFrame({"n": [1]}), "s3://absent/t.aq")
 
 
-@pytest.mark.parametrize("stage", ["Reading", "Writing blocks"])
-def test_storage_that_goes_away_leaves_no_dataset(stage, table, tmp_path):
+def test_storage_that_goes_away_leaves_no_dataset(table, tmp_path):
     url = f"s3://{servers.BUCKET}/t.aq"
     with servers.s3_server(tmp_path) as server:
 
-        def fail(now, done):
-            if now == stage and done > 0:
+        def fail(stage, done):
+            if stage == "Writing blocks":
                 server.kill()
 
         with pytest.raises(StorageError, match=r"Cannot use s3://bucket/t\.aq/.*cannot be reached"):

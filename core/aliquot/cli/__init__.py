@@ -3,6 +3,7 @@
 Commands import the engine only when they run, so that `--help` is instant.
 """
 
+import logging
 import signal
 import sys
 import warnings
@@ -56,6 +57,8 @@ commands.add_typer(store.commands, name="store")
 def main() -> None:
     # Being told to stop cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Dask logs a traceback for each lost connection, which is reported as an error anyway.
+    logging.getLogger("distributed.client").disabled = True
     with warnings.catch_warnings(action="ignore", category=RejectedRowsWarning):
         try:
             commands(prog_name="aliquot")

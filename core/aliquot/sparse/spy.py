@@ -12,7 +12,7 @@ from aliquot.results import Result
 from aliquot.sources.vectors import Array, Csr
 from aliquot.sparse.tally import column_counts
 
-ROW_BINS, COLUMN_BINS = 60, 125
+ROW_BINS, COLUMN_BINS = 40, 100
 _LOOKUP_COLUMNS = 2**24
 
 Span = tuple[int, int]
