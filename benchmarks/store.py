@@ -4,11 +4,13 @@ import os
 import statistics
 import time
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from aliquot import SampleStore
+from benchmarks import servers
 from benchmarks.harness import cold, duration, race, ratio, scratch, warm
 
 KEYS, HOURS, BATCHES, FEATURES = 2_000_000, 24, 20, 20
@@ -18,9 +20,13 @@ DELTA_BATCHES = 4
 
 def requests():
     """Random ids of 20 characters, in the order of their hours."""
-    numbers = np.random.default_rng(0).integers(2**63, size=KEYS)
-    ids = [f"req-{number:016x}" for number in numbers.tolist()]
-    return pl.DataFrame({"id": ids, "hour": (np.arange(KEYS) * HOURS // KEYS).astype(np.int32)})
+    hours = (np.arange(KEYS) * HOURS // KEYS).astype(np.int32)
+    return pl.DataFrame({"id": ids(KEYS, seed=0), "hour": hours})
+
+
+def ids(count, seed):
+    numbers = np.random.default_rng(seed).integers(2**63, size=count)
+    return "req-" + pl.Series(numbers.astype(">u8").view("V8").tolist()).bin.encode("hex")
 
 
 def streams():
@@ -39,12 +45,16 @@ def streams():
     }
 
 
-def create(folder, buckets):
-    return SampleStore.create(folder / "store", key="id", partition_by="hour", buckets=buckets)
+def create(folder, buckets, name="store", catalog=None):
+    settings = {"key": "id", "partition_by": "hour", "buckets": buckets, "catalog": catalog}
+    return SampleStore.create(f"{folder}/{name}", **settings)
 
 
 def one_core():
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    """Threads that libraries started on import are pinned too, and later ones inherit it."""
+    core = {min(os.sched_getaffinity(0))}
+    for thread in Path("/proc/self/task").iterdir():
+        os.sched_setaffinity(int(thread.name), core)
 
 
 def rate(write, batches):
@@ -56,12 +66,17 @@ def rate(write, batches):
     return size / 1e6 / (time.perf_counter() - start)
 
 
-def aliquot_upserts(folder, buckets):
+def aliquot_upserts(folder, buckets, url=None):
     one_core()
-    store, data = create(folder, buckets), streams()
+
+    def empty(name):
+        return create(url or folder, buckets, name, url and folder / f"{name}.sqlite")
+
+    store, other, data = empty("placed"), empty("routed"), streams()
     rates = {name: rate(store.upsert, batches) for name, batches in data.items()}
-    routed = [batch.drop("hour") for batch in data["labels"][:DELTA_BATCHES]]
-    return rates | {"labels routed by key": rate(store.upsert, routed)}
+    rate(other.upsert, data["features"])
+    routed = [batch.drop("hour") for batch in data["labels"]]
+    return rates | {"labels routed by key": rate(other.upsert, routed)}
 
 
 def deltalake_labels(folder):
@@ -91,6 +106,14 @@ def upserts():
             "labels by deltalake MERGE": f"{delta:.2f}",
             "labels beside deltalake": ratio(run.result["labels"], delta),
         }
+
+
+def s3_upserts():
+    """The same to SeaweedFS on loopback, with a SQLite catalog. Only the writer is pinned."""
+    with scratch() as folder, servers.s3_server(folder):
+        url = f"s3://{servers.BUCKET}"
+        rates = cold(aliquot_upserts, 1, url).result
+        yield {name: f"{value:.0f}" for name, value in rates.items()}
 
 
 def small_commits(folder, buckets):
@@ -150,4 +173,4 @@ def timed_reads(store, path):
     }
 
 
-TABLES = [upserts, commits, reads]
+TABLES = [upserts, s3_upserts, commits, reads]

@@ -112,6 +112,8 @@ def test_keys_come_in_any_form(store):
         assert store.get(keys)["x"].to_list() == [1, 3]
     with pytest.raises(aq.AliquotError, match="Give the keys to delete"):
         store.delete()
+    with pytest.raises(aq.AliquotError, match="a dict as keys"):
+        store.delete({"a": ["b"]})
 
 
 def test_sql_sees_the_merged_table_and_nothing_else(store):

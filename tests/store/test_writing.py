@@ -40,6 +40,7 @@ def test_absent_columns_stay_nulls_overwrite_and_the_last_row_wins(store):
         ({"id": [1], "hour": 1}, "'id' is String in the store and Int64 in the batch"),
         ({"id": ["a"], "x": ["12kg"]}, "'x' is Int64 in the store and String in the batch"),
         ({"id": ["a", "zz"], "y": True}, r"does not have 1 key \('zz'\).*Add 'hour'"),
+        ({"id": ["a"], "s": [[{}]]}, "a struct without members"),
         ({"id": ["a"], "__aliquot_x": 1}, "reserved"),
     ],
 )
@@ -194,6 +195,17 @@ def test_every_type_and_name_survives_merging_and_compaction(create, make, rows)
         store.compact()
 
 
+@pytest.mark.parametrize("rows", [3, 20_000])
+def test_a_column_without_a_name_survives(create, rows):
+    store = create(partition_by="hour")
+    store.upsert(pl.DataFrame({"id": range(rows), "hour": 1, "": 1, "column_1": 5}))
+    store.upsert(pl.DataFrame({"id": [1], "": 2}))
+    for _ in range(2):
+        assert column(store, "")[:3] == [1, 2, 1]
+        assert store.get(1).to_dicts() == [{"id": 1, "hour": 1, "": 2, "column_1": 5}]
+        store.compact()
+
+
 def test_columns_with_roles_may_have_any_name(create):
     store = create(["*", "0"], partition_by="^a$", event_time="^.*$", buckets=2)
     store.upsert(pl.DataFrame({"*": ["k", "k"], "0": 1, "^a$": "p", "^.*$": [2, 1], "row": [1, 2]}))
@@ -227,6 +239,11 @@ def test_text_files_are_read_in_the_light_of_the_store(create, write):
         commit = store.upsert(write("id,later\n007,1\n12,2,3\nx1,4\n"))
     assert commit.rows == 2
     assert "1 row could not be read" in commit.notes[0]
+
+
+def test_a_file_of_missing_markers_clears_numbers(store, write):
+    store.upsert(write("id,x\na,NA\nb,null\n"))
+    assert column(store, "x") == [None, None, 3, 4]
 
 
 def test_a_column_held_as_text_keeps_its_intended_type(create, write):

@@ -195,11 +195,11 @@ class SampleStore:
         return self._table.catalog.snapshots()
 
     def drop_snapshot(self, name: str) -> None:
-        self._table.catalog.drop_snapshot(name)
+        self._table.catalog.drop_snapshot(str(name))
 
     def compact(self, *, partitions: object = None, progress: Progress = silent) -> Compaction:
         """Merge each partition's files now. No version changes, and writers need not wait."""
-        return self._table.compact(lambda version: version.choose(partitions), progress)
+        return self._table.compact(partitions, progress)
 
     def vacuum(self, *, grace: timedelta | str = "7d") -> vacuum.Vacuum:
         """Give up unnamed versions that were replaced before the grace period, and free their files."""

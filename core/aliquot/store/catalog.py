@@ -6,7 +6,7 @@ ends some runs at the version that it read, and starts their replacements there.
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -32,12 +32,21 @@ _SCHEMA = (
     .limit(1)
 )
 _VISIBLE = (db.runs.c.until > _VERSION) & (db.runs.c.since <= _VERSION)
-_FILES = db.files.select().where(db.files.c.name.in_(sa.select(db.runs.c.file).where(_VISIBLE)))
 _RUNS = db.runs.select().where(_VISIBLE).order_by(db.runs.c.since, db.runs.c.position)
-_KEYED = db.files.c.kind != "update"
-_OF_KEYS = (_FILES.where(_KEYED), _RUNS.where(db.runs.c.file == db.files.c.name, _KEYED))
 _TIME = sa.select(db.commits.c.time).where(db.commits.c.version == _VERSION)
 _BATCH = db.commits.select().where(db.commits.c.batch_id == sa.bindparam("id"))
+
+Choice = sa.ColumnElement[bool]
+WITH_KEYS: Choice = (
+    sa.exists()
+    .where(db.files.c.name == db.runs.c.file, db.files.c.kind != "update")
+    .correlate(db.runs)
+)
+"""The runs that make or remove rows."""
+
+
+def in_partitions(names: Collection[str]) -> Choice:
+    return db.runs.c.partition.in_(names)
 
 
 class Catalog:
@@ -61,12 +70,13 @@ class Catalog:
         with self.database.reading() as connection:
             return _schema(connection, db.FOREVER)
 
-    def state(self, wanted: int | str | None, *, keys_only: bool = False) -> tuple[State, int]:
-        """A version or a snapshot, and how many times runs had been removed by then.
-
-        With `keys_only`, it lacks the runs that neither make nor remove rows.
-        """
-        files_query, runs_query = _OF_KEYS if keys_only else (_FILES, _RUNS)
+    def state(self, wanted: int | str | None, *only: Choice) -> tuple[State, int]:
+        """A version or a snapshot, or some of its runs, and how often runs had been removed."""
+        names = sa.select(db.runs.c.file).where(_VISIBLE, *only)
+        files_query, runs_query = (
+            db.files.select().where(db.files.c.name.in_(names)),
+            _RUNS.where(*only),
+        )
         with self.database.reading() as connection:
             head = connection.execute(db.head.select()).one()
             version = _resolve(connection, head, wanted)
@@ -83,6 +93,10 @@ class Catalog:
             for r in run_rows
         )
         return State(version, committed, schema, runs), head.removals
+
+    def file_names(self) -> set[str]:
+        with self.database.reading() as connection:
+            return set(connection.execute(sa.select(db.files.c.name)).scalars())
 
     def replayed(self, batch_id: str) -> Commit | None:
         with self.database.reading() as connection:

@@ -26,6 +26,11 @@ def conform(
             raise BatchError(f"Names that start with {RESERVED} are reserved. Rename {name!r}.")
         if dtype == pl.Object:
             raise BatchError(f"Column {name!r} holds Python objects. Convert it first.")
+        if _is_hollow(dtype):
+            raise BatchError(
+                f"Column {name!r} is {dtype}, and Parquet cannot hold a struct without members. "
+                "Drop the column, or give it one."
+            )
         values = cells(rows, name)
         if (kept := kept_as(dtype)) != dtype:
             values = _converted(values, kept, name)
@@ -33,6 +38,12 @@ def conform(
             values = _fit_for(roles[name], values, name)
         columns[name], fields[name] = _fit_into(schema.fields.get(name), values, name)
     return pl.DataFrame(columns), fields
+
+
+def _is_hollow(dtype: object) -> bool:
+    if isinstance(dtype, pl.Struct):
+        return not dtype.fields or any(_is_hollow(member.dtype) for member in dtype.fields)
+    return isinstance(dtype, pl.List | pl.Array) and _is_hollow(dtype.inner)
 
 
 def _fit_for(role: str, values: pl.Series, name: str) -> pl.Series:

@@ -176,7 +176,11 @@ class Files:
         with self._opened(file) as opened:
             indices = [leaf for name in names for leaf in leaves[name]]
             table = opened.reader.read_row_groups(groups, indices, use_threads=False)
-        return pick(pl.DataFrame(table.slice(start - starts[groups[0]], count)), names)
+        # Polars would rename a column whose name is empty.
+        numbers = list(map(str, range(table.num_columns)))
+        frame = pl.DataFrame(table.slice(start - starts[groups[0]], count).rename_columns(numbers))
+        frame.columns = table.column_names
+        return frame if frame.columns == list(names) else pick(frame, names)
 
     def _opened(self, file: DataFile) -> AbstractContextManager[pq.ParquetFile]:
         return _parquet(self._folder, file, self._footer(file)[0])
@@ -234,7 +238,7 @@ def _footer(
 
 
 def _worth_keeping(runs: Iterable[Run]) -> set[DataFile]:
-    """Files that are mostly wanted, but in many short runs: decoding each once is far quicker."""
+    """Files that are tiny or mostly wanted, in short runs: decoding each once is far quicker."""
     counts, rows = Counter[DataFile](), Counter[DataFile]()
     for run in runs:
         counts[run.file] += 1
@@ -242,7 +246,7 @@ def _worth_keeping(runs: Iterable[Run]) -> set[DataFile]:
     shared = [
         file
         for file, count in counts.items()
-        if count > 2 and file.rows <= min(2 * rows[file], count * _LONG_RUN)
+        if count > 1 and file.rows <= min(2 * max(rows[file], _FEWEST_ROWS), count * _LONG_RUN)
     ]
     shared.sort(key=lambda file: file.rows * file.row_bytes)
     totals = list(accumulate(file.rows * file.row_bytes for file in shared))

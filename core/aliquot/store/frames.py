@@ -16,7 +16,12 @@ def numbered(rows: pl.DataFrame) -> pl.DataFrame:
 
 def pick(rows: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     """Some columns, without the cost of a query."""
-    return pl.DataFrame([rows.get_column(name) for name in names])
+    return side_by_side(rows.get_column(name) for name in names)
+
+
+def side_by_side(columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """Given a list of them, Polars would rename a column whose name is empty."""
+    return pl.DataFrame({column.name: column for column in columns})
 
 
 def integers(values: pl.Series) -> npt.NDArray[np.integer]:

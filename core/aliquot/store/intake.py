@@ -11,7 +11,7 @@ from aliquot.blocks.ordering import in_source_order
 from aliquot.columns import cells
 from aliquot.errors import RejectedRowsWarning
 from aliquot.sources.frames import FrameSource, row_bytes
-from aliquot.sources.inference import is_loose
+from aliquot.sources.inference import is_loose, typed_placeholders
 from aliquot.sources.layout import Column
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Outline, Piece, Source
@@ -40,11 +40,13 @@ def batches(
             warnings.warn(rejection, RejectedRowsWarning, stacklevel=5)
         meanings = {column.name: column for column in reader.layout if column.dtype == pl.String}
         loose = [name for name in meanings if is_loose(reader.outline, name, pl.String())]
-        done = 0
+        typed = [n for n in loose if schema.dtypes.get(n, pl.Null) not in (pl.Null, pl.String)]
+        done, markers = 0, typed_placeholders(reader.outline.options)
         with reading(source.name):
             for batch in rows.collect_batches(chunk_size=FILE_BYTES // row_bytes(reader.head) + 1):
                 # Text that is all blank says nothing about its column's type.
                 blank = [name for name in loose if not cells(batch, name).count()]
+                blank += [n for n in typed if n not in blank and _is_missing(batch, n, markers)]
                 yield batch.with_columns(pl.lit(None).alias(name) for name in blank), meanings
                 done += batch.height
                 progress("Writing", 0.4 + 0.6 * min(1, done / max(1, reader.outline.rows)))
@@ -53,6 +55,11 @@ def batches(
                 reader.layout.schema.to_frame().with_columns(pl.lit(None).alias(n) for n in loose),
                 {},
             )
+
+
+def _is_missing(batch: pl.DataFrame, name: str, markers: Sequence[str]) -> bool:
+    """Text such as NA is a null where the store has numbers, even if no number is beside it."""
+    return cells(batch, name).str.strip_chars().is_in(markers).all()
 
 
 def typed_keys(texts: Sequence[str], version: StoreVersion) -> pl.DataFrame:

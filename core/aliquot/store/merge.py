@@ -10,7 +10,7 @@ import polars as pl
 
 from aliquot.columns import Integers, cells
 from aliquot.store.datafiles import Files
-from aliquot.store.frames import pick, take
+from aliquot.store.frames import pick, side_by_side, take
 from aliquot.store.ranking import Ranks, is_timely, last_rows, rank
 from aliquot.store.records import Run, row_buckets
 from aliquot.store.schema import Field, Schema
@@ -57,7 +57,7 @@ class Merger:
                 winners, latest = history.winners(holders, self._times(frames, holders))
                 parts.append(take(_stack([frames[i] for i, _ in holders], group), winners))
                 clocks += [] if latest is None else [(group, latest)]
-        rows = pl.DataFrame([*chain(*parts, unset.clear(len(buckets)))])
+        rows = side_by_side(chain(*parts, unset.clear(len(buckets))))
         return Merged(rows, buckets, clocks) if rows.height else None
 
     def count(self, runs: Sequence[Run]) -> int:

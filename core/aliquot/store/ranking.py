@@ -95,6 +95,8 @@ def _sort(words: Words) -> tuple[Integers, Words]:
     Sorting values is three times as fast as sorting indices, so each index rides in the low bits
     of its word. A second sort, of what is nearly in order, makes up for those bits.
     """
+    if _is_sorted(words):
+        return np.arange(len(words)), words
     low = np.uint64(2 ** len(words).bit_length() - 1)
     packed = words & ~low
     packed |= np.arange(len(words), dtype=np.uint64)
@@ -102,10 +104,14 @@ def _sort(words: Words) -> tuple[Integers, Words]:
     packed &= low
     order = packed.view(np.int64)
     words = words[order]
-    if (words[1:] >= words[:-1]).all():
+    if _is_sorted(words):
         return order, words
     exact, words = _merge(words)
     return order[exact], words
+
+
+def _is_sorted(words: Words) -> bool:
+    return bool((words[1:] >= words[:-1]).all())
 
 
 def _merge(words: Words) -> tuple[Integers, Words]:

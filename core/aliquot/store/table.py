@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,15 +14,14 @@ from aliquot.sources.frames import row_bytes
 from aliquot.storage import AnyPath
 from aliquot.store import compaction, vacuum
 from aliquot.store.addresses import Given, address_of
-from aliquot.store.catalog import Catalog
+from aliquot.store.catalog import WITH_KEYS, Catalog, Choice, in_partitions
 from aliquot.store.checks import conform
 from aliquot.store.database import Database
 from aliquot.store.draft import PENDING, Draft
 from aliquot.store.errors import BatchError, CompactionWarning, StoreError
 from aliquot.store.finder import Finder
 from aliquot.store.intake import FILE_BYTES, Batch
-from aliquot.store.leases import Lease
-from aliquot.store.records import Commit, Operation, State
+from aliquot.store.records import Commit, Operation
 from aliquot.store.routing import route
 from aliquot.store.schema import Field, Schema
 from aliquot.store.spec import Names, Spec, names_in
@@ -44,22 +43,17 @@ class Table:
         if isinstance(address, Path) and not isinstance(folder, Path):
             self.catalog.database.check_owner()
 
-    def at(self, wanted: int | str | None = None) -> StoreVersion:
-        state, lease = self._hold(wanted)
+    def at(self, wanted: int | str | None = None, *only: Choice) -> StoreVersion:
         name = str(self.folder) + ("" if wanted is None else f"@{wanted}")
-        return StoreVersion(self.folder, self.spec, state, name, lease)
-
-    def _hold(
-        self, wanted: int | str | None, *, keys_only: bool = False
-    ) -> tuple[State, Lease | None]:
         while True:
-            state, removals = self.catalog.state(wanted, keys_only=keys_only)
+            state, removals = self.catalog.state(wanted, *only)
+            files = {run.file.name for run in state.runs}
             try:
-                lease = self.catalog.leases.take({run.file.name for run in state.runs})
+                lease = self.catalog.leases.take(files)
             except (OSError, StoreError):  # Who may not write relies on the grace period.
                 lease = None
-            if self.catalog.head().removals == removals:
-                return state, lease
+            if self.catalog.head().removals == removals or files <= self.catalog.file_names():
+                return StoreVersion(self.folder, self.spec, state, name, lease)
 
     def upsert(
         self, batches: Iterable[Batch], *, batch_id: str | None, skip_unknown: bool
@@ -89,7 +83,7 @@ class Table:
         """Keys without a partition are deleted wherever they are."""
         if earlier := self._replayed(batch_id):
             return earlier
-        version = self.at()
+        version = self.at(None, WITH_KEYS)
         with Draft(self.folder, self.spec, self.catalog.leases) as draft:
             for keys in batches:
                 for part in _slices(version.locate(keys, self._finder)):
@@ -111,20 +105,20 @@ class Table:
         return self.catalog.commit("drop", change, columns=names)
 
     def compact(
-        self, choose: Callable[[StoreVersion], set[str]], progress: Progress = silent
+        self, partitions: object = None, progress: Progress = silent, *only: Choice
     ) -> compaction.Compaction:
-        version = self.at()
-        result = compaction.compact(self.catalog, version, choose(version), progress)
+        version = self.at(None, *only)
+        result = compaction.compact(self.catalog, version, version.choose(partitions), progress)
         del version  # Its lease would keep the bases that were just replaced.
         vacuum.sweep(self.catalog, self.folder, ".base.parquet", time.time())
         return result
 
     def _keys_with(self, draft: Draft, schema: Schema) -> StoreVersion:
         """The keys of the latest version, and of the batches that a commit has written so far."""
-        state, lease = self._hold(None, keys_only=True)
+        version = self.at(None, WITH_KEYS)
+        state = version.state
         widened = state.schema.admit((schema.fields[n] for n in self.spec.identity), PENDING)
-        state = replace(state, schema=widened, runs=(*state.runs, *draft.runs))
-        return StoreVersion(self.folder, self.spec, state, str(self.folder), lease)
+        return version.with_state(replace(state, schema=widened, runs=(*state.runs, *draft.runs)))
 
     def _replayed(self, batch_id: str | None) -> Commit | None:
         if batch_id is None:
@@ -167,7 +161,7 @@ class Table:
                 written = sum(run.memory for run in draft.runs)
                 with self.catalog.leases.upkeep() as is_alone:
                     if is_alone and (chosen := compaction.due(self.catalog, written)):
-                        self.compact(lambda _: chosen)
+                        self.compact(None, silent, in_partitions(chosen))
             except (AliquotError, OSError) as error:
                 message = f"Version {commit.version} is committed, but compaction failed: {error}"
                 warnings.warn(message, CompactionWarning, stacklevel=4)

@@ -62,8 +62,7 @@ def sweep(catalog: Catalog, folder: AnyPath, ending: str, cutoff: float) -> tupl
         # A writer lets go after the catalog has its files, and a reader takes hold before it
         # checks that the catalog still has them. So leases are read on both sides of the catalog.
         needed = catalog.leases.held()
-        with catalog.database.reading() as connection:
-            needed.update(connection.execute(sa.select(db.files.c.name)).scalars())
+        needed |= catalog.file_names()
         needed |= catalog.leases.held()
         unused = [
             name

@@ -2,7 +2,7 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
@@ -64,6 +64,10 @@ class StoreVersion:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy needs no catalog. The original protects its files, as a lease cannot travel."""
         return StoreVersion, (self.folder, self.spec, self.state, self.name)
+
+    def with_state(self, state: State) -> "StoreVersion":
+        """Other runs under the same lease."""
+        return StoreVersion(self.folder, self.spec, state, self.name, self._lease)
 
     @property
     def version(self) -> int:
@@ -216,8 +220,7 @@ class StoreVersion:
     def pieces(self, size: int) -> Iterator[Piece]:
         # Cut by row count alone, so that a seeded shuffle is the same after a compaction.
         for runs, skipped, rows in ranges(self._sections, max(1, size // self._row_bytes)):
-            state = replace(self.state, runs=tuple(runs))
-            part = StoreVersion(self.folder, self.spec, state, self.name, self._lease)
+            part = self.with_state(replace(self.state, runs=tuple(runs)))
             yield Piece(self.name, rows * self._row_bytes, partial(_cells, part, skipped, rows))
 
     @cached_property
@@ -247,6 +250,8 @@ def _cells(version: StoreVersion, skipped: int, rows: int) -> Cells:
 
 def key_frame(keys: Keys, spec: Spec) -> pl.DataFrame:
     """The key columns of some keys, and any partition columns that came with them."""
+    if isinstance(keys, Mapping):  # Its own keys are more likely names of columns than rows' keys.
+        raise StoreError("Cannot use a dict as keys. Give one key, a list of keys or a frame.")
     if isinstance(keys, pl.DataFrame):
         is_keyed = set(spec.key) <= set(keys.columns)
         return keys[[name for name in spec.identity if name in keys.columns]] if is_keyed else keys
