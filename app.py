@@ -3,11 +3,12 @@
 import streamlit as st
 
 from aliquot import workspace
-from aliquot.ui import frame, opening
+from aliquot.ui import frame, navigation, opening
+from aliquot.ui.recents import recent
 from aliquot.ui.text import escape
 from aliquot.units import format_bytes
 
-with frame.page("Home"):
+with frame.page("Home") as entry:
     st.title("Aliquot", anchor=False)
     st.write(
         "Open a table of any size. Aliquot shuffles it once, and from then on a small part of it "
@@ -18,8 +19,11 @@ with frame.page("Home"):
 
     st.subheader("Open your own table", anchor=False)
     opening.own_table()
+    navigation.link(
+        "Store", entry, "Do your samples arrive in pieces? Gather them in a sample store"
+    )
 
-    if recents := workspace.recent():
+    if recents := recent():
         st.subheader("Recent tables", anchor=False)
         st.caption(
             f"They take {format_bytes(sum(recent.size for recent in recents))} in "

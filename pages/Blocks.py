@@ -4,13 +4,13 @@ import streamlit as st
 
 from aliquot.blocks.randomness import METHODS
 from aliquot.charts import sampling as charts
-from aliquot.ui import frame, jobs, widgets
+from aliquot.ui import defaults, frame, widgets
 from aliquot.ui.text import escape, python_call
 from aliquot.units import counted, format_bytes, format_number
 
-with frame.table_page("Blocks") as table:
+with frame.table_page("Blocks", raw=True) as table:
     dataset = table.dataset
-    names = dataset.blocks.layout.of_kind("number", "time", "boolean", "text")
+    names = table.layout.of_kind("number", "time", "boolean", "text")
     if dataset.n_blocks < 2 or not names:
         st.info("This table is too small to have blocks to compare.")
         st.stop()
@@ -22,12 +22,10 @@ with frame.table_page("Blocks") as table:
     name = st.selectbox(
         "Column",
         names,
-        names.index(table.likely_measure or names[0]),
+        names.index(defaults.measure(table) or names[0]),
         key=f"blocks-{table.version}",
     )
-    comparison = jobs.result(
-        ("sampling", table.version, name), lambda _: dataset.compare_sampling(name)
-    )
+    comparison = table.result(("sampling", name), lambda _: dataset.compare_sampling(name))
     st.caption(
         f"Above: each part's {escape(comparison.statistic)} (dots) against the whole table's, "
         f"{format_number(comparison.truth)} (line). Below: how its rows fall into the table's "
@@ -47,7 +45,7 @@ with frame.table_page("Blocks") as table:
             widgets.draw(charts.part_values(comparison, method))
             widgets.draw(charts.part_shares(comparison, method))
 
-    test = jobs.result(("randomness", table.version), lambda _: dataset.randomness())
+    test = table.result("randomness", lambda _: dataset.randomness())
     if test.p_value is not None:
         verdict = "are as alike as random samples" if test.passed else "differ more than expected"
         (st.success if test.passed else st.warning)(

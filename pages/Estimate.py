@@ -1,8 +1,8 @@
 """Ask a question, see an answer at once, and watch its interval tighten."""
 
-from aliquot.ui import estimating, frame, widgets
+from aliquot.ui import estimating, frame, questions, widgets
 
-with frame.table_page("Estimate", "Estimates from") as table:
-    question = estimating.ask(table)
+with frame.table_page("Estimate") as table:
+    question = questions.ask(table)
     estimating.answer(question)
-    widgets.reproduce(f"{table.python}\n{question.python}", question.command)
+    widgets.reproduce(question.python, question.command)

@@ -3,33 +3,29 @@
 import streamlit as st
 
 from aliquot.charts import models_wording as wording
-from aliquot.ui import frame, models, training
+from aliquot.ui import frame, model_tabs, training, widgets
 from aliquot.ui.text import escape
 
-TABS = {
-    "Learning curve": models.curve,
-    "Features": models.features,
-    "Mistakes": models.mistakes,
-    "Save and predict": models.use,
-}
-
-with frame.table_page("Models") as table:
+with frame.table_page("Models", train=True) as table:
     request = training.form(table)
     if request is None:
+        st.write(
+            "Choose what to predict and press Train. Text, dates and missing values need no "
+            "preparation. "
+            + (
+                f"The score comes from the test part, {escape(table.written.entry('test').name)}."
+                if table.written
+                else "The score comes from rows that are held out; write a split to choose them."
+            )
+        )
         st.caption(
-            "Each member of the ensemble learns from a few random blocks, and members are added "
-            "until the score levels off. Text, dates and missing values need no preparation."
+            "The model is an ensemble: each of its members learns from a few random blocks, and "
+            "members are added until the score levels off."
         )
         st.stop()
     model = training.trained(request)
     st.markdown(f"**Predicting {escape(model.target)}.** {escape(wording.headline(model))}")
     st.caption(escape(wording.effort(model)))
-    for note in model.notes:
-        st.warning(escape(note))
-
-    tabs = st.tabs(list(TABS), key="models-tab", on_change="rerun")
-    for tab, show in zip(tabs, TABS.values(), strict=True):
-        if tab.open:
-            with tab:
-                show(model)
-    request.reproduce()
+    widgets.notes(model.notes, st.warning if model.report.leaks else st.info)
+    widgets.tabs("models-tab", model_tabs.TABS, request, model)
+    widgets.reproduce(request.python, request.command)

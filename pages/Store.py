@@ -3,11 +3,11 @@
 import streamlit as st
 
 from aliquot.store import wording
-from aliquot.ui import frame, opening, store_tabs, stores, tables
+from aliquot.ui import frame, opening, store_tabs, stores, widgets
 from aliquot.ui.text import escape
 from aliquot.workspace import Entry
 
-with frame.page("Sample store"):
+with frame.page("Store"):
     heading = st.container(horizontal=True, vertical_alignment="bottom")
     store = stores.current()
     if store is None:
@@ -40,14 +40,8 @@ with frame.page("Sample store"):
         rows = shown.result("rows", lambda version: version.n_rows)
         st.write(wording.headline(shown.version, rows))
         st.caption(escape(wording.settings(shown.version)))
-    if onward.button("Profile this version", disabled=not rows, width="stretch"):
-        entry = Entry.of(f"{store.path}@{wanted or shown.version.version}")
-        tables.choose(entry)
-        st.switch_page(opening.FIRST_PAGE, query_params={"table": entry.key})
+    if onward.button("Profile this version", type="primary", disabled=not rows, width="stretch"):
+        opening.open_table(Entry.of(f"{store.path}@{wanted or shown.version.version}"))
 
     first = "Label coverage" if rows else "Upsert"
-    tabs = st.tabs(list(store_tabs.TABS), default=first, key="store-tab", on_change="rerun")
-    for tab, show in zip(tabs, store_tabs.TABS.values(), strict=True):
-        if tab.open:
-            with tab:
-                show(shown)
+    widgets.tabs("store-tab", store_tabs.TABS, shown, first=first)

@@ -3,6 +3,8 @@
 tables/<key>/entry.json   what was opened, and how
 tables/<key>/blocks/      its dataset, rebuilt when the source changes
 tables/<key>/rules.toml   the cleaning rules written for it in the app
+tables/<key>/parts.json   where the app wrote its split
+tables/<key>/journal/     the results that go into its report
 uploads/<name>/<file>     an upload: the user's only copy, never removed unasked
 stores/<key>.json         where a sample store that was opened is
 """
@@ -12,19 +14,14 @@ import os
 import re
 import shutil
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from datetime import datetime
-from io import BytesIO
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
-from aliquot import limits
 from aliquot.blocks.plan import DEFAULT_MEMORY
 from aliquot.blocks.shuffle import disk_needed, shuffle
 from aliquot.blocks.stored import Blocks
@@ -32,11 +29,9 @@ from aliquot.errors import DatasetError, writing
 from aliquot.inputs import as_source
 from aliquot.output import new_file
 from aliquot.sources.files import FileSource
-from aliquot.sources.listing import is_store
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
-from aliquot.sources.streams import File, reading
 from aliquot.storage import Location, locate
 from aliquot.store.version import StoreVersion
 from aliquot.tasks import Progress
@@ -73,7 +68,8 @@ class Entry(BaseModel, frozen=True):
     @property
     def name(self) -> str:
         path = Path(self.location)
-        return f"{path.parent.name}/{path.name}" if re.search(r"[*?]", path.name) else path.name
+        is_vague = re.search(r"[*?]|^(train|validation|test)$", path.name)
+        return f"{path.parent.name}/{path.name}" if is_vague else path.name
 
     @property
     def folder(self) -> Path:
@@ -138,84 +134,11 @@ class Entry(BaseModel, frozen=True):
                     shutil.rmtree(owned)
 
 
-@dataclass(frozen=True)
-class Recent:
-    entry: Entry
-    opened: datetime
-    size: int
-    """The bytes that deleting it frees."""
-
-
 def find(key: str) -> Entry | None:
     with suppress(OSError, ValidationError):
         if re.fullmatch(_KEY, key):
             return Entry.model_validate_json((folder("tables") / key / "entry.json").read_bytes())
     return None
-
-
-def recent() -> list[Recent]:
-    """What was opened, latest first. An upload is listed even if it could never be read."""
-    entries = [entry for path in folder("tables").iterdir() if (entry := find(path.name))]
-    known = {entry.location for entry in entries}
-    uploads = [Entry.of(path) for path in folder("uploads").glob("*/*") if str(path) not in known]
-    return sorted(map(_describe, entries + uploads), key=lambda item: item.opened, reverse=True)
-
-
-def _describe(entry: Entry) -> Recent:
-    size = 0
-    for owned in filter(None, (entry.folder, entry.owned_source)):
-        for path in owned.rglob("*"):
-            with suppress(FileNotFoundError):  # A shuffle may be clearing its spill.
-                size += path.stat().st_size
-    record = entry.folder / "entry.json"
-    opened = (record if record.exists() else Path(entry.location)).stat().st_mtime
-    return Recent(entry, datetime.fromtimestamp(opened), size)
-
-
-def remember_store(path: Path) -> str:
-    """List a sample store among the known ones, and give its key."""
-    entry = Entry.of(path)
-    with new_file(folder("stores") / f"{entry.key}.json", overwrite=True) as draft:
-        draft.write_text(entry.model_dump_json(), encoding="utf-8")
-    return entry.key
-
-
-def known_stores() -> dict[str, Path]:
-    """The stores that were opened and are still there, by key, latest first."""
-    stores = {}
-    for record in sorted(folder("stores").glob("*.json"), key=os.path.getmtime, reverse=True):
-        with suppress(OSError, ValidationError):
-            if is_store(path := Path(Entry.model_validate_json(record.read_bytes()).location)):
-                stores[record.stem] = path
-    return stores
-
-
-def keep_upload(name: str, content: BytesIO) -> Entry:
-    """Store an upload under its own name. The same upload again finds its earlier blocks."""
-    digest = hashlib.file_digest(content, "sha256").hexdigest()[:16]
-    path = folder("uploads") / digest / (PureWindowsPath(name).name.lstrip(".") or "upload")
-    if not path.exists():
-        limits.check_disk(content.seek(0, os.SEEK_END), path)
-        content.seek(0)
-        path.parent.mkdir(exist_ok=True)
-        with new_file(path) as draft:
-            with draft.open("wb") as file:
-                shutil.copyfileobj(content, file)
-            with reading(name):
-                limits.check_unpacked(_unpacked_size(draft), name)
-    return Entry.of(path)
-
-
-def _unpacked_size(path: Path) -> int:
-    """Counted no further than the limit."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return sum(member.file_size for member in archive.infolist())
-    size = 0
-    with File(path).open() as stream:
-        while size <= limits.UNPACKED_BYTES and (data := stream.read(2**24)):
-            size += len(data)
-    return size
 
 
 def has_blocks(source: Source) -> bool:

@@ -2,7 +2,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 from aliquot.bundled import app_folder
-from aliquot.ui import jobs, tables
+from aliquot.ui import jobs, tables, training
 from aliquot.workspace import Entry
 
 
@@ -12,6 +12,7 @@ def visit(monkeypatch):
     monkeypatch.setattr(jobs.Job.wait, "__defaults__", (None,))
     monkeypatch.setattr(jobs, "_jobs", {})
     monkeypatch.setattr(tables, "_chosen", {})
+    monkeypatch.setattr(training, "_asked", {})
 
     def visit(page=None, table=None, **state):
         app = AppTest.from_file(app_folder() / "app.py", default_timeout=60)

@@ -11,7 +11,7 @@ from commands import aliquot
 from samples import every_type, odd_names
 
 SPARSITY_TABS = ["Columns and rows", "Memory", "Training time", "How CSR works", "Write a file"]
-MODEL_TABS = ["Learning curve", "Features", "Mistakes", "Save and predict"]
+MODEL_TABS = ["Learning curve", "Features", "Scores and mistakes", "Save and predict"]
 
 
 def labelled(widgets, label):
@@ -56,7 +56,7 @@ def test_a_matrix_too_big_to_be_dense_opens_and_is_written(visit, tmp_path):
     io.mmwrite(source := tmp_path / "m.mtx", matrix)
     assert "10,000,000 columns" in visit("Sparsity", source).main.markdown[0].value
     app = visit("Sparsity", source, **{"sparsity-tab": "Write a file"})
-    labelled(app.text_input, "Write to").set_value(str(tmp_path / "m.npz"))
+    labelled(app.text_input, "Write an .npz, .mtx or .svm to").set_value(str(tmp_path / "m.npz"))
     run(labelled(app.button, "Write").click(), sparsity_tab="Write a file")
     assert (sparse.load_npz(tmp_path / "m.npz") != matrix).nnz == 0
 
@@ -68,7 +68,8 @@ def test_training_and_every_tab_of_its_result(visit, table, target):
     labelled(app.selectbox, "With").set_value("tree")
     app = run(labelled(app.button, "Train").click())
     assert "test rows drawn at random" in app.main.markdown[0].value
-    app = run(app.toggle[0].set_value(True))
+    app = run(app.main, models_tab="Learning curve")
+    app = run(app.toggle[0].set_value(True), models_tab="Learning curve")
     assert any("One model on all" in text.value for text in app.markdown)
     for tab in MODEL_TABS:
         assert labelled(run(app.main, models_tab=tab).tabs, tab).children

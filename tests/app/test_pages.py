@@ -4,11 +4,12 @@ import stat
 
 import pytest
 
-from aliquot import limits, workspace
+from aliquot import limits
 from aliquot.bundled import app_folder
 from aliquot.errors import LimitError
 from aliquot.quality.rulefile import KINDS
-from aliquot.ui import tables
+from aliquot.ui import tables, uploads
+from aliquot.ui.recents import recent
 from samples import every_type, odd_names
 
 PAGES = sorted(path.stem for path in (app_folder() / "pages").glob("*.py"))
@@ -26,7 +27,7 @@ def test_a_demo_opens_in_one_click(visit):
     assert app.dataframe[0].value.shape[0] == 15
 
 
-@pytest.mark.parametrize("page", ["Profile", "Blocks"])
+@pytest.mark.parametrize("page", ["Profile", "Report"])
 def test_a_page_without_a_table_offers_the_demos(visit, page):
     assert "weather" in click(visit(page), "Open weather").title[0].value
 
@@ -42,7 +43,9 @@ def test_any_table_on_any_page(visit, tmp_path, page, frame):
     assert not visit(page, tmp_path / "t.parquet").error
 
 
-@pytest.mark.parametrize("tab", ["Column by column", "Alerts", "Correlations", "Missing values"])
+@pytest.mark.parametrize(
+    "tab", ["Rows", "Column by column", "Alerts", "Correlations", "Missing values"]
+)
 def test_every_tab_of_the_profile(visit, tmp_path, tab):
     odd_names().with_columns(every_type(200)).write_parquet(tmp_path / "t.parquet")
     app = visit("Profile", tmp_path / "t.parquet", tab=tab, reading=True)
@@ -79,13 +82,13 @@ def test_deleting_removes_only_what_the_app_made(visit, write, shuffled, home):
     source = write("a\n1\n")
     dataset = shuffled(source)
     visit("Profile", source), visit("Profile", dataset.path)
-    upload = workspace.keep_upload("../up.csv", io.BytesIO(b"a\n1\n"))
+    upload = uploads.keep("../up.csv", io.BytesIO(b"a\n1\n"))
     assert upload.owned_source.parent == home / "uploads"
     assert stat.S_IMODE((home / "uploads").stat().st_mode) == 0o700
     app = visit()
     for _ in range(3):
         app = click(app, "Delete for good")
-    assert not workspace.recent()
+    assert not recent()
     assert not [path for path in home.rglob("*") if path.is_file() and path.stat().st_size]
     assert source.exists()
     assert dataset.block(0).height == 1
@@ -94,8 +97,8 @@ def test_deleting_removes_only_what_the_app_made(visit, write, shuffled, home):
 def test_an_upload_that_unpacks_too_far_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "UNPACKED_BYTES", 1000)
     with pytest.raises(LimitError):
-        workspace.keep_upload("a.csv.gz", io.BytesIO(gzip.compress(b"1\n" * 10_000)))
-    assert not workspace.recent()
+        uploads.keep("a.csv.gz", io.BytesIO(gzip.compress(b"1\n" * 10_000)))
+    assert not recent()
 
 
 def test_an_estimate_is_continued_and_made_exact(visit, flights):

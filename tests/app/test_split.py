@@ -1,10 +1,10 @@
 import shlex
 
-import polars as pl
 import pytest
 
 import aliquot as aq
-from aliquot.ui import split
+from aliquot.ui import split_settings as split
+from aliquot.ui import splitting
 from commands import aliquot
 from samples import odd_names
 
@@ -42,11 +42,11 @@ def test_a_trial_run_writes_nothing_for_the_user(visit, source, home):
     ids=["random", "time", "key", "blocks"],
 )
 def test_the_page_its_python_and_its_command_write_the_same_parts(visit, source, choices):
-    app = choose(visit("Split", source), **choices, Folder="page").button[0].click().run()
-    assert "Wrote the parts" in app.success[0].value
+    app = choose(visit("Split", source), **choices)
     exec(choose(app, Folder="python").code[0].value, {})
     for line in choose(app, Folder="shell").code[1].value.splitlines():
         assert aliquot(*shlex.split(line)[1:], "--overwrite").code == 0
+    assert "Wrote the parts" in choose(app, Folder="page").button[0].click().run().success[0].value
     page, *others = (aq.open_split(f).scan("test").collect() for f in ("page", "python", "shell"))
     assert page.height
     assert all(page.equals(other) for other in others)
@@ -56,15 +56,17 @@ def test_the_page_its_python_and_its_command_write_the_same_parts(visit, source,
 def test_every_view_draws(visit, source, view):
     app = choose(visit("Split", source), **{"Keep the classes": ["^.*$"]})
     app.session_state["view"] = view
-    assert next(tab for tab in app.run().tabs if tab.label == view).get("vega_lite_chart")
+    assert next(tab for tab in app.run().tabs if tab.label == view).children[1]
 
 
-def test_a_large_table_waits_to_be_asked(visit, source, monkeypatch):
-    monkeypatch.setattr(split, "is_small", lambda *_: False)
-    app = visit("Split", source)
-    assert not app.tabs
-    assert app.button[0].click().run().tabs
-    assert pl.read_parquet("it-s-split/test").height == 120
+@pytest.mark.parametrize("kind", split.KINDS)
+def test_a_large_table_is_tried_on_a_sample(visit, source, monkeypatch, kind):
+    monkeypatch.setattr(splitting, "trial_rows", lambda _: 100)
+    app = choose(visit("Split", source), Split=kind)
+    assert "A trial on 100 random rows" in app.main.caption[0].value
+    assert any("In the sample: No leaks" in text.value for text in app.markdown)
+    app.button[0].click().run()
+    assert sum(aq.open_split("it-s-split").sizes.values()) == 600
 
 
 def test_impossible_sizes_get_a_message(visit, source):

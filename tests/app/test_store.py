@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 import aliquot as aq
-from aliquot import workspace
+from aliquot.ui import store_list
 from aliquot.ui.store_tabs import TABS
 from samples import every_type, odd_names
 
@@ -14,9 +14,7 @@ def store(tmp_path):
 
 @pytest.fixture
 def show(visit, store):
-    return lambda tab: visit(
-        "Store", store=workspace.remember_store(store.path), **{"store-tab": tab}
-    )
+    return lambda tab: visit("Store", store=store_list.remember(store.path), **{"store-tab": tab})
 
 
 def press(app, label, tab=None):

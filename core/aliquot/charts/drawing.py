@@ -3,13 +3,14 @@
 Users' text reaches a chart only as data, never as a field's name or inside an expression.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import altair as alt
 
+from aliquot.charts.wording import shorten
 from aliquot.results import plain
 
 EXACT, ESTIMATE, MUTED, ACCENT = "#2a9d8f", "#6c7ae0", "#9aa3ad", "#e76f51"
@@ -35,7 +36,37 @@ def canvas() -> alt.Chart:
     return alt.Chart()
 
 
-@cache
+def placed(place: int, label: str) -> str:
+    """A label for `placed_axis`. Its place orders it, and keeps two that begin alike apart."""
+    return f"{place:02} {shorten(label)}"
+
+
+def placed_axis(width: int = 220, **settings: Any) -> alt.Axis:
+    settings = {"labelOverlap": False} | settings
+    return alt.Axis(labelExpr="slice(datum.label, 3)", labelLimit=width, **settings)
+
+
+def bars(amounts: Iterable[tuple[str, float, str, str]]) -> Drawing:
+    """A bar for each name, amount, label and colour."""
+    rows = [
+        {"key": placed(place, name), "amount": amount, "label": label, "colour": colour}
+        for place, (name, amount, label, colour) in enumerate(amounts)
+    ]
+    return Drawing(_bars, rows, (len(rows),))
+
+
+def _bars(count: int) -> alt.LayerChart:
+    base = canvas().encode(
+        alt.Y("key:N", title=None, axis=placed_axis()), alt.X("amount:Q", axis=None)
+    )
+    layers = [
+        base.mark_bar().encode(alt.Color("colour:N", scale=None)),
+        base.mark_text(align="left", dx=4, color=MUTED).encode(text="label:N"),
+    ]
+    return alt.LayerChart(layer=layers, height=24 + 26 * count)
+
+
+@lru_cache(256)
 def _build(design: Design, settings: tuple[Hashable, ...]) -> dict[str, Any]:
     return _without_data(design(*settings).to_dict(validate=False))
 

@@ -6,8 +6,17 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, Drawing, canvas
-from aliquot.charts.wording import group_label, shorten
+from aliquot.charts.drawing import (
+    ACCENT,
+    ESTIMATE,
+    EXACT,
+    MUTED,
+    Drawing,
+    canvas,
+    placed,
+    placed_axis,
+)
+from aliquot.charts.wording import group_label, show
 
 MOST_CURVES, MOST_INTERVALS = 6, 40
 _NUMBER = ",.5~r"
@@ -23,8 +32,13 @@ def _labelled(rows: pl.DataFrame, most: int) -> list[dict[str, Any]]:
     return [{**row, "group": group_label(row["group"])} for row in kept.iter_rows(named=True)]
 
 
-def convergence(history: pl.DataFrame, *, is_exact: bool) -> Drawing | None:
-    """Each estimate and its band against the rows read, and the true value once it is known."""
+def convergence(
+    history: pl.DataFrame, *, is_exact: bool, shares: dict[str, str] | None = None
+) -> Drawing | None:
+    """Each estimate and its band against the rows read, and the true value once it is known.
+
+    If the values are `shares`, it gives each group's colour.
+    """
     rows = [
         row
         for row in _labelled(history, MOST_CURVES)
@@ -37,29 +51,44 @@ def convergence(history: pl.DataFrame, *, is_exact: bool) -> Drawing | None:
     later = [row for row in rows if row["rows_read"] >= looks[len(looks) // 4]]
     ends = [row[end] for row in later for end in ("low", "value", "high") if row[end] is not None]
     finite = [end for end in ends if math.isfinite(end)] or [0]
-    pad = 0.15 * (max(finite) - min(finite)) or 1
-    floor, ceiling = min(finite) - pad, max(finite) + pad
+    pad = 0.15 * (max(finite) - min(finite)) or (0.01 if shares else 1)
+    floor, ceiling = 0 if shares else min(finite) - pad, max(finite) + pad
     for row in rows:
         row["bottom"] = max(-math.inf if row["low"] is None else row["low"], floor - 9 * pad)
         row["top"] = min(math.inf if row["high"] is None else row["high"], ceiling + 9 * pad)
         row["is_true"] = is_exact and row["rows_read"] == looks[-1]
-    return Drawing(_convergence, rows, (floor, ceiling, len({row["group"] for row in rows}) > 1))
+    settings = floor, ceiling, _is_grouped(rows), tuple((shares or {}).items())
+    return Drawing(_convergence, rows, settings)
 
 
-def _convergence(floor: float, ceiling: float, is_grouped: bool) -> alt.LayerChart:
-    colour: Any = alt.value(ESTIMATE)
-    if is_grouped:
-        legend = alt.Legend(orient="top", title=None, symbolOpacity=1, columns=3)
-        colour = alt.Color("group:N", scale=alt.Scale(scheme="tableau10"), legend=legend)
+def _is_grouped(rows: list[dict[str, Any]]) -> bool:
+    return len({row["group"] for row in rows}) > 1
+
+
+def _by_group(is_grouped: bool, colours: tuple[tuple[str, str], ...] = ()) -> Any:
+    if not is_grouped:
+        return alt.value(ESTIMATE)
+    scale = alt.Scale(scheme="tableau10")
+    if colours:
+        scale = alt.Scale(domain=list(dict(colours)), range=list(dict(colours).values()))
+    legend = alt.Legend(orient="top", title=None, symbolOpacity=1, columns=3)
+    return alt.Color("group:N", scale=scale, legend=legend)
+
+
+def _convergence(
+    floor: float, ceiling: float, is_grouped: bool, shares: tuple[tuple[str, str], ...]
+) -> alt.LayerChart:
     x = alt.X(
         "rows_read:Q",
         title="rows read",
         scale=alt.Scale(type="log", nice=False),
         axis=alt.Axis(format="~s", tickCount=4),
     )
-    scale, base = alt.Scale(domain=[floor, ceiling], nice=False), canvas().encode(color=colour)
+    scale = alt.Scale(domain=[floor, ceiling], nice=False)
+    ticks = alt.Axis(format="~%") if shares else alt.Axis()
+    base = canvas().encode(color=_by_group(is_grouped, shares))
     band = base.mark_area(opacity=0.18, clip=True).encode(
-        x, alt.Y("bottom:Q", scale=scale, title=None, stack=None), y2="top"
+        x, alt.Y("bottom:Q", scale=scale, axis=ticks, title=None, stack=None), y2="top"
     )
     tips = [
         alt.Tooltip("group:N"),
@@ -68,14 +97,16 @@ def _convergence(floor: float, ceiling: float, is_grouped: bool) -> alt.LayerCha
     ]
     line = base.mark_line(point=True, clip=True).encode(x, y="value:Q", tooltip=tips)
     truth = base.mark_rule(strokeDash=[6, 4], strokeWidth=1.5).encode(y="value:Q")
-    return alt.LayerChart(layer=[band, line, truth.transform_filter("datum.is_true")], height=340)
+    return alt.LayerChart(layer=[band, line, truth.transform_filter("datum.is_true")], height=300)
 
 
 def intervals(
     groups: pl.DataFrame, *, is_exact: bool, truth: float | None = None
 ) -> Drawing | None:
+    about = "" if is_exact else "≈ "
     rows = [
-        {**row, "key": f"{place:02} {shorten(row['group'])}", "truth": truth}
+        row
+        | {"key": placed(place, row["group"]), "label": about + show(row["value"]), "truth": truth}
         for place, row in enumerate(_labelled(groups, MOST_INTERVALS))
     ]
     return Drawing(_intervals, rows, (len(rows), is_exact)) if rows else None
@@ -83,34 +114,28 @@ def intervals(
 
 def _intervals(count: int, is_exact: bool) -> alt.LayerChart:
     colour = EXACT if is_exact else ESTIMATE
-    labels = alt.Axis(labelExpr="slice(datum.label, 3)", labelLimit=220, labelOverlap=False)
     base = canvas().encode(
-        alt.Y("key:N", title=None, axis=labels), tooltip=[alt.Tooltip("group:N"), *_TIPS]
+        alt.Y("key:N", title=None, axis=placed_axis()), tooltip=[alt.Tooltip("group:N"), *_TIPS]
     )
     x = alt.X(
-        "low:Q", title=None, scale=alt.Scale(zero=False, padding=12), axis=alt.Axis(tickCount=5)
+        "low:Q", title=None, scale=alt.Scale(zero=False, padding=40), axis=alt.Axis(tickCount=5)
     )
     bars = base.mark_rule(color=colour, strokeWidth=3, opacity=0.6).encode(x, x2="high")
     dots = base.mark_circle(color=colour, size=70, opacity=1).encode(x="value:Q")
     truth = canvas().mark_rule(color=ACCENT, strokeDash=[6, 4]).encode(x="mean(truth):Q")
-    return alt.LayerChart(layer=[bars, dots, truth], height=max(150, 50 + 24 * count))
+    labels = base.transform_filter("isValid(datum.value)").mark_text(
+        dy=-12, color=MUTED, fontSize=12
+    )
+    layers = [bars, dots, labels.encode(x="value:Q", text="label:N"), truth]
+    return alt.LayerChart(layer=layers, height=max(min(300, 80 + 60 * count), 50 + 32 * count))
 
 
 def block_values(values: pl.DataFrame) -> Drawing | None:
     rows = [row for row in _labelled(values, MOST_CURVES) if row["value"] is not None]
-    return (
-        Drawing(_block_values, rows, (len({row["group"] for row in rows}) > 1,)) if rows else None
-    )
+    return Drawing(_block_values, rows, (_is_grouped(rows),)) if rows else None
 
 
 def _block_values(is_grouped: bool) -> alt.Chart:
-    colour: Any = alt.value(ESTIMATE)
-    if is_grouped:
-        colour = alt.Color(
-            "group:N",
-            scale=alt.Scale(scheme="tableau10"),
-            legend=alt.Legend(orient="top", title=None),
-        )
     bars: alt.Chart = (
         canvas()
         .mark_bar(opacity=0.6)
@@ -118,7 +143,7 @@ def _block_values(is_grouped: bool) -> alt.Chart:
         .encode(
             alt.X("value:Q", bin=alt.Bin(maxbins=40), title="the value in one block"),
             alt.Y("count():Q", title="blocks", stack=None, axis=alt.Axis(tickMinStep=1)),
-            color=colour,
+            color=_by_group(is_grouped),
         )
     )
     return bars

@@ -4,17 +4,19 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, MUTED, Drawing, canvas
-from aliquot.charts.sparse import bars
+from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, MUTED, Drawing, bars, canvas
 from aliquot.models.curve import Curve
 from aliquot.models.metrics import METRICS
 from aliquot.models.report import Reference
+from aliquot.units import format_number
 
-_MOST_FEATURES, _MOST_CLASSES, _MOST_POINTS = 20, 20, 2000
+_MOST_FEATURES, _MOST_CLASSES, _MOST_POINTS = 12, 20, 2000
 _SERIES = {"ensemble": EXACT, "each member alone": MUTED, "one model on all rows": ACCENT}
 
 
-def learning_curve(curve: Curve, reference: Reference | None = None) -> Drawing:
+def learning_curve(curve: Curve, reference: Reference | None = None) -> Drawing | None:
+    if len(curve.steps) < 2:
+        return None
     ensemble, alone, single = _SERIES
     rows = [
         {"series": series, "rows": step.rows, "members": step.members, "score": score}
@@ -36,7 +38,12 @@ def _learning_curve(label: str, has_reference: bool) -> alt.LayerChart:
         alt.Color("series:N", title=None, scale=scale, legend=alt.Legend(orient="top")),
     )
     steps = base.encode(
-        alt.X("rows:Q", title="rows used", scale=alt.Scale(zero=True), axis=alt.Axis(format="~s")),
+        alt.X(
+            "rows:Q",
+            title="rows used",
+            scale=alt.Scale(zero=True),
+            axis=alt.Axis(format="~s", tickCount=6),
+        ),
         tooltip=[
             "members:Q",
             alt.Tooltip("rows:Q", format=","),
@@ -53,11 +60,11 @@ def _learning_curve(label: str, has_reference: bool) -> alt.LayerChart:
 
 
 def importance(ranking: pl.DataFrame) -> Drawing:
-    rows = [
-        {"name": name, "amount": max(loss, 0), "label": f"{loss:.3g}", "colour": ESTIMATE}
-        for name, loss in ranking.head(_MOST_FEATURES).rows()
-    ]
-    return Drawing(bars, rows)
+    top = ranking.head(_MOST_FEATURES).rows()
+    return bars(
+        (name, max(loss, 0), f"{loss:z.3f}" if abs(loss) < 1 else format_number(loss), ESTIMATE)
+        for name, loss in top
+    )
 
 
 def confusion(counts: pl.DataFrame) -> Drawing:

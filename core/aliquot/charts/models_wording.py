@@ -1,14 +1,23 @@
 """A model's results in the words and cells that the app and the command line share."""
 
+from typing import TYPE_CHECKING
+
 from aliquot.charts.wording import interval, show
 from aliquot.models.metrics import METRICS
-from aliquot.models.model import Model
-from aliquot.models.trained import TrainedModel
 from aliquot.results import Figure
 from aliquot.units import counted, format_share
 
+if TYPE_CHECKING:  # They bring scikit-learn, which the app loads only once it trains.
+    from aliquot.models.model import Model
+    from aliquot.models.trained import TrainedModel
 
-def headline(model: Model) -> str:
+IMPORTANCE = (
+    "How much of the score is lost when a feature is shuffled, on validation rows. Features that "
+    "say the same thing cover for each other."
+)
+
+
+def headline(model: "Model") -> str:
     report, target = model.report, model.ensemble.target
     about = f" for {target.positive!r}" if len(target.classes) == 2 else ""
     return (
@@ -19,7 +28,7 @@ def headline(model: Model) -> str:
     )
 
 
-def effort(model: Model) -> str:
+def effort(model: "Model") -> str:
     report = model.report
     return (
         f"{counted(len(model.ensemble.members), 'member')} ({report.estimator}) learnt from "
@@ -28,7 +37,7 @@ def effort(model: Model) -> str:
     )
 
 
-def reference(model: Model) -> str | None:
+def reference(model: "Model") -> str | None:
     if (single := model.report.reference) is None:
         return None
     return (
@@ -37,7 +46,7 @@ def reference(model: Model) -> str | None:
     )
 
 
-def score_lines(model: TrainedModel) -> list[dict[str, str]]:
+def score_lines(model: "TrainedModel") -> list[dict[str, str]]:
     return [
         {
             "Metric": METRICS[name].label,

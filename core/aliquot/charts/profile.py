@@ -6,7 +6,16 @@ from typing import Any, Literal
 
 import altair as alt
 
-from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, MUTED, Drawing, canvas
+from aliquot.charts.drawing import (
+    ACCENT,
+    ESTIMATE,
+    EXACT,
+    MUTED,
+    Drawing,
+    canvas,
+    placed,
+    placed_axis,
+)
 from aliquot.charts.wording import interval, pattern_name, shorten, show
 from aliquot.estimate.associations import Association
 from aliquot.estimate.profile import Profile
@@ -100,7 +109,7 @@ def ranking(counts: Sequence[tuple[str, Figure]]) -> Drawing:
         {
             "place": place,
             "label": shorten(label, 300),
-            "key": f"{place:02} {shorten(label)}",
+            "key": placed(place, label),
             **_counted(count),
         }
         for place, (label, count) in enumerate(counts)
@@ -109,9 +118,7 @@ def ranking(counts: Sequence[tuple[str, Figure]]) -> Drawing:
 
 
 def _ranking(count: int) -> alt.LayerChart:
-    # The place in front keeps two long labels with the same beginning apart.
-    labels = alt.Axis(labelExpr="slice(datum.label, 3)", labelLimit=320, labelOverlap=False)
-    base = canvas().encode(alt.Y("key:N", title=None, axis=labels))
+    base = canvas().encode(alt.Y("key:N", title=None, axis=placed_axis(320)))
     bars = base.mark_bar(opacity=0.9).encode(
         alt.X("rows:Q", title="rows", axis=alt.Axis(format="~s", tickMinStep=1)),
         alt.Color("colour:N", scale=None),
@@ -130,8 +137,7 @@ def heatmap(profile: Profile, measure: Literal["pearson", "cramers_v"]) -> Drawi
     pairs = [pair for pair in profile.associations if pair.measure == measure]
     named = {name for pair in pairs for name in (pair.first, pair.second)}
     keys = {
-        name: f"{i:02} {shorten(name)}"
-        for i, name in enumerate(n for n in profile.columns if n in named)
+        name: placed(i, name) for i, name in enumerate(n for n in profile.columns if n in named)
     }
 
     def cell(pair: Association) -> dict[str, Any]:
@@ -148,17 +154,13 @@ def heatmap(profile: Profile, measure: Literal["pearson", "cramers_v"]) -> Drawi
 
 
 def _heatmap(measure: str, size: int) -> alt.LayerChart:
-    def labels(angle: int) -> alt.Axis:
-        return alt.Axis(
-            labelExpr="slice(datum.label, 3)", labelAngle=angle, labelLimit=170, labelOverlap=False
-        )
-
     title = "Pearson's r" if measure == "pearson" else "Cramér's V"
     colours = alt.Scale(domain=[-1, 0, 1], range=[ACCENT, "#eef0f2", EXACT], interpolate="rgb")
     if measure != "pearson":
         colours = alt.Scale(domain=[0, 1], range=["#eef0f2", EXACT], interpolate="rgb")
     base = canvas().encode(
-        alt.X("x:N", title=None, axis=labels(-45)), alt.Y("y:N", title=None, axis=labels(0))
+        alt.X("x:N", title=None, axis=placed_axis(170, labelAngle=-45)),
+        alt.Y("y:N", title=None, axis=placed_axis(170)),
     )
     tips = [
         alt.Tooltip("pair:N", title="Columns"),

@@ -3,23 +3,27 @@
 import altair as alt
 import polars as pl
 
-from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, MUTED, Drawing, canvas
+from aliquot.charts.drawing import (
+    ACCENT,
+    ESTIMATE,
+    EXACT,
+    MUTED,
+    Drawing,
+    canvas,
+    placed,
+    placed_axis,
+)
 from aliquot.charts.estimate import convergence
-from aliquot.charts.wording import shorten
 from aliquot.quality.assessment import Quality
-from aliquot.quality.classes import CLASSES, FAULTS
+from aliquot.quality.classes import FAULTS
 
-MOST_COLUMNS = 30
+MOST_COLUMNS, _ALL_LABELS = 20, 12
 _COLOURS = {"missing": MUTED, "error": "#d1495b", "outlier": "#edae49", "valid": EXACT}
-
-
-def dirtiest(quality: Quality) -> pl.DataFrame:
-    return quality.to_frame().sort("valid", maintain_order=True)
 
 
 def ratios(quality: Quality, *, zoom: bool) -> Drawing:
     """Stacked shares of the dirtiest columns. Zoomed, the axis ends where the dirt does."""
-    rows, columns = [], dirtiest(quality).head(MOST_COLUMNS)
+    rows, columns = [], quality.to_frame().sort("valid", maintain_order=True).head(MOST_COLUMNS)
     for place, column in enumerate(columns.iter_rows(named=True)):
         start = 0.0
         for kind in (*FAULTS, "valid"):
@@ -27,7 +31,7 @@ def ratios(quality: Quality, *, zoom: bool) -> Drawing:
             has_whisker = kind != "valid" and low < high
             rows.append(
                 {
-                    "key": f"{place:02} {shorten(column['column'])}",
+                    "key": placed(place, column["column"]),
                     "class": kind,
                     "share": share,
                     "low": low,
@@ -46,8 +50,7 @@ def ratios(quality: Quality, *, zoom: bool) -> Drawing:
 
 
 def _ratios(count: int, reach: float) -> alt.LayerChart:
-    labels = alt.Axis(labelExpr="slice(datum.label, 3)", labelLimit=200, labelOverlap=False)
-    base = canvas().encode(alt.Y("key:N", title=None, axis=labels))
+    base = canvas().encode(alt.Y("key:N", title=None, axis=placed_axis()))
     colours = alt.Scale(domain=list(_COLOURS), range=list(_COLOURS.values()))
     bars = base.mark_bar(clip=True).encode(
         alt.X(
@@ -78,21 +81,22 @@ def ratio_convergence(quality: Quality, column: str) -> Drawing | None:
             low=f"{kind}_low",
             high=f"{kind}_high",
         )
-        for kind in CLASSES[1:]
+        for kind in FAULTS
     )
-    return convergence(pl.concat(curves), is_exact=quality.exact)
+    colours = {kind: _COLOURS[kind] for kind in FAULTS}
+    return convergence(pl.concat(curves), is_exact=quality.exact, shares=colours)
 
 
 def distribution(bars: pl.DataFrame, when: str) -> Drawing | None:
     rows = [
-        {"key": f"{position:02} {shorten(label, 24)}", "label": label[:300], "rows": count}
+        {"key": placed(position, label), "label": label[:300], "rows": count}
         for position, label, count, _ in bars.filter(when=when).rows()
     ]
-    return Drawing(_distribution, rows, (when,)) if rows else None
+    return Drawing(_distribution, rows, (when, len(rows))) if rows else None
 
 
-def _distribution(when: str) -> alt.Chart:
-    labels = alt.Axis(labelExpr="slice(datum.label, 3)", labelAngle=-45, labelOverlap="greedy")
+def _distribution(when: str, count: int) -> alt.Chart:
+    labels = placed_axis(110, labelAngle=-45, labelOverlap=count > _ALL_LABELS and "greedy")
     bars: alt.Chart = (
         canvas()
         .mark_bar(color=ACCENT if when == "before" else EXACT, opacity=0.85)

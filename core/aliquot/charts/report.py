@@ -1,5 +1,6 @@
-"""A table's profile and quality as one HTML file that needs no network."""
+"""A table's profile, its quality and the work done on it, as one HTML file that needs no network."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import PurePath
 
@@ -9,6 +10,7 @@ from aliquot import workspace
 from aliquot.charts import profile as charts
 from aliquot.charts import wording
 from aliquot.charts.quality import ratios
+from aliquot.charts.sections import Section, script
 from aliquot.estimate.profile import Profile
 from aliquot.output import new_file
 from aliquot.quality.assessment import Quality
@@ -21,9 +23,17 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def report(profile: Profile, quality: Quality | None = None) -> str:
+def report(
+    profile: Profile,
+    quality: Quality | None = None,
+    sections: Sequence[Section] = (),
+    *,
+    name: str | None = None,
+) -> str:
     return _TEMPLATES.get_template("report.html").render(
-        name=PurePath(profile.source).name,
+        name=name or PurePath(profile.source).name,
+        sections=sections,
+        script=script(sections),
         profile=profile,
         overview=[wording.overview(column, profile.n_rows) for column in profile.columns.values()],
         alerts=[wording.alert_line(alert) for alert in profile.alerts],

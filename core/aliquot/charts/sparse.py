@@ -3,15 +3,16 @@
 import altair as alt
 import polars as pl
 
-from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, MUTED, Drawing, canvas
-from aliquot.sparse.report import Sparsity
+from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, MUTED, Drawing, bars, canvas
+from aliquot.sparse.report import WHOLE, Sparsity
 from aliquot.sparse.spy import Spy
 from aliquot.units import format_bytes
 
 BRUSH = "window"
 """The name of the spy plot's selection."""
 _MOST_COLUMNS, _ROW_BINS = 400, 60
-_PALE, _DEEP = "#b5e3dc", "#12625a"
+_FAINT, _FULL = "rgba(42, 157, 143, 0.3)", "rgba(42, 157, 143, 1)"
+"""The page shows through, so that emptier is nearer to the background in either theme."""
 
 
 def spy(view: Spy) -> Drawing:
@@ -33,12 +34,12 @@ def _spy(rows: tuple[int, int], columns: tuple[int, int], is_cells: bool) -> alt
     def axis(span: tuple[int, int], *, reverse: bool = False) -> alt.Scale:
         return alt.Scale(domain=list(span), nice=False, zero=False, reverse=reverse)
 
-    ticks = alt.Axis(grid=False, tickMinStep=1, format=",d")
+    ticks = alt.Axis(grid=False, tickMinStep=1, tickCount=10, format=",d")
     shade = alt.Color(
         "density:Q",
         title="stored",
-        scale=alt.Scale(type="sqrt", domain=[0, 1], range=[_PALE, _DEEP]),
-        legend=alt.Legend(format="%"),
+        scale=alt.Scale(type="sqrt", domain=[0, 1], range=[_FAINT, _FULL], interpolate="rgb"),
+        legend=alt.Legend(format="%", values=[0, 0.1, 0.5, 1]),
     )
     cell = alt.when("datum.missing").then(alt.value(ACCENT)).otherwise(alt.value(EXACT))
     details = (
@@ -72,11 +73,11 @@ def by_column(sparsity: Sparsity) -> Drawing:
     columns = sparsity.to_frame().sort("zeros", maintain_order=True).with_row_index("place")
     step = columns.height // _MOST_COLUMNS + 1
     shown = columns.gather_every(step).with_columns(end=pl.col("place") + step)
-    bars = [
+    stacked = [
         shown.with_columns(kind=pl.lit("set"), low=0.0, high="nonzero"),
         shown.with_columns(kind=pl.lit("missing"), low="nonzero", high=1 - pl.col("zeros")),
     ]
-    return Drawing(_by_column, pl.concat(bars).to_dicts())
+    return Drawing(_by_column, pl.concat(stacked).to_dicts())
 
 
 def _kinds() -> alt.Color:
@@ -86,13 +87,14 @@ def _kinds() -> alt.Color:
 
 def _by_column() -> alt.Chart:
     shares = [alt.Tooltip(f"{name}:Q", format=".3~%") for name in ("zeros", "missing", "nonzero")]
+    roots = alt.Axis(format="%", values=[0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 1])
     chart: alt.Chart = (
         canvas()
         .mark_rect()
         .encode(
             alt.X("place:Q", title="columns, fullest first", scale=alt.Scale(nice=False)),
             alt.X2("end:Q"),
-            alt.Y("high:Q", title="share of rows", axis=alt.Axis(format="%")),
+            alt.Y("high:Q", title="share of rows", scale=alt.Scale(type="sqrt"), axis=roots),
             alt.Y2("low:Q"),
             _kinds(),
             tooltip=["column:N", *shares],
@@ -131,36 +133,14 @@ def _by_row() -> alt.Chart:
     return chart
 
 
-def memory(sizes: pl.DataFrame) -> Drawing:
-    """One part's lines of `Sparsity.memory`."""
-    rows = [
-        {
-            "name": form,
-            "amount": size,
-            "label": ("" if exact else "≈ ") + format_bytes(size),
-            "colour": EXACT if exact else ESTIMATE,
-        }
+def memory(sparsity: Sparsity) -> Drawing:
+    sizes = sparsity.memory().filter(part=WHOLE)
+    return bars(
+        (form, size, ("" if exact else "≈ ") + format_bytes(size), EXACT if exact else ESTIMATE)
         for form, size, exact in sizes.select("form", "bytes", "exact").rows()
-    ]
-    return Drawing(bars, rows)
+    )
 
 
 def race(dense_seconds: float, csr_seconds: float) -> Drawing:
-    rows = [
-        {"name": name, "amount": seconds, "label": f"{seconds:.3g} s", "colour": colour}
-        for name, seconds, colour in [("Dense", dense_seconds, MUTED), ("CSR", csr_seconds, EXACT)]
-    ]
-    return Drawing(bars, rows)
-
-
-def bars() -> alt.LayerChart:
-    """The design for rows with a `name`, an `amount`, its `label` and a `colour`."""
-    base = canvas().encode(
-        alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelLimit=220)),
-        alt.X("amount:Q", axis=None),
-    )
-    layers = [
-        base.mark_bar().encode(alt.Color("colour:N", scale=None)),
-        base.mark_text(align="left", dx=4, color=MUTED).encode(text="label:N"),
-    ]
-    return alt.LayerChart(layer=layers, height=alt.Step(28))
+    times = [("Dense", dense_seconds, MUTED), ("CSR", csr_seconds, EXACT)]
+    return bars((name, seconds, f"{seconds:.3g} s", colour) for name, seconds, colour in times)

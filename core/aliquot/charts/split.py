@@ -22,16 +22,23 @@ def _by_part(*, legend: bool = True) -> alt.Color:
     return alt.Color("part:N", sort=None, scale=alt.Scale(range=list(_COLOURS)), legend=shown)
 
 
-def sizes(split: Split) -> Drawing:
+def sizes(split: Split, scale: float = 1) -> Drawing:
+    """The split of a sample is drawn `scale` times as large, which makes it an estimate."""
+
+    def label(rows: int, share: float) -> str:
+        if scale == 1:
+            return f"{rows:,} rows, {percent(share)}"
+        return f"≈ {float(f'{rows * scale:.3g}'):,.0f} rows, {share:.0%}"
+
     rows = split.to_frame().head(_MOST_PARTS).to_dicts()
-    labelled = [row | {"label": f"{row['rows']:,} rows, {percent(row['share'])}"} for row in rows]
+    labelled = [row | {"label": label(row["rows"], row["share"])} for row in rows]
     largest = round(max(max(row["share"], row["asked"]) for row in rows), 2)
     return Drawing(_sizes, labelled, (len(rows), largest))
 
 
 def _sizes(count: int, largest: float) -> alt.LayerChart:
     parts = canvas().encode(alt.Y("part:N", sort=None, title=None))
-    scale = alt.Scale(domain=[0, 1.35 * largest], nice=False)
+    scale = alt.Scale(domain=[0, 1.45 * largest], nice=False)
     bars = parts.mark_bar().encode(alt.X("share:Q", axis=None, scale=scale), _by_part(legend=False))
     asked = parts.mark_tick(color=ACCENT, thickness=2).encode(
         x="asked:Q", tooltip=[alt.Tooltip("asked:Q", format=".2%")]
@@ -83,7 +90,7 @@ def drift(report: SplitReport) -> Drawing | None:
 
 
 def _drift(count: int) -> alt.LayerChart:
-    every = alt.Axis(labelOverlap=False)
+    every = alt.Axis(labelOverlap=False, labelLimit=220)
     columns = canvas().encode(alt.Y("column:N", sort=None, title=None, axis=every))
     colour = (
         alt.when("datum.drifts")
@@ -93,7 +100,9 @@ def _drift(count: int) -> alt.LayerChart:
         .otherwise(alt.value(EXACT))
     )
     bounds = columns.mark_rule(strokeWidth=2, opacity=0.5).encode(
-        alt.X("low:Q", title="distance from the first part"), x2="high:Q", color=colour
+        alt.X("low:Q", title="gap from the first part", axis=alt.Axis(tickCount=6)),
+        x2="high:Q",
+        color=colour,
     )
     dots = columns.mark_circle(size=70, opacity=1).encode(
         x="distance:Q",

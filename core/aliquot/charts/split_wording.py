@@ -34,6 +34,24 @@ def sizes_as_asked(split: Split) -> Lines:
     return [line | {"Asked": own} for line, own in zip(sizes(split.sizes), asked, strict=True)]
 
 
+def recipe(split: Split) -> str:
+    """How the rows were dealt, and how many each part got."""
+    asked = split.manifest.recipe
+    ways = {
+        f"By {asked.time}": asked.time,
+        f"By the hash of {listing(list(asked.key)) or 'row positions'}": asked.key or asked.coin,
+        "By whole blocks": asked.blocks,
+    }
+    promises = {
+        f"with even classes of {listing(list(asked.stratify))}": asked.stratify,
+        f"with each {listing(list(asked.group))} in one part": asked.group,
+        "with identical rows together": asked.duplicates_together,
+    }
+    way = next((words for words, is_so in ways.items() if is_so), "At random")
+    how = ", ".join([way, *(words for words, is_so in promises.items() if is_so)])
+    return f"{how}: {listing([f'{name} {rows:,}' for name, rows in split.sizes.items()])} rows."
+
+
 def largest_classes(report: SplitReport) -> pl.DataFrame:
     """The balance of as many classes as can be shown, in their own order."""
     stratum = pl.int_range(pl.len()) // len(report.sizes)

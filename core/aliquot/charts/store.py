@@ -6,6 +6,7 @@ import polars as pl
 from aliquot.charts.drawing import ACCENT, EXACT, Drawing, canvas
 
 MOST_PARTITIONS = 200
+_MOST_BUCKETS, _MOST_CELLS = 64, 3000
 _IN_ORDER = alt.EncodingSortField("position", op="min")
 _PARTITION_AXIS = alt.Axis(labelOverlap=True, labelAngle=0, labelLimit=140)
 
@@ -41,9 +42,13 @@ def _coverage() -> alt.Chart:
 
 def files(listed: pl.DataFrame) -> Drawing:
     """How many files a read merges in each partition and bucket."""
-    latest = listed["partition"].unique(maintain_order=True).tail(MOST_PARTITIONS)
+    most = min(MOST_PARTITIONS, _MOST_CELLS // min(listed["bucket"].n_unique(), _MOST_BUCKETS))
+    latest = listed["partition"].unique(maintain_order=True).tail(most)
     cells = (
-        listed.filter(pl.col("partition").is_in(latest.implode()), pl.col("bucket") < 64)
+        listed.filter(
+            pl.col("partition").is_in(latest.implode()),
+            pl.col("bucket").rank("dense") <= _MOST_BUCKETS,
+        )
         .group_by("partition", "bucket", maintain_order=True)
         .agg(files=pl.len(), rows=pl.col("rows").sum())
         .with_row_index("position")

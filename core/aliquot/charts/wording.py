@@ -11,7 +11,9 @@ from aliquot.estimate.profile import Profile
 from aliquot.estimate.result import Estimate
 from aliquot.estimate.summary import QUANTILES, ColumnProfile
 from aliquot.quality.assessment import Quality
-from aliquot.quality.classes import CLASSES
+from aliquot.quality.classes import CLASSES, FAULTS
+from aliquot.quality.describe import unit
+from aliquot.quality.rules import Rule
 from aliquot.results import Figure
 from aliquot.units import counted, format_number, format_share
 
@@ -123,6 +125,24 @@ def basis(estimate: Estimate) -> str:
     return f"{read if estimate.rows_read else 'Counted during the shuffle'}; {estimate.confidence:.0%} intervals."
 
 
+def question(estimate: Estimate) -> str:
+    """What was asked, but for its filter."""
+    keys = [key.column or key.label for key in estimate.answer.query.keys]
+    asked = listing([estimate.label(name) for name in estimate.measure_names])
+    return asked + (f" for each {listing(keys)}" if keys else "")
+
+
+def first_values(estimate: Estimate, most: int = 3) -> str:
+    """The last statistic in the first groups."""
+    groups = estimate.by_group(column=estimate.measure_names[-1])
+    values = [
+        (f"{group_label(row['group'])} " if estimate.is_grouped else "")
+        + (show(Figure(row["value"], row["low"], row["high"], estimate.exact)) or "no value")
+        for row in groups.head(most).iter_rows(named=True)
+    ]
+    return "; ".join(values) + "; …" * (groups.height > most) or "no rows"
+
+
 def estimate_lines(estimate: Estimate, most: int | None = None) -> list[dict[str, str]]:
     """A line for each group, with each statistic's interval beside it unless all is exact."""
     frame, lines = estimate.to_frame(), []
@@ -156,6 +176,18 @@ def quality_headline(quality: Quality) -> str:
     return f"Fully valid rows: {_share_figure(rows.value, rows.low, rows.high) or '0%'}. {basis}"
 
 
+def quality_cells(quality: Quality) -> str:
+    """One empty column leaves no row fully valid, so the cells say more."""
+    frame = quality.to_frame()
+
+    def share(kind: str) -> str:
+        value, low, high = (frame[kind + end].to_numpy().mean() for end in ("", "_low", "_high"))
+        return "≈ " * (high - low > 1e-12) + format_share(float(value))
+
+    missing, errors, outliers = map(share, FAULTS)
+    return f"Of all cells, {missing} are missing, {errors} are errors and {outliers} are outliers."
+
+
 def quality_lines(quality: Quality) -> list[dict[str, str]]:
     return [
         {"Column": row["column"]}
@@ -176,6 +208,12 @@ def before_and_after(figures: dict[str, dict[str, Figure]]) -> list[dict[str, st
         }
         for name in figures["before"] | figures["after"]
     ]
+
+
+def rule_count(rule: Rule, count: Figure) -> str:
+    """How much a rule changes. Nothing, if it works on whole columns."""
+    what = unit(rule).replace("s ", " ", count.exact and count.value == 1)
+    return f"{count} {what}" if what else ""
 
 
 def listing(names: list[str], most: int = 6) -> str:

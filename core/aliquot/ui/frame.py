@@ -2,73 +2,75 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import streamlit as st
 
 from aliquot.errors import AliquotError, Cancelled, DatasetError, OutputError
-from aliquot.ui import opening, reading, rulebook, tables
+from aliquot.ui import jobs, navigation, opening, parts, reading, rulebook, tables
 from aliquot.ui.tables import Table
-from aliquot.ui.text import escape
 from aliquot.units import counted
 from aliquot.workspace import Entry
 
-PAGES = {
-    "app.py": ("Home", ":material/home:"),
-    "pages/Profile.py": ("Profile", ":material/analytics:"),
-    "pages/Estimate.py": ("Estimate", ":material/query_stats:"),
-    "pages/Quality.py": ("Quality", ":material/fact_check:"),
-    "pages/Clean.py": ("Clean", ":material/cleaning_services:"),
-    "pages/Split.py": ("Split", ":material/call_split:"),
-    "pages/Sparsity.py": ("Sparsity", ":material/grain:"),
-    "pages/Models.py": ("Models", ":material/model_training:"),
-    "pages/Store.py": ("Sample store", ":material/database:"),
-    "pages/Blocks.py": ("Blocks", ":material/grid_view:"),
-}
-
 
 @contextmanager
-def page(title: str) -> Iterator[Entry | None]:
+def page(name: str) -> Iterator[Entry | None]:
     """Lay out the navigation, yield the tab's table if it has one, and show errors as messages."""
-    st.set_page_config(f"{title} · Aliquot", layout="wide", initial_sidebar_state=210)
+    label = navigation.PAGES[name].label
+    st.set_page_config(f"{label} · Aliquot", layout="wide", initial_sidebar_state=210)
     try:
         entry = tables.current()
-        with st.sidebar:
-            st.header("Aliquot")
-            for script in PAGES:
-                link(script, entry)
-            if entry:
-                st.caption(f"Table: {escape(entry.name)}")
+        navigation.sidebar(entry)
         yield entry
     except AliquotError as error:
-        _show(error)
+        jobs.show(error)
 
 
 @contextmanager
-def table_page(title: str, heading: str | None = None, *, raw: bool = False) -> Iterator[Table]:
+def table_page(name: str, *, raw: bool = False, train: bool = False) -> Iterator[Table]:
     """A page about the tab's table. Without one, it offers the demo data.
 
-    The table comes cleaned by its rules, unless the page is `raw` or the user says not to.
+    The table comes cleaned by its rules unless the page is `raw`, and as the `train` part of its
+    split if it has one. The user can switch either off.
     """
-    with page(title) as entry:
-        heading = heading or f"{title} of"
-        rules = rulebook.load(entry) if entry and not raw else None
-        if rules and not st.sidebar.toggle(
-            f"Apply {counted(len(rules), 'rule')}", True, key="apply", persist_state="session"
-        ):
-            rules = None
-        ending = ", cleaned" if rules else ""
-        st.title(f"{heading} {escape(entry.name)}{ending}" if entry else title, anchor=False)
+    with page(name) as entry:
         if entry is None:
+            st.title(navigation.PAGES[name].label, anchor=False)
             st.info("No table is open yet. Try a demo, or open your own on the home page.")
             opening.demos(then=None)
             st.stop()
-        table = ready(entry)
+        rules = rulebook.load(entry) if not raw else None
+        if rules and not _switch(f"Apply {counted(len(rules), 'rule')}", f"apply-{entry.key}"):
+            rules = None
+        title = navigation.heading(name, entry, tables.title(entry, is_cleaned=bool(rules)))
+        stored = table = ready(entry)
         try:
-            yield table.cleaned(rules) if rules else table
+            table = table.cleaned(rules) if rules else table
+            if train and (table := _train_part(table)).written:
+                title(table.title)
+            yield table
         except DatasetError:
-            if table.is_ours:
-                st.button("Shuffle the source again", on_click=entry.discard_blocks)
+            if (damaged := table if table.written else stored).is_ours:
+                st.button("Shuffle the source again", on_click=damaged.entry.discard_blocks)
             raise
+
+
+def _switch(label: str, key: str) -> bool:
+    return st.sidebar.toggle(label, True, key=key, persist_state="session")
+
+
+def _train_part(table: Table) -> Table:
+    written = parts.find(table.entry)
+    if written is None:
+        return table
+    if written.basis != table.version:
+        st.warning(
+            "The table or its rules have changed since it was split, so this page uses all its "
+            "rows. Write the parts again to use the train part."
+        )
+    elif written.has_train_part and _switch("Train part only", f"train-{table.entry.key}"):
+        return replace(tables.ready(written.entry("train")), parent=table, written=written)
+    return table
 
 
 def ready(entry: Entry) -> Table:
@@ -76,17 +78,7 @@ def ready(entry: Entry) -> Table:
     try:
         return tables.ready(entry)
     except AliquotError as error:
-        _show(error)
+        jobs.show(error)
         if not isinstance(error, Cancelled | DatasetError | OutputError):
             reading.form(entry, None)
         st.stop()
-
-
-def _show(error: AliquotError) -> None:
-    (st.info if isinstance(error, Cancelled) else st.error)(escape(error))
-
-
-def link(script: str, entry: Entry | None, label: str | None = None) -> None:
-    name, icon = PAGES[script]
-    query = {"table": entry.key} if entry else None
-    st.page_link(script, label=label or name, icon=icon, query_params=query)

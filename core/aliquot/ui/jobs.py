@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Generator, Hashable
 from typing import Any, Generic, TypeVar
 
@@ -9,11 +10,14 @@ import streamlit as st
 
 from aliquot.errors import AliquotError, Cancelled, QueryError, RuleError
 from aliquot.tasks import Progress
+from aliquot.ui.text import escape
 
 T = TypeVar("T")
 
-_PATIENCE = 0.5
+_PATIENCE = 0.3
 """Work that ends within this many seconds shows no progress bar."""
+_STANDING_BY = 3
+"""For this many seconds more the page waits in place, which spares it a second run."""
 _KEPT = 50
 _jobs: dict[Hashable, "Job[Any]"] = {}
 _lock = threading.Lock()
@@ -22,7 +26,8 @@ _lock = threading.Lock()
 class Job(Generic[T]):
     result: T
 
-    def __init__(self, work: Callable[[Progress], T], latest: Any = None) -> None:
+    def __init__(self, key: Hashable, work: Callable[[Progress], T], latest: Any = None) -> None:
+        self.key = key
         self.stage, self.done = "Starting", 0.0
         self.error: AliquotError | None = None
         self.is_cancelled = False
@@ -65,11 +70,16 @@ def start(key: Hashable, work: Callable[[Progress], T], latest: Any = None) -> J
     Work that is a generator is run to its end, and each thing it yields becomes `latest`.
     """
     with _lock:
-        job = _jobs.pop(key, None) or Job(work, latest)
+        job = _jobs.pop(key, None) or Job(key, work, latest)
         _jobs[key] = job
         for old in [k for k, j in _jobs.items() if not j.is_running][:-_KEPT]:
             del _jobs[old]
         return job
+
+
+def restart(key: Hashable, work: Callable[[Progress], T], latest: Any = None) -> Job[T]:
+    forget(key)
+    return start(key, work, latest)
 
 
 def find(key: Hashable) -> Job[Any] | None:
@@ -88,36 +98,56 @@ def forget(key: Hashable) -> None:
 def watch(job: Job[Any]) -> None:
     """Return if the job has ended. Else show its progress, and stop the page until it has."""
     job.wait()
+    if not job.is_running:
+        return
+    bar, deadline = st.empty(), time.monotonic() + _STANDING_BY
+    while job.is_running and time.monotonic() < deadline:
+        bar.progress(job.done, _status(job))
+        job.wait(0.2)
+    bar.empty()
     if job.is_running:
         _progress(job)
         st.stop()
 
 
-def result(key: Hashable, work: Callable[[Progress], T]) -> T:
-    """The result of some work, which is done once. The page stops here until there is one."""
-    job = start(key, work)
+def awaited(job: Job[T]) -> T:
+    """The job's result. The page stops here until there is one."""
     watch(job)
     if job.error:
         if not isinstance(job.error, RuleError | QueryError):
-            st.button("Try again", on_click=forget, args=(key,))
+            st.button("Try again", on_click=forget, args=(job.key,))
         raise job.error
     return job.result
 
 
+def result(key: Hashable, work: Callable[[Progress], T]) -> T:
+    """The result of some work, which is done once."""
+    return awaited(start(key, work))
+
+
 def outcome(key: Hashable) -> Any:
-    """The result of work that a button started, or None if none did."""
+    """The result of work that a button started, or None. Its failure is shown once, in place."""
     if (job := find(key)) is None:
         return None
     watch(job)
     if job.error:
         forget(key)
-        raise job.error
+        show(job.error)
+        return None
     return job.result
 
 
-@st.fragment(run_every=0.3)
+def show(error: AliquotError) -> None:
+    (st.info if isinstance(error, Cancelled) else st.error)(escape(error))
+
+
+def _status(job: Job[Any]) -> str:
+    return "Stopping…" if job.is_cancelled else f"{escape(job.stage)}… {job.done:.0%}"
+
+
+@st.fragment(run_every=0.5)
 def _progress(job: Job[Any]) -> None:
     if not job.is_running:
         st.rerun()
-    st.progress(job.done, "Stopping…" if job.is_cancelled else f"{job.stage}… {job.done:.0%}")
+    st.progress(job.done, _status(job))
     st.button("Cancel", on_click=job.cancel, disabled=job.is_cancelled)

@@ -6,21 +6,21 @@ import streamlit as st
 
 from aliquot import demo, workspace
 from aliquot.tasks import Progress
-from aliquot.ui import tables
+from aliquot.ui import navigation, tables, uploads, widgets
+from aliquot.ui.recents import Recent
 from aliquot.ui.text import escape
 from aliquot.units import format_bytes
-from aliquot.workspace import Entry, Recent
+from aliquot.workspace import Entry
 
-FIRST_PAGE = "pages/Profile.py"
 _SIZES = {"1 million": 10**6, "5 million": 5 * 10**6, "20 million": 2 * 10**7}
 
 
-def _open(
-    entry: Entry, then: str | None = FIRST_PAGE, make: Callable[[Progress], object] | None = None
+def open_table(
+    entry: Entry, then: str | None = "Profile", make: Callable[[Progress], object] | None = None
 ) -> None:
     tables.choose(entry, make)
     if then:
-        st.switch_page(then, query_params={"table": entry.key})
+        st.switch_page(navigation.script(then), query_params={"table": entry.key})
     st.rerun()
 
 
@@ -30,18 +30,17 @@ def _remembered(location: str) -> Entry:
     return workspace.find(entry.key) or entry
 
 
-def demos(then: str | None = FIRST_PAGE) -> None:
+def demos(then: str | None = "Profile") -> None:
     flights, weather, customers, orders = (
-        column.container(border=True, height="stretch") for column in st.columns([3, 3, 3, 4])
+        column.container(border=True, height="stretch", vertical_alignment="distribute")
+        for column in st.columns([3, 3, 3, 4])
     )
     flights.markdown("**Flights**  \nAll 336,776 flights from New York in 2013, in date order.")
     if flights.button("Open flights", type="primary"):
-        _open(_remembered(str(demo.flights())), then)
-    weather.markdown(
-        "**Weather**  \n26,115 hourly readings at its airports, with gaps and a bad sensor."
-    )
+        open_table(_remembered(str(demo.flights())), then)
+    weather.markdown("**Weather**  \n26,115 hourly readings, with gaps and a bad sensor.")
     if weather.button("Open weather"):
-        _open(_remembered(str(demo.weather())), then)
+        open_table(_remembered(str(demo.weather())), then)
     customers.markdown("**Customers** (synthetic)  \n76,020 rows of 370 columns, mostly zeros.")
     if customers.button("Open customers"):
         _generate("customers", demo.CUSTOMERS, then)
@@ -63,7 +62,7 @@ def _generate(kind: str, rows: int, then: str | None) -> None:
             path.parent.mkdir(exist_ok=True)
             demo.generate(kind, path, rows=rows, progress=progress)
 
-    _open(Entry.of(path), then, make)
+    open_table(Entry.of(path), then, make)
 
 
 def own_table() -> None:
@@ -74,15 +73,14 @@ def own_table() -> None:
             placeholder="~/data/trips/*.parquet",
         )
         if st.form_submit_button("Open") and location.strip():
-            # File managers copy a path with quotes around it.
-            entry = _remembered(location.strip().strip("\"'"))
+            entry = _remembered(widgets.typed_path(location))
             entry.source()
-            _open(entry)
+            open_table(entry)
     upload = by_upload.file_uploader(
         "Or upload CSV, Parquet, Arrow, JSON Lines, a workbook or a sparse matrix"
     )
     if upload:
-        _open(_remembered(workspace.keep_upload(upload.name, upload).location))
+        open_table(_remembered(uploads.keep(upload.name, upload).location))
 
 
 def recent_tables(recents: list[Recent]) -> None:
@@ -94,7 +92,7 @@ def recent_tables(recents: list[Recent]) -> None:
         size.caption(f"{format_bytes(recent.size)} · {recent.opened:%d %b %H:%M}")
         with actions.container(horizontal=True):
             if st.button("Open", key=f"open-{entry.key}"):
-                _open(entry)
+                open_table(entry)
             with st.popover("Delete", key=f"ask-{entry.key}"):
                 st.write(
                     "This deletes the blocks, your rules **and the uploaded or generated file**."

@@ -8,23 +8,16 @@ import streamlit as st
 from aliquot.sources.options import SEPARATOR_NAMES, ReadOptions, TypeName
 from aliquot.ui import tables, widgets
 from aliquot.ui.tables import Table
-from aliquot.ui.text import escape
 from aliquot.units import counted
 from aliquot.workspace import Entry
 
 _SEPARATORS = {mark: name for name, mark in SEPARATOR_NAMES.items()}
 _AS_FOUND = "as found"
-_MOST_NOTES, _MOST_REJECTS = 8, 1000
-
-
-def notes(table: Table) -> None:
-    if found := table.dataset.notes:
-        more = [f"… and {len(found) - _MOST_NOTES:,} more."] if len(found) > _MOST_NOTES else []
-        st.warning("\n".join(f"- {escape(note)}" for note in found[:_MOST_NOTES] + more))
+_MOST_REJECTS = 1000
 
 
 def panel(table: Table) -> None:
-    """What was understood, with a sample and the rejected lines. It loads when it is opened."""
+    """What was understood, with the rejected lines. It loads when it is opened."""
     expander = st.expander(
         "How the table was read, and how to correct it", key="reading", on_change="rerun"
     )
@@ -32,13 +25,13 @@ def panel(table: Table) -> None:
         return
     dataset = table.dataset
     with expander:
-        st.caption("Some rows, drawn at random")
-        widgets.preview(dataset.sample(blocks=min(1, dataset.n_blocks)).head(8))
         if rejected := dataset.blocks.manifest.rejected_rows:
             st.caption(f"{counted(rejected, 'line')} that did not fit the table")
             widgets.preview(dataset.rejects().head(_MOST_REJECTS))
         if table.is_ours:
             form(table.entry, table)
+        else:
+            st.caption("This dataset was read when it was made. To correct it, partition it again.")
 
 
 def form(entry: Entry, table: Table | None) -> None:

@@ -6,11 +6,11 @@ from typing import Any, Literal, get_args, get_origin
 
 import streamlit as st
 
+from aliquot.charts import wording
 from aliquot.errors import AliquotError
-from aliquot.quality.describe import describe, unit
+from aliquot.quality.describe import describe
 from aliquot.quality.effect import Effect
 from aliquot.quality.rulefile import KINDS, Rules
-from aliquot.quality.suggestions import Suggestions
 from aliquot.ui import rulebook
 from aliquot.ui.tables import Table
 from aliquot.ui.text import escape
@@ -27,31 +27,6 @@ _HINTS = {
 _VERBATIM = ("pattern", "replacement", "where", "date_format", "to")
 
 
-def suggestions(table: Table, rules: Rules, found: Suggestions) -> None:
-    if not found.items:
-        st.caption("Nothing more to suggest.")
-        return
-    for number, suggestion in enumerate(found.items[:_PAGE]):
-        with st.container(horizontal=True, vertical_alignment="center"):
-            subject = f" in {escape(suggestion.column)}" if suggestion.column is not None else ""
-            st.markdown(
-                f"**{suggestion.kind.capitalize()}**{subject}  \n:small[:gray[{escape(suggestion.evidence)}]]",
-                width="stretch",
-            )
-            st.button(
-                "Accept",
-                key=f"accept-{number}",
-                on_click=rulebook.change,
-                args=(table.entry, rules + suggestion.rules),
-            )
-    if len(found) > 1:
-        st.button(
-            f"Accept all {len(found)}",
-            on_click=rulebook.change,
-            args=(table.entry, rules + found.rules),
-        )
-
-
 def listing(table: Table, rules: Rules, effect: Effect | None) -> None:
     first = 0
     if len(rules) > _PAGE:
@@ -60,12 +35,9 @@ def listing(table: Table, rules: Rules, effect: Effect | None) -> None:
         first : first + _PAGE
     ]:
         with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
-            count = (
-                f"  \n:small[:gray[{escape(effect.counts[index])} {unit(rule)}]]"
-                if effect and unit(rule)
-                else ""
-            )
-            st.markdown(f"**{index + 1}** {escape(describe(rule))}{count}", width="stretch")
+            changed = wording.rule_count(rule, effect.counts[index]) if effect else ""
+            count = changed and f"  \n:small[:gray[{escape(changed)}]]"
+            st.markdown(f"**{index + 1}.** {escape(describe(rule))}{count}", width="stretch")
             for name, icon, edited in (
                 ("Move up", "arrow_upward", rules.moved(index, max(index - 1, 0))),
                 ("Remove", "close", rules.without(index)),
@@ -135,13 +107,9 @@ def _ask(name: str, annotation: Any, columns: list[str]) -> Any:
     items = [item.strip() for item in text.split(",") if item.strip()]
     if name == "mapping":
         return {old.strip(): new.strip() for old, _, new in (item.partition("=") for item in items)}
-    return (
-        text
-        if name in _VERBATIM
-        else list(map(_value, items))
-        if name in ("values", "allowed")
-        else _value(text)
-    )
+    if name in ("values", "allowed"):
+        return list(map(_value, items))
+    return text if name in _VERBATIM else _value(text)
 
 
 def _value(text: str) -> Any:

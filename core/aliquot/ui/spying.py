@@ -39,7 +39,7 @@ def plot(table: SparseTable, key: str) -> None:
         st.caption(
             "Each square is one stored cell, and orange ones are missing."
             if view.is_cells
-            else "Darker bins store more of their cells. Drag over a part to zoom in."
+            else "The stronger the colour, the fewer the zeros. Point for columns' names; drag to zoom in."
         )
         chart = f"{key}-{rows}-{columns}"
         st.vega_lite_chart(

@@ -5,14 +5,13 @@ from collections.abc import Callable
 import polars as pl
 import streamlit as st
 
-from aliquot import workspace
 from aliquot.api.sample_store import SampleStore
 from aliquot.charts import store as charts
 from aliquot.store import reports, wording
 from aliquot.store.intake import typed_keys
 from aliquot.store.version import StoreVersion
 from aliquot.tasks import Progress
-from aliquot.ui import jobs, stores, widgets
+from aliquot.ui import jobs, stores, uploads, widgets
 from aliquot.ui.stores import Shown
 from aliquot.ui.text import escape, python_call
 from aliquot.units import counted, format_share
@@ -108,8 +107,8 @@ def upsert(shown: Shown) -> None:
         skip = left.checkbox("Skip rows whose partition cannot be found")
         upload = right.file_uploader("Or upload CSV, Parquet, Arrow, JSON Lines or a workbook")
         if st.form_submit_button("Upsert", type="primary"):
-            kept = upload and workspace.keep_upload(upload.name, upload)
-            source = kept.location if kept else stores.typed_path(location)
+            kept = upload and uploads.keep(upload.name, upload)
+            source = kept.location if kept else widgets.required_path(location)
 
             def work(progress: Progress) -> str:
                 commit = shown.store.upsert(
@@ -118,9 +117,8 @@ def upsert(shown: Shown) -> None:
                 return " ".join([wording.committed(commit), *commit.notes])
 
             stores.act(shown.store, work)
-    path, flags = location or "labels.csv", ["--skip-unknown"] * skip
-    call = python_call("store.upsert", path, batch_id=batch_id, skip_unknown=skip or None)
-    shown.reproduce_change(call, "upsert", path, *flags, batch_id=batch_id)
+    path, options = location or "labels.csv", {"batch_id": batch_id, "skip_unknown": skip or None}
+    shown.reproduce_change(python_call("store.upsert", path, **options), "upsert", path, **options)
 
 
 def schema(shown: Shown) -> None:

@@ -9,14 +9,13 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from aliquot import workspace
 from aliquot.api.sample_store import SampleStore
 from aliquot.errors import AliquotError
 from aliquot.store import demo
 from aliquot.store.spec import MOST_BUCKETS, Spec
 from aliquot.store.version import StoreVersion
 from aliquot.tasks import Progress
-from aliquot.ui import jobs, widgets
+from aliquot.ui import jobs, store_list, widgets
 from aliquot.ui.text import command, escape, python_call
 
 T = TypeVar("T")
@@ -56,7 +55,7 @@ class Shown:
 def current() -> SampleStore | None:
     """The store that the address names, or else the one that this tab had last."""
     key = st.query_params.get("store") or st.session_state.get("store") or ""
-    if not (path := workspace.known_stores().get(key)):
+    if not (path := store_list.known().get(key)):
         return None
     st.session_state["store"] = key
     if st.query_params.get("store") != key:
@@ -78,7 +77,7 @@ def _reopen(key: str, path: Path) -> SampleStore:
 
 
 def choose(store: SampleStore) -> None:
-    key = workspace.remember_store(store.path)
+    key = store_list.remember(store.path)
     _opened[key] = store
     st.session_state["store"] = st.query_params["store"] = key
     st.rerun()
@@ -105,7 +104,7 @@ def ways_in() -> None:
 
 
 def _start_demo() -> None:
-    folder = workspace.folder("demo-stores") / f"requests-{secrets.token_hex(2)}"
+    folder = store_list.demos() / f"requests-{secrets.token_hex(2)}"
     demo.create_demo(folder)
     jobs.start(("demo", folder), partial(demo.run_demo, folder, DEMO_SECONDS))
     choose(SampleStore.open(folder))
@@ -133,7 +132,7 @@ def _create() -> None:
             catalog = st.text_input("A PostgreSQL URL, in place of SQLite", type="password")
         if st.form_submit_button("Create"):
             made = SampleStore.create(
-                typed_path(folder),
+                widgets.required_path(folder),
                 key=key,
                 partition_by=partition_by,
                 buckets=buckets,
@@ -149,23 +148,28 @@ def _open() -> None:
         folder = st.text_input("The store's folder", placeholder="~/data/samples")
         catalog = st.text_input("Its PostgreSQL URL, if that needs a password", type="password")
         if st.form_submit_button("Open"):
-            choose(SampleStore.open(typed_path(folder), catalog=catalog or None))
-    for key, path in workspace.known_stores().items():
-        if st.button(
-            escape(path.name),
-            key=f"store-{key}",
-            help=escape(path),
-            type="tertiary",
-            icon=":material/history:",
-        ):
-            choose(_reopen(key, path))
+            choose(SampleStore.open(widgets.required_path(folder), catalog=catalog or None))
+    for key, path in store_list.known().items():
+        with st.container(horizontal=True, vertical_alignment="center"):
+            name, icon = escape(path.name), ":material/history:"
+            if st.button(name, key=f"store-{key}", help=escape(path), type="tertiary", icon=icon):
+                choose(_reopen(key, path))
+            st.space("stretch")
+            is_demo = store_list.is_demo(path)
+            with st.popover("Delete" if is_demo else "Forget", key=f"ask-{key}"):
+                st.write(
+                    "This deletes the demo store, and the blocks and rules kept for its versions."
+                    if is_demo
+                    else "This takes the store off the list. Its files stay."
+                )
+                label = "Delete for good" if is_demo else "Take it off"
+                st.button(label, key=f"remove-{key}", on_click=_remove, args=(key, path))
 
 
-def typed_path(text: str) -> Path:
-    """File managers copy a path with quotes around it."""
-    if not (bare := text.strip().strip("\"'")):
-        raise AliquotError("Give a path on this machine.")
-    return Path(bare)
+def _remove(key: str, path: Path) -> None:
+    jobs.forget(("demo", path))
+    _opened.pop(key, None)
+    store_list.remove(key, path)
 
 
 def act(store: SampleStore, work: Callable[[Progress], str]) -> None:
@@ -177,8 +181,8 @@ def act(store: SampleStore, work: Callable[[Progress], str]) -> None:
 def outcome(store: SampleStore) -> None:
     """The page stops here while a change is under way."""
     place = st.container()  # Always there, so that the tabs below keep their state.
-    if job := jobs.find(key := ("change", store.path)):
+    if jobs.find(key := ("change", store.path)):
         with place:
-            jobs.watch(job)
-            jobs.forget(key)
-            st.error(escape(job.error)) if job.error else st.success(escape(job.result))
+            if sentence := jobs.outcome(key):
+                jobs.forget(key)
+                st.success(escape(sentence))

@@ -1,23 +1,30 @@
 """Which table a browser tab is looking at, and getting it ready."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import streamlit as st
 
 from aliquot import workspace
 from aliquot.blocks.stored import Blocks
 from aliquot.dataset import Dataset
+from aliquot.estimate.profile import Profile, is_small
+from aliquot.quality.assessment import Quality
+from aliquot.quality.effect import Effect
 from aliquot.quality.rulefile import Rules
+from aliquot.quality.rules import Method
 from aliquot.quality.view import Cleaned
-from aliquot.sources.layout import Kind
+from aliquot.sources.layout import Layout
 from aliquot.tasks import Progress
 from aliquot.ui import jobs
+from aliquot.ui.parts import Written
 from aliquot.ui.text import command, escape, python_call
 from aliquot.units import format_bytes
 from aliquot.workspace import Entry
+
+T = TypeVar("T")
 
 ASK_ABOVE = 5 * 10**9
 _chosen: dict[str, Entry] = {}
@@ -31,8 +38,31 @@ class Table:
     dataset: Dataset
     rules: Rules | None = None
     """If set, `dataset` is the table cleaned by them."""
+    parent: "Table | None" = None
+    written: Written | None = None
+    """If set, this is the train part of `parent` in that split."""
 
     @property
+    def whole(self) -> "Table":
+        return self.parent or self
+
+    @property
+    def title(self) -> str:
+        if self.parent:
+            return f"{self.parent.title}, train part"
+        return title(self.entry, is_cleaned=bool(self.rules))
+
+    @property
+    def layout(self) -> Layout:
+        return self.dataset.blocks.layout
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is read whole without being asked."""
+        outline = self.dataset.blocks.outline()
+        return is_small(outline.rows, len(outline.schema), outline.size)
+
+    @cached_property
     def version(self) -> str:
         """Changes whenever results must be computed again."""
         return self.dataset.blocks.fingerprint()
@@ -43,28 +73,10 @@ class Table:
         return self.dataset.path.parent == self.entry.folder
 
     @property
-    def likely_measure(self) -> str | None:
-        """A numeric column to show first: amounts and delays are skewed, keys and years are not."""
-        varied = [name for name, count in self._distinct("number").items() if count > 20]
-        skewed = [name for name in varied if abs(self.stored.facts[name].moments.skew) > 1]
-        return next(iter(skewed + varied), None)
-
-    @property
-    def likely_group(self) -> str | None:
-        """The text column with the fewest values, if it has a few."""
-        few = {name: count for name, count in self._distinct("text").items() if 2 <= count <= 12}
-        return min(few, key=few.__getitem__, default=None)
-
-    @property
     def stored(self) -> Blocks:
         """The blocks before cleaning."""
         blocks = self.dataset.blocks
         return blocks.base if isinstance(blocks, Cleaned) else blocks
-
-    def _distinct(self, kind: Kind) -> dict[str, float]:
-        """Before cleaning, which is near enough for choosing a default."""
-        names = self.dataset.blocks.layout.of_kind(kind)
-        return {n: self.stored.distinct[n].value for n in names if n in self.stored.layout}
 
     @property
     def read(self) -> dict[str, Any]:
@@ -76,7 +88,8 @@ class Table:
         """Code that leaves this table in `ds`."""
         call = python_call("aq.open", self.entry.location)
         if self.is_ours:
-            call = python_call("aq.partition", self.entry.location, "table.aq", **self.read)
+            target = "train.aq" if self.parent else "table.aq"
+            call = python_call("aq.partition", self.entry.location, target, **self.read)
         cleaning = f"\nds = ds.clean({python_call('aq.Rules.load', str(self.entry.rules_path))})"
         return f"import aliquot as aq\n\nds = {call}{cleaning if self.rules else ''}"
 
@@ -84,11 +97,38 @@ class Table:
         cleaning = {"rules": str(self.entry.rules_path)} if self.rules else {}
         return command(name, self.entry.location, *words, **self.read, **cleaning | options)
 
+    def result(self, what: Hashable, work: Callable[[Progress], T]) -> T:
+        """Something about this version of the table, which is worked out once."""
+        return jobs.result((self.version, what), work)
+
     def cleaned(self, rules: Rules) -> "Table":
-        key = ("clean", self.version, rules.to_toml())
-        return Table(
-            self.entry, jobs.result(key, lambda p: self.dataset.clean(rules, progress=p)), rules
+        dataset = self.result(rules.to_toml(), lambda p: self.dataset.clean(rules, progress=p))
+        return Table(self.entry, dataset, rules)
+
+    def profile(self, fraction: float | None = None) -> Profile:
+        return self.result(
+            ("profile", fraction), lambda p: self.dataset.profile(fraction=fraction, progress=p)
         )
+
+    def quality(
+        self,
+        checks: Rules | None = None,
+        outliers: Method = "default",
+        fraction: float | None = None,
+    ) -> Quality:
+        return self.result(
+            ("quality", checks.to_toml() if checks else None, outliers, fraction),
+            lambda p: self.dataset.quality(
+                checks, outliers=outliers, fraction=1 if self.is_small else fraction, progress=p
+            ),
+        )
+
+    def effect(self) -> Effect:
+        return self.result("effect", lambda _: self.dataset.effect())
+
+
+def title(entry: Entry, *, is_cleaned: bool) -> str:
+    return entry.name + ", cleaned" * is_cleaned
 
 
 def current() -> Entry | None:

@@ -12,7 +12,15 @@ def escape(text: object) -> str:
     """Text that Markdown shows as it is."""
     # Links, emoji codes and arrows are found after escapes are undone, so they are broken up.
     broken = re.sub(r"(?i)(:(?=\S)|@|www|[-<>~](?=[-=>]))", rf"\1{_WORD_JOINER}", str(text))
-    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(broken.split()))
+    # A second space may be all that tells two values apart, and a browser would drop it.
+    line = re.sub(r"[^\S ]+", " ", broken).strip().replace("  ", " \N{NO-BREAK SPACE}")
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", line)
+
+
+class Code(str):
+    """An argument of `python_call` that is code itself, and so takes no quotes."""
+
+    __repr__ = str.__str__
 
 
 def python_call(function: str, *arguments: object, **keywords: object) -> str:
@@ -22,7 +30,7 @@ def python_call(function: str, *arguments: object, **keywords: object) -> str:
 
 def command(*words: str, **options: Any) -> str:
     """The `aliquot` command with these options, named as in Python, quoted for a shell."""
-    line = ["aliquot", *words]
+    line = []
     for name, value in options.items():
         flag = f"--{name.replace('_', '-')}"
         if isinstance(value, bool):
@@ -35,4 +43,7 @@ def command(*words: str, **options: Any) -> str:
             line += [f"{flag}={item}" for item in value]
         elif value is not None:
             line.append(f"{flag}={value}")
-    return shlex.join(line)
+    # After `--`, a column or a key that begins with a dash is not taken for an option.
+    first = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
+    guarded = ["--", *words[first:]] if words[first:] else []
+    return shlex.join(["aliquot", *words[:first], *line, *guarded])

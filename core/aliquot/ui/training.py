@@ -1,20 +1,23 @@
 """The Models page's form, and following a training while it runs."""
 
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
+import polars as pl
 import streamlit as st
 
 from aliquot.charts import models as charts
+from aliquot.charts import sections
 from aliquot.models.curve import Curve
 from aliquot.models.metrics import METRICS
 from aliquot.models.settings import Task
-from aliquot.models.trained import TrainedModel
-from aliquot.sparse.selection import default_target
 from aliquot.tasks import Progress
-from aliquot.ui import jobs, widgets
+from aliquot.ui import defaults, jobs, journal, widgets
 from aliquot.ui.tables import Table
 from aliquot.ui.text import python_call
+
+if TYPE_CHECKING:
+    from aliquot.models.trained import TrainedModel
 
 _HOLDOUTS = {
     "Random rows": None,
@@ -28,6 +31,8 @@ _MODELS = {
     "forest": "Random forest",
     "tree": "Decision tree",
 }
+_asked: dict[str, "Request"] = {}
+"""The latest request for each version of a table, so that a reload finds its training again."""
 
 
 @dataclass(frozen=True)
@@ -40,14 +45,19 @@ class Request:
     def key(self) -> tuple[str, ...]:
         return "train", self.table.version, self.target, repr(self.options)
 
-    def reproduce(self) -> None:
+    @property
+    def python(self) -> str:
         call = python_call("ds.train", self.target, **self.options)
-        widgets.reproduce(
-            f"{self.table.python}\nmodel = {call}\nmodel.score, model.importance()\n"
-            "model.save('model.aqm')\nmodel.predict('new.csv')",
-            f"{self.table.command('train', self.target, 'model.aqm', **self.options)}\n"
-            "aliquot predict model.aqm new.csv predictions.parquet",
-        )
+        return f"{self.table.python}\nmodel = {call}\nmodel.importance()\nmodel.save('model.aqm')"
+
+    @property
+    def command(self) -> str:
+        return self.table.command("train", self.target, "model.aqm", **self.options)
+
+    def note(self, model: "TrainedModel", ranking: pl.DataFrame | None = None) -> None:
+        """Put the model in the report, unless another has been asked for since."""
+        if _asked[self.table.version].key == self.key:
+            journal.note(self.table, "model", sections.model(model, ranking), self.python)
 
 
 @dataclass
@@ -61,32 +71,55 @@ class _Live:
 
 
 def form(table: Table) -> Request | None:
-    """What this tab last asked to have trained."""
-    layout, key = table.dataset.blocks.layout, f"models-{table.version}"
+    """What was last asked to be trained on this table. The page stops if nothing can be."""
+    layout, key = table.layout, f"models-{table.version}"
     targets = layout.of_kind("number", "boolean", "text")
     if not targets or len(layout) < 2:
         st.info(
             "A model needs a column of numbers or classes to predict, and others to learn from."
         )
-        return None
-    likely = default_target(layout) or next(iter(layout.of_kind("boolean")), table.likely_measure)
+        st.stop()
+    last: Request | None = st.session_state.get(key) or _asked.get(table.version)
+    earlier = last.options if last else {}
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        index = targets.index(likely) if likely in targets else len(targets) - 1
-        target = st.selectbox("Predict", targets, index, key=f"{key}-target")
-        model = st.selectbox("With", _MODELS, format_func=_MODELS.__getitem__, key=f"{key}-model")
+        likely = targets.index(last.target if last else defaults.target(table, targets))
+        target = st.selectbox("Predict", targets, likely, key=f"{key}-target")
+        usual = list(_MODELS).index(earlier.get("model", "boosting"))
+        model = st.selectbox("With", _MODELS, usual, _MODELS.__getitem__, key=f"{key}-model")
         others = [name for name in layout.names if name != target]
-        drop = st.multiselect("Leaving out", others, key=f"{key}-drop", placeholder="no column")
+        dropped = [name for name in earlier.get("drop", []) if name != target]
+        drop = st.multiselect(
+            "Leaving out", others, dropped, key=f"{key}-drop", placeholder="no column"
+        )
         with st.popover("More"):
             more = _more(table, others, key)
         is_clicked = st.button("Train", type="primary")
     if is_clicked:
+        if last:
+            jobs.forget(last.key)
         options = {"model": model, "drop": drop, **more}
-        request = Request(table, target, {name: value for name, value in options.items() if value})
-        if (earlier := st.session_state.get(key)) is not None:
-            jobs.forget(earlier.key)
-        st.session_state[key] = request
-    chosen: Request | None = st.session_state.get(key)
-    return chosen
+        last = Request(table, target, {name: value for name, value in options.items() if value})
+        st.session_state[key] = _asked[table.version] = last
+    return last
+
+
+def _test_rows(table: Table, others: list[str], key: str) -> dict[str, Any]:
+    if table.written:
+        # The rows that decide when to stop are held out the way that the test part was.
+        recipe = table.written.split.manifest.recipe
+        keys = {"time": recipe.time, "group": recipe.group[0] if len(recipe.group) == 1 else None}
+        held_by = {way: name for way, name in keys.items() if name in others}
+        return {"test": table.written.entry("test").location, **held_by}
+    left, right = st.columns(2)
+    way = _HOLDOUTS[left.selectbox("Test on", _HOLDOUTS)]
+    if way is None:
+        return {}
+    if way == "test":
+        return {way: widgets.typed_path(right.text_input("Its path", placeholder="out/test"))}
+    names = table.layout.of_kind("time") + table.layout.of_kind("number")
+    names = names if way == "time" else table.layout.of_kind("text") + names
+    offered = set(others)
+    return {way: right.selectbox("By", [n for n in names if n in offered], key=f"{key}-{way}")}
 
 
 def _more(table: Table, others: list[str], key: str) -> dict[str, Any]:
@@ -96,15 +129,8 @@ def _more(table: Table, others: list[str], key: str) -> dict[str, Any]:
         "metric": right.selectbox(
             "Metric", METRICS, None, lambda name: METRICS[name].label, placeholder="automatic"
         ),
+        **_test_rows(table, others, key),
     }
-    way = _HOLDOUTS[left.selectbox("Test on", _HOLDOUTS)]
-    if way == "test":
-        options[way] = right.text_input("Its path", placeholder="out/test").strip()
-    elif way:
-        layout = table.dataset.blocks.layout
-        keys = layout.of_kind("time") + layout.of_kind("number")
-        keys = keys if way == "time" else layout.of_kind("text") + keys
-        options[way] = right.selectbox("By", [n for n in keys if n in others], key=f"{key}-{way}")
     left, right = st.columns(2)
     percent = left.number_input("At most this % of rows", 1, 100, 100)
     return options | {
@@ -119,24 +145,29 @@ def _more(table: Table, others: list[str], key: str) -> dict[str, Any]:
     }
 
 
-def trained(request: Request) -> TrainedModel:
+def trained(request: Request) -> "TrainedModel":
     """The model. Until there is one, the page stops here and shows the curve as it grows."""
-    live = _Live()
+    live, table, options = _Live(), request.table, request.options
 
-    def work(progress: Progress) -> TrainedModel:
-        dataset = request.table.dataset
-        return dataset.train(request.target, watch=live.watch, progress=progress, **request.options)
+    def work(progress: Progress) -> "TrainedModel":
+        # Parts in CSV are spelled like their source, and only the split knows how that is.
+        test = {"test": table.written.entry("test").source()} if table.written else {}
+        model = table.dataset.train(
+            request.target, watch=live.watch, progress=progress, **options | test
+        )
+        request.note(model)
+        return model
 
     job = jobs.start(request.key, work, live)
     job.wait()
     if job.is_running:
         _follow(job)
         st.stop()
-    return jobs.result(request.key, work)
+    return jobs.awaited(job)
 
 
 @st.fragment(run_every=0.5)
-def _follow(job: jobs.Job[TrainedModel]) -> None:
+def _follow(job: "jobs.Job[TrainedModel]") -> None:
     if not job.is_running:
         st.rerun()
     live: _Live = job.latest

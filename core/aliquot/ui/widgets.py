@@ -1,36 +1,87 @@
 """Small pieces that several pages lay out the same way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 import streamlit as st
 
 from aliquot.charts.drawing import ESTIMATE, Drawing
+from aliquot.errors import AliquotError
+from aliquot.ui.text import escape
 
-AMOUNTS = {"A quick look": None, "10% of rows": 0.1, "Every row": 1.0}
-"""How much of a table to read, as its `fraction`."""
-
+_AMOUNTS = {"A quick look": None, "10% of rows": 0.1, "Every row": 1.0}
 _ROW_HEIGHT, _MOST_ROWS = 35, 20
+_MOST_COLOURED_ROWS = 200
 _MOST_COLUMNS, _LONGEST_CELL = 200, 500
+_MOST_NOTES = 8
+
+
+def kept(*key: object) -> dict[str, Any]:
+    """The settings of a widget that still has its value when the user comes back to its page."""
+    return {"key": "-".join(map(str, key)), "persist_state": "session"}
+
+
+def amount(*key: object) -> float | None:
+    """How much of a large table to read, as its `fraction`."""
+    return _AMOUNTS[
+        st.selectbox("Read", _AMOUNTS, label_visibility="collapsed", width=160, **kept(*key))
+    ]
+
+
+def tabs(
+    key: str, views: Mapping[str, Callable[..., None]], *given: object, first: str | None = None
+) -> None:
+    """Only the open tab is worked out, by a call of its function with the `given` arguments."""
+    places = st.tabs(list(views), default=first, key=key, on_change="rerun")
+    for place, show in zip(places, views.values(), strict=True):
+        if place.open:
+            with place:
+                show(*given)
+
+
+def destination(label: str, suggested: str, **settings: Any) -> tuple[str, bool]:
+    """Where to write, and whether what is there may be replaced."""
+    hint = f"A relative path starts at {escape(Path.cwd())}."
+    typed = st.text_input(label, placeholder=suggested, help=hint, **settings)
+    return typed_path(typed) or suggested, st.checkbox("Replace what is there")
+
+
+def typed_path(text: str) -> str:
+    """File managers copy a path with quotes around it."""
+    return text.strip().strip("\"'")
+
+
+def required_path(text: str) -> str:
+    if not (path := typed_path(text)):
+        raise AliquotError("Give a path.")
+    return path
+
+
+def notes(found: Sequence[str], show: Callable[[str], object] = st.warning) -> None:
+    more = [f"… and {len(found) - _MOST_NOTES:,} more."] if len(found) > _MOST_NOTES else []
+    if shown := [*found[:_MOST_NOTES], *more]:
+        show("\n".join("- " * (len(shown) > 1) + escape(note) for note in shown))
 
 
 def draw(drawing: Drawing | None, otherwise: str = "") -> None:
     if drawing:
         st.vega_lite_chart(spec=drawing.spec(), width="stretch")
-    else:
+    elif otherwise:
         st.caption(otherwise)
 
 
-def lines(rows: Sequence[Mapping[str, Any]], **settings: Any) -> Any:
+def lines(rows: Sequence[Mapping[str, Any]], **settings: Any) -> None:
     """A table of text in which estimates look different from exact numbers."""
     frame = pl.DataFrame(rows, infer_schema_length=None).to_pandas()
-    is_estimate = frame.map(lambda cell: isinstance(cell, str) and cell.startswith("≈"))
-    if is_estimate.any(axis=None) and len(rows) <= _MOST_COLUMNS:
-        colours = is_estimate.map(lambda estimate: f"color: {ESTIMATE}" if estimate else "")
-        frame = frame.style.apply(lambda _: colours, axis=None)
+    if len(rows) <= _MOST_COLOURED_ROWS:
+        is_estimate = frame.map(lambda cell: isinstance(cell, str) and cell.startswith("≈"))
+        if is_estimate.any(axis=None):
+            colours = is_estimate.map(lambda estimate: f"color: {ESTIMATE}" if estimate else "")
+            frame = frame.style.apply(lambda _: colours, axis=None)
     height = _ROW_HEIGHT * (min(len(rows), _MOST_ROWS) + 1) + 3
-    return st.dataframe(frame, hide_index=True, height=height, **settings)
+    st.dataframe(frame, hide_index=True, height=height, **settings)
 
 
 def preview(rows: pl.DataFrame) -> None:

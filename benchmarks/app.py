@@ -1,0 +1,159 @@
+"""How long each page of the app keeps its user waiting, in the system's Chromium."""
+
+import os
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+from playwright.sync_api import sync_playwright
+
+import aliquot as aq
+from benchmarks.harness import REPEATS, WORK, cold, duration, scratch
+from benchmarks.inputs import blocks, lineitem, synthetic
+
+_CHART, _GRID = ".marks", "[data-testid=stDataFrame] canvas"
+PAGES = {
+    "Profile": (r"rows × ", _GRID),
+    "Estimate": (r"% intervals|Exact[.:]", _CHART),
+    "Quality": ("Fully valid rows", _CHART),
+    "Clean": ("Accept|Nothing.* to suggest", None),
+    "Split": ("No leaks|Leaks: ", _CHART),
+    "Sparsity": ("of the cells are zero", _CHART),
+    "Models": ("Leaving out", None),
+    "Report": ("Download the report", None),
+    "Blocks": ("like random samples|constant to test", _CHART),
+}
+"""The words of each page's first result, and the picture that follows them."""
+_SHOWS = """([title, words, picture]) => {
+    const main = document.querySelector("[data-testid=stMain]");
+    return document.title.startsWith(title) && new RegExp(words).test(main?.textContent)
+        && (!picture || main.querySelector(picture)) && !main.querySelector("[data-stale=true]")
+}"""
+
+
+@contextmanager
+def served(home, **environment):
+    """The address of a new server of the app, whose workspace and folder are `home`."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [Path(sys.executable).with_name("aliquot"), "app", "--no-browser", f"--port={port}"]
+    environment = {**os.environ, "ALIQUOT_HOME": str(home), **environment}
+    with subprocess.Popen(command, env=environment, cwd=home, stdout=subprocess.DEVNULL) as process:
+        try:
+            while process.poll() is None:
+                with socket.socket() as client:
+                    if not client.connect_ex(("127.0.0.1", port)):
+                        break
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        path = os.environ.get("CHROMIUM") or shutil.which("chromium")
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@contextmanager
+def _home_page(browser, path):
+    """A new tab of a new server, with the path typed in."""
+    with (
+        scratch() as home,
+        served(home) as address,
+        browser.new_context(viewport={"width": 1366, "height": 800}) as window,
+    ):
+        page = window.new_page()
+        page.set_default_timeout(120_000)
+        page.goto(address)
+        page.get_by_label("A file, a folder, a pattern").fill(str(path.absolute()))
+        _pause(page)
+        yield page
+
+
+def _pause(page):
+    """A user looks at a page before leaving it."""
+    page.wait_for_selector("[data-test-script-state=notRunning]")
+    page.get_by_role("progressbar").first.wait_for(state="detached")
+    page.wait_for_timeout(2000)
+
+
+def _until(page, title, words, picture=None):
+    page.wait_for_function(_SHOWS, arg=[title, words, picture], polling=20)
+    return time.perf_counter()
+
+
+def _tour(browser, path):
+    """Each page's seconds to its first result and to its picture, on its first visit."""
+    times = {}
+    with _home_page(browser, path) as page:
+        for name, (words, picture) in PAGES.items():
+            link = page.get_by_test_id("stSidebar").get_by_role("link", name=name)
+            link.hover()
+            start = time.perf_counter()
+            if name == "Profile":
+                page.keyboard.press("Enter")
+            else:
+                link.dispatch_event("click")
+            times[name] = [_until(page, name, words, own) - start for own in (None, picture)]
+            _pause(page)
+    return times
+
+
+def _wide():
+    """Customers side by side: 1,500 columns, mostly zeros."""
+    path, rows = WORK / "customers-wide.parquet", 20_000
+    if not path.exists():
+        slices = pl.read_parquet(synthetic("customers", 5 * rows)).iter_slices(rows)
+        renamed = [own.select(pl.all().name.suffix(f"_{i}")) for i, own in enumerate(slices)]
+        pl.concat(renamed, how="horizontal")[:, :1500].write_parquet(path)
+    return path
+
+
+def pages():
+    """From the click to a page's first result, and in brackets to its picture: medians.
+
+    The table is shuffled already. Each round has a new server and a new tab, so nothing is cached.
+    """
+    tables = {"18M rows × 16": lineitem(), "20,000 rows × 1,500": _wide()}
+    with chromium() as browser:
+        rounds = {
+            label: [_tour(browser, blocks(path).path) for _ in range(REPEATS)]
+            for label, path in tables.items()
+        }
+
+    def cell(tours, name):
+        first, drawn = map(statistics.median, zip(*(tour[name] for tour in tours), strict=True))
+        return duration(first) + (f" ({duration(drawn)})" if PAGES[name][1] else "")
+
+    for name in PAGES:
+        yield {"Page": name, **{label: cell(tours, name) for label, tours in rounds.items()}}
+
+
+def _partition(folder, path):
+    aq.partition(path, folder / "blocks")
+
+
+def opening():
+    """Shuffling lineitem's 18M rows: in the app, up to its profile, and in the library."""
+    path, app, library = lineitem(), [], []
+    with chromium() as browser:
+        for _ in range(REPEATS):
+            library.append(cold(_partition, path).seconds)
+            with _home_page(browser, path) as page:
+                os.sync()
+                start = time.perf_counter()
+                page.keyboard.press("Enter")
+                app.append(_until(page, "Profile", PAGES["Profile"][0]) - start)
+    yield {"App": duration(statistics.median(app)), "Library": duration(statistics.median(library))}
+
+
+TABLES = [pages, opening]

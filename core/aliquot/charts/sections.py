@@ -1,0 +1,135 @@
+"""Each step's result as a section of the report: plain data, which can wait on disk."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+from pydantic import BaseModel
+
+from aliquot.api.splitting import Split
+from aliquot.charts import estimate as estimate_charts
+from aliquot.charts import models, models_wording, sparse_wording, split_wording, wording
+from aliquot.charts import sparse as sparse_charts
+from aliquot.charts import split as split_charts
+from aliquot.charts.drawing import Drawing
+from aliquot.estimate.result import Estimate
+from aliquot.estimate.sql import ExactRows
+from aliquot.quality.assessment import Quality
+from aliquot.quality.describe import describe
+from aliquot.quality.effect import Effect
+from aliquot.sparse.report import Sparsity
+from aliquot.split.report import SplitReport
+from aliquot.units import counted
+
+if TYPE_CHECKING:
+    from aliquot.models.trained import TrainedModel
+
+_MOST_LINES, _MOST_COLUMNS, _MOST_NOTES = 50, 12, 8
+
+
+class Section(BaseModel, frozen=True):
+    title: str
+    sentences: list[str]
+    """The first one stands for the section in the summary."""
+    charts: list[dict[str, Any]] = []
+    lines: list[dict[str, str]] = []
+    rule_file: str = ""
+    table: str = ""
+    """What the step worked on."""
+    python: str = ""
+
+
+def script(sections: Iterable[Section]) -> str:
+    """The sections' code as one program, which opens and cleans each table only once."""
+    lines: list[str] = []
+    for section in sections:
+        own = [line for line in section.python.splitlines() if line]
+        lines += [n for n in own if n not in lines or not n.startswith(("import ", "ds = "))]
+        lines.append("")
+    return "\n".join(lines).strip()
+
+
+def estimate(answer: Estimate | ExactRows, condition: str) -> Section:
+    """`condition` is the filter or the query, which the answer itself does not spell out."""
+    if isinstance(answer, ExactRows):
+        rows = answer.rows[:_MOST_LINES, :_MOST_COLUMNS].iter_rows(named=True)
+        return Section(
+            title="Query",
+            sentences=[f"{condition}: {counted(answer.rows.height, 'row')}, exact."],
+            lines=[{name: wording.show(cell) for name, cell in row.items()} for row in rows],
+        )
+    groups = answer.by_group(column=answer.measure_names[-1])
+    asked = wording.question(answer) + (f" ({condition})" if condition else "")
+    return Section(
+        title="Estimate",
+        sentences=[
+            f"{asked}: {wording.first_values(answer)}. {wording.basis(answer)}",
+            *answer.notes,
+        ],
+        charts=_specs(
+            estimate_charts.intervals(groups, is_exact=answer.exact) if answer.is_grouped else None
+        ),
+        lines=wording.estimate_lines(answer, _MOST_LINES),
+    )
+
+
+def cleaning(effect: Effect, before: Quality, after: Quality) -> Section:
+    rules = effect.view.rules
+    return Section(
+        title="Cleaning",
+        sentences=[
+            f"{counted(len(rules), 'rule')}. Rows kept: {effect.rows_kept}.",
+            f"Before: {wording.quality_cells(before)}",
+            f"After: {wording.quality_cells(after)}",
+        ],
+        lines=[
+            {"Rule": describe(rule), "Effect": wording.rule_count(rule, count)}
+            for rule, count in zip(rules, effect.counts, strict=True)
+        ],
+        rule_file=effect.view.given.to_toml(),
+    )
+
+
+def split(parts: Split, report: SplitReport) -> Section:
+    verdicts = f"{split_wording.leak_verdict(report)} {split_wording.drift_verdict(report)}"
+    return Section(
+        title="Split",
+        sentences=[
+            f"{split_wording.recipe(parts)} {verdicts}",
+            *(split_wording.leak_sentence(leak, report) for leak in report.leaks[:_MOST_NOTES]),
+            *parts.notes[:_MOST_NOTES],
+        ],
+        charts=_specs(split_charts.balance(report), split_charts.drift(report)),
+        lines=split_wording.sizes_as_asked(parts),
+    )
+
+
+def sparsity(result: Sparsity) -> Section:
+    return Section(
+        title="Sparsity",
+        sentences=[sparse_wording.verdict(result), sparse_wording.headline(result), *result.notes],
+        charts=_specs(sparse_charts.by_column(result), sparse_charts.memory(result)),
+    )
+
+
+def model(trained: "TrainedModel", ranking: pl.DataFrame | None = None) -> Section:
+    leaks = trained.report.leaks
+    doubt = f" The score may be too good: see the note on {wording.listing(leaks)}." * bool(leaks)
+    return Section(
+        title="Model",
+        sentences=[
+            f"Predicting {trained.target}. {models_wording.headline(trained)}{doubt}",
+            models_wording.effort(trained),
+            *trained.notes[:_MOST_NOTES],
+            *([] if ranking is None else [f"The bars: {models_wording.IMPORTANCE}"]),
+        ],
+        charts=_specs(
+            models.learning_curve(trained.curve),
+            None if ranking is None else models.importance(ranking),
+        ),
+        lines=models_wording.score_lines(trained),
+    )
+
+
+def _specs(*drawings: Drawing | None) -> list[dict[str, Any]]:
+    return [drawing.spec() for drawing in drawings if drawing]
