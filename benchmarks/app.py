@@ -20,7 +20,7 @@ from benchmarks.inputs import blocks, lineitem, synthetic
 _CHART, _GRID = ".marks", "[data-testid=stDataFrame] canvas"
 PAGES = {
     "Profile": (r"rows × ", _GRID),
-    "Estimate": (r"% intervals|Exact[.:]", _CHART),
+    "Estimate": (r"% intervals|Exact[.:]", f"{_CHART}, {_GRID}"),
     "Quality": ("Fully valid rows", _CHART),
     "Clean": ("Accept|Nothing.* to suggest", None),
     "Split": ("No leaks|Leaks: ", _CHART),
@@ -32,6 +32,8 @@ PAGES = {
 """The words of each page's first result, and the picture that follows them."""
 _SHOWS = """([title, words, picture]) => {
     const main = document.querySelector("[data-testid=stMain]");
+    const failure = main?.querySelector("[data-testid=stException], [data-testid=stAlertContentError]");
+    if (failure) throw new Error(failure.textContent);
     return document.title.startsWith(title) && new RegExp(words).test(main?.textContent)
         && (!picture || main.querySelector(picture)) && !main.querySelector("[data-stale=true]")
 }"""

@@ -182,7 +182,7 @@ def quality_cells(quality: Quality) -> str:
 
     def share(kind: str) -> str:
         value, low, high = (frame[kind + end].to_numpy().mean() for end in ("", "_low", "_high"))
-        return "≈ " * (high - low > 1e-12) + format_share(float(value))
+        return ("≈ " if high - low > 1e-12 else "") + format_share(float(value))
 
     missing, errors, outliers = map(share, FAULTS)
     return f"Of all cells, {missing} are missing, {errors} are errors and {outliers} are outliers."
