@@ -4,7 +4,6 @@ import os
 import shutil
 import socket
 import statistics
-import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -16,13 +15,14 @@ from playwright.sync_api import sync_playwright
 import aliquot as aq
 from benchmarks.harness import REPEATS, WORK, cold, duration, scratch
 from benchmarks.inputs import blocks, lineitem, synthetic
+from benchmarks.servers import HOST, free_ports, process, wait_until
 
 _CHART, _GRID = ".marks", "[data-testid=stDataFrame] canvas"
 PAGES = {
     "Profile": (r"rows × ", _GRID),
     "Estimate": (r"% intervals|Exact[.:]", f"{_CHART}, {_GRID}"),
     "Quality": ("Fully valid rows", _CHART),
-    "Clean": ("Accept|Nothing.* to suggest", None),
+    "Clean": ("Accept(?! a sugg)|Nothing to suggest", None),
     "Split": ("No leaks|Leaks: ", _CHART),
     "Sparsity": ("of the cells are zero", _CHART),
     "Models": ("Leaving out", None),
@@ -42,20 +42,12 @@ _SHOWS = """([title, words, picture]) => {
 @contextmanager
 def served(home, **environment):
     """The address of a new server of the app, whose workspace and folder are `home`."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    [port] = free_ports(1)
     command = [Path(sys.executable).with_name("aliquot"), "app", "--no-browser", f"--port={port}"]
     environment = {**os.environ, "ALIQUOT_HOME": str(home), **environment}
-    with subprocess.Popen(command, env=environment, cwd=home, stdout=subprocess.DEVNULL) as process:
-        try:
-            while process.poll() is None:
-                with socket.socket() as client:
-                    if not client.connect_ex(("127.0.0.1", port)):
-                        break
-                time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.kill()
+    with process(command, log := home / "server.log", env=environment, cwd=home):
+        wait_until(lambda: socket.create_connection((HOST, port)).close() is None, log)
+        yield f"http://{HOST}:{port}"
 
 
 @contextmanager

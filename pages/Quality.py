@@ -27,7 +27,7 @@ with frame.table_page("Quality") as table:
     quality = table.quality(checks, method, fraction)
     headline.write(escape(f"{wording.quality_cells(quality)} {wording.quality_headline(quality)}"))
 
-    overview, detail = st.columns(2, gap="large")
+    overview, detail = st.columns([3, 2], gap="large")
     with overview:
         widgets.draw(charts.ratios(quality, zoom=zoom))
         is_cut = len(table.layout) > charts.MOST_COLUMNS

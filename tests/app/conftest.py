@@ -2,7 +2,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 from aliquot.bundled import app_folder
-from aliquot.ui import jobs, tables, training
+from aliquot.ui import jobs, scheduler, tables, training
 from aliquot.workspace import Entry
 
 
@@ -12,9 +12,11 @@ def visit(monkeypatch):
     monkeypatch.setattr(jobs.Job.wait, "__defaults__", (None,))
     monkeypatch.setattr(jobs, "_jobs", {})
     monkeypatch.setattr(tables, "_chosen", {})
+    monkeypatch.setattr(scheduler, "_chosen", {})
+    monkeypatch.delenv("ALIQUOT_SCHEDULER", raising=False)
     monkeypatch.setattr(training, "_asked", {})
 
-    def visit(page=None, table=None, **state):
+    def visit(page=None, table=None, /, **state):
         app = AppTest.from_file(app_folder() / "app.py", default_timeout=60)
         if table is not None:
             entry = Entry.of(table)

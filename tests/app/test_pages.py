@@ -3,6 +3,7 @@ import io
 import stat
 
 import pytest
+from tests.app.user import click, fill
 
 from aliquot import limits
 from aliquot.bundled import app_folder
@@ -13,12 +14,6 @@ from aliquot.ui.recents import recent
 from samples import every_type, odd_names
 
 PAGES = sorted(path.stem for path in (app_folder() / "pages").glob("*.py"))
-
-
-def click(app, label):
-    app = next(button for button in app.button if button.label == label).click().run()
-    assert not app.exception
-    return app
 
 
 def test_a_demo_opens_in_one_click(visit):
@@ -53,15 +48,14 @@ def test_every_tab_of_the_profile(visit, tmp_path, tab):
 
 
 def test_a_wrong_path_gets_a_message(visit):
-    app = visit()
-    app.text_input[0].set_value("/no/such.csv")
+    app = fill(visit(), "A file", "/no/such.csv")
     assert "does not exist" in click(app, "Open").error[0].value
 
 
 def test_a_misread_file_can_be_corrected(visit, write):
     app = visit("Profile", write("a;b\nПривет;1\nмир;2\n".encode("cp1251")))  # noqa: RUF001
     assert "encoding" in app.error[0].value
-    next(box for box in app.text_input if box.label == "Encoding").set_value("cp1251")
+    fill(app, "Encoding", "cp1251")
     assert "Привет" in click(app, "Read it again").dataframe[0].value["Minimum"].tolist()
 
 
@@ -106,7 +100,7 @@ def test_an_estimate_is_continued_and_made_exact(visit, flights):
         return next(text.value for text in app.markdown if text.value.startswith("**"))
 
     app = visit("Estimate", flights.path)
-    app = next(box for box in app.selectbox if box.label == "Of").set_value("distance").run()
+    app = fill(app, "Of", "distance").run()
     first = basis(app)
     assert "Read" in first
     assert basis(click(app, "Continue")) != first
@@ -125,9 +119,7 @@ def test_rules_are_accepted_undone_written_and_carried_on(visit, write, tmp_path
     assert app.dataframe[0].value.set_index("Statistic").loc["Minimum"].tolist() == ["-999", "0"]
     assert not click(app, "Undo").dataframe
     click(app, "Accept")
-    next(box for box in app.text_input if box.label.startswith("Write")).set_value(
-        str(tmp_path / "out.csv")
-    )
+    fill(app, "Write", str(tmp_path / "out.csv"))
     assert "201 of 201" in click(app, "Write").success[0].value
     for page in PAGES:
         assert not visit(page, source).error
@@ -144,5 +136,5 @@ def test_a_wrong_rule_can_be_taken_back(visit, write):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_form_for_each_rule_names_what_is_lacking(visit, write, kind):
     app = visit("Clean", write("a\n1\n2\n"))
-    next(box for box in app.selectbox if box.label == "Kind of rule").set_value(kind).run()
+    fill(app, "Kind of rule", kind).run()
     assert bool(click(app, "Add").error) == (kind != "drop_duplicates")

@@ -1,6 +1,7 @@
 import shlex
 
 import pytest
+from tests.app.user import choose, click, words
 
 import aliquot as aq
 from aliquot.ui import split_settings as split
@@ -14,14 +15,6 @@ def source(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     odd_names().with_row_index("id").write_csv(path := tmp_path / "it's.csv")
     return path
-
-
-def choose(app, **choices):
-    for label, value in choices.items():
-        widgets = [*app.selectbox, *app.multiselect, *app.number_input, *app.text_input]
-        app = next(w for w in widgets if w.label.startswith(label)).set_value(value).run()
-    assert not app.exception
-    return app
 
 
 def test_a_trial_run_writes_nothing_for_the_user(visit, source, home):
@@ -46,7 +39,9 @@ def test_the_page_its_python_and_its_command_write_the_same_parts(visit, source,
     exec(choose(app, Folder="python").code[0].value, {})
     for line in choose(app, Folder="shell").code[1].value.splitlines():
         assert aliquot(*shlex.split(line)[1:], "--overwrite").code == 0
-    assert "Wrote the parts" in choose(app, Folder="page").button[0].click().run().success[0].value
+    assert (
+        "Wrote the parts" in click(choose(app, Folder="page"), "Write the parts").success[0].value
+    )
     page, *others = (aq.open_split(f).scan("test").collect() for f in ("page", "python", "shell"))
     assert page.height
     assert all(page.equals(other) for other in others)
@@ -63,9 +58,9 @@ def test_every_view_draws(visit, source, view):
 def test_a_large_table_is_tried_on_a_sample(visit, source, monkeypatch, kind):
     monkeypatch.setattr(splitting, "trial_rows", lambda _: 100)
     app = choose(visit("Split", source), Split=kind)
-    assert "A trial on 100 random rows" in app.main.caption[0].value
+    assert "A trial on 100 random rows" in words(app)
     assert any("In the sample: No leaks" in text.value for text in app.markdown)
-    app.button[0].click().run()
+    click(app, "Write the parts")
     assert sum(aq.open_split("it-s-split").sizes.values()) == 600
 
 

@@ -1,8 +1,10 @@
 import polars as pl
 import pytest
+from tests.app.user import click, fill
 
 import aliquot as aq
 from aliquot.ui import store_list
+from aliquot.ui.recents import recent
 from aliquot.ui.store_tabs import TABS
 from samples import every_type, odd_names
 
@@ -15,19 +17,6 @@ def store(tmp_path):
 @pytest.fixture
 def show(visit, store):
     return lambda tab: visit("Store", store=store_list.remember(store.path), **{"store-tab": tab})
-
-
-def press(app, label, tab=None):
-    next(button for button in app.button if button.label == label).click()
-    if tab:
-        app.session_state["store-tab"] = tab
-    assert not app.run().exception
-    return app
-
-
-def fill(app, label, text):
-    next(box for box in app.text_input if box.label.startswith(label)).set_value(text)
-    return app
 
 
 @pytest.mark.parametrize("tab", TABS)
@@ -45,24 +34,42 @@ def test_every_tab_of_an_empty_and_of_an_awkward_store(store, show, tab):
 
 def test_upserting_a_file_and_its_refusal(store, show, write):
     app = fill(show("Upsert"), "A file", str(write("id,hour,x\n1,5,0.5\n2,5,1.5\n")))
-    assert "set 1 column of 2 rows" in press(app, "Upsert").success[0].value
+    assert "set 1 column of 2 rows" in click(app, "Upsert").success[0].value
     app = fill(show("Upsert"), "A file", str(write("id,label\n1,1\n3,0\n")))
-    assert "does not have 1 key" in press(app, "Upsert").error[0].value
+    assert "does not have 1 key" in click(app, "Upsert").error[0].value
     store.upsert(pl.DataFrame({"id": [1], "label": [1], "z": [None]}))
-    assert "**50%** of the rows have label" in show("Label coverage").markdown[1].value
+    assert "**50%** of the rows have a value in label" in show("Label coverage").markdown[1].value
 
 
 def test_upkeep_and_earlier_versions(store, show):
     for value in (1, 2):
         store.upsert(pl.DataFrame({"id": [value], "hour": [0]}))
-    assert "2 runs of rows became 1" in press(show("Files"), "Compact", "Files").success[0].value
-    press(fill(show("History"), "A name", "baseline"), "Take a snapshot", "History")
+    assert (
+        "2 runs of rows became 1"
+        in click(show("Files"), "Compact", **{"store-tab": "Files"}).success[0].value
+    )
+    click(
+        fill(show("History"), "A name", "baseline"), "Take a snapshot", **{"store-tab": "History"}
+    )
     assert store.snapshots() == {"baseline": 2}
     assert show("Rows").selectbox[0].set_value(1).run().markdown[0].value.startswith("1 row ")
 
 
+def test_a_demo_store_is_deleted_and_the_users_own_only_forgotten(visit, store):
+    demo = aq.SampleStore.create(store_list.demos() / "requests", key="id")
+    demo.upsert(pl.DataFrame({"id": [1]}))
+    visit("Profile", f"{demo.path}@1")
+    for path in (store.path, demo.path):
+        store_list.remember(path)
+    click(click(visit("Store"), "Delete for good"), "Take it off")
+    assert not store_list.known()
+    assert not recent()
+    assert not demo.path.exists()
+    assert aq.SampleStore.open(store.path).spec == store.spec
+
+
 def test_a_path_that_is_no_store_is_explained(visit, tmp_path):
-    app = press(fill(visit("Store"), "The store's folder", str(tmp_path)), "Open")
+    app = click(fill(visit("Store"), "The store's folder", str(tmp_path)), "Open")
     assert "There is no sample store" in app.error[0].value
 
 

@@ -4,8 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 from benchmarks.app import chromium, served
-
-from browser.user import User
+from tests.browser.user import User
 
 
 @pytest.fixture(scope="session")

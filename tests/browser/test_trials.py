@@ -79,8 +79,10 @@ def test_long_work_can_be_cancelled_and_survives_a_reload(user, tmp_path):
 
     user.goes_to("Models")
     user.presses("Train")
+    user.sees_chart()
     expect(user.button("Stop and keep")).to_be_visible()
     user.page.reload()
+    user.button("Stop and keep").click()
     user.sees("Predicting returned")
     user.opens_tab("Learning curve")
     user.sees_chart()
@@ -186,4 +188,4 @@ def test_a_store_is_created_and_takes_an_upload(user, tmp_path, write):
     user.presses("Upsert")
     user.sees("set 1 column of 2 rows")
     user.opens_tab("Label coverage")
-    user.sees("50% of the rows have **y**")
+    user.sees("50% of the rows have a value in **y**")

@@ -42,22 +42,24 @@ def placed(place: int, label: str) -> str:
 
 
 def placed_axis(width: int = 220, **settings: Any) -> alt.Axis:
-    settings = {"labelOverlap": False} | settings
+    settings = {"labelOverlap": False, "labelFlush": False} | settings
     return alt.Axis(labelExpr="slice(datum.label, 3)", labelLimit=width, **settings)
 
 
 def bars(amounts: Iterable[tuple[str, float, str, str]]) -> Drawing:
     """A bar for each name, amount, label and colour."""
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"key": placed(place, name), "amount": amount, "label": label, "colour": colour}
         for place, (name, amount, label, colour) in enumerate(amounts)
     ]
-    return Drawing(_bars, rows, (len(rows),))
+    return Drawing(_bars, rows, (len(rows), max((row["amount"] for row in rows), default=0) or 1))
 
 
-def _bars(count: int) -> alt.LayerChart:
+def _bars(count: int, longest: float) -> alt.LayerChart:
+    with_room_for_labels = alt.Scale(domain=[0, 1.25 * longest], nice=False)
     base = canvas().encode(
-        alt.Y("key:N", title=None, axis=placed_axis()), alt.X("amount:Q", axis=None)
+        alt.Y("key:N", title=None, axis=placed_axis()),
+        alt.X("amount:Q", axis=None, scale=with_room_for_labels),
     )
     layers = [
         base.mark_bar().encode(alt.Color("colour:N", scale=None)),

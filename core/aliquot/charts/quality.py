@@ -50,7 +50,7 @@ def ratios(quality: Quality, *, zoom: bool) -> Drawing:
 
 
 def _ratios(count: int, reach: float) -> alt.LayerChart:
-    base = canvas().encode(alt.Y("key:N", title=None, axis=placed_axis()))
+    base = canvas().encode(alt.Y("key:N", title=None, axis=placed_axis(180)))
     colours = alt.Scale(domain=list(_COLOURS), range=list(_COLOURS.values()))
     bars = base.mark_bar(clip=True).encode(
         alt.X(

@@ -5,17 +5,18 @@ import polars as pl
 
 from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, MUTED, Drawing, bars, canvas
 from aliquot.sparse.report import WHOLE, Sparsity
-from aliquot.sparse.spy import Spy
+from aliquot.sparse.spy import Span, Spy
 from aliquot.units import format_bytes
 
 BRUSH = "window"
 """The name of the spy plot's selection."""
 _MOST_COLUMNS, _ROW_BINS = 400, 60
-_FAINT, _FULL = "rgba(42, 157, 143, 0.3)", "rgba(42, 157, 143, 1)"
-"""The page shows through, so that emptier is nearer to the background in either theme."""
+_MOST_NAMES = 40
+_SHADES = {False: ["#c4e8e2", "#12625a"], True: ["#1d4a44", "#5fd4c4"]}
+"""On a light and on a dark page. Emptier is nearer to the page's own colour."""
 
 
-def spy(view: Spy) -> Drawing:
+def spy(view: Spy, *, is_dark: bool = False) -> Drawing:
     first, last = pl.col("first_name"), pl.col("last_name")
     rows = view.bins.select(
         "row",
@@ -27,18 +28,34 @@ def spy(view: Spy) -> Drawing:
         *(["value"] if view.is_cells else []),
         names=pl.when(first == last).then(first).otherwise(first + " … " + last),
     )
-    return Drawing(_spy, rows.to_dicts(), (view.rows, view.columns, view.is_cells))
+    names: tuple[str, ...] = ()
+    if len(shown := range(*view.columns)) <= _MOST_NAMES:
+        known = dict(view.bins.select("column", "first_name").iter_rows())
+        names = tuple(known.get(column, "") for column in shown)
+    return Drawing(_spy, rows.to_dicts(), (view.rows, view.columns, view.is_cells, names, is_dark))
 
 
-def _spy(rows: tuple[int, int], columns: tuple[int, int], is_cells: bool) -> alt.Chart:
-    def axis(span: tuple[int, int], *, reverse: bool = False) -> alt.Scale:
+def _spy(
+    rows: Span, columns: Span, is_cells: bool, names: tuple[str, ...], is_dark: bool
+) -> alt.Chart:
+    def axis(span: Span, *, reverse: bool = False) -> alt.Scale:
         return alt.Scale(domain=list(span), nice=False, zero=False, reverse=reverse)
 
     ticks = alt.Axis(grid=False, tickMinStep=1, tickCount=10, format=",d")
+    named = alt.Axis(
+        grid=False,
+        values=[column + 0.5 for column in range(*columns)[: len(names)]],
+        labelExpr=f"names[floor(datum.value) - {columns[0]}]",
+        labelAngle=-35,
+        labelLimit=130,
+        labelOverlap=False,
+        labelFlush=False,
+        title=None,
+    )
     shade = alt.Color(
         "density:Q",
         title="stored",
-        scale=alt.Scale(type="sqrt", domain=[0, 1], range=[_FAINT, _FULL], interpolate="rgb"),
+        scale=alt.Scale(type="sqrt", domain=[0, 1], range=_SHADES[is_dark], interpolate="rgb"),
         legend=alt.Legend(format="%", values=[0, 0.1, 0.5, 1]),
     )
     cell = alt.when("datum.missing").then(alt.value(ACCENT)).otherwise(alt.value(EXACT))
@@ -55,7 +72,7 @@ def _spy(rows: tuple[int, int], columns: tuple[int, int], is_cells: bool) -> alt
         canvas()
         .mark_rect(stroke="white", strokeWidth=0.5 if is_cells else 0, aria=False)
         .encode(
-            alt.X("column:Q", title="column", scale=axis(columns), axis=ticks),
+            alt.X("column:Q", title="column", scale=axis(columns), axis=named if names else ticks),
             alt.X2("column_end:Q"),
             alt.Y("row:Q", title="row", scale=axis(rows, reverse=True), axis=ticks),
             alt.Y2("row_end:Q"),
@@ -63,7 +80,9 @@ def _spy(rows: tuple[int, int], columns: tuple[int, int], is_cells: bool) -> alt
             tooltip=[alt.Tooltip("names:N", title="column"), *details],
         )
         .add_params(alt.selection_interval(BRUSH, encodings=["x", "y"], zoom=False))
-        .properties(height=400)
+        .add_params(alt.param("names", list(names)))
+        # Thousands of SVG elements take a browser a second, and a canvas a moment.
+        .properties(height=400, usermeta={"embedOptions": {"renderer": "canvas"}})
     )
     return chart
 

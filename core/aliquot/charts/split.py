@@ -90,7 +90,7 @@ def drift(report: SplitReport) -> Drawing | None:
 
 
 def _drift(count: int) -> alt.LayerChart:
-    every = alt.Axis(labelOverlap=False, labelLimit=220)
+    every = alt.Axis(labelOverlap=False, labelFlush=False, labelLimit=220)
     columns = canvas().encode(alt.Y("column:N", sort=None, title=None, axis=every))
     colour = (
         alt.when("datum.drifts")

@@ -24,11 +24,10 @@ def suggestions(table: Table, rules: Rules) -> None:
         st.caption("Nothing more to suggest." if rules else "Nothing to suggest.")
     for number, suggestion in enumerate(found.items[:_MOST_SUGGESTIONS]):
         subject = "" if suggestion.column is None else f" in {escape(suggestion.column)}"
-        with st.container(horizontal=True, vertical_alignment="center"):
-            st.markdown(
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+            st.container().markdown(
                 f"**{suggestion.kind.capitalize()}**{subject}  \n"
                 f":small[:gray[{escape(suggestion.evidence)}]]",
-                width="stretch",
             )
             st.button(
                 "Accept",

@@ -102,18 +102,19 @@ def _show(estimate: Estimate, controls: Callable[[], None]) -> str:
         st.caption(escape(note))
     names = estimate.measure_names
     column = st.selectbox("Draw", names, len(names) - 1, width=300) if len(names) > 1 else names[0]
-    groups = estimate.by_group(column=column)
-    result, curve = st.columns(2, gap="large")
-    with result:
+    history = estimate.by_group(column=column, history=True)
+    curves = charts.convergence(history, is_exact=estimate.exact)
+    places = st.columns(2 if curves else 1, gap="large")
+    with places[0]:
         if estimate.is_grouped:
+            groups = estimate.by_group(column=column)
             widgets.draw(charts.intervals(groups, is_exact=estimate.exact))
         else:
             line = wording.estimate_lines(estimate)[0]
             st.metric(escape(estimate.label(column)), escape(line[column] or "no value"))
             st.caption(escape(line.get(f"{column} interval", "")))
-    history = estimate.by_group(column=column, history=True)
-    if curves := charts.convergence(history, is_exact=estimate.exact):
-        with curve:
+    if curves:
+        with places[1]:
             st.caption("How the answer and its interval settled as more rows were read")
             widgets.draw(curves)
     return column

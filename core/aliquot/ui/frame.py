@@ -6,8 +6,15 @@ from dataclasses import replace
 
 import streamlit as st
 
-from aliquot.errors import AliquotError, Cancelled, DatasetError, OutputError
-from aliquot.ui import jobs, navigation, opening, parts, reading, rulebook, tables
+from aliquot.errors import (
+    AliquotError,
+    Cancelled,
+    ClusterError,
+    DatasetError,
+    OutputError,
+    StorageError,
+)
+from aliquot.ui import jobs, navigation, opening, parts, reading, rulebook, scheduler, tables
 from aliquot.ui.tables import Table
 from aliquot.units import counted
 from aliquot.workspace import Entry
@@ -21,6 +28,7 @@ def page(name: str) -> Iterator[Entry | None]:
     try:
         entry = tables.current()
         navigation.sidebar(entry)
+        scheduler.setting(jobs.forget_failures)
         yield entry
     except AliquotError as error:
         jobs.show(error)
@@ -79,6 +87,8 @@ def ready(entry: Entry) -> Table:
         return tables.ready(entry)
     except AliquotError as error:
         jobs.show(error)
-        if not isinstance(error, Cancelled | DatasetError | OutputError):
+        if not isinstance(
+            error, Cancelled | ClusterError | DatasetError | OutputError | StorageError
+        ):
             reading.form(entry, None)
         st.stop()

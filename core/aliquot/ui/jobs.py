@@ -8,8 +8,9 @@ from typing import Any, Generic, TypeVar
 
 import streamlit as st
 
-from aliquot.errors import AliquotError, Cancelled, QueryError, RuleError
-from aliquot.tasks import Progress
+from aliquot.errors import AliquotError, Cancelled, ClusterError, QueryError, RuleError
+from aliquot.tasks import Progress, cluster
+from aliquot.ui import scheduler
 from aliquot.ui.text import escape
 
 T = TypeVar("T")
@@ -33,7 +34,9 @@ class Job(Generic[T]):
         self.is_cancelled = False
         self.latest = latest
         """For work that comes in steps, the last one so far."""
-        self._thread = threading.Thread(target=self._run, args=[work], daemon=True)
+        self._thread = threading.Thread(
+            target=self._run, args=[work, scheduler.address()], daemon=True
+        )
         self._thread.start()
 
     @property
@@ -46,12 +49,13 @@ class Job(Generic[T]):
     def cancel(self) -> None:
         self.is_cancelled = True
 
-    def _run(self, work: Callable[[Progress], T]) -> None:
+    def _run(self, work: Callable[[Progress], T], address: str | None) -> None:
         try:
-            self.result = work(self._report)
-            if isinstance(self.result, Generator):
-                for step in self.result:
-                    self.latest = step
+            with cluster(address):
+                self.result = work(self._report)
+                if isinstance(self.result, Generator):
+                    for step in self.result:
+                        self.latest = step
         except AliquotError as error:
             self.error = error
         except Exception as error:
@@ -61,7 +65,7 @@ class Job(Generic[T]):
     def _report(self, stage: str, done: float) -> None:
         if self.is_cancelled:
             raise Cancelled("Stopped. Nothing was kept.")
-        self.stage, self.done = stage, done
+        self.stage, self.done = stage, min(done, 1.0)
 
 
 def start(key: Hashable, work: Callable[[Progress], T], latest: Any = None) -> Job[T]:
@@ -93,6 +97,12 @@ def forget(key: Hashable) -> None:
     if job:
         job.cancel()
         job.wait(None)
+
+
+def forget_failures() -> None:
+    with _lock:
+        for key in [key for key, job in _jobs.items() if job.error]:
+            del _jobs[key]
 
 
 def watch(job: Job[Any]) -> None:
@@ -139,6 +149,8 @@ def outcome(key: Hashable) -> Any:
 
 def show(error: AliquotError) -> None:
     (st.info if isinstance(error, Cancelled) else st.error)(escape(error))
+    if isinstance(error, ClusterError):
+        st.caption("To change the scheduler, or to do without, press Runs on Dask in the sidebar.")
 
 
 def _status(job: Job[Any]) -> str:

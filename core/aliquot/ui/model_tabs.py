@@ -85,12 +85,14 @@ def use(request: Request, model: "TrainedModel") -> None:
         is_clicked = st.form_submit_button("Predict", type="primary")
 
     def predict(progress: Progress) -> str:
+        from aliquot.api.models import write_predictions  # It brings scikit-learn with it.
+
         source = as_source(widgets.required_path(typed), {})
         with ExitStack() as stack:
             if rules and is_raw:
                 blocks = stack.enter_context(workspace.blocks_of(source, progress))
                 source = aq.Dataset(blocks).clean(rules, progress=progress).blocks
-            rows = aq.write_predictions(model, source, path, overwrite=overwrite, progress=progress)
+            rows = write_predictions(model, source, path, overwrite=overwrite, progress=progress)
         return f"Wrote {counted(rows, 'prediction')} to {path}."
 
     if is_clicked:

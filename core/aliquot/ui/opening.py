@@ -69,8 +69,8 @@ def own_table() -> None:
     by_path, by_upload = st.columns(2)
     with by_path.form("path", border=False):
         location = st.text_input(
-            "A file, a folder, a pattern or a dataset on this machine",
-            placeholder="~/data/trips/*.parquet",
+            "A file, a folder, a pattern or a dataset, on this machine or on S3",
+            placeholder="~/data/trips/*.parquet, or s3://bucket/trips",
         )
         if st.form_submit_button("Open") and location.strip():
             entry = _remembered(widgets.typed_path(location))

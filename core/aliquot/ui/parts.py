@@ -1,13 +1,12 @@
 """The split that was written for a table, whose parts the later pages work on."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
 from aliquot.api.splitting import Split, open_split
-from aliquot.errors import AliquotError
+from aliquot.errors import AliquotError, StorageError
 from aliquot.output import new_file
 from aliquot.workspace import Entry
 
@@ -42,11 +41,14 @@ def keep(entry: Entry, split: Split, basis: str) -> None:
 
 def find(entry: Entry) -> Written | None:
     """The table's split, unless its folder has since been removed or written anew."""
-    with suppress(OSError, ValidationError, AliquotError):
+    try:
         record = _Record.model_validate_json(_path(entry).read_bytes())
-        if identity(split := open_split(record.folder)) == record.manifest:
-            return Written(split, record.basis)
-    return None
+        split = open_split(record.folder)
+    except StorageError:
+        raise  # The parts may well be there, and a model must not quietly learn from test rows.
+    except (OSError, ValidationError, AliquotError):
+        return None
+    return Written(split, record.basis) if identity(split) == record.manifest else None
 
 
 def forget(entry: Entry) -> None:

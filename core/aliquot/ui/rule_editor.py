@@ -34,10 +34,10 @@ def listing(table: Table, rules: Rules, effect: Effect | None) -> None:
     for index, rule in list(enumerate(effect.view.rules if effect else rules))[
         first : first + _PAGE
     ]:
-        with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+        with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
             changed = wording.rule_count(rule, effect.counts[index]) if effect else ""
             count = changed and f"  \n:small[:gray[{escape(changed)}]]"
-            st.markdown(f"**{index + 1}.** {escape(describe(rule))}{count}", width="stretch")
+            st.container().markdown(f"**{index + 1}.** {escape(describe(rule))}{count}")
             for name, icon, edited in (
                 ("Move up", "arrow_upward", rules.moved(index, max(index - 1, 0))),
                 ("Remove", "close", rules.without(index)),

@@ -1,6 +1,5 @@
 """The Sparsity page's tabs."""
 
-from pathlib import Path
 from typing import Any, get_args
 
 import streamlit as st
@@ -12,6 +11,7 @@ from aliquot.sparse.report import Sparsity
 from aliquot.sparse.selection import default_target
 from aliquot.sparse.values import DTYPES, Missing
 from aliquot.sparse.writing import writer_for
+from aliquot.storage import locate
 from aliquot.tasks import Progress
 from aliquot.ui import anatomy, defaults, jobs, spying, widgets
 from aliquot.ui.sparsity import Request
@@ -115,7 +115,7 @@ def export(request: Request, result: Sparsity) -> None:
         is_clicked = st.form_submit_button("Write", type="primary")
 
     def write(progress: Progress) -> tuple[str, str]:
-        target = Path(path).expanduser().absolute()
+        target = locate(path).absolute()
         writer_for(target)
         check_absent(target, overwrite=overwrite)
         check_not_source(target, table.entry.source().paths)

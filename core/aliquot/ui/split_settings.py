@@ -5,9 +5,11 @@ from typing import Any
 import streamlit as st
 
 from aliquot.api.splitting import Split
+from aliquot.storage import locate
 from aliquot.ui import defaults, jobs, parts, splitting, widgets
 from aliquot.ui.splitting import Request
 from aliquot.ui.tables import Table
+from aliquot.ui.text import escape
 
 ROWS, TIME, KEY, BLOCKS = KINDS = ("At random", "By time", "By a key's hash", "By whole blocks")
 TWO, THREE, FOLDS = SHAPES = ("Train, test", "Train, validation, test", "Folds")
@@ -18,6 +20,7 @@ _FEW_VALUES = 20
 def ask(table: Table) -> Request:
     """The split that the settings describe. The button above them starts writing it."""
     is_clicked, key = st.button("Write the parts", type="primary", width="stretch"), table.version
+    where = st.empty()
     kind = st.selectbox("Split", KINDS[:-1] if table.rules else KINDS, **widgets.kept("kind", key))
     options = _sizes(key) | (_at_random(table) if kind == ROWS else _otherwise(table, kind))
     seed, form = st.columns([2, 3])
@@ -29,6 +32,7 @@ def ask(table: Table) -> Request:
     target, overwrite = widgets.destination(
         "Folder for the parts", defaults.output(table, "split"), **widgets.kept("folder", key)
     )
+    where.caption(f"to the folder {escape(locate(target))}")
     request = Request(table, {name: own for name, own in options.items() if own}, target)
     if is_clicked:
         request.write(overwrite=overwrite)

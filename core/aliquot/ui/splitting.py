@@ -11,7 +11,7 @@ from aliquot.api.splitting import Split, split
 from aliquot.charts import sections
 from aliquot.split.report import SplitReport
 from aliquot.tasks import Progress, part_of
-from aliquot.ui import jobs, journal, parts
+from aliquot.ui import jobs, journal, parts, scheduler
 from aliquot.ui.tables import Table
 from aliquot.ui.text import Code, command, python_call
 
@@ -45,7 +45,7 @@ class Request:
                 python_call("aq.split", Code("ds"), self.target, **self.options),
             )
         else:
-            options = self.options | table.read
+            options = self.options | table.options
             start = "import aliquot as aq\n"
             call = python_call("aq.split", table.entry.location, self.target, **options)
         return f"{start}\nparts = {call}\nparts.report"
@@ -54,7 +54,9 @@ class Request:
     def command(self) -> str:
         table = self.table
         if self._needs_blocks and table.is_ours and not table.rules:
-            again = command("split", "table.aq", self.target, **self.options)
+            again = command(
+                "split", "table.aq", self.target, **self.options, scheduler=scheduler.address()
+            )
             return f"{table.command('partition', 'table.aq')}\n{again}"
         return table.command("split", self.target, **self.options)
 

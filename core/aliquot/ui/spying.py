@@ -39,11 +39,11 @@ def plot(table: SparseTable, key: str) -> None:
         st.caption(
             "Each square is one stored cell, and orange ones are missing."
             if view.is_cells
-            else "The stronger the colour, the fewer the zeros. Point for columns' names; drag to zoom in."
+            else "The stronger the colour, the fewer the zeros. Drag over a part to zoom in."
         )
         chart = f"{key}-{rows}-{columns}"
         st.vega_lite_chart(
-            spec=charts.spy(view).spec(),
+            spec=charts.spy(view, is_dark=st.context.theme.type == "dark").spec(),
             width="stretch",
             key=chart,
             on_select=partial(_zoom, key, chart, view),

@@ -7,6 +7,7 @@ import streamlit as st
 
 from aliquot.api.sample_store import SampleStore
 from aliquot.charts import store as charts
+from aliquot.storage import locate
 from aliquot.store import reports, wording
 from aliquot.store.intake import typed_keys
 from aliquot.store.version import StoreVersion
@@ -45,7 +46,8 @@ def _draw_coverage(shares: pl.DataFrame, name: str) -> None:
     least = shares.sort("coverage").row(0, named=True)
     lowest = f" The least is {format_share(least['coverage'])}, in partition {escape(least['partition'])}."
     st.write(
-        f"**{format_share(share)}** of the rows have {escape(name)}." + lowest * (shares.height > 1)
+        f"**{format_share(share)}** of the rows have a value in {escape(name)}."
+        + lowest * (shares.height > 1)
     )
     widgets.draw(charts.coverage(shares))
     if shares.height > charts.MOST_PARTITIONS:
@@ -102,7 +104,7 @@ def upsert(shown: Shown) -> None:
     )
     with st.form("upsert", border=False):
         left, right = st.columns(2)
-        location = left.text_input("A file, a folder or a pattern on this machine")
+        location = left.text_input("A file, a folder or a pattern, here or on S3")
         batch_id = left.text_input("A batch id, which makes a replay harmless (optional)") or None
         skip = left.checkbox("Skip rows whose partition cannot be found")
         upload = right.file_uploader("Or upload CSV, Parquet, Arrow, JSON Lines or a workbook")
@@ -117,7 +119,8 @@ def upsert(shown: Shown) -> None:
                 return " ".join([wording.committed(commit), *commit.notes])
 
             stores.act(shown.store, work)
-    path, options = location or "labels.csv", {"batch_id": batch_id, "skip_unknown": skip or None}
+    path = str(locate(widgets.typed_path(location) or "labels.csv"))
+    options = {"batch_id": batch_id, "skip_unknown": skip or None}
     shown.reproduce_change(python_call("store.upsert", path, **options), "upsert", path, **options)
 
 

@@ -18,7 +18,7 @@ from aliquot.quality.rules import Method
 from aliquot.quality.view import Cleaned
 from aliquot.sources.layout import Layout
 from aliquot.tasks import Progress
-from aliquot.ui import jobs
+from aliquot.ui import jobs, scheduler
 from aliquot.ui.parts import Written
 from aliquot.ui.text import command, escape, python_call
 from aliquot.units import format_bytes
@@ -84,18 +84,23 @@ class Table:
         return self.entry.options.model_dump(exclude_defaults=True)
 
     @property
+    def options(self) -> dict[str, Any]:
+        """What any call or command that reads the source is told."""
+        return self.read | {"scheduler": scheduler.address()}
+
+    @property
     def python(self) -> str:
         """Code that leaves this table in `ds`."""
-        call = python_call("aq.open", self.entry.location)
+        call = python_call("aq.open", self.entry.location, scheduler=scheduler.address())
         if self.is_ours:
             target = "train.aq" if self.parent else "table.aq"
-            call = python_call("aq.partition", self.entry.location, target, **self.read)
+            call = python_call("aq.partition", self.entry.location, target, **self.options)
         cleaning = f"\nds = ds.clean({python_call('aq.Rules.load', str(self.entry.rules_path))})"
         return f"import aliquot as aq\n\nds = {call}{cleaning if self.rules else ''}"
 
     def command(self, name: str, *words: str, **options: Any) -> str:
         cleaning = {"rules": str(self.entry.rules_path)} if self.rules else {}
-        return command(name, self.entry.location, *words, **self.read, **cleaning | options)
+        return command(name, self.entry.location, *words, **self.options | cleaning | options)
 
     def result(self, what: Hashable, work: Callable[[Progress], T]) -> T:
         """Something about this version of the table, which is worked out once."""
@@ -117,7 +122,13 @@ class Table:
         fraction: float | None = None,
     ) -> Quality:
         return self.result(
-            ("quality", checks.to_toml() if checks else None, outliers, fraction),
+            (
+                "quality",
+                checks.to_toml() if checks else None,
+                outliers,
+                fraction,
+                scheduler.address(),
+            ),
             lambda p: self.dataset.quality(
                 checks, outliers=outliers, fraction=1 if self.is_small else fraction, progress=p
             ),

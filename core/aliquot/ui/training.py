@@ -151,7 +151,9 @@ def trained(request: Request) -> "TrainedModel":
 
     def work(progress: Progress) -> "TrainedModel":
         # Parts in CSV are spelled like their source, and only the split knows how that is.
-        test = {"test": table.written.entry("test").source()} if table.written else {}
+        test: dict[str, Any] = (
+            {"test": table.written.entry("test").source()} if table.written else {}
+        )
         model = table.dataset.train(
             request.target, watch=live.watch, progress=progress, **options | test
         )

@@ -9,7 +9,7 @@ import streamlit as st
 
 from aliquot.charts.drawing import ESTIMATE, Drawing
 from aliquot.errors import AliquotError
-from aliquot.ui.text import escape
+from aliquot.ui.text import WORD_JOINER, escape
 
 _AMOUNTS = {"A quick look": None, "10% of rows": 0.1, "Every row": 1.0}
 _ROW_HEIGHT, _MOST_ROWS = 35, 20
@@ -43,14 +43,14 @@ def tabs(
 
 def destination(label: str, suggested: str, **settings: Any) -> tuple[str, bool]:
     """Where to write, and whether what is there may be replaced."""
-    hint = f"A relative path starts at {escape(Path.cwd())}."
+    hint = f"A path or an s3:// URL. A relative path starts at {escape(Path.cwd())}."
     typed = st.text_input(label, placeholder=suggested, help=hint, **settings)
     return typed_path(typed) or suggested, st.checkbox("Replace what is there")
 
 
 def typed_path(text: str) -> str:
-    """File managers copy a path with quotes around it."""
-    return text.strip().strip("\"'")
+    """File managers copy a path with quotes around it, and a page with `escape`'s marks in it."""
+    return text.replace(WORD_JOINER, "").strip().strip("\"'")
 
 
 def required_path(text: str) -> str:

@@ -1,0 +1,95 @@
+"""Each page carries the last one's result on, and the report gathers them."""
+
+import json
+import shlex
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from tests.app.user import choose, click, fill, run, words
+
+import aliquot as aq
+from aliquot.charts.sections import script
+from aliquot.ui import jobs, reporting, tables
+from aliquot.ui.text import command
+from aliquot.workspace import Entry
+from commands import aliquot
+
+RULES = aq.Rules([{"do": "mark_missing", "column": "x", "values": [-999]}])
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).normal(size=500)
+    rows = pl.DataFrame({"x": np.where(x > 1.5, -999, x), "user": np.arange(500) // 5, "y": x > 0})
+    rows.write_csv(path := tmp_path / "t.csv", separator=";")
+    return path
+
+
+@pytest.fixture
+def split(visit, source):
+    """The source, cleaned and split into the folder t-split."""
+    visit("Estimate", source)
+    RULES.save(Entry.of(source).rules_path)
+    app = choose(visit("Split", source), **{"Keep each group": ["user"]}, Format="CSV")
+    assert "Wrote the parts" in click(app, "Write the parts").success[0].value
+    return source
+
+
+def steps(source):
+    entry = Entry.of(source)
+    table = tables.Table(entry, aq.Dataset(entry.current_blocks()))
+    rules = aq.Rules.load(entry.rules_path)
+    return reporting.gather(tables.Table(entry, table.dataset.clean(rules), rules))
+
+
+def test_the_parts_reach_the_model_and_the_reports_code_repeats_it_all(visit, split):
+    assert "400 rows" in words(visit("Sparsity", split))
+    app = click(choose(visit("Models", split), With="tree"), "Train")
+    assert "on 100 test rows of the test table" in words(app)
+    assert "group='user'" in app.code[0].value
+
+    tab = {"models-tab": "Save and predict"}
+    fill(run(app, **tab), "Predict for", "t.csv")
+    assert "500 predictions" in words(click(app, "Predict", **tab))
+
+    sections = list(steps(split).current.values())
+    assert [s.title for s in sections] == ["Estimate", "Cleaning", "Split", "Sparsity", "Model"]
+    shutil.rmtree("t-split")
+    exec(script(sections), names := {})
+    assert f"{names['model'].score.value:.4g}" in sections[-1].sentences[0]
+    cleaned = aq.partition("t.csv", "again.aq").clean(RULES)
+    assert pl.read_parquet("t-predictions.parquet").equals(names["model"].predict(cleaned))
+
+
+def test_parts_from_other_rules_are_not_used_or_reported(visit, split):
+    visit("Sparsity", split)
+    RULES.add(do="drop_columns", column="user").save(Entry.of(split).rules_path, overwrite=True)
+    assert steps(split).outdated == ["Split", "Sparsity"]
+    app = visit("Sparsity", split)
+    assert "changed since it was split" in app.warning[0].value
+    assert "500 rows" in words(app)
+
+
+def test_a_split_outlives_the_server_but_not_its_folder(visit, split):
+    jobs._jobs.clear()
+    assert "train part" in visit("Models", split).title[0].value
+    assert "Wrote the parts" in words(visit("Split", split))
+    shutil.rmtree("t-split")
+    assert "train part" not in visit("Models", split).title[0].value
+
+
+def test_a_workspace_of_the_first_release_opens(visit, source):
+    entry = Entry.of(source)
+    entry.folder.mkdir()
+    record = {"format_version": 1, "location": str(source), "options": {"separator": ";"}}
+    (entry.folder / "entry.json").write_text(json.dumps(record))
+    entry.rules_path.write_text('version = 1\n[[rule]]\ndo = "drop_columns"\ncolumn = "user"\n')
+    assert "500 rows × 2 columns" in words(visit("Report", table=entry.key))
+
+
+def test_a_name_that_begins_with_a_dash_is_no_option(write):
+    line = command("estimate", str(write("-x\n1\n3\n")), "mean", "-x", rel_error=0.1)
+    assert aliquot(*shlex.split(line)[1:]).code == 0

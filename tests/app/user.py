@@ -1,0 +1,35 @@
+"""Working an AppTest by the labels that a user sees."""
+
+
+def run(app, **state):
+    """AppTest forgets which tab is open, so `state` can say so again."""
+    for key, value in state.items():
+        app.session_state[key] = value
+    assert not app.run().exception
+    return app
+
+
+def click(app, label, **state):
+    next(button for button in app.button if button.label == label).click()
+    return run(app, **state)
+
+
+def fill(app, label, value):
+    """Set the first widget whose label begins so, and leave the page as it is."""
+    main = app.main
+    widgets = [*main.selectbox, *main.multiselect, *main.number_input, *main.text_input]
+    next(widget for widget in widgets if widget.label.startswith(label)).set_value(value)
+    return app
+
+
+def choose(app, **choices):
+    for label, value in choices.items():
+        run(fill(app, label, value))
+    return app
+
+
+def words(app):
+    """The page's text as a browser shows it."""
+    main = app.main
+    shown = [*main.markdown, *main.caption, *main.success, *main.info, *main.warning, *main.error]
+    return "\n".join(text.value for text in shown).replace("\\", "").replace("\u2060", "")
