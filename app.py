@@ -3,7 +3,7 @@
 import streamlit as st
 
 from aliquot import workspace
-from aliquot.ui import frame, navigation, opening
+from aliquot.ui import frame, navigation, opening, warming
 from aliquot.ui.recents import recent
 from aliquot.ui.text import escape
 from aliquot.units import format_bytes
@@ -22,6 +22,8 @@ with frame.page("Home") as entry:
     navigation.link(
         "Store", entry, "Do your samples arrive in pieces? Gather them in a sample store"
     )
+
+    warming.start()
 
     if recents := recent():
         st.subheader("Recent tables", anchor=False)

@@ -34,8 +34,10 @@ _SHOWS = """([title, words, picture]) => {
     const main = document.querySelector("[data-testid=stMain]");
     const failure = main?.querySelector("[data-testid=stException], [data-testid=stAlertContentError]");
     if (failure) throw new Error(failure.textContent);
-    return document.title.startsWith(title) && new RegExp(words).test(main?.textContent)
-        && (!picture || main.querySelector(picture)) && !main.querySelector("[data-stale=true]")
+    const fresh = [...main?.querySelectorAll(".stElementContainer[data-stale=false]") ?? []];
+    return document.title.startsWith(title)
+        && fresh.some((element) => new RegExp(words).test(element.textContent))
+        && (!picture || fresh.some((element) => element.querySelector(picture)));
 }"""
 
 

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from aliquot.store import wording
-from aliquot.ui import frame, opening, store_tabs, stores, widgets
+from aliquot.ui import frame, opening, store_opening, store_tabs, stores, widgets
 from aliquot.ui.text import escape
 from aliquot.workspace import Entry
 
@@ -16,12 +16,12 @@ with frame.page("Store"):
             "Features come from one stream, and labels later from another. Upsert each into one "
             "table by key, from as many processes as you like, and read them joined."
         )
-        stores.ways_in()
+        store_opening.ways_in()
         st.stop()
 
     heading.title(f"Sample store {escape(store.path.name)}", anchor=False)
     heading.button("Another store", on_click=stores.close)
-    if demo := stores.running_demo(store):
+    if demo := store_opening.running_demo(store):
         store_tabs.live(store, demo)
         st.stop()
     stores.outcome(store)

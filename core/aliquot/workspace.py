@@ -6,6 +6,7 @@ tables/<key>/rules.toml   the cleaning rules written for it in the app
 tables/<key>/parts.json   where the app wrote its split
 tables/<key>/journal/     the results that go into its report
 uploads/<name>/<file>     an upload: the user's only copy, never removed unasked
+demos/, demo-stores/      the tables and the stores that the app generated
 stores/<key>.json         where a sample store that was opened is
 """
 

@@ -2,7 +2,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 from aliquot.bundled import app_folder
-from aliquot.ui import jobs, scheduler, tables, training
+from aliquot.ui import current, jobs, scheduler, training
 from aliquot.workspace import Entry
 
 
@@ -11,7 +11,7 @@ def visit(monkeypatch):
     """Open a page, on a table if one is given, once its long work has ended."""
     monkeypatch.setattr(jobs.Job.wait, "__defaults__", (None,))
     monkeypatch.setattr(jobs, "_jobs", {})
-    monkeypatch.setattr(tables, "_chosen", {})
+    monkeypatch.setattr(current, "_chosen", {})
     monkeypatch.setattr(scheduler, "_chosen", {})
     monkeypatch.delenv("ALIQUOT_SCHEDULER", raising=False)
     monkeypatch.setattr(training, "_asked", {})
@@ -20,7 +20,7 @@ def visit(monkeypatch):
         app = AppTest.from_file(app_folder() / "app.py", default_timeout=60)
         if table is not None:
             entry = Entry.of(table)
-            tables._chosen[entry.key] = entry
+            current._chosen[entry.key] = entry
             app.query_params["table"] = entry.key
         for key, value in state.items():
             app.session_state[key] = value

@@ -11,7 +11,8 @@ from tests.app.user import choose, click, fill, run, words
 
 import aliquot as aq
 from aliquot.charts.sections import script
-from aliquot.ui import jobs, reporting, tables
+from aliquot.ui import jobs, reporting
+from aliquot.ui.table import Table
 from aliquot.ui.text import command
 from aliquot.workspace import Entry
 from commands import aliquot
@@ -40,9 +41,9 @@ def split(visit, source):
 
 def steps(source):
     entry = Entry.of(source)
-    table = tables.Table(entry, aq.Dataset(entry.current_blocks()))
+    table = Table(entry, aq.Dataset(entry.current_blocks()))
     rules = aq.Rules.load(entry.rules_path)
-    return reporting.gather(tables.Table(entry, table.dataset.clean(rules), rules))
+    return reporting.gather(Table(entry, table.dataset.clean(rules), rules))
 
 
 def test_the_parts_reach_the_model_and_the_reports_code_repeats_it_all(visit, split):

@@ -9,7 +9,7 @@ from aliquot import limits
 from aliquot.bundled import app_folder
 from aliquot.errors import LimitError
 from aliquot.quality.rulefile import KINDS
-from aliquot.ui import tables, uploads
+from aliquot.ui import current, uploads
 from aliquot.ui.recents import recent
 from samples import every_type, odd_names
 
@@ -66,7 +66,7 @@ def test_a_changed_source_is_shuffled_again(visit, write):
 
 
 def test_a_large_table_waits_for_consent(visit, write, monkeypatch, home):
-    monkeypatch.setattr(tables, "ASK_ABOVE", 1)
+    monkeypatch.setattr(current, "ASK_ABOVE", 1)
     app = visit("Profile", write("a\n1\n2\n"))
     assert not list(home.glob("tables/*/blocks"))
     assert "2 rows" in click(app, "Go ahead").markdown[0].value

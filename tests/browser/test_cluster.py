@@ -61,6 +61,19 @@ def test_from_a_bucket_to_a_model_on_a_cluster(arrive, tmp_path_factory):
         user.look("cluster-model")
         assert servers.SECRET not in user.page.content()
 
+        catalog = folder("catalog") / "samples.sqlite"
+        aq.SampleStore.create(f"{bucket}/samples", key="id", catalog=catalog)
+        user.goes_to("Sample store")
+        user.types("The store's folder", f"{bucket}/samples")
+        locate(f"{bucket}/new.csv").write_bytes(b"id,y\n1,0\n2,1\n")
+        user.types("A file, a folder or a pattern, here", f"{bucket}/new.csv")
+        user.sees("set 1 column of 2 rows")
+        user.presses("Profile this version")
+        user.sees("2 rows × 2 columns. Every row")
+
+        user.opens(f"{bucket}/t.csv")
+        user.goes_to("Models")
+        user.rest()
         dask.scheduler.kill()
         user.presses("Train")
         user.sees("To change the scheduler")

@@ -8,7 +8,7 @@ from aliquot.quality.describe import describe
 from aliquot.quality.effect import Effect
 from aliquot.quality.rulefile import Rules
 from aliquot.ui import defaults, jobs, rulebook, widgets
-from aliquot.ui.tables import Table
+from aliquot.ui.table import Table
 from aliquot.ui.text import escape
 
 _MOST_SUGGESTIONS = 6

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from aliquot.sparse.selection import default_target
-from aliquot.ui.tables import Table
+from aliquot.ui.table import Table
 
 _TARGET_NAMES = ("target", "label", "class", "outcome", "y")
 

@@ -14,8 +14,8 @@ from aliquot.errors import (
     OutputError,
     StorageError,
 )
-from aliquot.ui import jobs, navigation, opening, parts, reading, rulebook, scheduler, tables
-from aliquot.ui.tables import Table
+from aliquot.ui import current, jobs, navigation, opening, parts, reading, rulebook, scheduler
+from aliquot.ui.table import Table, title_of
 from aliquot.units import counted
 from aliquot.workspace import Entry
 
@@ -26,7 +26,7 @@ def page(name: str) -> Iterator[Entry | None]:
     label = navigation.PAGES[name].label
     st.set_page_config(f"{label} · Aliquot", layout="wide", initial_sidebar_state=210)
     try:
-        entry = tables.current()
+        entry = current.table_entry()
         navigation.sidebar(entry)
         scheduler.setting(jobs.forget_failures)
         yield entry
@@ -50,8 +50,8 @@ def table_page(name: str, *, raw: bool = False, train: bool = False) -> Iterator
         rules = rulebook.load(entry) if not raw else None
         if rules and not _switch(f"Apply {counted(len(rules), 'rule')}", f"apply-{entry.key}"):
             rules = None
-        title = navigation.heading(name, entry, tables.title(entry, is_cleaned=bool(rules)))
-        stored = table = ready(entry)
+        title = navigation.heading(name, entry, title_of(entry, is_cleaned=bool(rules)))
+        stored = table = _ready(entry)
         try:
             table = table.cleaned(rules) if rules else table
             if train and (table := _train_part(table)).written:
@@ -77,14 +77,14 @@ def _train_part(table: Table) -> Table:
             "rows. Write the parts again to use the train part."
         )
     elif written.has_train_part and _switch("Train part only", f"train-{table.entry.key}"):
-        return replace(tables.ready(written.entry("train")), parent=table, written=written)
+        return replace(current.ready(written.entry("train")), parent=table, written=written)
     return table
 
 
-def ready(entry: Entry) -> Table:
-    """Like `tables.ready`, but a file that cannot be read gets a form to say how it should be."""
+def _ready(entry: Entry) -> Table:
+    """Like `current.ready`, but a file that cannot be read gets a form to say how it should be."""
     try:
-        return tables.ready(entry)
+        return current.ready(entry)
     except AliquotError as error:
         jobs.show(error)
         if not isinstance(

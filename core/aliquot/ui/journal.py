@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from aliquot.charts.sections import Section
 from aliquot.errors import writing
 from aliquot.output import new_file
-from aliquot.ui.tables import Table
+from aliquot.ui.table import Table
 
 _MOST_ESTIMATES = 10
 

@@ -6,7 +6,7 @@ import streamlit as st
 
 from aliquot import demo, workspace
 from aliquot.tasks import Progress
-from aliquot.ui import navigation, tables, uploads, widgets
+from aliquot.ui import current, navigation, uploads, widgets
 from aliquot.ui.recents import Recent
 from aliquot.ui.text import escape
 from aliquot.units import format_bytes
@@ -18,7 +18,7 @@ _SIZES = {"1 million": 10**6, "5 million": 5 * 10**6, "20 million": 2 * 10**7}
 def open_table(
     entry: Entry, then: str | None = "Profile", make: Callable[[Progress], object] | None = None
 ) -> None:
-    tables.choose(entry, make)
+    current.choose(entry, make)
     if then:
         st.switch_page(navigation.script(then), query_params={"table": entry.key})
     st.rerun()
@@ -102,6 +102,6 @@ def recent_tables(recents: list[Recent]) -> None:
                 st.button(
                     "Delete for good",
                     key=f"delete-{entry.key}",
-                    on_click=tables.delete,
+                    on_click=current.delete,
                     args=(entry,),
                 )

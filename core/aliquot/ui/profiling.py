@@ -7,7 +7,7 @@ from aliquot.charts import wording
 from aliquot.estimate.profile import Profile
 from aliquot.estimate.summary import ColumnProfile
 from aliquot.ui import widgets
-from aliquot.ui.tables import Table
+from aliquot.ui.table import Table
 from aliquot.ui.text import escape
 from aliquot.units import counted
 

@@ -13,7 +13,7 @@ from aliquot.estimate.sql import ExactRows
 from aliquot.sandbox import identifier, sql_names
 from aliquot.tasks import Progress
 from aliquot.ui import defaults, widgets
-from aliquot.ui.tables import Table
+from aliquot.ui.table import Table
 from aliquot.ui.text import python_call
 
 _PRECISIONS = {"within 5%": 0.05, "within 1%": 0.01, "within 0.1%": 0.001}

@@ -6,8 +6,8 @@ from typing import Any, get_args
 import streamlit as st
 
 from aliquot.sources.options import SEPARATOR_NAMES, ReadOptions, TypeName
-from aliquot.ui import tables, widgets
-from aliquot.ui.tables import Table
+from aliquot.ui import current, widgets
+from aliquot.ui.table import Table
 from aliquot.units import counted
 from aliquot.workspace import Entry
 
@@ -43,7 +43,7 @@ def form(entry: Entry, table: Table | None) -> None:
             options |= _text_options(given, found)
         options["types"] = _types(given, table) if table else {}
         if st.form_submit_button("Read it again", type="primary"):
-            tables.choose(Entry.of(entry.location, ReadOptions.of(options)))
+            current.choose(Entry.of(entry.location, ReadOptions.of(options)))
             st.rerun()
 
 

@@ -6,7 +6,7 @@ from aliquot.charts import sections
 from aliquot.charts.sections import Section
 from aliquot.dataset import Dataset
 from aliquot.ui import journal, parts
-from aliquot.ui.tables import Table
+from aliquot.ui.table import Table
 
 STEPS = {
     "estimate": "Estimate",

@@ -12,7 +12,7 @@ from aliquot.quality.describe import describe
 from aliquot.quality.effect import Effect
 from aliquot.quality.rulefile import KINDS, Rules
 from aliquot.ui import rulebook
-from aliquot.ui.tables import Table
+from aliquot.ui.table import Table
 from aliquot.ui.text import escape
 
 _PAGE = 8

@@ -11,7 +11,7 @@ from aliquot.sparse.report import Sparsity
 from aliquot.sparse.table import SparseTable
 from aliquot.tasks import Progress
 from aliquot.ui import defaults, jobs, widgets
-from aliquot.ui.tables import Table
+from aliquot.ui.table import Table
 from aliquot.ui.text import Code, python_call
 
 _WHOLE_BYTES, _QUICK_BYTES, _MATRIX_BYTES = 3 * 10**7, 10**7, 5 * 10**8

@@ -8,7 +8,7 @@ from aliquot.api.splitting import Split
 from aliquot.storage import locate
 from aliquot.ui import defaults, jobs, parts, splitting, widgets
 from aliquot.ui.splitting import Request
-from aliquot.ui.tables import Table
+from aliquot.ui.table import Table
 from aliquot.ui.text import escape
 
 ROWS, TIME, KEY, BLOCKS = KINDS = ("At random", "By time", "By a key's hash", "By whole blocks")

@@ -12,7 +12,7 @@ from aliquot.charts import sections
 from aliquot.split.report import SplitReport
 from aliquot.tasks import Progress, part_of
 from aliquot.ui import jobs, journal, parts, scheduler
-from aliquot.ui.tables import Table
+from aliquot.ui.table import Table
 from aliquot.ui.text import Code, command, python_call
 
 _TRIAL_CELLS, _TRIAL_BYTES, _FEWEST_ROWS = 500_000, 2 * 10**7, 1000

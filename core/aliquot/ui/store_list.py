@@ -11,11 +11,12 @@ from aliquot import workspace
 from aliquot.errors import writing
 from aliquot.output import new_file
 from aliquot.sources.listing import is_store
+from aliquot.storage import Location
 from aliquot.ui.recents import recent
 from aliquot.workspace import Entry
 
 
-def remember(path: Path) -> str:
+def remember(path: Location) -> str:
     """List a store among the known ones, and give its key."""
     entry = Entry.of(path)
     with new_file(_record(entry.key), overwrite=True) as draft:
@@ -23,13 +24,14 @@ def remember(path: Path) -> str:
     return entry.key
 
 
-def known() -> dict[str, Path]:
-    """The stores that are still there, by key, latest first."""
+def known() -> dict[str, str]:
+    """The stores that are still there, by key, latest first. S3 is not asked, as it may be slow."""
     stores, records = {}, workspace.folder("stores").glob("*.json")
     for record in sorted(records, key=os.path.getmtime, reverse=True):
         with suppress(OSError, ValidationError):
-            if is_store(path := Path(Entry.model_validate_json(record.read_bytes()).location)):
-                stores[record.stem] = path
+            location = Entry.model_validate_json(record.read_bytes()).location
+            if location.startswith("s3://") or is_store(Path(location)):
+                stores[record.stem] = location
     return stores
 
 
@@ -37,18 +39,18 @@ def demos() -> Path:
     return workspace.folder("demo-stores")
 
 
-def is_demo(path: Path) -> bool:
-    return path.resolve().parent == demos().resolve()
+def is_demo(location: str) -> bool:
+    return Path(location).resolve().parent == demos().resolve()
 
 
-def remove(key: str, path: Path) -> None:
+def remove(key: str, location: str) -> None:
     """Take a store off the list. Only a demo, which the app made, is deleted too."""
-    with writing(path):
-        if is_demo(path):
+    with writing(_record(key)):
+        if is_demo(location):
             for entry in (table.entry for table in recent()):
-                if str(path) in (entry.location, entry.location.rpartition("@")[0]):
+                if location in (entry.location, entry.location.rpartition("@")[0]):
                     entry.delete()
-            shutil.rmtree(path)
+            shutil.rmtree(location)
         _record(key).unlink(missing_ok=True)
 
 

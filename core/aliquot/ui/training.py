@@ -13,7 +13,7 @@ from aliquot.models.metrics import METRICS
 from aliquot.models.settings import Task
 from aliquot.tasks import Progress
 from aliquot.ui import defaults, jobs, journal, widgets
-from aliquot.ui.tables import Table
+from aliquot.ui.table import Table
 from aliquot.ui.text import python_call
 
 if TYPE_CHECKING:

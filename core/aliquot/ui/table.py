@@ -1,13 +1,10 @@
-"""Which table a browser tab is looking at, and getting it ready."""
+"""The table that a page works on, with the code that opens it and its results so far."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, TypeVar
 
-import streamlit as st
-
-from aliquot import workspace
 from aliquot.blocks.stored import Blocks
 from aliquot.dataset import Dataset
 from aliquot.estimate.profile import Profile, is_small
@@ -20,16 +17,10 @@ from aliquot.sources.layout import Layout
 from aliquot.tasks import Progress
 from aliquot.ui import jobs, scheduler
 from aliquot.ui.parts import Written
-from aliquot.ui.text import command, escape, python_call
-from aliquot.units import format_bytes
+from aliquot.ui.text import command, python_call
 from aliquot.workspace import Entry
 
 T = TypeVar("T")
-
-ASK_ABOVE = 5 * 10**9
-_chosen: dict[str, Entry] = {}
-"""By key, so that a reload finds a table whose blocks are still being written."""
-_makers: dict[str, Callable[[Progress], object]] = {}
 
 
 @dataclass(frozen=True)
@@ -50,7 +41,7 @@ class Table:
     def title(self) -> str:
         if self.parent:
             return f"{self.parent.title}, train part"
-        return title(self.entry, is_cleaned=bool(self.rules))
+        return title_of(self.entry, is_cleaned=bool(self.rules))
 
     @property
     def layout(self) -> Layout:
@@ -138,72 +129,5 @@ class Table:
         return self.result("effect", lambda _: self.dataset.effect())
 
 
-def title(entry: Entry, *, is_cleaned: bool) -> str:
+def title_of(entry: Entry, *, is_cleaned: bool) -> str:
     return entry.name + ", cleaned" * is_cleaned
-
-
-def current() -> Entry | None:
-    """The table that the address names, or else the one that this tab had last."""
-    key = st.query_params.get("table") or st.session_state.get("table") or ""
-    entry = _chosen.get(key) or workspace.find(key)
-    if entry:
-        st.session_state["table"] = key
-        if st.query_params.get("table") != key:
-            st.query_params["table"] = key
-    return entry
-
-
-def choose(entry: Entry, make: Callable[[Progress], object] | None = None) -> None:
-    """Make a table this tab's. `make` first writes its source, if that does not exist yet."""
-    job = jobs.find(_job_key(entry))
-    if job and (not job.is_running or _chosen.get(entry.key) != entry):
-        jobs.forget(_job_key(entry))
-    _chosen[entry.key] = entry
-    if make:
-        _makers[entry.key] = make
-    st.session_state["table"] = st.query_params["table"] = entry.key
-
-
-def delete(entry: Entry) -> None:
-    jobs.forget(_job_key(entry))
-    _chosen.pop(entry.key, None)
-    entry.delete()
-    if st.session_state.get("table") == entry.key:
-        del st.session_state["table"]
-        st.query_params.pop("table", None)
-
-
-def ready(entry: Entry) -> Table:
-    """The table as blocks. The page stops here, with a progress bar, while they are written."""
-    key = _job_key(entry)
-    if make := _makers.get(entry.key):
-        jobs.result(("make", entry.key), make)
-        _makers.pop(entry.key, None)
-        jobs.forget(("make", entry.key))
-    job = jobs.find(key)
-    if job and not job.is_running and not job.error and not _is_fresh(entry, job.result):
-        jobs.forget(key)
-    if not jobs.find(key):
-        _confirm_size(entry)
-    return Table(entry, Dataset(jobs.result(key, entry.open)))
-
-
-def _job_key(entry: Entry) -> tuple[str, str]:
-    return "open", str(entry.folder)
-
-
-def _is_fresh(entry: Entry, blocks: Blocks) -> bool:
-    now = entry.current_blocks()
-    return now is not None and now.fingerprint() == blocks.fingerprint()
-
-
-def _confirm_size(entry: Entry) -> None:
-    needed, agreed = entry.disk_needed(), st.session_state.setdefault("agreed", set())
-    if needed > ASK_ABOVE and entry.key not in agreed:
-        st.warning(
-            f"Opening this table writes up to {format_bytes(needed)} to "
-            f"{escape(workspace.folder('tables'))}. At least half is freed again at the end, and "
-            "you can delete the rest from the home page."
-        )
-        st.button("Go ahead", type="primary", on_click=partial(agreed.add, entry.key))
-        st.stop()
