@@ -6,9 +6,8 @@ import pytest
 
 import aliquot as aq
 from aliquot.charts import estimate, models, profile, quality, sampling, sparse, split, store
-from aliquot.sparse.spy import COLUMN_BINS, ROW_BINS
 
-MOST = max(5000, ROW_BINS * COLUMN_BINS)
+MOST = 4000
 
 
 @pytest.fixture(scope="module")
