@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from aliquot import SampleStore
 from benchmarks import servers
-from benchmarks.harness import cold, duration, race, ratio, scratch, warm
+from benchmarks.harness import cold, duration, print_table, race, ratio, scratch, warm
 
 KEYS, HOURS, BATCHES, FEATURES = 2_000_000, 24, 20, 20
 DELTA_BATCHES = 4
@@ -20,13 +21,16 @@ DELTA_BATCHES = 4
 
 def requests():
     """Random ids of 20 characters, in the order of their hours."""
+    numbers = np.random.default_rng(0).integers(2**63, size=KEYS)
     hours = (np.arange(KEYS) * HOURS // KEYS).astype(np.int32)
-    return pl.DataFrame({"id": ids(KEYS, seed=0), "hour": hours})
+    return pl.DataFrame({"id": ids(numbers), "hour": hours})
 
 
-def ids(count, seed):
-    numbers = np.random.default_rng(seed).integers(2**63, size=count)
-    return "req-" + pl.Series(numbers.astype(">u8").view("V8").tolist()).bin.encode("hex")
+def ids(numbers):
+    cells = pa.py_buffer(numbers.astype(">u8").tobytes())
+    return "req-" + pl.Series(
+        pa.Array.from_buffers(pa.binary(8), len(numbers), [None, cells])
+    ).bin.encode("hex")
 
 
 def streams():
@@ -173,4 +177,57 @@ def timed_reads(store, path):
     }
 
 
+def batch_of(positions, keys):
+    """The requests at these positions among `keys`, made without holding the others."""
+    numbers = positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return pl.DataFrame({"id": ids(numbers), "hour": (positions * HOURS // keys).astype(np.int32)})
+
+
+def write_all(store, keys):
+    rng, size = np.random.default_rng(0), KEYS // BATCHES
+    features = pl.DataFrame({f"f{i}": rng.random(size, np.float32) for i in range(FEATURES)})
+    for start in range(0, keys, size):
+        store.upsert(batch_of(np.arange(start, start + size), keys).hstack(features))
+    for first in range(BATCHES):
+        store.upsert(batch_of(np.arange(first, keys, BATCHES), keys).with_columns(label=first))
+
+
+def route_some(store, keys):
+    for first in range(3):
+        positions = np.arange(first, keys, keys * BATCHES // KEYS)
+        store.upsert(batch_of(positions, keys).select("id", late=first))
+
+
+def read_all(store, keys):
+    assert store.scan().select(pl.all().count()).collect()["label"].item() == keys
+
+
+def compact_all(store, _):
+    store.compact()
+
+
+def step(_, work, path, keys):
+    work(SampleStore.open(path, auto_compact=False), keys)
+
+
+def memory():
+    """Seconds and peak resident memory of each step, in a process of its own, with one bucket."""
+    steps = {
+        "upserts": write_all,
+        "routing": route_some,
+        "merged read": read_all,
+        "compaction": compact_all,
+    }
+    for keys in (KEYS, 10 * KEYS):
+        with scratch() as folder:
+            path = create(folder, 1).path
+            yield {
+                "keys": f"{keys:,}",
+                **{n: cold(step, work, path, keys) for n, work in steps.items()},
+            }
+
+
 TABLES = [upserts, s3_upserts, commits, reads]
+
+if __name__ == "__main__":  # It takes minutes and 6 GB of disk, so it runs apart from the others.
+    print_table(memory())

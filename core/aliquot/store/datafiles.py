@@ -6,7 +6,7 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -156,21 +156,39 @@ class Files:
     def read_all(
         self, runs: Sequence[Run], schemas: Sequence[Mapping[str, pl.DataType]]
     ) -> list[pl.DataFrame]:
-        reads = [partial(self.read, *pair) for pair in zip(runs, schemas, strict=True)]
+        pairs = list(zip(runs, schemas, strict=True))
         if storage.is_remote(self._folder):
-            return list(Runner(storage.REQUESTS).run(reads))
-        return [read() for read in reads]
+            return list(Runner(storage.REQUESTS).run(partial(self.read, *pair) for pair in pairs))
+        scans = {
+            at: self._scan(run.file, list(schema), run.start, run.rows)
+            for at, (run, schema) in enumerate(pairs)
+            if run.file not in self._kept and self._suits_polars(run.rows)
+        }
+        # Polars starts up once for all. If that fails, reading each run alone names the file.
+        frames: dict[int, pl.DataFrame] = {}
+        if len(scans) > 1:
+            with suppress(*_DAMAGE):
+                frames = dict(zip(scans, pl.collect_all(scans.values()), strict=True))
+        return [
+            recast(frames[at], schema) if at in frames else self.read(run, schema)
+            for at, (run, schema) in enumerate(pairs)
+        ]
 
     def verify(self, file: DataFile) -> None:
         with self._reading(file), self._opened(file) as opened:
             for group in range(opened.num_row_groups):
                 opened.read_row_group(group, use_threads=False)
 
+    def _suits_polars(self, rows: int) -> bool:
+        return rows >= _LONG_RUN and not self._is_checked and not storage.is_remote(self._folder)
+
+    def _scan(self, file: DataFile, names: Sequence[str], start: int, count: int) -> pl.LazyFrame:
+        rows = pl.scan_parquet(str(self._folder / file.name), glob=False, hive_partitioning=False)
+        return rows.select(pl.selectors.by_name(names)).slice(start, count)
+
     def _rows(self, file: DataFile, names: Sequence[str], start: int, count: int) -> pl.DataFrame:
-        path = self._folder / file.name
-        if isinstance(path, Path) and not self._is_checked and count >= _LONG_RUN:
-            rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-            return rows.select(pl.selectors.by_name(names)).slice(start, count).collect()
+        if self._suits_polars(count):
+            return self._scan(file, names, start, count).collect()
         _, starts, leaves = self._footer(file)
         groups = _groups(starts, start, count)
         with self._opened(file) as opened:

@@ -16,13 +16,13 @@ from aliquot.columns import Integers
 from aliquot.store.datafiles import Files
 from aliquot.store.frames import are_equal, memory_of, numbered, spans, take
 from aliquot.store.portions import Sought
+from aliquot.store.ranking import index_bits, tagged
 from aliquot.store.records import Run
 from aliquot.store.strings import Words
 from aliquot.tasks import Runner
 
 HASH_BYTES = KEY_BYTES = 200 * 10**6
 """How much a finder remembers of the newest files."""
-_LOW = np.uint64(2**32 - 1)
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,13 @@ class _Sieve:
 
     def pairs(self, tags: Words) -> tuple[Integers, Integers]:
         """The rows of a listing and of the keys that have the same hash."""
-        tags = tags[np.flatnonzero(self._is_taken.take((tags >> self._shift).view(np.int64)))]
-        firsts = np.searchsorted(self._tags, tags & ~_LOW)
-        counts = np.searchsorted(self._tags, tags | _LOW) - firsts
-        own = self._tags[spans(firsts, counts)]
-        return (np.repeat(tags, counts) & _LOW).view(np.int64), (own & _LOW).view(np.int64)
+        low = index_bits(max(len(tags), len(self._tags)))
+        passed = tags[np.flatnonzero(self._is_taken.take((tags >> self._shift).view(np.int64)))]
+        firsts = np.searchsorted(self._tags, passed & ~low)
+        counts = np.searchsorted(self._tags, passed | low, "right") - firsts
+        rows = np.repeat(passed, counts) & index_bits(len(tags))
+        own = self._tags[spans(firsts, counts)] & index_bits(len(self._tags))
+        return rows.view(np.int64), own.view(np.int64)
 
 
 class Finder:
@@ -100,9 +102,7 @@ class Finder:
 def _tags(keys: pl.DataFrame) -> Words:
     """Each row's hash above its number. They never leave the process, so Polars' hash will do."""
     hashes = keys.to_series().hash() if keys.width == 1 else keys.hash_rows()
-    tags: Words = hashes.to_numpy() & ~_LOW
-    tags |= np.arange(keys.height, dtype=np.uint64)
-    return tags
+    return tagged(hashes.to_numpy())
 
 
 def _search(

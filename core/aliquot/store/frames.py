@@ -34,7 +34,7 @@ def integers(values: pl.Series) -> npt.NDArray[np.integer]:
 
 def recast(rows: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.DataFrame:
     """The columns in these types. A struct gains null members, and what cannot fit is null."""
-    if all(dtypes[name] == dtype for name, dtype in rows.schema.items()):
+    if rows.dtypes == [dtypes[name] for name in rows.columns]:
         return rows
     return pl.DataFrame({n: cells(rows, n).cast(dtypes[n], strict=False) for n in rows.columns})
 

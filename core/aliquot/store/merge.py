@@ -45,19 +45,21 @@ class Merger:
             return None
         groups = _by_history(fields, runs)
         unset = self.schema.select(groups.pop((), ())).to_frame()
-        frames, buckets = self._read(runs, groups), row_buckets(runs)
+        frames, buckets = self._read(runs, groups), self._buckets(runs)
         if len(runs) == 1:
             parts = [pick(frames[0], chain(self.spec.key, *groups.values()))]
             clocks = [(group, cells(frames[0], at)) for ((_, at),), group in groups.items() if at]
         else:
             keys = _stack(frames, self.spec.key).rechunk()
             history = _History(runs, rank(keys, buckets, in_runs=True))
-            parts, clocks, buckets = [take(keys, history.examples)], [], buckets[history.examples]
+            parts, clocks = [take(keys, history.examples)], []
+            buckets = None if buckets is None else buckets[history.examples]
             for holders, group in groups.items():
                 winners, latest = history.winners(holders, self._times(frames, holders))
                 parts.append(take(_stack([frames[i] for i, _ in holders], group), winners))
                 clocks += [] if latest is None else [(group, latest)]
-        rows = side_by_side(chain(*parts, unset.clear(len(buckets))))
+        rows = side_by_side(chain(*parts, unset.clear(parts[0].height)))
+        buckets = np.zeros(rows.height, np.int64) if buckets is None else buckets
         return Merged(rows, buckets, clocks) if rows.height else None
 
     def count(self, runs: Sequence[Run]) -> int:
@@ -71,7 +73,10 @@ class Merger:
         if len(runs) == 1:
             return Section(runs, marks := marks_for(runs[0].rows), [marks])
         keys = pl.concat(self._read(runs, {}))
-        return _History(runs, rank(keys, row_buckets(runs), in_runs=True)).section()
+        return _History(runs, rank(keys, self._buckets(runs), in_runs=True)).section()
+
+    def _buckets(self, runs: Sequence[Run]) -> Integers | None:
+        return row_buckets(runs) if self.spec.buckets > 1 else None
 
     def _read(self, runs: Sequence[Run], groups: dict[_Holders, list[str]]) -> list[pl.DataFrame]:
         wanted = [dict(self.schema.select(self.spec.key)) for _ in runs]
@@ -154,4 +159,4 @@ class _History:
 
 
 def _stack(frames: Sequence[pl.DataFrame], names: Sequence[str]) -> pl.DataFrame:
-    return pl.concat(f if f.columns == list(names) else pick(f, names) for f in frames)
+    return side_by_side(pl.concat([f.get_column(name) for f in frames]) for name in names)

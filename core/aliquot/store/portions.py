@@ -5,7 +5,7 @@ Portions share no key, and follow each other in the order of bucket and key.
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -31,6 +31,19 @@ def portions(runs: Sequence[Run], files: Files, key: pl.Schema) -> Iterator[Sequ
         for first, last, size in _bucket_spans(runs):
             within = [part for run in runs if (part := run.within(first, last)).rows]
             yield from [within] if size <= PORTION_BYTES else _by_key(within, files, key)
+
+
+def bundles(runs: Iterable[Run]) -> Iterator[list[Run]]:
+    """Neighbouring runs that fit a portion together."""
+    bundle, size = list[Run](), 0
+    for run in runs:
+        if bundle and size + run.memory > PORTION_BYTES:
+            yield bundle
+            bundle, size = [], 0
+        bundle.append(run)
+        size += run.memory
+    if bundle:
+        yield bundle
 
 
 def _bucket_spans(runs: Sequence[Run]) -> list[tuple[int, int, int]]:

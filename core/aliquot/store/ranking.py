@@ -14,6 +14,10 @@ from aliquot.columns import Integers
 from aliquot.store.frames import integers, numbered, spans, take
 from aliquot.store.strings import Mask, Strings, Words, is_text, mark_changes
 
+# glibc hands freed memory back to the system once it exceeds twice the largest block freed so far.
+# Freeing one large block, never touched, saves each merge from faulting its arrays in anew.
+np.empty(31 * 10**6, np.uint8)
+
 
 @dataclass(frozen=True)
 class Ranks:
@@ -82,6 +86,18 @@ def is_timely(ranks: Integers, times: pl.Series) -> tuple[Mask, pl.Series]:
     return (rows["time"] == latest).fill_null(True).to_numpy(), latest
 
 
+def index_bits(count: int) -> np.uint64:
+    """The low bits of a word that can number this many rows."""
+    return np.uint64(2 ** count.bit_length() - 1)
+
+
+def tagged(words: Words) -> Words:
+    """Each word with its index in place of its low bits."""
+    packed: Words = words & ~index_bits(len(words))
+    packed |= np.arange(len(words), dtype=np.uint64)
+    return packed
+
+
 def _leads(values: pl.Series) -> Words:
     """Integers or times, moved to the top of a word."""
     words = integers(values).astype(np.uint64)
@@ -97,11 +113,9 @@ def _sort(words: Words) -> tuple[Integers, Words]:
     """
     if _is_sorted(words):
         return np.arange(len(words)), words
-    low = np.uint64(2 ** len(words).bit_length() - 1)
-    packed = words & ~low
-    packed |= np.arange(len(words), dtype=np.uint64)
+    packed = tagged(words)
     packed.sort()
-    packed &= low
+    packed &= index_bits(len(words))
     order = packed.view(np.int64)
     words = words[order]
     if _is_sorted(words):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,7 +27,7 @@ from aliquot.store.frames import among, are_equal, first, numbered, pick, recast
 from aliquot.store.leases import Lease
 from aliquot.store.merge import Merged, Merger
 from aliquot.store.partitions import Partitions
-from aliquot.store.portions import Sought, portions
+from aliquot.store.portions import Sought, bundles, portions
 from aliquot.store.records import Run, State
 from aliquot.store.sections import Section, ranges
 from aliquot.store.spec import Names, Spec, names_in
@@ -166,13 +166,25 @@ class StoreVersion:
         dtypes = {name: schema.fields[name].dtype for name in names}
         cells = [schema.fields[name] for name in names if name not in self.spec.identity]
 
-        def read(merger: Merger, runs: Sequence[Run]) -> pl.DataFrame | None:
-            if len(runs) == 1 and runs[0].file.makes_rows and all(map(runs[0].holds, cells)):
-                return merger.files.read(runs[0], dtypes)
-            merged = merger.merge(runs, names)
-            return self._placed(runs[0].partition, merged.rows, names) if merged else None
+        merger, parts = self._pass(chosen, sought)
 
-        return (rows for _, rows in self._map(read, chosen, sought) if rows is not None)
+        def is_merged(runs: Sequence[Run]) -> bool:
+            return len(runs) == 1 and runs[0].file.makes_rows and all(map(runs[0].holds, cells))
+
+        def merge(runs: Sequence[Run]) -> list[pl.DataFrame]:
+            merged = merger.merge(runs, names)
+            return [self._placed(runs[0].partition, merged.rows, names)] if merged else []
+
+        def tasks() -> Iterator[Callable[[], list[pl.DataFrame]]]:
+            for is_done, alike in groupby(parts, is_merged):
+                if is_done:
+                    for runs in bundles(chain.from_iterable(alike)):
+                        yield partial(merger.files.read_all, runs, [dtypes] * len(runs))
+                else:
+                    yield from (partial(merge, runs) for runs in alike)
+
+        for frames in Runner().run(tasks()):
+            yield from frames
 
     def merged(
         self,
@@ -188,23 +200,22 @@ class StoreVersion:
         self,
         work: Callable[[Merger, Sequence[Run]], T],
         chosen: Collection[str] | None = None,
-        sought: Sought | None = None,
         *,
         is_checked: bool = False,
     ) -> Iterator[tuple[str, T]]:
-        wanted = {p: self.runs[p] for p in self.partitions.names if chosen is None or p in chosen}
-        files = Files(self.folder, chain(*wanted.values()), is_checked=is_checked)
-        merger = Merger(self.spec, self.state.schema, files)
+        merger, parts = self._pass(chosen, None, is_checked)
+        yield from Runner().map(lambda runs: (runs[0].partition, work(merger, runs)), parts)
+
+    def _pass(
+        self, chosen: Collection[str] | None, sought: Sought | None, is_checked: bool = False
+    ) -> tuple[Merger, Iterator[Sequence[Run]]]:
+        """The portions of the chosen partitions in order, and what merges them."""
+        wanted = [self.runs[p] for p in self.partitions.names if chosen is None or p in chosen]
+        files = Files(self.folder, chain(*wanted), is_checked=is_checked)
         key = self.state.schema.select(self.spec.key)
-
-        def do(partition: str, runs: Sequence[Run]) -> tuple[str, T]:
-            return partition, work(merger, runs)
-
-        yield from Runner().run(
-            partial(do, partition, portion)
-            for partition, runs in wanted.items()
-            for portion in portions(sought.narrow(runs, files) if sought else runs, files, key)
-        )
+        narrowed = (sought.narrow(runs, files) if sought else runs for runs in wanted)
+        parts = (part for runs in narrowed for part in portions(runs, files, key) if part)
+        return Merger(self.spec, self.state.schema, files), parts
 
     def _placed(self, partition: str, rows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
         return pick(rows.hstack(self.partitions.constants(partition, names, rows.height)), names)
