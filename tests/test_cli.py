@@ -133,7 +133,7 @@ def test_from_suggestions_to_a_clean_file_and_a_gate(write, tmp_path):
     )
     rules = write(aliquot("quality", source, "--suggest").out, "rules.toml")
     assert "12kg" in aliquot("quality", source, "--examples", "size").out
-    assert "drop duplicates" in aliquot("clean", source, "--rules", rules).out
+    assert "drop duplicate rows" in aliquot("clean", source, "--rules", rules).out
     report = json.loads(
         aliquot("clean", source, tmp_path / "out.csv", "--rules", rules, "--json").out
     )

@@ -114,7 +114,7 @@ class Pending(Generic[T]):
             except ModuleNotFoundError as error:
                 raise ClusterError(f"A Dask worker lacks {error.name}. Install it there.") from None
             except AliquotError as error:
-                if isinstance(error.__cause__, FileNotFoundError):
+                if type(error.__cause__) is FileNotFoundError:
                     raise ClusterError(
                         f"{error} A Dask worker met this. Workers must see the same files under "
                         "the same paths: use s3:// or a shared disk."

@@ -13,6 +13,8 @@ from aliquot.errors import AliquotError
 ROW = "__aliquot_row__"
 """The reserved column that holds each row's number in its source, counted from zero."""
 
+_NUMPY_TYPES = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt8}
+
 Floats = npt.NDArray[np.float64]
 Integers = npt.NDArray[np.int64]
 
@@ -29,9 +31,15 @@ def cells(frame: pl.DataFrame, name: str) -> pl.Series:
 
 def floats(values: pl.Series) -> Floats:
     """Numbers, truth values or times for NumPy, with NaN for null."""
-    return (
-        (values.to_physical() if values.dtype.is_temporal() else values).cast(pl.Float64).to_numpy()
-    )
+    if type(values.dtype) in _NUMPY_TYPES:  # A cast in Polars has a fixed cost that adds up.
+        return values.to_numpy().astype(np.float64, copy=False)
+    physical = values.to_physical() if values.dtype.is_temporal() else values
+    return physical.cast(pl.Float64).to_numpy()
+
+
+def present(values: pl.Series) -> pl.Series:
+    """Like `drop_nulls`, at no cost if there are none."""
+    return values.drop_nulls() if values.has_nulls() else values
 
 
 def check_names(wanted: Iterable[str], known: Collection[str]) -> None:

@@ -75,7 +75,7 @@ class Dataset:
     @property
     def schema(self) -> pl.Schema:
         """The types in which the columns are stored."""
-        return self.blocks.layout.schema
+        return pl.Schema(self.blocks.layout.schema)
 
     @property
     def notes(self) -> list[str]:

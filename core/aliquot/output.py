@@ -122,6 +122,8 @@ def _copied_folder(target: AnyPath, overwrite: bool) -> Iterator[AnyPath]:
             yield draft
             old, new = replaceable(), list(storage.files_under(draft))
             confirm()
+            if not new:
+                raise StorageError(f"The storage does not list what was written to {draft}.")
             # If this is cut short, the next run must know both sets of files as ours.
             (target / _INVENTORY).write_bytes(json.dumps(old + new).encode())
             (target / UNFINISHED).write_bytes(b"")

@@ -16,16 +16,22 @@ from s3fs import S3FileSystem
 from aliquot.errors import StorageError
 
 
+class NoSuchObject(FileNotFoundError):
+    """Unlike a missing file, it is missing for every worker alike."""
+
+
 class _FileSystem(S3FileSystem):  # type: ignore[misc]
     async def _call_s3(self, method: str, *defaults: Any, **request: Any) -> Any:
-        """Only a missing object stays an `OSError`, lest an outage pass for a damaged file."""
+        """Only a missing or short object stays an `OSError`, lest an outage pass for a damaged file."""
         try:
             return await super()._call_s3(method, *defaults, **request)
         except FileNotFoundError as error:
             if _code(error) == "NoSuchBucket":
                 raise StorageError(f"There is no bucket {request['Bucket']!r}.") from None
-            raise FileNotFoundError(errno.ENOENT, "No such object") from None
+            raise NoSuchObject(errno.ENOENT, "No such object") from None
         except (BotoCoreError, OSError, ValueError) as error:
+            if _code(error) == "InvalidRange":
+                raise OSError("it is shorter than it should be") from None
             place = f"s3://{request.get('Bucket', '')}/{request.get('Key', '')}"
             # The library's own text may quote the endpoint's URL or a signed request.
             raise StorageError(f"Cannot use {place}: {_diagnosis(error)}.") from None

@@ -1,6 +1,7 @@
 """Where files are: on a disk or on S3. What differs between the two is here and in `output`."""
 
 import os
+import posixpath
 import re
 import secrets
 import shutil
@@ -54,14 +55,15 @@ def locate(location: Location) -> AnyPath:
         raise AliquotError(
             f"Aliquot reads local files and s3:// URLs, not {url[1]}://. Download the table first."
         )
-    if not re.fullmatch(r"[\w.-]+(/.*)?", url[2], re.DOTALL) or re.search(r"\?.*=", url[2]):
+    if not re.fullmatch(r"[\w.-]+(/.*)?", url[2], re.DOTALL) or re.search(r"\?[^/]*=", url[2]):
         raise AliquotError(
             "Write an S3 location as s3://bucket/key. Credentials and the endpoint belong in "
             "AWS settings such as AWS_PROFILE and AWS_ENDPOINT_URL."
         )
     with needing_extra("s3", "An s3:// URL"):
         from aliquot.s3 import S3Path
-    return S3Path(url[2].rstrip("/"))
+    # As on a disk, a doubled slash is one. Some servers would fold it and others not.
+    return S3Path(posixpath.normpath(url[2]))
 
 
 def is_remote(path: AnyPath) -> bool:

@@ -69,7 +69,7 @@ class _Pending(Protocol[T_co]):
 
 @dataclass(frozen=True)
 class Runner:
-    """Runs tasks on a cluster, on an executor, or on `workers` threads of its own."""
+    """Runs tasks on a cluster, on an executor, or on `workers` threads of its own: with 0, here."""
 
     workers: int = cores()
     executor: Executor | None = None
@@ -79,6 +79,11 @@ class Runner:
     def anywhere(cls, workers: int = cores(), executor: Executor | None = None) -> Self:
         """For tasks that read and write shared storage and return little: on the cluster, if any."""
         return cls(workers, executor, None if executor else current_cluster())
+
+    @classmethod
+    def for_rows(cls, rows: int) -> Self:
+        """For a task on each column. Short ones are mostly Python's work, which threads slow down."""
+        return cls(cores() if rows > 50_000 else 0)
 
     def run(self, tasks: Iterable[Callable[[], T]]) -> Generator[T]:
         return self.map(operator.call, tasks)
@@ -92,6 +97,9 @@ class Runner:
 
         Once the generator is closed or has raised, no task is running any more.
         """
+        if not self.workers:
+            yield from map(function, items)
+            return
         pending: deque[_Pending[T]] = deque()
         submit: Callable[[Any], _Pending[T]]
         with ExitStack() as stack:

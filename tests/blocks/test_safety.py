@@ -171,3 +171,14 @@ def test_a_folder_is_replaced_whole_and_only_if_it_is_all_ours(target):
     with pytest.raises(OutputError, match="did not write"):
         write("third", overwrite=True)
     assert list(target.parent.iterdir()) == [target]
+
+
+def test_a_file_replaced_after_it_was_read_does_not_pass_for_the_dataset(write, tmp_path):
+    source = write("x\n1\n2\n")
+
+    def replace(stage, done):
+        if stage == "Writing blocks":
+            write("x\n1000\n2000\n")
+
+    dataset = aq.partition(source, tmp_path / "t.aq", progress=replace)
+    assert pl.read_parquet(dataset.write(tmp_path / "out.parquet").path)["x"].to_list() == [1, 2]

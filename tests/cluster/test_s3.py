@@ -238,6 +238,20 @@ def test_secrets_reach_no_object_log_or_message(table, bucket, caplog):
     assert not [text for text in (*seen, caplog.text) if servers.SECRET in text]
 
 
+def test_paths_and_patterns_mean_what_they_do_on_a_disk(table, bucket):
+    parts = aq.split(table.head(100), f"{bucket}//year=2024/./month=1/")
+    assert str(parts.path) == f"{bucket}/year=2024/month=1"
+    for pattern in ("year=202?/month=1/test/*.parquet", "**/test/**.parquet"):
+        assert aq.scan(f"{bucket}/{pattern}").collect().height == 20
+
+
+def test_a_block_that_is_cut_short_is_named(table, bucket):
+    dataset = aq.partition(table.head(100), f"{bucket}/t.aq")
+    (dataset.path / dataset.blocks.manifest.run / "blocks/00000.parquet").write_bytes(b"")
+    with pytest.raises(DatasetError, match="Block 0 is damaged"):
+        aq.open(dataset.path)
+
+
 def test_what_is_not_there_is_named(bucket):
     with pytest.raises(SourceError, match="No files were found at s3://"):
         aq.scan(f"{bucket}/absent.csv")

@@ -100,7 +100,7 @@ def test_writing(dirty, truth, tmp_path, name, is_original_there):
     ]
     dropped = aq.scan(report.dropped_path).collect().sort("source_row")
     assert_frame_equal(dropped.drop("source_row", "reason"), dirty[dropped["source_row"]])
-    assert (dropped.height, dropped["reason"][0][:15]) == (report.counts[1], "rule 2: check y")
+    assert (dropped.height, dropped["reason"][0][:20]) == (report.counts[1], "rule 2: check that y")
     with pytest.raises(OutputError, match="exists"):
         view.write(tmp_path / name)
 

@@ -204,3 +204,16 @@ def test_a_spike_among_zeros_alone(shuffled, code):
     assert (
         shuffled(pl.DataFrame({"x": [0] * 5000 + [code] * 3})).suggestions()[0].kind == "sentinel"
     )
+
+
+def test_a_long_tail_is_not_taken_for_outliers_but_a_value_beyond_a_gap_is(shuffled):
+    rng = np.random.default_rng(1)
+    tails = {f"t{i}": rng.lognormal(6, 1.5, 20_000) for i in range(10)}
+    constants = {f"c{i}": 0 for i in range(8)}
+    slip = np.append(tails["t0"][1:], 1e9)
+    dataset = shuffled(pl.DataFrame({**tails, "slip": slip}).with_columns(**constants))
+    assert dataset.quality().to_frame()["outlier"].head(10).min() > 0
+    found = dataset.suggestions()
+    assert [(s.kind, s.column) for s in found] == [("outliers", "slip"), ("constant columns", None)]
+    cleaned = dataset.clean(found.rules).scan().collect()
+    assert cleaned.null_count().row(0) == (0,) * 10 + (1,)

@@ -70,9 +70,12 @@ def read_table(
             if size is not None and stored.size() != size:
                 raise OSError(f"it has {stored.size():,} bytes instead of {size:,}")
             # Buffering joins the requests for neighbouring columns.
-            table = pq.ParquetFile(
+            file = pq.ParquetFile(
                 stored, page_checksum_verification=True, pre_buffer=storage.is_remote(path)
-            ).read(names, use_threads=False)
+            )
+            # Naming a column costs half as much as reading a short one.
+            is_all = names is None or len(names) >= max(100, file.metadata.num_columns - 1)
+            table = file.read(None if is_all else names, use_threads=False)
         return table if names is None else table.select(names)
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         state = "missing" if not path.exists() else f"damaged ({first_line(error)})"

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from aliquot.columns import present
 from aliquot.mixing import Hashes, stir
 from aliquot.results import Figure
 
@@ -50,7 +51,7 @@ def sketch_size(columns: int) -> int:
 
 def small_hashes(parsed: pl.Series, cutoff: int, size: int) -> Hashes:
     """The hashes of a batch's values that may enter a sketch."""
-    hashes = _hash(parsed.drop_nulls() if parsed.has_nulls() else parsed)
+    hashes = _hash(present(parsed))
     return _smallest(hashes[hashes <= np.uint64(cutoff)], size)
 
 

@@ -117,9 +117,9 @@ class Facts:
     def _merged(self) -> dict[str, ColumnFacts]:
         counts = self.numbers[:, :, : len(COUNTS)].sum(axis=0).astype(np.int64).tolist()
         moments = merge_moments(self.numbers[:, :, 0], self.numbers[:, :, len(COUNTS) :]).tolist()
-        merged = {}
+        merged, none = {}, pl.Series()
         for name, counted, (mean, *sums) in zip(self.layout.names, counts, moments, strict=True):
-            ends = self.extremes.get_column(name, default=pl.Series())
+            ends = self.extremes.get_column(name, default=none)
             low, high = ends.min(), ends.max()
             if low == high:
                 sums = [0.0, 0.0, 0.0]  # Rounding must not give a constant a spread.
@@ -137,8 +137,15 @@ class Facts:
 
     def bounds(self, name: str) -> tuple[float, float]:
         """A column's minimum and maximum on the scale of `floats`; NaN if it has no values."""
-        ends = np.sort(floats(cells(self.extremes, name).drop_nulls()))
-        return (float(ends[0]), float(ends[-1])) if len(ends) else (math.nan, math.nan)
+        if name not in self._bounds:
+            ends = floats(cells(self.extremes, name))
+            low, high = (float(end.reduce(ends, initial=np.nan)) for end in (np.fmin, np.fmax))
+            self._bounds[name] = low, high
+        return self._bounds[name]
+
+    @cached_property
+    def _bounds(self) -> dict[str, tuple[float, float]]:
+        return {}
 
     def to_frame(self) -> pl.DataFrame:
         """One row for each column of each block."""

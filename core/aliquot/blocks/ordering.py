@@ -93,7 +93,7 @@ class _Ordered:
 def _read(layout: Layout, slices: list[Slice], start: int, end: int) -> Cells:
     parts = []
     for table in read_slices(slices):
-        pages = restore(pl.DataFrame(table), layout)
+        pages = restore(table, layout)
         low, high = pages[ROW].search_sorted(pl.Series([start, end]))
         parts.append(pages[low:high])
     rows = pl.concat(parts, rechunk=True)

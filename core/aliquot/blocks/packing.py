@@ -5,6 +5,7 @@ and repetitive text as dictionary codes.
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import cast
 
 import numpy as np
@@ -44,7 +45,9 @@ def pack(stored: pl.DataFrame, order: Integers | None = None) -> list[pa.Array]:
 def _narrow(values: pl.Series) -> pl.Series:
     if not is_integral(values.dtype):
         return values
-    integers = values.alias("").to_physical()
+    integers = values.alias("")
+    if not values.dtype.is_integer():
+        integers = integers.to_physical()
     if integers.dtype == pl.Int128:
         integers = integers.cast(pl.Int64, wrap_numerical=True)
     reach = max(-cast(int, integers.min() or 0), cast(int, integers.max() or 0))
@@ -59,11 +62,15 @@ def join(chunks: pa.ChunkedArray) -> pa.Array:
 def unpack(packed: pa.Array, dtype: pl.DataType) -> pa.Array:
     if not is_integral(dtype):
         return packed
-    if isinstance(dtype, pl.Decimal):
-        arrow_type = pa.decimal64(dtype.precision, dtype.scale)
-    else:
-        arrow_type = to_array(pl.Series(dtype=dtype)).type
+    arrow_type = _arrow_type(dtype)
     return packed.cast(f"int{arrow_type.bit_width}", safe=False).view(arrow_type)
+
+
+@lru_cache
+def _arrow_type(dtype: pl.DataType) -> pa.DataType:
+    if isinstance(dtype, pl.Decimal):
+        return pa.decimal64(dtype.precision, dtype.scale)
+    return to_array(pl.Series(dtype=dtype)).type
 
 
 def numbers(column: Column, parsed: pl.Series) -> Floats:
@@ -85,8 +92,9 @@ def gather(columns: Iterable[pa.Array], order: Integers) -> list[pa.Array]:
     return [pc.take(column, indices, boundscheck=False) for column in columns]
 
 
-def restore(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+def restore(rows: pl.DataFrame | pa.Table, layout: Layout) -> pl.DataFrame:
     """Give columns that were read from a block's file their own types back."""
+    frame = pl.DataFrame(rows.to_reader()).rechunk() if isinstance(rows, pa.Table) else rows
     return frame.with_columns(
         (values.cast(pl.String) if values.dtype == pl.Categorical else values).cast(dtype)
         for values in frame

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from aliquot.blocks.stored import Blocks
-from aliquot.columns import ROW, Floats, Integers, cells, floats
+from aliquot.columns import ROW, Floats, Integers, cells, floats, present
 from aliquot.errors import AliquotError
 from aliquot.results import Result
 from aliquot.sources.layout import Column
@@ -143,19 +143,25 @@ def draw_pool(blocks: Blocks, columns: int, seed: int) -> Integers:
 
 def _read_parts(blocks: Blocks, drawn: Integers, names: list[str]) -> tuple[pl.DataFrame, Integers]:
     """The blocks' rows, and for each row the place of its block in the draw."""
-    frames = list(blocks.stream(drawn, [*names, ROW]))
-    part = np.repeat(np.arange(len(frames)), [frame.height for frame in frames]).astype(np.int64)
-    return pl.concat([blocks.collect([], [*names, ROW]), *frames]), part
+    if not blocks.keeps_every_row:
+        frames = list(blocks.stream(drawn, [*names, ROW]))
+        heights = np.array([frame.height for frame in frames], np.int64)
+        rows = pl.concat([blocks.collect([], [*names, ROW]), *frames])
+    else:
+        heights, rows = blocks.sizes[drawn], blocks.collect(drawn, [*names, ROW])
+    return rows, np.arange(len(drawn)).repeat(heights)
 
 
 def decile_bins(column: Column, values: pl.Series) -> tuple[Integers, list[str]]:
     """Each row's decile, or its place among the commonest values; missing has a bin of its own."""
-    valid = values.drop_nulls()
-    sample = valid.gather_every(len(valid) // 20_000 + 1)
+    valid = present(values)
+    sample = valid.gather_every(len(valid) // 20_000 + 1) if len(valid) >= 20_000 else valid
     if column.kind in ("number", "time") and len(sample):
-        ordered = sample.sort()
-        cuts = ordered.gather(np.arange(1, _BINS + 1) * (len(ordered) - 1) // _BINS).unique().sort()
-        codes = np.searchsorted(floats(cuts)[:-1], floats(values))
+        scaled = floats(sample)
+        order = scaled.argsort()[np.arange(1, _BINS + 1) * (len(sample) - 1) // _BINS]
+        edges, firsts = np.unique(scaled[order], return_index=True)
+        cuts = edges if column.kind == "number" else sample.gather(order[firsts])
+        codes = np.searchsorted(edges[:-1], floats(values))
         shown = [format_number(float(c)) if column.kind == "number" else str(c)[:19] for c in cuts]
         labels = [f"up to {cut}" for cut in shown[:-1]] + [
             f"over {shown[-2]}" if len(shown) > 1 else shown[0]
@@ -165,7 +171,9 @@ def decile_bins(column: Column, values: pl.Series) -> tuple[Integers, list[str]]
         words = counted.sort("count", "value", descending=[True, False])["value"].head(_BINS - 1)
         places = values.cast(pl.String).cast(pl.Enum(words), strict=False).to_physical()
         codes, labels = places.fill_null(len(words)).to_numpy(), [*words, "(other)"]
-    return np.where(values.is_null().to_numpy(), len(labels), codes), [*labels, "(missing)"]
+    if values.has_nulls():
+        codes = np.where(values.is_null().to_numpy(), len(labels), codes)
+    return codes.astype(np.int64), [*labels, "(missing)"]
 
 
 def _crosstab(part: Integers, codes: Integers, bins: int = _BINS + 1) -> Integers:

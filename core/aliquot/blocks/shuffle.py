@@ -138,7 +138,7 @@ class _Shuffle:
         return Manifest(
             seed=self.seed,
             source=self.reader.source.name,
-            fingerprint=self.reader.source.fingerprint(),
+            fingerprint=self.reader.fingerprint,
             origin=_origin(self.reader.source),
             read_options=self.reader.outline.options,
             notes=self.reader.notes,

@@ -85,7 +85,7 @@ class BlockWriter:
                 start += size
         tail = self._find_tail(packed)
         blocks = bucket.first_block + np.searchsorted(np.cumsum(bucket.sizes), tail, side="right")
-        tail_rows = restore(pl.DataFrame(table.take(to_array(tail))), self.layout)
+        tail_rows = restore(table.take(to_array(tail)), self.layout)
         facts = Facts.of(self.layout, packed, bucket.sizes)
         return Gathered(file_sizes, facts, tail_rows.with_columns(pl.Series(BLOCK, blocks)))
 

@@ -25,7 +25,7 @@ from aliquot.sources.layout import Column
 from aliquot.sources.listing import MANIFEST
 from aliquot.sources.protocol import Cells, Outline, Piece, Source
 from aliquot.storage import AnyPath
-from aliquot.tasks import Progress, Runner
+from aliquot.tasks import Progress, Runner, cores
 
 _RUN_ROWS, _RUN_BYTES = 50_000, 4 * 10**7
 
@@ -61,18 +61,11 @@ class Blocks:
 
     def read(self, index: int, names: Sequence[str]) -> pl.DataFrame:
         """Columns of one block as they are stored. `ROW` may be among them."""
-        return restore(pl.DataFrame(self._read_table(index, names)), self.layout)
+        return restore(self._read_table(index, names), self.layout)
 
-    def read_together(self, indices: Integers, names: Sequence[str]) -> pl.DataFrame:
-        """Like `collect`, for a task that is one of many already."""
-        if not len(indices):
-            return self.collect([], names)
-        table = pa.concat_tables(self._read_table(index, names) for index in indices.tolist())
-        return restore(pl.DataFrame(table).rechunk(), self.layout)
-
-    def in_runs(self, indices: Integers) -> list[Integers]:
+    def in_runs(self, indices: Integers, size: int = _RUN_BYTES) -> list[Integers]:
         """Small blocks joined into tasks, as a task has a fixed cost for each column."""
-        rows = min(_RUN_ROWS, _RUN_BYTES // self.manifest.row_bytes)
+        rows = min(_RUN_ROWS, size // self.manifest.row_bytes)
         each = max(1, rows // int(self.sizes.max(initial=1)))
         return [indices[start : start + each] for start in range(0, len(indices), each)]
 
@@ -80,7 +73,7 @@ class Blocks:
         """Blocks' parsed view for DuckDB or NumPy, left in the files' encodings if it can be."""
         table = pa.concat_tables(self._read_table(index, names) for index in indices.tolist())
         if unparsed := [name for name in names if name in self._needs_parsing]:
-            parsed = self.layout.parse(restore(pl.DataFrame(table.select(unparsed)), self.layout))
+            parsed = self.layout.parse(restore(table.select(unparsed), self.layout))
             for name, column in zip(unparsed, to_arrow(parsed).columns, strict=True):
                 table = table.set_column(names.index(name), name, column)
         return table
@@ -105,10 +98,12 @@ class Blocks:
     def stream(self, indices: Iterable[int], names: Sequence[str]) -> Iterator[pl.DataFrame]:
         return Runner().run(partial(self.read, int(index), names) for index in indices)
 
-    def collect(self, indices: Iterable[int], names: Sequence[str]) -> pl.DataFrame:
+    def collect(self, indices: Integers | Sequence[int], names: Sequence[str]) -> pl.DataFrame:
+        read = partial(self._read_table, names=names)
+        if tables := list(Runner(cores() if len(indices) > 1 else 0).map(read, map(int, indices))):
+            return restore(pa.concat_tables(tables), self.layout)
         schema = {**self.layout.schema, ROW: pl.Int64()}
-        no_rows = pl.Schema({name: schema[name] for name in names}).to_frame()
-        return pl.concat([no_rows, *self.stream(indices, names)])
+        return pl.DataFrame(schema={name: schema[name] for name in names})
 
     def scan_parsed(self, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
         done, runs = 0, self.in_runs(np.arange(len(self)))
@@ -198,11 +193,12 @@ class Blocks:
         return Outline(self.layout.schema, rows, rows * self.manifest.row_bytes, declared=declared)
 
     def pieces(self, size: int) -> Iterator[Piece]:
-        for index, rows in enumerate(self.manifest.block_rows):
-            yield Piece(self.name, rows * self.manifest.row_bytes, partial(self._cells, index))
+        for run in self.in_runs(np.arange(len(self)), size):
+            run_bytes = int(self.sizes[run].sum()) * self.manifest.row_bytes
+            yield Piece(self.name, run_bytes, partial(self._cells, run))
 
-    def _cells(self, index: int) -> Cells:
-        return Cells(self.read(index, [*self.layout.names, ROW]).lazy())
+    def _cells(self, indices: Integers) -> Cells:
+        return Cells(self.collect(indices, [*self.layout.names, ROW]).lazy())
 
 
 @lru_cache(8)

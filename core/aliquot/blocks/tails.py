@@ -8,6 +8,7 @@ import heapq
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
@@ -64,19 +65,21 @@ def choose_ranges(
     budget = min(int(rows * MAX_SHARE), MAX_BYTES // row_bytes)
     depths = {name: [0, 0] for name, (low, _) in tails.items() if len(low.values)}
 
-    def log_width(name: str, at: list[int]) -> float:
-        # Halved, as the widest range of floats overflows.
-        width = sum(tail.bound(depth) / 2 for tail, depth in zip(tails[name], at, strict=True))
-        return math.log(width) if width > 0 else -math.inf
-
     def best_step(name: str) -> list[tuple[float, int, str, list[int]]]:
-        now, steps = depths[name], []
-        for deeper in ([low, high] for low in _DEPTHS for high in _DEPTHS):
-            cost = sum(deeper) - sum(now)
-            if deeper[0] >= now[0] and deeper[1] >= now[1] and 0 < cost <= budget:
-                gain = log_width(name, now) - log_width(name, deeper)
-                if gain > _WORTHWHILE:
-                    steps.append((-min(gain, 20) / cost, cost, name, deeper))
+        now, (low, high) = depths[name], ([tail.bound(d) for d in _DEPTHS] for tail in tails[name])
+        if low[-1] == low[0] and high[-1] == high[0]:
+            return []
+        # Halved, as the widest range of floats overflows.
+        widths = (a / 2 + b / 2 for a, b in product(low, high))
+        log_widths = {
+            at: math.log(width) if width > 0 else -math.inf
+            for at, width in zip(product(_DEPTHS, repeat=2), widths, strict=True)
+        }
+        steps = []
+        for (below, above), log_width in log_widths.items():
+            cost, gain = below + above - sum(now), log_widths[now[0], now[1]] - log_width
+            if below >= now[0] and above >= now[1] and 0 < cost <= budget and gain > _WORTHWHILE:
+                steps.append((-min(gain, 20) / cost, cost, name, [below, above]))
         return [min(steps)] if steps else []
 
     queue = sorted(step for name in depths for step in best_step(name))

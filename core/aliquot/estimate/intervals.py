@@ -85,6 +85,8 @@ def scaled_counts(hits: npt.ArrayLike, read: int, total: int, confidence: float)
 
 
 def counts(hits: npt.ArrayLike, read: int, total: int, confidence: float) -> list[Figure]:
+    if read == total:
+        return list(map(Figure.exactly, np.asarray(hits, np.int64).tolist()))
     parts = scaled_counts(hits, read, total, confidence).parts
     return [
         Figure(v, low, high, read == total) for v, low, high in np.array(parts, np.int64).T.tolist()

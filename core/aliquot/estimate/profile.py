@@ -187,5 +187,4 @@ class _Table:
             for c in self.facts.layout
             if c.name in parsed
         ]
-        # Short columns are mostly Python's work, which threads only slow down.
-        return list(Runner().run(tasks)) if parsed.height > 50_000 else [task() for task in tasks]
+        return list(Runner.for_rows(parsed.height).run(tasks))

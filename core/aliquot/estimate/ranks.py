@@ -48,7 +48,8 @@ class Ordered:
     def quantile(self, q: npt.ArrayLike) -> Floats:
         """DuckDB's `quantile_cont`."""
         position = np.multiply(q, self.sizes - 1)
-        below, above = self.at(np.floor(position), np.nan), self.at(np.ceil(position), np.nan)
+        ends = self.at(np.array([np.floor(position), np.ceil(position)]), np.nan)
+        below, above = ends[0, ...], ends[1, ...]
         return np.where(below == above, below, below + (above - below) * (position % 1))
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -98,6 +99,8 @@ def mad(ordered: Ordered, unread_share: float, bounds: Range, confidence: float)
         return quantiles(ordered.distances(centres), 0.5, unread_share, reach, confidence)
 
     plain = about(median.value)
+    if not unread_share:
+        return plain
     for end in (median.low, median.high):
         if not np.array_equal(end, median.value, equal_nan=True):
             other = about(end)

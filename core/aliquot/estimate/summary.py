@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from aliquot.blocks.facts import Facts
-from aliquot.columns import cells, floats
+from aliquot.columns import cells, floats, present
 from aliquot.estimate import intervals, ranks
 from aliquot.estimate.histogram import Bin, choose_edges
 from aliquot.estimate.ranks import Ordered
@@ -63,7 +63,7 @@ def summarise(
     column: Column, parsed: pl.Series, facts: Facts, distinct: Figure | None, confidence: float
 ) -> ColumnProfile:
     """Profile a column from a sample of its parsed view. All of it gives `distinct` as well."""
-    known, valid = facts[column.name], parsed.drop_nulls()
+    known, valid = facts[column.name], present(parsed)
     if distinct is None or (len(valid) == known.count and not distinct.exact):
         distinct = Figure.exactly(valid.n_unique())
     profile = ColumnProfile(

@@ -19,7 +19,7 @@ from aliquot.estimate.profile import is_small
 from aliquot.estimate.progressive import Goal, converge
 from aliquot.estimate.requests import check_confidence
 from aliquot.estimate.result import STEP_GROWTH, Stop
-from aliquot.quality.classes import CLASSES, FAULTS, Batch, Judge, Tally
+from aliquot.quality.classes import CLASSES, FAULTS, Batch, Judge, Tally, read
 from aliquot.quality.rules import Check, Fences, Method
 from aliquot.quality.view import Cleaned
 from aliquot.results import Figure, Result, plain
@@ -56,9 +56,9 @@ class Quality(Result):
 
     @cached_property
     def rows_read(self) -> int:
-        read, places = self.order[: self.blocks_read], self.judge.tail_places
+        drawn, places = self.order[: self.blocks_read], self.judge.tail_places
         return int(
-            self.judge.blocks.sizes[read].sum() + (~np.isin(places[BLOCK].to_numpy(), read)).sum()
+            self.judge.blocks.sizes[drawn].sum() + (~np.isin(places[BLOCK].to_numpy(), drawn)).sum()
         )
 
     @property
@@ -129,7 +129,9 @@ class Quality(Result):
 
     def refine(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Self:
         """Go on from here. Nothing is counted twice, so the looks between cost almost nothing."""
-        looks = converge(self, self.judge.blocks.sizes, self._goal(stop), progress, growth=4)
+        goal = self._goal(stop)
+        growth = None if goal == Goal(fraction=1) and self.judge.rest else 4
+        looks = converge(self, self.judge.blocks.sizes, goal, progress, growth)
         return (deque(looks, maxlen=1) or [self])[-1]
 
     def shortfall(self, goal: Goal) -> float:
@@ -141,6 +143,8 @@ class Quality(Result):
 
     def grown(self, blocks_read: int, progress: Progress = silent) -> Self:
         rest, done = self.rest, self.blocks_read
+        if blocks_read == len(self.order) and self.judge.rest:
+            rest, done = self.judge.rest, blocks_read
         runs = self.judge.blocks.in_runs(self.order[done:blocks_read])
         for run, tally in zip(runs, self.runner.map(self.judge.tally, runs), strict=True):
             rest, done = rest + tally, done + len(run)
@@ -205,7 +209,8 @@ class Quality(Result):
 
     def _goal(self, stop: Stop) -> Goal:
         blocks = self.judge.blocks
-        is_quick = is_small(self.total, len(blocks.layout), self.total * blocks.manifest.row_bytes)
+        size = self.total * blocks.manifest.row_bytes
+        is_quick = self.judge.rest or is_small(self.total, len(blocks.layout), size)
         return Goal.of(stop).or_else(**{"fraction": 1.0} if is_quick else {"abs_error": 0.005})
 
     def _likely_batches(self, column: str, kind: str) -> Iterator[Batch]:
@@ -216,4 +221,4 @@ class Quality(Result):
             order = order[counts[order] > 0]
         most = max(self.blocks_read, _SEARCHED_ROWS // int(blocks.sizes.max(initial=1)))
         for run in blocks.in_runs(order[:most]):
-            yield self.judge.read(run, [column])
+            yield read(blocks, run, [column])

@@ -10,7 +10,7 @@ import polars as pl
 
 from aliquot.blocks.stored import Blocks
 from aliquot.blocks.tails import BLOCK
-from aliquot.columns import ROW, Integers, cells, floats
+from aliquot.columns import ROW, Integers, cells, floats, present
 from aliquot.errors import AliquotError
 from aliquot.quality import fences
 from aliquot.quality.fitting import fitting_blocks, remember
@@ -21,6 +21,7 @@ from aliquot.tasks import Runner
 
 FAULTS = ("missing", "error", "outlier")
 CLASSES = ("valid", *FAULTS)
+_HELD_CELLS = 4 * 10**7
 Mask = npt.NDArray[np.bool_]
 
 
@@ -43,6 +44,13 @@ class Batch:
     flags: dict[str, pl.Series]
 
 
+def read(blocks: Blocks, indices: Integers, names: list[str]) -> Batch:
+    if isinstance(blocks, Cleaned):
+        outcome = blocks.clean(indices, names, flags=True)
+        return Batch(outcome.rows, outcome.flags)
+    return Batch(blocks.collect(indices, [*names, ROW]), {})
+
+
 @dataclass(frozen=True)
 class Judge:
     """The fences are fixed before anything is counted, so that each ratio has one true value."""
@@ -52,6 +60,8 @@ class Judge:
     tail_places: pl.DataFrame
     tail: Tally
     """Of the tail index, where most outliers are, counted once and exactly."""
+    rest: Tally | None = None
+    """Of all other rows, if fitting the fences has read them anyway."""
 
     @classmethod
     def of(cls, blocks: Blocks, method: Method) -> "Judge":
@@ -64,22 +74,25 @@ class Judge:
     def _fit(cls, blocks: Blocks, method: Method) -> Self:
         layout = blocks.layout
         names = layout.of_kind("number", "time")
-        sample = (
-            blocks.collect(fitting_blocks(blocks, len(names)), names) if names else pl.DataFrame()
-        )
+        drawn = fitting_blocks(blocks, max(len(names), 1))
+        is_whole = len(drawn) == len(blocks) and blocks.sizes.sum() * len(layout) <= _HELD_CELLS
+        sample = read(blocks, drawn, layout.names if is_whole else names)
 
         def fit(name: str) -> Fences:
-            values = floats(layout[name].parse(cells(sample, name)).drop_nulls())
+            values = floats(present(layout[name].parse(cells(sample.rows, name))))
             return fences.fit(
                 values,
                 method,
                 blocks.bounds(name) if blocks.known_facts(name) else (np.nan, np.nan),
             )
 
-        fitted = dict(zip(names, Runner().run(partial(fit, name) for name in names), strict=True))
+        fitted = dict(zip(names, Runner.for_rows(sample.rows.height).map(fit, names), strict=True))
         places = blocks.tail_places if blocks.has_tail(layout.names) else blocks.tail_places.clear()
         judge = cls(blocks, fitted, places, Tally(np.zeros((len(layout), len(FAULTS)), np.int64)))
-        return replace(judge, tail=judge.count(judge.read_tail(layout.names)))
+        tail = judge.count(judge.read_tail(layout.names))
+        return replace(
+            judge, tail=tail, rest=judge._outside_tail(sample, drawn) if is_whole else None
+        )
 
     @property
     def nothing(self) -> Tally:
@@ -91,15 +104,11 @@ class Judge:
             return Batch(outcome.rows, outcome.flags)
         return Batch(self.blocks.tail_rows_for(names), {})
 
-    def read(self, indices: Integers, names: list[str]) -> Batch:
-        if isinstance(self.blocks, Cleaned):
-            outcome = self.blocks.clean(indices, names, flags=True)
-            return Batch(outcome.rows, outcome.flags)
-        return Batch(self.blocks.read_together(indices, [*names, ROW]), {})
-
     def tally(self, indices: Integers) -> Tally:
         """Of these blocks' rows outside the tail index."""
-        batch = self.read(indices, self.blocks.layout.names)
+        return self._outside_tail(read(self.blocks, indices, self.blocks.layout.names), indices)
+
+    def _outside_tail(self, batch: Batch, indices: Integers) -> Tally:
         indexed = self.tail_places.filter(pl.col(BLOCK).is_in(indices.tolist()))[ROW]
         return self.count(batch, batch.rows[ROW].is_in(indexed.implode()).arg_true().to_numpy())
 

@@ -13,7 +13,7 @@ from aliquot.blocks.ordering import in_source_order
 from aliquot.blocks.plan import DEFAULT_MEMORY
 from aliquot.blocks.shuffle import shuffle
 from aliquot.columns import ROW, distinct_names
-from aliquot.errors import OutputError
+from aliquot.errors import OutputError, writing
 from aliquot.output import check_absent, check_fits_csv, check_not_source, new_file
 from aliquot.quality.cleaner import Cleaner, Outcome
 from aliquot.quality.describe import describe, unit
@@ -68,7 +68,9 @@ def write_view(view: Cleaned, target: AnyPath, *, overwrite: bool, progress: Pro
     kind, _ = check_target(target, view.paths, overwrite=overwrite)
     original = view.base.original()
     check_not_source(target, original.paths if original else ())
-    with ExitStack() as stack:
+    with writing(target), ExitStack() as stack:
+        if kind == ".aq":
+            target.parent.mkdir(parents=True, exist_ok=True)
         relay, source = stack.enter_context(relay_in(target.parent)), original or view.base
         if kind != ".aq":
             source = stack.enter_context(in_source_order(source, target.parent, progress))

@@ -99,7 +99,7 @@ def find_duplicates(
 
 
 def _sign(blocks: Blocks, cleaner: Cleaner, indices: Integers) -> pl.DataFrame:
-    return signatures(cleaner.run(blocks.read_together(indices, [*cleaner.inputs, ROW])).rows)
+    return signatures(cleaner.run(blocks.collect(indices, [*cleaner.inputs, ROW])).rows)
 
 
 def _fit(blocks: Blocks, program: Program, rule: Rule, training: Training) -> Rule:

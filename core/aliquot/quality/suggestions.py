@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from aliquot.blocks.stored import Blocks
-from aliquot.columns import cells, floats
+from aliquot.columns import ROW, Floats, cells, floats
 from aliquot.quality import words
 from aliquot.quality.classes import Judge
+from aliquot.quality.duplicates import later_copies, signatures
 from aliquot.quality.fitting import find_duplicates, fitting_blocks, remember
 from aliquot.quality.program import Program
 from aliquot.quality.rulefile import Rules
@@ -21,6 +22,10 @@ from aliquot.results import Result
 from aliquot.sources.layout import Column
 from aliquot.tasks import Progress
 from aliquot.units import counted, format_number, format_share
+
+_CONSTANT, _MOST_LISTED = "constant column", 5
+_GAP = 5
+"""How many times as far out as its neighbour a value must lie to be taken for a fault."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +73,8 @@ def suggest(blocks: Blocks, *, duplicates: bool | None, progress: Progress) -> S
     """`duplicates` takes a full pass. By default it is done for a table that is read whole anyway."""
     layout, judge = blocks.layout, Judge.of(blocks, "default")
     drawn = fitting_blocks(blocks, len(layout))
-    sample, tail = blocks.collect(drawn, layout.names), blocks.tail_rows_for(layout.names)
-    found = []
+    sample, tail = blocks.collect(drawn, [*layout.names, ROW]), blocks.tail_rows_for(layout.names)
+    found, is_whole = [], len(drawn) == len(blocks)
     for position, column in enumerate(layout):
         progress("Looking at the columns", position / len(layout))
         stored = cells(sample, column.name)
@@ -82,10 +87,8 @@ def suggest(blocks: Blocks, *, duplicates: bool | None, progress: Progress) -> S
             hints += _about_numbers(
                 column, stored, cells(tail, column.name), judge.fences[column.name]
             )
-        if len(layout) > 1 and (
-            reason := _constancy(blocks, column, stored, is_whole=len(drawn) == len(blocks))
-        ):
-            hints = [("constant column", reason, [{"do": "drop_columns"}])]
+        if len(layout) > 1 and (reason := _constancy(blocks, column, stored, is_whole=is_whole)):
+            hints = [(_CONSTANT, reason, [{"do": "drop_columns"}])]
         found += [
             Suggestion(
                 kind,
@@ -95,10 +98,17 @@ def suggest(blocks: Blocks, *, duplicates: bool | None, progress: Progress) -> S
             )
             for kind, evidence, rules in hints
         ]
-    if all(s.kind == "constant column" for s in found) and len(found) == len(layout):
-        found = found[1:]
-    is_searched = len(drawn) == len(blocks) if duplicates is None else duplicates
-    if is_searched and len(copies := _duplicates(blocks, progress)):
+    constant = [str(s.column) for s in found if s.kind == _CONSTANT][: len(layout) - 1]
+    found = [s for s in found if s.kind != _CONSTANT or s.column in constant]
+    if len(constant) > _MOST_LISTED:
+        evidence = (
+            f"{len(constant):,} columns hold one value each, such as {words.quoted(constant)}"
+        )
+        dropping = Rules([{"do": "drop_columns", "columns": constant}])
+        found = [s for s in found if s.kind != _CONSTANT]
+        found.append(Suggestion("constant columns", None, evidence, dropping))
+    is_searched = is_whole if duplicates is None else duplicates
+    if is_searched and len(copies := _duplicates(blocks, sample if is_whole else None, progress)):
         evidence = (
             f"{counted(len(copies), 'row')} equal to an earlier one, such as row {copies[0]:,}"
         )
@@ -108,7 +118,9 @@ def suggest(blocks: Blocks, *, duplicates: bool | None, progress: Progress) -> S
     return Suggestions(found, sample.height, is_searched)
 
 
-def _duplicates(blocks: Blocks, progress: Progress) -> pl.Series:
+def _duplicates(blocks: Blocks, whole: pl.DataFrame | None, progress: Progress) -> pl.Series:
+    if whole is not None:
+        return later_copies([signatures(whole)], whole.height)
     base, program = (
         (blocks.base, blocks.program)
         if isinstance(blocks, Cleaned)
@@ -161,23 +173,32 @@ def _about_numbers(
             [{"do": "mark_missing", "values": list(map(plainly, fences.spikes))}],
         )
     values = np.concatenate([values, floats(column.parse(tail))])
-    beyond = np.setdiff1d(values[(values < fences.low) | (values > fences.high)], fences.spikes)
+    if not ((values < fences.low) | (values > fences.high)).any():
+        return
+    values = values[~np.isnan(values) & ~np.isin(values, fences.spikes)]
+    ends = {"min": -_limit(-values, -fences.low), "max": _limit(values, fences.high)}
+    limits = {
+        n: plainly(_rounded_outwards(end, n)) for n, end in ends.items() if math.isfinite(end)
+    }
+    beyond = values[(values < limits.get("min", -np.inf)) | (values > limits.get("max", np.inf))]
     if len(beyond):
-        ends = {"min": fences.low, "max": fences.high}
-        is_passed = {"min": beyond[0] < fences.low, "max": beyond[-1] > fences.high}
-        limits = {
-            name: plainly(_rounded_outwards(end, name))
-            for name, end in ends.items()
-            if is_passed[name]
-        }
-        if any(beyond < limits.get("min", -np.inf)) or any(beyond > limits.get("max", np.inf)):
-            worst = sorted(beyond.tolist(), key=abs, reverse=True)[:3]
-            sides = " or ".join(
-                f"{'below' if n == 'min' else 'above'} {format_number(v)}"
-                for n, v in limits.items()
-            )
-            evidence = f"values such as {'; '.join(map(format_number, worst))} lie {sides}"
-            yield "outliers", evidence, [{"do": "check", **limits, "on_fail": "blank"}]
+        worst = sorted(set(beyond.tolist()), key=abs, reverse=True)[:3]
+        sides = " or ".join(
+            f"{'below' if n == 'min' else 'above'} {format_number(v)}" for n, v in limits.items()
+        )
+        evidence = f"values such as {'; '.join(map(format_number, worst))} lie {sides}"
+        yield "outliers", evidence, [{"do": "check", **limits, "on_fail": "blank"}]
+
+
+def _limit(values: Floats, fence: float) -> float:
+    """A bound in the first wide gap beyond the fence. A long tail without one is real values."""
+    inside = values[values <= fence]
+    if len(inside) in (0, len(values)):
+        return math.inf
+    centre = float(np.median(inside))
+    reach = np.unique([inside.max(), *values[values > fence]]) - centre
+    gaps = np.flatnonzero(reach[1:] >= _GAP * reach[:-1])
+    return max(fence, centre + 2 * float(reach[gaps[0]])) if len(gaps) else math.inf
 
 
 def _rounded_outwards(fence: float, side: str) -> float:

@@ -97,24 +97,24 @@ class Cleaned(Blocks):
         """Some blocks cleaned as one batch, with `ROW`."""
         cleaner = self.cleaner(names, flags=flags)
         return cleaner.run(
-            self.base.read_together(np.array(list(indices), np.int64), [*cleaner.inputs, ROW])
+            self.base.collect(np.array(list(indices), np.int64), [*cleaner.inputs, ROW])
         )
 
     def original(self) -> None:
         return None
 
-    def read_together(self, indices: Integers, names: Sequence[str]) -> pl.DataFrame:
+    def _cleaned(self, indices: Integers, names: Sequence[str]) -> pl.DataFrame:
         return self.clean(indices, names).rows[list(names)]
 
     def read(self, index: int, names: Sequence[str]) -> pl.DataFrame:
         return self.clean([index], names).rows[list(names) or [ROW]]
 
     def read_parsed(self, indices: Integers, names: Sequence[str]) -> pa.Table:
-        return to_arrow(self.layout.parse(self.read_together(indices, names)))
+        return to_arrow(self.layout.parse(self._cleaned(indices, names)))
 
-    def collect(self, indices: Iterable[int], names: Sequence[str]) -> pl.DataFrame:
+    def collect(self, indices: Integers | Sequence[int], names: Sequence[str]) -> pl.DataFrame:
         runs = self.in_runs(np.array(list(indices), np.int64)) or [np.empty(0, np.int64)]
-        return pl.concat(Runner().map(partial(self.read_together, names=names), runs))
+        return pl.concat(Runner().map(partial(self._cleaned, names=names), runs))
 
     def check_files(self) -> None:
         self.base.check_files()

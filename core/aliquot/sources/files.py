@@ -51,7 +51,7 @@ class _Part:
     keys: dict[str, str | None]
     renames: dict[str, str]
 
-    @property
+    @cached_property
     def schema(self) -> pl.Schema:
         own = {self.renames.get(n, n): dtype for n, dtype in self.table.outline.schema.items()}
         return pl.Schema({**own, **dict.fromkeys(self.keys, pl.String())})
@@ -77,10 +77,17 @@ class FileSource:
             listing = list_files(self.name) if self._listing.stamps else self._listing
             for path in self.paths:
                 whole = path.resolve() if isinstance(path, Path) else path
-                digest.update(repr((str(whole), *listing.stamp(path))).encode())
+                is_gone = listing.stamps and path not in listing.stamps
+                digest.update(
+                    repr((str(whole), *(() if is_gone else listing.stamp(path)))).encode()
+                )
         return digest.hexdigest()[:32]
 
     def outline(self) -> Outline:
+        return self._outline
+
+    @cached_property
+    def _outline(self) -> Outline:
         parts, skipped = self._parts
         outlines = [part.table.outline for part in parts]
         if len({outline.loose is None for outline in outlines}) > 1:

@@ -91,7 +91,7 @@ class Column:
         # A sum is far quicker than a test of each value, and as telling.
         if values.dtype.is_float() and not math.isfinite(values.sum()):
             values = _blank(values, ~values.is_finite())
-        return _within_calendar(values, self.parsed_dtype)
+        return _within_calendar(values, self.parsed_dtype) if self.kind == "time" else values
 
 
 def _within_calendar(values: pl.Series, dtype: pl.DataType) -> pl.Series:
@@ -150,11 +150,11 @@ class Layout:
     def names(self) -> list[str]:
         return list(self._by_name)
 
-    @property
+    @cached_property
     def schema(self) -> pl.Schema:
         return pl.Schema({column.name: column.dtype for column in self})
 
-    @property
+    @cached_property
     def parsed_schema(self) -> pl.Schema:
         return pl.Schema({column.name: column.parsed_dtype for column in self})
 

@@ -19,6 +19,8 @@ _TABLE = re.compile(
     r"\.(csv|tsv|tab|parquet|pq|arrows?|feather|ipc|jsonl|ndjson|xlsx|zip)(\.(gz|zstd?|bz2))?$",
     re.IGNORECASE,
 )
+_NOT_RECURSIVE = r"(?<=[^/*])\*{2,}|\*{2,}(?=[^/*])|\*{3,}"
+"""Stars within a name, which match as a single one does."""
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -87,7 +89,7 @@ def _among_objects(
     visible = [name for name in names if not is_hidden(name) and apart.isdisjoint(name.parents)]
     found, skipped = tables_among(visible)
     if pattern:
-        matches = re.compile(glob_translate(pattern)).match
+        matches = re.compile(glob_translate(re.sub(_NOT_RECURSIVE, "*", pattern))).match
         inside = (n for n in visible if any(matches(str(folder)) for folder in n.parents[:-1]))
         found, skipped = [n for n in visible if matches(str(n))] + tables_among(inside)[0], []
     for folder in (name.parent for name in names if name.name == UNFINISHED):

@@ -84,9 +84,10 @@ class Reader:
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self.fingerprint = source.fingerprint()
+        """The source's as it was before any of it was read."""
         self.outline = source.outline()
         self.account = Account()
-        self._fingerprint = source.fingerprint()
         schema = batches.storable_schema(self.outline.schema)
         with cluster(THREADS):
             first = next(_group(source.pieces(_HEAD_BYTES), _HEAD_BYTES), [])
@@ -122,7 +123,7 @@ class Reader:
         for _ in range(_PASSES):
             assumed = self.layout
             result = attempt()
-            if self.source.fingerprint() != self._fingerprint:
+            if self.source.fingerprint() != self.fingerprint:
                 break
             if self._is_whole and self.layout == assumed:
                 return result
@@ -206,7 +207,7 @@ class Reader:
     def _settled(
         self, work: Callable[[pl.DataFrame], T], runner: Runner, progress: Progress
     ) -> Iterator[tuple[T, list[Piece]]]:
-        if self.source.fingerprint() != self._fingerprint:
+        if self.source.fingerprint() != self.fingerprint:
             raise changed(self.source.name)
         read, done = partial(_read, self.outline, self._schema, self.layout, ()), 0
         waiting: deque[list[Piece]] = deque()

@@ -52,7 +52,7 @@ class Selection:
         if not (left := [column for column in chosen if column.name not in used]):
             return []
         names = listed([column.name for column in left])
-        hint = " The option one_hot encodes categories." * any(c.kind != "other" for c in left)
+        hint = " One-hot encoding takes in text." * any(c.kind == "text" for c in left)
         return [f"Left out {counted(len(left), 'column')} without numbers: {names}.{hint}"]
 
     def _reused(self, vocabulary: Vocabulary, layout: Layout) -> Vocabulary:

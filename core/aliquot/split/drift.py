@@ -87,12 +87,16 @@ def measure_drift(
 
 def _by_part(values: pl.Series, labels: Integers, parts: list[int]) -> dict[int, np.ndarray]:
     """Each part's values, sorted."""
-    scaled, is_valid = on_scale(values), values.is_not_null().to_numpy()
-    return {part: np.sort(scaled[is_valid & (labels == part)]) for part in parts}
+    if values.has_nulls():
+        labels, values = labels[values.is_not_null().to_numpy()], values.drop_nulls()
+    scaled = on_scale(values)
+    return {part: np.sort(scaled[labels == part]) for part in parts}
 
 
 def _between_ranges(ordered: Sequence[np.ndarray], rows: Integers) -> float:
-    steps = np.concatenate(ordered)
+    steps = np.concatenate(
+        [own[np.append(own[1:] != own[:-1], True)[: len(own)]] for own in ordered]
+    )
     one, other = np.array([own.searchsorted(steps, "right") for own in ordered]) / rows[:, None]
     return float(np.abs(one - other).max(initial=0))
 

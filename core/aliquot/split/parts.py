@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import polars as pl
@@ -73,14 +73,18 @@ class Parts:
     def encode(self, layout: Layout, rows: pl.DataFrame) -> bytes:
         if self.csv:
             return csv_lines(rows, self.csv, False)
-        # Text may come as codes, which are quicker to write. It must read back as text.
-        metadata = {"ARROW:schema": encode_schema(layout.schema), **layout.metadata()}
         # In memory first: Polars would report a full disk as a damaged file.
-        rows.write_parquet(file := io.BytesIO(), compression="snappy", metadata=metadata)
+        rows.write_parquet(file := io.BytesIO(), compression="snappy", metadata=_metadata(layout))
         return file.getvalue()
 
     def _path(self, name: str, index: int = 0) -> AnyPath:
         return self.folder / name / (f"{name}.csv" if self.csv else f"part-{index:06}.parquet")
+
+
+@lru_cache(1)
+def _metadata(layout: Layout) -> dict[str, str]:
+    """Text may come as codes, which are quicker to write. It must read back as text."""
+    return {"ARROW:schema": encode_schema(layout.schema), **layout.metadata()}
 
 
 def divide(

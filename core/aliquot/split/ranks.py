@@ -28,9 +28,11 @@ class Ranked:
 
 def on_scale(values: pl.Series) -> Scale:
     """Numbers or times in order, with 0 for null. Integers and times keep every digit."""
-    if values.dtype.is_temporal() or values.dtype.is_signed_integer():
-        return values.to_physical().cast(pl.Int64).fill_null(0).to_numpy()
-    numbers: Floats = floats(values.fill_null(0)) + 0.0  # Adding 0 turns -0 into 0.
+    physical = values.to_physical() if values.dtype.is_temporal() else values
+    filled = physical.fill_null(0) if physical.has_nulls() else physical
+    if filled.dtype.is_signed_integer():
+        return (filled if filled.dtype == pl.Int64 else filled.cast(pl.Int64)).to_numpy()
+    numbers: Floats = floats(filled) + 0.0  # Adding 0 turns -0 into 0.
     return numbers
 
 
