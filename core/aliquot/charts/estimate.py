@@ -6,16 +6,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from aliquot.charts.drawing import (
-    ACCENT,
-    ESTIMATE,
-    EXACT,
-    MUTED,
-    Drawing,
-    canvas,
-    placed,
-    placed_axis,
-)
+from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, Drawing, canvas, placed, placed_axis
 from aliquot.charts.wording import group_label, show
 
 MOST_CURVES, MOST_INTERVALS = 6, 40
@@ -124,7 +115,7 @@ def _intervals(count: int, is_exact: bool) -> alt.LayerChart:
     dots = base.mark_circle(color=colour, size=70, opacity=1).encode(x="value:Q")
     truth = canvas().mark_rule(color=ACCENT, strokeDash=[6, 4]).encode(x="mean(truth):Q")
     labels = base.transform_filter("isValid(datum.value)").mark_text(
-        dy=-12, color=MUTED, fontSize=12
+        dy=-12, color=colour, fontSize=13, fontWeight="bold"
     )
     layers = [bars, dots, labels.encode(x="value:Q", text="label:N"), truth]
     return alt.LayerChart(layer=layers, height=max(min(300, 80 + 60 * count), 50 + 32 * count))

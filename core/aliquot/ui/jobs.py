@@ -150,7 +150,7 @@ def outcome(key: Hashable) -> Any:
 def show(error: AliquotError) -> None:
     (st.info if isinstance(error, Cancelled) else st.error)(escape(error))
     if isinstance(error, ClusterError):
-        st.caption("To change the scheduler, or to do without, press Runs on Dask in the sidebar.")
+        st.caption("To change the scheduler, or to do without, press Dask cluster in the sidebar.")
 
 
 def _status(job: Job[Any]) -> str:

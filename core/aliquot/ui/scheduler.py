@@ -18,13 +18,14 @@ _chosen: dict[str, str] = {}
 
 def address() -> str | None:
     """None means this machine's threads. An address that may hold a secret is never used."""
-    return _given() if _given() and not _may_hold_a_secret(_given()) else None
+    given = _given()
+    return None if _may_hold_a_secret(given) else given or None
 
 
 def setting(on_change: Callable[[], None]) -> None:
-    label = "Runs on Dask" if address() else "Runs here"
-    with st.sidebar.popover(label, icon=":material/lan:", type="tertiary"):
-        with st.form("scheduler", border=False, width=380):
+    label = "Dask cluster: on" if address() else "Dask cluster: off"
+    with st.sidebar.popover(label, icon=":material/lan:", type="tertiary"), st.container(width=400):
+        with st.form("scheduler", border=False):
             typed = st.text_input(
                 "A Dask scheduler's address", address() or "", placeholder="tcp://10.0.0.5:8786"
             )
