@@ -1,5 +1,6 @@
 """What needs neither a cluster nor a bucket: locations, and the messages for missing extras."""
 
+import os
 import sys
 
 import polars as pl
@@ -34,3 +35,8 @@ def test_a_url_with_a_secret_is_refused_and_not_repeated(url):
         with pytest.raises(aq.AliquotError, match="s3://") as raised:
             use(url)
         assert "hunter2" not in str(raised.value)
+
+
+def test_any_path_like_object_is_a_path(write):
+    [entry] = os.scandir(write("n\n1\n").parent)
+    assert aq.scan(entry).collect()["n"].to_list() == [1]

@@ -3,13 +3,15 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from benchmarks.app import chromium
 from benchmarks.servers import HOST, free_ports, process, wait_until
-from playwright.sync_api import expect, sync_playwright
+from tests.browser.user import User
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.install
@@ -62,14 +64,12 @@ def test_profile_and_app(version, origin, origins, tmp_path):
     [port], log = free_ports(1), tmp_path / "app.log"
     with (
         process([aliquot, "app", "--no-browser", f"--port={port}"], log, **outside),
-        sync_playwright() as playwright,
+        chromium() as browser,
+        User.at(browser, f"http://{HOST}:{port}", "light") as user,
     ):
-        wait_until(lambda: str(port) in log.read_text(), log)
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        page = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=quiet
-        ).new_page()
-        page.goto(f"http://{HOST}:{port}/Profile")
-        page.get_by_role("button", name="flights").first.click(timeout=90_000)
-        expect(page.get_by_text("336,776").first).to_be_visible(timeout=90_000)
+        wait_until(lambda: socket.create_connection((HOST, port)).close() is None, log)
+        user.page.goto("/")
+        user.presses("Open flights")
+        user.sees("336,776 rows")
+        user.look(f"installed-{version}-{origin}")
     shutil.rmtree(venv)

@@ -10,7 +10,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 
@@ -59,18 +59,23 @@ def spreadsheet_csv(frame: pl.DataFrame) -> str:
 def new_file(target: AnyPath, *, overwrite: bool = False) -> Iterator[Path]:
     """Yield a local path to write to, which becomes `target` if the block ends without an error."""
     check_absent(target, overwrite=overwrite)
-    with writing(target):
-        if not isinstance(target, Path):
-            with tempfile.TemporaryDirectory(prefix="aliquot-") as folder:
-                yield (draft := Path(folder, "draft"))
-                storage.copy([(draft, target)])
-            return
-        draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
-        try:
-            yield draft
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+    with writing(target), ExitStack() as stack:
+        if isinstance(target, Path):
+            draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
+            stack.callback(draft.unlink, missing_ok=True)
+        else:
+            draft = Path(stack.enter_context(tempfile.TemporaryDirectory()), "draft")
+        yield draft
+        publish(draft, target, overwrite=overwrite)
+
+
+def publish(draft: AnyPath, target: AnyPath, *, overwrite: bool) -> None:
+    """Make a finished file appear under its name. On a disk, the draft is on the same one."""
+    check_absent(target, overwrite=overwrite)
+    if isinstance(draft, Path) and isinstance(target, Path):
+        draft.replace(target)
+    else:
+        storage.copy([(draft, target)])
 
 
 def new_folder(target: AnyPath, *, overwrite: bool = False) -> AbstractContextManager[AnyPath]:

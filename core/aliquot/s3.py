@@ -10,7 +10,12 @@ from functools import cache
 from pathlib import PurePosixPath
 from typing import Any, Self
 
-from botocore.exceptions import BotoCoreError, NoCredentialsError
+from botocore.exceptions import (
+    BotoCoreError,
+    NoCredentialsError,
+    PartialCredentialsError,
+    ProfileNotFound,
+)
 from s3fs import S3FileSystem
 
 from aliquot.errors import StorageError
@@ -32,7 +37,7 @@ class _FileSystem(S3FileSystem):  # type: ignore[misc]
         except (BotoCoreError, OSError, ValueError) as error:
             if _code(error) == "InvalidRange":
                 raise OSError("it is shorter than it should be") from None
-            place = f"s3://{request.get('Bucket', '')}/{request.get('Key', '')}"
+            place = f"s3://{request.get('Bucket', '')}"
             # The library's own text may quote the endpoint's URL or a signed request.
             raise StorageError(f"Cannot use {place}: {_diagnosis(error)}.") from None
 
@@ -43,7 +48,9 @@ def _code(error: BaseException) -> str | None:
 
 
 def _diagnosis(error: BaseException) -> str:
-    if isinstance(error, NoCredentialsError):
+    if isinstance(error, ProfileNotFound):
+        return "the profile that AWS_PROFILE names does not exist"
+    if isinstance(error, NoCredentialsError | PartialCredentialsError):
         return "there are no credentials. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret"
     if isinstance(error, PermissionError):
         return f"access was refused ({_code(error)}). Check the credentials and their rights"

@@ -16,7 +16,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
 
 import pyarrow as pa
 
-from aliquot.errors import AliquotError, StorageError, needing_extra, writing
+from aliquot.errors import SourceError, StorageError, needing_extra, writing
 from aliquot.tasks import Runner, current_cluster
 
 if TYPE_CHECKING:
@@ -45,18 +45,19 @@ def is_location(given: object) -> TypeGuard[Location]:
 
 def locate(location: Location) -> AnyPath:
     """A user's path or s3:// URL."""
-    url = re.match(r"([a-z][a-z0-9+]+)://(.*)", str(location), re.IGNORECASE | re.DOTALL)
+    text = os.fspath(location) if isinstance(location, os.PathLike) else str(location)
+    url = re.match(r"([a-z][a-z0-9+]+)://(.*)", text, re.IGNORECASE | re.DOTALL)
     if url is None:
-        path = Path(str(location)).expanduser()
+        path = Path(text).expanduser()
         # Workers have working folders of their own.
         return path.absolute() if current_cluster() else path
     # No message repeats the URL, which may hold a password or a signature.
     if url[1].lower() not in ("s3", "s3a"):
-        raise AliquotError(
+        raise SourceError(
             f"Aliquot reads local files and s3:// URLs, not {url[1]}://. Download the table first."
         )
     if not re.fullmatch(r"[\w.-]+(/.*)?", url[2], re.DOTALL) or re.search(r"\?[^/]*=", url[2]):
-        raise AliquotError(
+        raise SourceError(
             "Write an S3 location as s3://bucket/key. Credentials and the endpoint belong in "
             "AWS settings such as AWS_PROFILE and AWS_ENDPOINT_URL."
         )
@@ -83,6 +84,10 @@ def stamp(path: AnyPath) -> Stamp:
         return Stamp(stat.st_size, stat.st_mtime_ns)
     details = path.fs.info(path.path)
     return Stamp(details["size"], details["ETag"])
+
+
+def names_in(folder: AnyPath) -> list[str]:
+    return [path.name for path in folder.iterdir()] if folder.is_dir() else []
 
 
 def files_under(folder: AnyPath) -> dict[str, Stamp]:
@@ -191,10 +196,14 @@ def remove_tree(folder: AnyPath) -> None:
 
 
 @contextmanager
-def scratch(parent: AnyPath) -> Iterator[AnyPath]:
-    """A hidden folder that lasts as long as the block."""
-    folder = parent / f".scratch-{secrets.token_hex(6)}"
-    with writing(parent):
+def scratch(parent: AnyPath, purpose: str = "") -> Iterator[AnyPath]:
+    """A hidden folder that lasts as long as the block. It ends any other with its `purpose`."""
+    stem = f".{purpose}.scratch-"
+    folder = parent / f"{stem}{secrets.token_hex(6)}"
+    with writing(parent / purpose if purpose else parent):
+        for name in names_in(parent) if purpose else ():
+            if re.fullmatch(f"{re.escape(stem)}[0-9a-f]{{12}}", name):
+                remove_tree(parent / name)
         folder.mkdir(0o700)
         try:
             yield folder

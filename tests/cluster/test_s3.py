@@ -252,6 +252,14 @@ def test_a_block_that_is_cut_short_is_named(table, bucket):
         aq.open(dataset.path)
 
 
+def test_a_cleaning_removes_what_a_killed_one_left_and_spares_a_file_that_came_first(table, bucket):
+    locate(f"{bucket}/.out.csv.scratch-0123456789ab/rows").write_bytes(b"left")
+    target = locate(f"{bucket}/out.csv")
+    with pytest.raises(OutputError, match="exists"):
+        aq.clean(table.head(9), target, aq.Rules(), progress=lambda *_: target.write_bytes(b"mine"))
+    assert (keys(bucket), target.read_bytes()) == (["out.csv"], b"mine")
+
+
 def test_what_is_not_there_is_named(bucket):
     with pytest.raises(SourceError, match="No files were found at s3://"):
         aq.scan(f"{bucket}/absent.csv")
@@ -269,7 +277,7 @@ def test_storage_that_goes_away_leaves_no_dataset(table, tmp_path):
             if stage == "Writing blocks":
                 server.kill()
 
-        with pytest.raises(StorageError, match=r"Cannot use s3://bucket/t\.aq/.*cannot be reached"):
+        with pytest.raises(StorageError, match=r"Cannot use s3://bucket: .*cannot be reached"):
             aq.partition(table, url, memory="50MB", progress=fail)
     with servers.s3_server(tmp_path):
         with pytest.raises(DatasetError, match="unfinished"):

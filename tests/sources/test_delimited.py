@@ -216,3 +216,9 @@ def test_quotes_inside_plain_cells_are_text(read, rows, size):
 def test_limits(read, content, message):
     with pytest.raises(LimitError, match=message):
         read(content())
+
+
+def test_a_scale_over_readings_is_a_header_but_a_round_first_row_is_not(read):
+    readings = "a,0.5,0.25\nb,0.75,1.5\nc,2.5,0.5\n"
+    assert read("sample,400,410\n" + readings)[0].columns == ["sample", "400", "410"]
+    assert read("z,1,2\nd,3,0.5\n" + readings)[0].height == 5

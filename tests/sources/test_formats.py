@@ -183,3 +183,16 @@ def test_a_wrong_option_lists_the_right_ones(write):
         aq.scan(write("a\n1\n"), sep=";")
     with pytest.raises(aq.AliquotError, match="no column 'b'"):
         aq.scan(write("a\n1\n"), types={"b": "text"})
+
+
+def test_a_duration_over_a_day_is_no_date_in_1900(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["worked", "born"])
+        for column, style in enumerate(("[h]:mm:ss", "yyyy-mm-dd")):
+            sheet.write_column(
+                1, column, [1.25 + 400 * column, 470], book.add_format({"num_format": style})
+            )
+    rows = aq.scan(path).collect()
+    assert rows["worked"].to_list() == ["30:00:00", "11280:00:00"]
+    assert rows["born"].dt.year().to_list() == [1901, 1901]

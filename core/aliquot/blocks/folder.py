@@ -21,7 +21,9 @@ def block_name(index: int) -> str:
 def check_target(target: AnyPath, *, overwrite: bool) -> None:
     if (target / MANIFEST).exists() and not overwrite:
         raise OutputError(f"{target} is a dataset already. Choose another path, or overwrite it.")
-    if not is_dataset(target) and (target.is_file() or set(_names(target)) - set(_runs(target))):
+    if not is_dataset(target) and (
+        target.is_file() or set(storage.names_in(target)) - set(_runs(target))
+    ):
         raise OutputError(f"{target} exists and is not a dataset. Choose a new or empty folder.")
 
 
@@ -66,12 +68,8 @@ def new_run(target: AnyPath, *, overwrite: bool) -> Iterator[Run]:
                     target.rmdir()
 
 
-def _names(folder: AnyPath) -> list[str]:
-    return [path.name for path in folder.iterdir()] if folder.exists() else []
-
-
 def _runs(target: AnyPath) -> list[str]:
-    return [name for name in _names(target) if re.fullmatch(RUN_NAME, name)]
+    return [name for name in storage.names_in(target) if re.fullmatch(RUN_NAME, name)]
 
 
 def _sweep(target: AnyPath, earlier: Collection[str], *own: str) -> None:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from aliquot import limits
+from aliquot import limits, storage
 from aliquot.blocks.ordering import in_source_order
 from aliquot.blocks.plan import DEFAULT_MEMORY
 from aliquot.blocks.shuffle import shuffle
 from aliquot.columns import ROW, distinct_names
 from aliquot.errors import OutputError, writing
-from aliquot.output import check_absent, check_fits_csv, check_not_source, new_file
+from aliquot.output import check_absent, check_fits_csv, check_not_source, new_file, publish
 from aliquot.quality.cleaner import Cleaner, Outcome
 from aliquot.quality.describe import describe, unit
 from aliquot.quality.program import Program
@@ -71,17 +71,20 @@ def write_view(view: Cleaned, target: AnyPath, *, overwrite: bool, progress: Pro
     with writing(target), ExitStack() as stack:
         if kind == ".aq":
             target.parent.mkdir(parents=True, exist_ok=True)
-        relay, source = stack.enter_context(relay_in(target.parent)), original or view.base
+        scratch = stack.enter_context(storage.scratch(target.parent, target.name))
+        relay, source = stack.enter_context(relay_in(scratch)), original or view.base
         if kind != ".aq":
-            source = stack.enter_context(in_source_order(source, target.parent, progress))
+            source = stack.enter_context(in_source_order(source, scratch, progress))
         reader = Reader(relayed(source, relay))
         if original:
             reader.assume(view.base.layout)
         if kind == ".aq":
-            memory, shuffling = parse_bytes(DEFAULT_MEMORY), part_of(progress, 0, 0.6)
+            report = _draft(reader, view.program, target, scratch, relay, part_of(progress, 0, 0.4))
+            memory, shuffling = parse_bytes(DEFAULT_MEMORY), part_of(progress, 0.4, 1)
             shuffle(view, target, memory=memory, overwrite=overwrite, progress=shuffling)
-            progress = part_of(progress, 0.6, 1)
-        report = _write(reader, view.program, target, relay, overwrite, progress)
+        else:
+            report = _draft(reader, view.program, target, scratch, relay, progress)
+        _publish(report, scratch, overwrite)
     return replace(report, notes=[*view.manifest.notes, *report.notes])
 
 
@@ -89,23 +92,30 @@ def write_source(
     source: Source, rules: Rules, target: AnyPath, *, overwrite: bool, progress: Progress
 ) -> Cleaning:
     """Clean a table into a file without shuffling it, by rules that have nothing to learn."""
-    with relay_in(target.parent) as relay:
+    with storage.scratch(target.parent, target.name) as scratch, relay_in(scratch) as relay:
         reader = Reader(relayed(source, relay))
         reader.settle_types(part_of(progress, 0, 0.3), Runner.anywhere())
         program = Program.of(reader.layout, rules)
-        report = _write(reader, program, target, relay, overwrite, part_of(progress, 0.3, 1))
+        report = _draft(reader, program, target, scratch, relay, part_of(progress, 0.3, 1))
+        _publish(report, scratch, overwrite)
     return replace(report, notes=[*reader.notes, *report.notes])
 
 
-def _write(
+def _publish(report: Cleaning, scratch: AnyPath, overwrite: bool) -> None:
+    for path in filter(None, (report.path, report.dropped_path)):
+        if path.suffix.lower() != ".aq":
+            publish(scratch / path.name, path, overwrite=overwrite)
+
+
+def _draft(
     reader: Reader,
     program: Program,
     target: AnyPath,
+    scratch: AnyPath,
     relay: Relay,
-    overwrite: bool,
     progress: Progress,
 ) -> Cleaning:
-    """Write the dropped rows and, unless the target is a dataset, the kept ones."""
+    """Write the dropped rows and, unless the target is a dataset, the kept ones to `scratch`."""
     kind, dropped_path = _kind_and_dropped(target)
     if kind in SEPARATORS:
         check_fits_csv(reader.layout.schema)
@@ -116,17 +126,16 @@ def _write(
     can_drop = dropped_path.exists() or any(op.target is None for op in program.ops)
     no_rows = pl.Schema({**reader.layout.schema, ROW: pl.Int64()}).to_frame()
     files = _Files(
-        target if job.keeps_rows else None,
+        scratch / target.name if job.keeps_rows else None,
         program.layout,
-        dropped_path if can_drop else None,
+        scratch / dropped_path.name if can_drop else None,
         job.clean((0, held(no_rows))).dropped().schema,
-        overwrite,
     )
     with closing(Runner.anywhere().map(job.clean, _numbered(reader, progress))) as batches:
         tally = relay.funnel(files.write, batches)
     return Cleaning(
         target,
-        files.dropped,
+        dropped_path if can_drop else None,
         tally.rows_in,
         tally.rows_out,
         Rules(program.rules),
@@ -210,18 +219,19 @@ class _Job:
 
 @dataclass(frozen=True)
 class _Files:
+    """The drafts. They are overwritten, as a lost worker's task is run again."""
+
     kept: "AnyPath | None"
     layout: Layout
     dropped: "AnyPath | None"
     dropped_schema: pl.Schema
-    overwrite: bool
 
     def write(self, batches: Iterable[_Batch]) -> _Tally:
         total = _Tally()
         with ExitStack() as stack:
             drop = None
             if self.dropped:
-                draft = stack.enter_context(new_file(self.dropped, overwrite=self.overwrite))
+                draft = stack.enter_context(new_file(self.dropped, overwrite=True))
                 drop = stack.enter_context(
                     appending(draft, self.dropped.suffix, self.dropped_schema)
                 )
@@ -238,5 +248,5 @@ class _Files:
             if self.kept is None:
                 deque(kept_rows(), maxlen=0)
             else:
-                write_frames(kept_rows(), self.layout, self.kept, overwrite=self.overwrite)
+                write_frames(kept_rows(), self.layout, self.kept, overwrite=True)
         return total

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -63,10 +64,10 @@ class _Part:
 
 class FileSource:
     def __init__(self, location: Location, options: ReadOptions) -> None:
-        self.name = str(location)
+        self.name = os.fspath(location) if isinstance(location, os.PathLike) else str(location)
         self.options = options
         with reading(self.name):
-            self._listing = list_files(location)
+            self._listing = list_files(self.name)
         self.paths = tuple(self._listing.files)
         self._relay = Relay()
         self._plans: dict[int, list[Piece]] = {}

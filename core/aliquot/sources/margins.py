@@ -103,6 +103,8 @@ def _is_header(first: Row, below: Sequence[Row]) -> bool:
     typed = [cell for cell in filled if looks_typed(cell)]
     if len(typed) > 1 and below and _are_dates_over_numbers(first, below[0]):
         return True
+    if len(typed) > 1 and _is_a_scale(typed, below):
+        return True
     if typed:
         return _counts_up(typed) and not any(_counts_up(row[-len(typed) :]) for row in below[:1])
     # Among words alone, a first row whose words come again in their columns is data.
@@ -128,6 +130,15 @@ def _are_dates_over_numbers(first: Row, second: Row) -> bool:
     """Whether a table has a column for each day."""
     under = [cell for name, cell in zip(first, second, strict=False) if cell and looks_dated(name)]
     return len(under) > 1 and all(looks_typed(cell) and not looks_dated(cell) for cell in under)
+
+
+def _is_a_scale(typed: Row, below: Sequence[Row]) -> bool:
+    """Whether whole numbers rise over columns of fractions, as wavelengths do over readings."""
+    if len(below) < 3 or not all(cell.isascii() and cell.isdigit() for cell in typed):
+        return False
+    under = [cell for row in below[:20] for cell in row[-len(typed) :] if cell]
+    is_rising = all(a < b for a, b in pairwise(map(int, typed)))
+    return is_rising and bool(under) and all(re.fullmatch(r"-?\d*[.,]\d+", cell) for cell in under)
 
 
 def _counts_up(row: Row) -> bool:

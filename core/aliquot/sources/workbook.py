@@ -1,7 +1,7 @@
 """One sheet of a workbook, as the text that a CSV export at full precision would hold."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import fastexcel
@@ -92,6 +92,7 @@ def _choose_sheet(
 def _read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
     load = partial(book.load_sheet, name, header_row=None, skip_rows=0, eager=False)
     texts, numbers = _texts(load(dtypes="string")), load(dtypes="float").to_polars()
+    texts = [_with_durations(load, position, text) for position, text in enumerate(texts)]
     # As text, fastexcel rounds a number to nine decimals, gives a date a time and a time a date.
     return pl.DataFrame(
         number.cast(pl.String)
@@ -104,6 +105,24 @@ def _read_sheet(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
         .alias(text.name)
         for text, number in zip(texts, numbers, strict=True)
     )
+
+
+def _with_durations(
+    load: Callable[..., fastexcel.ExcelSheet], position: int, text: pl.Series
+) -> pl.Series:
+    """As text, fastexcel makes a date in 1900 of `30:00:00`. One cell's own type tells."""
+    is_early = text.str.contains(r"^19[0-2]\d-\d\d-\d\d \d\d:").fill_null(False)
+    if not is_early.any():
+        return text
+    first = load(skip_rows=is_early.arg_max(), n_rows=1).to_polars().to_series(position)
+    if first.dtype != pl.Duration:
+        return text
+    seconds = load(dtypes="duration").to_polars().to_series(position).dt.total_seconds()
+    hours, minutes, rest = (
+        part.cast(pl.String).str.zfill(2)
+        for part in (seconds // 3600, seconds // 60 % 60, seconds % 60)
+    )
+    return (hours + ":" + minutes + ":" + rest).zip_with(is_early, text).alias(text.name)
 
 
 def _texts(sheet: fastexcel.ExcelSheet) -> list[pl.Series]:

@@ -61,6 +61,8 @@ class Parts:
                 self._path(name).write_bytes(self.encode(layout, layout.schema.to_frame()))
 
     def _append(self, header: bytes, written: Iterable[Lines]) -> None:
+        for name in self.names:  # A lost worker may have begun this before.
+            storage.remove(self.folder / name, list(storage.files_under(self.folder / name)))
         with ExitStack() as stack:
             drafts = {name: stack.enter_context(new_file(self._path(name))) for name in self.names}
             for draft in drafts.values():
