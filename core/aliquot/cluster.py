@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from importlib.metadata import version
@@ -29,6 +30,7 @@ _LARGE = 2**20
 
 _clients: dict[str, Any] = {}
 _connecting = threading.Lock()
+_warned: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("warned", default=None)
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,26 @@ _loaded = lru_cache(2)(pickle.loads)
 def _aliquot_task(releases: str, function: bytes, item: bytes) -> bytes:
     if releases != _releases():
         raise ClusterError(f"A Dask worker has {_releases()}. Install {releases} there.")
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as seen:
-        result = _loaded(function)(pickle.loads(item))
-    return _pickled((result, [(str(each.message), each.category) for each in seen or ()]))
+    if not isinstance(warnings.showwarning, _WarningCollector):
+        warnings.showwarning = _WarningCollector(warnings.showwarning)
+    warned: list[tuple[str, type[Warning]]] = []
+    token = _warned.set(warned)
+    try:
+        return _pickled((_loaded(function)(pickle.loads(item)), warned))
+    finally:
+        _warned.reset(token)
+
+
+@dataclass(frozen=True)
+class _WarningCollector:
+    """Keeps a task's warnings for the client. `catch_warnings` cannot: it is not thread-safe."""
+
+    otherwise: Callable[..., None]
+
+    def __call__(
+        self, message: Warning | str, category: type[Warning], *where: Any, **more: Any
+    ) -> None:
+        if (warned := _warned.get()) is None:
+            self.otherwise(message, category, *where, **more)
+        else:
+            warned.append((str(message), category))

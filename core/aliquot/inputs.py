@@ -1,7 +1,6 @@
 """Whatever a user passes as a table becomes a source."""
 
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import polars as pl
@@ -56,7 +55,7 @@ def as_source(table: Table, read: dict[str, Any]) -> Source:
         if store := store_address(path):
             from aliquot.store.table import Table as Store  # It brings SQLAlchemy with it.
 
-            table = Store(Path(str(store[0]))).at(store[1])
+            table = Store(store[0]).at(store[1])
         elif is_dataset(path):
             table = Blocks(path)
         else:

@@ -160,7 +160,7 @@ class Reader:
                 if self._is_whole:
                     yield from outcome.results
                 done += outcome.size
-                progress("Reading", done / max(self.outline.size, 1))
+                progress("Reading", min(1.0, done / max(self.outline.size, 1)))
         self._judge(evidence if self.account.rows else self._head.evidence)
 
     def collect(self, progress: Progress = silent) -> pl.DataFrame:
