@@ -218,3 +218,15 @@ def test_bad_requests(orders, target, options, message):
 def test_too_few_rows(shop, shuffled, rows):
     with pytest.raises(aq.AliquotError, match="each need their own"):
         shuffled(shop[:rows]).train("large")
+
+
+def test_a_group_named_by_text_among_numbers_is_held_out_whole(write, shuffled):
+    rng = np.random.default_rng(0)
+    rows = (
+        f"{'A' if g < 12 else ''}{g},{g},{rng.normal()},{rng.integers(2)}\n"
+        for g in rng.integers(400, size=8000)
+    )
+    dataset = shuffled(write("user,number,x,y\n" + "".join(rows)))
+    evidence = dataset.train("y", group="user", model="logistic").evidence
+    trained_on = evidence.holdout.collect(evidence.holdout.training)
+    assert not set(trained_on["number"]) & set(evidence.test["number"])

@@ -146,3 +146,14 @@ def test_a_matrix_beyond_memory_is_refused(monkeypatch):
 def test_bad_requests(options, message):
     with pytest.raises(aq.AliquotError, match=message):
         aq.to_sparse(pl.DataFrame({"x": [1], "c": ["a"]}), **options)
+
+
+def test_categories_that_look_like_numbers_are_found_in_another_file(write):
+    train = aq.to_sparse(write("c,n\n" + "1.10,1\n1.1,1\nbasic,1\n" * 9, "a.csv"), one_hot=True)
+    test = aq.to_sparse(write("c,n\n1.10,1\n1.1,1\n", "b.csv"), vocabulary=train.vocabulary)
+    assert [test.names[row.argmax()] for row in test.matrix.toarray()] == ["c=1.10", "c=1.1"]
+
+
+def test_stray_text_among_numbers_is_a_category_of_its_own(write):
+    table = aq.to_sparse(write("c,n\n" + "1,1\n2,1\n" * 20 + "A7,1\n,1\n"), one_hot=["c"])
+    assert table.names == ["c=1", "c=2", "c=A7", "c=(missing)", "n"]

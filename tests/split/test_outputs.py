@@ -206,3 +206,10 @@ def test_a_cleaned_view_learns_from_the_training_part_alone(split, shuffled, tmp
 def test_the_function_outranks_the_subpackage_of_its_name():
     script = "from aliquot.split import recipe; import aliquot as aq; print(aq.split.__module__)"
     assert subprocess.check_output([sys.executable, "-c", script]) == b"aliquot.api.splitting\n"
+
+
+def test_csv_parts_read_back_in_the_types_of_the_whole(write, tmp_path):
+    rows = "".join(f"{k},{13 - k // 8}/01/2024,{1234 + 90_000 * (k // 8):05}\n" for k in range(10))
+    source = write("k,day,zip\n" + rows)
+    parts = aq.split(source, tmp_path / "out", time="k", format="csv")
+    assert parts.scan("test").collect().equals(aq.scan(source).collect().tail(2))

@@ -77,8 +77,17 @@ class Split(Result):
         """The rows of one part, or of several, such as all folds but one."""
         if not parts or not set(parts) <= set(self.sizes):
             raise AliquotError(f"Cannot scan {list(parts)}. The parts are {list(self.sizes)}.")
-        scans = [tables.scan(self._source(name)) for name in parts]
-        return pl.concat(scans, how="vertical_relaxed")
+        if (csv := self.manifest.csv_options) is None:
+            return pl.concat([tables.scan(self.paths[p]) for p in parts], how="vertical_relaxed")
+        # All parts together settle the types, as they did in the source.
+        whole = Reader(as_source(self.path, csv.model_dump()))
+        whole.settle_types()
+        readers = [
+            Reader(as_source(self.paths[p], csv.model_dump())) for p in parts if self.sizes[p]
+        ]
+        for reader in readers:
+            reader.assume(whole.layout)
+        return pl.concat([whole.layout.schema.to_frame().lazy(), *map(Reader.lazy, readers)])
 
     def to_frame(self) -> pl.DataFrame:
         """Each part's rows, their share of those in parts, and the share that was asked for."""
@@ -142,7 +151,7 @@ class Split(Result):
     def _source(self, name: str) -> Source | pl.DataFrame:
         csv = self.manifest.csv_options
         if csv and not csv.header and not self.sizes[name]:  # Its file is empty.
-            return self.scan(max(self.sizes, key=self.sizes.__getitem__)).head(0).collect()
+            return self.scan(name).collect()
         return as_source(self.paths[name], csv.model_dump() if csv else {})
 
 

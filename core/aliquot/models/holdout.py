@@ -23,7 +23,7 @@ from aliquot.models.settings import Settings
 from aliquot.quality.fitting import Training, fitting_blocks
 from aliquot.quality.view import Cleaned
 from aliquot.sources.vectors import Array
-from aliquot.sparse.vocabulary import as_categories
+from aliquot.sparse.vocabulary import as_categories, categories_of
 from aliquot.tasks import Runner
 
 Role = Literal["train", "validation", "test"]
@@ -31,6 +31,8 @@ Role = Literal["train", "validation", "test"]
 _VALIDATION, _TEST = 0.1, 0.2
 _FEWEST_BLOCKS, _FEWEST_FOLDS = 10, 5
 _KEY_SAMPLE = 100_000
+_GROUP = "__aliquot_group__"
+"""Holds the name of each row's group, which the parsed view may have lost."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class Holdout:
             return Training(among)
         # Rows that a rule drops must have their say in fitting it, so none is dropped here.
         view = Cleaned(cleaned.base, cleaned.rules, "predict")
-        rows = view.layout.parse(view.collect(among, [ROW, *filter(None, [self._settings.key])]))
+        rows = self._parse(view, view.collect(among, [ROW, *filter(None, [self._settings.key])]))
         ours = rows[ROW].filter(self._cuts.holds("train", self._keys(rows))).implode()
         return Training(among, lambda numbers: numbers.is_in(ours))
 
@@ -120,9 +122,17 @@ class Holdout:
         return round(self._shares[role] * len(self._order))
 
     def _parsed(self, index: int, names: list[str]) -> pl.DataFrame:
-        rows = self.blocks.layout.parse(self.blocks.read(index, names))
+        rows = self._parse(self.blocks, self.blocks.read(index, names))
         is_whole = not cells(rows, self._target).has_nulls()
         return rows if is_whole else rows.filter(col(self._target).is_not_null())
+
+    def _parse(self, blocks: Blocks, stored: pl.DataFrame) -> pl.DataFrame:
+        rows, group = blocks.layout.parse(stored), self._settings.group
+        if not group:
+            return rows
+        return rows.hstack(
+            [categories_of(blocks.layout[group], cells(stored, group)).alias(_GROUP)]
+        )
 
     def _keys(self, rows: pl.DataFrame) -> Floats:
         """NaN, which no role takes, for a row without a time. A row without a group is its own."""
@@ -133,7 +143,7 @@ class Holdout:
         own = _scatter(numbers, settings.seed)
         if not settings.group:
             return own
-        groups = as_categories(cells(rows, settings.group))
+        groups = as_categories(cells(rows, _GROUP if _GROUP in rows else settings.group))
         names = groups.drop_nulls().unique()
         digests = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
         keys = _scatter(np.frombuffer(digests, "<u8"), settings.seed)

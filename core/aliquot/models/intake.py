@@ -20,7 +20,7 @@ from aliquot.quality.program import Mode, Program
 from aliquot.quality.rulefile import Rules
 from aliquot.quality.view import Cleaned
 from aliquot.sources import vectors
-from aliquot.sources.files import FileSource
+from aliquot.sources.files import keeping_text
 from aliquot.sources.layout import Column, Layout
 from aliquot.sources.protocol import Source
 from aliquot.sparse.selection import listed
@@ -58,12 +58,7 @@ class Intake(BaseModel, frozen=True):
 
     def source(self, table: Any, read: dict[str, Any]) -> Source:
         """Any table. In a file, what was text in training stays text, whatever it looks like."""
-        source = as_source(table, read)
-        if isinstance(source, FileSource):
-            there = source.outline().schema
-            text = {name: "text" for name in self.layout.of_kind("text") if name in there}
-            options = source.options.model_copy(update={"types": text | source.options.types})
-            return FileSource(source.name, options)
+        source = keeping_text(as_source(table, read), self.layout.of_kind("text"))
         if isinstance(source, Cleaned) and len(self.rules):
             if _unfitted(source.given) != _unfitted(self.rules):
                 raise AliquotError(

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import chain
@@ -152,6 +152,15 @@ class FileSource:
                 return [], [path.name]
             files, others = _unpack(stored)
             return [(file, _open(file, self.options)) for file in files], others
+
+
+def keeping_text(source: Source, names: Iterable[str]) -> Source:
+    """The same table. In a file these columns stay text, whatever their cells look like."""
+    if not isinstance(source, FileSource):
+        return source
+    text = {name: "text" for name in names if name in source.outline().schema}
+    options = source.options.model_copy(update={"types": text | source.options.types})
+    return FileSource(source.name, options) if text else source
 
 
 def relayed(source: Source, relay: Relay) -> Source:

@@ -185,6 +185,10 @@ class Reader:
 
     def scan(self, progress: Progress = silent) -> pl.LazyFrame:
         self.settle_types(progress)
+        return self.lazy()
+
+    def lazy(self) -> pl.LazyFrame:
+        """The rows, once the layout is settled."""
         return lazy_frame(self.layout.schema, lambda names: (rows[names] for rows in self.stream()))
 
     def stream(self, progress: Progress = silent) -> Iterator[pl.DataFrame]:

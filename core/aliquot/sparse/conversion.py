@@ -12,7 +12,6 @@ from scipy import sparse
 from aliquot.errors import AliquotError
 from aliquot.sources.matrices import check_memory
 from aliquot.sources.protocol import Source
-from aliquot.sources.reader import Reader
 from aliquot.sources.vectors import Array, Csr
 from aliquot.sparse.encoding import Encoder
 from aliquot.sparse.memory import Shape, index_dtype
@@ -26,7 +25,7 @@ from aliquot.units import counted
 def convert(
     source: Source, selection: Selection, values: Values, progress: Progress
 ) -> SparseTable:
-    reader = Reader(source)
+    reader = selection.reader(source)
 
     def attempt() -> SparseTable:
         vocabulary = selection.fit(reader, progress)

@@ -17,7 +17,15 @@ from aliquot.sources.vectors import Array, Csr
 from aliquot.sparse.memory import index_dtype
 from aliquot.sparse.selection import holds_numbers
 from aliquot.sparse.values import Values
-from aliquot.sparse.vocabulary import UNKNOWN, Number, OneHot, Part, Vector, Vocabulary
+from aliquot.sparse.vocabulary import (
+    UNKNOWN,
+    Number,
+    OneHot,
+    Part,
+    Vector,
+    Vocabulary,
+    categories_of,
+)
 
 
 class Entries(NamedTuple):
@@ -45,7 +53,7 @@ class Encoder:
 
     def __call__(self, stored: pl.DataFrame) -> Encoded:
         parts, target = self.vocabulary.parts, self.vocabulary.target
-        entries = [self._entries(part, self._parsed(stored, part.column)) for part in parts]
+        entries = [self._entries(part, cells(stored, part.column)) for part in parts]
         return Encoded(
             assemble(entries, self.vocabulary.offsets, stored.height, self.values.dtype),
             None if target is None else self._parsed(stored, target).alias(target),
@@ -57,10 +65,11 @@ class Encoder:
     def _parsed(self, stored: pl.DataFrame, name: str) -> pl.Series:
         return self.layout[name].parse(cells(stored, name))
 
-    def _entries(self, part: Part, parsed: pl.Series) -> Entries:
+    def _entries(self, part: Part, stored: pl.Series) -> Entries:
         column = self.layout[part.column]
         if isinstance(part, OneHot) and column.kind != "other":
-            return category_entries(part, parsed)
+            return category_entries(part, categories_of(column, stored))
+        parsed = column.parse(stored)
         if isinstance(part, Vector) and vectors.is_vector(column.dtype):
             return vector_entries(part, parsed, self.values)
         if isinstance(part, Number) and holds_numbers(column):

@@ -10,9 +10,19 @@ import polars as pl
 from aliquot.columns import cells, check_names
 from aliquot.errors import AliquotError, LimitError
 from aliquot.sources import vectors
+from aliquot.sources.files import keeping_text
 from aliquot.sources.layout import Column, Layout
+from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
-from aliquot.sparse.vocabulary import Number, OneHot, Part, Vector, Vocabulary, count_categories
+from aliquot.sparse.vocabulary import (
+    Number,
+    OneHot,
+    Part,
+    Vector,
+    Vocabulary,
+    categories_of,
+    count_categories,
+)
 from aliquot.tasks import Progress
 from aliquot.units import counted
 
@@ -35,6 +45,12 @@ class Selection:
             raise AliquotError(
                 "A vocabulary fixes the columns, so leave out columns, one_hot and max_categories."
             )
+
+    def reader(self, source: Source) -> Reader:
+        parts = self.vocabulary.parts if self.vocabulary else ()
+        return Reader(
+            keeping_text(source, [p.column for p in parts if isinstance(p, OneHot) and p.is_text])
+        )
 
     def fit(self, reader: Reader, progress: Progress) -> Vocabulary:
         """The vocabulary for the reader's present layout. Call it inside `Reader.settle`."""
@@ -90,7 +106,8 @@ class Selection:
 
     def _part(self, column: Column, found: pl.DataFrame | Vector | None) -> Part | None:
         if isinstance(found, pl.DataFrame):
-            return OneHot.fit(column.name, found, self.max_categories)
+            part = OneHot.fit(column.name, found, self.max_categories)
+            return part.model_copy(update={"is_text": column.kind == "text"})
         return found or (Number(column=column.name) if holds_numbers(column) else None)
 
 
@@ -109,7 +126,7 @@ def _find(columns: list[Column], rows: pl.DataFrame) -> _Findings:
     return {
         column.name: Vector.fit(column.name, cells(rows, column.name))
         if vectors.is_vector(column.dtype)
-        else count_categories(column.parse(cells(rows, column.name)))
+        else count_categories(categories_of(column, cells(rows, column.name)))
         for column in columns
     }
 

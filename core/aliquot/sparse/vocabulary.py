@@ -17,6 +17,7 @@ from aliquot.columns import Integers
 from aliquot.errors import SourceError
 from aliquot.output import new_file
 from aliquot.sources import vectors
+from aliquot.sources.layout import Column
 from aliquot.sources.matrices import is_npz
 from aliquot.sources.streams import File, reading
 from aliquot.storage import Location, locate
@@ -43,6 +44,8 @@ class OneHot(BaseModel, frozen=True):
     """None stands for a missing cell."""
     has_other: bool = False
     """Whether one more column takes every category that is not listed."""
+    is_text: bool = False
+    """Whether another file's cells must be taken as they are spelled, even if they look like numbers."""
 
     @classmethod
     def fit(cls, column: str, counts: pl.DataFrame, most: int | None, fewest: int = 1) -> Self:
@@ -102,8 +105,16 @@ Part = Number | OneHot | Vector
 
 def as_categories(values: pl.Series) -> pl.Series:
     """Cells as text. 3 and 3.0 are one category, as two files may type a column differently."""
-    text = values.cast(pl.String)
+    text = values.dt.to_string("iso") if values.dtype == pl.Duration else values.cast(pl.String)
     return text.str.strip_suffix(".0").replace("-0", "0") if values.dtype.is_float() else text
+
+
+def categories_of(column: Column, stored: pl.Series) -> pl.Series:
+    """Cells as names of things. Unlike in the parsed view, `A7` among numbers is not null."""
+    parsed = as_categories(column.parse(stored))
+    if not column.is_held_as_text:
+        return parsed
+    return parsed.zip_with(parsed.is_not_null() | column.is_missing(stored), stored)
 
 
 def count_categories(values: pl.Series) -> pl.DataFrame:

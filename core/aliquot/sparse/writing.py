@@ -11,7 +11,7 @@ from aliquot.errors import AliquotError
 from aliquot.sources import svmlight, vectors
 from aliquot.sources.vectors import Csr
 from aliquot.sparse.values import Values
-from aliquot.sparse.vocabulary import Vocabulary
+from aliquot.sparse.vocabulary import Vocabulary, as_categories
 from aliquot.storage import AnyPath
 
 Writer = Callable[[IO[bytes], Csr, pl.Series | None, Vocabulary], None]
@@ -30,12 +30,14 @@ def _npz(file: IO[bytes], matrix: Csr, labels: pl.Series | None, vocabulary: Voc
     arrays: dict[str, Any] = {name: getattr(matrix, name) for name in ("data", "indices", "indptr")}
     arrays["vocabulary"] = np.frombuffer(vocabulary.model_dump_json().encode(), np.uint8)
     if labels is not None:
+        if labels.dtype.is_nested() or labels.dtype == pl.Binary:
+            raise AliquotError(f"Labels of {labels.dtype} cannot be saved. Choose another target.")
         labels = labels.alias("")
         arrays["unlabelled"] = labels.is_null().arg_true().to_numpy()
         if labels.dtype.is_numeric() or labels.dtype == pl.Boolean:
             arrays["labels"] = Values(np.dtype(np.float64)).numbers("label", labels)
         else:
-            arrays["labels"] = labels.cast(pl.String).fill_null("").to_numpy().astype(str)
+            arrays["labels"] = as_categories(labels).fill_null("").to_numpy().astype(str)
     np.savez(file, format=b"csr", shape=matrix.shape, _is_array=True, allow_pickle=False, **arrays)
 
 
