@@ -10,7 +10,7 @@ from aliquot.ui.text import escape
 with frame.table_page("Split") as table:
     answer, side = st.columns([5, 2], gap="large")
     with answer:
-        jobs.outcome(splitting.writing(table))
+        jobs.outcome(parts.writing(table.version))
     written = parts.find(table.entry)
     if written and written.basis == table.version:
         request = splitting.request_of(table, written.split)

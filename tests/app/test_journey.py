@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import threading
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,8 @@ from tests.app.user import choose, click, fill, run, words
 
 import aliquot as aq
 from aliquot.charts.sections import script
-from aliquot.ui import jobs, reporting
+from aliquot.tasks import silent
+from aliquot.ui import jobs, parts, reporting
 from aliquot.ui.table import Table
 from aliquot.ui.text import command
 from aliquot.workspace import Entry
@@ -80,6 +82,19 @@ def test_a_split_outlives_the_server_but_not_its_folder(visit, split):
     assert "Wrote the parts" in words(visit("Split", split))
     shutil.rmtree("t-split")
     assert "train part" not in visit("Models", split).title[0].value
+
+
+def test_a_page_waits_for_parts_that_are_still_being_written(visit, source, monkeypatch):
+    entry = Entry.of(source)
+    version, is_watched = entry.open(silent).fingerprint(), threading.Event()
+
+    def write(_):
+        is_watched.wait(60)
+        parts.keep(entry, aq.split(source, "parts"), version)
+
+    job = jobs.start(parts.writing(version), write)
+    monkeypatch.setattr(job, "wait", lambda: (is_watched.set(), jobs.Job.wait(job)))
+    assert "400 rows" in words(visit("Sparsity", source))
 
 
 def test_a_workspace_of_the_first_release_opens(visit, source):

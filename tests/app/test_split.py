@@ -51,7 +51,8 @@ def test_the_page_its_python_and_its_command_write_the_same_parts(visit, source,
 def test_every_view_draws(visit, source, view):
     app = choose(visit("Split", source), **{"Keep the classes": ["^.*$"]})
     app.session_state["view"] = view
-    assert next(tab for tab in app.run().tabs if tab.label == view).children[1]
+    tab = next(tab for tab in app.run().tabs if tab.label == view)
+    assert tab.dataframe or "No leaks" in tab.markdown[0].value
 
 
 @pytest.mark.parametrize("kind", split.KINDS)

@@ -65,7 +65,7 @@ def test_from_a_dirty_file_to_its_report(user, dirty, tmp_path):
     user.presses("Add a rule")
     user.picks("Columns", "income")
     user.types("Values", "0")
-    user.sees("mark missing income")
+    user.sees("as missing in income")
     user.page.keyboard.press("Escape")
     user.look("file-clean")
 
@@ -103,7 +103,7 @@ def test_from_a_dirty_file_to_its_report(user, dirty, tmp_path):
     user.page.reload()
     steps = read_report(user, tmp_path, "file")
     assert steps[:-1] == ["Estimate", "Estimate", "Cleaning", "Split", "Sparsity", "Model"]
-    for words in ("median(income)", "mark missing age", "on 1,000 test rows", "ds.train('late'"):
+    for words in ("median(income)", "-999 as missing in age", "on 1,000 test rows", "ds.train('late'"):
         user.sees(words)
 
 

@@ -68,6 +68,7 @@ def _switch(label: str, key: str) -> bool:
 
 
 def _train_part(table: Table) -> Table:
+    jobs.outcome(parts.writing(table.version))  # The user may have come on ahead of the parts.
     written = parts.find(table.entry)
     if written is None:
         return table

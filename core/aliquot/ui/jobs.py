@@ -107,10 +107,9 @@ def forget_failures() -> None:
 
 def watch(job: Job[Any]) -> None:
     """Return if the job has ended. Else show its progress, and stop the page until it has."""
+    bar = st.empty()  # Always there, so that what follows keeps its place from run to run.
     job.wait()
-    if not job.is_running:
-        return
-    bar, deadline = st.empty(), time.monotonic() + _STANDING_BY
+    deadline = time.monotonic() + _STANDING_BY
     while job.is_running and time.monotonic() < deadline:
         bar.progress(job.done, _status(job))
         job.wait(0.2)

@@ -95,9 +95,9 @@ def recent_tables(recents: list[Recent]) -> None:
                 open_table(entry)
             with st.popover("Delete", key=f"ask-{entry.key}"):
                 st.write(
-                    "This deletes the blocks, your rules **and the uploaded or generated file**."
+                    "This deletes the blocks, your rules, the report's results **and the uploaded or generated file**."
                     if entry.owned_source
-                    else "This deletes the blocks and the rules kept for it. Your own files stay."
+                    else "This deletes its blocks, its rules and the report's results. Your own files stay."
                 )
                 st.button(
                     "Delete for good",

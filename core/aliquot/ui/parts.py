@@ -33,6 +33,11 @@ class Written:
         return Entry.of(self.split.paths[part], self.split.manifest.csv_options)
 
 
+def writing(basis: str) -> tuple[str, str]:
+    """The key of the job that writes the parts of this version of a table."""
+    return "write split", basis
+
+
 def keep(entry: Entry, split: Split, basis: str) -> None:
     record = _Record(folder=str(split.path), basis=basis, manifest=identity(split))
     with new_file(_path(entry), overwrite=True) as draft:

@@ -74,7 +74,7 @@ class Request:
         return jobs.start(("trial split", self.table.version, repr(self.options), is_whole), work)
 
     def write(self, *, overwrite: bool) -> None:
-        """Start on the parts, which the later pages then use. `writing` finds the job."""
+        """Start on the parts, which the later pages then use."""
         table = self.table
 
         def work(progress: Progress) -> None:
@@ -82,7 +82,7 @@ class Request:
             parts.keep(table.entry, written, table.version)
             checked(table, written)
 
-        jobs.restart(writing(table), work)
+        jobs.restart(parts.writing(table.version), work)
 
     def _split(self, target: str, progress: Progress, overwrite: bool = False) -> Split:
         # The file, not its blocks: those have lost the order and the spelling of its cells.
@@ -107,10 +107,6 @@ def trial_rows(table: Table) -> int:
     """As many rows as can be split and checked in a moment."""
     rows = max(_TRIAL_CELLS // len(table.layout), _FEWEST_ROWS)
     return max(min(rows, _TRIAL_BYTES // max(table.stored.manifest.row_bytes, 1)), 2)
-
-
-def writing(table: Table) -> tuple[str, str]:
-    return "write split", table.version
 
 
 def checked(table: Table, written: Split) -> jobs.Job[Outcome]:

@@ -12,6 +12,7 @@ from aliquot.errors import writing
 from aliquot.output import new_file
 from aliquot.sources.listing import is_store
 from aliquot.storage import Location
+from aliquot.ui import current
 from aliquot.ui.recents import recent
 from aliquot.workspace import Entry
 
@@ -49,7 +50,7 @@ def remove(key: str, location: str) -> None:
         if is_demo(location):
             for entry in (table.entry for table in recent()):
                 if location in (entry.location, entry.location.rpartition("@")[0]):
-                    entry.delete()
+                    current.delete(entry)
             shutil.rmtree(location)
         _record(key).unlink(missing_ok=True)
 
