@@ -68,6 +68,8 @@ def test_from_a_bucket_to_a_model_on_a_cluster(arrive, tmp_path_factory):
         locate(f"{bucket}/new.csv").write_bytes(b"id,y\n1,0\n2,1\n")
         user.types("A file, a folder or a pattern, here", f"{bucket}/new.csv")
         user.sees("set 1 column of 2 rows")
+        user.presses("Profile this version")
+        user.sees("2 rows × 2 columns. Every row")
 
         user.opens(f"{bucket}/t.csv")
         user.goes_to("Models")

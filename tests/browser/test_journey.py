@@ -103,7 +103,12 @@ def test_from_a_dirty_file_to_its_report(user, dirty, tmp_path):
     user.page.reload()
     steps = read_report(user, tmp_path, "file")
     assert steps[:-1] == ["Estimate", "Estimate", "Cleaning", "Split", "Sparsity", "Model"]
-    for words in ("median(income)", "-999 as missing in age", "on 1,000 test rows", "ds.train('late'"):
+    for words in (
+        "median(income)",
+        "-999 as missing in age",
+        "on 1,000 test rows",
+        "ds.train('late'",
+    ):
         user.sees(words)
 
 
