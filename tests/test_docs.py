@@ -1,30 +1,32 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, its reference is whole, and its links lead somewhere."""
 
 import re
 
 import pytest
 
 import aliquot as aq
-from aliquot.bundled import app_folder
+from aliquot.cli import commands
+from manual import PAGES, ROOT, examples, run_examples, write_trips
 
-ROOT = app_folder()
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def examples(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+RUNNABLE = [page for page in PAGES if examples(page, "python") and page.name != "cluster.md"]
+"""The tests of the cluster run that page."""
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "import demo" in p.read_text()], ids=lambda p: p.name
-)
-def test_examples_on_the_demo_data_run(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("\n".join(examples(page, "python")), names)
-    assert "aq" in names
+    write_trips(tmp_path)
+    run_examples(page.read_text())
     for text in examples(page, "toml"):
         assert len(aq.Rules.parse(text))
+
+
+def test_the_reference_names_every_command_function_and_method():
+    text = (ROOT / "docs/reference.md").read_text()
+    wanted = [f"`aq.{name}" for name in dir(aq)]
+    wanted += [f"`{name}" for name in dir(aq.Dataset) if not name.startswith("_")]
+    wanted += [f"`aliquot {command.callback.__name__} " for command in commands.registered_commands]
+    assert [name for name in wanted if name not in text] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

@@ -45,7 +45,7 @@ class Cluster:
         address = getattr(scheduler, "scheduler_address", scheduler)
         with _connecting:
             if address not in _clients or _clients[address].status != "running":
-                _clients[address] = _connect(address)
+                _clients[address] = _connect(scheduler)
         return cls(_clients[address])
 
     def threads(self) -> int:
@@ -124,9 +124,10 @@ class Pending(Generic[T]):
                 raise
 
 
-def _connect(address: Any) -> Any:
+def _connect(scheduler: Any) -> Any:
+    """Given a cluster object rather than its address, Dask knows not to reconnect once it closes."""
     try:
-        client = Client(address, timeout=_CONNECTING, set_as_default=False)  # type: ignore[no-untyped-call]
+        client = Client(scheduler, timeout=_CONNECTING, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError, TypeError) as error:
         raise ClusterError(
             f"Cannot reach a Dask scheduler ({first_line(error)}). Give the address that "

@@ -4,6 +4,7 @@ They are no part of a path, so they reach no manifest, message or worker.
 """
 
 import errno
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -71,6 +72,43 @@ def file_system() -> Any:
     )
 
 
+class ObjectReader(io.RawIOBase):
+    """An object of a known size as a file, in which each read is one request."""
+
+    def __init__(self, path: "S3Path", size: int) -> None:
+        self._path, self._size, self._position = path, size, 0
+        self._failure: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        # Arrow's threads queue reads. One still retrying as Python exits would abort the process.
+        if self._failure:
+            raise self._failure
+        start, end = self._position, self._size if size < 0 else self._position + size
+        try:
+            data = self._path.read_range(start, min(end, self._size))
+        except Exception as error:
+            self._failure = error
+            raise
+        self._position += len(data)
+        return data
+
+    readall = read
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
 @dataclass(frozen=True)
 class S3Path:
     """As much of `pathlib.Path` as Aliquot uses. A folder is only a prefix of keys.
@@ -130,13 +168,11 @@ class S3Path:
         found = (S3Path(key.rstrip("/")) for key in self.fs.ls(self.path, detail=False))
         return (path for path in found if path != self)
 
-    def reader(self, size: int | None, ahead: int) -> Any:
-        """The object as a file that fetches `ahead` bytes more than it is asked for."""
-        details = self.fs.info(self.path) if size is None else {"size": size}
-        cache = "readahead" if ahead else "none"
-        file = self.fs.open(self.path, block_size=ahead, cache_type=cache, size=details["size"])
-        file.details = details  # It would otherwise ask for them.
-        return file
+    def reader(self, size: int) -> ObjectReader:
+        return ObjectReader(self, size)
+
+    def read_range(self, start: int, end: int) -> bytes:
+        return bytes(self.fs.cat_file(self.path, start=start, end=end)) if start < end else b""
 
     def read_bytes(self) -> bytes:
         return bytes(self.fs.cat_file(self.path, max_concurrency=1))

@@ -1,5 +1,6 @@
 """Where files are: on a disk or on S3. What differs between the two is here and in `output`."""
 
+import io
 import os
 import posixpath
 import re
@@ -107,15 +108,14 @@ def open_input(path: AnyPath, size: int | None = None) -> pa.NativeFile:
     """A file that fetches only the ranges asked of it. Its `size`, if known, saves a request."""
     if isinstance(path, Path):
         return pa.OSFile(str(path))
-    return pa.PythonFile(path.reader(size, ahead=0), "r")
+    return pa.PythonFile(path.reader(stamp(path).size if size is None else size), "r")
 
 
 def open_stream(path: AnyPath, size: int, ahead: int) -> IO[bytes]:
     """A file of `size` bytes to read in order. S3 is asked for `ahead` bytes at a time."""
     if isinstance(path, Path):
         return path.open("rb")
-    stream: IO[bytes] = path.reader(size, ahead)
-    return stream
+    return io.BufferedReader(path.reader(size), ahead)
 
 
 def read_range(path: AnyPath, start: int, end: int) -> bytes:
@@ -124,7 +124,7 @@ def read_range(path: AnyPath, start: int, end: int) -> bytes:
         with path.open("rb") as file:
             file.seek(start)
             return file.read(end - start)
-    return path.fs.cat_file(path.path, start=start, end=end) if start < end else b""
+    return path.read_range(start, end)
 
 
 def read_ranges(path: AnyPath, ranges: Sequence[tuple[int, int]]) -> pa.Buffer:

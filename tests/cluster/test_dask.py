@@ -16,6 +16,7 @@ from aliquot import storage
 from aliquot.errors import ClusterError, QueryError
 from aliquot.storage import locate
 from commands import aliquot
+from manual import ROOT, run_examples, write_trips
 
 engine = import_module("aliquot.cluster")
 SMALL = {"memory": "50MB", "seed": 5}
@@ -257,3 +258,11 @@ def test_no_scheduler_at_the_address(dataset, monkeypatch):
     outcome = aliquot("quality", dataset.path, "--scheduler", f"127.0.0.1:{closed}")
     assert outcome.code == 2
     assert "Cannot reach a Dask scheduler" in outcome.err
+
+
+def test_the_manuals_examples(dask, bucket, tmp_path):
+    write_trips(tmp_path)
+    storage.copy((tmp_path / name, locate(bucket) / name) for name in storage.files_under(tmp_path))
+    page = (ROOT / "docs/cluster.md").read_text()
+    run_examples(page.replace("s3://lake", bucket).replace("tcp://10.0.0.5:8786", dask.address))
+    assert aq.open_split(f"{bucket}/parts").sizes == {"train": 1600, "test": 400}

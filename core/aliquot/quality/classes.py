@@ -17,7 +17,7 @@ from aliquot.quality.fitting import fitting_blocks, remember
 from aliquot.quality.rules import Fences, Method
 from aliquot.quality.view import Cleaned
 from aliquot.sources.layout import Column
-from aliquot.tasks import Runner
+from aliquot.tasks import Progress, Runner
 
 FAULTS = ("missing", "error", "outlier")
 CLASSES = ("valid", *FAULTS)
@@ -67,11 +67,12 @@ class Judge:
     def of(cls, blocks: Blocks, method: Method) -> "Judge":
         if method not in ("default", "tukey", "mad"):
             raise AliquotError(f"outliers is {method!r}; it must be default, tukey or mad.")
-        judge = remember(("judge", blocks.fingerprint(), method), partial(cls._fit, blocks, method))
+        fit = partial(Runner.anywhere().call, partial(cls._fit, blocks, method))
+        judge = remember(("judge", blocks.fingerprint(), method), fit)
         return replace(judge, blocks=blocks)
 
     @classmethod
-    def _fit(cls, blocks: Blocks, method: Method) -> Self:
+    def _fit(cls, blocks: Blocks, method: Method, _: Progress) -> Self:
         layout = blocks.layout
         names = layout.of_kind("number", "time")
         drawn = fitting_blocks(blocks, max(len(names), 1))
