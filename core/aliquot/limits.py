@@ -1,6 +1,8 @@
 """The limits that the manual states. Input beyond one is refused before the work starts."""
 
+import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from aliquot.errors import LimitError
@@ -32,6 +34,16 @@ def check_unpacked(size: int, source: str) -> None:
             f"{source} unpacks to more than {format_bytes(UNPACKED_BYTES)}, the limit for "
             "workbooks and uploads. Save it as CSV or Parquet and open it by its path."
         )
+
+
+def check_memory(needed: int, what: str, advice: str = "Use fewer rows or columns.") -> None:
+    with suppress(AttributeError):  # Windows has no sysconf, and refuses what it cannot commit.
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if needed > memory:
+            raise LimitError(
+                f"{what} needs {format_bytes(needed)} of memory or more, and this machine has "
+                f"{format_bytes(memory)}. {advice}"
+            )
 
 
 def check_disk(needed: int, target: object) -> None:

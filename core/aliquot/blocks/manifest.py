@@ -80,7 +80,7 @@ class Manifest(BaseModel):
             draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
     def layout(self) -> Layout:
-        schema = pl.Schema(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.arrow_schema))))
+        schema = decode_schema(self.arrow_schema)
         return Layout(
             tuple(Column(c.name, schema[c.name], c.spelling, c.placeholders) for c in self.columns)
         )
@@ -88,3 +88,7 @@ class Manifest(BaseModel):
 
 def encode_schema(schema: pl.Schema) -> str:
     return base64.b64encode(to_arrow(schema.to_frame()).schema.serialize()).decode()
+
+
+def decode_schema(encoded: str) -> pl.Schema:
+    return pl.Schema(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded))))

@@ -21,12 +21,12 @@ from aliquot.estimate.intervals import z_score
 from aliquot.estimate.progressive import Goal, converge
 from aliquot.estimate.query import TOTALS, Query
 from aliquot.estimate.requests import check_confidence
+from aliquot.estimate.view import ENDS, View
 from aliquot.results import Figure, Result, plain
 from aliquot.tasks import Progress, silent
 from aliquot.units import counted
 
 STEP_GROWTH = 1.5
-_ENDS = ("", "_low", "_high")
 
 
 class Stop(TypedDict, total=False):
@@ -36,51 +36,6 @@ class Stop(TypedDict, total=False):
     abs_error: float | None
     fraction: float | None
     seconds: float | None
-
-
-@dataclass(frozen=True)
-class Sort:
-    column: str
-    descending: bool = False
-    nulls_last: bool = True
-
-
-@dataclass(frozen=True)
-class View:
-    """How a working frame, with keys `k0`, ... and measures `m0`, ..., is shown."""
-
-    columns: tuple[tuple[str, str], ...]
-    """Pairs of a working name and the name shown."""
-    sorts: tuple[Sort, ...] = ()
-    ends: tuple[str, str] = ("{}_low", "{}_high")
-
-    @classmethod
-    def of(cls, query: Query) -> Self:
-        keys = zip(query.key_names, (key.column or key.label for key in query.keys), strict=True)
-        return cls((*keys, ("m0", "value")), ends=("low", "high"))
-
-    def arrange(self, working: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-        sorts = [*self.sorts, *(Sort(key) for key in keys)]
-        if not sorts:
-            return working
-        return working.sort(
-            [pl.col(sort.column).alias(str(i)) for i, sort in enumerate(sorts)],
-            descending=[sort.descending for sort in sorts],
-            nulls_last=[sort.nulls_last for sort in sorts],
-        )
-
-    def show(self, working: pl.DataFrame) -> pl.DataFrame:
-        pairs = []
-        for source, name in self.columns:
-            pairs.append((source, name))
-            if source.startswith("m"):
-                pairs += [
-                    (source + a, b.format(name)) for a, b in zip(_ENDS[1:], self.ends, strict=True)
-                ]
-        # A key called "value" gives way to the measure.
-        ranked = sorted(range(len(pairs)), key=lambda i: pairs[i][0].startswith("k"))
-        names = dict(zip(ranked, distinct_names(pairs[i][1] for i in ranked), strict=True))
-        return pl.DataFrame({names[i]: working[source] for i, (source, _) in enumerate(pairs)})
 
 
 @dataclass(frozen=True, repr=False)
@@ -213,7 +168,7 @@ class Estimate(Result):
         answer = self.answer
         columns = answer.keys.to_dict()
         for i, (measure, bands) in enumerate(zip(answer.query.measures, answer.bands, strict=True)):
-            for end, values in zip(_ENDS, bands.parts, strict=True):
+            for end, values in zip(ENDS, bands.parts, strict=True):
                 column = pl.Series(values).fill_nan(None)
                 if answer.scanned is not None and not _fits_floats(
                     scanned := answer.scanned[f"m{i}"], measure.statistic
@@ -258,7 +213,7 @@ class Estimate(Result):
         """One statistic in a fixed form: group (a struct of the keys), value, low, high, rows_read."""
         source, rows = self._measure_named(column), self._looks() if history else self._look()
         ends = {
-            name: source + end for name, end in zip(("value", "low", "high"), _ENDS, strict=True)
+            name: source + end for name, end in zip(("value", "low", "high"), ENDS, strict=True)
         }
         return rows.select(self._group(), **ends, rows_read="rows_read")
 
@@ -335,7 +290,7 @@ def _group_row(working: pl.DataFrame, names: list[str], key: Any, source: str) -
     if wanted not in keys:
         seen = ", ".join(repr(k if len(k) > 1 else k[0]) for k in keys[:10])
         raise AliquotError(f"No group {key!r} has been seen. The groups start with: {seen}.")
-    row = working.select(source + end for end in _ENDS).row(keys.index(wanted))
+    row = working.select(source + end for end in ENDS).row(keys.index(wanted))
     if row[0] is None:
         raise AliquotError(f"Group {key!r} has no value yet.")
     return row

@@ -12,7 +12,8 @@ from aliquot import sandbox
 from aliquot.blocks.stored import Blocks
 from aliquot.errors import QueryError
 from aliquot.estimate.query import Measure, Query, arity
-from aliquot.estimate.result import Estimate, Sort, Stop, View
+from aliquot.estimate.result import Estimate, Stop
+from aliquot.estimate.view import Sort, View
 from aliquot.expressions import Expression
 from aliquot.results import Result, plain
 from aliquot.sandbox import Node

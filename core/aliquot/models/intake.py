@@ -1,16 +1,14 @@
 """Reading and cleaning other tables the way the training table was read and cleaned."""
 
-import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import polars as pl
-import pyarrow as pa
 from pydantic import BaseModel
 
-from aliquot.blocks.manifest import encode_schema
+from aliquot.blocks.manifest import decode_schema, encode_schema
 from aliquot.blocks.stored import Blocks
 from aliquot.columns import ROW, cells
 from aliquot.errors import AliquotError
@@ -52,7 +50,7 @@ class Intake(BaseModel, frozen=True):
     @cached_property
     def layout(self) -> Layout:
         """The training table's, before cleaning."""
-        schema = pl.Schema(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.arrow_schema))))
+        schema = decode_schema(self.arrow_schema)
         columns = zip(schema.items(), self.readings, strict=True)
         return Layout(tuple(Column(*typed, *reading) for typed, reading in columns))
 

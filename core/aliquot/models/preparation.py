@@ -8,6 +8,7 @@ import polars as pl
 
 from aliquot.columns import Floats, cells
 from aliquot.errors import AliquotError
+from aliquot.limits import check_memory
 from aliquot.models import metrics
 from aliquot.models.features import Features
 from aliquot.models.holdout import Holdout, height, read_until
@@ -17,7 +18,6 @@ from aliquot.models.metrics import Metric
 from aliquot.models.settings import Settings, Task
 from aliquot.models.target import Target
 from aliquot.sources import vectors
-from aliquot.sources.matrices import check_memory
 from aliquot.sparse.selection import listed
 from aliquot.units import counted
 

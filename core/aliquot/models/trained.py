@@ -10,6 +10,7 @@ import polars as pl
 
 from aliquot.columns import Floats, Integers
 from aliquot.errors import AliquotError
+from aliquot.limits import check_memory
 from aliquot.models import metrics
 from aliquot.models.ensemble import Ensemble
 from aliquot.models.holdout import Holdout
@@ -20,7 +21,6 @@ from aliquot.models.model import Model
 from aliquot.models.report import Reference
 from aliquot.models.target import Target
 from aliquot.results import Figure
-from aliquot.sources.matrices import check_memory
 from aliquot.sources.vectors import Array
 from aliquot.tasks import Progress, silent
 

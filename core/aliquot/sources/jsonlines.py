@@ -13,7 +13,7 @@ from aliquot import limits
 from aliquot.errors import LimitError, SourceError
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import REJECTS, Cells, Outline, Piece
-from aliquot.sources.streams import Buffer, File, Run, Text
+from aliquot.sources.streams import File, Run, Text, line_end
 
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*"')
 
@@ -35,12 +35,8 @@ class JsonLines:
     def pieces(self, size: int) -> Iterator[Piece]:
         origin = str(self._text.file)
         # A parsed line takes several times the memory of its text.
-        for run in self._text.runs(self._start, size // 2 + 1, _line_end):
+        for run in self._text.runs(self._start, size // 2 + 1, line_end):
             yield Piece(origin, 2 * run.size, partial(_parse, origin, run), run.is_held)
-
-
-def _line_end(data: Buffer, start: int, end: int) -> int:
-    return max(start, data.rfind(b"\n", start, end) + 1)
 
 
 def _parse(origin: str, run: Run) -> Cells:

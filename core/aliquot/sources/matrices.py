@@ -1,6 +1,5 @@
 """SciPy's .npz and Matrix Market files. They are held in memory as CSR, never as a dense array."""
 
-import os
 import re
 import zipfile
 from collections.abc import Iterator
@@ -10,24 +9,14 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from aliquot.errors import LimitError, SourceError, first_line
+from aliquot.errors import SourceError, first_line
+from aliquot.limits import check_memory
 from aliquot.sources import vectors
 from aliquot.sources.protocol import Cells, Outline, Piece
 from aliquot.sources.streams import File, reading
 from aliquot.sources.vectors import Csr
-from aliquot.units import format_bytes
 
 _ENTRY_BYTES = 16
-
-
-def check_memory(needed: int, what: str, advice: str = "Use fewer rows or columns.") -> None:
-    with suppress(AttributeError):  # Windows has no sysconf, and refuses what it cannot commit.
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if needed > memory:
-            raise LimitError(
-                f"{what} needs {format_bytes(needed)} of memory or more, and this machine has "
-                f"{format_bytes(memory)}. {advice}"
-            )
 
 
 def is_npz(file: File) -> bool:

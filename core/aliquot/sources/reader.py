@@ -7,7 +7,7 @@ late cell contradicts that layout, the pass is done again from the source's text
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from typing import Generic, TypeVar
@@ -17,15 +17,16 @@ from polars.io.plugins import register_io_source
 
 from aliquot import limits
 from aliquot.columns import ROW, check_names
-from aliquot.errors import LimitError, SourceError
+from aliquot.errors import SourceError
 from aliquot.relay import Parcel, held
 from aliquot.sources import batches
+from aliquot.sources.account import Account
 from aliquot.sources.evidence import Evidence
 from aliquot.sources.inference import infer
 from aliquot.sources.layout import Layout
-from aliquot.sources.protocol import REJECTS, Cells, Outline, Piece, Source
+from aliquot.sources.protocol import Cells, Outline, Piece, Source
 from aliquot.tasks import THREADS, Progress, Runner, cluster, current_cluster, silent
-from aliquot.units import counted, format_bytes
+from aliquot.units import counted
 
 T = TypeVar("T")
 
@@ -34,37 +35,6 @@ _HEAD_BYTES = 2**19
 _HEAD_ROWS = 5000
 _PASSES = 3
 """A late cell can widen a column's type, and the wider type can then change its reading."""
-
-
-@dataclass
-class Account:
-    """Where each of a source's rows went."""
-
-    rows: int = 0
-    empty_rows: int = 0
-    rejects: pl.DataFrame = field(default_factory=REJECTS.to_frame)
-    _lines: dict[str, int] = field(default_factory=dict)
-
-    def add(self, origin: str, cells: Cells) -> None:
-        above = self._lines.get(origin, 0)
-        self._lines[origin] = above + cells.lines
-        self.empty_rows += cells.empty_rows
-        if cells.rejects.height:
-            self.rejects = self.rejects.vstack(cells.rejects.with_columns(pl.col("line") + above))
-            if self.rejects.estimated_size() > limits.REJECTED_BYTES:
-                raise LimitError(
-                    f"More than {format_bytes(limits.REJECTED_BYTES)} of rows do not fit the "
-                    f"table. {self._first_reject()} Check the options separator and quote."
-                )
-
-    def rejection(self) -> str | None:
-        if self.rejects.is_empty():
-            return None
-        return f"{counted(self.rejects.height, 'row')} could not be read. {self._first_reject()}"
-
-    def _first_reject(self) -> str:
-        file, line, reason, _ = self.rejects.row(0)
-        return f"The first is line {line:,} of {file}: {reason}."
 
 
 @dataclass(frozen=True)

@@ -193,6 +193,11 @@ class Text:
         return 2 * window
 
 
+def line_end(data: Buffer, start: int, end: int) -> int:
+    """The `RecordEnd` of a format in which each line is a record."""
+    return max(start, data.rfind(b"\n", start, end) + 1)
+
+
 def _detect_encoding(file: File, head: bytes, is_whole: bool) -> str:
     whole_characters = head if is_whole else head.rstrip(bytes(range(128, 256)))
     # The detector sometimes finds a garbled reading of valid UTF-8 tidier.

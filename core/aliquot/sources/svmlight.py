@@ -15,7 +15,7 @@ import polars as pl
 from aliquot.errors import SourceError
 from aliquot.sources import vectors
 from aliquot.sources.protocol import Cells, Outline, Piece
-from aliquot.sources.streams import Buffer, File, Text
+from aliquot.sources.streams import File, Text, line_end
 
 SUFFIXES = (".svm", ".svmlight", ".libsvm")
 _HEAD_BYTES = 2**16
@@ -44,7 +44,7 @@ class Svmlight:
 
     def pieces(self, size: int) -> Iterator[Piece]:
         origin = str(self._text.file)
-        for run in self._text.runs(0, max(1, size // _EXPANSION), _line_end):
+        for run in self._text.runs(0, max(1, size // _EXPANSION), line_end):
             yield Piece(origin, 3 * run.size, partial(_parse, origin, run.load), run.is_held)
 
 
@@ -52,10 +52,6 @@ def _head(file: File) -> bytes:
     """The file's start, cut between two pairs."""
     head = file.head(_HEAD_BYTES)
     return head if len(head) < _HEAD_BYTES else head[: max(head.rfind(b" "), 0)]
-
-
-def _line_end(data: Buffer, start: int, end: int) -> int:
-    return max(start, data.rfind(b"\n", start, end) + 1)
 
 
 def _parse(origin: str, load: Callable[[], bytes]) -> Cells:

@@ -10,7 +10,7 @@ import polars as pl
 from scipy import sparse
 
 from aliquot.errors import AliquotError
-from aliquot.sources.matrices import check_memory
+from aliquot.limits import check_memory
 from aliquot.sources.protocol import Source
 from aliquot.sources.vectors import Array, Csr
 from aliquot.sparse.encoding import Encoder

@@ -11,9 +11,9 @@ from typing import IO, Any
 import polars as pl
 
 from aliquot.errors import SourceError
+from aliquot.sources.account import Account
 from aliquot.sources.delimited import Delimited
 from aliquot.sources.options import ReadOptions
-from aliquot.sources.reader import Account
 from aliquot.sources.streams import File, reading
 
 NAME = "the stream"
