@@ -83,6 +83,7 @@ def test_the_commands_take_a_url(bucket, catalog, write):
     ):
         assert aliquot("store", *words).code == 0
     assert json.loads(aliquot("store", "rows", url, "--json").out) == [{"id": 2, "x": 1.5}]
+    assert [aq.scan(at).collect().height for at in (url, f"{url}@v1")] == [1, 2]
     assert aq.scan(f"{bucket}/out.parquet").collect().height == 2
 
 
