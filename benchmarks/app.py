@@ -117,7 +117,8 @@ def _wide():
 def pages():
     """From the click to a page's first result, and in brackets to its picture: medians.
 
-    The table is shuffled already. Each round has a new server and a new tab, so nothing is cached.
+    The table is shuffled already. Each round has a new server and tab, and visits each page once.
+    Report reuses what Profile and Quality found, and the first result of Models is its form.
     """
     tables = {"18M rows × 16": lineitem(), "20,000 rows × 1,500": _wide()}
     with chromium() as browser:

@@ -47,6 +47,17 @@ def test_many_groups_and_blocks(long, tmp_path):
     )
 
 
+def test_a_fault_has_one_colour_in_the_bars_and_in_the_curves(long):
+    def colours(drawing):
+        scale = drawing.spec()["layer"][0]["encoding"]["color"]["scale"]
+        return set(zip(scale["domain"], scale["range"], strict=True))
+
+    found = long.quality(fraction=0.1).refine(fraction=0.3)
+    assert colours(quality.ratio_convergence(found, "x")) < colours(
+        quality.ratios(found, zoom=True)
+    )
+
+
 def test_many_columns(wide, long):
     encoded = aq.sparsity(long, one_hot=["g"])
     check(

@@ -8,6 +8,8 @@ from aliquot.units import counted, format_bytes, format_share
 if TYPE_CHECKING:
     from aliquot.sparse.trial import Race, Trial
 
+_BARELY = 0.9
+
 
 def headline(result: Sparsity) -> str:
     about = "" if result.exact else "≈ "
@@ -25,7 +27,7 @@ def verdict(result: Sparsity) -> str:
     dense, csr = result.shape.dense, result.shape.csr
     size = f"CSR takes {'' if result.exact else '≈ '}{format_bytes(csr)}"
     comparison = (
-        f"Sparse pays: {size}, {format_share(csr / dense)} of"
+        f"Sparse {'barely ' * (csr > _BARELY * dense)}pays: {size}, {format_share(csr / dense)} of"
         if result.pays
         else f"Sparse does not pay: {size}, no less than"
     )

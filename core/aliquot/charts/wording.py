@@ -140,7 +140,8 @@ def first_values(estimate: Estimate, most: int = 3) -> str:
         + (show(Figure(row["value"], row["low"], row["high"], estimate.exact)) or "no value")
         for row in groups.head(most).iter_rows(named=True)
     ]
-    return "; ".join(values) + "; …" * (groups.height > most) or "no rows"
+    more = [f"and {groups.height - most:,} more"] if groups.height > most else []
+    return "; ".join(values + more) or "no rows"
 
 
 def estimate_lines(estimate: Estimate, most: int | None = None) -> list[dict[str, str]]:
