@@ -20,8 +20,7 @@ test-install: .venv/installed-dev
 	$(BIN)/pytest -m install
 
 test-browser: .venv/installed-dev
-	@# A click can race a redraw on a busy machine, so what fails is tried once more.
-	$(BIN)/pytest -m browser || $(BIN)/pytest -m browser --last-failed
+	$(BIN)/pytest -m browser
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

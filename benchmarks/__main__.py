@@ -1,22 +1,22 @@
-"""Run the named benchmarks, or all. `shuffle.profile` names one table of the module `shuffle`."""
+"""Print the table of figures, or the lines of a module (`shuffle`) or a benchmark (`shuffle.speed`)."""
 
-import pkgutil
 import sys
 from importlib import import_module
 
-import benchmarks
-from benchmarks.harness import machine, print_table
+from benchmarks.harness import machine
+
+MODULES = "shuffle estimates coverage quality split sparse models store cluster commands app"
 
 
 def main(names):
-    modules = [module.name for module in pkgutil.iter_modules(benchmarks.__path__)]
-    print(machine())
-    for name in names or [module for module in modules if not module.startswith("_")]:
+    print(f"{machine()}\n\n| Benchmark | Work | Aliquot | Peer | Outcome | Aim |\n|{' --- |' * 6}")
+    for name in names or MODULES.split():
         module, _, wanted = name.partition(".")
-        for table in getattr(import_module(f"benchmarks.{module}"), "TABLES", []):
-            if wanted in ("", table.__name__):
-                print(f"\n### {module}.{table.__name__}\n\n{table.__doc__}\n")
-                print_table(table())
+        for benchmark in import_module(f"benchmarks.{module}").BENCHMARKS:
+            if wanted in ("", benchmark.__name__):
+                for number, line in enumerate(benchmark()):
+                    label = "" if number else f"`{module}.{benchmark.__name__}`"
+                    print(f"| {label} | {line} |", flush=True)
 
 
 if __name__ == "__main__":

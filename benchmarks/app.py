@@ -9,12 +9,11 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import polars as pl
 from playwright.sync_api import sync_playwright
 
 import aliquot as aq
-from benchmarks.harness import REPEATS, WORK, cold, duration, scratch
-from benchmarks.inputs import blocks, lineitem, synthetic
+from benchmarks.harness import REPEATS, Line, cold, duration, no_slower, scratch
+from benchmarks.inputs import blocks, lineitem, wide
 from benchmarks.servers import HOST, free_ports, process, wait_until
 
 _CHART, _GRID = ".marks", "[data-testid=stDataFrame] canvas"
@@ -104,35 +103,28 @@ def _tour(browser, path):
     return times
 
 
-def _wide():
-    """Customers side by side: 1,500 columns, mostly zeros."""
-    path, rows = WORK / "customers-wide.parquet", 20_000
-    if not path.exists():
-        slices = pl.read_parquet(synthetic("customers", 5 * rows)).iter_slices(rows)
-        renamed = [own.select(pl.all().name.suffix(f"_{i}")) for i, own in enumerate(slices)]
-        pl.concat(renamed, how="horizontal")[:, :1500].write_parquet(path)
-    return path
-
-
 def pages():
     """From the click to a page's first result, and in brackets to its picture: medians.
 
     The table is shuffled already. Each round has a new server and tab, and visits each page once.
     Report reuses what Profile and Quality found, and the first result of Models is its form.
     """
-    tables = {"18M rows × 16": lineitem(), "20,000 rows × 1,500": _wide()}
+    tables = {"lineitem": lineitem(), "20,000 × 1,500": wide()}
     with chromium() as browser:
         rounds = {
             label: [_tour(browser, blocks(path).path) for _ in range(REPEATS)]
             for label, path in tables.items()
         }
 
-    def cell(tours, name):
-        first, drawn = map(statistics.median, zip(*(tour[name] for tour in tours), strict=True))
-        return duration(first) + (f" ({duration(drawn)})" if PAGES[name][1] else "")
-
     for name in PAGES:
-        yield {"Page": name, **{label: cell(tours, name) for label, tours in rounds.items()}}
+        cells, is_met = [], True
+        for tours, aim in zip(rounds.values(), (1, 3), strict=True):
+            first, drawn = map(statistics.median, zip(*(tour[name] for tour in tours), strict=True))
+            cells.append(duration(first) + (f" ({duration(drawn)})" if PAGES[name][1] else ""))
+            is_met &= first <= aim
+        yield Line(
+            f"{name}, of {' and '.join(tables)}", "; ".join(cells), aim="1 s; 3 s", is_met=is_met
+        )
 
 
 def _partition(folder, path):
@@ -150,7 +142,8 @@ def opening():
                 start = time.perf_counter()
                 page.keyboard.press("Enter")
                 app.append(_until(page, "Profile", PAGES["Profile"][0]) - start)
-    yield {"App": duration(statistics.median(app)), "Library": duration(statistics.median(library))}
+    ours, theirs = map(statistics.median, (app, library))
+    yield no_slower("from lineitem's path to its profile", ours, "the library's shuffle", theirs)
 
 
-TABLES = [pages, opening]
+BENCHMARKS = [pages, opening]

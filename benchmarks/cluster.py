@@ -1,16 +1,18 @@
-"""The shuffle on a Dask cluster and on S3, beside threads and Spark, and beyond memory."""
+"""The shuffle on a Dask cluster and on S3, beside threads and Spark."""
 
 import os
 import time
 
-import polars as pl
-import pyarrow.parquet as pq
-
 import aliquot as aq
 from aliquot import storage
-from aliquot.units import format_bytes
 from benchmarks import servers
-from benchmarks.harness import REPEATS, cold, disk_bytes, duration, ratio, scratch
+from benchmarks.harness import (
+    REPEATS,
+    cold,
+    faster,
+    no_slower,
+    scratch,
+)
 from benchmarks.inputs import lineitem
 
 
@@ -56,43 +58,11 @@ def speed():
             (spark_repartition, source, files),
             (shuffle, remote, dask.address, f"s3://{servers.BUCKET}/out.aq"),
         )
-    for name, seconds in {
-        "Local threads": threads,
-        "Two Dask workers of one thread": workers,
-        "The same, from S3 to S3, with the server on these cores": on_s3,
-        "Spark's `repartition`": spark,
-    }.items():
-        yield {
-            "Shuffled by": name,
-            "Time": duration(seconds),
-            "Of the threads' time": ratio(seconds, threads),
-            "Of the workers' time": ratio(seconds, workers),
-        }
+    yield no_slower(
+        "shuffle lineitem on two Dask workers", workers, "two cores' threads", threads, 1.3
+    )
+    yield faster("the same", workers, "Spark's `repartition`", spark, aim=3)
+    yield no_slower("the same from S3 to S3, the server on these cores", on_s3, "disk", workers)
 
 
-def with_default_budget(folder, source):
-    aq.partition(source, folder / "out")
-    return disk_bytes(folder)
-
-
-def beyond_memory():
-    """lineitem at a size in Arrow above the machine's memory, and at a tenth. Budget: 1 GB."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    head = pl.read_parquet(lineitem(), n_rows=10**6).to_arrow(compat_level=pl.CompatLevel.oldest())
-    row_bytes = head.nbytes / head.num_rows
-    tenth = int(memory / (60e6 * row_bytes)) + 1
-    for scale in (tenth, 10 * tenth):
-        source = lineitem(scale)
-        rows = pq.read_metadata(source).num_rows
-        run = cold(with_default_budget, source)
-        yield {
-            "Rows": f"{rows:,}",
-            "In Arrow": format_bytes(rows * row_bytes),
-            "Of the memory": ratio(rows * row_bytes, memory),
-            "Time, peak memory": run,
-            "For a GB": duration(run.seconds / (rows * row_bytes / 1e9)),
-            "Blocks on disk": format_bytes(run.result),
-        }
-
-
-TABLES = [speed, beyond_memory]
+BENCHMARKS = [speed]

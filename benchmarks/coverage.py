@@ -26,7 +26,7 @@ from aliquot.estimate.query import STATISTICS, Query, arity
 from aliquot.estimate.sample import Sample
 from aliquot.expressions import evaluate
 from aliquot.tasks import silent
-from benchmarks.harness import scratch
+from benchmarks.harness import Line, scratch
 
 RUNS = int(os.environ.get("COVERAGE_RUNS", 500))
 ROWS, BLOCKS = 200_000, 100
@@ -210,35 +210,24 @@ def significantly_under(found, level=0.93):
     return found.filter(chance < 0.05 / found.height)
 
 
-def summarise(found, by):
-    def line(part):
-        shares = {
-            read: part.filter(read=read).select(pl.col("hits") / pl.col("runs")).to_series()
-            for read in READS
-        }
-        stops = part.filter(read="stop")
-        return {
-            **{
-                read: f"{100 * share.mean():.1f} ({100 * share.min():.1f})"
-                for read, share in shares.items()
-            },
-            "Stopped early": f"{stops['stopped_early'].sum() / stops['runs'].sum():.0%}",
-        }
-
-    for (name,), part in found.group_by(by, maintain_order=True):
-        yield {by.title(): name, **line(part)}
-    yield {
-        by.title(): f"all {found.height:,} cells, {significantly_under(found).height} significantly under 93%",
-        **line(found),
-    }
+def summary(work, found):
+    shares, under = found["hits"] / found["runs"], significantly_under(found).height
+    covered = f"{shares.mean():.1%} covered, worst cell {shares.min():.1%}"
+    outcome = f"{under} of {found.height:,} cells significantly under 93%"
+    return Line(work, covered, "", outcome, "94.5%, and none", shares.mean() >= 0.945 and not under)
 
 
 def coverage():
-    """Percent of runs covered: the mean over cells, and the worst cell."""
     found = pl.concat(map(cells, TABLES_TRIED))
+    for read in READS[:-1]:
+        yield summary(f"95% intervals from {read} of the rows", found.filter(read=read))
+    stops = found.filter(read="stop")
+    early = stops["stopped_early"].sum() / stops["runs"].sum()
+    yield summary(f"at the stopping rule, which samples in {early:.0%} of runs", stops)
     for by in ("table", "statistic"):
-        for row in summarise(found, by):
-            yield {"Cells": row.pop(by.title()), **row}
+        parts = found.partition_by(by)
+        worst = min(parts, key=lambda part: part["hits"].sum() / part["runs"].sum())
+        yield summary(f"the least covered {by}: {worst[by][0]}", worst)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -276,12 +265,13 @@ def width():
         ]:
             with patch.object(smooth, "IMAGINED_ROWS", imagined):
                 ours, textbook, ratios = widths(trial, RUNS)
-            yield {
-                "Query": name,
-                "Width, of the textbook's": f"{np.median(ratios):.2f}x (narrowest {ratios.min():.2f}x)",
-                "Coverage": f"{np.median(ours):.1%} ({ours.min():.1%})",
-                "Textbook's coverage": f"{np.median(textbook):.1%} ({textbook.min():.1%})",
-            }
+            yield Line(
+                f"a mean from 5%: {name}",
+                f"{np.median(ours):.1%} covered, worst group {ours.min():.1%}",
+                f"textbook: {np.median(textbook):.1%}, worst {textbook.min():.1%}",
+                f"{np.median(ratios):.2f}x as wide",
+                *(("at most 1.25x", np.median(ratios) <= 1.25) if trial is not flights else ()),
+            )
 
 
-TABLES = [coverage, width]
+BENCHMARKS = [coverage, width]

@@ -2,7 +2,7 @@
 
 import duckdb
 
-from benchmarks.harness import duration, ratio, warm
+from benchmarks.harness import duration, faster, warm, within
 from benchmarks.inputs import blocks, lineitem
 
 GROUPED = """
@@ -13,12 +13,12 @@ HARD = {
     "a mean to 0.001%": ("select avg(l_extendedprice) from data where l_quantity > 10", 1e-5),
     "a rare filter": ("select sum(l_extendedprice) from data where l_suppkey = 7", 0.01),
     "2,500 groups": ("select l_shipdate, avg(l_quantity) from data group by 1", 0.01),
-    "grouped, to 0.2%": (GROUPED, 0.002),
+    "mean and median of 7 groups to 0.2%": (GROUPED, 0.002),
     "a filtered distinct count": (
         "select count(distinct l_partkey) from data where l_tax = 0",
         0.01,
     ),
-    "not estimable": (
+    "a query that cannot be estimated": (
         "select l_suppkey, sum(l_quantity) s from data group by 1 order by s desc limit 5",
         0.01,
     ),
@@ -34,14 +34,13 @@ def exact(source, query, repeats):
 def speed():
     """A filtered mean and median for each group, to 1%, warm. No query text is asked twice."""
     days = (f"1993-{month:02}-{day:02}" for month in range(1, 13) for day in range(1, 29))
-    for scale in (3, 30):
+    for scale, aim in ((3, 10), (30, 50)):
         dataset = blocks(lineitem(scale))
         for key, groups in (("l_returnflag", 3), ("l_shipmode", 7)):
-            yield {
-                "Rows": f"{6 * scale}M",
-                "Groups": groups,
-                **_race(dataset, lineitem(scale), key, days),
-            }
+            first, ours, theirs = _race(dataset, lineitem(scale), key, days)
+            work = f"mean and median of {groups} groups to 1%, {6 * scale}M rows"
+            yield faster(work, ours, "DuckDB, exact", theirs, aim)
+        yield within(f"first answer, {6 * scale}M rows", first, 0.1)
 
 
 def _race(dataset, source, key, days):
@@ -58,13 +57,7 @@ def _race(dataset, source, key, days):
         )
 
     theirs, ours = exact(source, GROUPED.replace("l_shipmode", key), 3), warm(to_one_percent)
-    return {
-        "First answer": duration(warm(first_answer)),
-        "To 1%": duration(ours),
-        "Rows read": f"{to_one_percent().rows_read:,}",
-        "DuckDB, exact": duration(theirs),
-        "Faster by": ratio(theirs, ours),
-    }
+    return warm(first_answer), ours, theirs
 
 
 def worst_cases():
@@ -73,12 +66,7 @@ def worst_cases():
     for name, (query, error) in HARD.items():
         theirs = exact(lineitem(), query, 3)
         ours = warm(lambda query=query, error=error: dataset.sql(query, rel_error=error), 3)
-        yield {
-            "Request": name,
-            "DuckDB": duration(theirs),
-            "Allowance": duration(1.5 * theirs + 0.1),
-            "Aliquot": duration(ours),
-        }
+        yield within(name, ours, 1.5 * theirs + 0.1, f"DuckDB, exact: {duration(theirs)}")
 
 
-TABLES = [speed, worst_cases]
+BENCHMARKS = [speed, worst_cases]

@@ -95,8 +95,45 @@ def machine():
     return f"{processor}, Python {platform.python_version()}, {libraries}"
 
 
-def print_table(rows):
-    for number, row in enumerate(rows):
-        if not number:
-            print(f"| {' | '.join(row)} |\n|{' --- |' * len(row)}")
-        print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
+@dataclass(frozen=True)
+class Line:
+    """One line of the table of figures."""
+
+    work: str
+    ours: Any
+    peer: Any = ""
+    outcome: str = ""
+    aim: str = ""
+    is_met: bool = True
+
+    def __str__(self):
+        aim = self.aim if self.is_met else f"**missed:** {self.aim}"
+        return " | ".join(map(str, (self.work, _shown(self.ours), self.peer, self.outcome, aim)))
+
+
+def faster(work, ours, peer, theirs, aim=None):
+    """Aliquot beside a peer that it should beat `aim` times. Each is a `Timing` or seconds."""
+    times = _seconds(theirs) / _seconds(ours)
+    wanted = f"{aim:g}x" if aim else ""
+    beside = f"{peer}: {_shown(theirs)}"
+    return Line(work, ours, beside, f"{times:.3g}x as fast", wanted, times >= (aim or 0))
+
+
+def no_slower(work, ours, peer, theirs, aim=None):
+    """Aliquot beside a yardstick, of whose time it may take `aim` times."""
+    times = _seconds(ours) / _seconds(theirs)
+    wanted = f"at most {aim:g}x" if aim else ""
+    beside = f"{peer}: {_shown(theirs)}"
+    return Line(work, ours, beside, f"{times:.3g}x the time", wanted, not aim or times <= aim)
+
+
+def within(work, ours, seconds, peer=""):
+    return Line(work, ours, peer, "", duration(seconds), _seconds(ours) <= seconds)
+
+
+def _seconds(run):
+    return getattr(run, "seconds", run)
+
+
+def _shown(run):
+    return duration(run) if isinstance(run, float) else run

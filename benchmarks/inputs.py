@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
+
 import aliquot as aq
 from aliquot.demo import generate
 from benchmarks.harness import WORK, scratch
@@ -29,8 +31,18 @@ def synthetic(kind, rows):
     return path if path.exists() else generate(kind, path, rows=rows)
 
 
+def wide():
+    """Customers side by side: 1,500 columns, mostly zeros."""
+    path, rows = WORK / "customers-wide.parquet", 20_000
+    if not path.exists():
+        slices = pl.read_parquet(synthetic("customers", 5 * rows)).iter_slices(rows)
+        renamed = [own.select(pl.all().name.suffix(f"_{i}")) for i, own in enumerate(slices)]
+        pl.concat(renamed, how="horizontal")[:, :1500].write_parquet(path)
+    return path
+
+
 def blocks(path, **options):
-    target = path.with_name(f"{path.name}.aq")
+    target = WORK / f"{path.name}.aq"
     try:
         return aq.open(target)
     except aq.AliquotError:

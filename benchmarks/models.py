@@ -1,17 +1,19 @@
 """Block ensembles beside the same scikit-learn model trained on every row."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_friedman1
-from sklearn.metrics import r2_score, roc_auc_score, root_mean_squared_error
+from sklearn.metrics import r2_score, roc_auc_score
 
 import aliquot as aq
 import aliquot.models.training
 from aliquot import demo
 from aliquot.models.learners import MODELS
 from aliquot.units import format_share
-from benchmarks.harness import WORK, cold, duration, race, ratio
+from benchmarks.harness import WORK, faster, race
 from benchmarks.inputs import blocks
 
 ROWS, TEST_ROWS, WIDTH = 5_000_000, 100_000, 20
@@ -60,20 +62,13 @@ def on_everything(folder, train, test, model):
     )
     x, y = held.drop("y").to_numpy(), held["y"].to_numpy()
     if is_regression:
-        answers = fitted.predict(x)
-        return r2_score(y, answers), root_mean_squared_error(y, answers)
-    return roc_auc_score(y, fitted.predict_proba(x)[:, 1]), None
+        return r2_score(y, fitted.predict(x))
+    return roc_auc_score(y, fitted.predict_proba(x)[:, 1])
 
 
 def ensemble(folder, dataset, test, model):
     trained = aq.open(dataset).train("y", model=model, test=test)
-    is_regression = trained.metric == "r2"
-    rmse = root_mean_squared_error(*trained.residuals()[:, :2]) if is_regression else None
-    return trained.score.value, rmse, trained.metric, trained.rows_used
-
-
-def shuffle(folder, train):
-    aq.partition(train, folder / "blocks")
+    return trained.score.value, trained.metric, trained.rows_used
 
 
 def compare(make, model):
@@ -81,17 +76,10 @@ def compare(make, model):
     theirs, ours = race(
         (on_everything, train, test, model), (ensemble, blocks(train).path, test, model)
     )
-    (whole, whole_rmse), (score, rmse, metric, used) = theirs.result, ours.result
-    return {
-        "Table, model": f"{make.__name__}, {model}",
-        "All rows": f"{metric} {whole:.4f}; {theirs}",
-        "Ensemble": f"{score:.4f}; {ours}",
-        "Score": f"{score / whole - 1:+.2%}",
-        "RMSE": f"{rmse / whole_rmse - 1:+.2%}" if rmse else "",
-        "Rows used": format_share(used / ROWS),
-        "Faster by": ratio(theirs.seconds, ours.seconds),
-        "Shuffle, once": duration(cold(shuffle, train).seconds),
-    }
+    whole, (score, metric, used) = theirs.result, ours.result
+    work = f"{make.__name__}, {model}: {metric} {score:.4f} from {format_share(used / ROWS)} of 5M rows"
+    line = faster(work, ours, f"all rows, {whole:.4f}", theirs, aim=5)
+    return replace(line, aim="5x, within 1%", is_met=line.is_met and score >= 0.99 * whole)
 
 
 def smooth():
@@ -113,12 +101,11 @@ def flights():
     for held_out, options in {"Random rows": {}, "Latest rows": {"time": "time_hour"}}.items():
         model = dataset.train("arr_delay", drop=later, **options).with_reference()
         single = model.report.reference
-        yield {
-            "Test rows": held_out,
-            "All rows": f"r2 {single.score}; {duration(single.seconds)}",
-            "Ensemble": f"{model.score}; {duration(model.report.seconds)}",
-            "Rows used": format_share(model.rows_used / dataset.n_rows),
-        }
+        used = format_share(model.rows_used / dataset.n_rows)
+        work = f"flights, tested on {held_out.lower()}: r2 {model.score.value:.3f} from {used}"
+        yield faster(
+            work, model.report.seconds, f"all rows, {single.score.value:.3f}", single.seconds
+        )
 
 
-TABLES = [smooth, deep, flights]
+BENCHMARKS = [smooth, deep, flights]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import aliquot as aq
 from aliquot.quality import fitting
 from aliquot.quality.classes import CLASSES
-from benchmarks.harness import WORK, duration, race, ratio, warm
+from benchmarks.harness import WORK, Line, faster, no_slower, race, warm, within
 from benchmarks.inputs import blocks
 
 ROWS, BLOCK_ROWS, FRACTION = 10_000_000, 7000, 0.015
@@ -94,11 +94,12 @@ def _line(name, bands, truth):
     value, low, high = bands.transpose(1, 0, 2)
     is_exact = (low == high).all()
     widths = np.median(high - low, axis=0) / (3.92 * np.maximum(value.std(axis=0), 1e-300))
-    return {
-        "Statistic": name,
-        "Coverage": f"{((low <= truth + 1e-12) & (truth - 1e-12 <= high)).mean():.1%}",
-        "Median width, of a random sample's": "exact" if is_exact else f"{np.median(widths):.2f}x",
-    }
+    covered, width = ((low <= truth + 1e-12) & (truth - 1e-12 <= high)).mean(), np.median(widths)
+    outcome = "exact" if is_exact else f"{width:.2f}x as wide as a random sample's"
+    is_met = covered >= 0.93 and (is_exact or width <= 2)
+    return Line(
+        f"{name}, from 1.5%", f"{covered:.1%} covered", "", outcome, "93%, at most 2x", is_met
+    )
 
 
 def speed():
@@ -123,14 +124,8 @@ def speed():
     duckdb.execute("set enable_progress_bar = false")
     theirs = warm(lambda: duckdb.execute(query).fetchall(), 1)
     ours = warm(lambda: dirty.quality(fraction=FRACTION).to_frame())
-    yield {"Work": "the counts, exactly, in DuckDB", "Time": duration(theirs), "Faster by": ""}
-    yield {"Work": "quality from 1.5%", "Time": duration(ours), "Faster by": ratio(theirs, ours)}
-    yield {
-        "Work": "the same, with fitting the fences",
-        "Time": duration(first),
-        "Faster by": ratio(theirs, first),
-    }
-
+    yield faster("quality of 10M × 98 from 1.5%", ours, "DuckDB, exact", theirs, aim=20)
+    yield faster("the same with fitting the fences", first, "DuckDB, exact", theirs, aim=20)
     limits = iter(range(21, 99))
 
     def edit():
@@ -139,11 +134,7 @@ def speed():
         ).effect()
         return effect.statistics("q00"), effect.distribution("q00")
 
-    yield {
-        "Work": "editing a rule on 96 columns, to its effect",
-        "Time": duration(warm(edit)),
-        "Faster by": "",
-    }
+    yield within("editing a rule on 96 columns, to its effect", warm(edit), 0.5)
 
 
 def by_hand(folder):
@@ -163,11 +154,7 @@ def applying():
     """Writing the whole cleaned table. Only Aliquot counts per rule and keeps the dropped rows."""
     dataset()
     theirs, ours = race((by_hand,), (by_rules,))
-    yield {
-        "Streaming Polars": theirs,
-        "Aliquot": ours,
-        "Aliquot takes": ratio(ours.seconds, theirs.seconds),
-    }
+    yield no_slower("writing the whole cleaned table", ours, "streaming Polars", theirs, aim=1.2)
 
 
-TABLES = [coverage, speed, applying]
+BENCHMARKS = [coverage, speed, applying]

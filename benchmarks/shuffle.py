@@ -1,10 +1,23 @@
 """The shuffle, the profile and random rows, beside DuckDB."""
 
+from dataclasses import replace
+
 import duckdb
+import polars as pl
+import pyarrow.parquet as pq
 
 from aliquot import partition
 from aliquot.units import format_bytes
-from benchmarks.harness import cold, disk_bytes, duration, race, ratio, warm
+from benchmarks.harness import (
+    Line,
+    cold,
+    disk_bytes,
+    duration,
+    faster,
+    race,
+    ratio,
+    warm,
+)
 from benchmarks.inputs import blocks, lineitem, synthetic
 
 
@@ -32,61 +45,38 @@ def aliquot_first_profile(folder, source):
 
 
 def speed():
-    """Shuffling with a 2 GB limit: time and peak memory."""
+    """Both have a limit of 2 GB."""
     for name, source in {
-        "lineitem, Parquet": lineitem(),
-        "lineitem, CSV": lineitem(kind="csv"),
-        "2M x 100 floats": synthetic("numeric", 2_000_000),
+        "lineitem from Parquet": lineitem(),
+        "lineitem from CSV": lineitem(kind="csv"),
+        "2M × 100 floats": synthetic("numeric", 2_000_000),
     }.items():
         theirs, ours = race((duckdb_shuffle, source), (aliquot_shuffle, source, "2GB"))
-        yield {
-            "Table": name,
-            "DuckDB": theirs,
-            "Aliquot": ours,
-            "Faster by": ratio(theirs.seconds, ours.seconds),
-            "Disk, of DuckDB's": ratio(ours.result, theirs.result),
-        }
+        line = faster(f"shuffle {name}", ours, "DuckDB `ORDER BY random()`", theirs, aim=2)
+        yield replace(line, outcome=f"{line.outcome}, {ratio(ours.result, theirs.result)} the disk")
 
 
-def scaling():
-    """Shuffling lineitem with the default budget of 1 GB, one run each."""
+def beyond_memory():
+    """lineitem at ten times its size, which in Arrow is above 24 GB. The budget is 1 GB."""
+    head = pl.read_parquet(lineitem(), n_rows=10**6).to_arrow(compat_level=pl.CompatLevel.oldest())
     for scale in (3, 30):
+        size = pq.read_metadata(lineitem(scale)).num_rows * head.nbytes / head.num_rows
         run = cold(aliquot_shuffle, lineitem(scale), "1GB")
-        yield {
-            "Rows": f"{6 * scale}M",
-            "Time, peak memory": run,
-            "For a million rows": duration(run.seconds / (6 * scale)),
-            "Blocks on disk": format_bytes(run.result),
-        }
+        work = f"shuffle {6 * scale}M rows, {format_bytes(size)} in Arrow"
+        pace = f"{duration(run.seconds / size * 1e9)} a GB"
+        yield Line(work, run, "", pace, "1.5 GB", run.peak_bytes <= 1.5e9)
 
 
 def profile():
-    """Profiling lineitem and drawing 100,000 random rows from it."""
     source = lineitem()
-    dataset = blocks(source)
+    dataset, peer = blocks(source), "DuckDB `SUMMARIZE`"
     summarize, first = race((duckdb_summarize, source), (aliquot_first_profile, source))
+    yield faster("shuffle and first profile", first, peer, summarize, aim=2)
+    yield faster("profile from blocks", warm(dataset.profile), peer, summarize.seconds, aim=30)
+    yield Line("the same on 180M rows", warm(blocks(lineitem(30)).profile))
     reservoir = f"from '{source}' using sample reservoir(100000 rows)"
-    for work, theirs, ours in [
-        ("Shuffle and first profile; `SUMMARIZE`", summarize.seconds, first.seconds),
-        ("Profile from blocks; `SUMMARIZE`", summarize.seconds, warm(dataset.profile)),
-        (
-            "100,000 random rows; reservoir sample",
-            warm(lambda: duckdb.sql(reservoir).pl(), 3),
-            warm(dataset.sample),
-        ),
-    ]:
-        yield {
-            "Work": work,
-            "DuckDB": duration(theirs),
-            "Aliquot": duration(ours),
-            "Faster by": ratio(theirs, ours),
-        }
+    theirs = warm(lambda: duckdb.sql(reservoir).pl(), 3)
+    yield faster("100,000 random rows", warm(dataset.sample), "DuckDB's reservoir", theirs, aim=2)
 
 
-def profile_scaling():
-    """A warm profile of lineitem from its blocks."""
-    for scale in (3, 30):
-        yield {"Rows": f"{6 * scale}M", "Time": duration(warm(blocks(lineitem(scale)).profile))}
-
-
-TABLES = [speed, scaling, profile, profile_scaling]
+BENCHMARKS = [speed, beyond_memory, profile]

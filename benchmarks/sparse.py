@@ -8,7 +8,7 @@ from scipy import sparse
 from aliquot import demo, to_sparse
 from aliquot.charts import sparse as charts
 from aliquot.units import format_bytes
-from benchmarks.harness import duration, race, ratio, warm
+from benchmarks.harness import faster, race, warm, within
 from benchmarks.inputs import synthetic
 
 
@@ -28,14 +28,8 @@ def conversion():
         theirs, ours = race((through_pandas, source), (streamed, source))
         stored, size = ours.result
         assert stored == theirs.result
-        yield {
-            "Rows": f"{rows:,}",
-            "pandas + `csr_matrix`": theirs,
-            "Aliquot": ours,
-            "Faster by": ratio(theirs.seconds, ours.seconds),
-            "Result": format_bytes(size),
-            "Memory allowed": format_bytes(2 * size + 5e8),
-        }
+        work = f"{rows:,} × 370 to CSR of {format_bytes(size)}"
+        yield faster(work, ours, "pandas and `csr_matrix`", theirs, aim=2)
 
 
 def spy():
@@ -47,20 +41,16 @@ def spy():
         "Single cells": {"rows": (1000, 1050), "columns": (0, 100)},
     }.items():
         seconds = warm(lambda window=window: json.dumps(charts.spy(table.spy(**window)).spec()))
-        yield {"View": view, "Stored values": f"{table.matrix.nnz:,}", "Time": duration(seconds)}
+        yield within(f"spy plot of {table.matrix.nnz:,} values: {view.lower()}", seconds, 1)
 
 
 def training():
     """Dense against CSR on 76,020 synthetic customers, with a budget of 20 s."""
     table = to_sparse(synthetic("customers", demo.CUSTOMERS), target="unsatisfied")
     for result in table.time_training(seconds=20).races:
-        yield {
-            "Model": result.model,
-            "Rows": f"{result.rows:,}",
-            "Dense": duration(result.dense_seconds),
-            "CSR": duration(result.csr_seconds),
-            "ROC AUC": f"{result.dense_score:.3f}, {result.csr_score:.3f}",
-        }
+        work = f"{result.model} on {result.rows:,} rows of CSR, ROC AUC {result.csr_score:.3f}"
+        dense = f"dense, {result.dense_score:.3f}"
+        yield faster(work, result.csr_seconds, dense, result.dense_seconds)
 
 
-TABLES = [conversion, spy, training]
+BENCHMARKS = [conversion, spy, training]

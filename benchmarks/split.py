@@ -8,16 +8,23 @@ import pyarrow.parquet as pq
 from sklearn.model_selection import GroupShuffleSplit, train_test_split
 
 from aliquot import demo, scan, split
-from aliquot.units import format_bytes
-from benchmarks.harness import cold, disk_bytes, duration, race, ratio, scratch
+from benchmarks.harness import (
+    Line,
+    cold,
+    disk_bytes,
+    faster,
+    no_slower,
+    race,
+    scratch,
+)
 from benchmarks.inputs import blocks, lineitem
 
+BOTH = "stratified and grouped"
 KINDS = {
-    "Plain": {},
-    "Stratified by `l_returnflag`": {"stratify": "l_returnflag"},
-    "Grouped by `l_orderkey`": {"group": "l_orderkey"},
-    "Both": {"stratify": "l_returnflag", "group": "l_orderkey"},
-    "By `l_shipdate`": {"time": "l_shipdate"},
+    "stratified": {"stratify": "l_returnflag"},
+    "grouped by order": {"group": "l_orderkey"},
+    BOTH: {"stratify": "l_returnflag", "group": "l_orderkey"},
+    "by time": {"time": "l_shipdate"},
 }
 SEEDS = 20
 
@@ -59,53 +66,34 @@ def aliquot_report(folder, parts):
 def speed():
     """An 80/20 split of lineitem, Parquet to Parquet: time and peak memory."""
     source = lineitem()
-    runs = race((aliquot_split, source, {}), (duckdb_split, source), (pandas_split, source))
-    tools = ("Aliquot, exact", "DuckDB, a coin for each row", "pandas and `train_test_split`")
-    for tool, run in zip(tools, runs, strict=True):
-        yield {
-            "Tool": tool,
-            "Time, peak memory": run,
-            "Of Aliquot's time": ratio(run.seconds, runs[0].seconds),
-            "Output": format_bytes(run.result),
-        }
+    ours, coin, pandas = race(
+        (aliquot_split, source, {}), (duckdb_split, source), (pandas_split, source)
+    )
+    yield faster("exact 80/20 split of lineitem", ours, "DuckDB, a coin a row", coin, aim=1.5)
+    yield faster("the same", ours, "pandas and `train_test_split`", pandas, aim=4)
 
 
 def kinds():
     """Each kind of split of lineitem, which has 4.5 million orders."""
     source = lineitem()
-    runs = race(*((aliquot_split, source, options) for options in KINDS.values()))
+    plain, *runs = race(*((aliquot_split, source, options) for options in ({}, *KINDS.values())))
     for kind, run in zip(KINDS, runs, strict=True):
-        yield {
-            "Kind": kind,
-            "Time, peak memory": run,
-            "Of the plain one's time": ratio(run.seconds, runs[0].seconds),
-        }
-
-
-def by_blocks():
-    """Splitting lineitem's dataset by whole blocks."""
-    (run,) = race((aliquot_split, blocks(lineitem()).path, {"blocks": True}))
-    yield {"Time": duration(run.seconds)}
-
-
-def report():
-    """The report on a stratified and grouped split of lineitem."""
-    with scratch() as folder:
-        (run,) = race((aliquot_report, split(lineitem(), folder / "out", **KINDS["Both"])))
-    yield {"Time, peak memory": run}
+        yield no_slower(kind, run, "plain", plain, aim=1.5)
+    yield Line("by blocks", cold(aliquot_split, blocks(source).path, {"blocks": True}).seconds)
 
 
 def scaling():
-    """Ten times lineitem, with 45 million orders and the default budget of 1 GB. One run each."""
-    source = lineitem(30)
-    with scratch() as folder:
-        run = cold(kept_split, source, folder / "out")
-        yield {"Work": "Stratified and grouped", "Time, peak memory": run}
-        yield {"Work": "Its report", "Time, peak memory": cold(aliquot_report, run.result)}
+    """Stratified and grouped, with the default budget of 1 GB. One run each."""
+    for scale in (3, 30):
+        with scratch() as folder:
+            run = cold(kept_split, lineitem(scale), folder / "out")
+            report = cold(aliquot_report, run.result)
+        for work, own in ((f"{BOTH}, {6 * scale}M rows", run), ("its report", report)):
+            yield Line(work, own, aim="1 GB", is_met=own.peak_bytes <= 1e9)
 
 
 def kept_split(folder, source, target):
-    return split(source, target, **KINDS["Both"])
+    return split(source, target, **KINDS[BOTH])
 
 
 def group_sizes():
@@ -120,15 +108,15 @@ def group_sizes():
                 split(flights, folder / str(seed), group=name, seed=seed).sizes["test"]
                 for seed in range(SEEDS)
             ]
-        yield {
-            "Grouped by": f"`{name}`",
-            "`GroupShuffleSplit`": _range(np.array(theirs) / flights.height),
-            "Aliquot": _range(np.array(ours) / flights.height),
-        }
+        yield Line(
+            f"20% of flights by `{name}`, over {SEEDS} seeds",
+            _range(np.array(ours) / flights.height),
+            f"`GroupShuffleSplit`: {_range(np.array(theirs) / flights.height)}",
+        )
 
 
 def _range(shares):
     return f"{shares.min():.3%} to {shares.max():.3%}"
 
 
-TABLES = [speed, kinds, by_blocks, report, scaling, group_sizes]
+BENCHMARKS = [speed, kinds, scaling, group_sizes]

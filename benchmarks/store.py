@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -11,10 +12,12 @@ import polars as pl
 import pyarrow as pa
 
 from aliquot import SampleStore
+from aliquot.units import counted
 from benchmarks import servers
-from benchmarks.harness import cold, duration, print_table, race, ratio, scratch, warm
+from benchmarks.harness import Line, cold, duration, no_slower, race, scratch, warm, within
 
 KEYS, HOURS, BATCHES, FEATURES = 2_000_000, 24, 20, 20
+ROUTED = "labels routed by key"
 DELTA_BATCHES = 4
 """Each of deltalake's merges rewrites the whole table, so a few give its rate."""
 
@@ -80,7 +83,7 @@ def aliquot_upserts(folder, buckets, url=None):
     rates = {name: rate(store.upsert, batches) for name, batches in data.items()}
     rate(other.upsert, data["features"])
     routed = [batch.drop("hour") for batch in data["labels"]]
-    return rates | {"labels routed by key": rate(other.upsert, routed)}
+    return rates | {ROUTED: rate(other.upsert, routed)}
 
 
 def deltalake_labels(folder):
@@ -103,13 +106,18 @@ def upserts():
     """Durable upserts on one core, in MB of Arrow a second."""
     delta = cold(deltalake_labels).result
     runs = race((aliquot_upserts, 1), (aliquot_upserts, 16))
-    for buckets, run in zip((1, 16), runs, strict=True):
-        yield {
-            "buckets": buckets,
-            **{name: f"{value:.0f}" for name, value in run.result.items()},
-            "labels by deltalake MERGE": f"{delta:.2f}",
-            "labels beside deltalake": ratio(run.result["labels"], delta),
-        }
+    one, sixteen = (run.result for run in runs)
+    for name, aim in (("features", 250), ("labels", 150), ("backfill", 0), (ROUTED, 0)):
+        line = _rate(f"upsert {name}", one[name], aim)
+        yield replace(line, outcome=f"{sixteen[name]:.0f} MB/s with 16 buckets")
+    times, peer = one["labels"] / delta, f"deltalake MERGE: {delta:.2f} MB/s"
+    yield Line(
+        "the labels", f"{one['labels']:.0f} MB/s", peer, f"{times:.0f}x as fast", "30x", times >= 30
+    )
+
+
+def _rate(work, speed, aim):
+    return Line(work, f"{speed:.0f} MB/s", aim=f"{aim} MB/s" if aim else "", is_met=speed >= aim)
 
 
 def s3_upserts():
@@ -117,7 +125,8 @@ def s3_upserts():
     with scratch() as folder, servers.s3_server(folder):
         url = f"s3://{servers.BUCKET}"
         rates = cold(aliquot_upserts, 1, url).result
-        yield {name: f"{value:.0f}" for name, value in rates.items()}
+    for name in ("features", "labels"):
+        yield _rate(f"upsert {name} to S3", rates[name], 60)
 
 
 def small_commits(folder, buckets):
@@ -136,13 +145,15 @@ def commits():
     """Commits 1,001 to 1,200 of 1,000 labels each, over all partitions, compaction included."""
     for buckets in (1, 16):
         times = cold(small_commits, buckets).result
-        yield {
-            "buckets": buckets,
-            "median": duration(statistics.median(times)),
-            "95th percentile": duration(statistics.quantiles(times, n=20)[-1]),
-            "mean": duration(statistics.mean(times)),
-            "slowest": duration(max(times)),
-        }
+        line = within(
+            f"commit of 1,000 rows, {counted(buckets, 'bucket')}", statistics.median(times), 0.01
+        )
+        outcome = f"mean {duration(statistics.mean(times))}, slowest {duration(max(times))}"
+        yield (
+            replace(line, outcome=outcome)
+            if buckets == 1
+            else Line(line.work, line.ours, "", outcome)
+        )
 
 
 def reads():
@@ -153,28 +164,21 @@ def reads():
             store = create(folder, buckets)
             for batch in (*data["features"], *data["labels"], pl.concat(data["backfill"])):
                 store.upsert(batch)
-            yield {"buckets": buckets, **timed_reads(store, folder / "plain.parquet")}
+            yield from timed_reads(store, folder / "plain.parquet", buckets)
 
 
-def timed_reads(store, path):
-    key = store.scan(columns="id").head(1).collect().item()
+def timed_reads(store, path, buckets):
     store.scan().collect().write_parquet(path, compression="uncompressed")
 
-    def beside_plain():
+    def beside_plain(work, aim):
         os.sync()
         plain, ours = warm(lambda: pl.read_parquet(path)), warm(lambda: store.scan().collect())
-        return f"{duration(ours)} / {duration(plain)} = {ratio(ours, plain)}"
+        work = f"{work}, {counted(buckets, 'bucket')}"
+        return no_slower(work, ours, "plain Parquet", plain, aim if buckets == 1 else None)
 
-    merged = beside_plain()
-    start = time.perf_counter()
+    yield beside_plain("merged read of 41 commits", 10)
     store.compact()
-    compaction = time.perf_counter() - start
-    return {
-        "merged / plain": merged,
-        "compaction": duration(compaction),
-        "compacted / plain": beside_plain(),
-        "one key, compacted": duration(warm(lambda: store.get(key))),
-    }
+    yield beside_plain("read after compaction", 1.5)
 
 
 def batch_of(positions, keys):
@@ -221,13 +225,10 @@ def memory():
     for keys in (KEYS, 10 * KEYS):
         with scratch() as folder:
             path = create(folder, 1).path
-            yield {
-                "keys": f"{keys:,}",
-                **{n: cold(step, work, path, keys) for n, work in steps.items()},
-            }
+            runs = {name: cold(step, work, path, keys) for name, work in steps.items()}
+        peak = max(run.peak_bytes for run in runs.values())
+        times = ", ".join(duration(run.seconds) for run in runs.values())
+        yield Line(f"{keys:,} keys: {', '.join(runs)}", f"{times}, {peak / 1e9:.2f} GB")
 
 
-TABLES = [upserts, s3_upserts, commits, reads]
-
-if __name__ == "__main__":  # It takes minutes and 6 GB of disk, so it runs apart from the others.
-    print_table(memory())
+BENCHMARKS = [upserts, s3_upserts, commits, reads, memory]

@@ -121,3 +121,14 @@ def test_intended_types_go_into_outputs(shuffled, write, tmp_path):
     shuffled(write("x\n" + "2\n" * 20 + "12kg\n")).write(tmp_path / "out.parquet")
     column = aq.profile(tmp_path / "out.parquet")["x"]
     assert (column.mean, column.errors) == (2, 1)
+
+
+def test_the_profile_of_a_view_is_that_of_its_rows_whichever_columns_changed(flights):
+    rules = [
+        {"do": "rename", "column": "dest", "to": "to"},
+        {"do": "drop_columns", "column": "year"},
+    ]
+    for more in ([], [{"do": "clip", "column": "air_time", "max": 100}]):
+        view = flights.clean(aq.Rules(rules + more))
+        ours, rows = view.profile().to_frame(), view.scan().collect()
+        assert_frame_equal(ours, aq.profile(rows).to_frame())

@@ -1,7 +1,7 @@
 """Exact facts about each column of each block, which merge into those of any set of blocks."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -104,6 +104,17 @@ class Facts:
         parts = [cls(layout, np.zeros((0, len(layout), len(FIELDS))), _no_extremes(layout)), *parts]
         table = np.concatenate([part.numbers for part in parts])
         return cls(layout, table, pl.concat([part.extremes for part in parts], rechunk=True))
+
+    @classmethod
+    def picked(cls, layout: Layout, origins: Mapping[str, tuple["Facts", str]]) -> Self:
+        """Each column's facts from where they are known, perhaps under another name."""
+        numbers, extremes = [], {}
+        for name in layout.names:
+            facts, known_as = origins[name]
+            numbers.append(facts.numbers[:, facts.layout.names.index(known_as)])
+            if facts.layout[known_as].kind != "other":
+                extremes[name] = facts.extremes.get_column(known_as)
+        return cls(layout, np.stack(numbers, axis=1), pl.DataFrame(extremes))
 
     def of_blocks(self, blocks: Integers) -> "Facts":
         rows = np.stack([2 * blocks, 2 * blocks + 1], axis=1).ravel()

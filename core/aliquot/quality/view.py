@@ -139,22 +139,26 @@ class Cleaned(Blocks):
 
     @cached_property
     def _survey(self) -> tuple[Facts, dict[str, Figure]]:
-        """The cleaned table's own facts, which take a pass over all of it."""
-        census, parts = Census(self.layout), []
-        tasks = ((index, census.sieve()) for index in range(len(self)))
+        """The cleaned table's own facts. Those of the columns that rules affect take a pass."""
+        intact = {n: self.program.origin(n) for n in self.layout.names if self.known_facts(n)}
+        changed = self.layout.select(name for name in self.layout.names if name not in intact)
+        census, parts = Census(changed), []
+        tasks = ((index, census.sieve()) for index in range(len(self)) if len(changed))
         for facts, findings in Runner.anywhere().map(self._measure, tasks):
             parts.append(facts)
             census.add(findings)
-        joined = Facts.join(self.layout, parts)
-        return joined, {
-            name: sketch.count(joined[name].count) for name, sketch in census.sketches.items()
-        }
+        measured = Facts.join(changed, parts)
+        origins = {name: (self.base.facts, origin) for name, origin in intact.items()}
+        origins |= {name: (measured, name) for name in changed.names}
+        distinct = {name: self.base.distinct[origin] for name, origin in intact.items()}
+        distinct |= {n: sketch.count(measured[n].count) for n, sketch in census.sketches.items()}
+        return Facts.picked(self.layout, origins), distinct
 
     def _measure(self, task: tuple[int, Sieve]) -> tuple[Facts, Findings]:
         index, sieve = task
-        rows = self.read(index, self.layout.names)
+        rows = self.read(index, sieve.layout.names)
         packed = pack(rows)
-        return Facts.of(self.layout, packed, [rows.height]), sieve.sift(packed)
+        return Facts.of(sieve.layout, packed, [rows.height]), sieve.sift(packed)
 
     def is_untouched(self, name: str) -> bool:
         return self.program.slots[name].key not in self.program.reshapes

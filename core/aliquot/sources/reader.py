@@ -208,14 +208,22 @@ def changed(name: str) -> SourceError:
 
 
 def lazy_frame(
-    schema: pl.Schema, stream: Callable[[list[str]], Iterable[pl.DataFrame]]
+    schema: pl.Schema,
+    stream: Callable[[list[str]], Iterable[pl.DataFrame]],
+    pruned: Callable[[list[str], pl.Expr], Iterable[pl.DataFrame]] | None = None,
 ) -> pl.LazyFrame:
-    """A lazy frame over a function that streams the columns asked of it."""
+    """A lazy frame over a function that streams the columns asked of it.
+
+    `pruned` does the same, but may leave out rows that fail a filter.
+    """
 
     def produce(
         names: list[str] | None, predicate: pl.Expr | None, count: int | None, _: int | None
     ) -> Iterator[pl.DataFrame]:
-        for frame in stream(names or schema.names()):
+        names = names or schema.names()
+        # Polars counts rows before it filters them.
+        test = predicate if count is None else None
+        for frame in stream(names) if pruned is None or test is None else pruned(names, test):
             if count is not None:
                 frame = frame.head(count)
                 count -= frame.height

@@ -74,13 +74,6 @@ def among(rows: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
     return rows[kept["row"].sort()]
 
 
-def first(frames: Iterable[pl.DataFrame], count: int) -> Iterator[pl.DataFrame]:
-    for frame in frames:
-        yield frame.head(count)
-        if (count := count - frame.height) <= 0:
-            return
-
-
 def regroup(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
     """The same rows in frames of exactly this many, and a last one of the rest."""
     held: list[pl.DataFrame] = []

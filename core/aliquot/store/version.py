@@ -10,20 +10,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from aliquot import sandbox
 from aliquot.columns import Integers, check_names
 from aliquot.sources.frames import row_bytes
 from aliquot.sources.listing import STORE
 from aliquot.sources.protocol import Cells, Outline, Piece
+from aliquot.sources.reader import lazy_frame
 from aliquot.storage import AnyPath
 from aliquot.store.checks import conform
 from aliquot.store.conditions import admitted
 from aliquot.store.datafiles import Files
 from aliquot.store.errors import StoreError
 from aliquot.store.finder import Finder
-from aliquot.store.frames import among, are_equal, first, numbered, pick, recast, regroup, take
+from aliquot.store.frames import among, are_equal, numbered, pick, recast, regroup, take
 from aliquot.store.leases import Lease
 from aliquot.store.merge import Merged, Merger
 from aliquot.store.partitions import Partitions
@@ -86,18 +86,11 @@ class StoreVersion:
         """The rows, lazily. A query reads only the columns and partitions that it needs."""
         names = self._columns(columns)
         chosen = self.choose(partitions)
-
-        def produce(
-            used: list[str] | None, predicate: pl.Expr | None, count: int | None, _: int | None
-        ) -> Iterator[pl.DataFrame]:
-            # Polars counts rows before it filters them.
-            if count is not None:
-                frames = first(self.stream(used or names, chosen), count)
-            else:
-                frames = self.stream(used or names, chosen & self.partitions.satisfying(predicate))
-            return frames if predicate is None else (frame.filter(predicate) for frame in frames)
-
-        return register_io_source(produce, schema=self.state.schema.select(names), is_pure=True)
+        return lazy_frame(
+            self.state.schema.select(names),
+            lambda used: self.stream(used, chosen),
+            lambda used, test: self.stream(used, chosen & self.partitions.satisfying(test)),
+        )
 
     def get(self, keys: Keys, *, columns: Names | None = None) -> pl.DataFrame:
         """The rows that have these keys, in every partition unless a frame of keys names one."""
