@@ -46,7 +46,7 @@ class Sketch:
 
 def sketch_size(columns: int) -> int:
     """Within 1.5% for a table of up to 32 columns; wider ones share a fixed amount of work."""
-    return max(512, min(2**14, 2**19 // columns))
+    return max(512, min(2**14, 2**19 // max(columns, 1)))
 
 
 def small_hashes(parsed: pl.Series, cutoff: int, size: int) -> Hashes:
