@@ -14,7 +14,9 @@ from scipy import stats
 
 import aliquot as aq
 from aliquot.blocks import ordering
+from aliquot.blocks.packing import to_arrow
 from aliquot.blocks.plan import Budget, deal
+from aliquot.blocks.spill import Spill
 from aliquot.blocks.tails import BLOCK
 from aliquot.columns import ROW
 from aliquot.sources.reader import Reader
@@ -199,3 +201,16 @@ def test_an_infinite_date_is_an_error(shuffled):
     days = pl.Series("day", [0, 2**31 - 1], pl.Int32).cast(pl.Date)
     column = shuffled(days.to_frame()).profile()["day"]
     assert (column.errors, column.max.year) == (1, 1970)
+
+
+def test_a_slice_of_a_spill_takes_little_more_than_its_own_bytes(tmp_path):
+    text = pl.int_range(200_000, eager=True).cast(pl.String).str.zfill(20)
+    rows = pl.DataFrame({"words": text, "code": text.str.tail(1).cast(pl.Categorical)})
+    table = to_arrow(
+        pl.concat([every_type(70_000).head(rows.height), rows], how="horizontal").rechunk()
+    )
+    spill = Spill.write(table, tmp_path / "spill", slices=50)
+    part = spill.slice(100_000, 4000)
+    assert pl.DataFrame(part.read())["words"].equals(rows["words"][100_000:104_000])
+    assert part.header + part.pages[1] - part.pages[0] < 0.05 * table.nbytes
+    assert spill.path.stat().st_size < 1.1 * table.nbytes

@@ -116,7 +116,7 @@ def sampling_orders(row_numbers: pl.Series, seed: int) -> dict[str, Integers]:
     """For each of the `METHODS`, an order of some blocks' rows in which its parts are runs."""
     return {
         RANDOM_BLOCKS: np.arange(len(row_numbers)),
-        FILE_ORDER: row_numbers.to_numpy().argsort(),
+        FILE_ORDER: row_numbers.alias("").arg_sort().to_numpy().astype(np.int64),
         RANDOM_ROWS: np.random.default_rng(seed).permutation(len(row_numbers)),
     }
 
@@ -182,9 +182,11 @@ def _crosstab(part: Integers, codes: Integers, bins: int = _BINS + 1) -> Integer
 
 
 def _means(method: str, part: Integers, values: Floats) -> pl.DataFrame:
-    frame = pl.DataFrame({"part": part + 1, "value": values}).fill_nan(None)
-    means = frame.group_by("part", maintain_order=True).mean()
-    return means.select(pl.lit(method).alias("method"), pl.all())
+    is_known = ~np.isnan(values)
+    sums, counts = np.bincount(part, np.where(is_known, values, 0)), np.bincount(part, is_known)
+    means = pl.Series(sums) / pl.Series(counts)
+    frame = pl.DataFrame({"method": method, "part": np.arange(len(sums)) + 1, "value": means})
+    return frame.fill_nan(None).filter(np.bincount(part) > 0)
 
 
 def _shares(method: str, table: Integers, labels: list[str], overall: Floats) -> pl.DataFrame:

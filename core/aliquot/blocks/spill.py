@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from aliquot import storage
+from aliquot.blocks.packing import to_array
 from aliquot.columns import Integers
 from aliquot.storage import AnyPath
 from aliquot.tasks import Runner
@@ -48,7 +49,8 @@ class Spill:
         batches = table.to_batches(page_rows)
         with storage.open_output(path) as file, pa.ipc.new_stream(file, table.schema) as writer:
             # A page of no rows brings out the schema and the dictionaries, which all pages share.
-            for page in (batches[0].slice(0, 0), *batches):
+            # It is gathered, as an empty slice would be written with all of its parent's text.
+            for page in (batches[0].take(to_array(np.empty(0, np.int64))), *batches):
                 writer.write_batch(page)
                 offsets.append(file.tell())
         return cls(path, table.num_rows, table.nbytes, page_rows, np.array(offsets, np.int64))

@@ -152,10 +152,10 @@ def _cramers_v(tables: Integers, unread: float, confidence: float) -> Figure | N
     whole = tables.sum(axis=0)
     if min(np.count_nonzero(whole.sum(axis=axis)) for axis in (0, 1)) < 2:
         return None
-    squared = _v_squared(whole)
+    squared = float(_v_squared(whole))
     if not unread:
         return Figure.exactly(min(1.0, float(np.sqrt(max(squared, 0)))))
-    left_out = np.array([_v_squared(whole - table) for table in tables])
+    left_out = _v_squared(whole - tables)
     # Chance alone makes a sample's V larger than the table's.
     bias = (len(tables) - 1) * (left_out.mean() - squared) * unread
     bias = bias if np.isfinite(bias) else 0
@@ -166,7 +166,9 @@ def _cramers_v(tables: Integers, unread: float, confidence: float) -> Figure | N
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _v_squared(table: Integers) -> float:
-    rows, columns = table.sum(axis=1), table.sum(axis=0)
-    phi_squared = np.nansum(table * (table / np.outer(rows, columns.astype(np.float64)))) - 1
-    return float(phi_squared / (min(np.count_nonzero(rows), np.count_nonzero(columns)) - 1))
+def _v_squared(tables: Integers) -> Floats:
+    """Of one table, or of each in a stack."""
+    rows, columns = tables.sum(axis=-1, keepdims=True), tables.sum(axis=-2, keepdims=True)
+    phi_squared = np.nansum(tables * (tables / (rows * 1.0 * columns)), axis=(-2, -1)) - 1
+    levels = np.minimum(*(np.count_nonzero(sums, axis=(-2, -1)) for sums in (rows, columns)))
+    return np.asarray(phi_squared / (levels - 1))

@@ -1,6 +1,7 @@
 """Intervals from the order of the values: quantiles, the median deviation and Spearman's rho."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -38,10 +39,14 @@ class Ordered:
             values[end - size : end].sort()
         return cls(values, sizes)
 
+    @cached_property
+    def _starts(self) -> Integers:
+        return np.asarray(self.sizes.cumsum() - self.sizes)
+
     def at(self, positions: Floats, otherwise: npt.ArrayLike) -> Floats:
         """The value at a position in each group, or `otherwise` where there is none."""
         exists = (positions >= 0) & (positions < self.sizes)
-        indices = np.where(exists, self.sizes.cumsum() - self.sizes + positions, 0).astype(np.int64)
+        indices = np.where(exists, self._starts + positions, 0).astype(np.int64)
         return np.where(exists, self.values[indices] if len(self.values) else np.nan, otherwise)
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -102,7 +107,7 @@ def mad(ordered: Ordered, unread_share: float, bounds: Range, confidence: float)
     if not unread_share:
         return plain
     for end in (median.low, median.high):
-        if not np.array_equal(end, median.value, equal_nan=True):
+        if (end != median.value).any():
             other = about(end)
             plain = Bands(
                 plain.value, np.fmin(plain.low, other.low), np.fmax(plain.high, other.high)

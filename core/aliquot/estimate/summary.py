@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from aliquot.blocks.facts import Facts
@@ -23,6 +24,7 @@ QUANTILES = {
     "p95": 0.95,
     "p99": 0.99,
 }
+_LEVELS = np.array(list(QUANTILES.values()))
 TOP_VALUES = 10
 _FEWEST_SIGHTINGS = 3
 """A value sampled fewer times than this is among the commonest by luck alone."""
@@ -89,8 +91,12 @@ def summarise(
 
     ordered, bounds = Ordered.of(floats(valid)), facts.bounds(column.name)
     unread = 1 - len(valid) / known.count
-    levels = ranks.quantiles(ordered, list(QUANTILES.values()), unread, bounds, confidence)
-    quantiles = dict(zip(QUANTILES, levels.figures(exact=not unread), strict=True))
+    if known.min == known.max:
+        quantiles, mad = dict.fromkeys(QUANTILES, Figure.exactly(bounds[0])), Figure.exactly(0.0)
+    else:
+        levels = ranks.quantiles(ordered, _LEVELS, unread, bounds, confidence)
+        quantiles = dict(zip(QUANTILES, levels.figures(exact=not unread), strict=True))
+        [mad] = ranks.mad(ordered, unread, bounds, confidence).figures(exact=not unread)
     histogram = _histogram(column, ordered, facts, confidence)
     if column.kind == "time":
         extremes = cells(facts.extremes, column.name)
@@ -107,7 +113,7 @@ def summarise(
         std=_defined(moments.std),
         skew=_defined(moments.skew),
         kurtosis=_defined(moments.kurtosis),
-        mad=ranks.mad(ordered, unread, bounds, confidence).figures(exact=not unread)[0],
+        mad=mad,
         quantiles=quantiles,
         histogram=histogram,
     )
