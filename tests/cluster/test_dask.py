@@ -89,8 +89,8 @@ def test_the_shuffle_between_buckets(name, files, dask, bucket, traffic, tmp_pat
     assert_frame_equal(there.profile().to_frame(), here.profile().to_frame())
     assert_frame_equal(there.rejects().drop("file"), here.rejects().drop("file"))
     assert seen["tasks"] > 10
-    # What does travel, such as each column's sketch, does not grow with a task's rows.
-    assert seen["bytes"] < seen["tasks"] * 500_000
+    # A task's sketches, 131 kB a column whatever its rows, do travel. Its batch is 4 MB.
+    assert seen["bytes"] < seen["tasks"] * 1_000_000
     assert not [key for key in storage.files_under(there.path) if "scratch" in key]
 
 
