@@ -266,6 +266,6 @@ def test_storage_that_goes_away_commits_nothing(tmp_path, catalog):
             yield new_row("c")
 
         for attempt in (lambda: store.upsert(batches()), store.scan().collect):
-            with pytest.raises(StorageError, match=r"Cannot use s3://bucket/s/.*cannot be reached"):
+            with pytest.raises(StorageError, match=r"Cannot use s3://bucket: .*cannot be reached"):
                 attempt()
         assert store.version == 1
