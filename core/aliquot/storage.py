@@ -154,6 +154,22 @@ def open_output(path: AnyPath) -> Iterator[pa.NativeFile]:
         path.write_bytes(file.getvalue().to_pybytes())
 
 
+def sync(path: AnyPath) -> None:
+    """Wait until a file, or a folder's list of names, would outlast a power cut."""
+    if not isinstance(path, Path) or (os.name == "nt" and path.is_dir()):
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+        if sys.platform == "darwin":  # There, fsync leaves the data in the drive's own cache.
+            import fcntl
+
+            with suppress(OSError):  # Network file systems lack it.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    finally:
+        os.close(descriptor)
+
+
 def copy(pairs: Iterable[tuple[AnyPath, AnyPath]]) -> None:
     """Give each first file a second name, sharing its bytes where the storage can."""
     list(Runner(REQUESTS).run(partial(_copy, *pair) for pair in pairs))

@@ -1,0 +1,144 @@
+"""Checksums for every byte of a Parquet file, whichever library writes or decodes it.
+
+Parquet's own cover neither page headers nor the footer, and Polars neither writes nor checks them.
+Ours lie between the last row group and the footer, where other readers never look:
+
+    data | a checksum for each 32 KiB of it | its length | the footer's checksum | MAGIC | footer
+"""
+
+import io
+import os
+import re
+import struct
+from collections.abc import Iterable
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from xxhash import xxh3_64_digest as checksum
+
+_MAGIC = b"ALQSUM01"
+_TRAILER = struct.Struct("<Q8s8s")
+_SEGMENT = 2**15
+"""xxhash would give up the GIL for much more, and wait milliseconds to get it back."""
+_CHUNK = 2**20
+"""What is read at a time only to be hashed. It stays in the processor's cache."""
+_TAIL = 2**16
+_PAGE_WITH_CRC = re.compile(rb"(\x15[\x80-\xff]*[\x00-\x7f]){4}")
+"""A page header in Thrift's compact protocol: the type, two sizes and the optional CRC."""
+
+
+def add_checksums(file: IO[bytes]) -> int:
+    """Add them to a finished Parquet file that is open for update. Gives its new size."""
+    size = file.seek(-8, os.SEEK_END) + 8
+    length = file.seek(size - 8 - int.from_bytes(file.read(4), "little"))
+    footer = file.read()
+    file.seek(0)
+    sums = [_sums(file.read(min(_CHUNK, length - at))) for at in range(0, length, _CHUNK)]
+    file.write(b"".join([*sums, _TRAILER.pack(length, checksum(footer), _MAGIC), footer]))
+    return file.tell()
+
+
+def _sums(data: bytes) -> bytes:
+    view = memoryview(data)
+    return b"".join([checksum(view[at : at + _SEGMENT]) for at in range(0, len(view), _SEGMENT)])
+
+
+class CheckedParquet(io.RawIOBase):
+    """A Parquet file, read under whichever checksums it has. Damage raises `OSError`.
+
+    `metadata` is that of an earlier opening, which saves parsing the footer again.
+    """
+
+    def __init__(self, file: pa.NativeFile, metadata: pq.FileMetaData | None = None) -> None:
+        self._file, self._size, self._position = file, file.size(), 0
+        self._window_start, self._window = 0, memoryview(b"")
+        self._tail = file.read_at(min(_TAIL, self._size), max(0, self._size - _TAIL))
+        start = self._size - 8 - int.from_bytes(self._tail[-8:-4], "little")
+        if start < 4 or not self._tail.endswith((b"PAR1", b"PARE")):
+            raise OSError("it does not end as a Parquet file does")
+        end = self._unchecked(max(0, start - _TRAILER.size), self._size)
+        trailer, footer = end[: start - self._size], end[start - self._size :]
+        self._length: int | None = None
+        if trailer.endswith(_MAGIC):
+            self._length, expected, _ = _TRAILER.unpack(trailer)
+            if checksum(footer) != expected or self._sum_at(self._length) + _TRAILER.size != start:
+                raise OSError("its footer fails its checksum")
+        self.metadata = metadata or pq.read_metadata(pa.BufferReader(footer))
+
+    def reader(self, **options: Any) -> pq.ParquetFile:
+        """PyArrow's reader, with its options. Whatever it reads is checked."""
+        is_ours = self._length is not None
+        return pq.ParquetFile(
+            pa.PythonFile(self, "r") if is_ours else self._file,
+            metadata=self.metadata,
+            page_checksum_verification=not is_ours,
+            **options,
+        )
+
+    @property
+    def needs_reader(self) -> bool:
+        """Whether the file has only Parquet's own checksums, which `verify` cannot check."""
+        chunks = self._chunks(range(self.metadata.num_row_groups), [0])
+        first = next((span for span in chunks if span[0] < span[1]), None)
+        if self._length is not None or first is None:
+            return False
+        return bool(_PAGE_WITH_CRC.match(self._unchecked(first[0], min(first[0] + 32, first[1]))))
+
+    def verify(self, row_groups: Iterable[int], leaves: Iterable[int] | None = None) -> None:
+        """Check these row groups' columns, by default all, before Polars decodes them."""
+        if self._length is None:
+            return
+        spans: list[list[int]] = []
+        for start, end in sorted(self._chunks(row_groups, leaves)):
+            if spans and start <= spans[-1][1] + _SEGMENT:
+                spans[-1][1] = end
+            else:
+                spans.append([start - start % _SEGMENT, end])
+        for start, end in spans:
+            for at in range(start, end, _CHUNK):
+                self._checked(at, min(at + _CHUNK, end))
+
+    def _chunks(
+        self, row_groups: Iterable[int], leaves: Iterable[int] | None
+    ) -> Iterable[tuple[int, int]]:
+        wanted = range(self.metadata.num_columns) if leaves is None else list(leaves)
+        for group in map(self.metadata.row_group, row_groups):
+            for chunk in map(group.column, wanted):
+                start = chunk.dictionary_page_offset or chunk.data_page_offset
+                yield start, start + chunk.total_compressed_size
+
+    def _checked(self, start: int, end: int) -> memoryview:
+        assert self._length is not None
+        end = min(end, self._length)
+        if not self._window_start <= start <= end <= self._window_start + len(self._window):
+            first, last = start - start % _SEGMENT, min(end + -end % _SEGMENT, self._length)
+            data = self._unchecked(first, last)
+            if _sums(data) != self._unchecked(self._sum_at(first), self._sum_at(last)):
+                raise OSError(f"bytes {first:,} to {last:,} fail their checksum")
+            self._window_start, self._window = first, memoryview(data)
+        return self._window[start - self._window_start : end - self._window_start]
+
+    def _sum_at(self, offset: int) -> int:
+        """Where the checksums of the data before this offset end."""
+        return (self._length or 0) + 8 * -(-offset // _SEGMENT)
+
+    def _unchecked(self, start: int, end: int) -> bytes:
+        if (offset := start - (self._size - len(self._tail))) >= 0:
+            return bytes(self._tail[offset : offset + end - start])
+        return bytes(self._file.read_at(end - start, start))
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> memoryview:
+        """For PyArrow, which takes any buffer."""
+        data = self._checked(self._position, self._position + size)
+        self._position += len(data)
+        return data
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
