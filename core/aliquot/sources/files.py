@@ -21,7 +21,7 @@ from aliquot.sources.columnar import Arrow, Parquet
 from aliquot.sources.delimited import Delimited
 from aliquot.sources.evidence import unite
 from aliquot.sources.jsonlines import JsonLines
-from aliquot.sources.listing import is_hidden, list_files, tables_among
+from aliquot.sources.listing import is_hidden, list_files, tables_among, would_list
 from aliquot.sources.matrices import Matrix, is_matrix
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Cells, Outline, Piece, Source
@@ -152,6 +152,11 @@ class FileSource:
                 return [], [path.name]
             files, others = _unpack(stored)
             return [(file, _open(file, self.options)) for file in files], others
+
+
+def would_read(source: Source, file: AnyPath) -> bool:
+    """Whether a file, once written, would be part of a source's folder or match its pattern."""
+    return isinstance(source, FileSource) and would_list(source.name, source.paths, file)
 
 
 def keeping_text(source: Source, names: Iterable[str]) -> Source:

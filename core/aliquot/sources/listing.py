@@ -2,8 +2,9 @@
 
 import glob
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path, PurePath, PurePosixPath
 from urllib.parse import unquote
 
@@ -41,9 +42,7 @@ def list_files(location: Location) -> Listing:
     if path.is_file():
         _check_finished(path.parent)
         return Listing({path: {}}, [], {})
-    root = path
-    while glob.has_magic(str(root)) and not root.is_dir():
-        root = root.parent
+    root = _root(path)
     stamps: dict[str, Stamp] = {}
     if isinstance(path, Path) and isinstance(root, Path):
         names, skipped = _on_disk(path, root, location)
@@ -61,6 +60,36 @@ def list_files(location: Location) -> Listing:
     )
 
 
+def would_list(location: Location, listed: Iterable[AnyPath], file: AnyPath) -> bool:
+    """Whether a new file would join those `listed` at a location."""
+    root = _root(path := storage.locate(location))
+    pattern = PurePath(str(path)).relative_to(str(root)).parts
+    if isinstance(root, Path) and isinstance(file, Path):
+        root, file = root.resolve(), file.parent.resolve() / file.name
+    if not PurePath(str(file)).is_relative_to(str(root)):
+        return False
+    name = PurePath(str(file)).relative_to(str(root))
+    if is_hidden(name) or _is_in_dataset(name, root):
+        return False
+    is_table = _TABLE.search(name.name) or not any(_TABLE.search(f.name) for f in listed)
+    return any(_matches(pattern, n.parts) for n in (name, *(name.parents if is_table else ())))
+
+
+def _matches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
+    if not pattern:
+        return not parts
+    if pattern[0] == "**":
+        return any(_matches(pattern[1:], parts[skipped:]) for skipped in range(len(parts) + 1))
+    return bool(parts) and fnmatch(parts[0], pattern[0]) and _matches(pattern[1:], parts[1:])
+
+
+def _root(path: AnyPath) -> AnyPath:
+    """The folder in which a pattern starts, or else the path itself."""
+    while glob.has_magic(str(path)) and not path.is_dir():
+        path = path.parent
+    return path
+
+
 def _on_disk(path: Path, root: Path, location: Location) -> tuple[list[PurePath], list[str]]:
     """The files, by their paths from `root`, and the names of those that are passed over."""
     if path.is_dir():
@@ -71,9 +100,11 @@ def _on_disk(path: Path, root: Path, location: Location) -> tuple[list[PurePath]
         raise SourceError(f"{location} does not exist.")
     files: list[PurePath] = []
     for match in map(Path, glob.glob(str(path), recursive=True)):  # noqa: PTH207
+        if is_hidden(name := match.relative_to(root)) or _is_in_dataset(name, root):
+            continue
         if match.is_dir():
             files += tables_among(_walk(match))[0]
-        elif not is_hidden(match.relative_to(root)) and not _is_in_dataset(match, root):
+        else:
             files.append(match)
     return [file.relative_to(root) for file in files], []
 
@@ -142,9 +173,9 @@ def _walk(root: Path) -> list[Path]:
     return [file for path in visible for file in (_walk(path) if path.is_dir() else [path])]
 
 
-def _is_in_dataset(file: Path, root: Path) -> bool:
-    between = file.relative_to(root).parents[:-1]
-    return any(is_dataset(root / folder) or is_store(root / folder) for folder in between)
+def _is_in_dataset(name: PurePath, root: AnyPath) -> bool:
+    between = (root / folder.as_posix() for folder in name.parents[:-1])
+    return any(is_dataset(folder) or is_store(folder) for folder in between)
 
 
 def _natural_order(path: PurePath) -> list[tuple[str, int]]:
