@@ -45,7 +45,7 @@ def wait_until(is_ready, log, seconds=90):
 @contextmanager
 def aws_settings(**settings):
     """Point this process, and those that it starts, at nothing but what is given."""
-    from aliquot.s3 import file_system
+    from aliquot.s3 import file_system_of
 
     environment = {name: v for name, v in os.environ.items() if not name.startswith("AWS_")} | {
         "AWS_ACCESS_KEY_ID": KEY,
@@ -59,11 +59,11 @@ def aws_settings(**settings):
         **settings,
     }
     with patch.dict(os.environ, environment, clear=True):
-        file_system.cache_clear()
+        file_system_of.cache_clear()
         try:
             yield
         finally:
-            file_system.cache_clear()
+            file_system_of.cache_clear()
 
 
 @contextmanager

@@ -5,66 +5,132 @@ They are no part of a path, so they reach no manifest, message or worker.
 
 import errno
 import io
+import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePosixPath
 from typing import Any, Self
 
-from botocore.exceptions import (
-    BotoCoreError,
-    NoCredentialsError,
-    PartialCredentialsError,
-    ProfileNotFound,
-)
+from aiobotocore.session import AioSession  # type: ignore[import-untyped]
+from aiohttp import ClientError as TransferError
+from botocore import exceptions as aws
+from fsspec.asyn import sync_wrapper
 from s3fs import S3FileSystem
+from s3fs.core import S3_RETRYABLE_ERRORS
 
 from aliquot.errors import StorageError
+
+_BROKEN_OFF = (*S3_RETRYABLE_ERRORS, TransferError, aws.BotoCoreError, ConnectionError)
+_CAUSES: dict[Any, str] = {
+    aws.ProfileNotFound: "the profile that AWS_PROFILE names does not exist",
+    aws.PartialCredentialsError: "the credentials are incomplete. Set the key's id and its secret",
+    (aws.SSOError, aws.TokenRetrievalError): "the login has expired. Run `aws sso login`",
+    aws.CredentialRetrievalError: "the credentials could not be fetched. Check the AWS profile",
+    aws.ParamValidationError: "that is not a valid name for a bucket",
+    aws.SSLError: "its TLS certificate is not trusted. Name the right one in AWS_CA_BUNDLE",
+}
+_ANSWERS = {
+    "ExpiredToken": "the credentials have expired. Renew them",
+    "InvalidObjectState": "the object is archived. Restore it first",
+    "RequestTimeTooSkewed": "this machine's clock is wrong. Set it",
+}
 
 
 class NoSuchObject(FileNotFoundError):
     """Unlike a missing file, it is missing for every worker alike."""
 
 
+class Refused(StorageError):
+    """S3 also says this of a missing key, to whoever may not list the whole bucket."""
+
+
 class _FileSystem(S3FileSystem):  # type: ignore[misc]
+    session: Any
+
+    async def set_session(self, *given: Any, **named: Any) -> Any:
+        """Without credentials, requests go unsigned, which is enough for a public bucket."""
+        if self.session is None:
+            session = AioSession()
+            self.anon = await session.get_credentials() is None
+            self.session = session
+        return await super().set_session(*given, **named)
+
     async def _call_s3(self, method: str, *defaults: Any, **request: Any) -> Any:
         """Only a missing or short object stays an `OSError`, lest an outage pass for a damaged file."""
+        bucket = request.get("Bucket", "")
         try:
             return await super()._call_s3(method, *defaults, **request)
         except FileNotFoundError as error:
             if _code(error) == "NoSuchBucket":
-                raise StorageError(f"There is no bucket {request['Bucket']!r}.") from None
+                raise StorageError(f"There is no bucket {bucket!r}.") from None
             raise NoSuchObject(errno.ENOENT, "No such object") from None
-        except (BotoCoreError, OSError, ValueError) as error:
+        except (*_BROKEN_OFF, aws.ClientError, OSError, ValueError) as error:
             if _code(error) == "InvalidRange":
-                raise OSError("it is shorter than it should be") from None
-            place = f"s3://{request.get('Bucket', '')}"
-            # The library's own text may quote the endpoint's URL or a signed request.
-            raise StorageError(f"Cannot use {place}: {_diagnosis(error)}.") from None
+                raise _cut_short() from None
+            if isinstance(error, PermissionError) and _code(error) not in _ANSWERS:
+                raise self._refusal(bucket, request.get("Key"), _code(error)) from None
+            raise _failure(bucket, error) from None
+
+    call_s3 = sync_wrapper(_call_s3)  # The inherited one is tied to the inherited method.
+
+    async def _cat_file(self, path: str, *given: Any, **named: Any) -> Any:
+        with _downloading(path):
+            return await super()._cat_file(path, *given, **named)
+
+    async def _get_file(self, path: str, *given: Any, **named: Any) -> Any:
+        with _downloading(path):
+            return await super()._get_file(path, *given, **named)
+
+    def _refusal(self, bucket: str, key: str | None, code: str | None) -> Refused:
+        advice = (
+            "There are no credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret"
+            if self.anon
+            else "Check the credentials and their rights"
+        )
+        what = f"access to {key!r}" if key else "access"
+        return Refused(f"Cannot use s3://{bucket}: {what} was refused ({code}). {advice}.")
+
+
+@contextmanager
+def _downloading(path: str) -> Iterator[None]:
+    """An object's bytes arrive after its request has succeeded."""
+    try:
+        yield
+    except _BROKEN_OFF as error:
+        raise _failure(path.partition("/")[0], error) from None
 
 
 def _code(error: BaseException) -> str | None:
-    code: str | None = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
-    return code
+    response = getattr(error.__cause__ or error, "response", None)
+    return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
 
 
-def _diagnosis(error: BaseException) -> str:
-    if isinstance(error, ProfileNotFound):
-        return "the profile that AWS_PROFILE names does not exist"
-    if isinstance(error, NoCredentialsError | PartialCredentialsError):
-        return "there are no credentials. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret"
-    if isinstance(error, PermissionError):
-        return f"access was refused ({_code(error)}). Check the credentials and their rights"
+def _failure(bucket: str, error: BaseException) -> StorageError:
+    """The library's own text is left out, as it may quote the endpoint's URL or a signed request."""
     if code := _code(error):
-        return f"the storage answered {code}"
-    return (
-        f"the storage cannot be reached ({type(error).__name__}). Check the network, the "
-        "bucket's name and AWS settings such as AWS_ENDPOINT_URL"
-    )
+        cause = _ANSWERS.get(code, f"the storage answered {code}")
+    else:
+        cause = next(
+            (text for kind, text in _CAUSES.items() if isinstance(error, kind)),
+            f"the storage cannot be reached ({type(error).__name__}). Check the network, the "
+            "bucket's name and AWS settings such as AWS_ENDPOINT_URL",
+        )
+    return StorageError(f"Cannot use s3://{bucket}: {cause}.")
+
+
+def _cut_short() -> OSError:
+    return OSError("it is shorter than it should be")
+
+
+def file_system() -> Any:
+    return file_system_of(os.getpid())
 
 
 @cache
-def file_system() -> Any:
+def file_system_of(process: int) -> Any:
+    """A forked child makes its own, and keeps the parent's: closing it would cut the parent off."""
     return _FileSystem(
         use_listings_cache=False,
         skip_instance_cache=True,
@@ -158,11 +224,35 @@ class S3Path:
     def is_dir(self) -> bool:
         return self._kind() == "directory"
 
+    def is_visible(self) -> bool:
+        """Whether there is an object here that may be read. This needs no right to list."""
+        bucket, _, key = self.path.partition("/")
+        try:
+            return bool(self.fs.call_s3("head_object", Bucket=bucket, Key=key))
+        except (FileNotFoundError, Refused):
+            return False
+
     def _kind(self) -> str | None:
         try:
             return str(self.fs.info(self.path)["type"])
         except FileNotFoundError:
             return None
+        except Refused as refusal:
+            # The right to list may be limited to some prefixes.
+            try:
+                if self._first_key(f"{self.path}/"):
+                    return "directory"
+                return "file" if self._first_key(self.path) == self.path else None
+            except Refused:
+                raise Refused(
+                    f"{refusal} A folder or a pattern also needs the right to list the bucket, "
+                    "and without that a missing key is refused too."
+                ) from None
+
+    def _first_key(self, start: str) -> str | None:
+        bucket, _, prefix = start.partition("/")
+        found = self.fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
+        return next((f"{bucket}/{entry['Key']}" for entry in found.get("Contents", ())), None)
 
     def iterdir(self) -> Iterator["S3Path"]:
         found = (S3Path(key.rstrip("/")) for key in self.fs.ls(self.path, detail=False))
@@ -172,7 +262,10 @@ class S3Path:
         return ObjectReader(self, size)
 
     def read_range(self, start: int, end: int) -> bytes:
-        return bytes(self.fs.cat_file(self.path, start=start, end=end)) if start < end else b""
+        data = bytes(self.fs.cat_file(self.path, start=start, end=end)) if start < end else b""
+        if len(data) < end - start:
+            raise _cut_short()
+        return data
 
     def read_bytes(self) -> bytes:
         return bytes(self.fs.cat_file(self.path, max_concurrency=1))
