@@ -1,6 +1,7 @@
 """A Dask cluster as the place where tasks run. Dask schedules them, and reruns a lost worker's."""
 
 import atexit
+import logging
 import pickle
 import threading
 import time
@@ -16,6 +17,7 @@ from typing import Any, Generic, TypeVar
 import cloudpickle
 import dask
 from distributed import Client, Future, KilledWorker
+from polars.exceptions import PanicException
 
 from aliquot.errors import AliquotError, ClusterError, first_line
 
@@ -24,8 +26,8 @@ T = TypeVar("T")
 PATIENCE = 60.0
 """How many seconds a cluster may be without workers."""
 _CONNECTING, _POLLING = 10, 2
-_MUST_MATCH = ("aliquot", "polars", "numpy")
-"""Another release of these would draw other random numbers, or give other hashes."""
+_MUST_MATCH = ("aliquot", "polars", "numpy", "scikit-learn")
+"""Another release of these would give other random numbers, hashes or models."""
 _LARGE = 2**20
 
 _clients: dict[str, Any] = {}
@@ -63,15 +65,15 @@ class Cluster:
         """What starts `function` on one item. It is pickled once, and a worker loads it once."""
         shared = _pickled(function)
         if len(shared) > _LARGE:
-            [shared] = self._ask(partial(self.client.scatter, [shared], broadcast=True, hash=False))
-        run = partial(self.client.submit, _aliquot_task, _releases(), shared, pure=False)
+            # Scattered data would be lost with its workers, while the scheduler keeps a task's.
+            shared = self._submit(bytes, shared)
+        run = partial(self._submit, _aliquot_task, _releases(), shared)
+        return lambda item: Pending(self, run(_pickled(item)))
 
-        def submit(item: Any) -> Pending[T]:
-            # A slice of a frame in this process has no other way to a worker.
-            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
-                return Pending(self, self._ask(partial(run, _pickled(item))))
-
-        return submit
+    def _submit(self, function: Callable[..., bytes], *arguments: object) -> Any:
+        # A slice of a frame in this process has no other way to a worker.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+            return self._ask(partial(self.client.submit, function, *arguments, pure=False))
 
     def _ask(self, request: Callable[[], Any]) -> Any:
         try:
@@ -103,7 +105,9 @@ class Pending(Generic[T]):
             try:
                 return self.future.result(_POLLING)
             except TimeoutError:
-                if self.future.status == "error":
+                if self.future.status == "error" and isinstance(
+                    self.future.exception(), TimeoutError
+                ):
                     raise
                 self.cluster.threads()
             except CancelledError:
@@ -113,6 +117,8 @@ class Pending(Generic[T]):
                     "One task outlived several Dask workers, most likely for want of memory. "
                     "Lower the option memory, or give each worker thread more."
                 ) from None
+            except _Panic as panic:
+                raise PanicException(*panic.args) from panic
             except ModuleNotFoundError as error:
                 raise ClusterError(f"A Dask worker lacks {error.name}. Install it there.") from None
             except AliquotError as error:
@@ -124,6 +130,10 @@ class Pending(Generic[T]):
                 raise
 
 
+class _Panic(Exception):
+    """A panic of Polars' on its way from a worker. Dask loses what is not an `Exception`."""
+
+
 def _connect(scheduler: Any) -> Any:
     """Given a cluster object rather than its address, Dask knows not to reconnect once it closes."""
     try:
@@ -133,8 +143,14 @@ def _connect(scheduler: Any) -> Any:
             f"Cannot reach a Dask scheduler ({first_line(error)}). Give the address that "
             "`dask scheduler` prints, such as tcp://10.0.0.5:8786."
         ) from None
-    atexit.register(client.close)
+    atexit.register(_close, client)
     return client
+
+
+def _close(client: Any) -> None:
+    # If its scheduler went first, the client is trying to reconnect, and logs being interrupted.
+    logging.getLogger("distributed.client").disabled = True
+    client.close()
 
 
 def _lost() -> ClusterError:
@@ -163,6 +179,8 @@ def _aliquot_task(releases: str, function: bytes, item: bytes) -> bytes:
     token = _warned.set(warned)
     try:
         return _pickled((_loaded(function)(pickle.loads(item)), warned))
+    except PanicException as panic:
+        raise _Panic(*panic.args).with_traceback(panic.__traceback__) from None
     finally:
         _warned.reset(token)
 

@@ -123,7 +123,7 @@ def _abandon(pending: Iterable[_Pending[Any]]) -> None:
         for running in [task for task in pending if not task.cancel()]:
             try:
                 running.result()
-            except ClusterError:
+            except (ClusterError, KeyboardInterrupt):
                 raise  # The others would only keep us waiting as long again.
-            except Exception:
+            except BaseException:  # A panic of Polars' is no Exception.
                 continue

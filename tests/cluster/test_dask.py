@@ -3,6 +3,8 @@
 import gzip
 import json
 import os
+import subprocess
+import sys
 from contextlib import contextmanager
 from importlib import import_module
 
@@ -266,3 +268,49 @@ def test_the_manuals_examples(dask, bucket, tmp_path):
     page = (ROOT / "docs/cluster.md").read_text()
     run_examples(page.replace("s3://lake", bucket).replace("tcp://10.0.0.5:8786", dask.address))
     assert aq.open_split(f"{bucket}/parts").sizes == {"train": 1600, "test": 400}
+
+
+def test_a_large_task_outlives_every_worker_that_had_it(dataset, dask):
+    table, first = os.urandom(2**21), list(dask.workers)
+
+    def replace_workers(stage, done):
+        while first:
+            (worker := first.pop()).kill()
+            worker.wait()
+        dask.fill()
+
+    sizes = dataset.map_blocks(
+        lambda rows: rows.height + len(table), scheduler=dask.address, progress=replace_workers
+    )
+    assert sizes == [10_000 + 2**21] * 30
+
+
+def test_a_worker_with_another_scikit_learn_is_refused(dataset, s3, tmp_path, monkeypatch):
+    (record := tmp_path / "scikit_learn-0.1.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: scikit-learn\nVersion: 0.1\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with (
+        servers.dask_cluster(tmp_path, workers=1) as dask,
+        pytest.raises(ClusterError, match=r"worker has .*scikit-learn 0\.1"),
+    ):
+        dataset.train("y", model="tree", scheduler=dask.address)
+
+
+def test_a_panic_on_a_worker_reaches_the_caller(dataset, dask):
+    def panic(_):
+        raise pl.exceptions.PanicException("out of bounds")
+
+    with pytest.raises(pl.exceptions.PanicException, match="out of bounds"):
+        dataset.map_blocks(panic, scheduler=dask.address)
+
+
+def test_a_program_that_outlives_its_scheduler_ends_quietly(dataset, tmp_path):
+    with servers.dask_cluster(tmp_path, workers=1) as dask:
+        script = f"""if True:
+            import os, time, aliquot as aq
+            aq.open({str(dataset.path)!r}).map_blocks(len, scheduler={dask.address!r})
+            os.kill({dask.scheduler.pid}, 9)
+            time.sleep(0.5)
+        """
+        outcome = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert not outcome.stderr

@@ -50,6 +50,6 @@ def _apply(
     stored = blocks.read(index, names)
     try:
         return function(blocks.layout.parse(stored) if parsed else stored)
-    except Exception as error:
+    except (Exception, pl.exceptions.PanicException) as error:
         error.add_note(f"This happened on block {index}.")
         raise

@@ -58,7 +58,7 @@ class Job(Generic[T]):
                         self.latest = step
         except AliquotError as error:
             self.error = error
-        except Exception as error:
+        except BaseException as error:  # A panic of Polars' is no Exception.
             logging.getLogger(__name__).exception("A job failed")
             self.error = AliquotError(f"Aliquot failed unexpectedly: {error!r}.")
 
