@@ -1,6 +1,7 @@
 """`aliquot app`"""
 
 import os
+import subprocess
 import sys
 from typing import Annotated
 
@@ -20,9 +21,14 @@ def app(
     """Open the app. It listens on this machine only."""
     # As flags, these outrank any Streamlit settings in the environment.
     flags = ["--server.address=127.0.0.1", "--browser.gatherUsageStats=false"]
+    flags += ["--server.enableCORS=true", "--server.enableXsrfProtection=true"]
     flags += [f"--server.port={port}"] if port else []
     flags += [] if browser else ["--server.headless=true"]
     os.environ |= {"ALIQUOT_SCHEDULER": scheduler} if scheduler else {}
     script = str(app_folder() / "app.py")
     # Without -P, a stray numpy.py in the user's folder would be imported.
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "streamlit", "run", script, *flags])
+    command = [sys.executable, "-P", "-m", "streamlit", "run", script, *flags]
+    if sys.platform == "win32":
+        # There execv splits arguments at spaces, and returns to the prompt while the app runs on.
+        sys.exit(subprocess.call(command))
+    os.execv(sys.executable, command)
