@@ -19,6 +19,7 @@ from aliquot.store.errors import StoreError
 FOREVER = 2**62
 _PATIENCE = 120
 """Seconds to wait for another writer's transaction."""
+_LOCK_TIMEOUT = "55P03"
 
 
 def _column(name: str, kind: Any = sa.BigInteger, **settings: Any) -> sa.Column[Any]:
@@ -83,7 +84,7 @@ leases = sa.Table(
     _column("expires", sa.Double),
 )
 
-_TAKE_TURN = head.update().values(version=head.c.version).returning(head)
+_TAKE_TURN = head.update().values(version=head.c.version)
 
 
 class Database:
@@ -139,7 +140,8 @@ class Database:
     def writing(self) -> Iterator[tuple[sa.Connection, sa.Row[Any]]]:
         """A transaction and the row of `head`. Updating that row makes writers take turns."""
         with self._transaction(self._writer) as connection:
-            yield connection, connection.execute(_TAKE_TURN).one()
+            connection.execute(_TAKE_TURN)  # SQLite has RETURNING only from 3.35 on.
+            yield connection, connection.execute(head.select()).one()
 
     @contextmanager
     def _transaction(self, engine: sa.Engine) -> Iterator[sa.Connection]:
@@ -160,6 +162,8 @@ class Database:
             for secret in filter(None, [url.password, *given]):
                 cause = re.sub(re.escape(secret), "***", cause)
             advice = "Check the server, and give a password in PGPASSWORD, ~/.pgpass or the URL."
+        if getattr(error, "sqlstate", None) == _LOCK_TIMEOUT or cause == "database is locked":
+            advice = "Another process has held it for too long. End that one, or try again."
         return f"Cannot use the catalog {self.name}: {cause}. {advice}"
 
 
@@ -168,10 +172,14 @@ def _close(engine: sa.Engine, process: int) -> None:
 
 
 def _sqlite(path: Path) -> sa.Engine:
+    # The empty host keeps the server of a UNC path from being taken for one.
+    name = quote(path.as_posix(), errors="surrogateescape")
+    uri = f"file:///{name.removeprefix('/')}"
+
     def connect() -> sqlite3.Connection:
         # With mode=rw, a lost catalog is an error instead of a new, empty one.
         connection = sqlite3.connect(
-            f"file:{quote(path.as_posix())}?mode=rw",
+            f"{uri}?mode=rw",
             _PATIENCE,
             isolation_level=None,
             check_same_thread=False,
@@ -188,7 +196,7 @@ def _sqlite(path: Path) -> sa.Engine:
 
 def _postgres(url: sa.URL) -> sa.Engine:
     try:
-        return sa.create_engine(
+        engine = sa.create_engine(
             url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query}),
             isolation_level="READ COMMITTED",
             pool_pre_ping=True,
@@ -199,3 +207,14 @@ def _postgres(url: sa.URL) -> sa.Engine:
         raise StoreError(
             "A PostgreSQL catalog needs psycopg. Install Aliquot with its extra 'postgres'."
         ) from None
+    sa.event.listen(engine, "connect", _limit_waiting)
+    return engine
+
+
+def _limit_waiting(connection: Any, _: object) -> None:
+    """By default PostgreSQL waits for a lock for ever. A limit of the user's own stays."""
+    connection.execute(
+        "select set_config('lock_timeout', %s, false) where current_setting('lock_timeout') = '0'",
+        [f"{_PATIENCE}s"],
+    )
+    connection.commit()
