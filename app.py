@@ -27,8 +27,9 @@ with frame.page("Home") as entry:
 
     if recents := recent():
         st.subheader("Recent tables", anchor=False)
+        places = {workspace.folder("tables").parent, workspace.data_folder("tables").parent}
         st.caption(
             f"They take {format_bytes(sum(recent.size for recent in recents))} in "
-            f"{escape(workspace.folder('tables').parent)}."
+            f"{' and '.join(map(escape, sorted(places)))}."
         )
         opening.recent_tables(recents)

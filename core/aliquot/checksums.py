@@ -15,6 +15,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from xxhash import xxh3_64
 from xxhash import xxh3_64_digest as checksum
 
 _MAGIC = b"ALQSUM01"
@@ -37,6 +38,14 @@ def add_checksums(file: IO[bytes]) -> int:
     sums = [_sums(file.read(min(_CHUNK, length - at))) for at in range(0, length, _CHUNK)]
     file.write(b"".join([*sums, _TRAILER.pack(length, checksum(footer), _MAGIC), footer]))
     return file.tell()
+
+
+def file_checksum(file: IO[bytes]) -> str:
+    """For a file that has no room for its own."""
+    total = xxh3_64()
+    while data := file.read(_CHUNK):
+        total.update(data)
+    return total.hexdigest()
 
 
 def _sums(data: bytes) -> bytes:
@@ -66,13 +75,17 @@ class CheckedParquet(io.RawIOBase):
                 raise OSError("its footer fails its checksum")
         self.metadata = metadata or pq.read_metadata(pa.BufferReader(footer))
 
+    @property
+    def has_own(self) -> bool:
+        """Whether Aliquot added its checksums."""
+        return self._length is not None
+
     def reader(self, **options: Any) -> pq.ParquetFile:
         """PyArrow's reader, with its options. Whatever it reads is checked."""
-        is_ours = self._length is not None
         return pq.ParquetFile(
-            pa.PythonFile(self, "r") if is_ours else self._file,
+            pa.PythonFile(self, "r") if self.has_own else self._file,
             metadata=self.metadata,
-            page_checksum_verification=not is_ours,
+            page_checksum_verification=not self.has_own,
             **options,
         )
 
@@ -81,13 +94,13 @@ class CheckedParquet(io.RawIOBase):
         """Whether the file has only Parquet's own checksums, which `verify` cannot check."""
         chunks = self._chunks(range(self.metadata.num_row_groups), [0])
         first = next((span for span in chunks if span[0] < span[1]), None)
-        if self._length is not None or first is None:
+        if self.has_own or first is None:
             return False
         return bool(_PAGE_WITH_CRC.match(self._unchecked(first[0], min(first[0] + 32, first[1]))))
 
     def verify(self, row_groups: Iterable[int], leaves: Iterable[int] | None = None) -> None:
         """Check these row groups' columns, by default all, before Polars decodes them."""
-        if self._length is None:
+        if not self.has_own:
             return
         spans: list[list[int]] = []
         for start, end in sorted(self._chunks(row_groups, leaves)):

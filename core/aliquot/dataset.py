@@ -23,7 +23,7 @@ from aliquot.quality.assessment import Quality
 from aliquot.quality.effect import Effect, preview
 from aliquot.quality.export import Cleaning, write_view
 from aliquot.quality.gate import Verdict, run_gate
-from aliquot.quality.rulefile import Rules
+from aliquot.quality.rulefile import Rules, as_rules
 from aliquot.quality.rules import Method
 from aliquot.quality.suggestions import Suggestions, suggest
 from aliquot.quality.view import Cleaned
@@ -79,8 +79,8 @@ class Dataset:
 
     @property
     def notes(self) -> list[str]:
-        """What was skipped or unclear when the source was read."""
-        return self.blocks.manifest.notes
+        """What was skipped or unclear when the source was read, and whether it has changed since."""
+        return self.blocks.notes
 
     def rejects(self) -> pl.DataFrame:
         """The source's lines that were not rows: file, line, reason and text."""
@@ -252,7 +252,7 @@ class Dataset:
 
     def quality(
         self,
-        rules: Rules | None = None,
+        rules: "Rules | Location | None" = None,
         *,
         outliers: Method = "default",
         confidence: float = 0.95,
@@ -272,13 +272,14 @@ class Dataset:
 
     def gate(
         self,
-        rules: Rules,
+        rules: "Rules | Location",
         *,
         outliers: Method = "default",
         scheduler: Scheduler = None,
         progress: Progress = silent,
     ) -> Verdict:
         """Whether the rows, judged as by `quality`, keep the rules' thresholds. It is exact."""
+        rules = as_rules(rules)
         with self._on(scheduler):
             return run_gate(
                 Quality.start(self._audited(rules), outliers, 0, 0.95), rules.thresholds, progress
@@ -296,12 +297,13 @@ class Dataset:
             return suggest(self.blocks, duplicates=duplicates, progress=progress)
 
     def clean(
-        self, rules: Rules, *, scheduler: Scheduler = None, progress: Progress = silent
+        self, rules: "Rules | Location", *, scheduler: Scheduler = None, progress: Progress = silent
     ) -> "Dataset":
         """This dataset seen through rules. Blocks are cleaned as they are read, never rewritten."""
         with self._on(scheduler):
             return Dataset(
-                Cleaned(self.blocks, rules, progress=progress), scheduler or self.scheduler
+                Cleaned(self.blocks, as_rules(rules), progress=progress),
+                scheduler or self.scheduler,
             )
 
     @property
@@ -362,8 +364,8 @@ class Dataset:
     def _on(self, scheduler: Scheduler) -> AbstractContextManager[None]:
         return cluster(scheduler or self.scheduler)
 
-    def _audited(self, rules: Rules | None) -> Blocks:
-        return Cleaned(self.blocks, rules, "audit") if rules else self.blocks
+    def _audited(self, rules: "Rules | Location | None") -> Blocks:
+        return Cleaned(self.blocks, as_rules(rules), "audit") if rules else self.blocks
 
     def _draw(self, count: int, seed: int) -> Integers:
         if not 0 <= count <= self.n_blocks:

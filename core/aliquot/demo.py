@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from aliquot import limits
 from aliquot.blocks.packing import to_arrow
 from aliquot.bundled import app_folder
+from aliquot.checksums import add_checksums
 from aliquot.columns import Floats, Integers
 from aliquot.errors import AliquotError
 from aliquot.output import new_file
@@ -129,11 +130,11 @@ def generate(
     limits.check_disk(8 * first.width * rows, path)
     schema = to_arrow(first).schema.with_metadata({"synthetic": f"{kind}, seed {seed}"})
     step, words = _BATCH_CELLS // first.width, first.select(pl.col(pl.String)).columns
-    with (
-        new_file(path, overwrite=overwrite) as draft,
-        pq.ParquetWriter(draft, schema, use_dictionary=words) as writer,
-    ):
-        for start in range(0, rows, step):
-            progress("Generating", start / rows)
-            writer.write_table(to_arrow(batch(start, step)))
+    with new_file(path, overwrite=overwrite) as draft:
+        with pq.ParquetWriter(draft, schema, use_dictionary=words) as writer:
+            for start in range(0, rows, step):
+                progress("Generating", start / rows)
+                writer.write_table(to_arrow(batch(start, step)))
+        with draft.open("r+b") as file:
+            add_checksums(file)
     return path

@@ -50,6 +50,10 @@ class RejectedRowsWarning(UserWarning):
     """Some lines of a file were not rows. A dataset keeps them: see `Dataset.rejects`."""
 
 
+class OutdatedDatasetWarning(UserWarning):
+    """The files that a dataset was made from have changed since."""
+
+
 @contextmanager
 def writing(target: object) -> Iterator[None]:
     """Report a full disk or a missing permission as an error that names the target."""

@@ -1,13 +1,14 @@
 """Whatever a user passes as a table becomes a source."""
 
 import sys
+import warnings
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import polars as pl
 import pyarrow as pa
 
 from aliquot.blocks.stored import Blocks
-from aliquot.errors import AliquotError
+from aliquot.errors import AliquotError, OutdatedDatasetWarning
 from aliquot.sources.files import FileSource
 from aliquot.sources.frames import FrameSource, from_arrow, from_pandas, without_reserved
 from aliquot.sources.listing import is_dataset, is_store
@@ -57,7 +58,7 @@ def as_source(table: Table, read: dict[str, Any]) -> Source:
 
             table = Store(store[0]).at(store[1])
         elif is_dataset(path):
-            table = Blocks(path)
+            table = open_blocks(path)
         else:
             return FileSource(table, options)
     if isinstance(table, pa.Table | pa.RecordBatch):
@@ -77,6 +78,13 @@ def as_source(table: Table, read: dict[str, Any]) -> Source:
     if options != ReadOptions():
         raise AliquotError(f"{source.name} was read already, so reading options do not apply.")
     return source
+
+
+def open_blocks(path: AnyPath) -> Blocks:
+    blocks = Blocks(path)
+    if note := blocks.outdated():
+        warnings.warn(note, OutdatedDatasetWarning, stacklevel=3)
+    return blocks
 
 
 def scheduler_of(table: object, given: Scheduler) -> Scheduler:

@@ -36,6 +36,8 @@ class Stamp(NamedTuple):
     size: int
     version: int | str
     """It changes when the file does."""
+    identity: tuple[int, ...] = ()
+    """On a disk, what no program can set back as it can the time of modification."""
 
 
 def is_location(given: object) -> TypeGuard[Location]:
@@ -82,7 +84,7 @@ def is_within(path: AnyPath, folder: AnyPath) -> bool:
 def stamp(path: AnyPath) -> Stamp:
     if isinstance(path, Path):
         stat = path.stat()
-        return Stamp(stat.st_size, stat.st_mtime_ns)
+        return Stamp(stat.st_size, stat.st_mtime_ns, (stat.st_ino, stat.st_ctime_ns))
     details = path.fs.info(path.path)
     return Stamp(details["size"], details["ETag"])
 
@@ -152,6 +154,17 @@ def open_output(path: AnyPath) -> Iterator[pa.NativeFile]:
     else:
         yield (file := pa.BufferOutputStream())
         path.write_bytes(file.getvalue().to_pybytes())
+
+
+@contextmanager
+def open_for_update(path: AnyPath) -> Iterator[IO[bytes]]:
+    """Like `open_output`, for a writer that reads back what it wrote."""
+    if isinstance(path, Path):
+        with path.open("w+b", 2**20) as file:
+            yield file
+    else:
+        yield (held := io.BytesIO())
+        path.write_bytes(held.getvalue())
 
 
 def sync(path: AnyPath) -> None:

@@ -2,17 +2,18 @@
 
 import math
 import re
+from numbers import Real
 
 from aliquot.errors import AliquotError
 
 _PREFIXES = "KMGT"
 
 
-def parse_bytes(size: int | str) -> int:
-    """Read a size such as "1GB" or "512 MiB"."""
-    if isinstance(size, int):
-        return size
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(I?))?B?", size.strip().upper())
+def parse_bytes(size: float | str) -> int:
+    """Read a size such as 1e9, "1GB" or "512 MiB"."""
+    if isinstance(size, Real) and math.isfinite(size):
+        return int(size)
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(I?))?B?", str(size).strip().upper())
     if not match:
         raise AliquotError(f"{size!r} is not a size. Write it like '1GB' or '500MB'.")
     amount, prefix, binary = match.groups()

@@ -1,22 +1,32 @@
-"""The owner-only folder where the app and the commands keep the datasets that they make.
+"""The owner-only folders where the app and the commands keep what they make.
 
-tables/<key>/entry.json   what was opened, and how
-tables/<key>/blocks/      its dataset, rebuilt when the source changes
-tables/<key>/rules.toml   the cleaning rules written for it in the app
-tables/<key>/parts.json   where the app wrote its split
-tables/<key>/journal/     the results that go into its report
-uploads/<name>/<file>     an upload: the user's only copy, never removed unasked
-demos/, demo-stores/      the tables and the stores that the app generated
-stores/<key>.json         where a sample store that was opened is
+In the user's data folder, as nothing could make it again:
+
+    tables/<key>/entry.json   what was opened, and how
+    tables/<key>/rules.toml   the cleaning rules written for it in the app
+    tables/<key>/parts.json   where the app wrote its split
+    tables/<key>/journal/     the results that go into its report
+    uploads/<hash>/<file>     an upload: the user's only copy, never removed unasked
+    stores/<key>.json         where a sample store that was opened is
+    demo-stores/              the stores that the app generated
+
+In the cache folder, which the system may clear:
+
+    tables/<key>/blocks*/     its datasets, rebuilt when the source changes
+    demos/, assets/, scratch/
 """
 
+import filecmp
 import hashlib
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import count
 from pathlib import Path
 
 import platformdirs
@@ -26,7 +36,7 @@ from pydantic import BaseModel, ValidationError
 from aliquot.blocks.plan import DEFAULT_MEMORY
 from aliquot.blocks.shuffle import disk_needed, shuffle
 from aliquot.blocks.stored import Blocks
-from aliquot.errors import DatasetError, writing
+from aliquot.errors import AliquotError, DatasetError, writing
 from aliquot.inputs import as_source
 from aliquot.output import new_file
 from aliquot.sources.files import FileSource
@@ -34,6 +44,7 @@ from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
 from aliquot.storage import Location, locate
+from aliquot.store.leases import FileLeases
 from aliquot.store.version import StoreVersion
 from aliquot.tasks import Progress
 from aliquot.units import parse_bytes
@@ -42,9 +53,23 @@ _KEY = "[0-9a-f]{16}"
 
 
 def folder(name: str) -> Path:
-    """One of the workspace's folders. The user's umask does not open it to others."""
-    home = Path(os.environ.get("ALIQUOT_HOME") or platformdirs.user_cache_dir("aliquot"))
-    path = home.expanduser().absolute() / name
+    """A folder for what can be made again."""
+    return _private(_home(platformdirs.user_cache_dir) / name)
+
+
+def data_folder(name: str) -> Path:
+    """A folder for what cannot."""
+    data = _home(platformdirs.user_data_dir)
+    _move_out_of_cache(_home(platformdirs.user_cache_dir), data)
+    return _private(data / name)
+
+
+def _home(default: Callable[[str], str]) -> Path:
+    return Path(os.environ.get("ALIQUOT_HOME") or default("aliquot")).expanduser().absolute()
+
+
+def _private(path: Path) -> Path:
+    """The user's umask does not open it to others."""
     with writing(path):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         path.mkdir(0o700, exist_ok=True)
@@ -74,6 +99,10 @@ class Entry(BaseModel, frozen=True):
 
     @property
     def folder(self) -> Path:
+        return data_folder("tables") / self.key
+
+    @property
+    def cache(self) -> Path:
         return folder("tables") / self.key
 
     @property
@@ -82,10 +111,10 @@ class Entry(BaseModel, frozen=True):
 
     @property
     def owned_source(self) -> Path | None:
-        """The folder of the upload or the generated table that this reads, if it is one."""
-        parent = Path(self.location).resolve().parent
-        ours = [folder(name).resolve() for name in ("uploads", "demos")]
-        return parent if parent.parent in ours else None
+        """The upload or the generated table that this reads, if it is one."""
+        path = Path(self.location).resolve()
+        ours = (data_folder("uploads").resolve(), folder("demos").resolve())
+        return path if path.parent.parent in ours else None
 
     def source(self) -> Source:
         return as_source(self.location, self.options.model_dump())
@@ -96,56 +125,92 @@ class Entry(BaseModel, frozen=True):
         if isinstance(source, Blocks):
             source.check_files()
             return source
-        with suppress(DatasetError):
-            blocks = Blocks(self.folder / "blocks")
-            if blocks.manifest.fingerprint == source.fingerprint():
-                blocks.check_files()
-                return blocks
+        fingerprint = source.fingerprint()
+        for path in self.cache.glob("blocks*"):
+            with suppress(DatasetError):
+                if (blocks := Blocks(path)).manifest.fingerprint == fingerprint:
+                    blocks.check_files()
+                    return blocks
         return None
 
     def disk_needed(self) -> int:
         """About how much `open` would write."""
         return 0 if self.current_blocks() else disk_needed(Reader(self.source()))
 
-    def open(self, progress: Progress, version: Source | None = None) -> Blocks:
-        """The table's blocks, made now if need be. Whoever comes second waits for the first.
-
-        A store moves on, so the `version` that the caller holds may be given.
-        """
-        if version is None:
-            self.source()
-        with writing(self.folder), FileLock(self.folder.with_suffix(".lock")):
-            blocks = self.current_blocks(version)
-            if blocks is None:
-                blocks = _shuffle(version or self.source(), self.folder / "blocks", progress)
-            self.folder.mkdir(exist_ok=True)
-            with new_file(self.folder / "entry.json", overwrite=True) as draft:
-                draft.write_text(self.model_dump_json(), encoding="utf-8")
+    def open(self, progress: Progress) -> Blocks:
+        """The table's blocks. From now on the app reads the table with these options."""
+        blocks = self.blocks(self.source(), progress)
+        self.save()
         return blocks
 
-    def discard_blocks(self) -> None:
-        """Have the next `open` shuffle the source again."""
-        shutil.rmtree(self.folder / "blocks", ignore_errors=True)
+    def blocks(self, source: Source, progress: Progress) -> Blocks:
+        """The source's blocks, made now if need be. Whoever comes second waits for the first."""
+        with writing(self.cache), FileLock(self.cache.with_suffix(".lock")):
+            blocks = self.current_blocks(source)
+            self._remove_unused(blocks)
+            if blocks is None:
+                paths = (self.cache / (f"blocks-{n}" if n > 1 else "blocks") for n in count(1))
+                blocks = _shuffle(source, next(p for p in paths if not p.exists()), progress)
+            return hold(blocks)
+
+    def _remove_unused(self, wanted: Blocks | None) -> None:
+        """Blocks stay while some process holds them, or they are those that the app would show."""
+        others = {*self.cache.glob("blocks*")} - {wanted.folder if wanted else None}
+        with suppress(AliquotError):
+            if others and (saved := find(self.key)) and (shown := saved.current_blocks()):
+                others.discard(shown.folder)
+        held = FileLeases(self.cache).held()
+        for path in others:
+            if path.name not in held:
+                shutil.rmtree(path, ignore_errors=True)
+
+    def save(self) -> None:
+        with writing(self.folder):
+            self.folder.mkdir(exist_ok=True)
+        with new_file(self.folder / "entry.json", overwrite=True) as draft:
+            draft.write_text(self.model_dump_json(), encoding="utf-8")
 
     def delete(self) -> None:
         """Remove what Aliquot keeps for this table, an upload included. Never the user's files."""
         with writing(self.folder):
-            for owned in (self.folder, self.owned_source):
-                if owned and owned.exists():
+            for owned in (self.folder, self.cache):
+                if owned.exists():
                     shutil.rmtree(owned)
+            if file := self.owned_source:
+                file.unlink(missing_ok=True)
+                with suppress(OSError):  # An upload of the same bytes may share the folder.
+                    file.parent.rmdir()
+
+
+def is_cached(blocks: Blocks) -> bool:
+    """Whether Aliquot made these blocks by itself, and so may make them again."""
+    return blocks.folder.parent.parent == _home(platformdirs.user_cache_dir) / "tables"
+
+
+def hold(blocks: Blocks) -> Blocks:
+    """Keep cached blocks on the disk for as long as something refers to them."""
+    if isinstance(path := blocks.folder, Path) and is_cached(blocks):
+        lease = FileLeases(path.parent).take([path.name])
+        weakref.finalize(blocks, lambda: lease.release())
+    return blocks
+
+
+def discard(blocks: Blocks) -> None:
+    """Have the source of damaged blocks shuffled again, if they are cached."""
+    if isinstance(blocks.folder, Path) and is_cached(blocks):
+        shutil.rmtree(blocks.folder, ignore_errors=True)
 
 
 def find(key: str) -> Entry | None:
     with suppress(OSError, ValidationError):
         if re.fullmatch(_KEY, key):
-            return Entry.model_validate_json((folder("tables") / key / "entry.json").read_bytes())
+            record = data_folder("tables") / key / "entry.json"
+            return Entry.model_validate_json(record.read_bytes())
     return None
 
 
 def has_blocks(source: Source) -> bool:
-    if isinstance(source, StoreVersion):
-        return Entry.of(source.name).current_blocks(source) is not None
-    return isinstance(source, FileSource) and _entry_for(source).current_blocks() is not None
+    return bool((entry := _entry_for(source)) and entry.current_blocks(source))
 
 
 @contextmanager
@@ -154,20 +219,80 @@ def blocks_of(source: Source, progress: Progress) -> Iterator[Blocks]:
     if isinstance(source, Blocks):
         source.check_files()
         yield source
-    elif isinstance(source, FileSource):
-        yield _entry_for(source).open(progress)
-    elif isinstance(source, StoreVersion):
-        yield Entry.of(source.name).open(progress, source)
+    elif entry := _entry_for(source):
+        blocks = entry.blocks(source, progress)
+        if find(entry.key) is None:
+            entry.save()
+        try:
+            yield blocks
+        except DatasetError as error:
+            if str(blocks.folder) in str(error):
+                discard(blocks)
+            raise
     else:
         with tempfile.TemporaryDirectory(dir=folder("scratch")) as scratch:
             yield _shuffle(source, Path(scratch), progress)
 
 
-def _entry_for(source: FileSource) -> Entry:
-    return Entry.of(source.name, source.options)
+def _entry_for(source: Source) -> Entry | None:
+    if isinstance(source, FileSource):
+        return Entry.of(source.name, source.options)
+    return Entry.of(source.name) if isinstance(source, StoreVersion) else None
 
 
 def _shuffle(source: Source, target: Path, progress: Progress) -> Blocks:
     memory = parse_bytes(os.environ.get("ALIQUOT_MEMORY") or DEFAULT_MEMORY)
     shuffle(source, target, memory=memory, overwrite=True, progress=progress)
     return Blocks(target)
+
+
+@cache
+def _move_out_of_cache(old: Path, new: Path) -> None:
+    """Release 0.2.0 kept everything in the cache. A move that is cut short is taken up again."""
+    movable = ("uploads", "demo-stores")
+
+    def moved(record: Path) -> Entry | None:
+        """A record as it reads once what it points to has moved, which gives it another key."""
+        with suppress(OSError, ValidationError):
+            entry = Entry.model_validate_json(record.read_bytes())
+            if any(Path(entry.location).is_relative_to(old / name) for name in movable):
+                return Entry.of(new / Path(entry.location).relative_to(old), entry.options)
+            return entry
+        return None
+
+    def move(file: Path, target: Path, entry: Entry | None = None) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if not target.exists():
+            with new_file(target) as draft:
+                if entry:
+                    draft.write_text(entry.model_dump_json(), encoding="utf-8")
+                else:
+                    shutil.copy2(file, draft)
+        if entry or filecmp.cmp(file, target, shallow=False):
+            file.unlink()
+
+    def move_tree(source: Path, target: Path) -> None:
+        for path in sorted(source.rglob("*")):
+            if path.is_dir():
+                (target / path.relative_to(source)).mkdir(parents=True, exist_ok=True)
+            else:
+                move(path, target / path.relative_to(source))
+
+    if old == new or not old.exists():
+        return
+    with writing(new), FileLock(_private(new / "tables").with_suffix(".lock")):
+        for name in movable:
+            move_tree(old / name, _private(new / name))
+        for record in old.glob("stores/*.json"):
+            if entry := moved(record):
+                move(record, _private(new / "stores") / f"{entry.key}.json", entry)
+        for record in old.glob("tables/*/entry.json"):
+            if entry := moved(record):
+                table, target = record.parent, new / "tables" / entry.key
+                move_tree(table / "journal", target / "journal")
+                for file in filter(Path.exists, (table / "rules.toml", table / "parts.json")):
+                    move(file, target / file.name)
+                move(record, target / record.name, entry)
+                if entry.key != table.name:
+                    for blocks in table.glob("blocks*"):
+                        shutil.rmtree(blocks, ignore_errors=True)

@@ -77,7 +77,7 @@ def test_deleting_removes_only_what_the_app_made(visit, write, shuffled, home):
     dataset = shuffled(source)
     visit("Profile", source), visit("Profile", dataset.path)
     upload = uploads.keep("../up.csv", io.BytesIO(b"a\n1\n"))
-    assert upload.owned_source.parent == home / "uploads"
+    assert upload.owned_source.parent.parent == home / "uploads"
     assert stat.S_IMODE((home / "uploads").stat().st_mode) == 0o700
     app = visit()
     for _ in range(3):

@@ -10,7 +10,7 @@ import pytest
 
 import aliquot as aq
 from aliquot.errors import DatasetError, LimitError, OutputError, SourceError
-from aliquot.output import new_folder
+from aliquot.output import Transaction
 
 FRAME = pl.DataFrame({"x": range(20_000), "y": [0.5, 1.5] * 10_000})
 
@@ -156,8 +156,8 @@ def test_a_manifest_is_checked(source, target, change, message):
 
 def test_a_folder_is_replaced_whole_and_only_if_it_is_all_ours(target):
     def write(name, **options):
-        with new_folder(target, **options) as draft:
-            (draft / name).write_text("")
+        with Transaction(**options) as transaction:
+            (transaction.folder(target) / name).write_text("")
 
     write("first")
     with pytest.raises(OutputError, match="Cannot write"):

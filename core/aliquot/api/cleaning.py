@@ -6,7 +6,7 @@ from aliquot import workspace
 from aliquot.blocks.stored import Blocks
 from aliquot.inputs import Table, as_source, scheduler_of
 from aliquot.quality.export import Cleaning, check_target, write_source, write_view
-from aliquot.quality.rulefile import Rules
+from aliquot.quality.rulefile import Rules, as_rules
 from aliquot.quality.rules import needs_the_table
 from aliquot.quality.view import Cleaned
 from aliquot.storage import Location, locate
@@ -16,7 +16,7 @@ from aliquot.tasks import Progress, Scheduler, cluster, silent
 def clean(
     source: Table,
     target: Location,
-    rules: Rules,
+    rules: "Rules | Location",
     *,
     overwrite: bool = False,
     scheduler: Scheduler = None,
@@ -26,10 +26,12 @@ def clean(
     """Apply rules to every row, and write .parquet, .csv or .tsv in source order, or a .aq dataset.
 
     The table is shuffled first only if a rule has to learn from it or to find duplicates in it.
+    `rules` may be the path of a rule file.
     """
+    rules = as_rules(rules)
     with cluster(scheduler_of(source, scheduler)):
         resolved, path = as_source(source, read), locate(target)
-        kind, _ = check_target(path, resolved.paths, overwrite=overwrite)
+        kind = check_target(path, resolved, overwrite=overwrite)
         if isinstance(resolved, Blocks) or kind == ".aq" or any(map(needs_the_table, rules)):
             with workspace.blocks_of(resolved, progress) as blocks:
                 view = Cleaned(blocks, rules, progress=progress)

@@ -21,22 +21,24 @@ from aliquot.columns import ROW
 from aliquot.dataset import Dataset
 from aliquot.errors import AliquotError, OutputError, writing
 from aliquot.inputs import Table, as_source, scheduler_of
-from aliquot.output import check_not_source, new_folder
+from aliquot.output import Transaction
 from aliquot.results import Result
+from aliquot.sources.files import check_apart
 from aliquot.sources.frames import FrameSource, without_reserved
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
+from aliquot.sources.splits import checksum_of
 from aliquot.split.keys import PARTITION_ROWS
 from aliquot.split.manifest import SplitManifest
-from aliquot.split.parts import csv_options, keep_rejects
+from aliquot.split.parts import Parts, csv_options, keep_rejects
 from aliquot.split.pipe import CsvPipe
 from aliquot.split.recipe import Format, Recipe, Roles
 from aliquot.split.report import SplitReport, check_parts
 from aliquot.split.stream import label, split_stream
 from aliquot.split.table import split_blocks, split_rows
 from aliquot.storage import AnyPath, Location, locate
-from aliquot.tasks import Progress, Scheduler, cluster, silent
+from aliquot.tasks import Progress, Runner, Scheduler, cluster, silent
 from aliquot.units import parse_bytes
 
 Columns: TypeAlias = str | Sequence[str] | None
@@ -96,7 +98,7 @@ class Split(Result):
         return frame.with_columns(share=pl.col("rows") / pl.sum("rows"), asked=pl.Series(asked))
 
     def to_json(self) -> str:
-        summary = self.manifest.model_dump(mode="json", exclude={"partitions"})
+        summary = self.manifest.model_dump(mode="json", exclude={"partitions", "csv_checksums"})
         return json.dumps({"path": str(self.path), **summary}, ensure_ascii=False)
 
     def apportioning(self) -> pl.DataFrame:
@@ -212,14 +214,19 @@ def split(
         table = None if _is_stream(source) else _read_once(cast("Table", source), read)
         if table is not None:
             origin |= {"source": _location(source), "fingerprint": table.fingerprint()}
-            _check_apart(table, origin["source"], path)
-        with new_folder(path, overwrite=overwrite) as folder:
+            _check_apart(table, path, recipe)
+        with Transaction(overwrite=overwrite) as transaction:
+            folder = transaction.folder(path)
             if table is None:
                 manifest = _split_stream(cast("Stream", source), folder, recipe, read, progress)
             elif recipe.blocks:
                 manifest = split_blocks(table, folder, recipe)
             else:
                 manifest = split_rows(table, folder, recipe, budget, progress)
+            if csv := manifest.csv_options:
+                parts = Parts(folder, list(recipe.shares), csv)
+                sums = Runner.anywhere().map(checksum_of, map(parts.path, parts.names))
+                origin["csv_checksums"] = dict(zip(parts.names, sums, strict=True))
             manifest = manifest.model_copy(update=origin)
             manifest.save(folder)
     return Split(path, manifest, scheduler)
@@ -288,10 +295,12 @@ def _location(source: object) -> str | None:
     return workspace.Entry.of(place).location if storage.is_location(place) else None
 
 
-def _check_apart(table: Source, place: str | None, target: AnyPath) -> None:
-    check_not_source(target, table.paths)
-    if place and storage.is_within(target, locate(place)):
-        raise OutputError(f"{target} is inside the source, {place}. Choose another path.")
+def _check_apart(table: Source, target: AnyPath, recipe: Recipe) -> None:
+    parts = Parts(target, list(recipe.shares), ReadOptions() if recipe.format == "csv" else None)
+    for source in filter(None, (table, table.origin() if isinstance(table, Blocks) else None)):
+        check_apart(source, target, () if recipe.blocks else map(parts.path, parts.names))
+    if isinstance(table, Blocks) and storage.is_within(target, table.folder):
+        raise OutputError(f"{target} is inside the source, {table.name}. Choose another path.")
 
 
 def _frames(stream: Stream, read: dict[str, Any]) -> Iterable[pl.DataFrame]:

@@ -14,7 +14,7 @@ from aliquot.dataset import Dataset
 from aliquot.errors import RejectedRowsWarning
 from aliquot.estimate.profile import Profile, is_small, profile_whole
 from aliquot.estimate.requests import check_confidence, check_fraction
-from aliquot.inputs import Table, as_source, scheduler_of
+from aliquot.inputs import Table, as_source, open_blocks, scheduler_of
 from aliquot.sources.reader import Reader
 from aliquot.storage import Location, locate
 from aliquot.tasks import Progress, Scheduler, cluster, silent
@@ -68,7 +68,7 @@ def partition(
 
 def open(path: Location, *, scheduler: Scheduler = None) -> Dataset:
     """Open a dataset that `partition` wrote. With a `scheduler`, a Dask cluster does its work."""
-    blocks = Blocks(locate(path))
+    blocks = workspace.hold(open_blocks(locate(path)))
     blocks.check_files()
     return Dataset(blocks, scheduler)
 

@@ -1,4 +1,4 @@
-"""A dataset's Parquet files: encoded for speed, and checked page by page when read."""
+"""A dataset's Parquet files: encoded for speed, and checked when read."""
 
 from collections.abc import Collection, Sequence
 
@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from aliquot import storage
 from aliquot.blocks.packing import to_arrow
+from aliquot.checksums import CheckedParquet, add_checksums
 from aliquot.errors import DatasetError, first_line
 from aliquot.storage import AnyPath
 
@@ -46,19 +47,21 @@ def write_frame(frame: pl.DataFrame, path: AnyPath) -> None:
 
 
 def _write(table: pa.Table, path: AnyPath, **encodings: object) -> int:
-    with storage.open_output(path) as file:
+    with storage.open_for_update(path) as file:
+        # Without a buffer of its own, Arrow would wait for the GIL at each page.
+        buffered = pa.BufferedOutputStream(pa.PythonFile(file, "w"), 2**20)
         pq.write_table(
             table,
-            file,
+            buffered,
             row_group_size=max(table.num_rows, 1),
             write_statistics=False,
-            write_page_checksum=True,
             store_decimal_as_integer=True,
             write_batch_size=2**13,
             max_rows_per_page=2**20,
             **encodings,
         )
-        return int(file.tell())
+        buffered.detach()
+        return add_checksums(file)
 
 
 def read_table(
@@ -70,9 +73,7 @@ def read_table(
             if size is not None and stored.size() != size:
                 raise OSError(f"it has {stored.size():,} bytes instead of {size:,}")
             # Buffering joins the requests for neighbouring columns.
-            file = pq.ParquetFile(
-                stored, page_checksum_verification=True, pre_buffer=storage.is_remote(path)
-            )
+            file = CheckedParquet(stored).reader(pre_buffer=storage.is_remote(path))
             # Naming a column costs half as much as reading a short one.
             is_all = names is None or len(names) >= max(100, file.metadata.num_columns - 1)
             table = file.read(None if is_all else names, use_threads=False)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from aliquot.blocks.packing import to_arrow
 from aliquot.errors import DatasetError
-from aliquot.output import new_file
+from aliquot.output import RUN_NAME
 from aliquot.results import Figure
 from aliquot.sources.layout import Column, Layout
 from aliquot.sources.listing import LOCK, MANIFEST
@@ -18,7 +18,6 @@ from aliquot.storage import AnyPath
 from aliquot.versioned import load_versioned
 
 VERSION = 1
-RUN_NAME = "run-[0-9a-f]{12}"
 
 
 class ColumnEntry(BaseModel):
@@ -74,10 +73,6 @@ class Manifest(BaseModel):
                 raise DatasetError(f"{folder} does not exist.")
             raise DatasetError(f"{folder} is not a dataset. Partition it to make one.")
         return load_versioned(cls, folder / MANIFEST, DatasetError, "Partition the source again.")
-
-    def save(self, folder: AnyPath) -> None:
-        with new_file(folder / MANIFEST, overwrite=True) as draft:
-            draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
     def layout(self) -> Layout:
         schema = decode_schema(self.arrow_schema)

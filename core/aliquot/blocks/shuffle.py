@@ -26,6 +26,7 @@ from aliquot.blocks.packing import pack
 from aliquot.blocks.plan import Budget, deal
 from aliquot.blocks.spill import Spill
 from aliquot.blocks.stages import BlockWriter, Bucket, Gathered, scatter
+from aliquot.blocks.stored import Blocks
 from aliquot.blocks.tails import BLOCK, choose_ranges
 from aliquot.columns import ROW, Integers
 from aliquot.errors import AliquotError
@@ -120,6 +121,8 @@ class _Shuffle:
 
     def write(self, block_rows: int | None) -> Manifest:
         spilled = self.reader.settle(self._scatter)
+        if isinstance(self.reader.source, Blocks):
+            self.reader.account.rejects = self.reader.source.rejects()
         layout, rows = self.reader.layout, int(spilled.rows.sum())
         sizes = self.budget.block_sizes(rows, spilled.row_bytes, len(layout), block_rows)
         distinct = {name: s.count(rows).value for name, s in spilled.census.sketches.items()}

@@ -176,13 +176,33 @@ class Blocks:
             read_table(self._run / f"{name}.parquet", f"The dataset's file of {name}", names=names)
         )
 
-    def original(self) -> Source | None:
-        """The files that were shuffled, if they are still there and unchanged."""
+    def origin(self) -> Source | None:
+        """The files that are now where those that were shuffled were, if there are any."""
         if origin := self.manifest.origin:
             with suppress(AliquotError):
-                source = FileSource(origin.location, origin.options)
-                return source if source.fingerprint() == self.manifest.fingerprint else None
+                return FileSource(origin.location, origin.options)
         return None
+
+    def original(self) -> Source | None:
+        """The files that were shuffled, if they are still there and unchanged."""
+        source = self.origin()
+        with suppress(AliquotError):
+            if source and source.fingerprint() == self.manifest.fingerprint:
+                return source
+        return None
+
+    def outdated(self) -> str | None:
+        """A note, if the files that were shuffled have changed since. It is none if they are gone."""
+        if (origin := self.origin()) is None or Blocks.original(self):
+            return None
+        return (
+            f"{origin.name} has changed since {self.name} was made from it, so the dataset holds "
+            "the earlier rows. Partition it again to get the new ones."
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        return list(filter(None, [self.outdated(), *self.manifest.notes]))
 
     def fingerprint(self) -> str:
         return self.manifest.run

@@ -24,7 +24,7 @@ from aliquot.cli import (
     train,
 )
 from aliquot.cli.terminal import note
-from aliquot.errors import AliquotError, RejectedRowsWarning
+from aliquot.errors import AliquotError, OutdatedDatasetWarning, RejectedRowsWarning
 
 BAD_INPUT = 2
 
@@ -60,6 +60,8 @@ def main() -> None:
     # Dask logs a traceback for each lost connection, which is reported as an error anyway.
     logging.getLogger("distributed.client").disabled = True
     with warnings.catch_warnings(action="ignore", category=RejectedRowsWarning):
+        warnings.simplefilter("once", OutdatedDatasetWarning)
+        warnings.showwarning = lambda message, *_: note(str(message))
         try:
             commands(prog_name="aliquot")
         except AliquotError as error:

@@ -14,7 +14,7 @@ from aliquot.blocks.plan import DEFAULT_MEMORY
 from aliquot.blocks.shuffle import shuffle
 from aliquot.columns import ROW, distinct_names
 from aliquot.errors import OutputError, writing
-from aliquot.output import check_absent, check_fits_csv, check_not_source, new_file, publish
+from aliquot.output import Transaction, check_absent, check_fits_csv, check_not_source, new_file
 from aliquot.quality.cleaner import Cleaner, Outcome
 from aliquot.quality.describe import describe, unit
 from aliquot.quality.program import Program
@@ -22,7 +22,7 @@ from aliquot.quality.rulefile import Rules
 from aliquot.quality.view import Cleaned
 from aliquot.relay import Parcel, Relay, held, relay_in
 from aliquot.results import Result, plain
-from aliquot.sources.files import relayed
+from aliquot.sources.files import check_apart, relayed
 from aliquot.sources.layout import Layout
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
@@ -65,9 +65,10 @@ class Cleaning(Result):
 
 def write_view(view: Cleaned, target: AnyPath, *, overwrite: bool, progress: Progress) -> Cleaning:
     """Write a cleaned dataset. Its original is read if that is unchanged, being in order already."""
-    kind, _ = check_target(target, view.paths, overwrite=overwrite)
+    kind = check_target(target, view, overwrite=overwrite)
+    if origin := view.base.origin():
+        check_target(target, origin, overwrite=overwrite)
     original = view.base.original()
-    check_not_source(target, original.paths if original else ())
     with writing(target), ExitStack() as stack:
         if kind == ".aq":
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -102,9 +103,10 @@ def write_source(
 
 
 def _publish(report: Cleaning, scratch: AnyPath, overwrite: bool) -> None:
-    for path in filter(None, (report.path, report.dropped_path)):
-        if path.suffix.lower() != ".aq":
-            publish(scratch / path.name, path, overwrite=overwrite)
+    with Transaction(overwrite=overwrite) as transaction:
+        for path in filter(None, (report.path, report.dropped_path)):
+            if path.suffix.lower() != ".aq":
+                transaction.move(scratch / path.name, path)
 
 
 def _draft(
@@ -144,14 +146,14 @@ def _draft(
     )
 
 
-def check_target(
-    target: AnyPath, sources: tuple[AnyPath, ...], *, overwrite: bool
-) -> tuple[str, AnyPath]:
+def check_target(target: AnyPath, source: Source, *, overwrite: bool) -> str:
+    """Refuse an output before the work for it starts. Gives its suffix."""
     kind, dropped = _kind_and_dropped(target)
+    check_apart(source, target, [dropped] if kind == ".aq" else [target, dropped])
+    check_not_source(dropped, source.paths)
     for path in (target, dropped):
-        check_not_source(path, sources)
         check_absent(path, overwrite=overwrite)
-    return kind, dropped
+    return kind
 
 
 def _kind_and_dropped(target: AnyPath) -> tuple[str, AnyPath]:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from aliquot.errors import RuleError
 from aliquot.output import new_file
 from aliquot.quality.rules import Entry, Rule, Threshold
-from aliquot.storage import Location, locate
+from aliquot.storage import Location, is_location, locate
 
 E = TypeVar("E", bound=Entry)
 
@@ -100,6 +100,14 @@ class Rules:
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         with new_file(locate(path), overwrite=overwrite) as draft:
             draft.write_text(self.to_toml(), encoding="utf-8")
+
+
+def as_rules(given: "Rules | Location") -> Rules:
+    if isinstance(given, Rules):
+        return given
+    if not is_location(given):
+        raise RuleError(f"rules is a {type(given).__name__}. Give aq.Rules, or a rule file's path.")
+    return Rules.load(given)
 
 
 def fields_of(entry: Entry) -> dict[str, Any]:

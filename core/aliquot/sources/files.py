@@ -15,7 +15,8 @@ import polars as pl
 
 from aliquot import limits, storage
 from aliquot.columns import ROW
-from aliquot.errors import SourceError
+from aliquot.errors import OutputError, SourceError
+from aliquot.output import check_not_source
 from aliquot.relay import Parcel, Relay
 from aliquot.sources.columnar import Arrow, Parquet
 from aliquot.sources.delimited import Delimited
@@ -25,6 +26,7 @@ from aliquot.sources.listing import is_hidden, list_files, tables_among, would_l
 from aliquot.sources.matrices import Matrix, is_matrix
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Cells, Outline, Piece, Source
+from aliquot.sources.splits import check_part
 from aliquot.sources.streams import File, reading
 from aliquot.sources.svmlight import Svmlight, is_svmlight
 from aliquot.sources.workbook import Workbook
@@ -147,6 +149,7 @@ class FileSource:
 
     def _tables_in(self, path: AnyPath) -> tuple[list[tuple[File, _Table]], list[str]]:
         with reading(str(path)):
+            check_part(path.absolute())
             stored = File(path, listed_size=self._listing.stamp(path).size)
             if len(self.paths) > 1 and not stored.size:
                 return [], [path.name]
@@ -157,6 +160,16 @@ class FileSource:
 def would_read(source: Source, file: AnyPath) -> bool:
     """Whether a file, once written, would be part of a source's folder or match its pattern."""
     return isinstance(source, FileSource) and would_list(source.name, source.paths, file)
+
+
+def check_apart(source: Source, target: AnyPath, files: Iterable[AnyPath] | None = None) -> None:
+    """Refuse a target that would replace the source, or whose `files` would become part of it."""
+    check_not_source(target, source.paths)
+    if any(would_read(source, file) for file in ([target] if files is None else files)):
+        raise OutputError(
+            f"{target} is inside the source, {source.name}, and would be read as part of it. "
+            "Choose another path."
+        )
 
 
 def keeping_text(source: Source, names: Iterable[str]) -> Source:

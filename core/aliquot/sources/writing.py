@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 import pyarrow.parquet as pq
 
+from aliquot.checksums import add_checksums
 from aliquot.errors import OutputError, first_line
 from aliquot.output import check_fits_csv, new_file
 from aliquot.sources.layout import Layout
@@ -28,6 +29,8 @@ def write_frames(
                 rows.sink_csv(draft, separator=separator)
             else:
                 rows.sink_parquet(draft, metadata=layout.metadata() or None)
+                with draft.open("r+b") as file:
+                    add_checksums(file)
         except pl.exceptions.PolarsError as error:
             raise OutputError(f"Cannot write {target}: {first_line(error)}.") from error
 
@@ -38,7 +41,7 @@ def appending(
 ) -> Iterator[Callable[[pl.DataFrame], object]]:
     """Start a file afresh and yield what adds a frame, for a caller that has them one by one."""
     oldest, none = pl.CompatLevel.oldest(), schema.to_frame()
-    with draft.open("wb") as file:
+    with draft.open("w+b") as file:
         if separator := SEPARATORS.get(suffix.lower()):
             check_fits_csv(schema)
             none.write_csv(file, separator=separator)
@@ -46,3 +49,4 @@ def appending(
         else:
             with pq.ParquetWriter(file, none.to_arrow(compat_level=oldest).schema) as writer:
                 yield lambda rows: len(rows) and writer.write(rows.to_arrow(compat_level=oldest))
+            add_checksums(file)

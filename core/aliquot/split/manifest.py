@@ -6,13 +6,12 @@ from typing import Self
 from pydantic import BaseModel, Field, model_validator
 
 from aliquot.errors import AliquotError
+from aliquot.output import recover
 from aliquot.sources.options import ReadOptions
+from aliquot.sources.splits import SPLIT
 from aliquot.split.recipe import Recipe
 from aliquot.storage import AnyPath
-from aliquot.versioned import load_versioned
-
-VERSION = 1
-NAME = "split.json"
+from aliquot.versioned import dump_versioned, load_versioned
 
 
 def _releases() -> dict[str, str]:
@@ -20,7 +19,7 @@ def _releases() -> dict[str, str]:
 
 
 class SplitManifest(BaseModel, frozen=True):
-    format_version: int = VERSION
+    format_version: int = 1
     releases: dict[str, str] = Field(default_factory=_releases)
     source: str | None = None
     """The absolute path or pattern, if the table has one."""
@@ -29,6 +28,7 @@ class SplitManifest(BaseModel, frozen=True):
     recipe: Recipe
     csv_options: ReadOptions | None = None
     """How to read the parts, if they are CSV."""
+    csv_checksums: dict[str, str] = {}
     rows: dict[str, int]
     left_out: int = 0
     notes: list[str] = []
@@ -43,9 +43,10 @@ class SplitManifest(BaseModel, frozen=True):
 
     @classmethod
     def load(cls, folder: AnyPath) -> Self:
-        if not (folder / NAME).is_file():
-            raise AliquotError(f"{folder} has no {NAME}. Give a folder that a split wrote.")
-        return load_versioned(cls, folder / NAME, AliquotError, "Split the source again.")
+        recover(folder)
+        if not (folder / SPLIT).is_file():
+            raise AliquotError(f"{folder} has no {SPLIT}. Give a folder that a split wrote.")
+        return load_versioned(cls, folder / SPLIT, AliquotError, "Split the source again.")
 
     def save(self, folder: AnyPath) -> None:
-        (folder / NAME).write_bytes(self.model_dump_json(indent=1).encode())
+        (folder / SPLIT).write_bytes(dump_versioned(self))

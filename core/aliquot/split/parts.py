@@ -12,6 +12,7 @@ import polars as pl
 
 from aliquot import storage
 from aliquot.blocks.manifest import encode_schema
+from aliquot.checksums import add_checksums
 from aliquot.errors import writing
 from aliquot.output import check_fits_csv, new_file
 from aliquot.relay import Parcel, Relay
@@ -43,7 +44,7 @@ class Parts:
             return {name: self.relay.put(self.encode(layout, own)) for name, own in parts}
         for name, own in parts:
             with writing(self.folder):
-                self._path(name, index).write_bytes(self.encode(layout, own))
+                self.path(name, index).write_bytes(self.encode(layout, own))
         return {}
 
     def gather(self, layout: Layout, written: Iterable[Lines]) -> None:
@@ -58,13 +59,13 @@ class Parts:
         deque(written, maxlen=0)
         for name in self.names:
             if not storage.files_under(self.folder / name):
-                self._path(name).write_bytes(self.encode(layout, layout.schema.to_frame()))
+                self.path(name).write_bytes(self.encode(layout, layout.schema.to_frame()))
 
     def _append(self, header: bytes, written: Iterable[Lines]) -> None:
         for name in self.names:  # A lost worker may have begun this before.
             storage.remove(self.folder / name, list(storage.files_under(self.folder / name)))
         with ExitStack() as stack:
-            drafts = {name: stack.enter_context(new_file(self._path(name))) for name in self.names}
+            drafts = {name: stack.enter_context(new_file(self.path(name))) for name in self.names}
             for draft in drafts.values():
                 draft.write_bytes(header)
             for lines in written:
@@ -77,9 +78,10 @@ class Parts:
             return csv_lines(rows, self.csv, False)
         # In memory first: Polars would report a full disk as a damaged file.
         rows.write_parquet(file := io.BytesIO(), compression="snappy", metadata=_metadata(layout))
+        add_checksums(file)
         return file.getvalue()
 
-    def _path(self, name: str, index: int = 0) -> AnyPath:
+    def path(self, name: str, index: int = 0) -> AnyPath:
         return self.folder / name / (f"{name}.csv" if self.csv else f"part-{index:06}.parquet")
 
 

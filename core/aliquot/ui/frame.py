@@ -17,7 +17,7 @@ from aliquot.errors import (
 from aliquot.ui import current, jobs, navigation, opening, parts, reading, rulebook, scheduler
 from aliquot.ui.table import Table, title_of
 from aliquot.units import counted
-from aliquot.workspace import Entry
+from aliquot.workspace import Entry, discard
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def table_page(name: str, *, raw: bool = False, train: bool = False) -> Iterator
             yield table
         except DatasetError:
             if (damaged := table if table.written else stored).is_ours:
-                st.button("Shuffle the source again", on_click=damaged.entry.discard_blocks)
+                st.button("Shuffle the source again", on_click=discard, args=(damaged.stored,))
             raise
 
 

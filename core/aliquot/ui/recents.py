@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from aliquot.workspace import Entry, find, folder
+from aliquot.workspace import Entry, data_folder, find
 
 
 @dataclass(frozen=True)
@@ -18,18 +18,19 @@ class Recent:
 
 def recent() -> list[Recent]:
     """What was opened, latest first. An upload is listed even if it could never be read."""
-    entries = [entry for path in folder("tables").iterdir() if (entry := find(path.name))]
+    entries = [entry for path in data_folder("tables").iterdir() if (entry := find(path.name))]
     known = {entry.location for entry in entries}
-    uploads = [Entry.of(path) for path in folder("uploads").glob("*/*") if str(path) not in known]
+    uploads = [
+        Entry.of(path) for path in data_folder("uploads").glob("*/[!.]*") if str(path) not in known
+    ]
     return sorted(map(_describe, entries + uploads), key=lambda item: item.opened, reverse=True)
 
 
 def _describe(entry: Entry) -> Recent:
-    size = 0
-    for owned in filter(None, (entry.folder, entry.owned_source)):
-        for path in owned.rglob("*"):
-            with suppress(FileNotFoundError):  # A shuffle may be clearing its spill.
-                size += path.stat().st_size
+    size, paths = 0, {*entry.folder.rglob("*"), *entry.cache.rglob("*"), entry.owned_source}
+    for path in filter(None, paths):
+        with suppress(FileNotFoundError):  # A shuffle may be clearing its spill.
+            size += path.stat().st_size
     record = entry.folder / "entry.json"
     opened = (record if record.exists() else Path(entry.location)).stat().st_mtime
     return Recent(entry, datetime.fromtimestamp(opened), size)

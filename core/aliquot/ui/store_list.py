@@ -27,7 +27,7 @@ def remember(path: Location) -> str:
 
 def known() -> dict[str, str]:
     """The stores that are still there, by key, latest first. S3 is not asked, as it may be slow."""
-    stores, records = {}, workspace.folder("stores").glob("*.json")
+    stores, records = {}, workspace.data_folder("stores").glob("*.json")
     for record in sorted(records, key=os.path.getmtime, reverse=True):
         with suppress(OSError, ValidationError):
             location = Entry.model_validate_json(record.read_bytes()).location
@@ -37,7 +37,7 @@ def known() -> dict[str, str]:
 
 
 def demos() -> Path:
-    return workspace.folder("demo-stores")
+    return workspace.data_folder("demo-stores")
 
 
 def is_demo(location: str) -> bool:
@@ -56,4 +56,4 @@ def remove(key: str, location: str) -> None:
 
 
 def _record(key: str) -> Path:
-    return workspace.folder("stores") / f"{key}.json"
+    return workspace.data_folder("stores") / f"{key}.json"

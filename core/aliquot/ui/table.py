@@ -18,7 +18,7 @@ from aliquot.tasks import Progress
 from aliquot.ui import jobs, scheduler
 from aliquot.ui.parts import Written
 from aliquot.ui.text import command, python_call
-from aliquot.workspace import Entry
+from aliquot.workspace import Entry, is_cached
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class Table:
     @property
     def is_ours(self) -> bool:
         """Whether the app made the blocks, or the user did."""
-        return self.dataset.path.parent == self.entry.folder
+        return is_cached(self.dataset.blocks)
 
     @property
     def stored(self) -> Blocks:

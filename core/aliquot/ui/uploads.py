@@ -17,7 +17,9 @@ def keep(name: str, content: BytesIO) -> Entry:
     """Store an upload under its own name. The same upload again finds its earlier blocks."""
     digest = hashlib.file_digest(content, "sha256").hexdigest()[:16]
     path = (
-        workspace.folder("uploads") / digest / (PureWindowsPath(name).name.lstrip(".") or "upload")
+        workspace.data_folder("uploads")
+        / digest
+        / (PureWindowsPath(name).name.lstrip(".") or "upload")
     )
     if not path.exists():
         limits.check_disk(content.seek(0, os.SEEK_END), path)
