@@ -258,7 +258,7 @@ def test_a_full_disk_commits_nothing(store, monkeypatch):
         raise OSError(28, "No space left on device")
 
     before = files(store)
-    monkeypatch.setattr(draft.datafiles, "sync", full)
+    monkeypatch.setattr(draft, "sync", full)
     with pytest.raises(aq.AliquotError, match="No space left"):
         store.upsert(pl.DataFrame({"id": ["a"], "x": [0]}))
     assert (store.version, files(store)) == (2, before)

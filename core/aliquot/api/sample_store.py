@@ -206,7 +206,8 @@ class SampleStore:
         return vacuum.vacuum(self._table.catalog, self.path, grace)
 
     def verify(self, *, version: Version = None, progress: Progress = silent) -> int:
-        """Check a version's files against their checksums, and give the number of files."""
+        """Check the catalog and a version's files against their checksums. Gives the number of files."""
+        self._table.catalog.database.verify()
         return self.at(version).verify(progress)
 
     def _keys(self, keys: Any) -> pl.DataFrame:

@@ -51,13 +51,13 @@ def in_partitions(names: Collection[str]) -> Choice:
 
 class Catalog:
     def __init__(self, database: db.Database, folder: AnyPath) -> None:
-        self.database, self._is_for_s3 = database, not isinstance(folder, Path)
+        self.database = database
         self.leases: Leases = (
             FileLeases(folder) if isinstance(folder, Path) else CatalogLeases(database)
         )
 
     def create(self, schema: Schema) -> None:
-        with self.database.creating(for_s3=self._is_for_s3) as connection:
+        with self.database.creating() as connection:
             connection.execute(db.head.insert(), {"version": 0, "horizon": 0, "removals": 0})
             connection.execute(db.schemas.insert(), {"version": 0, "content": schema.encode()})
             _record(connection, 0, "create", 0, list(schema.fields), None)
@@ -80,6 +80,10 @@ class Catalog:
         with self.database.reading() as connection:
             head = connection.execute(db.head.select()).one()
             version = _resolve(connection, head, wanted)
+            if version == head.version:
+                self.database.check(connection, db.LIVE_RUNS)
+            else:
+                self.database.check_history(connection, db.files, db.runs)
             schema = _schema(connection, version)
             committed = connection.execute(_TIME, {"at": version}).scalar_one()
             file_rows = connection.execute(files_query, {"at": version}).all()
@@ -96,11 +100,12 @@ class Catalog:
 
     def file_names(self) -> set[str]:
         with self.database.reading() as connection:
+            self.database.check(connection, db.LIVE_RUNS, db.FILE_NAMES)
             return set(connection.execute(sa.select(db.files.c.name)).scalars())
 
     def replayed(self, batch_id: str) -> Commit | None:
         with self.database.reading() as connection:
-            return _replayed(connection, batch_id)
+            return self._replayed(connection, batch_id)
 
     def commit(
         self,
@@ -114,7 +119,7 @@ class Catalog:
     ) -> Commit:
         """Make the next version. `change` gets the schema as other writers have left it."""
         with self.database.writing() as (connection, head):
-            if batch_id is not None and (earlier := _replayed(connection, batch_id)):
+            if batch_id is not None and (earlier := self._replayed(connection, batch_id)):
                 return earlier
             if lease:
                 self.leases.confirm(lease, connection)
@@ -132,6 +137,7 @@ class Catalog:
     def history(self, limit: int | None) -> list[Commit]:
         query = db.commits.select().order_by(db.commits.c.version.desc()).limit(limit)
         with self.database.reading() as connection:
+            self.database.check_history(connection, db.commits)
             return list(map(_commit, connection.execute(query).mappings()))
 
     def snapshots(self) -> dict[str, int]:
@@ -161,6 +167,11 @@ class Catalog:
         with self.database.writing() as (connection, head):
             _resolve(connection, head, name)
             connection.execute(db.snapshots.delete().where(db.snapshots.c.name == name))
+
+    def _replayed(self, connection: sa.Connection, batch_id: str) -> Commit | None:
+        self.database.check_history(connection, db.commits)
+        row = connection.execute(_BATCH, {"id": batch_id}).mappings().first()
+        return replace(_commit(row), is_replay=True) if row else None
 
 
 def add_runs(connection: sa.Connection, runs: Sequence[Run], version: int) -> None:
@@ -212,11 +223,6 @@ def _resolve(connection: sa.Connection, head: sa.Row[Any], wanted: int | str | N
 
 def _schema(connection: sa.Connection, version: int) -> Schema:
     return decode(connection.execute(_SCHEMA, {"at": version}).scalar_one())
-
-
-def _replayed(connection: sa.Connection, batch_id: str) -> Commit | None:
-    row = connection.execute(_BATCH, {"id": batch_id}).mappings().first()
-    return replace(_commit(row), is_replay=True) if row else None
 
 
 def _record(

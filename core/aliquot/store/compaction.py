@@ -56,6 +56,7 @@ def due(catalog: Catalog, written: int) -> set[str]:
     overdue first. It takes a fixed share at least, so that none waits for long.
     """
     with catalog.database.reading() as connection:
+        catalog.database.check(connection, db.LIVE_RUNS)
         overdue = connection.execute(_DUE).all()
     costs = list(accumulate(cost for _, cost in overdue))
     count = max(bisect_right(costs, _TURN_BYTES + 2 * written), -(-len(costs) // _MOST_TURNS))
@@ -72,9 +73,7 @@ def compact(
         if name in chosen and not all(_is_tidy(run, version) for run in version.runs[name])
     ]
     partitions = before = after = 0
-    # Damage that went into a base would get a checksum of its own, and never be found.
-    checked = version.merged(version.schema.names(), set(untidy), is_checked=True)
-    merges = groupby(checked, lambda pair: pair[0])
+    merges = groupby(version.merged(version.schema.names(), set(untidy)), lambda pair: pair[0])
     for partition, portions in merges:
         progress("Compacting", untidy.index(partition) / len(untidy))
         with Draft(version.folder, version.spec, catalog.leases) as draft:

@@ -13,7 +13,7 @@ from aliquot.storage import AnyPath
 from aliquot.store.addresses import SQLITE, Address, Given, address_of, without_secrets
 from aliquot.store.catalog import Catalog
 from aliquot.store.database import Database
-from aliquot.store.datafiles import DATA, sync
+from aliquot.store.datafiles import DATA
 from aliquot.store.errors import StoreError
 from aliquot.store.leases import LEASES, UPKEEP_LOCK
 from aliquot.store.schema import Schema
@@ -64,7 +64,7 @@ def _on_disk(folder: Path, spec: Spec, address: Address) -> bool:
                 (folder / name).mkdir(exist_ok=True)
             _make_catalog(folder, spec, address)
             spec.save(folder)
-            sync(folder.parent)
+            storage.sync(folder.parent)
             return True
 
 
@@ -95,7 +95,7 @@ def _on_s3(folder: AnyPath, spec: Spec, address: Address) -> bool:
 
 
 def _make_catalog(folder: AnyPath, spec: Spec, address: Address) -> Database:
-    database = Database(address, spec.id)
+    database = Database(address, spec.id, for_s3=storage.is_remote(folder))
     Catalog(database, folder).create(Schema.untyped(spec.identity))
     return database
 

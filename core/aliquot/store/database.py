@@ -13,8 +13,10 @@ from urllib.parse import quote
 import sqlalchemy as sa
 
 from aliquot.errors import first_line
+from aliquot.store import integrity
 from aliquot.store.addresses import SECRETS, Address, without_secrets
 from aliquot.store.errors import StoreError
+from aliquot.store.integrity import Total, checksum_sql
 
 FOREVER = 2**62
 _PATIENCE = 120
@@ -86,11 +88,24 @@ leases = sa.Table(
 
 _TAKE_TURN = head.update().values(version=head.c.version)
 
+HISTORY = (commits, files, runs)
+"""The tables that grow with every commit. The others are checked in every transaction."""
+_ITS_FILE = f"select {checksum_sql('files', files.c.keys())} from files where name = {{row}}.file"
+LIVE_RUNS = Total(
+    "live_runs",
+    "runs",
+    f"({Total.of(runs).checksum} + ({_ITS_FILE}))",
+    "{row}.until > (select version from head)",
+)
+FILE_NAMES = Total("file_names", "files", checksum_sql("{row}", ["name"]))
+
 
 class Database:
-    def __init__(self, address: Address, store_id: str) -> None:
+    def __init__(self, address: Address, store_id: str, *, for_s3: bool) -> None:
         self._address, self._store_id, self._space = address, store_id, f"aliquot_{store_id}"
-        self.name = without_secrets(address)
+        self.name, self._is_for_s3 = without_secrets(address), for_s3
+        small = (head, schemas, snapshots, *((owner, leases) if for_s3 else ()))
+        self._small = list(map(Total.of, small))
         if isinstance(address, Path):
             self._writer = self._reader = _sqlite(address)
         else:
@@ -102,16 +117,17 @@ class Database:
         weakref.finalize(self, _close, self._writer, self._process)
 
     @contextmanager
-    def creating(self, *, for_s3: bool) -> Iterator[sa.Connection]:
+    def creating(self) -> Iterator[sa.Connection]:
         if isinstance(self._address, Path):
             self._address.write_bytes(b"")
         with self._transaction(self._writer) as connection:
             if not isinstance(self._address, Path):
                 connection.execute(sa.schema.CreateSchema(self._space))
             tables.create_all(connection, checkfirst=False)
-            if for_s3:
+            if self._is_for_s3:
                 s3_tables.create_all(connection, checkfirst=False)
                 connection.execute(owner.insert(), {"id": self._store_id})
+            self._add_checksums(connection)
             yield connection
 
     def discard(self) -> None:
@@ -134,6 +150,7 @@ class Database:
     def reading(self) -> Iterator[sa.Connection]:
         """A transaction in which every query sees the same commits."""
         with self._transaction(self._reader) as connection:
+            self.check(connection, *self._small)
             yield connection
 
     @contextmanager
@@ -141,7 +158,33 @@ class Database:
         """A transaction and the row of `head`. Updating that row makes writers take turns."""
         with self._transaction(self._writer) as connection:
             connection.execute(_TAKE_TURN)  # SQLite has RETURNING only from 3.35 on.
+            self._add_checksums(connection)
+            self.check(connection, *self._small)
             yield connection, connection.execute(head.select()).one()
+
+    def check(self, connection: sa.Connection, *totals: Total) -> None:
+        """Compare rows with their checksums. PostgreSQL checks its own pages."""
+        if isinstance(self._address, Path):
+            integrity.check_totals(connection, totals)
+
+    def check_history(self, connection: sa.Connection, *wanted: sa.Table) -> None:
+        """Check tables that take long, once for each connection."""
+        for table in wanted if isinstance(self._address, Path) else ():
+            if table not in connection.info:
+                integrity.check_table(connection, table)
+                connection.info[table] = True
+
+    def verify(self) -> None:
+        """Check every table, on a new connection, which has none of their pages in memory."""
+        if isinstance(self._address, Path):
+            with Database(self._address, self._store_id, for_s3=self._is_for_s3).reading() as fresh:
+                self.check_history(fresh, *HISTORY)
+                self.check(fresh, LIVE_RUNS, FILE_NAMES)
+
+    def _add_checksums(self, connection: sa.Connection) -> None:
+        if isinstance(self._address, Path) and not integrity.has_checksums(connection):
+            totals = [*self._small, *map(Total.of, HISTORY), LIVE_RUNS, FILE_NAMES]
+            integrity.add_checksums(connection, totals)
 
     @contextmanager
     def _transaction(self, engine: sa.Engine) -> Iterator[sa.Connection]:
@@ -152,11 +195,15 @@ class Database:
         try:
             with engine.begin() as connection:
                 yield connection
-        except sa.exc.SQLAlchemyError as error:
+        except (sa.exc.SQLAlchemyError, sqlite3.Error, UnicodeDecodeError) as error:
+            self._writer.dispose()  # A connection would remember damaged pages after a repair.
             raise StoreError(self._explain(getattr(error, "orig", error))) from None
 
     def _explain(self, error: BaseException) -> str:
-        cause, advice = first_line(error), "Check that it is there, whole and writable."
+        cause, advice = (
+            first_line(error),
+            "Check that it is there and writable. If it is damaged, restore it from a backup.",
+        )
         if isinstance(url := self._address, sa.URL):
             given = [value for name in SECRETS for value in url.normalized_query.get(name, ())]
             for secret in filter(None, [url.password, *given]):
@@ -186,7 +233,10 @@ def _sqlite(path: Path) -> sa.Engine:
             uri=True,
         )
         # Unlike a write-ahead log, a rollback journal works on network file systems.
-        connection.executescript("pragma journal_mode = persist; pragma synchronous = full")
+        connection.execute("pragma journal_mode = persist")
+        connection.executescript("pragma synchronous = full; pragma fullfsync = on")
+        connection.execute("pragma trusted_schema = on")  # The triggers call a function of ours.
+        connection.create_function(integrity.FUNCTION, -1, integrity.row_checksum)
         return connection
 
     engine = sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool, max_overflow=-1)

@@ -7,10 +7,11 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 import pyarrow as pa
@@ -18,6 +19,7 @@ import pyarrow.parquet as pq
 
 from aliquot import storage
 from aliquot.blocks.packing import is_integral, to_arrow
+from aliquot.checksums import CheckedParquet, add_checksums
 from aliquot.errors import first_line, writing
 from aliquot.storage import AnyPath
 from aliquot.store.errors import StoreError
@@ -36,17 +38,6 @@ _DAMAGE = (
     *(OSError, LookupError, UnicodeError, pa.ArrowException),
     *(pl.exceptions.PolarsError, pl.exceptions.PanicException),
 )
-
-
-def sync(path: AnyPath) -> None:
-    """Wait until a file, or a folder's list of names, would outlast a power cut."""
-    if not isinstance(path, Path) or (os.name == "nt" and path.is_dir()):
-        return
-    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class _EagerFile(io.FileIO):
@@ -83,7 +74,7 @@ def write(
     longest = max(1, min(_MOST_ROWS, _MOST_BYTES * rows.height // max(table.nbytes, 1)))
     with writing(path), _durable(path) as file:
         with pq.ParquetWriter(
-            file,
+            buffered := pa.output_stream(file, buffer_size=_BUFFER),
             table.schema,
             use_dictionary=text,
             compression=dict.fromkeys(text, "snappy"),
@@ -95,19 +86,20 @@ def write(
         ) as writer:
             for start, stop in pairwise([*_group_starts(starts), rows.height]):
                 writer.write_table(table.slice(start, stop - start), longest)
-        return int(file.tell())
+        buffered.flush()
+        return add_checksums(file)
 
 
 @contextmanager
-def _durable(path: AnyPath) -> Iterator[pa.NativeFile]:
+def _durable(path: AnyPath) -> Iterator[IO[bytes]]:
     """A new file that outlasts a power cut once the block has ended."""
     if isinstance(path, Path):
-        with _EagerFile(path, "xb") as raw, pa.output_stream(raw, buffer_size=_BUFFER) as file:
+        with _EagerFile(path, "x+b") as file:
             yield file
-        sync(path)
+        storage.sync(path)
     else:
-        with storage.open_output(path) as file:
-            yield file
+        yield (content := io.BytesIO())
+        path.write_bytes(content.getvalue())
 
 
 def _with_required(table: pa.Table) -> pa.Table:
@@ -129,15 +121,10 @@ def _group_starts(starts: Sequence[int]) -> list[int]:
 
 
 class Files:
-    """Reads runs, for one pass that is going to need about those `expected`.
+    """Reads runs under their checksums, for one pass that is going to need about those `expected`."""
 
-    Only PyArrow checks the pages' checksums, and that takes twice as long as Polars' reading.
-    """
-
-    def __init__(
-        self, store: AnyPath, expected: Iterable[Run], *, is_checked: bool = False
-    ) -> None:
-        self._folder, self._is_checked = store / DATA, is_checked
+    def __init__(self, store: AnyPath, expected: Iterable[Run]) -> None:
+        self._folder = store / DATA
         self._footer = lru_cache(4096)(partial(_footer, self._folder))
         self._kept = {file: threading.Lock() for file in _worth_keeping(expected)}
         self._wholes: dict[tuple[DataFile, tuple[str, ...]], pl.DataFrame] = {}
@@ -159,16 +146,20 @@ class Files:
         pairs = list(zip(runs, schemas, strict=True))
         if storage.is_remote(self._folder):
             return list(Runner(storage.REQUESTS).run(partial(self.read, *pair) for pair in pairs))
-        scans = {
-            at: self._scan(run.file, list(schema), run.start, run.rows)
-            for at, (run, schema) in enumerate(pairs)
-            if run.file not in self._kept and self._suits_polars(run.rows)
-        }
         # Polars starts up once for all. If that fails, reading each run alone names the file.
         frames: dict[int, pl.DataFrame] = {}
-        if len(scans) > 1:
+        long = [
+            at
+            for at, run in enumerate(runs)
+            if run.file not in self._kept and self._suits_polars(run.file, run.rows)
+        ]
+        if len(long) > 1:
             with suppress(*_DAMAGE):
-                frames = dict(zip(scans, pl.collect_all(scans.values()), strict=True))
+                scans = [
+                    self._scan(runs[at].file, list(schemas[at]), runs[at].start, runs[at].rows)
+                    for at in long
+                ]
+                frames = dict(zip(long, pl.collect_all(scans), strict=True))
         return [
             recast(frames[at], schema) if at in frames else self.read(run, schema)
             for at, (run, schema) in enumerate(pairs)
@@ -176,41 +167,52 @@ class Files:
 
     def verify(self, file: DataFile) -> None:
         with self._reading(file), self._opened(file) as opened:
-            for group in range(opened.num_row_groups):
-                opened.read_row_group(group, use_threads=False)
+            reader = opened.reader(pre_buffer=storage.is_remote(self._folder))
+            for group in range(reader.num_row_groups):
+                reader.read_row_group(group, use_threads=False)
 
-    def _suits_polars(self, rows: int) -> bool:
-        return rows >= _LONG_RUN and not self._is_checked and not storage.is_remote(self._folder)
+    def _suits_polars(self, file: DataFile, rows: int) -> bool:
+        if rows < _LONG_RUN or storage.is_remote(self._folder):
+            return False
+        with self._reading(file):
+            return not self._footer(file).needs_reader
 
     def _scan(self, file: DataFile, names: Sequence[str], start: int, count: int) -> pl.LazyFrame:
+        footer = self._footer(file)
+        with self._opened(file) as opened:
+            opened.verify(footer.groups(start, count), footer.leaves_of(names))
         rows = pl.scan_parquet(str(self._folder / file.name), glob=False, hive_partitioning=False)
         return rows.select(pl.selectors.by_name(names)).slice(start, count)
 
     def _rows(self, file: DataFile, names: Sequence[str], start: int, count: int) -> pl.DataFrame:
-        if self._suits_polars(count):
+        if self._suits_polars(file, count):
             return self._scan(file, names, start, count).collect()
-        _, starts, leaves = self._footer(file)
-        groups = _groups(starts, start, count)
+        footer = self._footer(file)
+        groups = footer.groups(start, count)
         with self._opened(file) as opened:
-            indices = [leaf for name in names for leaf in leaves[name]]
-            table = opened.reader.read_row_groups(groups, indices, use_threads=False)
+            # Buffering joins neighbouring columns into one request.
+            reader = opened.reader(pre_buffer=storage.is_remote(self._folder)).reader
+            table = reader.read_row_groups(groups, footer.leaves_of(names), use_threads=False)
+        table = table.slice(start - footer.starts[groups[0]], count)
+        if table.num_rows != count:
+            raise OSError("it lacks some rows")
         # Polars would rename a column whose name is empty.
         numbers = list(map(str, range(table.num_columns)))
-        frame = pl.DataFrame(table.slice(start - starts[groups[0]], count).rename_columns(numbers))
+        frame = pl.DataFrame(table.rename_columns(numbers))
         frame.columns = table.column_names
         return frame if frame.columns == list(names) else pick(frame, names)
 
-    def _opened(self, file: DataFile) -> AbstractContextManager[pq.ParquetFile]:
-        return _parquet(self._folder, file, self._footer(file)[0])
+    def _opened(self, file: DataFile) -> AbstractContextManager[CheckedParquet]:
+        return _parquet(self._folder, file, self._footer(file).metadata)
 
     def ranges(self, run: Run, name: str) -> Iterator[tuple[int, int, tuple[Any, Any] | None]]:
         """The run's rows in each row group, with the range of a column there if it is known."""
         with self._reading(run.file):
-            footer, starts, leaves = self._footer(run.file)
-        for group in _groups(starts, run.start, run.rows):
-            known = footer.row_group(group).column(leaves[name][0]).statistics
+            footer = self._footer(run.file)
+        for group in footer.groups(run.start, run.rows):
+            known = footer.metadata.row_group(group).column(footer.leaves[name][0]).statistics
             span = (known.min, known.max) if known and known.has_min_max else None
-            start, stop = starts[group] - run.start, starts[group + 1] - run.start
+            start, stop = footer.starts[group] - run.start, footer.starts[group + 1] - run.start
             yield max(start, 0), min(stop, run.rows), span
 
     @contextmanager
@@ -225,34 +227,39 @@ class Files:
             ) from error
 
 
-def _groups(starts: list[int], start: int, count: int) -> range:
-    return range(bisect_right(starts, start) - 1, bisect_left(starts, start + count))
+@dataclass(frozen=True)
+class _Footer:
+    metadata: pq.FileMetaData
+    starts: list[int]
+    """The first row of each row group."""
+    leaves: dict[str, list[int]]
+    needs_reader: bool
+    """Release 0.2.0 wrote only Parquet's page checksums, which Polars does not check."""
+
+    def groups(self, start: int, count: int) -> range:
+        return range(bisect_right(self.starts, start) - 1, bisect_left(self.starts, start + count))
+
+    def leaves_of(self, names: Iterable[str]) -> list[int]:
+        return [leaf for name in names for leaf in self.leaves[name]]
 
 
 @contextmanager
 def _parquet(
-    folder: AnyPath, file: DataFile, footer: pq.FileMetaData | None = None
-) -> Iterator[pq.ParquetFile]:
+    folder: AnyPath, file: DataFile, metadata: pq.FileMetaData | None = None
+) -> Iterator[CheckedParquet]:
     with storage.open_input(folder / file.name, file.size) as source:
-        # Buffering joins neighbouring columns into one request.
-        yield pq.ParquetFile(
-            source,
-            metadata=footer,
-            pre_buffer=storage.is_remote(folder),
-            page_checksum_verification=True,
-        )
+        if source.size() != file.size:
+            raise OSError(f"it has {source.size():,} bytes instead of {file.size:,}")
+        yield CheckedParquet(source, metadata)
 
 
-def _footer(
-    folder: AnyPath, file: DataFile
-) -> tuple[pq.FileMetaData, list[int], dict[str, list[int]]]:
-    """A file's footer, the first row of each row group, and each column's leaves."""
+def _footer(folder: AnyPath, file: DataFile) -> _Footer:
     with _parquet(folder, file) as opened:
-        footer, leaves = opened.metadata, dict[str, list[int]]()
-        for leaf, (name, *_) in enumerate(opened.reader.column_paths):
+        metadata, leaves = opened.metadata, dict[str, list[int]]()
+        for leaf, (name, *_) in enumerate(opened.reader().reader.column_paths):
             leaves.setdefault(name, []).append(leaf)
-    sizes = (footer.row_group(group).num_rows for group in range(footer.num_row_groups))
-    return footer, list(accumulate(sizes, initial=0)), leaves
+        sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
+        return _Footer(metadata, list(accumulate(sizes, initial=0)), leaves, opened.needs_reader)
 
 
 def _worth_keeping(runs: Iterable[Run]) -> set[DataFile]:

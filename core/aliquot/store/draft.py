@@ -11,7 +11,7 @@ import polars as pl
 
 from aliquot.columns import Integers, cells
 from aliquot.errors import StorageError, writing
-from aliquot.storage import AnyPath
+from aliquot.storage import AnyPath, sync
 from aliquot.store import datafiles, partitions
 from aliquot.store.frames import memory_of, pick, take
 from aliquot.store.hashing import buckets_of
@@ -56,7 +56,7 @@ class Draft:
     def offer(self) -> list[Run]:
         """The runs, durable. From here on the files stay: a commit may stand though it raised."""
         with writing(self._data):
-            datafiles.sync(self._data)
+            sync(self._data)
         self._is_offered = True
         return self.runs
 

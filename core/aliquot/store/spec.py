@@ -8,10 +8,9 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from aliquot.output import new_file
 from aliquot.sources.listing import STORE
-from aliquot.storage import AnyPath
-from aliquot.store.datafiles import sync
+from aliquot.storage import AnyPath, sync
 from aliquot.store.errors import StoreError
-from aliquot.versioned import load_versioned
+from aliquot.versioned import dump_versioned, load_versioned
 
 VERSION = 1
 MOST_BUCKETS = 1024
@@ -85,7 +84,7 @@ class Spec(BaseModel, frozen=True):
         return load_versioned(cls, folder / STORE, StoreError, "Restore it from a backup.")
 
     def save(self, folder: AnyPath) -> None:
-        content = self.model_dump_json(indent=1).encode()
+        content = dump_versioned(self)
         if not isinstance(folder, Path):
             folder.fs.pipe_file((folder / STORE).path, content, mode="create")
             return

@@ -11,7 +11,7 @@ import polars as pl
 from aliquot.columns import check_names
 from aliquot.errors import AliquotError
 from aliquot.sources.frames import row_bytes
-from aliquot.storage import AnyPath
+from aliquot.storage import AnyPath, is_remote
 from aliquot.store import compaction, vacuum
 from aliquot.store.addresses import Given, address_of
 from aliquot.store.catalog import WITH_KEYS, Catalog, Choice, in_partitions
@@ -39,9 +39,10 @@ class Table:
         if catalog is not None and self.spec.catalog is None:
             raise StoreError(f"The store {folder} has its catalog in its folder. Give no URL.")
         address = address_of(self.folder, catalog or self.spec.catalog)
-        self.catalog = Catalog(Database(address, self.spec.id), self.folder)
-        if isinstance(address, Path) and not isinstance(folder, Path):
-            self.catalog.database.check_owner()
+        database = Database(address, self.spec.id, for_s3=is_remote(folder))
+        self.catalog = Catalog(database, self.folder)
+        if isinstance(address, Path) and is_remote(folder):
+            database.check_owner()
 
     def at(self, wanted: int | str | None = None, *only: Choice) -> StoreVersion:
         name = str(self.folder) + ("" if wanted is None else f"@{wanted}")

@@ -32,6 +32,7 @@ class Vacuum:
 
 def vacuum(catalog: Catalog, folder: AnyPath, grace: timedelta | str) -> Vacuum:
     cutoff = time.time() - _seconds(grace)
+    catalog.database.verify()
     runs, snapshots = db.runs.c, db.snapshots.c
     with catalog.database.writing() as (connection, head):
         # The version that was the latest at the cutoff stays, with all after it.

@@ -110,7 +110,7 @@ class StoreVersion:
         return sandbox.run_select(query, partial(self.stream, chosen=chosen), self.schema)
 
     def verify(self, progress: Progress = silent) -> int:
-        """Check every page of its files against its checksum, and give the number of files."""
+        """Check its files against their checksums, and give the number of files."""
         files = list(dict.fromkeys(run.file for run in self.state.runs))
         check = Files(self.folder, ()).verify
         for done, _ in enumerate(Runner().run(partial(check, file) for file in files), 1):
@@ -180,31 +180,23 @@ class StoreVersion:
             yield from frames
 
     def merged(
-        self,
-        names: Sequence[str],
-        chosen: Collection[str] | None = None,
-        *,
-        is_checked: bool = False,
+        self, names: Sequence[str], chosen: Collection[str] | None = None
     ) -> Iterator[tuple[str, Merged | None]]:
         """Each portion of the chosen partitions, with its partition's name. None has no rows."""
-        return self._map(partial(Merger.merge, names=names), chosen, is_checked=is_checked)
+        return self._map(partial(Merger.merge, names=names), chosen)
 
     def _map(
-        self,
-        work: Callable[[Merger, Sequence[Run]], T],
-        chosen: Collection[str] | None = None,
-        *,
-        is_checked: bool = False,
+        self, work: Callable[[Merger, Sequence[Run]], T], chosen: Collection[str] | None = None
     ) -> Iterator[tuple[str, T]]:
-        merger, parts = self._pass(chosen, None, is_checked)
+        merger, parts = self._pass(chosen, None)
         yield from Runner().map(lambda runs: (runs[0].partition, work(merger, runs)), parts)
 
     def _pass(
-        self, chosen: Collection[str] | None, sought: Sought | None, is_checked: bool = False
+        self, chosen: Collection[str] | None, sought: Sought | None
     ) -> tuple[Merger, Iterator[Sequence[Run]]]:
         """The portions of the chosen partitions in order, and what merges them."""
         wanted = [self.runs[p] for p in self.partitions.names if chosen is None or p in chosen]
-        files = Files(self.folder, chain(*wanted), is_checked=is_checked)
+        files = Files(self.folder, chain(*wanted))
         key = self.state.schema.select(self.spec.key)
         narrowed = (sought.narrow(runs, files) if sought else runs for runs in wanted)
         parts = (part for runs in narrowed for part in portions(runs, files, key) if part)

@@ -1,0 +1,121 @@
+"""A flipped bit in any file of a store gives the right rows, or an error that names the file."""
+
+import shutil
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import aliquot as aq
+from aliquot.store import datafiles
+
+CATALOG = "aliquot-catalog.sqlite"
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    """A base, deltas of every kind, a widened column, a batch id and a snapshot."""
+    store = aq.SampleStore.create(tmp_path_factory.mktemp("store"), key="k", partition_by="p")
+    k = np.arange(6000)
+    x = np.random.default_rng(0).random(6000, np.float32)
+    store.upsert(pl.DataFrame({"k": k, "p": k // 5000, "x": x}), batch_id="first")
+    store.snapshot("first")
+    store.compact(partitions=0)
+    store.upsert(pl.DataFrame({"k": k[::70], "x": 0.1, "note": "late"}))
+    store.delete([3, 5003])
+    return store.path
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "store")
+
+
+@contextmanager
+def flipped(path, bit):
+    data = bytearray(whole := path.read_bytes())
+    data[bit // 8] ^= 1 << bit % 8
+    path.write_bytes(data)
+    yield
+    path.write_bytes(whole)
+
+
+def outcome(path, read, expected):
+    try:
+        found = read()
+    except aq.AliquotError as error:
+        return "refused" if str(path) in str(error) else str(error)
+    return "right" if found.equals(expected) and found.schema == expected.schema else "wrong"
+
+
+def test_500_flipped_bits(folder, monkeypatch):
+    monkeypatch.setattr(datafiles, "_LONG_RUN", 4000)  # Polars reads one run, and PyArrow the rest.
+    reads = [
+        lambda: aq.SampleStore.open(folder).scan().collect(),
+        lambda: aq.SampleStore.open(folder).get([7, 5007], version="first"),
+        lambda: aq.SampleStore.open(folder).history(),
+    ]
+    expected, rng, seen = [read() for read in reads], np.random.default_rng(0), Counter()
+    paths = [*[folder / CATALOG] * 5, folder / "aliquot-store.json"]
+    paths += sorted(folder.glob("data/*"), key=lambda path: path.stat().st_size)
+    for turn in range(500):
+        path = paths[turn % len(paths)]
+        # Most of a small catalog is unused.
+        used = np.flatnonzero(np.fromfile(path, np.uint8))
+        with flipped(path, 8 * rng.choice(used) + rng.integers(8)):
+            seen[outcome(path, reads[turn % 3], expected[turn % 3])] += 1
+    assert set(seen) == {"right", "refused"}
+
+
+@pytest.mark.parametrize("runs", [1, 2])
+def test_a_long_run_is_checked(create, runs):
+    store = create("k")
+    for _ in range(runs):
+        store.upsert(
+            pl.DataFrame({"k": range(20_000), "x": np.random.default_rng(0).random(20_000)})
+        )
+    path = next(store.path.glob("data/*"))
+    with flipped(path, 4 * path.stat().st_size):
+        for use in (
+            store.scan().collect,
+            store.compact,
+            store.verify,
+            lambda: store.sql("from data"),
+        ):
+            with pytest.raises(aq.AliquotError, match=path.name):
+                use()
+
+
+def test_a_long_run_of_an_earlier_release_is_checked(create, monkeypatch):
+    monkeypatch.setattr(datafiles, "add_checksums", lambda file: file.tell())
+    test_a_long_run_is_checked(create, 2)
+
+
+@pytest.mark.parametrize("cell", [b"first", b"update", b".base.parquet", b"[[0, 5000]]"])
+def test_damage_to_the_catalog_loses_no_file_and_repeats_no_batch(folder, cell):
+    path, files = folder / CATALOG, set(folder.glob("data/*"))
+    whole, rows = path.read_bytes(), aq.scan(folder).collect()
+    for start in [at for at in range(len(whole)) if whole.startswith(cell, at)][-6:]:
+        with flipped(path, 8 * start + 9):
+            with suppress(aq.AliquotError):
+                assert aq.SampleStore.open(folder).upsert(rows, batch_id="first").is_replay
+            with suppress(aq.AliquotError):
+                aq.SampleStore.open(folder).vacuum(grace="0")
+        assert set(folder.glob("data/*")) == files
+
+
+def test_an_earlier_catalog_gains_checksums_with_its_next_commit(tmp_path):
+    store = aq.SampleStore.open(
+        shutil.copytree(Path(__file__).parent / "version_1", tmp_path / "s")
+    )
+    store.drop_columns("label")
+    path = store.path / CATALOG
+    with (
+        flipped(path, 8 * path.read_bytes().index(b"features")),
+        pytest.raises(aq.AliquotError, match=CATALOG),
+    ):
+        store.verify()
+    assert store.verify() == 5
