@@ -7,8 +7,9 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 import polars.selectors as cs
+from polars.datatypes import DataTypeClass
 
-from aliquot.errors import AliquotError
+from aliquot.errors import AliquotError, SourceError
 
 ROW = "__aliquot_row__"
 """The reserved column that holds each row's number in its source, counted from zero."""
@@ -48,6 +49,27 @@ def check_names(wanted: Iterable[str], known: Collection[str]) -> None:
             nearest = difflib.get_close_matches(str(name), known, n=8, cutoff=0)
             listed = ", ".join(map(repr, nearest)) + (" and more" if len(known) > 8 else "")
             raise AliquotError(f"There is no column {name!r}. The columns are {listed}.")
+
+
+def check_storable(names: Iterable[str]) -> None:
+    """Arrow passes names between libraries as C strings, which end at a NUL."""
+    for name in names:
+        if "\0" in name:
+            raise SourceError(f"The name {name!r} holds a NUL character. Rename it without one.")
+
+
+def field_names(dtype: pl.DataType | DataTypeClass) -> list[str]:
+    """The names inside a nested type, at any depth."""
+    if isinstance(dtype, pl.Struct):
+        return [name for f in dtype.fields for name in (f.name, *field_names(f.dtype))]
+    return field_names(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else []
+
+
+def leaves(values: pl.Series) -> list[pl.Series]:
+    """The plain values inside a column that may be nested."""
+    if values.dtype == pl.Struct:
+        return [leaf for field in values.struct.unnest() for leaf in leaves(field.alias(""))]
+    return leaves(values.explode()) if values.dtype.is_nested() else [values]
 
 
 def distinct_names(header: Iterable[str | None]) -> list[str]:

@@ -111,14 +111,25 @@ def _widen(values: pl.Series, dtype: pl.DataType, what: str) -> pl.Series:
             encoded = values.to_frame("v").to_struct().struct.json_encode()
             return encoded.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None)
         both = [pl.Schema({"v": dtype}).to_frame(), values.to_frame("v")]
-        return pl.concat(both, how="vertical_relaxed").to_series()
-    widened = values.cast(dtype)
-    if dtype.is_numeric() and not widened.cast(values.dtype, strict=False).equals(values):
+        widened = pl.concat(both, how="vertical_relaxed").to_series()
+    else:
+        widened = values.cast(dtype)
+    if _is_rounded(values, widened):
         raise SourceError(
-            f"{what} is {values.dtype}, and other files make it {dtype}, which would round its "
-            "values. Give the column one type in all files."
+            f"{what} is {values.dtype}, and other rows or files make it {dtype}, which would round "
+            "its values. Give the column one type throughout."
         )
     return widened
+
+
+def _is_rounded(values: pl.Series, widened: pl.Series) -> bool:
+    if isinstance(values.dtype, pl.Struct) and widened.dtype == pl.Struct:
+        old, new = values.struct.unnest(), widened.struct.unnest()
+        return any(_is_rounded(cells(old, name), cells(new, name)) for name in old.columns)
+    if values.dtype.is_nested() and widened.dtype.is_nested():
+        return _is_rounded(values.explode(), widened.explode())
+    is_number = widened.dtype.is_numeric() and values.dtype != widened.dtype
+    return is_number and not widened.cast(values.dtype, strict=False).equals(values)
 
 
 def _check_cells(frame: pl.DataFrame, origin: str) -> None:

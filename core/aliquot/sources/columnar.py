@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aliquot import limits, storage
-from aliquot.sources.frames import from_arrow, row_bytes, slices
+from aliquot.checksums import CheckedParquet
+from aliquot.sources.frames import for_polars, from_arrow, row_bytes, slices
 from aliquot.sources.layout import columns_in
 from aliquot.sources.protocol import Cells, Outline, Piece
 from aliquot.sources.reader import lazy_frame
@@ -23,16 +24,27 @@ _AHEAD = 2**16
 class Parquet:
     def __init__(self, file: File) -> None:
         self._file = file
-        with _open(file) as parquet:
-            meta, names = parquet.metadata, parquet.schema_arrow.names
-            limits.check_columns(len(names), str(file))
+        with _open(file) as checked:
+            parquet = _reader(checked)
+            meta, schema = parquet.metadata, parquet.schema_arrow
+            limits.check_columns(len(schema), str(file))
             # Polars refuses repeated names and intervals, and garbles Spark's year 9999.
-            self._is_scannable = len(set(names)) == len(names) and not any(
+            is_plain = len(set(schema.names)) == len(schema) and not any(
                 column.physical_type == "INT96" or column.converted_type == "INTERVAL"
                 for column in parquet.schema
             )
-            if self._is_scannable and isinstance(file.path, Path):
-                head = _scan(file.path).head(_SAMPLE_ROWS).collect()
+            self._is_streamed = not is_plain
+            # Polars would reach S3 by itself, with its own idea of the credentials.
+            self._is_scanned = (
+                is_plain
+                and isinstance(file.path, Path)
+                and for_polars(schema) == schema
+                and not checked.needs_reader
+            )
+            self._has_checksums = checked.has_own
+            if self._is_scanned:
+                checked.verify(range(min(1, meta.num_row_groups)))
+                head = _scan(file).head(_SAMPLE_ROWS).collect()
             else:
                 first = parquet.iter_batches(_SAMPLE_ROWS)
                 head = from_arrow(next(first, parquet.read_row_groups([])))
@@ -47,7 +59,7 @@ class Parquet:
     def pieces(self, size: int) -> Iterator[Piece]:
         first = taken = 0
         for index, (rows, group_size) in enumerate(self._groups):
-            is_streamed = group_size > 1.5 * size or not self._is_scannable
+            is_streamed = group_size > 1.5 * size or self._is_streamed
             if taken and (is_streamed or taken + group_size > size):
                 yield self._piece(range(first, index), taken)
                 first, taken = index, 0
@@ -61,44 +73,50 @@ class Parquet:
 
     def _piece(self, groups: range, size: int) -> Piece:
         file, schema = self._file, self.outline.schema
-        if not isinstance(file.path, Path):
+        if not self._is_scanned:
             return Piece(str(file), size, partial(_fetch_groups, file, schema, groups))
         start, end = (sum(n for n, _ in self._groups[:i]) for i in (groups.start, groups.stop))
-        return Piece(str(file), size, partial(_read_rows, file.path, schema, start, end))
+        checked = groups if self._has_checksums else None
+        return Piece(str(file), size, partial(_read_rows, file, schema, start, end, checked))
 
     def _stream(self, group: int, rows: int, size: int) -> Iterator[Piece]:
         """Polars would decode a whole row group for each slice of it."""
         origin, share = str(self._file), size // len(self.outline.schema)
         ahead = max(_AHEAD, share) if storage.is_remote(self._file.path) else _AHEAD
-        with reading(origin), _open(self._file, ahead) as parquet:
-            for batch in parquet.iter_batches(rows, [group]):
+        with reading(origin), _open(self._file) as checked:
+            for batch in _reader(checked, ahead).iter_batches(rows, [group]):
                 yield Piece(origin, size, partial(Cells, from_arrow(batch).lazy()), is_held=True)
 
 
 @contextmanager
-def _open(file: File, ahead: int = _AHEAD) -> Iterator[pq.ParquetFile]:
-    """A reader that takes `ahead` bytes of each column at a time, or with 0 all of them at once."""
+def _open(file: File) -> Iterator[CheckedParquet]:
     with storage.open_input(file.path, file.size) as stored:
-        yield pq.ParquetFile(
-            stored, buffer_size=ahead, pre_buffer=not ahead, coerce_int96_timestamp_unit="us"
-        )
+        yield CheckedParquet(stored)
 
 
-def _scan(path: Path, schema: pl.Schema | None = None) -> pl.LazyFrame:
-    return pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False, schema=schema)
+def _reader(file: CheckedParquet, ahead: int = _AHEAD) -> pq.ParquetFile:
+    """One that takes `ahead` bytes of each column at a time, or with 0 all of them at once."""
+    return file.reader(buffer_size=ahead, pre_buffer=not ahead, coerce_int96_timestamp_unit="us")
 
 
-def _read_rows(path: Path, schema: pl.Schema, start: int, end: int) -> Cells:
-    return Cells(_scan(path, schema).slice(start, end - start))
+def _scan(file: File, schema: pl.Schema | None = None) -> pl.LazyFrame:
+    path = Path(str(file)).absolute()
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False, schema=schema)
+
+
+def _read_rows(file: File, schema: pl.Schema, start: int, end: int, groups: range | None) -> Cells:
+    """Rows for Polars to decode. It checks nothing, so the row `groups` are checked first."""
+    if groups:
+        with _open(file) as checked:
+            checked.verify(groups)
+    return Cells(_scan(file, schema).slice(start, end - start))
 
 
 def _fetch_groups(file: File, schema: pl.Schema, groups: range) -> Cells:
-    """Polars would reach S3 by itself, with its own idea of the credentials."""
-
     def fetch(names: list[str]) -> Iterator[pl.DataFrame]:
-        with _open(file, ahead=0) as parquet:
+        with _open(file) as checked:
             wanted = None if names == schema.names() else names
-            yield from_arrow(parquet.read_row_groups(groups, wanted))[names]
+            yield from_arrow(_reader(checked, 0).read_row_groups(groups, wanted))[names]
 
     return Cells(lazy_frame(schema, fetch))
 

@@ -132,20 +132,25 @@ class _Parser:
             rows_end -= 1
         rejected: list[tuple[Record, str]] = []
         last: list[Record] = []
-        frames, empty_rows, count = [], 0, len(self.names)
+        skipped: list[int] = []
+        frames, height, empty_rows, count = [], 0, 0, len(self.names)
         records = self.dialect.records(lines[:rows_end])
         while batch := list(islice(records, max(1, _CAREFUL_CELLS // count))):
             kept = []
             for record in batch:
                 if record.cells is None:
                     rejected.append((record, "a quote that does not close"))
+                    skipped.append(height)
                 elif count > 1 and margins.is_empty(record.cells):
                     empty_rows += 1
+                    skipped += [height] * (len(record.cells) > 1)
                 elif self._is_row(record.cells or [""]):
                     kept.append(record)
+                    height += 1
                 else:
                     reason = f"{counted(len(record.cells), 'cell')} where the table has {count}"
                     rejected.append((record, reason))
+                    skipped.append(height)
             frames.append(self._frame([record.cells or [""] for record in kept]))
             last = last[-10:] + kept[-10:]
         text = pl.concat([self._frame([]), *frames])
@@ -166,6 +171,7 @@ class _Parser:
             pl.DataFrame(rejects, REJECTS, orient="row").sort("line"),
             lines_above + len(lines),
             empty_rows,
+            tuple(min(place, text.height) for place in skipped),
         )
 
     def _is_row(self, cells: list[str]) -> bool:

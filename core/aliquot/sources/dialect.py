@@ -15,7 +15,6 @@ from aliquot.errors import LimitError, SourceError
 from aliquot.sources.margins import is_empty
 from aliquot.sources.options import NO_SEPARATOR, ReadOptions
 from aliquot.sources.spellings import looks_typed
-from aliquot.sources.streams import Buffer
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -86,7 +85,7 @@ class Dialect:
                 return True
         return False
 
-    def record_end(self, data: Buffer, start: int, end: int) -> int:
+    def record_end(self, data: bytes, start: int, end: int) -> int:
         """Just past the last line feed in `data[start:end]` that is not inside a quoted cell."""
         while (end := data.rfind(b"\n", start, end)) >= 0:
             opened = self._open_quote(data, start, end) if self.quote else None
@@ -95,7 +94,7 @@ class Dialect:
             end = opened
         return start
 
-    def _open_quote(self, data: Buffer, start: int, end: int) -> int | None:
+    def _open_quote(self, data: bytes, start: int, end: int) -> int | None:
         """Where the quoted cell that is still open at `end` began.
 
         An even run of quotes changes nothing. An odd run at the start of a cell opens or closes.

@@ -162,7 +162,9 @@ def _rounded(text: pl.Series, values: pl.Series) -> frozenset[str]:
         return frozenset({"number"} if beyond else ())
     # A float prints in at most 17 digits. With an exponent, more are a writer's habit.
     digits = text.str.strip_chars("+-0., ").str.len_bytes()
-    long = text.filter((digits > 18) | ((values.abs() >= EXACT_FLOATS) & (digits > 15)))
+    size = values.abs()
+    digits += size < 1  # The others count their decimal mark.
+    long = text.filter((digits > 18) | ((size >= EXACT_FLOATS) & (digits > 15)))
     beyond = (long.str.contains(r"^[^a-zA-Z]*$") & (long.str.count_matches("[0-9]") > 15)).any()
     return frozenset({"number"} if beyond else ())
 

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import chain
@@ -26,11 +27,12 @@ from aliquot.sources.listing import is_hidden, list_files, tables_among, would_l
 from aliquot.sources.matrices import Matrix, is_matrix
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Cells, Outline, Piece, Source
+from aliquot.sources.reader import changed
 from aliquot.sources.splits import check_part
 from aliquot.sources.streams import File, reading
 from aliquot.sources.svmlight import Svmlight, is_svmlight
 from aliquot.sources.workbook import Workbook
-from aliquot.storage import AnyPath, Location
+from aliquot.storage import AnyPath, Location, Stamp
 from aliquot.tasks import Runner, current_cluster
 
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -50,6 +52,7 @@ class _Table(Protocol):
 @dataclass(frozen=True)
 class _Part:
     file: File
+    stamp: Stamp
     table: _Table
     keys: dict[str, str | None]
     renames: dict[str, str]
@@ -60,8 +63,10 @@ class _Part:
         return pl.Schema({**own, **dict.fromkeys(self.keys, pl.String())})
 
     def pieces(self, size: int) -> Iterator[Piece]:
+        is_current = partial(_has_stamp, self.file.path, self.stamp)
         for piece in self.table.pieces(size):
-            yield replace(piece, load=partial(_load, piece.load, self.keys, self.renames))
+            load = partial(_load, piece.load, self.keys, self.renames)
+            yield replace(piece, load=load, is_current=is_current)
 
 
 class FileSource:
@@ -75,16 +80,26 @@ class FileSource:
         self._plans: dict[int, list[Piece]] = {}
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.options.model_dump_json(exclude_defaults=True).encode())
-        with reading(self.name):
-            listing = list_files(self.name) if self._listing.stamps else self._listing
-            for path in self.paths:
-                whole = path.resolve() if isinstance(path, Path) else path
-                is_gone = listing.stamps and path not in listing.stamps
-                digest.update(
-                    repr((str(whole), *(() if is_gone else listing.stamp(path)))).encode()
-                )
-        return digest.hexdigest()[:32]
+        """Of the files as they were listed, which is the one version that this source reads."""
+        stamps = self._listing.stamps
+        if self._listing.is_fetched:
+            with reading(self.name):
+                is_current = stamps.items() <= list_files(self.name).stamps.items()
+        else:
+            is_current = all(map(_has_stamp, stamps, stamps.values()))
+        if not is_current:
+            raise changed(self.name)
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        versions = hashlib.sha256(self.options.model_dump_json(exclude_defaults=True).encode())
+        identities = hashlib.sha256()
+        for path, stamp in self._listing.stamps.items():
+            whole = path.resolve() if isinstance(path, Path) else path
+            versions.update(repr((str(whole), stamp.size, stamp.version)).encode())
+            identities.update(repr(stamp.identity).encode())
+        return f"{versions.hexdigest()[:32]}-{identities.hexdigest()[:16]}"
 
     def outline(self) -> Outline:
         return self._outline
@@ -132,16 +147,16 @@ class FileSource:
         """The tables in the files, and the names of the files that hold none."""
         parts, skipped = [], list(self._listing.skipped)
         names: dict[str, str] = {}
-        runner = Runner(storage.REQUESTS if self._listing.stamps else 1)
-        for path, (tables, others) in zip(
-            self.paths, runner.map(self._tables_in, self.paths), strict=True
+        runner = Runner(storage.REQUESTS if self._listing.is_fetched else 1)
+        for (path, stamp), (tables, others) in zip(
+            self._listing.stamps.items(), runner.map(self._tables_in, self.paths), strict=True
         ):
             skipped += others
             for file, table in tables:
                 own = table.outline.schema
                 renames = _match_case(own.names(), names)
                 keys = {k: v for k, v in self._listing.files[path].items() if k not in own}
-                parts.append(_Part(file, table, keys, renames | {ROW: f"{ROW}_2"}))
+                parts.append(_Part(file, stamp, table, keys, renames | {ROW: f"{ROW}_2"}))
                 limits.check_columns(len(names), self.name)
         if not parts:
             raise SourceError(f"{self.name} holds no table.")
@@ -150,11 +165,22 @@ class FileSource:
     def _tables_in(self, path: AnyPath) -> tuple[list[tuple[File, _Table]], list[str]]:
         with reading(str(path)):
             check_part(path.absolute())
-            stored = File(path, listed_size=self._listing.stamp(path).size)
+            stored = File(path, listed_size=self._listing.stamps[path].size)
             if len(self.paths) > 1 and not stored.size:
                 return [], [path.name]
             files, others = _unpack(stored)
             return [(file, _open(file, self.options)) for file in files], others
+
+
+def _has_stamp(path: AnyPath, stamp: Stamp) -> bool:
+    with reading(str(path)), suppress(FileNotFoundError):
+        return storage.stamp(path) == stamp
+    return False
+
+
+def is_same_version(source: Source, fingerprint: str | None) -> bool:
+    """Whether a stored fingerprint is the source's. Those of 0.2.0 lack the part after the dash."""
+    return fingerprint is not None and (source.fingerprint() or "").startswith(fingerprint)
 
 
 def would_read(source: Source, file: AnyPath) -> bool:
@@ -241,7 +267,7 @@ def _open(file: File, options: ReadOptions) -> _Table:
     if re.search(r"\.(parquet|pq|arrow|feather)$", str(file), re.IGNORECASE):
         raise SourceError(f"{file} does not start as such a file should. It may be damaged.")
     if options.separator is None and is_svmlight(file):
-        return Svmlight(file)
+        return Svmlight(file, options)
     is_json = re.search(r"\.(json|jsonl|ndjson)(\.\w+)?$", str(file), re.IGNORECASE)
     if is_json or re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', head):
         return JsonLines(file, options)

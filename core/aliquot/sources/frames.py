@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 import pyarrow as pa
 
-from aliquot.columns import ROW, distinct_names
+from aliquot.columns import ROW, check_storable, distinct_names
 from aliquot.errors import SourceError
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Cells, Outline, Piece
@@ -78,7 +78,42 @@ def from_arrow(table: pa.Table | pa.RecordBatch) -> pl.DataFrame:
     names = table.schema.names
     if len(set(names)) < len(names) or "" in names:
         table = table.rename_columns(distinct_names(names))
+    if (schema := for_polars(table.schema)) != table.schema:
+        table = table.cast(schema)
     return pl.DataFrame(table)
+
+
+def for_polars(schema: pa.Schema) -> pa.Schema:
+    """Polars knows no zone such as +05:30, so those instants are given in UTC."""
+    return pa.schema(map(_field_for_polars, schema), schema.metadata)
+
+
+def _field_for_polars(field: pa.Field) -> pa.Field:
+    check_storable([field.name])
+    dtype = field.type
+    if pa.types.is_timestamp(dtype) and dtype.tz and not _is_known_zone(dtype.tz):
+        return field.with_type(pa.timestamp(dtype.unit, "UTC"))
+    if pa.types.is_dictionary(dtype):
+        values = _field_for_polars(field.with_type(dtype.value_type))
+        return field if values.type == dtype.value_type else values
+    own = [dtype.field(i) for i in range(dtype.num_fields)]
+    if (inner := list(map(_field_for_polars, own))) == own:
+        return field
+    if pa.types.is_struct(dtype):
+        return field.with_type(pa.struct(inner))
+    if pa.types.is_map(dtype):
+        return field.with_type(pa.map_(*inner[0].type))
+    is_fixed = pa.types.is_fixed_size_list(dtype)
+    return field.with_type(pa.list_(*inner, dtype.list_size) if is_fixed else pa.large_list(*inner))
+
+
+@cache
+def _is_known_zone(zone: str) -> bool:
+    try:
+        pl.Series(dtype=pl.Datetime).dt.convert_time_zone(zone)
+    except pl.exceptions.ComputeError:
+        return False
+    return True
 
 
 def _exact_array(values: "pd.Series[Any]") -> "pa.Array | None":

@@ -15,7 +15,7 @@ from typing import Literal, Self, cast
 
 import polars as pl
 
-from aliquot.columns import cells, check_names
+from aliquot.columns import cells, check_names, check_storable, field_names
 from aliquot.sources import spellings
 
 Kind = Literal["number", "time", "boolean", "text", "other"]
@@ -118,6 +118,9 @@ def _blank(values: pl.Series, where: pl.Series) -> pl.Series:
 @dataclass(frozen=True)
 class Layout:
     columns: tuple[Column, ...]
+
+    def __post_init__(self) -> None:
+        check_storable(name for c in self.columns for name in (c.name, *field_names(c.dtype)))
 
     @classmethod
     def of(cls, schema: pl.Schema) -> Self:

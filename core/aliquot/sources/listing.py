@@ -31,17 +31,15 @@ class Listing:
     """Each file, with the `key=value` folders that lead to it."""
     skipped: list[str]
     stamps: dict[AnyPath, Stamp]
-    """Those that came with the listing, as they do on S3."""
-
-    def stamp(self, path: AnyPath) -> Stamp:
-        return self.stamps.get(path) or storage.stamp(path)
+    is_fetched: bool = False
+    """Whether the stamps came with the listing, as they do on S3."""
 
 
 def list_files(location: Location) -> Listing:
     path = storage.locate(location)
     if path.is_file():
         _check_finished(path.parent)
-        return Listing({path: {}}, [], {})
+        return Listing({path: {}}, [], {path: storage.stamp(path)})
     root = _root(path)
     stamps: dict[str, Stamp] = {}
     if isinstance(path, Path) and isinstance(root, Path):
@@ -56,7 +54,8 @@ def list_files(location: Location) -> Listing:
     return Listing(
         {file: _keys(name) for file, name in paths.items()},
         skipped,
-        {file: stamps[name.as_posix()] for file, name in paths.items() if stamps},
+        {file: stamps.get(name.as_posix()) or storage.stamp(file) for file, name in paths.items()},
+        is_fetched=bool(stamps),
     )
 
 
@@ -132,7 +131,7 @@ def _among_objects(
 def _check_finished(folder: AnyPath) -> None:
     """A split's part is one level below the folder that is marked."""
     for marked in (folder, folder.parent) if storage.is_remote(folder) else ():
-        if (marked / UNFINISHED).is_file():
+        if _holds(marked, UNFINISHED):
             raise _unfinished(marked)
 
 
@@ -142,12 +141,18 @@ def _unfinished(folder: AnyPath) -> SourceError:
 
 def is_dataset(folder: AnyPath) -> bool:
     """Whether a folder holds a dataset, whole or not. It is no part of a table around it."""
-    return (folder / MANIFEST).exists() or (folder / LOCK).exists()
+    return _holds(folder, MANIFEST) or _holds(folder, LOCK)
 
 
 def is_store(folder: AnyPath) -> bool:
     """Whether a folder holds a sample store, whose files mean nothing until they are merged."""
-    return (folder / STORE).exists()
+    return _holds(folder, STORE)
+
+
+def _holds(folder: AnyPath, marker: str) -> bool:
+    """Without the right to list a bucket, S3 denies access to a key that is not there."""
+    path = folder / marker
+    return path.exists() if isinstance(path, Path) else path.is_visible()
 
 
 def tables_among(files: Iterable[PurePath]) -> tuple[list[PurePath], list[str]]:

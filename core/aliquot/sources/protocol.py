@@ -42,6 +42,8 @@ class Cells:
     """Their lines count from the start of this run."""
     lines: int = 0
     empty_rows: int = 0
+    skipped: tuple[int, ...] = ()
+    """For each reject but a footer, and each row of separators alone: how many rows precede it."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Piece:
     load: Callable[[], Cells]
     is_held: bool = False
     """Whether it carries its rows after all, as they cannot be read apart from the others."""
+    is_current: Callable[[], bool] | None = None
+    """Whether its file is still the one that was opened."""
 
 
 @runtime_checkable
@@ -67,7 +71,10 @@ class Source(Protocol):
         """The files that hold it, which no output may replace."""
 
     def fingerprint(self) -> str | None:
-        """Something that changes when the table does, or None if there is no way to tell."""
+        """Something that changes when the table does, or None if there is no way to tell.
+
+        A source that can no longer read the version that it opened may refuse instead.
+        """
 
     def outline(self) -> Outline: ...
 

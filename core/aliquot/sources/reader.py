@@ -1,12 +1,13 @@
 """The one reader: passes over a source whose types are decided on all of its rows.
 
 A pass starts from the layout that the first rows suggest and tallies the rest as it goes. If a
-late cell contradicts that layout, the pass is done again from the source's text.
+late cell contradicts that layout, the pass is done again from the source's text. Every pass
+runs in one loop, which gives the rows of one version of the source or refuses.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
@@ -17,7 +18,7 @@ from polars.io.plugins import register_io_source
 
 from aliquot import limits
 from aliquot.columns import ROW, check_names
-from aliquot.errors import SourceError
+from aliquot.errors import Cancelled, SourceError, StorageError
 from aliquot.relay import Parcel, held
 from aliquot.sources import batches
 from aliquot.sources.account import Account
@@ -25,6 +26,7 @@ from aliquot.sources.evidence import Evidence
 from aliquot.sources.inference import infer
 from aliquot.sources.layout import Layout
 from aliquot.sources.protocol import Cells, Outline, Piece, Source
+from aliquot.storage import REQUESTS
 from aliquot.tasks import THREADS, Progress, Runner, cluster, current_cluster, silent
 from aliquot.units import counted
 
@@ -42,9 +44,14 @@ class _Outcome(Generic[T]):
     evidence: Evidence
     accounts: list[tuple[str, Cells]]
     rows: int
-    size: int
     results: list[T]
     """The work's result, unless the rows contradicted the layout."""
+
+    def result(self, origin: str) -> T:
+        """For a settled layout, which only other rows than before can contradict."""
+        if not self.results:
+            raise changed(origin)
+        return self.results[0]
 
 
 class Reader:
@@ -56,12 +63,12 @@ class Reader:
         self.source = source
         self.fingerprint = source.fingerprint()
         """The source's as it was before any of it was read."""
-        self.outline = source.outline()
         self.account = Account()
-        schema = batches.storable_schema(self.outline.schema)
-        with cluster(THREADS):
+        with self._blaming_changes(), cluster(THREADS):
+            self.outline = source.outline()
+            schema = batches.storable_schema(self.outline.schema)
             first = next(_group(source.pieces(_HEAD_BYTES), _HEAD_BYTES), [])
-        self._head, _ = batches.load([_shorten(p) for p in first], self.outline, schema)
+            self._head, _ = batches.load([_shorten(p) for p in first], self.outline, schema)
         self._judge(self._head.evidence)
         self._first_layout, self._is_whole = self.layout, True
         if not self.layout.columns:
@@ -93,8 +100,6 @@ class Reader:
         for _ in range(_PASSES):
             assumed = self.layout
             result = attempt()
-            if self.source.fingerprint() != self.fingerprint:
-                break
             if self._is_whole and self.layout == assumed:
                 return result
         raise changed(self.source.name)
@@ -113,14 +118,10 @@ class Reader:
         Call it inside `settle`: the results stop early if the layout proves wrong.
         """
         self.account, self._is_whole = Account(), True
-        evidence, done = Evidence(self._schema), 0
-        read = partial(_read, self.outline, self._schema, self.layout, coded)
-        tasks = (
-            (pieces, work if self._is_whole else None)
-            for pieces, work in zip(_group(self.source.pieces(size), size), works, strict=False)
-        )
-        with closing((runner or Runner()).map(read, tasks)) as outcomes:
-            for outcome in outcomes:
+        evidence = Evidence(self._schema)
+        wanted = (work if self._is_whole else None for work in works)
+        with closing(self._pass(wanted, runner or Runner(), progress, size, coded)) as outcomes:
+            for _, outcome in outcomes:
                 evidence += outcome.evidence
                 limits.check_columns(len(evidence.schema), self.source.name)
                 self.account.rows += outcome.rows
@@ -129,8 +130,6 @@ class Reader:
                 self._is_whole &= bool(outcome.results)
                 if self._is_whole:
                     yield from outcome.results
-                done += outcome.size
-                progress("Reading", min(1.0, done / max(self.outline.size, 1)))
         self._judge(evidence if self.account.rows else self._head.evidence)
 
     def collect(self, progress: Progress = silent) -> pl.DataFrame:
@@ -163,40 +162,70 @@ class Reader:
 
     def stream(self, progress: Progress = silent) -> Iterator[pl.DataFrame]:
         """The rows in batches, once the layout is settled."""
-        return (rows for rows, _ in self._settled(_itself, Runner(), progress))
+        outcomes = self._pass(repeat(_itself), Runner(), progress, may_stop=True)
+        return (outcome.result(self.source.name) for _, outcome in outcomes)
 
     def parcels(self, progress: Progress = silent) -> Iterator[tuple[int, Parcel[pl.DataFrame]]]:
         """Like `stream`, for other tasks to take up: each batch's height, and the batch.
 
-        A cluster's workers only count the rows now, and read them again when they are wanted.
+        A cluster's workers only count the rows now, and read them again when they are wanted, so
+        call `check_source` once they are done.
         """
         if current_cluster() is None:
             return ((rows.height, held(rows)) for rows in self.stream(progress))
         read = partial(_read, self.outline, self._schema, self.layout, ())
         return (
-            (height, partial(_read_again, read, pieces, height))
-            for height, pieces in self._settled(len, Runner.anywhere(), progress)
+            (outcome.result(self.source.name), partial(_read_again, read, pieces, outcome.rows))
+            for pieces, outcome in self._pass(repeat(len), Runner.anywhere(), progress)
         )
 
-    def _settled(
-        self, work: Callable[[pl.DataFrame], T], runner: Runner, progress: Progress
-    ) -> Iterator[tuple[T, list[Piece]]]:
+    def check_source(self) -> None:
         if self.source.fingerprint() != self.fingerprint:
             raise changed(self.source.name)
-        read, done = partial(_read, self.outline, self._schema, self.layout, ()), 0
+
+    def _pass(
+        self,
+        works: Iterable[Callable[[pl.DataFrame], T] | None],
+        runner: Runner,
+        progress: Progress,
+        size: int = BATCH_BYTES,
+        coded: Sequence[str] = (),
+        *,
+        may_stop: bool = False,
+    ) -> Generator[tuple[list[Piece], _Outcome[T]]]:
+        """Read each batch and do its work, then check the source.
+
+        A consumer that `may_stop` before that check, as a lazy frame does, gets a batch only after
+        the batch's own files were checked.
+        """
+        read, done = partial(_read, self.outline, self._schema, self.layout, coded), 0
         waiting: deque[list[Piece]] = deque()
 
-        def tasks() -> Iterator[tuple[list[Piece], Callable[[pl.DataFrame], T]]]:
-            for pieces in _group(self.source.pieces(BATCH_BYTES), BATCH_BYTES):
+        def tasks() -> Iterator[tuple[list[Piece], Callable[[pl.DataFrame], T] | None]]:
+            for pieces, work in zip(_group(self.source.pieces(size), size), works, strict=False):
                 waiting.append(pieces)
                 yield pieces, work
 
-        for outcome in runner.map(read, tasks()):
-            if not outcome.results:
-                raise changed(self.source.name)
-            yield outcome.results[0], waiting.popleft()
-            done += outcome.size
-            progress("Reading", min(1.0, done / max(self.outline.size, 1)))
+        with self._blaming_changes(), closing(runner.map(read, tasks())) as outcomes:
+            for outcome in outcomes:
+                pieces = waiting.popleft()
+                if may_stop and not _are_current(pieces):
+                    raise changed(self.source.name)
+                yield pieces, outcome
+                done += sum(piece.size for piece in pieces)
+                progress("Reading", min(1.0, done / max(self.outline.size, 1)))
+        self.check_source()
+
+    @contextmanager
+    def _blaming_changes(self) -> Iterator[None]:
+        """A file that changes under a reader can fail in any way, and seems damaged."""
+        try:
+            yield
+        except (Cancelled, StorageError):
+            raise
+        except Exception:
+            self.check_source()
+            raise
 
     def _judge(self, evidence: Evidence) -> None:
         self._schema = evidence.schema
@@ -250,7 +279,6 @@ def _read(
         evidence,
         [(piece.origin, cells) for piece, cells in zip(pieces, accounts, strict=True)],
         count,
-        sum(piece.size for piece in pieces),
         [work(rows)] if work and rows is not None else [],
     )
 
@@ -259,9 +287,15 @@ def _read_again(
     read: Callable[..., _Outcome[pl.DataFrame]], pieces: list[Piece], height: int
 ) -> pl.DataFrame:
     outcome = read((pieces, _itself))
-    if not outcome.results or outcome.rows != height:
+    if outcome.rows != height:
         raise changed(pieces[0].origin)
-    return outcome.results[0]
+    return outcome.result(pieces[0].origin)
+
+
+def _are_current(pieces: list[Piece]) -> bool:
+    checks = {piece.origin: piece.is_current for piece in pieces if piece.is_current}
+    is_remote = len(checks) > 1 and "://" in pieces[0].origin
+    return all(Runner(REQUESTS if is_remote else 0).run(checks.values()))
 
 
 def _group(pieces: Iterable[Piece], size: int) -> Iterator[list[Piece]]:

@@ -1,14 +1,12 @@
 """Files as bytes and as text: unpacked, decoded, and cut into runs of whole records."""
 
 import io
-import mmap
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import IO, Self
 
 import charset_normalizer
@@ -20,11 +18,14 @@ from aliquot.errors import LimitError, SourceError, first_line
 from aliquot.storage import AnyPath
 from aliquot.units import format_bytes
 
-Buffer = bytes | mmap.mmap
-RecordEnd = Callable[[Buffer, int, int], int]
+RecordEnd = Callable[[bytes, int, int], int]
 """Where the last whole record in `data[start:end]` ends, or `start` if there is none."""
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
+_COMPRESSIONS = {
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+}
+_COMPRESSIONS |= {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
 _ENCODINGS = ["utf_16", "cp1252", "gb18030"]
 _MAGIC_BYTES, _SAMPLE_BYTES, _READ_AHEAD = 64, 2**18, 2**23
 _SAMPLE_LINES = 20
@@ -166,7 +167,10 @@ class Text:
         """Only find the cuts, and let the workers read what lies between them."""
         path, total, window = self.file.path, self.file.size, size
         while start < total:
-            end = _cut(path, start, start + window, record_end) if start + window < total else total
+            end = total
+            if start + window < total:
+                # A mapped file that someone truncates would kill the process.
+                end = start + record_end(storage.read_range(path, start, start + window), 0, window)
             if end > start:
                 yield Run(end - start, partial(storage.read_range, path, start, end), end == total)
                 start, window = end, size
@@ -193,7 +197,7 @@ class Text:
         return 2 * window
 
 
-def line_end(data: Buffer, start: int, end: int) -> int:
+def line_end(data: bytes, start: int, end: int) -> int:
     """The `RecordEnd` of a format in which each line is a record."""
     return max(start, data.rfind(b"\n", start, end) + 1)
 
@@ -211,13 +215,6 @@ def _detect_encoding(file: File, head: bytes, is_whole: bool) -> str:
             "If it is text, name its encoding with the option encoding, such as cp1251."
         )
     return match.encoding.replace("_", "-")
-
-
-def _cut(path: AnyPath, start: int, end: int, record_end: RecordEnd) -> int:
-    if not isinstance(path, Path):
-        return start + record_end(storage.read_range(path, start, end), 0, end - start)
-    with path.open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return record_end(data, start, end)
 
 
 def _too_long(file: File) -> LimitError:

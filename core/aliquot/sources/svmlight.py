@@ -6,6 +6,7 @@ could shift a test file against its training file.
 
 import re
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from functools import partial
 from pathlib import PurePath
 
@@ -14,6 +15,8 @@ import polars as pl
 
 from aliquot.errors import SourceError
 from aliquot.sources import vectors
+from aliquot.sources.evidence import EXACT_FLOATS
+from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Cells, Outline, Piece
 from aliquot.sources.streams import File, Text, line_end
 
@@ -35,12 +38,13 @@ def is_svmlight(file: File) -> bool:
 
 
 class Svmlight:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, options: ReadOptions) -> None:
         head = _head(file)
         self._text = Text(file, "utf-8", file.unpacked_size(file.head(_HEAD_BYTES) or b"\n"))
         first = _parse(str(file), lambda: head).rows.collect()
         rows = first.height * self._text.size // max(len(head), 1)
-        self.outline = Outline(first.schema, rows, 3 * self._text.size)
+        # As in any text, late lines may change a type or bring a column.
+        self.outline = Outline(first.schema, rows, 3 * self._text.size, loose=None, options=options)
 
     def pieces(self, size: int) -> Iterator[Piece]:
         origin = str(self._text.file)
@@ -58,10 +62,7 @@ def _parse(origin: str, load: Callable[[], bytes]) -> Cells:
     lines = pl.Series(load().decode(errors="replace").split("\n"))
     words = lines.str.replace("#.*", "").str.extract_all(r"\S+")
     words = words.filter(words.list.len() > 0)
-    labels = _numbers(words.list.first(), pl.Float64(), origin)
-    if (labels == labels.cast(pl.Int32, strict=False)).fill_null(False).all():
-        labels = labels.cast(pl.Int64)
-    columns = [labels.alias(vectors.LABEL)]
+    columns = [_labels(words.list.first(), origin).alias(vectors.LABEL)]
 
     pairs = pl.DataFrame({"pair": words}).with_row_index("row").explode("pair")
     pairs = pairs.filter(~pl.col("row").is_first_distinct())
@@ -77,9 +78,28 @@ def _parse(origin: str, load: Callable[[], bytes]) -> Cells:
         None,
         indptr,
         _numbers(indices, pl.UInt64(), origin, pairs["pair"]).to_numpy(),
-        _numbers(values, pl.Float64(), origin, pairs["pair"]).to_numpy(),
+        _floats(values, origin, pairs["pair"]).to_numpy(),
     )
     return Cells(pl.LazyFrame([*columns, features]))
+
+
+def _labels(text: pl.Series, origin: str) -> pl.Series:
+    if not (whole := text.cast(pl.Int64, strict=False)).has_nulls():
+        return whole
+    labels = _floats(text, origin)
+    is_whole = (labels == labels.cast(pl.Int32, strict=False)).fill_null(False).all()
+    return labels.cast(pl.Int64) if is_whole else labels
+
+
+def _floats(text: pl.Series, origin: str, words: pl.Series | None = None) -> pl.Series:
+    numbers = _numbers(text, pl.Float64(), origin, words)
+    for number in text.filter(numbers.abs() >= EXACT_FLOATS):
+        if number.lstrip("+-").isdecimal() and Decimal(number) != Decimal(float(number)):
+            raise SourceError(
+                f"{origin} holds {number[:60]}, which svmlight's floats would round. Keep such "
+                f"integers in an .npz or Parquet file, or accept that by writing {float(number):.16e}."
+            )
+    return numbers
 
 
 def _numbers(

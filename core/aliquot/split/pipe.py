@@ -18,7 +18,7 @@ from aliquot.sources.streams import File, reading
 
 NAME = "the stream"
 _PIECE_BYTES = 4 * 10**6
-_NOT_CSV = rb'PAR1\x15|ARROW1|PK\x03\x04|\x1f\x8b|\x28\xb5\x2f\xfd|BZh91AY|\s*(\[\s*)?\{\s*"'
+_NOT_CSV = rb'PAR1\x15|ARROW1|PK\x03\x04|\x1f\x8b|\x28\xb5\x2f\xfd|BZh[1-9]1AY&SY|\s*(\[\s*)?\{\s*"'
 
 
 class CsvPipe:
