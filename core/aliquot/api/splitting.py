@@ -23,7 +23,7 @@ from aliquot.errors import AliquotError, OutputError, writing
 from aliquot.inputs import Table, as_source, scheduler_of
 from aliquot.output import Transaction
 from aliquot.results import Result
-from aliquot.sources.files import check_apart
+from aliquot.sources.files import check_apart, is_same_version
 from aliquot.sources.frames import FrameSource, without_reserved
 from aliquot.sources.options import ReadOptions
 from aliquot.sources.protocol import Source
@@ -142,7 +142,7 @@ class Split(Result):
         if source is None:
             if (source := self.manifest.source) is None:
                 raise AliquotError(f"{self.path} was not split from files. Give the source.")
-            if as_source(source, read).fingerprint() != self.manifest.fingerprint:
+            if not is_same_version(as_source(source, read), self.manifest.fingerprint):
                 raise AliquotError(
                     f"{source} has changed since it was split. Give it as the source to split it "
                     "as it is now."

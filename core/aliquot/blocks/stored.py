@@ -20,7 +20,7 @@ from aliquot.blocks.tails import BLOCK, Range
 from aliquot.columns import ROW, Integers
 from aliquot.errors import AliquotError, DatasetError
 from aliquot.results import Figure
-from aliquot.sources.files import FileSource
+from aliquot.sources.files import FileSource, is_same_version
 from aliquot.sources.layout import Column
 from aliquot.sources.listing import MANIFEST
 from aliquot.sources.protocol import Cells, Outline, Piece, Source
@@ -187,7 +187,7 @@ class Blocks:
         """The files that were shuffled, if they are still there and unchanged."""
         source = self.origin()
         with suppress(AliquotError):
-            if source and source.fingerprint() == self.manifest.fingerprint:
+            if source and is_same_version(source, self.manifest.fingerprint):
                 return source
         return None
 

@@ -135,6 +135,7 @@ def _draft(
     )
     with closing(Runner.anywhere().map(job.clean, _numbered(reader, progress))) as batches:
         tally = relay.funnel(files.write, batches)
+    reader.check_source()
     return Cleaning(
         target,
         dropped_path if can_drop else None,
