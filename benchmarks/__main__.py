@@ -5,7 +5,9 @@ from importlib import import_module
 
 from benchmarks.harness import machine
 
-MODULES = "shuffle estimates coverage quality split sparse models store cluster commands app"
+MODULES = (
+    "shuffle estimates coverage bootstrap quality split sparse models store cluster commands app"
+)
 
 
 def main(names):

@@ -31,24 +31,81 @@ def test_weighted_statistics_agree_with_the_exact_ones(dataset, statistic):
         {"where": "z > 0", "q": 0.9 if statistic == "quantile" else None},
     )
     whole = dataset.bootstrap(statistic, *columns, blocks=100, **options)
-    assert (
-        whole.low
-        == whole.high
-        == pytest.approx(
-            dataset.estimate(statistic, *columns, fraction=1, **options).value, rel=1e-3
-        )
+    exact = dataset.estimate(statistic, *columns, fraction=1, **options).value
+    assert whole.low == whole.high == pytest.approx(exact)
+    wider = dataset.bootstrap(
+        statistic, *columns, blocks=100, target="population", resamples=2, **options
     )
+    assert wider.low < wider.value == pytest.approx(exact, rel=1e-3)
 
 
 def test_regression_covers_the_tables_own_coefficients(dataset, frame):
     design = np.column_stack([np.ones(frame.height), frame["x"], frame["z"]])
     truth = np.linalg.lstsq(design, frame["y"].to_numpy())[0]
-    fits = [dataset.regression("y", "x", "z", blocks=5, seed=seed).to_frame() for seed in range(40)]
+    fits = [dataset.regression("y", "x", "z", seed=seed).to_frame() for seed in range(40)]
+    assert all((fit["low"] < fit["high"]).all() for fit in fits)
     covered = [(fit["low"].to_numpy() <= truth) & (truth <= fit["high"].to_numpy()) for fit in fits]
     assert np.mean(covered) >= 0.9
     spread = np.std([fit["value"].to_numpy() for fit in fits], axis=0)
     assert fits[0]["std_error"].to_numpy() == pytest.approx(spread, rel=0.5)
     assert "redundant" in dataset.regression("y", "x", "2 * x").notes[0]
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    rng, i = np.random.default_rng(0), np.arange(50_001)
+    heavy = rng.pareto(1.2, len(i))
+    frame = pl.DataFrame(
+        {
+            "tied": i % 10,
+            "heavy": heavy,
+            "wild": heavy + rng.lognormal(0, 3, len(i)),
+            "rare": (i % 500 == 0) * 1.0,
+            "skewed": rng.lognormal(0, 1, len(i)),
+            "epoch": 1.7e9 + i / 100,
+        }
+    )
+    return frame, aq.partition(frame, tmp_path_factory.mktemp("awkward"))
+
+
+def covers(result, truth):
+    ends = result.to_frame()
+    return (ends["low"].to_numpy() - 1e-9 <= truth) & (truth <= ends["high"].to_numpy() + 1e-9)
+
+
+@pytest.mark.parametrize("target", ["table", "population"])
+def test_a_median_with_ties_is_covered(awkward, target):
+    frame, dataset = awkward
+    for seed in range(10):
+        result = dataset.bootstrap("median", "tied", target=target, resamples=2, seed=seed)
+        assert covers(result, frame["tied"].median())
+        assert result.high - result.low <= 1
+        assert not result.approximate
+
+
+@pytest.mark.parametrize(("y", "x"), [("wild", "heavy"), ("skewed", "rare"), ("skewed", "epoch")])
+def test_regression_is_covered_on_awkward_columns(awkward, y, x):
+    frame, dataset = awkward
+    line = stats.linregress(frame[x], frame[y])
+    truth = [line.intercept, line.slope]
+    assert np.mean([covers(dataset.regression(y, x, seed=s), truth) for s in range(20)]) >= 0.95
+    whole = dataset.regression(y, x, blocks=dataset.n_blocks)
+    assert whole.exact
+    assert whole.to_frame()["value"].to_list() == pytest.approx(truth, rel=1e-6)
+
+
+def test_a_populations_regression_has_the_textbook_errors(awkward):
+    frame, dataset = awkward
+    fit = dataset.regression("skewed", "tied", target="population", blocks=dataset.n_blocks)
+    textbook = stats.linregress(frame["tied"], frame["skewed"]).stderr
+    assert fit.std_errors["tied"] == pytest.approx(textbook, rel=0.1)
+
+
+def test_a_regression_without_rows_or_variation_has_no_value(dataset):
+    for fit in (dataset.regression("y", "x", where="x > 99"), dataset.regression("y", "0.1")):
+        assert fit.to_frame()["value"].is_nan().all()
+    with pytest.raises(aq.AliquotError, match="needs numbers"):
+        dataset.regression("y", "x::text")
 
 
 def test_the_two_targets(dataset, frame):
@@ -58,6 +115,8 @@ def test_the_two_targets(dataset, frame):
     table, population = (
         dataset.bootstrap(mean, "x", blocks=75, target=t) for t in ("table", "population")
     )
+    assert table.approximate
+    assert "approximate" in repr(table)
     textbook = stats.sem(frame["x"]) / np.sqrt(0.75)
     assert population.std_errors["value"] == pytest.approx(textbook, rel=0.06)
     assert table.std_errors["value"] == pytest.approx(textbook / 2, rel=0.06)

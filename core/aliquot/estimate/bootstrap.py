@@ -3,11 +3,16 @@
 Each block is resampled by multinomial weights to the size of a sample that is as precise as all
 the blocks read together. The resamples' variance, averaged over the blocks, is then the variance
 of the pooled estimate.
+
+A bootstrap cannot see what its rows do not show, and it fails on a quantile with ties. So a
+statistic that Aliquot knows takes only its standard error from here, and its interval from the
+estimator that was made for it.
 """
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, get_args
 
@@ -17,10 +22,15 @@ import polars as pl
 from aliquot.blocks.stored import Blocks
 from aliquot.blocks.tails import BLOCK
 from aliquot.columns import ROW, Floats, check_names
-from aliquot.errors import AliquotError
-from aliquot.estimate.intervals import t_score
+from aliquot.errors import AliquotError, QueryError
+from aliquot.estimate import ranks
+from aliquot.estimate.intervals import Bands, t_score
+from aliquot.estimate.query import Measure, Query
+from aliquot.estimate.ranges import UNKNOWN
+from aliquot.estimate.regression import regress
 from aliquot.estimate.requests import check_confidence, check_options
-from aliquot.estimate.weighted import OfWeights, Statistic
+from aliquot.estimate.sample import Sample
+from aliquot.estimate.weighted import REGRESSION, OfWeights, Statistic, of_measure
 from aliquot.expressions import Expression, evaluate
 from aliquot.results import Figure, Result, plain
 from aliquot.tasks import Progress, Runner, silent
@@ -47,17 +57,23 @@ class Plan:
 
 @dataclass(frozen=True, repr=False)
 class Bootstrap(Result):
-    """Approximate intervals: a bootstrap cannot see what none of its rows shows."""
+    """The value, interval and standard error of each term."""
 
     figures: dict[str, Figure]
     std_errors: dict[str, float]
     target: Target
     confidence: float
     rows_read: int
+    approximate: bool
+    """Whether values that were not seen could defeat the intervals."""
 
     def __getitem__(self, term: str) -> Figure:
         check_names([term], self.figures)
         return self.figures[term]
+
+    @property
+    def exact(self) -> bool:
+        return all(figure.exact for figure in self.figures.values())
 
     @property
     def value(self) -> float:
@@ -73,13 +89,15 @@ class Bootstrap(Result):
 
     @property
     def notes(self) -> list[str]:
-        unknown = [
-            term
+        advice = "it is undefined, or constant in the rows read. Read more blocks, or drop a redundant feature."
+        notes = [
+            f"{term} has no interval: {advice}"
             for term, figure in self.figures.items()
-            if not np.isfinite(figure.high - figure.low)
+            if not math.isfinite(figure.high - figure.low)
         ]
-        advice = "it is undefined or constant in the resamples. Read more blocks, or drop a redundant feature."
-        return [f"{term} has no interval: {advice}" for term in unknown]
+        unseen = "the rows read" if self.target == "table" else "the table"
+        caveat = f"The intervals are approximate: they cannot allow for values rarer than {unseen} can show."
+        return notes + [caveat] * self.approximate
 
     def __repr__(self) -> str:
         heading = f"Bootstrap for the {self.target}, {self.rows_read:,} rows read"
@@ -90,9 +108,8 @@ class Bootstrap(Result):
         return pl.DataFrame(rows, ["term", "value", "low", "high", "std_error"], orient="row")
 
     def to_json(self) -> str:
-        fields = {
-            name: getattr(self, name) for name in ("target", "confidence", "rows_read", "notes")
-        }
+        names = ("target", "exact", "approximate", "confidence", "rows_read", "notes")
+        fields = {name: getattr(self, name) for name in names}
         return json.dumps(plain({**fields, "rows": self.to_frame()}))
 
     def _single(self) -> Figure:
@@ -105,7 +122,7 @@ class Bootstrap(Result):
 
 def bootstrap_blocks(
     blocks: Blocks,
-    statistic: Statistic,
+    statistic: Statistic | Measure,
     names: Sequence[str],
     condition: str | None,
     count: int | None,
@@ -120,10 +137,66 @@ def bootstrap_blocks(
         raise AliquotError(f"Cannot draw {count:,} blocks from {len(blocks):,}.")
     names = list(dict.fromkeys([*names, *(where.columns if where else ())]))
     drawn = blocks.order(plan.seed)[:count]
-    parts = list(
-        zip(blocks.stream(drawn, [*names, ROW]), blocks.sizes[drawn].tolist(), strict=True)
-    )
-    return bootstrap_parts(blocks, statistic, parts, where, plan, progress)
+
+    def resample(prepared: Statistic) -> Bootstrap:
+        parts = zip(blocks.stream(drawn, [*names, ROW]), blocks.sizes[drawn].tolist(), strict=True)
+        return bootstrap_parts(blocks, prepared, list(parts), where, plan, progress)
+
+    if not isinstance(statistic, Measure):
+        return resample(statistic)
+    query = Query((statistic,), where, ())
+    if statistic.statistic == REGRESSION:
+        return _regression(Sample.start(blocks, query, plan.seed).grown(count), plan, progress)
+    return _named(blocks, query, count, plan, partial(resample, of_measure(statistic)), progress)
+
+
+def _named(
+    blocks: Blocks,
+    query: Query,
+    count: int,
+    plan: Plan,
+    resample: Callable[[], Bootstrap],
+    progress: Progress,
+) -> Bootstrap:
+    from aliquot.estimate.result import Estimate
+
+    [measure], estimate = query.measures, Estimate.start(blocks, query, plan.seed, plan.confidence)
+    label, sample = measure.label, estimate.answer.sample
+    if measure.statistic != "count" and not all(map(sample.matcher.is_numeric, measure.arguments)):
+        raise QueryError(f"Only a statistic of numbers can be bootstrapped, not {label}.")
+    if plan.target == "population" and measure.statistic in ("median", "quantile", "mad"):
+        [values] = sample.grown(count).drawn.having(["a0"]).values.values()
+        ordered = ranks.Ordered.of(values)
+        bands = (
+            ranks.mad(ordered, 1, UNKNOWN, plan.confidence)
+            if measure.statistic == "mad"
+            else ranks.quantiles(ordered, measure.q, 1, UNKNOWN, plan.confidence)
+        )
+        return replace(
+            resample(), figures={label: bands.figures(exact=False)[0]}, approximate=False
+        )
+
+    estimate = estimate.refine(fraction=count / len(blocks), progress=progress)
+    ends = (estimate.value, estimate.low, estimate.high)
+    value, low, high = (math.nan if end is None else end for end in ends)
+    if plan.target == "population":
+        result = resample()
+        low, high = min(result.low, float(low)), max(result.high, float(high))
+        return replace(result, figures={label: Figure(result.value, low, high)})
+    figures = {label: Figure(value, low, high, estimate.exact)}
+    errors = {label: 0.0} if estimate.exact else resample().std_errors
+    return Bootstrap(figures, errors, "table", plan.confidence, estimate.rows_read, False)
+
+
+def _regression(sample: Sample, plan: Plan, progress: Progress) -> Bootstrap:
+    of_population = plan.target == "population"
+    found = regress(sample, plan.confidence, progress, of_population=of_population)
+    terms = ["(intercept)", *(feature.label for feature in sample.query.measures[0].arguments[:-1])]
+    is_exact = not of_population and found.rows_read == sample.total
+    bands = Bands(found.values, found.values - found.margins, found.values + found.margins)
+    figures = dict(zip(terms, bands.figures(exact=is_exact), strict=True))
+    errors = dict(zip(terms, found.std_errors.tolist(), strict=True))
+    return Bootstrap(figures, errors, plan.target, plan.confidence, found.rows_read, of_population)
 
 
 def bootstrap_parts(
@@ -176,7 +249,8 @@ def bootstrap_parts(
         for (term, value), margin in zip(values.items(), margins, strict=True)
     }
     std_errors = dict(zip(values, errors.tolist(), strict=True))
-    return Bootstrap(figures, std_errors, plan.target, plan.confidence, read + len(indexed[0]))
+    rows_read = read + len(indexed[0])
+    return Bootstrap(figures, std_errors, plan.target, plan.confidence, rows_read, not is_exact)
 
 
 @np.errstate(all="ignore")

@@ -24,15 +24,17 @@ OfWeights = Callable[[Floats], dict[str, float]]
 Statistic = Callable[[pl.DataFrame], OfWeights]
 """Does once for some rows whatever does not depend on their weights."""
 
+REGRESSION = "regression"
+
 
 def of_request(
     layout: Layout, statistic: str | UserStatistic, columns: Sequence[str], q: float | None
-) -> tuple[Statistic, list[str]]:
+) -> tuple[Statistic | Measure, list[str]]:
     """A statistic by its name or as a function, and the columns that it needs."""
     if not isinstance(statistic, str):
         return of_function(statistic), (layout.select(columns) if columns else layout).names
     query = Query.of(layout.parsed_schema, statistic, columns, q=q)
-    return of_measure(query.measures[0]), list(query.columns)
+    return query.measures[0], list(query.columns)
 
 
 def of_function(function: UserStatistic) -> Statistic:
@@ -126,30 +128,9 @@ def _spearman(levels: list[_Levels], weights: Floats) -> float:
     return float(weights @ (x * y) / np.sqrt((weights @ x**2) * (weights @ y**2)))
 
 
-def regression(layout: Layout, outcome: str, given: Sequence[str]) -> tuple[Statistic, list[str]]:
-    """Least squares with an intercept, over the rows that have every value. Also its columns."""
+def regression(layout: Layout, outcome: str, given: Sequence[str]) -> tuple[Measure, list[str]]:
+    """A regression as a measure of its features and then its outcome. Also its columns."""
     if not given:
         raise QueryError("A regression needs at least one feature after its outcome.")
-    target, *features = (Expression.parse(text, layout.parsed_schema) for text in (outcome, *given))
-    names = ["(intercept)", *(feature.label for feature in features)]
-
-    def prepare(rows: pl.DataFrame) -> OfWeights:
-        values = _numbers([*features, target], rows)
-        is_whole = np.isfinite(values).all(axis=0)
-        values = values[:, is_whole]
-
-        def fit(weights: Floats) -> dict[str, float]:
-            shares = weights[is_whole] / weights[is_whole].sum()
-            means = values @ shares
-            centred = values - means[:, None]
-            covariance = (centred * shares) @ centred.T
-            scale = np.sqrt(covariance.diagonal()[:-1])
-            correlation = covariance[:-1, :-1] / np.outer(scale, scale)
-            if not np.isfinite(correlation).all() or np.linalg.cond(correlation) > 1e12:
-                return dict.fromkeys(names, np.nan)
-            slopes = np.linalg.solve(correlation, covariance[:-1, -1] / scale) / scale
-            return dict(zip(names, [means[-1] - slopes @ means[:-1], *slopes], strict=True))
-
-        return fit
-
-    return prepare, [name for term in (target, *features) for name in term.columns]
+    terms = tuple(Expression.parse(text, layout.parsed_schema) for text in (*given, outcome))
+    return Measure(REGRESSION, terms), [name for term in terms for name in term.columns]
