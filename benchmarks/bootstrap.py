@@ -60,7 +60,7 @@ def table():
 def named(dataset, frame, where, statistic, *columns):
     q = 0.9 if statistic == "quantile" else None
     select = STATISTICS[statistic].format(*(f"({c})::double" for c in columns), q=q)
-    truth = duckdb.sql(f"select {select} from frame where {where or 'true'}").fetchone()
+    truth = duckdb.sql(f"select {select} from frame where {where or 'true'}").fetchall()[0]
     # The resamples give the standard error alone, which is not measured here.
     return truth, [
         dataset.bootstrap(statistic, *columns, where=where, q=q, resamples=2, seed=seed)

@@ -1,3 +1,7 @@
+from datetime import date, datetime
+from decimal import Decimal
+from itertools import combinations
+
 import numpy as np
 import polars as pl
 import pytest
@@ -85,3 +89,67 @@ def test_parts_may_differ_in_format_and_in_columns(write, shuffled):
     assert "'label'" in found.notes[0]
     with pytest.raises(aq.AliquotError, match="no column in common"):
         aq.check_split({"a": train, "b": pl.DataFrame({"other": [1]})})
+
+
+def words(prefix, values, rows):
+    return pl.DataFrame({"w": [f"{prefix}{i % values}" for i in range(rows)]})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "distance"),
+    [
+        (words("a", 200, 2000), words("b", 200, 2000), 1),
+        (words("a", 1000, 2000), words("b", 1000, 2000), 1),
+        (words("a", 2000, 40_000), words("b", 100, 100), 1),
+        (words("a", 200, 4000), pl.concat([words("a", 100, 2000), words("b", 100, 2000)]), 0.5),
+        (*(pl.DataFrame({"w": np.arange(2000) % 200 * 2 + odd}) for odd in (0, 1)), 1),
+        (*(pl.DataFrame({"w": [0.0] * 4600 + [top] * 400}) for top in (1.5, 99.5)), 0.08),
+    ],
+)
+def test_columns_of_many_values_drift(old, new, distance):
+    found = aq.check_split({"old": old, "new": new})
+    assert found.drifting == ["w"]
+    assert found.drift[0].distance.value == pytest.approx(distance, abs=0.1)
+
+
+@pytest.mark.parametrize("held_out", [30, 400, 2000])
+def test_two_samples_of_many_values_do_not_drift(held_out):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        codes = {str(n): rng.integers(n, size=4000) for n in (12, 200, 2000, 10**5)}
+        codes |= {"zipf": rng.zipf(1.2, 4000), "unique": rng.permutation(4000)}
+        table = pl.DataFrame(codes).with_columns((pl.all().cast(str) + "x").name.suffix("w"))
+        assert not aq.check_split({"a": table[held_out:], "b": table[:held_out]}).drifting
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        [[1.0, 70.0], [1, 70], [Decimal("1.00"), Decimal("70.00")], ["1", "7e1"]],
+        [[0.1, 2.5], pl.Series([0.1, 2.5], dtype=pl.Float32), ["0.10", "2.5"]],
+        [[1e17, 1e-7], ["100000000000000000", "0.0000001"]],
+        [[3, 4], pl.Series(["3", "4"], dtype=pl.Categorical)],
+        [[True, False], ["True", "FALSE"], [1, 0]],
+        [
+            [date(2024, 1, 2), date(2024, 3, 4)],
+            [datetime(2024, 1, 2), datetime(2024, 3, 4)],
+            ["2024-01-02", "2024-03-04T00:00:00"],
+        ],
+    ],
+)
+def test_a_group_is_the_same_in_any_type(spellings):
+    for one, other in combinations(map(pl.Series, spellings), 2):
+        is_text = other.dtype == pl.String
+        other = pl.concat([other, pl.Series(["x", "y", "z"])]) if is_text else other
+        parts = {"a": one.to_frame("g"), "b": other.to_frame("g")}
+        assert [leak.rows for leak in aq.check_split(parts, group="g").leaks] == [2] * 4
+
+
+def test_files_match_groups_by_value_and_keep_others_apart(write):
+    floats = write("g,day\n1.0,25/12/2024\n42.0,26/12/2024\n2.5,27/12/2024\n", "a.csv")
+    text = write("g,day\n1,2024-12-25\n042,never\nA7,later\nB8,soon\n", "b.csv")
+    for group in ("g", "day"):
+        found = aq.check_split({"a": floats, "b": text}, group=group)
+        assert [leak.rows for leak in found.leaks] == [1] * 4
+    versions = {v: pl.DataFrame({"g": [v, f"a{v}", f"b{v}"]}) for v in ("1.1", "1.10")}
+    assert aq.check_split(versions, group="g").passed

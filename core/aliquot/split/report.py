@@ -19,6 +19,7 @@ from aliquot.sources.reader import Reader
 from aliquot.split.drift import Drift, Spread, measure_drift
 from aliquot.split.keys import GROUP, Batching, Keys, role_keys, survey
 from aliquot.split.leaks import Leak, Span, overlapping_times, shared_hashes
+from aliquot.split.mixed import Mixed, mixed_columns, respelled
 from aliquot.split.recipe import Roles
 from aliquot.split.strata import Strata
 from aliquot.split.timeline import check_time
@@ -93,9 +94,10 @@ def check_parts(
         check_names(roles.columns, part.outline().schema)
     source, unshared = stacked(parts)
     reader, names = Reader(source), list(parts)
+    mixed = mixed_columns([Reader(part).layout for part in parts.values()])
     keys, sample = survey(
         reader,
-        partial(_extract, roles),
+        partial(_extract, roles, mixed),
         scratch,
         Batching.of(reader, budget),
         lambda _, done: part_of(progress, 0, 0.8)("Checking", done),
@@ -123,11 +125,17 @@ def check_parts(
         notes.append(f"Columns that some parts lack were not compared: {listed}.")
     # The columns that divide the parts differ by design, and were checked for leaks instead.
     others = [name for name in keys.layout.names if name not in (PART, roles.time, *roles.group)]
-    drift, spreads = measure_drift(keys.layout.select(others), sample, sizes)
+    compared = keys.layout.select(others)
+    sample = respelled(sample, mixed, compared.of_kind("text"))
+    drift, spreads = measure_drift(compared, sample, sizes)
     return SplitReport(sizes, balance, drift, spreads, checks, spans, notes)
 
 
-def _extract(roles: Roles, layout: Layout, rows: pl.DataFrame) -> dict[str, pl.Series]:
+def _extract(
+    roles: Roles, mixed: Mixed, layout: Layout, rows: pl.DataFrame
+) -> dict[str, pl.Series]:
+    parsed_later = {roles.time, *(roles.stratify if roles.bins else ())}
+    rows = respelled(rows, mixed, set(layout.names) - parsed_later)
     # Polars' own hash will do, as these never leave one run of the program.
     numbered = {str(i): rows[name] for i, name in enumerate(layout.names) if name != PART}
     keys = role_keys(roles, 0, layout, rows)

@@ -7,6 +7,7 @@ from functools import partial, reduce
 import polars as pl
 import polars.selectors as cs
 
+from aliquot.columns import col
 from aliquot.errors import AliquotError
 from aliquot.sources.batches import storable_schema
 from aliquot.sources.evidence import unite
@@ -64,6 +65,18 @@ def stacked(parts: Mapping[str, Source]) -> tuple[Source, list[str]]:
     """The parts as one table, so that a column has one type in all. Also the columns some lack."""
     outlines = [source.outline() for source in parts.values()]
     schemas = [storable_schema(outline.schema) for outline in outlines]
+    casts = [
+        {
+            name: _as_spelled(name, dtype)
+            for name, dtype in own.items()
+            if any(other.get(name, dtype) != dtype for other in schemas)
+        }
+        for own in schemas
+    ]
+    schemas = [
+        own.to_frame().with_columns(cast.values()).schema
+        for own, cast in zip(schemas, casts, strict=True)
+    ]
     schema = reduce(unite, schemas)
     shared = {name: None for name in schema if all(name in own for own in schemas)}
     if not shared:
@@ -77,8 +90,18 @@ def stacked(parts: Mapping[str, Source]) -> tuple[Source, list[str]]:
         declared={name: c for outline in outlines for name, c in outline.declared.items()},
         options=(text or outlines[0]).options,
     )
-    sources = [(s, partial(_select, list(shared), n)) for n, s in enumerate(parts.values())]
+    sources = [
+        (source, partial(_select, list(shared), n, casts=casts[n]))
+        for n, source in enumerate(parts.values())
+    ]
     return _View(sources, _narrowed(united, list(shared))), [n for n in schema if n not in shared]
+
+
+def _as_spelled(name: str, dtype: pl.DataType) -> pl.Expr:
+    """Widened as it is, a float32's 0.1 would become 0.10000000149."""
+    if dtype in (pl.Float16, pl.Float32):
+        return col(name).cast(pl.String).cast(pl.Float64)
+    return col(name).cast(pl.String) if dtype in (pl.Categorical, pl.Enum) else col(name)
 
 
 def _narrowed(outline: Outline, names: Sequence[str]) -> Outline:
@@ -88,9 +111,12 @@ def _narrowed(outline: Outline, names: Sequence[str]) -> Outline:
     return replace(outline, schema=pl.Schema(schema), options=options)
 
 
-def _select(names: Sequence[str], part: int, rows: pl.LazyFrame) -> pl.LazyFrame:
+def _select(
+    names: Sequence[str], part: int, rows: pl.LazyFrame, casts: Mapping[str, pl.Expr] = {}
+) -> pl.LazyFrame:
     present = rows.collect_schema()
     kept = cs.by_name([name for name in names if name in present])
+    rows = rows.with_columns(cast for name, cast in casts.items() if name in present)
     return rows.select(kept, pl.repeat(part, pl.len(), dtype=pl.UInt16).alias(PART))
 
 
