@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from aliquot.quality.gate import Verdict
 
 FAILED_CHECK = 1
+_BLANK_BYTES, _BLANKS = 4096, "\ufeff \t\r\n".encode()
 Share = Annotated[float | None, Option(help="A threshold for the gate, from 0 to 1.")]
 
 
@@ -63,14 +64,15 @@ def quality(
         [], [given] if given else []
     )
     options: dict[str, Any] = {"outliers": outliers}
+    if checks.thresholds and not (suggest or examples):
+        _print_verdict(_gate(source, read, checks, options), as_json)
+        return
     with open_dataset(source, read) as dataset:
         with terminal.progress_bar() as progress:
             if suggest:
                 found = (dataset.clean(checks) if checks else dataset).suggestions(
                     duplicates=True, progress=progress
                 )
-            elif checks.thresholds and not examples:
-                verdict = dataset.gate(checks, progress=progress, **options)
             else:
                 result = dataset.quality(
                     checks,
@@ -90,8 +92,6 @@ def quality(
                 for row in result.examples(examples, kind).to_dicts()
             ]
             terminal.rows(rows, as_json=as_json)
-        elif checks.thresholds:
-            _print_verdict(verdict, as_json)
         elif as_json:
             print(result.to_json())
         else:
@@ -99,9 +99,40 @@ def quality(
             terminal.table(wording.quality_lines(result))
 
 
+def _gate(
+    source: str, read: dict[str, Any], rules: "aq.Rules", options: dict[str, Any]
+) -> "Verdict":
+    from aliquot.quality.gate import Verdict
+
+    if _is_blank(source):
+        return Verdict.without_rows()
+    with open_dataset(source, read) as dataset, terminal.progress_bar() as progress:
+        # Without rows the columns have no types, and a check on numbers would be refused.
+        if not dataset.n_rows:
+            return Verdict.without_rows()
+        return dataset.gate(rules, progress=progress, **options)
+
+
+def _is_blank(source: str) -> bool:
+    """Whether the source is files with nothing in them, not even a header."""
+    from aliquot.inputs import as_source
+    from aliquot.sources.files import FileSource
+    from aliquot.sources.streams import File, reading
+
+    if not isinstance(table := as_source(source, {}), FileSource):
+        return False
+    with reading(source):
+        heads = (File(path).head(_BLANK_BYTES) for path in table.paths)
+        return all(len(head) < _BLANK_BYTES and not head.strip(_BLANKS) for head in heads)
+
+
 def _print_verdict(verdict: "Verdict", as_json: bool) -> None:
+    from aliquot.quality.gate import NO_ROWS
+
     if as_json:
         print(verdict.to_json())
+    elif NO_ROWS in verdict.findings["fault"]:
+        terminal.say("Failed: there are no rows to judge.")
     else:
         terminal.say(
             f"{'Passed' if verdict.passed else 'Failed'}, certain after {counted(verdict.rows_read, 'row')}."

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,14 @@ from aliquot.quality.classes import FAULTS
 from aliquot.quality.rules import Threshold
 from aliquot.results import Result, plain
 from aliquot.tasks import Progress
+
+NO_ROWS = "no rows"
+_FINDINGS = {
+    "column": pl.String,
+    "fault": pl.String,
+    **dict.fromkeys(("limit", "at_least", "at_most"), pl.Float64),
+    "passed": pl.Boolean,
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,12 @@ class Verdict(Result):
     findings: pl.DataFrame
     """column, fault, limit, at_least, at_most, passed. `passed` is null where it was not settled."""
 
+    @classmethod
+    def without_rows(cls, rows_read: int = 0) -> Self:
+        """An empty table keeps any limit, and is the commonest sign of a broken export."""
+        finding = (None, NO_ROWS, None, None, None, False)
+        return cls(False, rows_read, pl.DataFrame([finding], _FINDINGS, orient="row"))
+
     def __repr__(self) -> str:
         return f"{'Passed' if self.passed else 'Failed'} after {self.rows_read:,} rows\n{self.findings}"
 
@@ -44,11 +59,16 @@ class Verdict(Result):
 
 def run_gate(quality: Quality, thresholds: Sequence[Threshold], progress: Progress) -> Verdict:
     """Read on until one limit is broken or all are kept, whatever the unread rows hold."""
-    limits = _limits(thresholds, quality.judge.blocks.layout.names)
+    blocks = quality.judge.blocks
+    limits = _limits(thresholds, blocks.layout.names)
     while True:
+        seen = quality.rest.rows + quality.judge.tail.rows
+        has_rows = seen or (blocks.keeps_every_row and quality.total)
+        if quality.exact and not has_rows:
+            return Verdict.without_rows(quality.rows_read)
         findings = _findings(quality, limits)
         outcomes = findings["passed"]
-        if not outcomes.all() or not outcomes.has_nulls():
+        if not outcomes.all() or (has_rows and not outcomes.has_nulls()):
             return Verdict(outcomes.all(), quality.rows_read, findings)
         step = max(1, min(quality.blocks_read, len(quality.order) // 20))
         quality = quality.grown(min(len(quality.order), quality.blocks_read + step), progress)
@@ -64,6 +84,8 @@ def _limits(thresholds: Sequence[Threshold], names: list[str]) -> list[Limit]:
             check_names(threshold.columns, names)
         except AliquotError as error:
             raise RuleError(f"Threshold {number}, field columns: {error}") from None
+        if not threshold.model_dump(exclude={"columns"}, exclude_none=True):
+            raise RuleError(f"Threshold {number} sets no limit. Add one, such as max_error = 0.")
         for fault in FAULTS:
             if (most := getattr(threshold, f"max_{fault}")) is not None:
                 found |= {(name, fault): Fraction(str(most)) for name in threshold.columns or names}
@@ -95,10 +117,4 @@ def _findings(quality: Quality, limits: list[Limit]) -> pl.DataFrame:
         rows.append(
             (limit.column, limit.fault, float(limit.most), float(least), float(most), passed)
         )
-    schema = {
-        "column": pl.String,
-        "fault": pl.String,
-        **dict.fromkeys(("limit", "at_least", "at_most"), pl.Float64),
-        "passed": pl.Boolean,
-    }
-    return pl.DataFrame(rows, schema, orient="row")
+    return pl.DataFrame(rows, _FINDINGS, orient="row")

@@ -1,5 +1,6 @@
 """An ordered list of rules, and the TOML file that holds it."""
 
+import operator
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -57,17 +58,27 @@ class Rules:
         return replace(self, rules=(*self.rules, _rule(len(self) + 1, rule)))
 
     def without(self, index: int) -> Self:
+        """Positions count from 0, or back from -1, as in a list."""
+        index = self._position(index)
         return replace(self, rules=self.rules[:index] + self.rules[index + 1 :])
 
     def moved(self, index: int, to: int) -> Self:
-        others = self.without(index).rules
+        """The rule at `index` ends up at the position `to`."""
+        others, to = self.without(index).rules, self._position(to)
         return replace(self, rules=(*others[:to], self.rules[index], *others[to:]))
+
+    def _position(self, index: int) -> int:
+        try:
+            return range(len(self))[operator.index(index)]
+        except (IndexError, TypeError):
+            valid = f"Give {-len(self)} to {len(self) - 1}" if self.rules else "There are no rules"
+            raise RuleError(f"No rule has the position {index!r}. {valid}.") from None
 
     @classmethod
     def parse(cls, text: str, origin: str = "The rules") -> Self:
         try:
             content = tomllib.loads(text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise RuleError(f"{origin}: this is not TOML. {error}.") from None
         if (version := content.pop("version", None)) != VERSION:
             advice = (
@@ -80,7 +91,10 @@ class Rules:
         if content or not all(isinstance(entries, list) for entries in lists):
             found = f" not {next(iter(content))!r}" if content else " with double brackets"
             raise RuleError(f"{origin}: write [[rule]] and [[threshold]] tables,{found}.")
-        return cls(*lists)
+        try:
+            return cls(*lists)
+        except RuleError as error:
+            raise RuleError(f"{origin}: {error}") from None
 
     @classmethod
     def load(cls, path: Location) -> Self:
