@@ -61,7 +61,7 @@ def to_sparse(
     whole = as_source(source, read)
     with (
         cluster(THREADS),
-        _share_of(whole, fraction, seed, progress) as rows,
+        _share_of(selection.as_spelled(whole), fraction, seed, progress) as rows,
         in_source_order(rows, workspace.folder("scratch"), progress) as ordered,
     ):
         table = convert(ordered, selection, values, progress)
@@ -105,7 +105,7 @@ def sparsity(
     selection = _selection(columns, target, one_hot, max_categories, vocabulary)
     _check_split(split)
     whole = as_source(source, read)
-    with _share_of(whole, fraction, seed, progress) as rows:
+    with _share_of(selection.as_spelled(whole), fraction, seed, progress) as rows:
         result = measure(rows, selection, _disk_bytes(whole), progress)
     if isinstance(rows, Drawn) and rows.share:
         result = replace(result, n_rows=round(result.n_rows / rows.share))
@@ -114,7 +114,10 @@ def sparsity(
     else:
         same = Selection(vocabulary=result.vocabulary)
         sources = {folder.name: as_source(folder, {}) for folder in _part_folders(split)}
-        parts = {name: measure(s, same, _disk_bytes(s), progress) for name, s in sources.items()}
+        parts = {
+            name: measure(same.as_spelled(s), same, _disk_bytes(s), progress)
+            for name, s in sources.items()
+        }
     return replace(result, vocabulary=_named(whole, result.vocabulary), parts=parts)
 
 

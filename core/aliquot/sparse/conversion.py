@@ -12,6 +12,7 @@ from scipy import sparse
 from aliquot.errors import AliquotError
 from aliquot.limits import check_memory
 from aliquot.sources.protocol import Source
+from aliquot.sources.reader import Reader
 from aliquot.sources.vectors import Array, Csr
 from aliquot.sparse.encoding import Encoder
 from aliquot.sparse.memory import Shape, index_dtype
@@ -25,7 +26,7 @@ from aliquot.units import counted
 def convert(
     source: Source, selection: Selection, values: Values, progress: Progress
 ) -> SparseTable:
-    reader = selection.reader(source)
+    reader = Reader(source)
 
     def attempt() -> SparseTable:
         vocabulary = selection.fit(reader, progress)

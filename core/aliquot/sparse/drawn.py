@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from aliquot.blocks.stored import Blocks
+from aliquot.columns import ROW
 from aliquot.sources.protocol import Cells, Outline, Piece
 
 
@@ -30,4 +31,4 @@ class Drawn:
             yield Piece(self.name, each, partial(self._cells, index))
 
     def _cells(self, index: int) -> Cells:
-        return Cells(self._blocks.read(index, self._blocks.layout.names).lazy())
+        return Cells(self._blocks.read(index, [*self._blocks.layout.names, ROW]).lazy())

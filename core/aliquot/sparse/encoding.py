@@ -24,7 +24,6 @@ from aliquot.sparse.vocabulary import (
     Part,
     Vector,
     Vocabulary,
-    categories_of,
 )
 
 
@@ -68,7 +67,7 @@ class Encoder:
     def _entries(self, part: Part, stored: pl.Series) -> Entries:
         column = self.layout[part.column]
         if isinstance(part, OneHot) and column.kind != "other":
-            return category_entries(part, categories_of(column, stored))
+            return category_entries(part, part.spelled(column, stored))
         parsed = column.parse(stored)
         if isinstance(part, Vector) and vectors.is_vector(column.dtype):
             return vector_entries(part, parsed, self.values)

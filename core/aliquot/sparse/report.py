@@ -14,6 +14,7 @@ import polars as pl
 from aliquot.estimate.intervals import z_score
 from aliquot.results import Figure, Result, plain
 from aliquot.sources.protocol import Source
+from aliquot.sources.reader import Reader
 from aliquot.sparse.encoding import Encoder
 from aliquot.sparse.memory import ADVICE, ESTIMATED, Shape
 from aliquot.sparse.selection import Selection
@@ -173,7 +174,7 @@ def measure(
     source: Source, selection: Selection, disk_bytes: int | None, progress: Progress
 ) -> Sparsity:
     """Count in one pass and in bounded memory what converting the source would store."""
-    reader, values = selection.reader(source), Values(np.dtype(np.float64), rounding=True)
+    reader, values = Reader(source), Values(np.dtype(np.float64), rounding=True)
 
     def attempt() -> Sparsity:
         vocabulary = selection.fit(reader, progress)

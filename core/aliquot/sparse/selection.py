@@ -7,10 +7,11 @@ from itertools import repeat
 
 import polars as pl
 
+from aliquot.blocks.stored import Blocks
 from aliquot.columns import cells, check_names
 from aliquot.errors import AliquotError, LimitError
 from aliquot.sources import vectors
-from aliquot.sources.files import keeping_text
+from aliquot.sources.files import FileSource, keeping_text
 from aliquot.sources.layout import Column, Layout
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
@@ -46,11 +47,16 @@ class Selection:
                 "A vocabulary fixes the columns, so leave out columns, one_hot and max_categories."
             )
 
-    def reader(self, source: Source) -> Reader:
+    def as_spelled(self, source: Source) -> Source:
+        """The table, with text that the vocabulary matches left as text if its files are at hand."""
         parts = self.vocabulary.parts if self.vocabulary else ()
-        return Reader(
-            keeping_text(source, [p.column for p in parts if isinstance(p, OneHot) and p.is_text])
-        )
+        names = [part.column for part in parts if isinstance(part, OneHot) and part.is_text]
+        files = (source.original() if names and isinstance(source, Blocks) else None) or source
+        if not names or not isinstance(files, FileSource):
+            return source
+        layout = source.layout if isinstance(source, Blocks) else Reader(source).layout
+        is_typed = any(name in layout and layout[name].kind != "text" for name in names)
+        return keeping_text(files, names) if is_typed else source
 
     def fit(self, reader: Reader, progress: Progress) -> Vocabulary:
         """The vocabulary for the reader's present layout. Call it inside `Reader.settle`."""

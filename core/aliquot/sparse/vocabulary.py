@@ -3,6 +3,7 @@
 It is fitted once and kept, so that a test part gets the same columns as its training part.
 """
 
+import io
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,18 +12,21 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from aliquot.columns import Integers
-from aliquot.errors import SourceError
+from aliquot.errors import AliquotError, SourceError, first_line
 from aliquot.output import new_file
-from aliquot.sources import vectors
-from aliquot.sources.layout import Column
+from aliquot.sources import spellings, vectors
+from aliquot.sources.layout import TEXT_PLACEHOLDERS, Column
 from aliquot.sources.matrices import is_npz
 from aliquot.sources.streams import File, reading
 from aliquot.storage import Location, locate
+from aliquot.versioned import dump_versioned, load_versioned
 
 UNKNOWN = -1
+_MEMBER = "vocabulary.npy"
+_REMEDY = "Save the vocabulary again from the training part."
 
 
 class Number(BaseModel, frozen=True):
@@ -62,6 +66,29 @@ class OneHot(BaseModel, frozen=True):
     def name(self, offset: int) -> str:
         category = self.categories[offset] if offset < len(self.categories) else "(other)"
         return f"{self.column}={'(missing)' if category is None else category}"
+
+    def spelled(self, column: Column, stored: pl.Series) -> pl.Series:
+        """Another table's cells as the categories are spelled."""
+        if not self.is_text or column.kind == "text":
+            return categories_of(column, stored)
+        if column.is_held_as_text:
+            return Column(column.name, pl.String(), None, TEXT_PLACEHOLDERS).parse(stored)
+        # The text is gone, as in a dataset that read 1.50 as a number, so values are matched.
+        words = pl.Series(self.categories, dtype=pl.String)
+        words = words.filter(~words.str.contains("^0[0-9]+$"))
+        readings = [s.parse(words) for s in spellings.SPELLINGS if s.dtype == column.dtype]
+        values = pl.select(pl.coalesce([*map(as_categories, readings), words])).to_series()
+        own = categories_of(column, stored)
+        is_used = values.is_in(own.implode()).fill_null(False)
+        words, values = words.filter(is_used), values.filter(is_used)
+        if values.is_duplicated().any():
+            alike = words.filter(values == values.filter(values.is_duplicated())[0])
+            raise AliquotError(
+                f"Column {column.name!r} was read as {column.type_name}, so the vocabulary's "
+                f"{alike[0]!r} and {alike[1]!r} cannot be told apart. Read it as text, with the "
+                "option types."
+            )
+        return own.replace(values, words)
 
     def codes(self, values: pl.Series) -> Integers:
         """Each cell's place among the categories, or `UNKNOWN`."""
@@ -133,32 +160,33 @@ class Vocabulary(BaseModel, frozen=True):
         """Read what `save` wrote, or the vocabulary inside an .npz file that Aliquot wrote."""
         file = File(locate(path))
         with reading(str(file)):
-            found = cls.inside(file) if is_npz(file) else cls._parse(file.head(2**30), file)
-        if found is None:
-            raise SourceError(f"{file} holds no vocabulary, as Aliquot did not write it.")
+            is_archive = file.head(2) == b"PK"
+        if not is_archive:
+            return load_versioned(cls, file.path, SourceError, _REMEDY)
+        if (found := cls.inside(file)) is None:
+            raise SourceError(f"{file} holds no vocabulary: it is damaged, or not Aliquot's.")
         return found
 
     @classmethod
     def inside(cls, file: File) -> "Vocabulary | None":
-        if not is_npz(file):
-            return None
-        with file.raw() as raw, np.load(raw) as arrays:
-            is_there = "vocabulary" in arrays
-            return cls._parse(arrays["vocabulary"].tobytes(), file) if is_there else None
-
-    @classmethod
-    def _parse(cls, text: bytes, file: File) -> Self:
-        try:
-            return cls.model_validate_json(text)
-        except ValidationError as error:
-            raise SourceError(
-                f"{file} is not a vocabulary of version 1 ({error.errors()[0]['msg']}). "
-                "Save it again from the training part."
-            ) from None
+        with reading(str(file)):
+            try:
+                if not is_npz(file):
+                    return None
+                with file.archive() as archive:
+                    if _MEMBER not in archive.namelist():
+                        return None
+                    # Reading a member to its end checks its CRC.
+                    array = np.load(io.BytesIO(archive.read(_MEMBER)))
+                return cls.model_validate_json(array.tobytes())
+            except (ValueError, RuntimeError) as error:
+                raise SourceError(
+                    f"{file} holds no vocabulary of version 1 ({first_line(error)}). {_REMEDY}"
+                ) from None
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         with new_file(locate(path), overwrite=overwrite) as draft:
-            draft.write_text(self.model_dump_json(), encoding="utf-8")
+            draft.write_bytes(dump_versioned(self))
 
     @cached_property
     def offsets(self) -> list[int]:

@@ -9,7 +9,7 @@ from scipy import io
 
 from aliquot.errors import AliquotError
 from aliquot.sources import svmlight, vectors
-from aliquot.sources.vectors import Csr
+from aliquot.sources.vectors import Array, Csr
 from aliquot.sparse.values import Values
 from aliquot.sparse.vocabulary import Vocabulary, as_categories
 from aliquot.storage import AnyPath
@@ -58,11 +58,11 @@ def _svmlight(file: IO[bytes], matrix: Csr, labels: pl.Series | None, _: Vocabul
     if labels.has_nulls() or not (labels.dtype.is_numeric() or labels.dtype == pl.Boolean):
         raise AliquotError("svmlight needs a number as the label of every row. Write .npz instead.")
     labels = labels.cast(pl.Int8) if labels.dtype == pl.Boolean else labels
-    doubles, step = Values(np.dtype(np.float64)), max(1, _BATCH_VALUES * rows // (matrix.nnz + 1))
+    step = max(1, _BATCH_VALUES * rows // (matrix.nnz + 1))
     for start in range(0, rows, step):
         part = matrix[start : start + step]
         indices, indptr = part.indices.astype(np.int64) + 1, part.indptr.copy()
-        values = doubles.cast(vectors.FEATURES, part.data)
+        values = _for_svmlight(part.data)
         if not start and width not in indices[: indptr[1]]:
             # Readers take the width from the highest index that they meet.
             indices, values = np.insert(indices, indptr[1], width), np.insert(values, indptr[1], 0)
@@ -72,3 +72,15 @@ def _svmlight(file: IO[bytes], matrix: Csr, labels: pl.Series | None, _: Vocabul
         lines = vectors.lists(indptr, pairs).list.join("")
         lines = labels[start : start + step].cast(pl.String) + lines
         lines.to_frame().write_csv(file, include_header=False, quote_style="never")
+
+
+def _for_svmlight(values: Array) -> Array:
+    """Integers keep every digit. Its readers hold floats, so one that those would round is refused."""
+    if values.dtype.kind not in "iu":
+        return values.astype(np.float64)
+    for value in values[(values > 2**53) | (values < -(2**53))].tolist():
+        if float(value) != value:
+            raise AliquotError(
+                f"The matrix holds {value}, which svmlight's floats would round. Write .npz or .mtx."
+            )
+    return values
