@@ -23,7 +23,7 @@ from aliquot.cli import (
     store,
     train,
 )
-from aliquot.cli.terminal import note
+from aliquot.cli.terminal import escaping, note
 from aliquot.errors import AliquotError, OutdatedDatasetWarning, RejectedRowsWarning
 
 BAD_INPUT = 2
@@ -59,7 +59,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Dask logs a traceback for each lost connection, which is reported as an error anyway.
     logging.getLogger("distributed.client").disabled = True
-    with warnings.catch_warnings(action="ignore", category=RejectedRowsWarning):
+    with escaping(), warnings.catch_warnings(action="ignore", category=RejectedRowsWarning):
         warnings.simplefilter("once", OutdatedDatasetWarning)
         warnings.showwarning = lambda message, *_: note(str(message))
         try:

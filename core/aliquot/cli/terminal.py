@@ -1,15 +1,17 @@
 """Writing to the terminal. Users' text stays text: no markup, and no control characters."""
 
+import io
 import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 from aliquot.tasks import Progress, silent
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_RUN_OF_TEXT = re.compile("[^\t\n]+")
 _PIPE_WIDTH = 400
 _MOST_ALIGNED = 2000
 """Longer tables are printed with tabs, as aligning them is slow."""
@@ -17,6 +19,52 @@ _MOST_ALIGNED = 2000
 
 def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class _Terminal(io.RawIOBase):
+    """Shows the control characters in whatever is written, but for tabs and line ends."""
+
+    name = "<terminal>"
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, data: Any) -> int:
+        text = bytes(data).decode(errors="backslashreplace")
+        self.stream.write(
+            _RUN_OF_TEXT.sub(lambda run: printable(run[0]), text.replace("\r\n", "\n"))
+        )
+        self.stream.flush()
+        return len(data)
+
+    def writable(self) -> bool:
+        return True
+
+    def isatty(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self.stream.fileno()
+
+
+@contextmanager
+def escaping() -> Iterator[None]:
+    """Nothing that is printed inside can control a terminal. A pipe or file gets it unchanged."""
+    with ExitStack() as stack:
+        for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
+            if stream.isatty():
+                text = io.TextIOWrapper(
+                    _Terminal(stream), "utf-8", "backslashreplace", line_buffering=True
+                )
+                stack.enter_context(redirect(text))
+                stack.callback(text.flush)
+        yield
+
+
+def _unescaped(stream: TextIO) -> TextIO:
+    """For Rich, whose colours and progress bars are control codes."""
+    buffer = getattr(stream, "buffer", None)
+    return buffer.stream if isinstance(buffer, _Terminal) else stream
 
 
 def say(text: str = "") -> None:
@@ -54,7 +102,8 @@ def table(lines: Sequence[Mapping[str, str]], *, left: int = 1) -> None:
         grid.add_row(
             *(Text(printable(c), "italic blue" if c[:1] == "≈" else "") for c in line.values())
         )
-    Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(grid)
+    width = None if sys.stdout.isatty() else _PIPE_WIDTH
+    Console(file=_unescaped(sys.stdout), width=width).print(grid)
 
 
 def rows(records: Iterable[dict[str, Any]], *, as_json: bool) -> None:
@@ -77,7 +126,12 @@ def progress_bar() -> Iterator[Progress]:
         return
     from rich import progress
     from rich.console import Console
+    from rich.markup import escape
 
-    with progress.Progress(console=Console(stderr=True), transient=True) as bar:
+    console = Console(file=_unescaped(sys.stderr))
+    # Rich takes over both streams while it draws, and would obey the codes in what they carry.
+    with progress.Progress(console=console, transient=True) as bar, escaping():
         task = bar.add_task("Starting", total=1)
-        yield lambda stage, done: bar.update(task, description=stage, completed=done)
+        yield lambda stage, done: bar.update(
+            task, description=escape(printable(stage)), completed=done
+        )
