@@ -71,3 +71,17 @@ def test_the_commands_shown_reproduce_the_pages(visit, tmp_path, monkeypatch):
     app = click(choose(visit("Models", "it's.csv"), With="linear"), "Train")
     assert aliquot(*shlex.split(app.code[1].value)[1:]).code == 0
     assert f"{aq.load_model('model.aqm').score.value:.4g}" in words(app)
+
+
+def test_predicting_says_what_the_model_could_not_use(visit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pl.DataFrame({"x": range(100), "y": range(100)}).write_csv("t.csv")
+    (tmp_path / "new.csv").write_text("x,z\n1,a\n$2,a\n3,a,extra\n4,a\n")
+    tab = {"models-tab": "Save and predict"}
+    app = click(choose(visit("Models", "t.csv"), Predict="y", With="linear"), "Train")
+    app = click(fill(run(app, **tab), "Predict for", "new.csv"), "Predict", **tab)
+    assert "has 1 cell that could not be read" in words(app)
+    assert "1 row could not be read" in words(app)
+    assert pl.read_parquet("t-predictions.parquet")[
+        "prediction"
+    ].is_null().arg_true().to_list() == [2]

@@ -1,5 +1,6 @@
 """A model's results in the words and cells that the app and the command line share."""
 
+import math
 from typing import TYPE_CHECKING
 
 from aliquot.charts.wording import interval, show
@@ -20,11 +21,13 @@ IMPORTANCE = (
 def headline(model: "Model") -> str:
     report, target = model.report, model.ensemble.target
     about = f" for {target.positive!r}" if len(target.classes) == 2 else ""
+    metric = f"{METRICS[model.metric].label}{about}"
+    rows = f"{counted(report.test_rows, 'test row')} {report.held_out}"
+    if math.isnan(model.score.value):
+        return f"{metric} cannot be measured on {rows}."
     return (
-        f"{METRICS[model.metric].label}{about} {show(model.score) or 'unknown'} "
-        f"({report.confidence:.0%} interval {interval(model.score)}) on "
-        f"{counted(report.test_rows, 'test row')} {report.held_out}. Ignoring the features "
-        f"scores {show(model.baseline)}."
+        f"{metric} {show(model.score)} ({report.confidence:.0%} interval {interval(model.score)}) "
+        f"on {rows}. Ignoring the features scores {show(model.baseline)}."
     )
 
 

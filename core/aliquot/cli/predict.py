@@ -3,15 +3,13 @@
 import shutil
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from aliquot.cli import terminal
-from aliquot.cli.options import Overwrite, Source, check_output, reads_a_table
-from aliquot.errors import RejectedRowsWarning
+from aliquot.cli.options import Overwrite, RuleFile, Source, check_output, reads_a_table
 from aliquot.units import counted
 
 
@@ -27,36 +25,36 @@ def predict(
     trust: Annotated[
         list[str] | None, Option(help="A type in the model that may be loaded. Repeatable.")
     ] = None,
+    rules: RuleFile = None,
     overwrite: Overwrite = False,
     read: dict[str, Any],
 ) -> None:
     """Predict for every row of a table, in its own order."""
     from aliquot import workspace
     from aliquot.api.models import load_model, write_predictions
+    from aliquot.quality.rulefile import Rules
     from aliquot.storage import locate
 
     if output:
         check_output(output, [locate(model)], overwrite=overwrite)
     loaded = load_model(model, trust=trust or ())
+    problems: list[Warning] = []
     # Printed rows cannot be taken back if a late cell changes a type, so they wait in a file.
     with tempfile.TemporaryDirectory(dir=workspace.folder("scratch")) as scratch:
         path = Path(scratch, "predictions.csv")
-        with (
-            terminal.progress_bar() as progress,
-            warnings.catch_warnings(
-                record=True, action="always", category=RejectedRowsWarning
-            ) as seen,
-        ):
+        with terminal.progress_bar() as progress:
             rows = write_predictions(
                 loaded,
                 source,
                 output or path,
                 keep=keep or (),
+                rules=Rules.load(rules) if rules else None,
                 overwrite=overwrite,
                 progress=progress,
+                warn=problems.append,
                 **read,
             )
-        terminal.notes(str(warning.message) for warning in seen or ())
+        terminal.notes(map(str, problems))
         if output:
             terminal.say(f"Wrote {counted(rows, 'prediction')} to {output}.")
         else:

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -10,13 +11,15 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 import polars as pl
 from pydantic import BaseModel
+from scipy.special import betainc
 
 from aliquot.columns import Floats, Integers, cells, floats
 from aliquot.sources import vectors
 from aliquot.sources.vectors import Array, Csr
 from aliquot.sparse.encoding import Entries, assemble, category_entries, vector_entries
 from aliquot.sparse.values import Values
-from aliquot.sparse.vocabulary import UNKNOWN, OneHot, Vector, count_categories
+from aliquot.sparse.vocabulary import UNKNOWN, OneHot, Vector, as_categories, count_categories
+from aliquot.units import counted
 
 Matrix: TypeAlias = "Array | Csr"
 Form = Literal["codes", "dense", "sparse"]
@@ -25,6 +28,7 @@ Calendar = Literal["month", "weekday", "hour"]
 
 _MOST_CODES, _MOST_CATEGORIES, _FEWEST_ROWS = 250, 2000, 5
 _SPARSE_BELOW = 0.25
+_SURPRISE = 0.01
 _LARGEST = 1e30
 """Trees compute in float32."""
 _FLOATS = Values(np.dtype(np.float64), rounding=True)
@@ -80,6 +84,8 @@ class Category(BaseModel, frozen=True):
 
     encoding: OneHot
     calendar: Calendar | None = None
+    pooled_share: float = 0.25
+    """Of the training rows, in categories too rare to list. Files of version 1 do not say."""
 
     @classmethod
     def fit(
@@ -87,7 +93,10 @@ class Category(BaseModel, frozen=True):
     ) -> Self | None:
         counts = count_categories(_part(values, calendar))
         encoding = OneHot.fit(column, counts, most, _FEWEST_ROWS)
-        return cls(encoding=encoding, calendar=calendar) if encoding.width > 1 else None
+        if encoding.width < 2:
+            return None
+        pooled = counts["count"].filter(_is_unlisted(encoding, counts["value"])).sum() / len(values)
+        return cls(encoding=encoding, calendar=calendar, pooled_share=float(pooled))
 
     @property
     def column(self) -> str:
@@ -103,6 +112,17 @@ class Category(BaseModel, frozen=True):
     def raw(self, rows: pl.DataFrame) -> Floats:
         codes = self.encoding.codes(self.values(rows))
         return np.where(codes == UNKNOWN, np.nan, codes)
+
+    def count_unknown(self, rows: pl.DataFrame) -> int:
+        """New months are to be expected, and so are not counted."""
+        return 0 if self.calendar else int(_is_unlisted(self.encoding, self.values(rows)).sum())
+
+    def is_surprising(self, unknown: int, rows: int) -> bool:
+        """Whether unknown cells are clearly more than the rare categories of training explain."""
+        share = self.pooled_share * self.encoding.has_other
+        tolerated = min(2 * share, (1 + share) / 2)
+        # The binomial's upper tail, which bdtrc gives only for fewer than 2^31 rows.
+        return bool(betainc(unknown, rows - unknown + 1, tolerated) < _SURPRISE)
 
 
 class Sparse(BaseModel, frozen=True):
@@ -130,6 +150,11 @@ class Sparse(BaseModel, frozen=True):
         is_gap = np.isnan(values)
         twins = indices + is_gap * self.has_gaps * self.encoding.width
         return Entries(at, twins, np.where(is_gap, self.has_gaps, values.clip(-_LARGEST, _LARGEST)))
+
+    def count_unknown(self, rows: pl.DataFrame) -> int:
+        _, indices, values = vectors.unpack(cells(rows, self.column))
+        is_outside = (indices < self.encoding.start) | (indices >= self.encoding.stop)
+        return int(np.count_nonzero(values[is_outside]))
 
 
 class Features(BaseModel, frozen=True):
@@ -195,6 +220,24 @@ class Features(BaseModel, frozen=True):
         part, offset = self.parts[index], position - self.offsets[index]
         return part.encoding.name(offset) if isinstance(part, Sparse) else part.column
 
+    def count_unknown(self, rows: pl.DataFrame) -> Counter[str]:
+        """By column, the categories and sparse indices that the matrix has no column for."""
+        parts: list[Category | Sparse] = [*self.categories, *self.sparse]
+        return Counter({p.column: count for p in parts if (count := p.count_unknown(rows))})
+
+    def unknown_notes(self, unknown: Counter[str], rows: int) -> Iterator[str]:
+        for part in self.categories:
+            if (count := unknown[part.column]) and part.is_surprising(count, rows):
+                yield (
+                    f"Column {part.column!r} has {counted(count, 'cell')} with a category that the "
+                    "model has not learnt. Check their spelling, or train again."
+                )
+        for name in (part.column for part in self.sparse if unknown[part.column]):
+            yield (
+                f"Column {name!r} has {counted(unknown[name], 'value')} at an index beyond those "
+                "of training, which the model ignores."
+            )
+
     def transform(self, rows: pl.DataFrame) -> Matrix:
         if self.form == "sparse":
             return assemble(list(self._entries(rows)), self.offsets, rows.height, _FLOATS.dtype)
@@ -235,6 +278,11 @@ def _fit(
             yield Category.fit(name, values, "weekday", most)
         if dtype in (pl.Datetime, pl.Time):
             yield Category.fit(name, values, "hour", most)
+
+
+def _is_unlisted(encoding: OneHot, values: pl.Series) -> pl.Series:
+    listed = pl.Series(encoding.categories, dtype=pl.String).implode()
+    return (~as_categories(values).is_in(listed)).fill_null(False)
 
 
 def _numbers(values: pl.Series) -> Floats:

@@ -1,6 +1,7 @@
 """Reading and cleaning other tables the way the training table was read and cleaned."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,6 +17,7 @@ from aliquot.inputs import as_source
 from aliquot.quality.cleaner import Cleaner
 from aliquot.quality.program import Mode, Program
 from aliquot.quality.rulefile import Rules
+from aliquot.quality.rules import Check, DropDuplicates, Filter
 from aliquot.quality.view import Cleaned
 from aliquot.sources import vectors
 from aliquot.sources.files import keeping_text
@@ -23,6 +25,7 @@ from aliquot.sources.layout import Column, Layout
 from aliquot.sources.protocol import Source
 from aliquot.sparse.selection import listed
 from aliquot.sparse.vocabulary import as_categories
+from aliquot.units import counted
 
 _TOO_MANY_ERRORS = 20
 """This many cells, of which none can be read, are a mistake and not stray errors."""
@@ -57,14 +60,18 @@ class Intake(BaseModel, frozen=True):
     def source(self, table: Any, read: dict[str, Any]) -> Source:
         """Any table. In a file, what was text in training stays text, whatever it looks like."""
         source = keeping_text(as_source(table, read), self.layout.of_kind("text"))
-        if isinstance(source, Cleaned) and len(self.rules):
-            if _unfitted(source.given) != _unfitted(self.rules):
-                raise AliquotError(
-                    "The model cleans by its own rules, and this dataset has others. Give the "
-                    "table as it was before cleaning."
-                )
+        if isinstance(source, Cleaned) and self.has_rules(source.given):
             return source.base
         return source
+
+    def has_rules(self, rules: Rules) -> bool:
+        """Whether it cleans by these rules already. It cannot follow both them and others."""
+        if len(self.rules) and _unfitted(rules) != _unfitted(self.rules):
+            raise AliquotError(
+                "The model cleans by its own rules, and was given others. Give the table as it "
+                "was before cleaning."
+            )
+        return len(self.rules) > 0
 
     def bind(self, found: Layout, origin: str, names: Sequence[str], mode: Mode) -> "Passage":
         """The way from another table's stored rows to these of the model's columns."""
@@ -74,25 +81,63 @@ class Intake(BaseModel, frozen=True):
         columns = (
             _reading(c, found[c.name]) if c.name in trained.inputs else c for c in self.layout
         )
-        program = Program.of(Layout(tuple(columns)), self.rules, mode)
-        return Passage(found, Cleaner.of(program, names), trained.program.layout.select(names))
+        cleaning = Cleaning.of(Layout(tuple(columns)), self.rules, mode, names)
+        return Passage(found, cleaning, trained.program.layout.select(names))
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    """Rules, and a second run of them that finds the cells which they would blank or fill unread."""
+
+    cleaner: Cleaner
+    auditor: Cleaner
+
+    @classmethod
+    def of(cls, layout: Layout, rules: Rules, mode: Mode, names: Sequence[str]) -> Self:
+        edits = [rule for rule in rules if not isinstance(rule, Check | Filter | DropDuplicates)]
+        return cls(
+            Cleaner.of(Program.of(layout, rules, mode), names),
+            Cleaner.of(Program.of(layout, edits, "audit"), names, flags=True),
+        )
+
+    def __call__(self, stored: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
+        """The cleaned rows, and by column how many cells could not be read."""
+        numbered = stored.with_columns(pl.int_range(stored.height, eager=True).alias(ROW))
+        audit, unreadable = self.auditor.run(numbered), Counter[str]()
+        for name in self.auditor.outputs.values():
+            column, values = self.auditor.program.slots[name].column, cells(audit.rows, name)
+            if (parsed := column.parse(values)).has_nulls():
+                is_error = parsed.is_null() & ~column.is_missing(values)
+                unreadable[name] = int((is_error | audit.flags.get(name, False)).sum())
+        return self.cleaner.run(numbered).rows.drop(ROW), unreadable
 
 
 @dataclass(frozen=True)
 class Passage:
     found: Layout
-    cleaner: Cleaner
+    cleaning: Cleaning
     wanted: Layout
 
-    def __call__(self, stored: pl.DataFrame) -> pl.DataFrame:
-        program = self.cleaner.program
+    def __call__(self, stored: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
+        """The parsed rows, and by column how many cells could not be read."""
+        cleaner = self.cleaning.cleaner
         inputs = {
-            name: _stored_as(program.source[name], self.found[name], cells(stored, name))
-            for name in self.cleaner.inputs
+            name: _stored_as(cleaner.program.source[name], self.found[name], cells(stored, name))
+            for name in cleaner.inputs
         }
-        numbered = pl.DataFrame(inputs | {ROW: pl.int_range(stored.height, eager=True)})
-        rows = program.layout.parse(self.cleaner.run(numbered).rows)
-        return pl.DataFrame({c.name: _like(c, cells(rows, c.name)) for c in self.wanted})
+        cleaned, unreadable = self.cleaning(pl.DataFrame(inputs))
+        rows = cleaner.program.layout.parse(cleaned)
+        return pl.DataFrame(
+            {c.name: _like(c, cells(rows, c.name)) for c in self.wanted}
+        ), unreadable
+
+
+def unreadable_notes(unreadable: Counter[str]) -> Iterator[str]:
+    for name, count in (+unreadable).items():
+        yield (
+            f"Column {name!r} has {counted(count, 'cell')} that could not be read, which the "
+            "model takes as missing. Correct them, or train with rules that do."
+        )
 
 
 def _reading(trained: Column, found: Column) -> Column:

@@ -54,7 +54,7 @@ class Metric:
         margin = float(jackknife_margin(left_out, 1, confidence)) if is_known else math.inf
         if self.limits == (0, 1):
             # A flawless score shows no spread. This is the rule of three, on the rows that count.
-            sizes = np.bincount(truth)
+            sizes = np.bincount(truth, minlength=len(target.classes))
             count = len(truth) if self.name == "accuracy" else sizes[_scored(target, truth)].sum()
             margin = max(margin, -math.log(1 - confidence) / max(count, 1))
         return Figure(
@@ -82,7 +82,7 @@ def _ranking(
 ) -> Weighted:
     """Each class against the rest. `area` gets the hits and the misses above each threshold."""
     curves = []
-    for code in classes:
+    for code in classes if np.ptp(truth) else ():
         order = np.argsort(-outputs[:, code])
         ends = np.flatnonzero(np.diff(outputs[order, code], append=-np.inf))
         curves.append((order, truth[order] == code, ends))
@@ -135,7 +135,7 @@ def _log_loss(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
 
 
 def _r2(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
-    centred = truth - truth.mean()
+    centred = truth - truth.mean() if np.ptp(truth) else np.full(len(truth), np.nan)
     error, first, second = _mean((truth - outputs) ** 2), _mean(centred), _mean(centred**2)
     return lambda w: float(1 - np.divide(error(w), second(w) - first(w) ** 2))
 

@@ -2,12 +2,14 @@
 
 import json
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, repeat
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
 from aliquot.columns import ROW, check_names
@@ -15,17 +17,25 @@ from aliquot.errors import AliquotError, RejectedRowsWarning
 from aliquot.models import storage
 from aliquot.models.curve import Curve
 from aliquot.models.ensemble import Ensemble
-from aliquot.models.intake import Intake, Passage
+from aliquot.models.intake import Cleaning, Intake, Passage, unreadable_notes
 from aliquot.models.report import Report
+from aliquot.quality.program import Program
 from aliquot.quality.rulefile import Rules
+from aliquot.quality.view import Cleaned
 from aliquot.results import Figure, Result, plain
-from aliquot.sources.protocol import Source
+from aliquot.sources.files import FileSource
+from aliquot.sources.protocol import Cells, Outline, Piece, Source
 from aliquot.sources.reader import Reader
-from aliquot.storage import Location, locate
+from aliquot.storage import AnyPath, Location, locate
 from aliquot.tasks import Progress, Runner, silent
+from aliquot.units import counted
 
 T = TypeVar("T")
 _MATRIX_BYTES = 2 * 10**8
+
+
+class PredictionWarning(UserWarning):
+    """Some cells or rows could not be used for predicting."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -95,11 +105,13 @@ class Model(Result):
         self, table: Any, *, keep: Sequence[str] = (), progress: Progress = silent, **read: Any
     ) -> pl.DataFrame:
         """For each row of any table, in source order: the columns to `keep`, the `prediction`,
-        and for classes each one's probability."""
+        and for classes each one's probability. A record that is not a row gets nulls."""
         source = self.intake.source(table, read)
-        frame = self.stream(
+        frame, problems = self.stream(
             source, lambda parts: pl.concat(parts, how="diagonal"), keep=keep, progress=progress
         )
+        for problem in (*dropped_rows(source), *problems):
+            warnings.warn(problem, stacklevel=2)
         return frame.sort(ROW).drop(ROW) if ROW in frame.columns else frame
 
     def stream(
@@ -108,37 +120,117 @@ class Model(Result):
         consume: Callable[[Iterator[pl.DataFrame]], T],
         *,
         keep: Sequence[str] = (),
+        rules: Rules | None = None,
         progress: Progress = silent,
-    ) -> T:
+    ) -> tuple[T, list[Warning]]:
         """Hand `consume` the predictions in batches, with `ROW` if the source has it.
 
-        It is called afresh if a late cell changes a column's type.
+        It is called afresh if a late cell changes a column's type. `rules` clean the cells first.
         """
-        reader, kept = Reader(source), [keep] if isinstance(keep, str) else list(keep)
+        is_file = isinstance(source, FileSource)
+        reader = Reader(_EveryRecord(source) if is_file else source)
+        kept = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
 
-        def attempt() -> T:
-            passage = self.intake.bind(reader.layout, source.name, self.features, "predict")
-            check_names(kept, reader.layout.names)
-            work = partial(self._predict, passage, kept)
+        def attempt() -> tuple[T, _Predicting]:
+            layout, cleaning = reader.layout, None
+            if rules:
+                layout = Program.of(reader.layout, rules, "predict").layout
+                cleaning = Cleaning.of(reader.layout, rules, "predict", [*self.features, *kept])
+            passage = self.intake.bind(layout, source.name, self.features, "predict")
+            check_names(kept, layout.names)
+            work = _Predicting(self.ensemble, cleaning, passage, kept)
             # The members use the cores, so one worker is enough.
             batches = reader.map(repeat(work), runner=Runner(1), progress=progress)
-            return consume(chain([work(reader.layout.schema.to_frame())], batches))
+            if is_file:
+                batches = map(_blank_non_rows, batches)
+            return consume(chain([work(reader.layout.schema.to_frame())], batches)), work
 
-        result = reader.settle(attempt)
+        result, work = reader.settle(attempt)
+        for number in self.ensemble.features.numbers:
+            # Only infinity is unreadable among floats, and training's gaps may have been that too.
+            if number.has_gaps and reader.layout.schema.get(number.column, pl.Null).is_float():
+                del work.unreadable[number.column]
+        notes = chain(
+            unreadable_notes(work.unreadable),
+            self.ensemble.features.unknown_notes(work.unknown, reader.account.rows),
+        )
+        problems: list[Warning] = [PredictionWarning(note) for note in notes]
         if rejection := reader.account.rejection():
-            warnings.warn(
-                f"{rejection} They have no prediction.", RejectedRowsWarning, stacklevel=3
-            )
-        return result
+            problems.append(RejectedRowsWarning(f"{rejection} None has a prediction."))
+        return result, problems
 
-    def _predict(self, passage: Passage, keep: list[str], stored: pl.DataFrame) -> pl.DataFrame:
-        rows, features = passage(stored), self.ensemble.features
+
+def dropped_rows(source: Source) -> list[Warning]:
+    """A cleaned dataset may have fewer rows to predict for than its user thinks."""
+    if not isinstance(source, Cleaned) or not (dropped := source.base.n_rows - source.n_rows):
+        return []
+    rows = counted(source.base.n_rows, "row")
+    return [PredictionWarning(f"Rules drop {dropped:,} of {rows}, which get no prediction.")]
+
+
+@dataclass
+class _Predicting:
+    """One pass's work on each batch, which counts the cells that the model cannot use."""
+
+    ensemble: Ensemble
+    cleaning: Cleaning | None
+    passage: Passage
+    keep: list[str]
+    unreadable: Counter[str] = field(default_factory=Counter)
+    unknown: Counter[str] = field(default_factory=Counter)
+
+    def __call__(self, stored: pl.DataFrame) -> pl.DataFrame:
+        features, target = self.ensemble.features, self.ensemble.target
+        cleaned, lost = self.cleaning(stored) if self.cleaning else (stored, Counter())
+        rows, unreadable = self.passage(cleaned)
+        self.unreadable += unreadable | Counter({name: lost[name] for name in features.columns})
+        self.unknown += features.count_unknown(rows)
         step = max(1, _MATRIX_BYTES // max(features.row_bytes(), 1))
         predictions = pl.concat(
-            self.ensemble.target.predictions(self.ensemble.outputs(features.transform(part)))
+            target.predictions(self.ensemble.outputs(features.transform(part)))
             for part in (rows[start : start + step] for start in range(0, rows.height or 1, step))
         )
-        if taken := [name for name in keep if name in predictions.columns]:
+        if taken := [name for name in self.keep if name in predictions.columns]:
             raise AliquotError(f"Cannot keep {taken[0]!r}: the predictions have such a column.")
-        names = dict.fromkeys([*keep, *[ROW] * (ROW in stored.columns)])
-        return pl.DataFrame([*map(stored.get_column, names), *predictions])
+        numbers = [stored[ROW]] if ROW in stored.columns else []
+        return pl.DataFrame([*map(cleaned.get_column, self.keep), *numbers, *predictions])
+
+
+@dataclass(frozen=True)
+class _EveryRecord:
+    """Files with a row of nulls for each record that is not a row. Only those have a null `ROW`."""
+
+    files: Source
+
+    @property
+    def name(self) -> str:
+        return self.files.name
+
+    @property
+    def paths(self) -> tuple[AnyPath, ...]:
+        return self.files.paths
+
+    def fingerprint(self) -> str | None:
+        return self.files.fingerprint()
+
+    def outline(self) -> Outline:
+        return self.files.outline()
+
+    def pieces(self, size: int) -> Iterator[Piece]:
+        return (replace(p, load=partial(_padded, p.load)) for p in self.files.pieces(size))
+
+
+def _padded(load: Callable[[], Cells]) -> Cells:
+    cells = load()
+    rows = cells.rows.with_row_index(ROW)
+    if cells.skipped:
+        frame = rows.collect()
+        places = np.insert(np.arange(frame.height), cells.skipped, frame.height)
+        rows = frame.vstack(frame.clear(1))[places].lazy()
+    return replace(cells, rows=rows)
+
+
+def _blank_non_rows(predictions: pl.DataFrame) -> pl.DataFrame:
+    if not predictions[ROW].has_nulls():
+        return predictions.drop(ROW)
+    return predictions.select(pl.when(pl.col(ROW).is_not_null()).then(pl.exclude(ROW)))

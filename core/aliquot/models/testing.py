@@ -1,5 +1,6 @@
 """Test rows that come from a table of their own, such as a part of a split."""
 
+from collections import Counter
 from itertools import repeat
 
 import polars as pl
@@ -7,7 +8,8 @@ import polars as pl
 from aliquot.blocks.stored import Blocks
 from aliquot.columns import col
 from aliquot.errors import AliquotError
-from aliquot.models.intake import Intake
+from aliquot.models.features import Features
+from aliquot.models.intake import Intake, unreadable_notes
 from aliquot.quality.view import Cleaned
 from aliquot.sources.protocol import Source
 from aliquot.sources.reader import Reader
@@ -17,7 +19,13 @@ _TEST_BYTES = 5 * 10**8
 
 
 def read_test(
-    source: Source, blocks: Blocks, intake: Intake, names: list[str], seed: int, notes: list[str]
+    source: Source,
+    blocks: Blocks,
+    intake: Intake,
+    features: Features,
+    names: list[str],
+    seed: int,
+    notes: list[str],
 ) -> pl.DataFrame:
     """The rows that have a value in the first of `names`: all, or as large a sample as fits."""
     original = blocks.base.original() if isinstance(blocks, Cleaned) else blocks.original()
@@ -28,19 +36,27 @@ def read_test(
     reader = Reader(source)
     share = min(1, _TEST_BYTES / max(reader.outline.size, 1))
 
-    def attempt() -> list[pl.DataFrame]:
+    def attempt() -> list[tuple[pl.DataFrame, Counter[str]]]:
         passage = intake.bind(reader.layout, source.name, names, "clean")
 
-        def labelled(stored: pl.DataFrame) -> pl.DataFrame:
+        def labelled(stored: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
             drawn = stored if share == 1 else stored.sample(fraction=share, seed=seed)
-            return passage(drawn).filter(col(names[0]).is_not_null())
+            rows, unreadable = passage(drawn)
+            return rows.filter(col(names[0]).is_not_null()), unreadable
 
-        return [rows for rows in reader.map(repeat(labelled)) if rows.height]
+        return list(reader.map(repeat(labelled)))
 
-    if not (frames := reader.settle(attempt)):
+    batches = reader.settle(attempt)
+    if not (frames := [rows for rows, _ in batches if rows.height]):
         raise AliquotError(f"No row of {source.name} has a value of {names[0]!r} to test on.")
-    notes += [f"In the test table, {text}" for text in filter(None, [reader.account.rejection()])]
-    return pl.concat(frames)
+    rows, unreadable = pl.concat(frames), sum((found for _, found in batches), Counter[str]())
+    found = [
+        *filter(None, [reader.account.rejection()]),
+        *unreadable_notes(unreadable),
+        *features.unknown_notes(features.count_unknown(rows), rows.height),
+    ]
+    notes += [f"In the test table, {text[0].lower()}{text[1:]}" for text in found]
+    return rows
 
 
 def _resolved(paths: tuple[AnyPath, ...]) -> set[AnyPath]:

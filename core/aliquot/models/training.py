@@ -56,7 +56,8 @@ def train(
         test_rows = holdout.hold("test", plan.held_rows)
     else:
         needed = [target, *plan.features.columns, *filter(None, [settings.key])]
-        test_rows = read_test(intake.source(test, {}), blocks, intake, needed, settings.seed, notes)
+        source = intake.source(test, {})
+        test_rows = read_test(source, blocks, intake, plan.features, needed, settings.seed, notes)
     validation = holdout.hold("validation", plan.held_rows // 2)
 
     growth = _Growth(plan, holdout, validation, settings, start)
@@ -202,5 +203,11 @@ def _held_out(settings: Settings) -> str:
 def _class_notes(ensemble: Ensemble, exam: Exam, score: float) -> Iterator[str]:
     if unseen := [name for name in exam.target.classes if name not in ensemble.target.classes]:
         yield f"Training never saw {len(unseen)} of the test rows' classes, such as {unseen[0]!r}."
+    tested = {exam.target.classes[code] for code in np.unique(exam.truth) if exam.target.is_classes}
+    if untested := [name for name in ensemble.target.classes if name not in tested]:
+        yield (
+            f"The test rows lack {len(untested)} of the classes, such as {untested[0]!r}, so the "
+            "score says nothing about finding them."
+        )
     if math.isnan(score):
         yield "The test rows are too few or too alike for this metric. Give more, or choose another."

@@ -1,18 +1,15 @@
 """The Models page's tabs, for a model that has been trained."""
 
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 import streamlit as st
 
-import aliquot as aq
 from aliquot import workspace
 from aliquot.charts import models as charts
 from aliquot.charts import models_wording as wording
-from aliquot.inputs import as_source
 from aliquot.quality.rulefile import Rules
 from aliquot.split.refitting import RULES
 from aliquot.tasks import Progress
@@ -75,7 +72,7 @@ def use(request: Request, model: "TrainedModel") -> None:
         is_raw = rules and st.checkbox(
             "Clean it first, as the parts were cleaned",
             True,
-            help="The model learnt from cleaned rows. A row that a rule drops gets no prediction.",
+            help="The model learnt from cleaned rows. The rules change cells, and drop no row.",
         )
         path, overwrite = widgets.destination(
             "Write a .parquet or .csv to",
@@ -84,21 +81,28 @@ def use(request: Request, model: "TrainedModel") -> None:
         )
         is_clicked = st.form_submit_button("Predict", type="primary")
 
-    def predict(progress: Progress) -> str:
+    def predict(progress: Progress) -> tuple[str, list[Warning]]:
         from aliquot.api.models import write_predictions  # It brings scikit-learn with it.
 
-        source = as_source(widgets.required_path(typed), {})
-        with ExitStack() as stack:
-            if rules and is_raw:
-                blocks = stack.enter_context(workspace.blocks_of(source, progress))
-                source = aq.Dataset(blocks).clean(rules, progress=progress).blocks
-            rows = write_predictions(model, source, path, overwrite=overwrite, progress=progress)
-        return f"Wrote {counted(rows, 'prediction')} to {path}."
+        problems: list[Warning] = []
+        rows = write_predictions(
+            model,
+            widgets.required_path(typed),
+            path,
+            rules=rules if is_raw else None,
+            overwrite=overwrite,
+            progress=progress,
+            warn=problems.append,
+        )
+        return f"Wrote {counted(rows, 'prediction')} to {path}.", problems
 
     if is_clicked:
         jobs.restart(("predict", model), predict)
-    if written := jobs.outcome(("predict", model)):
+    if outcome := jobs.outcome(("predict", model)):
+        written, problems = outcome
         st.success(escape(written))
+        for problem in problems:
+            st.warning(escape(problem))
 
 
 def _rules_of_parts(request: Request) -> Rules | None:
