@@ -13,7 +13,14 @@ from benchmarks.app import chromium
 from benchmarks.servers import HOST, free_ports, process, wait_until
 from tests.browser.user import User
 
+from released import writer
+
 ROOT = Path(__file__).parents[1]
+CHECK_MODELS = """
+import pathlib, sys, writer
+for name in writer.MODELS:
+    writer.check(pathlib.Path(sys.argv[1], f"{name}.aqm"))
+"""
 pytestmark = pytest.mark.install
 
 
@@ -30,6 +37,27 @@ def interpreter(version):
     pytest.skip(f"Python {version} is not installed")
 
 
+def install(version, venv, *requirements):
+    run(interpreter(version), "-m", "venv", "--without-pip", venv)
+    python = venv / "bin/python"
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "-q",
+        "--no-compile",
+        *requirements,
+    )
+    return python
+
+
+def outside_checkout():
+    return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+
 @pytest.fixture(scope="module")
 def origins(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
@@ -40,20 +68,8 @@ def origins(tmp_path_factory):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 @pytest.mark.parametrize("version", ["3.11", "3.13"])
 def test_profile_and_app(version, origin, origins, tmp_path):
-    run(interpreter(version), "-m", "venv", "--without-pip", venv := tmp_path / "venv")
-    python, aliquot = venv / "bin/python", venv / "bin/aliquot"
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        "-q",
-        "--no-compile",
-        origins[origin],
-    )
-    outside = {"cwd": tmp_path, "env": {n: v for n, v in os.environ.items() if n != "PYTHONPATH"}}
+    python = install(version, venv := tmp_path / "venv", origins[origin])
+    aliquot, outside = venv / "bin/aliquot", {"cwd": tmp_path, "env": outside_checkout()}
 
     flights = run(
         python, "-c", "from aliquot import demo; print(demo.flights())", **outside
@@ -73,3 +89,24 @@ def test_profile_and_app(version, origin, origins, tmp_path):
         user.sees("336,776 rows")
         user.look(f"installed-{version}-{origin}")
     shutil.rmtree(venv)
+
+
+def test_models_outlive_a_release_of_scikit_learn(origins, tmp_path):
+    """Python 3.11 has no release after 1.9, so each way crosses a release of both."""
+    pythons, saved = [], []
+    for version, release in {"3.11": "==1.9.*", "3.13": ">=1.10"}.items():
+        pythons.append(
+            install(version, tmp_path / version, origins["wheel"], f"scikit-learn{release}")
+        )
+        saved.append(tmp_path / f"models-{version}")
+        run(pythons[-1], writer.__file__, saved[-1], *writer.MODELS, env=outside_checkout())
+    for python, folder in zip(pythons, reversed(saved), strict=True):
+        run(
+            python,
+            "-c",
+            CHECK_MODELS,
+            folder,
+            cwd=Path(writer.__file__).parent,
+            env=outside_checkout(),
+        )
+        shutil.rmtree(python.parents[1])

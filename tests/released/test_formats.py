@@ -1,6 +1,5 @@
 """What release 0.1.0 stored opens whole. The files in v1 were written by it, from `table()`."""
 
-from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -8,21 +7,9 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 import aliquot as aq
+from released.writer import table
 
 V1 = Path(__file__).parent / "v1"
-
-
-def table():
-    n = np.arange(400)
-    return pl.DataFrame(
-        {
-            "n": n,
-            "x": pl.Series(np.where(n == 7, 1e6, n % 13 - 6.0)).scatter([3, 4], None),
-            "city": [("Oslo", " Lima", "Kyiv")[i % 3] for i in n],
-            "day": [date(2024, 1, 1) + timedelta(int(i)) for i in n],
-            "y": n % 13 > 6,
-        }
-    )
 
 
 def test_dataset():

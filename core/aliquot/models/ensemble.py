@@ -1,12 +1,13 @@
 """The members' average: all that it takes to predict from parsed rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from aliquot.columns import Floats
+from aliquot.models.conversion import to_predictor
 from aliquot.models.features import Features, Matrix
 from aliquot.models.learners import Member, sharing_cores
 from aliquot.models.target import Target
@@ -32,3 +33,18 @@ class Ensemble:
         for outputs in Runner(workers).run(partial(ask, m) for m in self.members if len(total)):
             total += outputs
         return total / len(self.members)
+
+    def portable(self, sample: Matrix) -> "Ensemble":
+        """The same with predictors for members, if each has one that agrees with it on `sample`.
+
+        Converting reads scikit-learn's private attributes, whose meaning a release may change.
+        """
+        members = [
+            replace(m, estimator=to_predictor(m.estimator, self.features)) for m in self.members
+        ]
+        for old, new in zip(self.members, members, strict=True):
+            if not (
+                new.estimator and np.allclose(new.outputs(sample), old.outputs(sample), 1e-9, 1e-12)
+            ):
+                return self
+        return replace(self, members=members)

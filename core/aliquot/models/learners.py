@@ -20,6 +20,7 @@ from threadpoolctl import ThreadpoolController
 from aliquot.columns import Floats
 from aliquot.errors import AliquotError, first_line
 from aliquot.models.features import Features, Form, Matrix
+from aliquot.models.predictors import Predictor
 from aliquot.models.settings import Settings, Task
 from aliquot.models.target import Target
 from aliquot.sources.vectors import Array
@@ -52,11 +53,15 @@ _ROWS_FOR_A_VALUE = 10_000
 @dataclass(frozen=True)
 class Member:
     estimator: Any
+    """scikit-learn's, or in a loaded model a `Predictor`."""
     classes: list[str]
     """Those that its rows held."""
 
     def outputs(self, matrix: Matrix) -> Floats:
         """A number for each row, or a probability for each row and class."""
+        if isinstance(self.estimator, Predictor):
+            outputs = self.estimator.outputs(matrix)
+            return outputs if self.classes else outputs.ravel()
         with _failures(self.estimator):
             if not self.classes:
                 return np.asarray(self.estimator.predict(matrix), float).ravel()

@@ -1,8 +1,14 @@
-"""A model's file: a zip archive of JSON and of estimators in skops' format. It holds no pickle."""
+"""A model's file: a zip archive of JSON and arrays. It holds no pickle, and names no module.
 
+Only an estimator of the user's own is kept in skops' format, which ties it to its library.
+"""
+
+import io
 import json
+import lzma
 import zipfile
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from typing import Any, Literal
 
 import numpy as np
@@ -10,10 +16,12 @@ import sklearn
 from pydantic import BaseModel
 
 from aliquot.errors import SourceError, first_line
+from aliquot.models.conversion import read_inert, to_predictor
 from aliquot.models.ensemble import Ensemble
 from aliquot.models.features import Features
 from aliquot.models.intake import Intake
 from aliquot.models.learners import Member
+from aliquot.models.predictors import Linear, Predictor, Trees
 from aliquot.models.report import Report
 from aliquot.models.target import Target
 from aliquot.output import new_file
@@ -21,8 +29,9 @@ from aliquot.sources.streams import File, reading
 from aliquot.sources.vectors import Array
 from aliquot.storage import AnyPath
 
-FORMAT_VERSION = 1
-_DESCRIPTION, _MEMBERS = "model.json", "members.skops"
+FORMAT_VERSION = 2
+_DESCRIPTION, _ESTIMATORS = "model.json", "members.skops"
+_KINDS: dict[str, type[Predictor]] = {"linear": Linear, "trees": Trees}
 _TRUSTED = (
     "functools.partial",
     "sklearn.calibration._CalibratedClassifier",
@@ -31,30 +40,33 @@ _TRUSTED = (
     "sklearn.tree._tree.Tree",
     "sklearn.utils.validation.check_array",
 )
-"""What the named models hold beyond the types that skops trusts by itself."""
+"""What common estimators hold beyond the types that skops trusts by itself."""
 
 
 class _Description(BaseModel, ser_json_inf_nan="constants"):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2]
     scikit_learn: str
     intake: Intake
     features: Features
     target: Target
     member_classes: list[list[str]]
+    member_kinds: list[str] = []
+    """Empty if the members are in skops' format."""
     report: Report
 
 
 def save(
     path: AnyPath, intake: Intake, ensemble: Ensemble, report: Report, overwrite: bool
 ) -> None:
-    import skops.io
-
+    estimators = [member.estimator for member in ensemble.members]
     description = _Description(
+        format_version=2,
         scikit_learn=sklearn.__version__,
         intake=intake,
         features=ensemble.features,
         target=ensemble.target,
         member_classes=[member.classes for member in ensemble.members],
+        member_kinds=[name for e in estimators for name, kind in _KINDS.items() if type(e) is kind],
         report=report,
     )
     with (
@@ -62,47 +74,79 @@ def save(
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
         archive.writestr(_DESCRIPTION, description.model_dump_json())
-        archive.writestr(
-            _MEMBERS, skops.io.dumps([member.estimator for member in ensemble.members])
-        )
+        if description.member_kinds:
+            for index, predictor in enumerate(estimators):
+                _write_predictor(archive, index, predictor)
+        else:
+            import skops.io
+
+            archive.writestr(_ESTIMATORS, skops.io.dumps(estimators))
 
 
 def load(path: AnyPath, trust: Sequence[str]) -> tuple[Intake, Ensemble, Report]:
-    import skops.io
-
+    """Each entry is read to its end, where the archive's CRC-32 of it is checked."""
     try:
         with reading(str(path)), File(path).archive() as archive:
             found = json.loads(archive.read(_DESCRIPTION))
-            _check_versions(path, found["format_version"], found["scikit_learn"])
-            description, stored = _Description.model_validate(found), archive.read(_MEMBERS)
-            needed = skops.io.get_untrusted_types(data=stored)
-            if unknown := sorted(set(needed) - {*_TRUSTED, *trust}):
+            if (version := found["format_version"]) not in (1, FORMAT_VERSION):
                 raise SourceError(
-                    f"{path} holds types that could run code when loaded: {', '.join(unknown)}. "
-                    "If you trust them, and whoever made the file, name each in the option trust."
+                    f"{path} has format version {version}, and this Aliquot reads versions 1 and "
+                    f"{FORMAT_VERSION}. Upgrade Aliquot."
                 )
-            estimators = skops.io.loads(stored, trusted=needed)
-        _check_trees(estimators, description.features.offsets[-1], set())
+            description = _Description.model_validate(found)
+            estimators = [
+                _read_predictor(archive, index, _KINDS[kind])
+                for index, kind in enumerate(description.member_kinds)
+            ] or _read_estimators(path, archive.read(_ESTIMATORS), description, trust)
         members = [
             Member(*pair) for pair in zip(estimators, description.member_classes, strict=True)
         ]
-    except (KeyError, ValueError, TypeError) as error:
+        for member in members:
+            if isinstance(member.estimator, Predictor):
+                member.estimator.check(description.features.offsets[-1], len(member.classes) or 1)
+    # zipfile raises the last two when a damaged flag claims encryption or another compression.
+    except (LookupError, ValueError, TypeError, RuntimeError, lzma.LZMAError) as error:
         raise SourceError(f"{path} is not a whole Aliquot model: {first_line(error)}.") from error
     ensemble = Ensemble(description.features, description.target, members)
     return description.intake, ensemble, description.report
 
 
-def _check_versions(path: AnyPath, version: int, release: str) -> None:
-    if version != FORMAT_VERSION:
+def _write_predictor(archive: zipfile.ZipFile, index: int, predictor: Predictor) -> None:
+    for field in fields(predictor):
+        with archive.open(f"members/{index}/{field.name}.npy", "w", force_zip64=True) as entry:
+            np.save(entry, getattr(predictor, field.name), allow_pickle=False)
+
+
+def _read_predictor(archive: zipfile.ZipFile, index: int, kind: type[Predictor]) -> Predictor:
+    entries = (archive.read(f"members/{index}/{field.name}.npy") for field in fields(kind))
+    arrays = (np.load(io.BytesIO(entry), allow_pickle=False) for entry in entries)
+    return kind(*(array if array.ndim else array.item() for array in arrays))
+
+
+def _read_estimators(
+    path: AnyPath, stored: bytes, description: _Description, trust: Sequence[str]
+) -> list[Any]:
+    if description.format_version == 1:
+        predictors = [to_predictor(inert, description.features) for inert in read_inert(stored)]
+        if all(predictors):
+            return predictors
+    release = description.scikit_learn
+    if release.split(".")[:2] != sklearn.__version__.split(".")[:2]:
         raise SourceError(
-            f"{path} has format version {version}, and this Aliquot reads {FORMAT_VERSION}. "
-            "Upgrade Aliquot."
+            f"{path} holds {description.report.estimator}, which needs scikit-learn {release}, and "
+            f"{sklearn.__version__} is installed. Install that release, or train the model again."
         )
-    if str(release).split(".")[:2] != sklearn.__version__.split(".")[:2]:
+    import skops.io
+
+    needed = skops.io.get_untrusted_types(data=stored)
+    if unknown := sorted(set(needed) - {*_TRUSTED, *trust}):
         raise SourceError(
-            f"{path} needs scikit-learn {release}, and {sklearn.__version__} is installed. "
-            "Install that release, or train the model again."
+            f"{path} holds types that could run code when loaded: {', '.join(unknown)}. "
+            "If you trust them, and whoever made the file, name each in the option trust."
         )
+    estimators: list[Any] = skops.io.loads(stored, trusted=needed)
+    _check_trees(estimators, description.features.offsets[-1], set())
+    return estimators
 
 
 def _check_trees(value: Any, width: int, seen: set[int]) -> None:

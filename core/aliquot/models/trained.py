@@ -22,8 +22,10 @@ from aliquot.models.report import Reference
 from aliquot.models.target import Target
 from aliquot.results import Figure
 from aliquot.sources.vectors import Array
+from aliquot.storage import Location
 from aliquot.tasks import Progress, silent
 
+_COMPARED_ROWS = 1000
 _COPIES = 3
 """Training holds the rows, their matrix, and the estimator's own copy."""
 
@@ -71,6 +73,11 @@ class Evidence:
 @dataclass(frozen=True, repr=False, eq=False)
 class TrainedModel(Model):
     evidence: Evidence
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        sample = self.ensemble.features.transform(self.evidence.validation[:_COMPARED_ROWS])
+        model = Model(self.intake, self.ensemble.portable(sample), self.report)
+        model.save(path, overwrite=overwrite)
 
     @cached_property
     def scores(self) -> pl.DataFrame:
