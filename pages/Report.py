@@ -3,6 +3,7 @@
 import streamlit as st
 
 from aliquot.charts import wording
+from aliquot.charts.identifiers import in_profiles
 from aliquot.charts.report import report
 from aliquot.ui import defaults, frame, navigation, reporting, widgets
 from aliquot.ui.text import escape
@@ -16,6 +17,13 @@ with frame.table_page("Report") as table:
         fraction = None if table.is_small else widgets.amount("report", table.version)
         download = st.container(width="content")
     profile, quality = table.profile(fraction), table.quality(fraction=fraction)
+    raw = reporting.uncleaned(table).profile() if table.rules else profile
+    identifiers = False
+    if names := in_profiles(profile, raw):
+        identifiers = st.checkbox(
+            escape(f"Include the values of {wording.listing(names)}, which look like identifiers"),
+            **widgets.kept("identifiers", table.entry.key),
+        )
     steps, chosen = reporting.gather(table), []
 
     def step(title: str, about: str, sentence: str, key: str | None) -> bool:
@@ -42,7 +50,9 @@ with frame.table_page("Report") as table:
 
     download.download_button(
         "Download the report",
-        lambda: report(profile, quality, chosen, name=table.title),
+        lambda: report(
+            profile, quality, chosen, name=table.title, identifiers=identifiers, raw=raw
+        ),
         f"{defaults.stem(table)}-report.html",
         "text/html",
         on_click="ignore",

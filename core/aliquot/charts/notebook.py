@@ -1,24 +1,95 @@
 """How results look in a notebook, or as a page of their own."""
 
 import html
+from collections.abc import Callable
 
+import polars as pl
+
+from aliquot.charts.identifiers import (
+    LEFT_OUT,
+    Redactor,
+    in_blocks,
+    in_frame,
+    is_identifier,
+    is_named_as_one,
+)
 from aliquot.charts.report import report
+from aliquot.charts.sections import quoted_in
 from aliquot.estimate.profile import Profile
+from aliquot.estimate.result import Estimate
+from aliquot.estimate.sql import ExactRows
+from aliquot.quality.effect import Effect
+from aliquot.quality.export import Cleaning
+from aliquot.quality.suggestions import Suggestions
 from aliquot.results import Result
+from aliquot.sparse.report import Sparsity
+from aliquot.sparse.vocabulary import OneHot
 
 
-def page(result: Result) -> str:
+def page(result: Result, *, identifiers: bool = False) -> str:
     if isinstance(result, Profile):
-        return report(result)
+        return report(result, identifiers=identifiers)
     frame = result.to_frame()
     # A result's own words, such as its score and its notes, stand around the table in its repr.
-    words = repr(result).replace(str(frame), "").strip()
+    words = "" if isinstance(result, Suggestions) else repr(result).replace(str(frame), "").strip()
+    if not identifiers:
+        redactor = Redactor(_identifiers(result, frame))
+        frame = _redacted(result, frame, redactor)
+        lines = [*map(redactor.note, words.splitlines())]
+        words = "\n".join(lines + [redactor.notice] * bool(redactor.columns))
     return f"<pre>{html.escape(words)}</pre>{frame._repr_html_()}"
 
 
 def view(result: Result) -> str:
+    """What someone asked for in their own notebook is shown whole. A profile is the report."""
     if not isinstance(result, Profile):
-        return page(result)
+        return page(result, identifiers=True)
     # A frame keeps the report's styles and scripts apart from the notebook's.
     settings = 'sandbox="allow-scripts" style="width: 100%; height: 700px; border: 0"'
     return f'<iframe {settings} srcdoc="{html.escape(page(result))}"></iframe>'
+
+
+def _identifiers(result: Result, frame: pl.DataFrame) -> list[str]:
+    """The identifier-like columns whose values a result may show."""
+    match result:
+        case Estimate():
+            return Redactor(in_blocks(result.answer.sample.blocks)).named_in(quoted_in(result))
+        case ExactRows():
+            return in_frame(frame)
+        case Suggestions():
+            return [name for name in in_blocks(result.blocks) if name in frame["column"]]
+        case Effect():
+            return Redactor(in_blocks(result.view.base)).named_in("\n".join(frame["description"]))
+        case Cleaning():
+            names = (name for rule in result.rules for name in getattr(rule, "columns", ()))
+            return list(filter(is_named_as_one, dict.fromkeys(names)))
+        case Sparsity():
+            parts = [part for part in result.vocabulary.parts if isinstance(part, OneHot)]
+            return [
+                part.column
+                for part in parts
+                if is_identifier(part.column, part.categories[:100], part.width, result.rows_read)
+            ]
+    return []
+
+
+def _redacted(result: Result, frame: pl.DataFrame, redactor: Redactor) -> pl.DataFrame:
+    def each(values: pl.Series, change: Callable[[str], str]) -> pl.Series:
+        texts = values.alias("").cast(pl.String)
+        changes = {text: change(text) for text in texts.drop_nulls().unique()}
+        return texts.replace(changes).alias(values.name)
+
+    def redacted(values: pl.Series) -> pl.Series:
+        is_text = values.dtype in (pl.String, pl.Categorical, pl.Enum)
+        # A computed column of text may come from any of them.
+        is_derived = isinstance(result, Estimate) and is_text and redactor.columns
+        if values.name in redactor.columns or is_derived:
+            return pl.Series(values.name, [LEFT_OUT] * len(values), pl.String)
+        if isinstance(result, Suggestions) and values.name == "evidence":
+            pairs = zip(frame["column"], values, strict=True)
+            texts = [LEFT_OUT if n in redactor.columns else redactor.text(t) for n, t in pairs]
+            return pl.Series(values.name, texts, pl.String)
+        change = redactor.rule if isinstance(result, Effect | Cleaning) else redactor.text
+        return each(values, change) if is_text else values
+
+    return pl.DataFrame([redacted(values) for values in frame])

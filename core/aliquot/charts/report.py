@@ -9,8 +9,9 @@ import jinja2
 from aliquot import workspace
 from aliquot.charts import profile as charts
 from aliquot.charts import wording
+from aliquot.charts.identifiers import Redactor, in_profiles
 from aliquot.charts.quality import ratios
-from aliquot.charts.sections import Section, script
+from aliquot.charts.sections import Section, redacted, script
 from aliquot.estimate.profile import Profile
 from aliquot.output import new_file
 from aliquot.quality.assessment import Quality
@@ -29,9 +30,17 @@ def report(
     sections: Sequence[Section] = (),
     *,
     name: str | None = None,
+    identifiers: bool = False,
+    raw: Profile | None = None,
 ) -> str:
+    """If the table was cleaned, `raw` is its profile before, as the steps may show either."""
+    redactor = Redactor([])
+    if not identifiers:
+        redactor = Redactor(in_profiles(profile, raw or profile))
+        profile, sections = redactor.profile(profile), [redacted(s, redactor) for s in sections]
     return _TEMPLATES.get_template("report.html").render(
         name=name or PurePath(profile.source).name,
+        notice=redactor.notice if redactor.columns else None,
         sections=sections,
         script=script(sections),
         profile=profile,

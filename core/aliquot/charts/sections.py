@@ -1,5 +1,6 @@
 """Each step's result as a section of the report: plain data, which can wait on disk."""
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ from aliquot.charts import models, models_wording, sparse_wording, split_wording
 from aliquot.charts import sparse as sparse_charts
 from aliquot.charts import split as split_charts
 from aliquot.charts.drawing import Drawing
+from aliquot.charts.identifiers import Redactor
+from aliquot.estimate.measures import COUNTING
 from aliquot.estimate.result import Estimate
 from aliquot.estimate.sql import ExactRows
 from aliquot.quality.assessment import Quality
@@ -37,6 +40,36 @@ class Section(BaseModel, frozen=True):
     table: str = ""
     """What the step worked on."""
     python: str = ""
+    quotes: str | None = None
+    """Text that names the columns whose values it shows. If None, any column that it mentions."""
+
+
+def redacted(section: Section, redactor: Redactor) -> Section:
+    """A step that shows identifiers is left out whole; of the rules, only those that may."""
+    changes: dict[str, Any] = {}
+    said = [section.python, *section.sentences, *(section.lines[0] if section.lines else ())]
+    if section.rule_file:
+        tables = [
+            f"# Here stood {redactor.rule(table)}\n" if redactor.named_in(table) else table
+            for table in re.split(r"\n(?=\[\[)", section.rule_file)
+        ]
+        lines = [line | {"Rule": redactor.rule(line["Rule"])} for line in section.lines]
+        changes = {"rule_file": "\n".join(tables), "lines": lines}
+    elif names := redactor.named_in("\n".join(said) if section.quotes is None else section.quotes):
+        sentence = f"Left out, as it shows values of {wording.listing(names)}."
+        changes = {"sentences": [sentence], "charts": [], "lines": []}
+        if section.title in ("Estimate", "Query"):  # Their code holds the filter.
+            changes["python"] = ""
+    return Section(**redactor.tree(section.model_dump() | changes))
+
+
+def quoted_in(answer: Estimate) -> str:
+    """The parts of a question whose values show in it or in its answer. A count shows none."""
+    query = answer.answer.query
+    shown = [a for m in query.measures if m.statistic not in COUNTING for a in m.arguments]
+    shown += [a for a in query.arguments if not a.column]
+    parts = [*query.keys, *shown, *filter(None, [query.where])]
+    return "\n".join(name for part in parts for name in part.columns)
 
 
 def script(sections: Iterable[Section]) -> str:
@@ -70,6 +103,7 @@ def estimate(answer: Estimate | ExactRows, condition: str) -> Section:
             estimate_charts.intervals(groups, is_exact=answer.exact) if answer.is_grouped else None
         ),
         lines=wording.estimate_lines(answer, _MOST_LINES),
+        quotes=quoted_in(answer),
     )
 
 
@@ -101,6 +135,7 @@ def split(parts: Split, report: SplitReport) -> Section:
         ],
         charts=_specs(split_charts.balance(report), split_charts.drift(report)),
         lines=split_wording.sizes_as_asked(parts),
+        quotes="\n".join(parts.manifest.recipe.stratify),
     )
 
 
@@ -109,6 +144,7 @@ def sparsity(result: Sparsity) -> Section:
         title="Sparsity",
         sentences=[sparse_wording.verdict(result), sparse_wording.headline(result), *result.notes],
         charts=_specs(sparse_charts.by_column(result), sparse_charts.memory(result)),
+        quotes="",
     )
 
 
@@ -128,6 +164,7 @@ def model(trained: "TrainedModel", ranking: pl.DataFrame | None = None) -> Secti
             None if ranking is None else models.importance(ranking),
         ),
         lines=models_wording.score_lines(trained),
+        quotes=trained.target,
     )
 
 

@@ -37,6 +37,10 @@ def profile(
     seed: Seed = 0,
     as_json: Json = False,
     html: Annotated[str | None, Option(help="Also write a report that opens offline.")] = None,
+    identifiers: Annotated[
+        bool,
+        Option("--identifiers", help="Let the report show e-mail addresses, names and the like."),
+    ] = False,
     overwrite: Overwrite = False,
     read: dict[str, Any],
 ) -> None:
@@ -59,9 +63,8 @@ def profile(
             open_dataset(source, read, quiet=True) as dataset,
             new_file(locate(html), overwrite=overwrite) as draft,
         ):
-            draft.write_text(
-                report(result, dataset.quality(confidence=confidence, seed=seed)), encoding="utf-8"
-            )
+            quality = dataset.quality(confidence=confidence, seed=seed)
+            draft.write_text(report(result, quality, identifiers=identifiers), encoding="utf-8")
         terminal.note(f"Wrote {html}.")
     if as_json:
         print(result.to_json())

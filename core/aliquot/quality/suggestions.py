@@ -41,6 +41,7 @@ class Suggestions(Result):
     items: list[Suggestion]
     rows_read: int
     has_searched_duplicates: bool
+    blocks: Blocks
 
     def __iter__(self) -> Iterator[Suggestion]:
         return iter(self.items)
@@ -115,7 +116,7 @@ def suggest(blocks: Blocks, *, duplicates: bool | None, progress: Progress) -> S
         found.append(
             Suggestion("duplicate rows", None, evidence, Rules([{"do": "drop_duplicates"}]))
         )
-    return Suggestions(found, sample.height, is_searched)
+    return Suggestions(found, sample.height, is_searched, blocks)
 
 
 def _duplicates(blocks: Blocks, whole: pl.DataFrame | None, progress: Progress) -> pl.Series:

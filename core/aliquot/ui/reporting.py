@@ -27,8 +27,12 @@ class Steps:
     untaken: list[str]
 
 
+def uncleaned(table: Table) -> Table:
+    return Table(table.entry, Dataset(table.stored))
+
+
 def gather(table: Table) -> Steps:
-    raw = Table(table.entry, Dataset(table.stored))
+    raw = uncleaned(table)
     notes = journal.notes(table)
     if table.rules:
         section = sections.cleaning(table.effect(), raw.quality(), table.quality())
