@@ -23,6 +23,7 @@ from aliquot.quality.export import Cleaning
 from aliquot.quality.suggestions import Suggestions
 from aliquot.results import Result
 from aliquot.sparse.report import Sparsity
+from aliquot.sparse.spy import Spy
 from aliquot.sparse.vocabulary import OneHot
 
 
@@ -62,6 +63,9 @@ def _identifiers(result: Result, frame: pl.DataFrame) -> list[str]:
             return Redactor(in_blocks(result.view.base)).named_in("\n".join(frame["description"]))
         case Cleaning():
             names = (name for rule in result.rules for name in getattr(rule, "columns", ()))
+            return list(filter(is_named_as_one, dict.fromkeys(names)))
+        case Spy():
+            names = (name.partition("=")[0] for name in frame["first_name"] if "=" in name)
             return list(filter(is_named_as_one, dict.fromkeys(names)))
         case Sparsity():
             parts = [part for part in result.vocabulary.parts if isinstance(part, OneHot)]

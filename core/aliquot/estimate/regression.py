@@ -57,7 +57,7 @@ class _Fit:
         centred = factor[1:, 1:-1] / np.linalg.norm(factor[1:, 1:-1], axis=0)
         if not (np.abs(scaled.diagonal()) > 1e-13).all() or np.linalg.cond(centred) > _SINGULAR:
             return cls(np.full(size, np.nan), np.full((size, size), np.nan))
-        inverse = np.linalg.inv(factor[:, :-1])
+        inverse = np.asarray(np.linalg.inv(factor[:, :-1]), np.float64)
         return cls(inverse @ factor[:, -1], inverse)
 
     def influences(self, rows: Floats) -> Floats:
@@ -149,4 +149,4 @@ def _design(query: Query, rows: Rows) -> Floats:
 
 def _factor(rows: Floats) -> Floats:
     """A few rows with the same least-squares fit, and none of the normal equations' rounding."""
-    return np.linalg.qr(rows, mode="r")
+    return np.asarray(np.linalg.qr(rows, mode="r"))
