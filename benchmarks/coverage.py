@@ -2,7 +2,8 @@
 
 Each table is partitioned once, which fixes its facts and its tail index. Every run then deals its
 rows to blocks afresh, in memory, and goes through the product's own estimators and stopping rule.
-The truth is DuckDB's exact answer.
+The truth is DuckDB's exact answer. Values with no known range are asked for once beforehand, which
+is exact and records their range, so the runs measure every later question.
 """
 
 import os
@@ -23,6 +24,7 @@ from aliquot.estimate.answer import Answer
 from aliquot.estimate.matching import Rows
 from aliquot.estimate.progressive import Goal, converge
 from aliquot.estimate.query import STATISTICS, Query, arity
+from aliquot.estimate.result import STEP_GROWTH
 from aliquot.estimate.sample import Sample
 from aliquot.expressions import evaluate
 from aliquot.tasks import silent
@@ -48,6 +50,8 @@ def table(kind, rows=ROWS):
         "Pareto": 1 + rng.pareto(1.5, rows),
         "99.9% zeros": rng.lognormal(3, 1, rows) * (rng.random(rows) < 0.001),
         "sentinels": np.where(rng.permutation(rows) < 20, 999_999, normal),
+        "ties": np.arange(rows) % 10,
+        "near ties": rng.choice(3, rows, p=[0.503, 0.395, 0.102]) + 1,
     }.get(kind, normal)
     shares = [0.9, 0.089, 0.01, 0.0008, 0.0002] if kind == "rare groups" else [0.5, 0.3, 0.2]
     g = rng.choice(len(shares), rows, p=shares)
@@ -55,7 +59,40 @@ def table(kind, rows=ROWS):
     frame = pl.DataFrame(
         {"x": x, "y": 10 + np.arcsinh(x) + rng.normal(size=rows), "u": rng.random(rows), "g": g}
     )
+    if kind in COMPUTED:
+        return with_rare_extremes(frame, rng)
     return frame.sort("g", "x") if kind == "sorted" else frame
+
+
+def with_rare_extremes(frame, rng):
+    """Dates and text in which one row in 10,000 hides a value far beyond the rest."""
+    rows = frame.height
+    minutes = pl.Series(np.where(rng.random(rows) < 1e-4, 500_000, rng.integers(60, 70, rows)))
+    start = pl.Series(rng.integers(10**15, 2 * 10**15, rows)).cast(pl.Datetime("us"))
+    price = rng.lognormal(3, 1, rows)
+    return frame.with_columns(
+        x=pl.format("${}.50", minutes),
+        start=start,
+        stop=start + pl.duration(minutes=minutes),
+        note=pl.lit("").str.pad_end(minutes // 20),
+        price=price,
+        cost=price * rng.uniform(0.5, 0.9, rows),
+    )
+
+
+COMPUTED = {
+    "dates": "date_diff('minute', start, stop)",
+    "text": "length(note)",
+    "parsed": "x",
+    "margins": "(price - cost) / price",
+}
+"""What stands in for x in the tables whose values have no known range, or no useful one."""
+PARSING = aq.Rules(
+    [
+        {"do": "replace", "column": "x", "pattern": "[$]", "replacement": ""},
+        {"do": "cast", "column": "x", "to": "number"},
+    ]
+)
 
 
 TABLES_TRIED = (
@@ -67,6 +104,9 @@ TABLES_TRIED = (
     "rare groups",
     "sorted",
     "flights",
+    "ties",
+    "near ties",
+    *COMPUTED,
 )
 SHAPES = {"filtered": {"where": "u < 0.1"}, "grouped": {"by": "g"}}
 
@@ -92,13 +132,13 @@ class Dealt(Sample):
 
 
 class Trial:
-    def __init__(self, dataset, statistics, **shape):
+    def __init__(self, dataset, statistics, x="x", **shape):
         blocks, schema = dataset.blocks, dataset.blocks.layout.parsed_schema
         queries = [
             Query.of(
                 schema,
                 name,
-                ("x", "y")[: arity(name)],
+                (x, "y")[: arity(name)],
                 q=0.9 if name == "quantile" else None,
                 **shape,
             )
@@ -153,7 +193,7 @@ class Look:
     def shortfall(self, goal):
         return goal.shortfall(self.bands) if self.bands else np.inf
 
-    def grown(self, blocks_read):
+    def grown(self, blocks_read, progress):
         sample = self.sample.grown(blocks_read)
         return Look(sample, self.measure, measures.from_sample(self.measure, sample, 0.95))
 
@@ -172,8 +212,16 @@ def cells(kind, runs=RUNS, rows=ROWS):
     with scratch() as folder:
         frame = table(kind, rows)
         dataset = aq.partition(frame, folder, block_rows=-(-frame.height // BLOCKS))
+        dataset, x = (
+            dataset.clean(PARSING) if kind == "parsed" else dataset,
+            COMPUTED.get(kind, "x"),
+        )
+        if kind in COMPUTED:
+            assert dataset.estimate("mean", x, fraction=0.05).exact
+        # Many small looks give an interval among ties the most chances to shrink to a point.
+        stops = {"stop": None} | ({"steps": STEP_GROWTH} if "ties" in kind else {})
         for shape, options in SHAPES.items():
-            trial = Trial(dataset, WITH_INTERVALS, **options)
+            trial = Trial(dataset, WITH_INTERVALS, x, **options)
             for _ in range(runs):
                 start = trial.deal(rng)
                 samples = {read: start.grown(int(read[:-1])) for read in READS[:-1]}
@@ -188,11 +236,13 @@ def cells(kind, runs=RUNS, rows=ROWS):
                         if name in ("skew", "pearson", "spearman")
                         else Goal(rel_error=0.05)
                     )
-                    *_, last = converge(Look(start, measure), dataset.blocks.sizes, goal, silent)
-                    hits[shape, name, "stop"] += (
-                        np.ones(len(truth), bool) if last.exact else holds(last.bands, truth)
-                    )
-                    early[shape, name, "stop"] += not last.exact
+                    for read, growth in stops.items():
+                        look, sizes = Look(start, measure), dataset.blocks.sizes
+                        *_, last = converge(look, sizes, goal, silent, growth)
+                        hits[shape, name, read] += (
+                            np.ones(len(truth), bool) if last.exact else holds(last.bands, truth)
+                        )
+                        early[shape, name, read] += not last.exact
     return pl.DataFrame(
         [
             (kind, *cell, group, int(count), runs, early[cell])
@@ -221,7 +271,7 @@ def coverage():
     found = pl.concat(map(cells, TABLES_TRIED))
     for read in READS[:-1]:
         yield summary(f"95% intervals from {read} of the rows", found.filter(read=read))
-    stops = found.filter(read="stop")
+    stops = found.filter(pl.col("read").is_in(["stop", "steps"]))
     early = stops["stopped_early"].sum() / stops["runs"].sum()
     yield summary(f"at the stopping rule, which samples in {early:.0%} of runs", stops)
     for by in ("table", "statistic"):

@@ -71,3 +71,12 @@ def test_an_error_in_the_table_keeps_its_type():
 
     with pytest.raises(DatasetError, match="Block 3"):
         run_select("select sum(x) from data", damaged, pl.Schema({"x": pl.Int64}))
+
+
+def test_work_beyond_the_memory_budget_spills(monkeypatch, tmp_path):
+    monkeypatch.setenv("ALIQUOT_MEMORY", "50MB")
+    nothing = pl.DataFrame({"x": [1]})
+    limit = run("select current_setting('memory_limit')", list, nothing, {}).item()
+    assert limit == "47.6 MiB"
+    assert select("select count(distinct range * 7) from range(4000000)").item() == 4_000_000
+    test_the_database_is_locked_as_well(tmp_path)

@@ -221,7 +221,7 @@ class Dataset:
         function: Callable[[pl.DataFrame], T],
         *,
         blocks: int | None = None,
-        columns: Sequence[str] | None = None,
+        columns: str | Sequence[str] | None = None,
         seed: int = 0,
         parsed: bool = True,
         processes: bool = False,
@@ -372,7 +372,8 @@ class Dataset:
             raise AliquotError(f"Cannot draw {count:,} blocks from {self.n_blocks:,}.")
         return self.blocks.order(seed)[:count]
 
-    def _names(self, columns: Sequence[str] | None) -> list[str]:
+    def _names(self, columns: str | Sequence[str] | None) -> list[str]:
+        columns = [columns] if isinstance(columns, str) else columns
         return self.columns if columns is None else self.blocks.layout.select(columns).names
 
     def _view(self, stored: pl.DataFrame, parsed: bool) -> pl.DataFrame:

@@ -1,7 +1,7 @@
 """A filter or a derived value: SQL that turns each row into one value, whatever the other rows."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
@@ -30,7 +30,7 @@ class Expression:
         names = sandbox.sql_names(schema)
         if text in names:
             tree = {"class": "COLUMN_REF", "column_names": [names[text]]}
-            return cls(text, sandbox.identifier(names[text]), {text: names[text]}, tree)
+            return cls(text, f"({sandbox.identifier(names[text])})", {text: names[text]}, tree)
         if not isinstance(text, str):
             raise QueryError(f"Give a column's name or SQL as text, not {text!r}.")
         try:
@@ -67,6 +67,28 @@ class Expression:
     def column(self) -> str | None:
         """The column, if the expression is nothing more."""
         return self.column_at(self.tree)
+
+    @property
+    def conjuncts(self) -> list[Self]:
+        """The conditions that AND joins, or else the expression itself."""
+        if self.tree.get("type") != "CONJUNCTION_AND":
+            return [self]
+        return [part for child in self.tree["children"] for part in self._part(child).conjuncts]
+
+    @property
+    def unconditional(self) -> Self:
+        """The `x` of `case when c then x end`, which is what an aggregate's FILTER becomes."""
+        match self.tree:
+            case {"case_checks": [check], "else_expr": {"literal": {"kind": kind}}} if (
+                "NULL" in kind
+            ):
+                return self._part(check["then_expr"])
+        return self
+
+    def _part(self, node: Node) -> Self:
+        sql = sandbox.render(node)
+        used = {name: self.columns[name] for name in sandbox.columns_used(node, self.columns)}
+        return replace(self, label=sql, sql=f"({sql})", columns=used, tree=node)
 
     def column_at(self, node: Node) -> str | None:
         words = [word.lower() for word in node.get("column_names", [])]

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from aliquot.units import format_number
+from aliquot.units import format_in_full, format_number
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,17 @@ class Figure:
         return value if self.exact else f"≈ {value} ({low} to {high})"
 
 
+@dataclass(frozen=True)
+class Bound(Figure):
+    """The extreme or the distinct count seen so far, which the table's own may only exceed."""
+
+    word: str = "at least"
+
+    def __str__(self) -> str:
+        value = format_in_full(self.value)
+        return value if self.low == self.high else f"{self.word} {value}"
+
+
 class Result(ABC):
     @abstractmethod
     def to_frame(self) -> pl.DataFrame: ...
@@ -44,6 +55,28 @@ class Result(ABC):
         return view(self)
 
 
+def has_nanoseconds(dtype: pl.DataType) -> bool:
+    return dtype == pl.Time or getattr(dtype, "time_unit", None) == "ns"
+
+
+def scalars(values: pl.Series) -> list[Any]:
+    """Like `to_list`, but times keep their nanoseconds: as pandas' scalars, or else as text."""
+    if values.dtype == pl.Struct:
+        fields = records(values.struct.unnest())
+        return [None if gap else own for gap, own in zip(values.is_null(), fields, strict=True)]
+    if not has_nanoseconds(values.dtype) or not (values.to_physical() % 1000 != 0).any():
+        return values.to_list()
+    if values.dtype == pl.Time:
+        return values.dt.to_string("%T%.9f").to_list()
+    return [scalar.as_py() for scalar in values.to_arrow()]
+
+
+def records(frame: pl.DataFrame) -> list[dict[str, Any]]:
+    """Like `to_dicts`, with `scalars`."""
+    columns = (scalars(values.alias("")) for values in frame)
+    return [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
 def plain(value: Any) -> Any:
     """A result as JSON's types. What JSON cannot hold becomes text, and NaN becomes null."""
     if hasattr(value, "__dataclass_fields__"):
@@ -53,7 +86,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, pl.DataFrame):
-        return plain(value.to_dicts())
+        return plain(records(value))
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if value is None or isinstance(value, int | str) else str(value)

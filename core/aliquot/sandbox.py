@@ -6,6 +6,7 @@ else, and the database that runs it has external access off and its configuratio
 
 import atexit
 import json
+import os
 import re
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -21,6 +22,8 @@ import pyarrow as pa
 from aliquot.columns import ROW, check_names
 from aliquot.errors import AliquotError, QueryError, first_line
 from aliquot.sources.frames import from_arrow
+from aliquot.tasks import cores
+from aliquot.units import parse_bytes
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -35,10 +38,16 @@ TABLE = "data"
 _ROW_MAKERS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
 _INTERNALS = ("duckdb_", "pg_", "pragma_", "sqlite_")
 _FORBIDDEN = {"current_setting", "getvariable", "setseed", "sleep_ms", "write_log"}
+_THREAD_BYTES = 64 * 10**6
+"""With less than this each, DuckDB's threads run out of memory before they can spill."""
+
+
+class OutOfMemory(QueryError):
+    """A query needs more memory than DuckDB may use, for work that it cannot spill."""
 
 
 @cache
-def _database() -> "DuckDBPyConnection":
+def _database(budget: str | None) -> "DuckDBPyConnection":
     import duckdb
 
     spill = tempfile.TemporaryDirectory(prefix="aliquot-")
@@ -47,7 +56,12 @@ def _database() -> "DuckDBPyConnection":
         "autoload_known_extensions",
         "python_enable_replacements",
     )
-    database = duckdb.connect(config={**dict.fromkeys(off, False), "temp_directory": spill.name})
+    config: dict[str, Any] = {**dict.fromkeys(off, False), "temp_directory": spill.name}
+    if budget:
+        memory = parse_bytes(budget)
+        threads = max(1, min(cores(), memory // _THREAD_BYTES))
+        config |= {"memory_limit": f"{memory}B", "threads": threads}
+    database = duckdb.connect(config=config)
     database.execute(
         "set global TimeZone = 'UTC'; set enable_external_access = false; "
         "set lock_configuration = true"
@@ -61,8 +75,13 @@ def _connection() -> Iterator["DuckDBPyConnection"]:
     import duckdb
 
     try:
-        with _database().cursor() as connection:
+        with _database(os.environ.get("ALIQUOT_MEMORY")).cursor() as connection:
             yield connection
+    except duckdb.OutOfMemoryException as error:
+        raise OutOfMemory(
+            f"The query does not fit in memory: {first_line(error).partition(': ')[2]}. "
+            "Filter or group by less, or raise ALIQUOT_MEMORY."
+        ) from error
     except duckdb.Error as error:
         # What follows "LINE 1:" is the query as it was rewritten, not as the user wrote it.
         raise QueryError(" ".join(str(error).partition("\nLINE ")[0].split())) from error

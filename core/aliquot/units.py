@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal
 from numbers import Real
 
 from aliquot.errors import AliquotError
@@ -26,13 +27,24 @@ def format_bytes(size: float) -> str:
     return f"{size / 1000**power:.1f} {_PREFIXES[power - 1]}B" if power else f"{size:.0f} B"
 
 
-def format_number(value: float) -> str:
-    """Four significant digits, or all the digits before the point."""
+def format_number(value: float | Decimal) -> str:
+    """Four significant digits, or all the digits before the point. A decimal keeps them all."""
+    if isinstance(value, Decimal):
+        return format_in_full(value)
     if math.isinf(value):
         return "∞" if value > 0 else "−∞"
     if isinstance(value, int) or 1000 <= abs(value) < 1e15:
         return f"{round(value):,}"
     return f"{value + 0.0:.4g}"
+
+
+def format_in_full(value: float | Decimal) -> str:
+    """Every digit, but for the last two of a float, which hold only its rounding."""
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            return format_number(value)
+        return f"{int(value):,}" if 1e15 <= abs(value) < 2**53 else f"{value + 0.0:,.15g}"
+    return f"{value:,}" if isinstance(value, int) else f"{value:,f}"
 
 
 def format_share(share: float) -> str:

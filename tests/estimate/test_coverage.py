@@ -17,6 +17,10 @@ def test_intervals_cover(kind):
     assert coverage.significantly_under(found).is_empty()
 
 
+def test_intervals_cover_once_a_range_is_recorded():
+    assert coverage.significantly_under(coverage.cells("dates", runs=8, rows=30_000)).is_empty()
+
+
 def test_the_guard_costs_little_width(shuffled):
     dataset = shuffled(coverage.table("normal"))
     _, _, ratios = coverage.widths(coverage.Trial(dataset, ["mean"], where="u < 0.1"), runs=20)

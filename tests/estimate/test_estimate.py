@@ -142,9 +142,8 @@ def test_unseen_groups_are_said_to_be_possible(flights):
     assert flights.estimate("count", by="origin", fraction=0.01).unseen_rows == 0
 
 
-def test_an_expression_without_a_range_is_labelled(flights):
-    assert not flights.estimate("mean", "distance / air_time * 60", fraction=0.05).approximate
-    assert flights.estimate("mean", "pow(distance, 0.3)", fraction=0.05).approximate
+def test_an_expression_gets_its_range_from_its_columns_and_the_filter(flights):
+    assert not flights.estimate("mean", "distance * 1.609", fraction=0.05).exact
     assert flights.estimate("mean", "ln(arr_delay)", where="arr_delay >= 1", fraction=0.05).low > 0
     assert "nullif" in flights.estimate("mean", "1 / arr_delay", fraction=0.05).notes[0]
 

@@ -42,8 +42,10 @@ def view(dirty, tmp_path_factory):
 def test_intervals_cover_the_cleaned_table(view, truth, statistic):
     expected = getattr(truth["x"], statistic)()
     assert view.estimate(statistic, "x", fraction=1).value == pytest.approx(expected)
-    estimates = [view.estimate(statistic, "x", fraction=0.05, seed=seed) for seed in range(20)]
-    assert not any(estimate.exact for estimate in estimates)
+    view.estimate("mean", "x")  # This pass finds the range that 99999 hid.
+    question = {"where": "y > -1", "fraction": 0.05}
+    estimates = [view.estimate(statistic, "x", seed=seed, **question) for seed in range(20)]
+    assert all(estimate.fraction < 0.06 for estimate in estimates)
     assert sum(e.low <= expected <= e.high for e in estimates) >= 17
     if statistic == "mean":
         assert estimates[0].high - estimates[0].low < 2 * 3.92 * truth["x"].std() / np.sqrt(3000)

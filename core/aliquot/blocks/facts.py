@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from aliquot.blocks.measure import measure
 from aliquot.columns import Floats, Integers, cells, floats
+from aliquot.results import has_nanoseconds, scalars
 from aliquot.sources.layout import Layout
 
 COUNTS = ("count", "missing", "nan", "errors", "infinite", "zeros")
@@ -131,7 +132,7 @@ class Facts:
         merged, none = {}, pl.Series()
         for name, counted, (mean, *sums) in zip(self.layout.names, counts, moments, strict=True):
             ends = self.extremes.get_column(name, default=none)
-            low, high = ends.min(), ends.max()
+            low, high = _least_and_greatest(ends)
             if low == high:
                 sums = [0.0, 0.0, 0.0]  # Rounding must not give a constant a spread.
             merged[name] = ColumnFacts(*counted, Moments(counted[0], mean, *sums), low, high)  # type: ignore[call-arg]
@@ -175,6 +176,13 @@ class Facts:
     def from_frames(cls, layout: Layout, table: pl.DataFrame, extremes: pl.DataFrame) -> Self:
         values = table.select(FIELDS).cast(pl.Float64).to_numpy()
         return cls(layout, values.reshape(-1, len(layout), len(FIELDS)), extremes)
+
+
+def _least_and_greatest(values: pl.Series) -> list[Any]:
+    if has_nanoseconds(values.dtype):
+        ticks = values.alias("").to_physical()
+        return scalars(pl.Series([ticks.min(), ticks.max()], dtype=pl.Int64).cast(values.dtype))
+    return [values.min(), values.max()]
 
 
 def _no_extremes(layout: Layout) -> pl.DataFrame:

@@ -32,6 +32,8 @@ _RUN_ROWS, _RUN_BYTES = 50_000, 4 * 10**7
 
 class Blocks:
     keeps_every_row = True
+    definition = ""
+    """The rules through which the stored rows are seen, as text."""
 
     def __init__(self, folder: AnyPath) -> None:
         self.folder = folder.absolute()
@@ -41,6 +43,8 @@ class Blocks:
         self.layout = self.manifest.layout()
         self.sizes: Integers = np.array(self.manifest.block_rows, np.int64)
         self._run = self.folder / self.manifest.run
+        self.records: dict[str, Any] = {}
+        """What passes have recorded of expressions, shared with every view of these blocks."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A task carries only the dataset's address, and each worker reads the manifest once."""
@@ -145,6 +149,10 @@ class Blocks:
         if not self.has_tail(names):
             return self.collect([], [*names, ROW]).with_columns(pl.col(ROW).alias(BLOCK))
         return restore(self._side("tails", [*names, ROW, BLOCK]), self.layout)
+
+    def is_stored(self, name: str | None) -> bool:
+        """Whether this is a column whose values are those that the shuffle measured."""
+        return name is not None
 
     def known_facts(self, name: str) -> ColumnFacts | None:
         """A column's facts, if they are at hand without reading the table."""

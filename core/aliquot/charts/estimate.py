@@ -8,6 +8,7 @@ import polars as pl
 
 from aliquot.charts.drawing import ACCENT, ESTIMATE, EXACT, Drawing, canvas, placed, placed_axis
 from aliquot.charts.wording import group_label, show
+from aliquot.results import records
 
 MOST_CURVES, MOST_INTERVALS = 6, 40
 _NUMBER = ",.5~r"
@@ -20,7 +21,8 @@ def _labelled(rows: pl.DataFrame, most: int) -> list[dict[str, Any]]:
         return []
     first = rows.select("group").unique(maintain_order=True).head(most)
     kept = rows.join(first, "group", how="semi", nulls_equal=True, maintain_order="left")
-    return [{**row, "group": group_label(row["group"])} for row in kept.iter_rows(named=True)]
+    kept = kept.cast({pl.Decimal: pl.Float64})
+    return [{**row, "group": group_label(row["group"])} for row in records(kept)]
 
 
 def convergence(
@@ -92,9 +94,10 @@ def _convergence(
 
 
 def intervals(
-    groups: pl.DataFrame, *, is_exact: bool, truth: float | None = None
+    groups: pl.DataFrame, *, is_exact: bool, truth: float | None = None, bound: str | None = None
 ) -> Drawing | None:
-    about = "" if is_exact else "≈ "
+    """`bound` is "at least" or "at most" for values that are only that."""
+    about = "" if is_exact else f"{bound or '≈'} "
     rows = [
         row
         | {"key": placed(place, row["group"]), "label": about + show(row["value"]), "truth": truth}

@@ -5,33 +5,38 @@ from datetime import datetime, time
 from decimal import Decimal
 from typing import Any
 
+from aliquot.columns import distinct_names
 from aliquot.estimate.alerts import Alert
 from aliquot.estimate.patterns import MissingPattern
 from aliquot.estimate.profile import Profile
 from aliquot.estimate.result import Estimate
 from aliquot.estimate.summary import QUANTILES, ColumnProfile
+from aliquot.limits import GROUPS
 from aliquot.quality.assessment import Quality
 from aliquot.quality.classes import CLASSES, FAULTS
 from aliquot.quality.describe import unit
 from aliquot.quality.rules import Rule
-from aliquot.results import Figure
-from aliquot.units import counted, format_number, format_share
+from aliquot.results import Bound, Figure, records
+from aliquot.units import counted, format_in_full, format_number, format_share
 
 _LONGEST = 60
+_SHOWN_IN_FULL = ("sum", "min", "max", "median", "quantile")
 
 
 def show(value: Any) -> str:
     """Any cell or statistic, briefly. An estimate is marked, without its interval."""
+    if isinstance(value, Bound):
+        return "" if value.value is None else str(value)
     if isinstance(value, Figure):
+        if not value.exact and isinstance(value.value, datetime | time):
+            return f"≈ {value.value.replace(microsecond=0)}"
         return show(value.value) if value.exact else f"≈ {show(value.value)}"
     if value is None or value != value:
         return ""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int | float | Decimal):
-        return format_number(value if isinstance(value, int) else float(value))
-    if isinstance(value, datetime | time):
-        value = value.replace(microsecond=0)
+        return format_number(value)
     return shorten(str(value))
 
 
@@ -40,6 +45,8 @@ def shorten(text: str, length: int = _LONGEST) -> str:
 
 
 def interval(figure: Figure) -> str:
+    if isinstance(figure, Bound) and figure.value is not None:
+        return f"{format_in_full(figure.low)} to {format_in_full(figure.high)}"
     return "exact" if figure.exact else f"{show(figure.low)} to {show(figure.high)}"
 
 
@@ -120,9 +127,9 @@ def group_label(keys: dict[str, Any] | None) -> str:
 
 def basis(estimate: Estimate) -> str:
     if estimate.exact:
-        return "Exact." if estimate.rows_read else "Exact: the shuffle recorded it."
+        return "Exact." if estimate.rows_read else "Exact: it was recorded earlier."
     read = f"Read {counted(estimate.rows_read, 'row')} ({format_share(estimate.fraction)})"
-    return f"{read if estimate.rows_read else 'Counted during the shuffle'}; {estimate.confidence:.0%} intervals."
+    return f"{read if estimate.rows_read else 'Counted during the shuffle'}; {estimate.assurance}."
 
 
 def question(estimate: Estimate) -> str:
@@ -134,11 +141,11 @@ def question(estimate: Estimate) -> str:
 
 def first_values(estimate: Estimate, most: int = 3) -> str:
     """The last statistic in the first groups."""
-    groups = estimate.by_group(column=estimate.measure_names[-1])
+    name = estimate.measure_names[-1]
+    groups = estimate.by_group(column=name)
     values = [
-        (f"{group_label(row['group'])} " if estimate.is_grouped else "")
-        + (show(Figure(row["value"], row["low"], row["high"], estimate.exact)) or "no value")
-        for row in groups.head(most).iter_rows(named=True)
+        (f"{group_label(row['group'])} " if estimate.is_grouped else "") + (cell or "no value")
+        for row, cell in zip(records(groups.head(most)), labels(estimate, name, most), strict=True)
     ]
     more = [f"and {groups.height - most:,} more"] if groups.height > most else []
     return "; ".join(values + more) or "no rows"
@@ -146,19 +153,30 @@ def first_values(estimate: Estimate, most: int = 3) -> str:
 
 def estimate_lines(estimate: Estimate, most: int | None = None) -> list[dict[str, str]]:
     """A line for each group, with each statistic's interval beside it unless all is exact."""
-    frame, lines = estimate.to_frame(), []
-    for row in frame.head(most or frame.height).rows():
-        line, values = {}, iter(zip(frame.columns, row, strict=True))
-        for name, value in values:
-            if name not in estimate.measure_names:
-                line[name] = group_label({name: value})
-                continue
-            figure = Figure(value, next(values)[1], next(values)[1], estimate.exact)
-            line[name] = "" if value is None else show(figure)
-            if not estimate.exact:
-                line[f"{name} interval"] = interval(figure)
-        lines.append(line)
-    return lines
+    frame, measured = estimate.to_frame().head(most or GROUPS), estimate.measure_names
+    columns, names = [], iter(frame.columns)
+    for name in names:
+        if name not in measured:
+            columns.append((name, [group_label(row) for row in records(frame[[name]])]))
+            continue
+        next(names), next(names)
+        columns.append((name, labels(estimate, name, most)))
+        if not estimate.answer.exact:
+            heading = distinct_names([*frame.columns, f"{name} interval"])[-1]
+            columns.append((heading, list(map(interval, estimate.figures(name)[:most]))))
+    return [{name: cells[row] for name, cells in columns} for row in range(frame.height)]
+
+
+def labels(estimate: Estimate, column: str, most: int | None = None) -> list[str]:
+    """A statistic in the first groups. An exact total or value of the column is not rounded."""
+    is_in_full = estimate.exact and estimate.statistic(column) in _SHOWN_IN_FULL
+
+    def label(figure: Figure) -> str:
+        if is_in_full and isinstance(figure.value, float):
+            return format_in_full(figure.value)
+        return "" if figure.value is None else show(figure)
+
+    return list(map(label, estimate.figures(column)[:most]))
 
 
 def _share_figure(value: float, low: float, high: float) -> str:

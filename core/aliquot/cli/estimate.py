@@ -108,6 +108,7 @@ def sql(
 ) -> None:
     """Run SQL: estimated if it is plain aggregates, else exact."""
     from aliquot.estimate.sql import ExactRows
+    from aliquot.results import records
 
     stop: Stop = {
         "rel_error": rel_error,
@@ -124,7 +125,7 @@ def sql(
     if as_json:
         print(result.to_json())
     else:
-        terminal.rows(result.rows.iter_rows(named=True), as_json=False)
+        terminal.rows(records(result.rows), as_json=False)
 
 
 @reads_a_table
@@ -179,9 +180,10 @@ def _print(result: "Estimate", as_json: bool) -> None:
 
 def _difference(result: "Estimate", labels: tuple[str, str]) -> dict[str, Any]:
     from aliquot.charts.wording import group_label
+    from aliquot.results import scalars
 
     groups = (
-        {group_label(key): tuple(key.values()) for key in result.by_group()["group"]}
+        {group_label(key): tuple(key.values()) for key in scalars(result.by_group()["group"])}
         if result.is_grouped
         else {}
     )

@@ -1,5 +1,6 @@
 """What is known of a query's answer, and the two ways to learn more: further blocks, or all."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -7,16 +8,17 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from aliquot import limits, sandbox
+from aliquot import sandbox
 from aliquot.blocks.stored import Blocks
 from aliquot.columns import ROW
 from aliquot.errors import QueryError
-from aliquot.estimate import measures
+from aliquot.estimate import exact, measures, recorded
 from aliquot.estimate.intervals import Bands, count_bounds
 from aliquot.estimate.matching import Matcher
 from aliquot.estimate.progressive import Goal
 from aliquot.estimate.query import Measure, Query
 from aliquot.estimate.sample import Sample
+from aliquot.expressions import Expression
 from aliquot.tasks import Progress, silent
 
 
@@ -28,8 +30,8 @@ class Answer:
     bands: list[Bands]
     """One for each measure, with a row for each of `keys`. None yet before the first look."""
     rows_read: int = 0
-    scanned: pl.DataFrame | None = None
-    """The exact answer in DuckDB's own types, once every block has been read."""
+    scanned: exact.Exact | None = None
+    """The answer, once every block has been read."""
 
     @classmethod
     def start(cls, blocks: Blocks, query: Query, seed: int, confidence: float) -> Self:
@@ -39,7 +41,7 @@ class Answer:
         sample = Sample.start(blocks, query, seed)
         for measure in query.measures:
             _check_types(measure, sample)
-        return cls(sample, confidence, sample.keys, measures.from_facts(query, blocks) or [])
+        return cls(sample, confidence, sample.keys, measures.from_facts(sample) or [])
 
     @property
     def query(self) -> Query:
@@ -75,47 +77,58 @@ class Answer:
     def shortfall(self, goal: Goal) -> float:
         return max((goal.shortfall(bands) for bands in self.bands), default=np.inf)
 
-    def grown(self, blocks_read: int) -> Self:
-        if not all(_can_be_sampled(measure, self.sample) for measure in self.query.measures):
-            return self.finished(silent)
+    def grown(self, blocks_read: int, progress: Progress = silent) -> Self:
+        """The answer from this many blocks, or from all if a sample cannot be trusted."""
+        wanted = self.query.measures
+        if not all(_can_be_sampled(measure, self.sample) for measure in wanted):
+            return self.finished(progress)
         sample = self.sample.grown(blocks_read)
         if not sample.is_finite:
-            return self.finished(silent)
-        bands = [measures.from_sample(m, sample, self.confidence) for m in self.query.measures]
+            return self.finished(progress)
+        bands = [measures.from_sample(measure, sample, self.confidence) for measure in wanted]
+        pairs = list(zip(wanted, bands, strict=True))
+        loose = [
+            argument
+            for measure, own in pairs
+            for argument in measures.with_loose_range(measure, sample, own, self.confidence)
+        ]
+        if loose or any(measures.is_rounded(measure, sample, own) for measure, own in pairs):
+            return self.finished(progress, loose)
         return replace(
             self, sample=sample, keys=sample.keys, bands=bands, rows_read=sample.rows_read
         )
 
-    def finished(self, progress: Progress) -> Self:
-        query = self.query
-        scanned = self.sample.runner.call(partial(_scan, self.sample.matcher), progress)
-        limits.check_groups(scanned.height)
-        columns = [scanned[f"m{i}"] for i in range(len(query.measures))]
+    def finished(self, progress: Progress, loose: Sequence[Expression] = ()) -> Self:
+        """The exact answer. Its pass also records the arguments that lack a useful range."""
+        query, sample = self.query, self.sample
+        unknown = [a for m in query.measures for a in measures.without_range(m, sample)]
+        wanted = {
+            expression.sql: expression
+            for argument in filter(sample.matcher.is_numeric, (*unknown, *loose))
+            for expression in recorded.missing(sample.blocks, argument, query.where)
+        }
+        task = partial(_scan, sample.matcher, list(wanted.values()))
+        scanned, records = sample.runner.call(task, progress)
+        recorded.save(sample.blocks, records)
+        columns = [scanned.rows[f"m{i}"] for i in range(len(query.measures))]
         bands = [
             Bands.exactly(
                 c.cast(pl.Float64).to_numpy() if c.dtype.is_numeric() else np.zeros(len(c))
             )
             for c in columns
         ]
-        return replace(
-            self,
-            keys=scanned.select(query.key_names),
-            bands=bands,
-            rows_read=self.sample.total,
-            scanned=scanned,
-        )
+        keys = scanned.rows.select(query.key_names)
+        return replace(self, keys=keys, bands=bands, rows_read=sample.total, scanned=scanned)
 
 
-def _scan(matcher: Matcher, progress: Progress) -> pl.DataFrame:
+def _scan(
+    matcher: Matcher, expressions: list[Expression], progress: Progress
+) -> tuple[exact.Exact, list[recorded.Record]]:
     query, blocks = matcher.query, matcher.blocks
-    names = list(query.columns) or [ROW]
-    sql = query.exact_sql(matcher.types, [key.sql for key in query.keys])
-    return sandbox.run(
-        f"{sql} limit {limits.GROUPS + 1}",
-        lambda: blocks.scan_parsed(names, progress),
-        blocks.layout.parse(blocks.collect([], names)),
-        query.columns,
-    )
+    names = list(query.columns)
+    scan = recorded.Pass(blocks, names, expressions, progress)
+    no_rows = blocks.layout.parse(blocks.collect([], [*names, ROW]))
+    return exact.compute(query, matcher.types, scan.parts, no_rows), scan.records()
 
 
 def _check_types(measure: Measure, sample: Sample) -> None:
@@ -131,10 +144,12 @@ def _check_types(measure: Measure, sample: Sample) -> None:
 
 
 def _can_be_sampled(measure: Measure, sample: Sample) -> bool:
-    """Dates and text can be counted in a sample. Anything else about them takes a scan."""
-    return measure.statistic in measures.COUNTING or all(
-        map(sample.matcher.is_numeric, measure.arguments)
-    )
+    """Dates and text can be counted in a sample. All else takes numbers, and most a range."""
+    if measure.statistic in measures.COUNTING:
+        types = [sample.matcher.types[sample.query.name_of(a)] for a in measure.arguments]
+        return measure.statistic == "count" or pl.Duration("ns") not in types
+    are_numbers = all(map(sample.matcher.is_numeric, measure.arguments))
+    return are_numbers and not measures.without_range(measure, sample)
 
 
 def _most_groups(sample: Sample) -> int | None:

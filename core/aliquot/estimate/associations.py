@@ -6,6 +6,7 @@ rows, with the tail index counted exactly, and are approximate.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import combinations
 from typing import Literal
 
@@ -13,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from aliquot.columns import Floats, Integers, cells, floats
+from aliquot.estimate import digits
 from aliquot.estimate.intervals import JACKKNIFE_GROUPS, jackknife_margin
 from aliquot.estimate.summary import ColumnProfile
 from aliquot.results import Figure
@@ -67,9 +69,15 @@ def _bounded(value: float, margin: float, floor: float, exact: bool) -> Figure:
 
 
 def _standardised(rows: pl.DataFrame, columns: list[ColumnProfile]) -> Floats:
-    return np.array(
-        [(floats(cells(rows, c.name)) - (c.mean or 0)) / (c.std or 1) for c in columns]
-    ).T
+    def centred(column: ColumnProfile) -> Floats:
+        values, mean = cells(rows, column.name), float(column.mean)
+        if not digits.is_narrow(abs(mean), column.std):
+            return floats(values) - mean
+        return digits.offsets(values, column.min) - float(
+            Fraction(column.mean) - Fraction(column.min)
+        )
+
+    return np.array([centred(column) / (column.std or 1) for column in columns]).T
 
 
 def _most_correlated(rows: pl.DataFrame, columns: list[ColumnProfile]) -> list[str]:

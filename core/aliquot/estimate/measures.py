@@ -3,21 +3,25 @@
 import math
 
 import numpy as np
+import polars as pl
 
-from aliquot.blocks.stored import Blocks
+from aliquot.blocks.facts import ColumnFacts
 from aliquot.blocks.tails import Range
 from aliquot.columns import Floats
-from aliquot.estimate import ranks, smooth
+from aliquot.estimate import digits, ranks, smooth
 from aliquot.estimate.intervals import Bands, scaled_counts
 from aliquot.estimate.matching import Rows
-from aliquot.estimate.query import Measure, Query
-from aliquot.estimate.ranges import UNKNOWN, range_of
+from aliquot.estimate.query import Measure
+from aliquot.estimate.ranges import UNKNOWN, columns_bounding
 from aliquot.estimate.ranks import Ordered
 from aliquot.estimate.sample import Sample
+from aliquot.expressions import Expression
 
-BOUNDED = ("min", "max", "distinct")
-"""No sample gives these an honest interval. Their bounds are certain instead."""
+BOUNDED = {"min": "at most", "max": "at least", "distinct": "at least"}
+"""No sample gives these an honest interval. The value seen so far is a bound instead."""
 COUNTING = ("count", "distinct")
+_TOO_WIDE = 2
+"""How many times wider than the sample's own range makes it an interval may be."""
 
 
 def from_sample(measure: Measure, sample: Sample, confidence: float) -> Bands:
@@ -28,13 +32,9 @@ def from_sample(measure: Measure, sample: Sample, confidence: float) -> Bands:
         rest = scaled_counts(hits, sample.rest_read, sample.rest_total, confidence)
         return Bands(rest.value + certain, rest.low + certain, rest.high + certain)
 
-    bounds = range_of(measure.arguments[0], sample.blocks.bounds, sample.query.where)
+    bounds = sample.bounds(measure.arguments[0])
     if statistic in smooth.SMOOTH:
-        design = smooth.Design(sample.rest_read, sample.rest_total, groups, confidence)
-        bands = smooth.estimate(
-            statistic, names, sample.rest, sample.tail, rest_ranges(measure, sample), design
-        )
-        return bands.within(_limits(statistic, bounds))
+        return _smooth(measure, sample, rest_ranges(measure, sample), confidence)
 
     rows = (
         Rows.joined([sample.rest, sample.tail]) if statistic in BOUNDED else sample.drawn
@@ -54,15 +54,68 @@ def from_sample(measure: Measure, sample: Sample, confidence: float) -> Bands:
     return ranks.quantiles(ordered, measure.q, sample.unread_share, bounds, confidence)
 
 
+def _smooth(measure: Measure, sample: Sample, ranges: list[Range], confidence: float) -> Bands:
+    names = [sample.query.name_of(argument) for argument in measure.arguments]
+    design = smooth.Design(sample.rest_read, sample.rest_total, sample.n_groups, confidence)
+    bands = smooth.estimate(measure.statistic, names, sample.rest, sample.tail, ranges, design)
+    return bands.within(_limits(measure.statistic, sample.bounds(measure.arguments[0])))
+
+
 def rest_ranges(measure: Measure, sample: Sample) -> list[Range]:
-    return [range_of(a, sample.blocks.rest_range, sample.query.where) for a in measure.arguments]
+    return [sample.rest_range(argument) for argument in measure.arguments]
 
 
-def is_approximate(measure: Measure, sample: Sample) -> bool:
-    """Whether an unseen extreme could defeat the interval."""
+def without_range(measure: Measure, sample: Sample) -> list[Expression]:
+    """The arguments whose unseen extremes could defeat this measure's interval."""
+    if measure.statistic not in (*smooth.SMOOTH, "min", "max"):
+        return []
+    return [a for a in measure.arguments if not np.isfinite(sample.rest_range(a)).all()]
+
+
+@np.errstate(invalid="ignore")
+def with_loose_range(
+    measure: Measure, sample: Sample, bands: Bands, confidence: float
+) -> list[Expression]:
+    """The arguments whose derived range is so far beyond their values that it spoils `bands`."""
+    if measure.statistic not in smooth.SMOOTH:
+        return []
+    ranges, derived = rest_ranges(measure, sample), []
+    for position, argument in enumerate(measure.arguments):
+        if _is_derived(argument, sample):
+            name = sample.query.name_of(argument)
+            if len(seen := sample.rest.having([name]).values[name]):
+                ranges[position] = float(seen.min()), float(seen.max())
+                derived.append(argument)
+    if not derived:
+        return []
+    tight = _smooth(measure, sample, ranges, confidence)
+    return derived if (bands.high - bands.low > _TOO_WIDE * (tight.high - tight.low)).any() else []
+
+
+def _is_derived(argument: Expression, sample: Sample) -> bool:
+    """Whether its range was worked out from others, so that a pass may find a tighter one."""
     return (
-        measure.statistic in smooth.SMOOTH and not np.isfinite(rest_ranges(measure, sample)).all()
+        argument.sql not in sample.records
+        and not sample.blocks.is_stored(argument.unconditional.column)
+        and bool(columns_bounding(argument))
     )
+
+
+@np.errstate(invalid="ignore")
+def is_rounded(measure: Measure, sample: Sample, bands: Bands) -> bool:
+    """Whether the sample's floats have dropped digits that show in the bounds."""
+    for argument in measure.arguments if measure.statistic != "count" else ():
+        name = sample.query.name_of(argument)
+        dtype = sample.matcher.types[name]
+        if dtype.is_integer() or dtype.is_decimal():
+            reach = max(
+                np.fmax.reduce(np.abs(rows.values[name]), initial=0)
+                for rows in (sample.drawn, sample.tail)
+            )
+            is_tight = digits.is_narrow(reach, bands.high - bands.low).any()
+            if digits.is_long(dtype, reach) and (is_tight or measure.statistic in BOUNDED):
+                return True
+    return False
 
 
 def _count(rows: Rows, groups: int) -> Floats:
@@ -99,45 +152,56 @@ def _distinct(measure: Measure, sample: Sample, ordered: Ordered) -> Bands:
     return Bands(seen, seen, high)
 
 
-def from_facts(query: Query, blocks: Blocks) -> list[Bands] | None:
-    """Every measure's answer, if the shuffle recorded them all."""
-    if query.where or query.keys or not blocks.keeps_every_row:
+def from_facts(sample: Sample) -> list[Bands] | None:
+    """Every measure's answer, if the shuffle or an earlier pass recorded them all."""
+    if sample.query.where or sample.query.keys:
         return None
-    answers = [_from_facts(measure, blocks) for measure in query.measures]
+    answers = [_from_facts(measure, sample) for measure in sample.query.measures]
     return [answer for answer in answers if answer] if all(answers) else None
 
 
-def _from_facts(measure: Measure, blocks: Blocks) -> Bands | None:
-    statistic, names = measure.statistic, [argument.column for argument in measure.arguments]
-    known = [facts for name in names if name and (facts := blocks.known_facts(name))]
-    if not names:
-        return Bands.exactly(blocks.n_rows)
-    if len(known) < len(names) or not names[0]:
+def _facts(argument: Expression, sample: Sample) -> ColumnFacts | None:
+    if (record := sample.records.get(argument.sql)) and record.expression.sql == argument.sql:
+        return record.stats.facts
+    return sample.blocks.known_facts(argument.column) if argument.column else None
+
+
+def _from_facts(measure: Measure, sample: Sample) -> Bands | None:
+    statistic, arguments, blocks = measure.statistic, measure.arguments, sample.blocks
+    if not arguments:
+        return Bands.exactly(blocks.n_rows) if blocks.keeps_every_row else None
+    known = [facts for argument in arguments if (facts := _facts(argument, sample))]
+    if len(known) < len(arguments):
         return None
     if statistic == "count":
         return Bands.exactly(known[0].count)
-    if statistic == "distinct" and (figure := blocks.known_distinct(names[0])):
+    column = arguments[0].column
+    if statistic == "distinct" and column and (figure := blocks.known_distinct(column)):
         return Bands(*np.array([[figure.value], [figure.low], [figure.high]], np.float64))
-    if any(blocks.layout[name].kind != "number" for name in names if name):
+    dtypes = [sample.matcher.types[sample.query.name_of(argument)] for argument in arguments]
+    if not all(dtype.is_numeric() for dtype in dtypes):
         return None
-    moments = known[0].moments
-    sums = [facts.moments.mean * facts.count for facts in known]
-    answers = {
-        "mean": moments.mean,
-        "std": moments.std,
-        "skew": moments.skew,
-        "kurtosis": moments.kurtosis,
-    }
-    dtype, reach = blocks.layout[names[0]].parsed_dtype, max(map(abs, blocks.bounds(names[0])))
-    digits = getattr(dtype, "scale", 0)
+    answers = list(map(_recorded_statistics, known, dtypes))
+    if statistic == "ratio" and "sum" in answers[0] and answers[1].get("sum"):
+        return Bands.exactly(answers[0]["sum"] / answers[1]["sum"])
+    return Bands.exactly(answers[0][statistic]) if statistic in answers[0] else None
+
+
+def _recorded_statistics(facts: ColumnFacts, dtype: pl.DataType) -> dict[str, float]:
+    """The facts are floats, so they give only the statistics in which no rounding shows."""
+    if not facts.count:
+        return dict.fromkeys(("mean", "sum", "min", "max", "std", "skew", "kurtosis"), math.nan)
+    moments, low, high = facts.moments, float(facts.min), float(facts.max)
+    reach, total = max(-low, high), moments.mean * facts.count
+    known: dict[str, float] = {}
+    is_long = digits.is_long(dtype, reach)
+    if (low == high and not is_long) or not digits.is_narrow(reach, moments.std):
+        known |= {"std": moments.std, "skew": moments.skew, "kurtosis": moments.kurtosis}
+    if not is_long:
+        known |= {"mean": moments.mean, "min": low, "max": high}
+    places = getattr(dtype, "scale", 0)
     if dtype.is_float():
-        answers["sum"] = sums[0]
-    elif (
-        known[0].count * reach * 10**digits < 2**47
-    ):  # Then a mean still holds the sum's last digit.
-        answers["sum"] = round(sums[0], digits)
-    if statistic == "ratio" and sums[1]:
-        answers["ratio"] = sums[0] / sums[1]
-    if reach < 2**53:
-        answers["min"], answers["max"] = blocks.bounds(names[0])
-    return Bands.exactly(answers[statistic]) if statistic in answers else None
+        known["sum"] = total
+    elif facts.count * reach * 10**places < 2**47:  # Then a mean still holds the last digit.
+        known["sum"] = round(total, places)
+    return known

@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from aliquot.blocks.packing import pack
 from aliquot.blocks.stored import Blocks
 from aliquot.columns import ROW, Integers, cells, check_names
 from aliquot.errors import LimitError
+from aliquot.estimate import recorded
 from aliquot.estimate.alerts import Alert, duplicate_columns, find_alerts
 from aliquot.estimate.associations import Association, categorical_associations, correlations
 from aliquot.estimate.patterns import MissingPattern, missing_patterns
@@ -21,7 +23,7 @@ from aliquot.estimate.requests import check_confidence, check_fraction
 from aliquot.estimate.summary import QUANTILES, ColumnProfile, summarise
 from aliquot.results import Figure, Result, plain
 from aliquot.sources.reader import Reader
-from aliquot.tasks import Progress, Runner
+from aliquot.tasks import Progress, Runner, silent
 
 EXACT_CELLS = 15 * 10**6
 """A table of up to this many cells is small enough to profile exactly."""
@@ -82,7 +84,7 @@ def _row(column: ColumnProfile) -> dict[str, Any]:
         figures |= {**column.quantiles, "mad": column.mad}
     for name, figure in figures.items():
         row |= {name: figure.value, f"{name}_low": figure.low, f"{name}_high": figure.high}
-    return row
+    return {name: float(cell) if isinstance(cell, Decimal) else cell for name, cell in row.items()}
 
 
 def is_small(rows: int, columns: int, size: int) -> bool:
@@ -111,11 +113,17 @@ def profile_blocks(
     if len(drawn) > usual:
         each = max(1, len(layout) * EXACT_BYTES // max(rows_read * row_bytes, 1))
         parts = _column_groups(blocks, drawn, each, progress)
-    table = _Table(blocks.facts, blocks.n_rows, blocks.distinct, blocks.tail_rows)
+    is_whole = stored.height == blocks.n_rows
+    tail_rows = None if is_whole else recorded.tail_rows(blocks, progress)
+    table = _Table(blocks.facts, blocks.n_rows, blocks.distinct, tail_rows, partial(_scan, blocks))
     profile = table.profile(stored, parts, confidence)
     return replace(
         profile, source=blocks.manifest.source, rows_read=rows_read, notes=blocks.manifest.notes
     )
+
+
+def _scan(blocks: Blocks, name: str) -> Iterator[pl.Series]:
+    return (pl.Series(part[name]) for part in blocks.scan_parsed([name], silent))
 
 
 def _column_groups(
@@ -140,6 +148,7 @@ class _Table:
     n_rows: int
     distinct: dict[str, Figure]
     tail_rows: pl.DataFrame | None
+    scan: Callable[[str], Iterable[pl.Series]] = lambda _: ()
 
     def profile(
         self, stored: pl.DataFrame, more: Iterable[pl.DataFrame], confidence: float
@@ -151,7 +160,7 @@ class _Table:
             c.name: c for part in more or [parsed] for c in self._summarise(part, confidence)
         }
         rest, tail = parsed, parsed.clear()
-        if self.tail_rows is not None and stored.height < self.n_rows:
+        if self.tail_rows is not None:
             tail = layout.parse(self.tail_rows)
             rest = parsed.filter(~parsed[ROW].is_in(tail[ROW].implode()))
         associations = [
@@ -183,6 +192,7 @@ class _Table:
                 self.facts,
                 self.distinct.get(c.name),
                 confidence,
+                self.scan,
             )
             for c in self.facts.layout
             if c.name in parsed

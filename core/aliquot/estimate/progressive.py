@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -33,7 +34,9 @@ class Goal:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is not None and not value >= 0:
+            if value is not None and not isinstance(value, Real):
+                raise AliquotError(f"{name} is {value!r}; it must be a number, like 0.05.")
+            if value is not None and not value >= 0:  # type: ignore[operator]
                 raise AliquotError(f"{name} is {value}; it must not be negative.")
         if self.fraction is not None:
             check_fraction(self.fraction)
@@ -70,7 +73,7 @@ class State(Protocol):
 
     def shortfall(self, goal: Goal) -> float: ...
 
-    def grown(self, blocks_read: int) -> Self: ...
+    def grown(self, blocks_read: int, progress: Progress) -> Self: ...
 
     def finished(self, progress: Progress) -> Self: ...
 
@@ -121,9 +124,8 @@ def converge(
             wanted = most
         started = time.perf_counter()
         progress("Reading blocks", read / max(last, 1))
-        state = (
-            state.finished(progress) if wanted > most or wanted >= count else state.grown(wanted)
-        )
+        is_all = wanted > most or wanted >= count
+        state = state.finished(progress) if is_all else state.grown(wanted, progress)
         pace = (time.perf_counter() - started) / max(wanted - read, 1)
         yield state
 

@@ -1,7 +1,9 @@
 """A question about a table: statistics of expressions, over filtered and grouped rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
 from typing import Self
 
 import polars as pl
@@ -108,8 +110,20 @@ class Query:
     def name_of(self, argument: Expression) -> str:
         return f"a{[a.sql for a in self.arguments].index(argument.sql)}"
 
-    def exact_sql(self, types: pl.Schema, keys: Sequence[str]) -> str:
-        """SQL for the exact answer, grouped by these SQL `keys`. Measure i is the column `m{i}`."""
+    def exact_sql(
+        self,
+        types: pl.Schema,
+        keys: Sequence[str],
+        also: Sequence[str] = (),
+        *,
+        windows: Sequence[str] = (),
+        replaced: Mapping[int, str] | None = None,
+    ) -> str:
+        """SQL for the exact answer, grouped by these SQL `keys`. Measure i is the column `m{i}`.
+
+        It selects the aggregates in `also` too. Measures may be `replaced` by other aggregates,
+        which can read `windows` over the keys, the arguments and the earlier windows.
+        """
         key_names = [f"k{i}" for i in range(len(keys))]
         columns = [f"{key} as {name}" for key, name in zip(keys, key_names, strict=True)]
         for argument in self.arguments:
@@ -119,16 +133,30 @@ class Query:
             )
         rows = f"select {', '.join(columns or ['1'])} from data"
         rows += f" where {self.where.sql}" if self.where else ""
-        results = []
+        for window in windows:
+            rows = f"select *, {window} from ({rows})"
+        results = [*also]
         for number, measure in enumerate(self.measures):
             names = [self.name_of(argument) for argument in measure.arguments]
             if measure.statistic == "spearman":
                 rows, names = _ranked(rows, names, key_names), ["r0", "r1"]
-            results.append(
-                f"{STATISTICS[measure.statistic].format(*names or '*', q=measure.q)} as m{number}"
-            )
+            aggregate = (replaced or {}).get(number) or _aggregate(measure, names, types)
+            results.append(f"{aggregate} as m{number}")
         grouping = f" group by {', '.join(key_names)}" if keys else ""
         return f"select {', '.join(key_names + results)} from ({rows}){grouping}"
+
+
+def _aggregate(measure: Measure, names: list[str], types: pl.Schema) -> str:
+    template = partial(STATISTICS[measure.statistic].format, q=measure.q)
+    if measure.statistic in ("median", "quantile", "mad"):
+        # DuckDB interpolates in the values' own type, where 0.015 is cut to 0.01.
+        dtype, as_double = types[names[0]], template(f"{names[0]}::double")
+        if isinstance(dtype, pl.Decimal):
+            places = max(2, -int(Decimal(repr(measure.q)).as_tuple().exponent))
+            return f"round({as_double}, {dtype.scale + places})"
+        if dtype.is_float():
+            return as_double
+    return template(*names or "*")
 
 
 def _ranked(rows: str, pair: list[str], keys: list[str]) -> str:

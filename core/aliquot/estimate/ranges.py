@@ -46,6 +46,18 @@ def range_of(expression: Expression, columns: Ranges, where: Expression | None =
     return _range(expression, expression.tree, narrowed)
 
 
+def columns_bounding(expression: Expression) -> list[str]:
+    """The columns on which its range depends. A comparison's depends on none."""
+    names: list[str] = []
+
+    def noting(name: str) -> Range:
+        names.append(name)
+        return UNKNOWN
+
+    range_of(expression, noting)
+    return names
+
+
 def _implied(where: Expression, node: Node) -> Iterator[tuple[str, Range]]:
     def constant(side: Node) -> Range:
         return _range(where, side, lambda _: UNKNOWN)

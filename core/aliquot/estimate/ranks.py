@@ -13,6 +13,7 @@ from aliquot.columns import Floats, Integers
 from aliquot.estimate.intervals import Bands, t_score, z_score
 
 _SPEARMAN_PARTS, _FEWEST_IN_A_PART = 10, 8
+_LOOKS = 20
 
 
 @dataclass(frozen=True)
@@ -85,12 +86,18 @@ def quantiles(
     value = ordered.quantile(q)
     if not unread_share:
         return Bands.exactly(value)
-    first, last = quantile_ranks(q, ordered.sizes, unread_share, confidence)
-    return Bands(
-        value,
-        np.fmin(ordered.at(first, bounds[0]), value),
-        np.fmax(ordered.at(last, bounds[1]), value),
-    )
+
+    def ends(level: float) -> tuple[Floats, Floats]:
+        first, last = quantile_ranks(q, ordered.sizes, unread_share, level)
+        return (
+            np.fmin(ordered.at(first, bounds[0]), value),
+            np.fmax(ordered.at(last, bounds[1]), value),
+        )
+
+    # Among ties, an interval shrinks to a point by luck, and every look gives it another chance
+    # to stop the reading. So a point has to pass a stricter test.
+    usual, strict = ends(confidence), ends(1 - (1 - confidence) / _LOOKS)
+    return Bands(value, *np.where(usual[0] == usual[1], strict, usual))
 
 
 def mad(ordered: Ordered, unread_share: float, bounds: Range, confidence: float) -> Bands:

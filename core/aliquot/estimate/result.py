@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any, Self, TypedDict, Unpack
 
@@ -14,7 +15,7 @@ import polars as pl
 from aliquot.blocks.stored import Blocks
 from aliquot.columns import distinct_names
 from aliquot.errors import AliquotError
-from aliquot.estimate import measures, parts
+from aliquot.estimate import digits, measures, parts
 from aliquot.estimate.answer import Answer
 from aliquot.estimate.bootstrap import Plan
 from aliquot.estimate.intervals import z_score
@@ -22,7 +23,7 @@ from aliquot.estimate.progressive import Goal, converge
 from aliquot.estimate.query import TOTALS, Query
 from aliquot.estimate.requests import check_confidence
 from aliquot.estimate.view import ENDS, View
-from aliquot.results import Figure, Result, plain
+from aliquot.results import Bound, Figure, Result, plain, scalars
 from aliquot.tasks import Progress, silent
 from aliquot.units import counted
 
@@ -57,7 +58,11 @@ class Estimate(Result):
 
     @property
     def exact(self) -> bool:
-        return self.answer.exact
+        return self.answer.exact and not self._rounded
+
+    @property
+    def _rounded(self) -> set[str]:
+        return self.answer.scanned.rounded if self.answer.scanned else set()
 
     @property
     def rows_read(self) -> int:
@@ -74,11 +79,16 @@ class Estimate(Result):
 
     @property
     def approximate(self) -> bool:
-        """Whether the values have no known range, so that an unseen extreme could defeat it."""
-        sample = self.answer.sample
-        return not self.exact and any(
-            measures.is_approximate(m, sample) for m in sample.query.measures
-        )
+        """Always false: values with no known range are computed exactly, never sampled."""
+        return False
+
+    @property
+    def bounds(self) -> dict[str, str]:
+        """The columns that hold a bound and no estimate, each with "at least" or "at most"."""
+        if self.answer.exact or not self.answer.blocks_read:
+            return {}
+        statistics = {name: self.statistic(name) for name in self.measure_names}
+        return {n: measures.BOUNDED[s] for n, s in statistics.items() if s in measures.BOUNDED}
 
     @property
     def unseen_rows(self) -> int:
@@ -109,6 +119,8 @@ class Estimate(Result):
     @property
     def notes(self) -> list[str]:
         sample, notes = self.answer.sample, []
+        if self._rounded:
+            return digits.rounding_notes(self._rounded)
         if self.exact:
             is_odd = any(
                 not np.isfinite(np.nan_to_num(b.value, posinf=np.inf, neginf=np.inf)).all()
@@ -123,21 +135,22 @@ class Estimate(Result):
             notes.append(
                 f"Other groups are possible, of up to {counted(self.unseen_rows, 'row')} each."
             )
-        if self.approximate:
-            notes.append("The values have no known range, so the interval is approximate.")
-        if sample.blocks_read and any(
-            m.statistic in measures.BOUNDED for m in sample.query.measures
-        ):
-            notes.append(
-                "A minimum, maximum or distinct count is the one seen so far, within certain bounds."
-            )
-        return notes
+        return notes + [
+            f"{self.label(name)} is {word} the value seen so far, and its bounds are certain."
+            for name, word in self.bounds.items()
+        ]
+
+    @property
+    def assurance(self) -> str:
+        """What the low and high ends are."""
+        if self.answer.exact:
+            return "exact" if self.exact else "rounded"
+        are_bounds = len(self.bounds) == len(self.measure_names)
+        return "certain bounds" if are_bounds else f"{self.confidence:.0%} intervals"
 
     def __repr__(self) -> str:
-        basis = "exact" if self.exact else f"{self.confidence:.0%} intervals"
-        return "\n".join(
-            [f"Estimate, {basis}, {self.rows_read:,} rows read", str(self.to_frame()), *self.notes]
-        )
+        title = f"Estimate, {self.assurance}, {self.rows_read:,} rows read"
+        return "\n".join([title, str(self.to_frame()), *self.notes])
 
     def to_frame(self) -> pl.DataFrame:
         return self.view.show(self._working())
@@ -146,6 +159,7 @@ class Estimate(Result):
         fields = (
             "exact",
             "approximate",
+            "bounds",
             "confidence",
             "rows_read",
             "fraction",
@@ -159,7 +173,9 @@ class Estimate(Result):
     def history(self) -> pl.DataFrame:
         """`to_frame` after each look so far, with the rows read by then."""
         looks = self._looks()
-        return self.view.show(looks).with_columns(looks["rows_read"])
+        shown = self.view.show(looks)
+        name = distinct_names([*shown.columns, "rows_read"])[-1]
+        return shown.with_columns(looks["rows_read"].alias(name))
 
     def _looks(self) -> pl.DataFrame:
         return pl.concat([*self.earlier, self._look()], how="vertical_relaxed")
@@ -170,10 +186,8 @@ class Estimate(Result):
         for i, (measure, bands) in enumerate(zip(answer.query.measures, answer.bands, strict=True)):
             for end, values in zip(ENDS, bands.parts, strict=True):
                 column = pl.Series(values).fill_nan(None)
-                if answer.scanned is not None and not _fits_floats(
-                    scanned := answer.scanned[f"m{i}"], measure.statistic
-                ):
-                    column = scanned
+                if answer.scanned is not None:
+                    column = answer.scanned.rows[f"m{i}"]
                 columns[f"m{i}{end}"] = (
                     column.cast(pl.Int64) if measure.statistic in measures.COUNTING else column
                 )
@@ -193,12 +207,12 @@ class Estimate(Result):
         """The first group's value minus the second's. A group of several keys is a tuple."""
         working, names = self._working(), self.answer.query.key_names
         source = self._measure_named(column)
-        statistic = self.answer.query.measures[int(source[1:])].statistic
+        statistic = self.statistic(column)
         (a, a_low, a_high), (b, b_low, b_high) = (
             _group_row(working, names, key, source) for key in (first, second)
         )
-        if self.exact or first == second:
-            return Figure.exactly(a - b)
+        if self.answer.exact or first == second:
+            return Figure(a - b, a - b, a - b, not self._rounded)
         if statistic in measures.BOUNDED:
             return Figure(a - b, a_low - b_high, a_high - b_low)
         # A row drawn for one group is not drawn for the other, so their totals vary oppositely.
@@ -217,6 +231,14 @@ class Estimate(Result):
         }
         return rows.select(self._group(), **ends, rows_read="rows_read")
 
+    def figures(self, column: str | None = None) -> list[Figure]:
+        """One statistic in each group. A value that is only a bound is a `Bound`."""
+        working, source = self._working(), self._measure_named(column)
+        rows = zip(*(scalars(working[source + end]) for end in ENDS), strict=True)
+        word = self.bounds.get(column or self.measure_names[0])
+        figure = partial(Bound, word=word) if word else partial(Figure, exact=self.exact)
+        return [figure(*row) for row in rows]
+
     def block_values(self, *, column: str | None = None) -> pl.DataFrame:
         """The statistic in each of up to a hundred blocks on its own: group, block and value."""
         values = parts.block_values(self.answer.sample, int(self._measure_named(column)[1:]))
@@ -226,6 +248,9 @@ class Estimate(Result):
 
     def label(self, column: str | None = None) -> str:
         return self.answer.query.measures[int(self._measure_named(column)[1:])].label
+
+    def statistic(self, column: str | None = None) -> str:
+        return self.answer.query.measures[int(self._measure_named(column)[1:])].statistic
 
     def _group(self) -> pl.Expr:
         query = self.answer.query
@@ -248,7 +273,7 @@ class Estimate(Result):
     def _converge(self, goal: Goal, progress: Progress, growth: float | None) -> Iterator[Self]:
         estimate, sizes = self, self.answer.sample.blocks.sizes
         goal = goal.or_else(rel_error=0.01)
-        if self.answer.bands and not self.exact and not self.answer.blocks_read:
+        if self.answer.bands and not self.answer.exact and not self.answer.blocks_read:
             # A sketch's distinct count beats any sample's, so only a scan improves on it.
             if goal.fraction != 1 and (not goal.asks_precision or self.answer.shortfall(goal) <= 1):
                 return
@@ -263,7 +288,7 @@ class Estimate(Result):
     def _single(self, end: str) -> Any:
         if self.answer.query.keys or len(self.answer.query.measures) > 1:
             raise AliquotError("This estimate has several values. Read them from to_frame().")
-        return self._working()[f"m0{end}"].item()
+        return scalars(self._working()[f"m0{end}"])[0]
 
     def _measure_named(self, column: str | None) -> str:
         sources = {name: source for source, name in self.view.columns if source.startswith("m")}
@@ -276,21 +301,13 @@ class Estimate(Result):
         return sources[column]
 
 
-def _fits_floats(exact: pl.Series, statistic: str) -> bool:
-    """Dates, text and very large whole numbers keep the type that DuckDB gave them."""
-    if not exact.dtype.is_numeric():
-        return False
-    is_large = (exact.cast(pl.Float64).abs() >= 2**53).any()
-    return exact.dtype.is_float() or not is_large or statistic not in ("min", "max", "sum")
-
-
 def _group_row(working: pl.DataFrame, names: list[str], key: Any, source: str) -> tuple[float, ...]:
-    keys = working.select(names).rows() if names else []
+    keys = list(zip(*map(scalars, working.select(names)), strict=True))
     wanted = key if isinstance(key, tuple) else (key,)
     if wanted not in keys:
         seen = ", ".join(repr(k if len(k) > 1 else k[0]) for k in keys[:10])
         raise AliquotError(f"No group {key!r} has been seen. The groups start with: {seen}.")
-    row = working.select(source + end for end in ENDS).row(keys.index(wanted))
+    row = tuple(scalars(working[source + end])[keys.index(wanted)] for end in ENDS)
     if row[0] is None:
         raise AliquotError(f"Group {key!r} has no value yet.")
     return row

@@ -11,13 +11,17 @@ import polars as pl
 from aliquot import sandbox
 from aliquot.blocks.packing import to_arrow
 from aliquot.blocks.stored import Blocks
-from aliquot.blocks.tails import BLOCK
+from aliquot.blocks.tails import BLOCK, Range
 from aliquot.columns import ROW, Integers
+from aliquot.estimate import recorded
 from aliquot.estimate.groups import number_groups
 from aliquot.estimate.matching import Matched, Matcher, Rows
 from aliquot.estimate.query import Query
-from aliquot.expressions import evaluate
+from aliquot.estimate.ranges import UNKNOWN, Ranges, range_of
+from aliquot.expressions import Expression, evaluate
 from aliquot.tasks import Runner
+
+_NANOSECONDS = pl.Duration("ns")
 
 
 @dataclass(frozen=True)
@@ -33,13 +37,18 @@ class Sample:
     is_tail: npt.NDArray[np.bool_]
     tail: Rows
     """All of the tail index, which is known for certain."""
+    records: dict[str, recorded.Record]
+    """By their SQL, for the arguments that an earlier pass has measured."""
     blocks_read: int = 0
     is_finite: bool = True
 
     @classmethod
     def start(cls, blocks: Blocks, query: Query, seed: int) -> Self:
         names = list(query.columns)
-        tail = blocks.layout.parse(blocks.tail_rows_for(names))
+        found = {a.sql: recorded.find(blocks, a, query.where) for a in query.arguments}
+        records = {sql: record for sql, record in found.items() if record}
+        tails = [record.tail_rows for record in records.values()]
+        tail = blocks.layout.parse(recorded.joined_tails(blocks.tail_rows_for(names), tails))
         select = [
             f"{key.sql} as {name}" for key, name in zip(query.keys, query.key_names, strict=True)
         ]
@@ -47,13 +56,24 @@ class Sample:
         # The row number keeps an aggregate from passing for a row's own value.
         with sandbox.naming_columns(blocks.layout.names):
             typed = evaluate([ROW, *select], query.expressions, tail.clear(), query.where)
+        # DuckDB has no durations in nanoseconds, so those never pass through it.
+        plain = [*zip(query.key_names, query.keys, strict=True)]
+        plain += [(query.name_of(argument), argument) for argument in query.arguments]
+        typed = typed.cast(
+            {
+                name: _NANOSECONDS
+                for name, e in plain
+                if e.column and tail.schema[e.column] == _NANOSECONDS
+            }
+        )
         nothing = Rows(
             np.empty(0, np.int64), {query.name_of(a): np.empty(0) for a in query.arguments}
         )
         index = blocks.tail_places if blocks.has_tail(names) else tail.select(ROW, BLOCK)
+        index = recorded.joined_tails(index, tails)
         matcher, keys = Matcher(blocks, query, typed.schema, index), typed.select(query.key_names)
         order, none = blocks.order(seed), np.empty(0, bool)
-        sample = cls(matcher, Runner.anywhere(), order, keys, nothing, none, nothing)
+        sample = cls(matcher, Runner.anywhere(), order, keys, nothing, none, nothing, records)
         if tail.is_empty():
             return sample
         sample, [rows] = sample._taking([matcher.match(to_arrow(tail))])
@@ -101,6 +121,23 @@ class Sample:
     @property
     def rows_read(self) -> int:
         return self.rest_read + self.matcher.tail_index.height
+
+    def bounds(self, argument: Expression) -> Range:
+        """Where an argument lies in the rows that pass the filter. An unknown end is infinite."""
+        record = self.records.get(argument.sql)
+        return self._range(argument, self.blocks.bounds, record.bounds if record else UNKNOWN)
+
+    def rest_range(self, argument: Expression) -> Range:
+        """Likewise, outside the tail index."""
+        record = self.records.get(argument.sql)
+        known = record.stats.rest_range if record else UNKNOWN
+        return self._range(argument, self.blocks.rest_range, known)
+
+    def _range(self, argument: Expression, columns: Ranges, known: Range) -> Range:
+        if self.matcher.types[self.query.name_of(argument)] == pl.Boolean:
+            known = 0, 1
+        low, high = range_of(argument, columns, self.query.where)
+        return max(low, known[0]), min(high, known[1])
 
     def grown(self, blocks_read: int) -> Self:
         runs = self.blocks.in_runs(self.order[self.blocks_read : blocks_read])

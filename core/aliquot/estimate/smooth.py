@@ -20,7 +20,6 @@ from aliquot.estimate.intervals import Bands, t_score
 from aliquot.estimate.matching import Rows
 
 IMAGINED_ROWS = 2
-_FEWEST_EFFECTIVE = 30
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def monomial(arguments: Sequence[Floats], powers: Sequence[int]) -> Floats:
 def estimate(
     statistic: str, names: list[str], rest: Rows, tail: Rows, ranges: list[Range], design: Design
 ) -> Bands:
-    """Each group's statistic. `ranges` bound the arguments outside the tail index, where known."""
+    """Each group's statistic. `ranges` bound the arguments outside the tail index."""
     smooth, scale = SMOOTH[statistic], design.total / max(design.read, 1)
     rest, tail = (_usable(statistic, rows, names) for rows in (rest, tail))
 
@@ -129,8 +128,7 @@ def estimate(
 
     value, margin = interval(np.zeros_like(read), 0)
     low, high = value - margin, value + margin
-    ends = [_ends(bounds, rest.values[name]) for bounds, name in zip(ranges, names, strict=True)]
-    for corner in product(*ends):
+    for corner in product(*ranges):
         point = [end - centre for end, centre in zip(corner, centres, strict=True)]
         middle, margin = interval(
             np.array([monomial(point, p) for p in smooth.powers]), IMAGINED_ROWS
@@ -140,14 +138,6 @@ def estimate(
     is_vague = (seen < smooth.fewest_rows) | ~np.isfinite(value)
     if statistic == "ratio":
         is_vague |= _may_vanish(read[1], gram[1, 1], known[1] - read[1], scale)
-    if not np.isfinite(ranges).all():
-        # Without a range, only a spread that many rows share in can be trusted.
-        for values in sampled:
-            squares = values * values
-            is_vague |= ~(
-                total(rest, squares) ** 2 >= _FEWEST_EFFECTIVE * total(rest, squares * squares)
-            )
-            is_vague |= total(rest, squares) == 0
     shift = centres[0] if statistic == "mean" else 0
     return Bands(
         value + shift,
@@ -161,14 +151,6 @@ def _usable(statistic: str, rows: Rows, names: list[str]) -> Rows:
     if statistic == "ratio":
         return Rows(rows.groups, {name: np.nan_to_num(rows.values[name]) for name in names})
     return rows.having(names)
-
-
-def _ends(bounds: Range, seen: Floats) -> Range:
-    """Where a range has no known end, the sample's extreme stands in."""
-    low, high = (float(seen.min()), float(seen.max())) if len(seen) else (0.0, 0.0)
-    return bounds[0] if np.isfinite(bounds[0]) else low, bounds[1] if np.isfinite(
-        bounds[1]
-    ) else high
 
 
 def _may_vanish(read: Floats, squares: Floats, certain: Floats, scale: float) -> Any:

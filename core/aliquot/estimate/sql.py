@@ -2,20 +2,27 @@
 
 import copy
 import json
+import math
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, Unpack
+from typing import Self, Unpack
 
 import polars as pl
+import pyarrow as pa
 
 from aliquot import sandbox
 from aliquot.blocks.stored import Blocks
 from aliquot.errors import QueryError
+from aliquot.estimate import digits
+from aliquot.estimate.progressive import Goal
 from aliquot.estimate.query import Measure, Query, arity
+from aliquot.estimate.requests import check_confidence
 from aliquot.estimate.result import Estimate, Stop
 from aliquot.estimate.view import Sort, View
 from aliquot.expressions import Expression
-from aliquot.results import Result, plain
+from aliquot.results import Result, has_nanoseconds, plain
 from aliquot.sandbox import Node
 from aliquot.tasks import Progress, Runner, silent
 
@@ -29,6 +36,10 @@ _AGGREGATES = {
     "quantile_cont": "quantile",
     "corr": "pearson",
 }
+_INTERPOLATING = re.compile("median|mad|(quantile|percentile)_cont")
+_IN_FLOATS = re.compile(
+    "f?avg|mean|fsum|std.*|var(_.*|iance)|sem|skewness|kurtosis.*|corr|covar_.*|regr_.*"
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +60,8 @@ class ExactRows(Result):
     def to_json(self) -> str:
         return json.dumps(plain(self))
 
-    def refine(self, **_: Any) -> Self:
+    def refine(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Self:
+        Goal.of(stop)
         return self
 
 
@@ -79,6 +91,9 @@ def run(
     progress: Progress = silent,
     **stop: Unpack[Stop],
 ) -> Estimate | ExactRows:
+    Goal.of(stop)
+    check_confidence(confidence)
+    blocks.order(seed)
     started = start(blocks, text, seed, confidence)
     if isinstance(started, Estimate):
         return started.refine(progress=progress, **stop)
@@ -86,14 +101,40 @@ def run(
 
 
 def run_exactly(blocks: Blocks, text: str, reason: str, progress: Progress) -> ExactRows:
-    rows = Runner.anywhere().call(partial(_select, blocks, text), progress)
-    return ExactRows(rows, int(blocks.sizes.sum()), [f"Ran exactly in DuckDB, because {reason}."])
+    rows, truncated = Runner.anywhere().call(partial(_select, blocks, text), progress)
+    flaws = digits.rounding_notes(truncated) + list(_roundings(blocks, sandbox.parse(text)))
+    ran = f"Ran {'over every row' if flaws else 'exactly'} in DuckDB, because {reason}."
+    return ExactRows(rows, int(blocks.sizes.sum()), [ran, *dict.fromkeys(flaws)], not flaws)
 
 
-def _select(blocks: Blocks, text: str, progress: Progress) -> pl.DataFrame:
-    return sandbox.run_select(
-        text, lambda names: blocks.scan_parsed(names, progress), blocks.layout.parsed_schema
-    )
+def _select(blocks: Blocks, text: str, progress: Progress) -> tuple[pl.DataFrame, set[str]]:
+    """The result, and the columns that lost their nanoseconds on the way."""
+    schema, fine = blocks.layout.parsed_schema, set[str]()
+
+    def stream(names: list[str]) -> Iterator[pa.Table]:
+        watched = [name for name in names if has_nanoseconds(schema[name])]
+        return digits.watch_nanoseconds(blocks.scan_parsed(names, progress), watched, fine)
+
+    rows = sandbox.run_select(text, stream, schema)
+    return rows, fine.intersection(digits.may_lose_nanoseconds(schema, rows.dtypes))
+
+
+def _roundings(blocks: Blocks, tree: Node) -> Iterator[str]:
+    """Where DuckDB's own aggregates drop digits that an estimate would keep."""
+    schema = blocks.layout.parsed_schema
+    for node in sandbox.walk(tree):
+        function = node.get("function_name", "").lower()
+        interpolates = _INTERPOLATING.fullmatch(function)
+        if not interpolates and not _IN_FLOATS.fullmatch(function):
+            continue
+        for name in sandbox.columns_used(node, sandbox.sql_names(schema)):
+            dtype, reach = schema[name], max(map(abs, blocks.bounds(name)))
+            is_long = dtype.is_numeric() and 2**53 <= reach < math.inf and not dtype.is_float()
+            if is_long or (interpolates and dtype.is_decimal()):
+                yield (
+                    f"Not exact: DuckDB's {function} rounds the values of {name!r}. "
+                    "Ask for it as a plain aggregate, without LIMIT, HAVING or a subquery."
+                )
 
 
 def _is_plain(tree: Node) -> bool:

@@ -1,19 +1,23 @@
 """The profile of one column: exact facts from the shuffle, and its shape from a sample."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from aliquot.blocks.facts import Facts
+from aliquot.blocks.facts import Facts, Moments
+from aliquot.blocks.packing import to_array
 from aliquot.columns import cells, floats, present
-from aliquot.estimate import intervals, ranks
+from aliquot.estimate import digits, intervals, ranks
 from aliquot.estimate.histogram import Bin, choose_edges
 from aliquot.estimate.ranks import Ordered
-from aliquot.results import Figure
-from aliquot.sources.layout import Column, Kind
+from aliquot.results import Figure, has_nanoseconds, scalars
+from aliquot.sources.layout import Column, Kind, Layout
 
 QUANTILES = {
     "p01": 0.01,
@@ -50,7 +54,8 @@ class ColumnProfile:
     min: Any
     max: Any
     zeros: int | None = None
-    mean: float | None = None
+    mean: Any = None
+    """A float, or where that would drop digits an integer or a `Decimal`. So are the quantiles."""
     std: float | None = None
     skew: float | None = None
     kurtosis: float | None = None
@@ -62,9 +67,17 @@ class ColumnProfile:
 
 
 def summarise(
-    column: Column, parsed: pl.Series, facts: Facts, distinct: Figure | None, confidence: float
+    column: Column,
+    parsed: pl.Series,
+    facts: Facts,
+    distinct: Figure | None,
+    confidence: float,
+    scan: Callable[[str], Iterable[pl.Series]],
 ) -> ColumnProfile:
-    """Profile a column from a sample of its parsed view. All of it gives `distinct` as well."""
+    """Profile a column from a sample of its parsed view. All of it gives `distinct` as well.
+
+    `scan` gives a whole column in parts. Only one whose recorded moments are rounded needs it.
+    """
     known, valid = facts[column.name], present(parsed)
     if distinct is None or (len(valid) == known.count and not distinct.exact):
         distinct = Figure.exactly(valid.n_unique())
@@ -91,32 +104,69 @@ def summarise(
 
     ordered, bounds = Ordered.of(floats(valid)), facts.bounds(column.name)
     unread = 1 - len(valid) / known.count
+    extremes = cells(facts.extremes, column.name).drop_nulls().sort()[[0, -1]]
+    histogram = _histogram(column, ordered, facts, confidence)
     if known.min == known.max:
-        quantiles, mad = dict.fromkeys(QUANTILES, Figure.exactly(bounds[0])), Figure.exactly(0.0)
+        valid, ordered, unread = extremes, Ordered.of(floats(extremes)), 0
+    reach = max(map(abs, bounds))
+    is_long = has_nanoseconds(valid.dtype) or digits.is_long(valid.dtype, reach)
+    if is_long and not unread:
+        quantiles = _exact_quantiles(valid)
     else:
         levels = ranks.quantiles(ordered, _LEVELS, unread, bounds, confidence)
-        quantiles = dict(zip(QUANTILES, levels.figures(exact=not unread), strict=True))
-        [mad] = ranks.mad(ordered, unread, bounds, confidence).figures(exact=not unread)
-    histogram = _histogram(column, ordered, facts, confidence)
+        if is_long:
+            low, high = np.nextafter(levels.low, -np.inf), np.nextafter(levels.high, np.inf)
+            levels = replace(levels, low=low, high=high)
+        parts = [
+            scalars(as_times(part.tolist(), extremes)) if column.kind == "time" else part.tolist()
+            for part in levels.parts
+        ]
+        quantiles = dict(
+            zip(QUANTILES, map(partial(Figure, exact=not unread), *parts), strict=True)
+        )
+    profile = replace(profile, quantiles=quantiles, histogram=histogram)
     if column.kind == "time":
-        extremes = cells(facts.extremes, column.name)
-        quantiles = {
-            name: Figure(*as_times([f.value, f.low, f.high], extremes), f.exact)  # type: ignore[call-arg]
-            for name, f in quantiles.items()
-        }
-        return replace(profile, quantiles=quantiles, histogram=histogram)
-    moments = known.moments
+        return profile
+
+    if is_long and len(valid):
+        middle = valid.sort()[len(valid) // 2]
+        ordered = Ordered.of(digits.offsets(valid, middle))
+        bounds = tuple(digits.offsets(extremes, middle))
+    [mad] = ranks.mad(ordered, unread, bounds, confidence).figures(exact=not unread)
+    moments, mean = known.moments, known.moments.mean
+    if known.min == known.max:
+        mean = quantiles["median"].value
+    elif digits.is_narrow(reach, moments.std):
+        moments = _moments_about(known.min, scan(column.name) if unread else [valid])
+        [mean] = digits.typed([Fraction(known.min) + Fraction(moments.mean)], valid.dtype)
     return replace(
         profile,
         zeros=known.zeros,
-        mean=moments.mean,
+        mean=mean,
         std=_defined(moments.std),
         skew=_defined(moments.skew),
         kurtosis=_defined(moments.kurtosis),
         mad=mad,
-        quantiles=quantiles,
-        histogram=histogram,
     )
+
+
+def _exact_quantiles(valid: pl.Series) -> dict[str, Figure]:
+    ordered, count = valid.sort(), len(valid)
+    ordered = ordered.to_physical() if valid.dtype.is_temporal() else ordered
+    values = []
+    for q in QUANTILES.values():
+        below = int((count - 1) * Fraction(repr(q)))
+        above = min(below + 1, count - 1)
+        values.append(digits.interpolate(ordered[below], ordered[above], count, q))
+    typed = scalars(digits.typed(values, valid.dtype))
+    return dict(zip(QUANTILES, map(Figure.exactly, typed), strict=True))
+
+
+def _moments_about(origin: Any, parts: Iterable[pl.Series]) -> Moments:
+    layout = Layout((Column("offset", pl.Float64()),))
+    offsets = (pl.Series(digits.offsets(part, origin)) for part in parts if len(part))
+    measured = (Facts.of(layout, [to_array(part)], [len(part)]) for part in offsets)
+    return Facts.join(layout, measured)["offset"].moments
 
 
 def _defined(value: float) -> float | None:
@@ -147,14 +197,14 @@ def _histogram(column: Column, ordered: Ordered, facts: Facts, confidence: float
     rows = intervals.counts(edges.count(ordered.values), len(ordered.values), total, confidence)
     marks = edges.values.tolist()
     if is_time:
-        marks = as_times(marks, cells(facts.extremes, column.name))
+        marks = as_times(marks, cells(facts.extremes, column.name)).to_list()
     return [
         Bin(marks[i], marks[i + 1], count, edges.is_overflow(i)) for i, count in enumerate(rows)
     ]
 
 
-def as_times(values: list[float], extremes: pl.Series) -> list[Any]:
+def as_times(values: list[float], extremes: pl.Series) -> pl.Series:
     """Undo `floats`, staying within a column's extremes: a day after 9999-12-31 is no date."""
     ends = extremes.to_physical().drop_nulls().sort()
     whole = pl.Series(values, dtype=pl.Float64).round().cast(pl.Int128, strict=False)
-    return whole.clip(ends[0], ends[-1]).cast(pl.Int64).cast(extremes.dtype).to_list()
+    return whole.clip(ends[0], ends[-1]).cast(pl.Int64).cast(extremes.dtype)

@@ -1,5 +1,6 @@
 """The names and the order in which an estimate's groups and measures are shown."""
 
+import re
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,11 +27,13 @@ class View:
     """Pairs of a working name and the name shown."""
     sorts: tuple[Sort, ...] = ()
     ends: tuple[str, str] = ("{}_low", "{}_high")
+    yielding: str = r"m\d+_"
+    """Matches the working columns whose names give way to the others'."""
 
     @classmethod
     def of(cls, query: Query) -> Self:
         keys = zip(query.key_names, (key.column or key.label for key in query.keys), strict=True)
-        return cls((*keys, ("m0", "value")), ends=("low", "high"))
+        return cls((*keys, ("m0", "value")), ends=("low", "high"), yielding="k")
 
     def arrange(self, working: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         sorts = [*self.sorts, *(Sort(key) for key in keys)]
@@ -50,7 +53,6 @@ class View:
                 pairs += [
                     (source + a, b.format(name)) for a, b in zip(ENDS[1:], self.ends, strict=True)
                 ]
-        # A key called "value" gives way to the measure.
-        ranked = sorted(range(len(pairs)), key=lambda i: pairs[i][0].startswith("k"))
+        ranked = sorted(range(len(pairs)), key=lambda i: bool(re.match(self.yielding, pairs[i][0])))
         names = dict(zip(ranked, distinct_names(pairs[i][1] for i in ranked), strict=True))
         return pl.DataFrame({names[i]: working[source] for i, (source, _) in enumerate(pairs)})

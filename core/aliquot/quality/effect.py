@@ -8,17 +8,17 @@ import polars as pl
 
 from aliquot.blocks.stored import Blocks
 from aliquot.columns import ROW, Integers, cells, floats
-from aliquot.estimate.answer import Answer
 from aliquot.estimate.histogram import choose_edges
-from aliquot.estimate.intervals import counts
-from aliquot.estimate.query import Query
+from aliquot.estimate.intervals import count_bounds, counts
+from aliquot.estimate.query import Measure, Query
 from aliquot.estimate.ranks import Ordered
+from aliquot.estimate.result import Estimate
+from aliquot.estimate.view import View
 from aliquot.quality.cleaner import Cleaner
 from aliquot.quality.describe import describe, unit
 from aliquot.quality.view import Cleaned
 from aliquot.results import Figure, Result
 from aliquot.sources.layout import Column
-from aliquot.tasks import silent
 from aliquot.units import format_number
 
 _SAMPLE_CELLS, _MOST_ROWS = 2 * 10**6, 100_000
@@ -97,34 +97,34 @@ def preview(view: Cleaned, confidence: float = 0.95) -> Effect:
     outcome, total = cleaner.run(stored, counting=True), view.base.n_rows
     figures = []
     for number in range(len(view.rules)):
-        # A rule on several columns has as many chances in each row.
-        width = sum(op.rule == number for op in view.program.ops)
-        figures += counts(
-            [outcome.counts[number]], stored.height * width, total * width, confidence
-        )
+        # A rule's cells in one row may all change together, so they count as one trial.
+        width = max(1, sum(op.rule == number for op in view.program.ops))
+        figures.append(_scaled(outcome.counts[number], width, stored.height, total, confidence))
     kept = counts([outcome.rows.height], stored.height, total, confidence)[0]
     return Effect(view, drawn, figures, Figure.exactly(total) if view.keeps_every_row else kept)
+
+
+def _scaled(cells: int, width: int, read: int, total: int, confidence: float) -> Figure:
+    if read == total:
+        return Figure.exactly(cells)
+    low, high = count_bounds(cells / width, read, total, confidence)
+    return Figure(round(cells * total / read), math.floor(low * width), math.ceil(high * width))
 
 
 def _statistics(blocks: Blocks, name: str, count: int) -> dict[str, Figure]:
     schema = blocks.layout.parsed_schema
     wanted = ("count", *(_STATISTICS if blocks.layout[name].kind == "number" else ["distinct"]))
-    measures = tuple(Query.of(schema, statistic, [name]).measures[0] for statistic in wanted)
-    answer = Answer.start(blocks, Query(measures, None, ()), 0, 0.95)
-    if not answer.exact:
-        answer = answer.finished(silent) if 2 * count > len(blocks) else answer.grown(count)
-    figures = {}
-    for measure, bands in zip(measures, answer.bands, strict=True):
-        recorded = (
-            Answer.start(blocks, Query((measure,), None, ()), 0, 0.95)
-            if blocks.known_facts(name)
-            else None
-        )
-        best = recorded if recorded and recorded.exact else None
-        figures[measure.statistic] = (best.bands[0] if best else bands).figures(
-            exact=bool(best) or answer.exact
-        )[0]
-    return figures
+    measures = {s: Query.of(schema, s, [name]).measures[0] for s in wanted}
+
+    def start(*chosen: Measure) -> Estimate:
+        view = View(tuple((f"m{i}", measure.statistic) for i, measure in enumerate(chosen)))
+        return Estimate.start(blocks, Query(chosen, None, ()), 0, 0.95, view)
+
+    estimates = {statistic: start(measure) for statistic, measure in measures.items()}
+    if unknown := [statistic for statistic in wanted if not estimates[statistic].exact]:
+        together = start(*(measures[statistic] for statistic in unknown))
+        estimates |= dict.fromkeys(unknown, together.refine(fraction=count / len(blocks)))
+    return {statistic: found.figures(statistic)[0] for statistic, found in estimates.items()}
 
 
 def _bars(column: Column, values: pl.Series) -> pl.DataFrame:

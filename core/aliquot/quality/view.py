@@ -58,7 +58,8 @@ class Cleaned(Blocks):
         """The rules with what they learned, so that they do the same to any other table."""
         self.folder, self.name, self.paths = base.folder, base.name, base.paths
         self.manifest, self.sizes, self._run = base.manifest, base.sizes, base._run
-        self.layout = program.layout
+        self.layout, self.records = program.layout, base.records
+        self.definition = repr(program.rules)
         self.keeps_every_row = all(op.target is not None for op in program.ops)
         self._cleaners: dict[tuple[tuple[str, ...], bool], Cleaner] = {}
 
@@ -82,7 +83,7 @@ class Cleaned(Blocks):
 
     def fingerprint(self) -> str:
         program = self.program
-        described = f"{self.base.fingerprint()} {program.mode} {program.cleaning} {program.rules!r}"
+        described = f"{self.base.fingerprint()} {program.mode} {program.cleaning} {self.definition}"
         return hashlib.sha256(described.encode()).hexdigest()[:32]
 
     def cleaner(self, names: Sequence[str], *, flags: bool = False) -> Cleaner:
@@ -160,11 +161,11 @@ class Cleaned(Blocks):
         packed = pack(rows)
         return Facts.of(sieve.layout, packed, [rows.height]), sieve.sift(packed)
 
-    def is_untouched(self, name: str) -> bool:
-        return self.program.slots[name].key not in self.program.reshapes
+    def is_stored(self, name: str | None) -> bool:
+        return name is not None and self.program.slots[name].key not in self.program.reshapes
 
     def known_facts(self, name: str) -> ColumnFacts | None:
-        is_intact = self.keeps_every_row and self.is_untouched(name)
+        is_intact = self.keeps_every_row and self.is_stored(name)
         return self.base.known_facts(self.program.origin(name)) if is_intact else None
 
     def known_distinct(self, name: str) -> Figure | None:

@@ -11,6 +11,7 @@ from aliquot.charts import sections, wording
 from aliquot.errors import Cancelled
 from aliquot.estimate.result import Estimate
 from aliquot.estimate.sql import ExactRows
+from aliquot.results import scalars
 from aliquot.tasks import Progress
 from aliquot.ui import jobs, journal, widgets
 from aliquot.ui.questions import Question
@@ -44,7 +45,7 @@ def answer(question: Question) -> None:
     section = sections.estimate(job.latest, question.condition)
     journal.note(question.table, "estimate", section, question.python)
     if isinstance(job.latest, ExactRows):
-        st.info(escape(job.latest.notes[0]))
+        st.info(escape(" ".join(job.latest.notes)))
         widgets.preview(job.latest.rows.head(_MOST_ROWS))
         st.caption(f"{job.latest.rows.height:,} rows; at most {_MOST_ROWS:,} are shown.")
         return
@@ -77,7 +78,7 @@ def _steer(question: Question, estimate: Estimate, *, was_stopped: bool) -> None
 
         jobs.restart(question.key, work, estimate)
 
-    if not estimate.exact:
+    if not estimate.answer.exact:
         goal = (
             {"rel_error": question.rel_error}
             if was_stopped
@@ -108,7 +109,8 @@ def _show(estimate: Estimate, controls: Callable[[], None]) -> str:
     with places[0]:
         if estimate.is_grouped:
             groups = estimate.by_group(column=column)
-            widgets.draw(charts.intervals(groups, is_exact=estimate.exact))
+            bound = estimate.bounds.get(column)
+            widgets.draw(charts.intervals(groups, is_exact=estimate.exact, bound=bound))
         else:
             line = wording.estimate_lines(estimate)[0]
             st.metric(escape(estimate.label(column)), escape(line[column] or "no value"))
@@ -154,7 +156,8 @@ def _difference(estimate: Estimate, column: str) -> None:
     groups = estimate.by_group(column=column).drop_nulls("value").head(_MOST_ROWS)
     if groups.height < 2 or not groups["value"].dtype.is_numeric():
         return
-    keys, labels = groups["group"].to_list(), list(map(wording.group_label, groups["group"]))
+    keys = scalars(groups["group"])
+    labels = list(map(wording.group_label, keys))
     with st.container(horizontal=True, vertical_alignment="bottom"):
         pair = [
             tuple(
