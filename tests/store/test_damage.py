@@ -1,7 +1,6 @@
 """A flipped bit in any file of a store gives the right rows, or an error that names the file."""
 
 import shutil
-from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,6 +10,9 @@ import pytest
 
 import aliquot as aq
 from aliquot.store import datafiles
+from aliquot.store.errors import StoreError
+from commands import aliquot
+from flips import check_flips
 
 CATALOG = "aliquot-catalog.sqlite"
 
@@ -43,31 +45,22 @@ def flipped(path, bit):
     path.write_bytes(whole)
 
 
-def outcome(path, read, expected):
-    try:
-        found = read()
-    except aq.AliquotError as error:
-        return "refused" if str(path) in str(error) else str(error)
-    return "right" if found.equals(expected) and found.schema == expected.schema else "wrong"
-
-
 def test_500_flipped_bits(folder, monkeypatch):
+    def read():
+        store = aq.SampleStore.open(folder)
+        return store.scan().collect().rows(), store.get(5007, version="first").rows()
+
     monkeypatch.setattr(datafiles, "_LONG_RUN", 4000)  # Polars reads one run, and PyArrow the rest.
-    reads = [
-        lambda: aq.SampleStore.open(folder).scan().collect(),
-        lambda: aq.SampleStore.open(folder).get([7, 5007], version="first"),
-        lambda: aq.SampleStore.open(folder).history(),
-    ]
-    expected, rng, seen = [read() for read in reads], np.random.default_rng(0), Counter()
-    paths = [*[folder / CATALOG] * 5, folder / "aliquot-store.json"]
-    paths += sorted(folder.glob("data/*"), key=lambda path: path.stat().st_size)
-    for turn in range(500):
-        path = paths[turn % len(paths)]
-        # Most of a small catalog is unused.
-        used = np.flatnonzero(np.fromfile(path, np.uint8))
-        with flipped(path, 8 * rng.choice(used) + rng.integers(8)):
-            seen[outcome(path, reads[turn % 3], expected[turn % 3])] += 1
-    assert set(seen) == {"right", "refused"}
+    assert check_flips(folder, read) > 250
+
+
+def test_flipped_bits_among_the_catalogs_rows(folder):
+    """Most of a small catalog is unused, so flips at random would seldom meet one."""
+    path, rng = folder / CATALOG, np.random.default_rng(0)
+    rows = aq.scan(folder).collect()
+    for at in rng.choice(np.flatnonzero(np.fromfile(path, np.uint8)[8192:]), 150):
+        with flipped(path, 8 * (8192 + at) + rng.integers(8)), suppress(StoreError):
+            assert aq.SampleStore.open(folder).scan().collect().equals(rows)
 
 
 @pytest.mark.parametrize("runs", [1, 2])
@@ -105,6 +98,26 @@ def test_damage_to_the_catalog_loses_no_file_and_repeats_no_batch(folder, cell):
             with suppress(aq.AliquotError):
                 aq.SampleStore.open(folder).vacuum(grace="0")
         assert set(folder.glob("data/*")) == files
+
+
+def test_exported_rows_are_checked(folder, tmp_path):
+    aliquot("store", "rows", folder, "--output", path := tmp_path / "rows.parquet")
+    assert check_flips(path, lambda: aq.scan(path).collect().rows(), flips=10)
+
+
+def test_a_file_that_is_replaced_during_an_upsert_commits_nothing(create, write):
+    store = create("k")
+    old, new = (
+        write("k,v\n" + "".join(f"{k},{v}\n" for k in range(999)), f"{v}.csv") for v in "12"
+    )
+
+    def replace(stage, done):
+        if new.exists():
+            new.replace(old)
+
+    with pytest.raises(aq.AliquotError, match="changed"):
+        store.upsert(old, progress=replace)
+    assert (store.version, list(store.path.glob("data/*"))) == (0, [])
 
 
 def test_an_earlier_catalog_gains_checksums_with_its_next_commit(tmp_path):

@@ -144,6 +144,7 @@ def rows(
     as_json: Json = False,
 ) -> None:
     """Print the first merged rows, or export them all."""
+    from aliquot.checksums import add_checksums
     from aliquot.output import new_file
     from aliquot.storage import is_within, locate
 
@@ -157,6 +158,8 @@ def rows(
         raise BadParameter(f"{output} is inside the store; choose another path")
     with new_file(target, overwrite=overwrite) as draft:
         merged.sink_parquet(draft, metadata=version.state.schema.layout.metadata())
+        with draft.open("r+b") as file:
+            add_checksums(file)
     terminal.note(f"Wrote {output}.")
 
 

@@ -22,6 +22,7 @@ FOREVER = 2**62
 _PATIENCE = 120
 """Seconds to wait for another writer's transaction."""
 _LOCK_TIMEOUT = "55P03"
+_FAILURES = (sa.exc.SQLAlchemyError, sqlite3.Error, UnicodeDecodeError)
 
 
 def _column(name: str, kind: Any = sa.BigInteger, **settings: Any) -> sa.Column[Any]:
@@ -163,7 +164,7 @@ class Database:
             yield connection, connection.execute(head.select()).one()
 
     def check(self, connection: sa.Connection, *totals: Total) -> None:
-        """Compare rows with their checksums. PostgreSQL checks its own pages."""
+        """Compare rows with their checksums. PostgreSQL has its own, for pages."""
         if isinstance(self._address, Path):
             integrity.check_totals(connection, totals)
 
@@ -194,9 +195,12 @@ class Database:
             self._writer.dispose(close=False)
         try:
             with engine.begin() as connection:
-                yield connection
-        except (sa.exc.SQLAlchemyError, sqlite3.Error, UnicodeDecodeError) as error:
-            self._writer.dispose()  # A connection would remember damaged pages after a repair.
+                try:
+                    yield connection
+                except _FAILURES:
+                    connection.invalidate()  # It would remember damaged pages after a repair.
+                    raise
+        except _FAILURES as error:
             raise StoreError(self._explain(getattr(error, "orig", error))) from None
 
     def _explain(self, error: BaseException) -> str:

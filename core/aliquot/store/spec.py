@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from aliquot.output import new_file
 from aliquot.sources.listing import STORE
-from aliquot.storage import AnyPath, sync
+from aliquot.storage import AnyPath
 from aliquot.store.errors import StoreError
 from aliquot.versioned import dump_versioned, load_versioned
 
@@ -90,8 +90,6 @@ class Spec(BaseModel, frozen=True):
             return
         with new_file(folder / STORE) as draft:
             draft.write_bytes(content)
-            sync(draft)
-        sync(folder)
 
 
 def names_in(given: Names | None) -> tuple[str, ...]:
