@@ -105,9 +105,9 @@ class Pending(Generic[T]):
             try:
                 return self.future.result(_POLLING)
             except TimeoutError:
-                if self.future.status == "error" and isinstance(
-                    self.future.exception(), TimeoutError
-                ):
+                # The task may have failed in another way since the wait ran out.
+                error = self.future.status == "error" and self.future.exception()  # type: ignore[no-untyped-call]
+                if isinstance(error, TimeoutError):
                     raise
                 self.cluster.threads()
             except CancelledError:

@@ -75,6 +75,28 @@ class _FileSystem(S3FileSystem):  # type: ignore[misc]
 
     call_s3 = sync_wrapper(_call_s3)  # The inherited one is tied to the inherited method.
 
+    async def _info(self, path: str, *given: Any, **named: Any) -> Any:
+        try:
+            return await super()._info(path, *given, **named)
+        except Refused as refusal:
+            # The right to list may be limited to some prefixes.
+            bucket, key, _ = self.split_path(path)
+            if await self._first_key(bucket, f"{key}/".lstrip("/"), refusal):
+                return {"name": path, "type": "directory", "size": 0}
+            if await self._first_key(bucket, key, refusal) == key:
+                raise
+            raise NoSuchObject(errno.ENOENT, "No such object") from None
+
+    async def _first_key(self, bucket: str, prefix: str, refusal: Refused) -> str | None:
+        try:
+            found = await self._call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
+        except Refused:
+            raise Refused(
+                f"{refusal} A folder or a pattern also needs the right to list the bucket, and "
+                "without that a missing key is refused too."
+            ) from None
+        return next((entry["Key"] for entry in found.get("Contents", ())), None)
+
     async def _cat_file(self, path: str, *given: Any, **named: Any) -> Any:
         with _downloading(path):
             return await super()._cat_file(path, *given, **named)
@@ -237,22 +259,6 @@ class S3Path:
             return str(self.fs.info(self.path)["type"])
         except FileNotFoundError:
             return None
-        except Refused as refusal:
-            # The right to list may be limited to some prefixes.
-            try:
-                if self._first_key(f"{self.path}/"):
-                    return "directory"
-                return "file" if self._first_key(self.path) == self.path else None
-            except Refused:
-                raise Refused(
-                    f"{refusal} A folder or a pattern also needs the right to list the bucket, "
-                    "and without that a missing key is refused too."
-                ) from None
-
-    def _first_key(self, start: str) -> str | None:
-        bucket, _, prefix = start.partition("/")
-        found = self.fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
-        return next((f"{bucket}/{entry['Key']}" for entry in found.get("Contents", ())), None)
 
     def iterdir(self) -> Iterator["S3Path"]:
         found = (S3Path(key.rstrip("/")) for key in self.fs.ls(self.path, detail=False))

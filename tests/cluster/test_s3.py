@@ -191,7 +191,7 @@ def test_of_two_writers_the_later_one_commits(table, bucket):
         if done == 1 and not locate(f"{url}/aliquot.json").exists():
             aq.partition(table.head(10), url)
 
-    with pytest.raises(OutputError, match="Another process|exists"):
+    with pytest.raises(OutputError, match=r"Another process|exists"):
         aq.partition(table.head(1000), url, progress=overtake)
     assert aq.open(url).scan().collect().height == 10
     assert len({key.partition("/")[0] for key in keys(url)}) == 2

@@ -1,6 +1,7 @@
 """Rights, credentials and failures, on a small server that answers as Amazon's S3 does."""
 
 import hashlib
+import io
 import subprocess
 import sys
 import threading
@@ -33,6 +34,8 @@ class Bucket(BaseHTTPRequestHandler):
         elif server.error and self.command == "GET":
             self.refuse(403, server.error)
         else:
+            if self.command == "GET":
+                server.objects |= next(server.changes, {})
             self.fetch(server.objects[key])
 
     do_HEAD = do_GET
@@ -79,6 +82,7 @@ def server(monkeypatch):
     with ThreadingHTTPServer((servers.HOST, 0), Bucket) as server:
         server.objects = {"in/a.csv": b"n\n1\n2\n", "in/b.csv": b"n\n3\n"}
         server.listable, server.is_public, server.error, server.breaks_off = "", False, None, False
+        server.changes = iter([])
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         with servers.aws_settings(AWS_ENDPOINT_URL=f"http://{servers.HOST}:{server.server_port}"):
             yield server
@@ -140,17 +144,15 @@ def test_a_download_that_breaks_off_is_an_outage(server):
 
 
 @pytest.mark.parametrize("write", [pl.DataFrame.write_csv, pl.DataFrame.write_parquet])
-@pytest.mark.parametrize("rows", [10, 2000])
-def test_an_object_that_is_replaced_meanwhile_has_changed(server, write, rows, tmp_path):
-    def put(numbers):
-        write(pl.DataFrame({"n": numbers}), tmp_path / "t")
-        server.objects["t"] = (tmp_path / "t").read_bytes()
-
-    put(range(1000))
-    scan = aq.scan("s3://bucket/t")
-    put(range(5000, 5000 + rows))
+@pytest.mark.parametrize("rows", [10, 1000, 2000])
+@pytest.mark.parametrize("request_number", [0, 1, 2])
+def test_an_object_that_is_replaced_midway_has_changed(server, write, rows, request_number):
+    write(pl.DataFrame({"n": range(1000, 2000)}), old := io.BytesIO())
+    write(pl.DataFrame({"n": range(5000, 5000 + rows)}), new := io.BytesIO())
+    server.objects["t"] = old.getvalue()
+    server.changes = iter([{}] * request_number + [{"t": new.getvalue()}])
     with pytest.raises(SourceError, match="changed"):
-        scan.collect()
+        numbers("t")
 
 
 def test_a_forked_child_and_its_parent_both_read(server):
