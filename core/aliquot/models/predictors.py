@@ -22,6 +22,10 @@ _INVERSE_LINKS: dict[str, Callable[[Floats], Floats]] = {
     "softmax": lambda raw: softmax(raw, axis=1),
 }
 _CHUNK_ROWS, _CHUNK_CELLS = 2**16, 2**23
+_CACHED_ROWS = 2**12
+"""Descending reads each row again at every level, so they must stay in the processor's cache."""
+_LEVELS = 6
+"""How many are descended before the rows that have reached a leaf are set aside."""
 _SMALL_TREE, _FEW_ROWS = 256, 1000
 """With up to this many nodes, and more rows, testing every split is faster than descending."""
 
@@ -108,11 +112,17 @@ class Trees(Predictor):
         """The columns that the trees split on, and each node's place among them."""
         return np.unique(self.feature, return_inverse=True)
 
+    @cached_property
+    def _successors(self) -> Integers:
+        """The right and the left child of each node. A leaf leads to itself."""
+        own = np.arange(len(self.children))[:, None]
+        return np.where(self.children == LEAF, own, self.children[:, ::-1]).ravel()
+
     def _raw(self, matrix: Matrix) -> Floats:
         used, _ = self._used
         is_small = np.diff(self.roots, append=len(self.children)).max() <= _SMALL_TREE
         total = np.tile(self.intercept, (matrix.shape[0], 1))
-        step = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // len(used)))
+        step = max(1, min(_CHUNK_ROWS if is_small else _CACHED_ROWS, _CHUNK_CELLS // len(used)))
         for start in range(0, len(total), step):
             rows = slice(start, start + step)
             with np.errstate(over="ignore"):
@@ -152,22 +162,24 @@ class Trees(Predictor):
         """Each tree's values. All rows go down a level at a time, in several trees if they are few."""
         (height, width), (_, places) = chunk.shape, self._used
         cells, has_gaps = chunk.ravel(), np.isnan(chunk).any()
-        is_split, together = self.children[:, 0] != LEAF, _CHUNK_ROWS // height
+        together = _CHUNK_ROWS // height
         for first in range(0, len(self.roots), together):
-            reached = np.repeat(self.roots[first : first + together], height)
-            moving = np.flatnonzero(is_split[reached])
-            nodes, starts = reached[moving], moving % height * width
+            nodes = np.repeat(self.roots[first : first + together], height)
+            reached, moving = np.empty_like(nodes), np.arange(len(nodes))
+            starts = moving % height * width
             while len(moving):
-                cell = cells.take(starts + places.take(nodes))
-                is_left = cell <= self.threshold.take(nodes)
-                if has_gaps:
-                    is_left |= np.isnan(cell) & self.missing_left.take(nodes)
-                if len(self.left_categories):
-                    at = np.flatnonzero((sets := self.category_set.take(nodes)) != NO_SET)
-                    is_left[at] = self.left_categories[sets[at], _codes(cell[at])]
-                reached[moving] = nodes = self.children.take(2 * nodes + ~is_left)
-                if len(going_on := np.flatnonzero(is_split.take(nodes))) < len(nodes):
-                    moving, nodes, starts = (a.take(going_on) for a in (moving, nodes, starts))
+                for _ in range(_LEVELS):
+                    cell = cells.take(starts + places.take(nodes))
+                    is_left = cell <= self.threshold.take(nodes)
+                    if has_gaps:
+                        is_left |= np.isnan(cell) & self.missing_left.take(nodes)
+                    if len(self.left_categories):
+                        at = np.flatnonzero((sets := self.category_set.take(nodes)) != NO_SET)
+                        is_left[at] = self.left_categories[sets[at], _codes(cell[at])]
+                    nodes = self._successors.take(2 * nodes + is_left)
+                reached[moving] = nodes
+                going_on = np.flatnonzero(self._successors.take(2 * nodes) != nodes)
+                moving, nodes, starts = (a.take(going_on) for a in (moving, nodes, starts))
             yield from (self.values.take(leaves, axis=0) for leaves in reached.reshape(-1, height))
 
 
