@@ -43,11 +43,14 @@ class Result(ABC):
     @abstractmethod
     def to_frame(self) -> pl.DataFrame: ...
 
-    def to_html(self) -> str:
-        """A page that stands alone, and opens offline."""
+    def to_html(self, *, identifiers: bool = False) -> str:
+        """A page that stands alone, and opens offline.
+
+        The values of columns that identify people or things are left out, unless `identifiers`.
+        """
         from aliquot.charts.notebook import page
 
-        return page(self)
+        return page(self, identifiers=identifiers)
 
     def _repr_html_(self) -> str:
         from aliquot.charts.notebook import view

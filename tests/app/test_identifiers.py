@@ -28,6 +28,7 @@ def test_a_profile_leaves_identifiers_out_unless_asked(write, tmp_path):
     page = aq.profile(source).to_html()
     assert not shows_identifiers(page)
     assert "Oslo" in page
+    assert shows_identifiers(aq.profile(source).to_html(identifiers=True))
     assert f"The values of {', '.join(SECRETS)} are left out" in page
     for asked in ([], ["--identifiers"]):
         aliquot("profile", source, "--html", tmp_path / "r.html", "--overwrite", *asked)
@@ -78,7 +79,7 @@ def test_nor_does_another_results_page(dataset):
         dataset.clean(RULES).effect(),
         aq.sparsity(dataset, columns=["who"], one_hot=True),
     ):
-        assert shows_identifiers(result._repr_html_())
+        assert shows_identifiers(result.to_html(identifiers=True))
         assert not shows_identifiers(result.to_html())
     assert not shows_identifiers(dataset.suggestions().to_html())
     assert "Oslo" in dataset.estimate("count", by="city").to_html()

@@ -115,10 +115,11 @@ def _chance_of_bins(table: Integers) -> float | None:
 def _by_value(values: pl.Series, labels: Integers, parts: int) -> Integers:
     """How many of each part's rows have each value."""
     rows = pl.DataFrame({"value": values, "part": labels})
-    groups = rows.group_by("value").agg("part")["part"]
-    codes = np.arange(len(groups)).repeat(groups.list.len().to_numpy())
-    cell = groups.explode().to_numpy() * len(groups) + codes
-    return np.bincount(cell, minlength=parts * len(groups)).reshape(parts, -1)
+    counts = rows.group_by("value", "part").len()
+    codes = counts["value"].hash().rank("dense").to_numpy() - 1
+    table = np.zeros((parts, codes.max() + 1), np.int64)
+    table[counts["part"].to_numpy(), codes] = counts["len"].to_numpy()
+    return table
 
 
 def _between_rare_values(table: Integers) -> tuple[float, float]:
