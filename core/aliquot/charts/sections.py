@@ -20,6 +20,7 @@ from aliquot.estimate.sql import ExactRows
 from aliquot.quality.assessment import Quality
 from aliquot.quality.describe import describe
 from aliquot.quality.effect import Effect
+from aliquot.results import records
 from aliquot.sparse.report import Sparsity
 from aliquot.split.report import SplitReport
 from aliquot.units import counted
@@ -85,13 +86,17 @@ def script(sections: Iterable[Section]) -> str:
 def estimate(answer: Estimate | ExactRows, condition: str) -> Section:
     """`condition` is the filter or the query, which the answer itself does not spell out."""
     if isinstance(answer, ExactRows):
-        rows = answer.rows[:_MOST_LINES, :_MOST_COLUMNS].iter_rows(named=True)
+        rows = records(answer.rows[:_MOST_LINES, :_MOST_COLUMNS])
+        size = counted(answer.rows.height, "row")
         return Section(
             title="Query",
-            sentences=[f"{condition}: {counted(answer.rows.height, 'row')}, exact."],
+            sentences=[f"{condition}: {size}, exact."]
+            if answer.exact
+            else [f"{condition}: {size}.", *answer.notes],
             lines=[{name: wording.show(cell) for name, cell in row.items()} for row in rows],
         )
-    groups = answer.by_group(column=answer.measure_names[-1])
+    last = answer.measure_names[-1]
+    groups, bound = answer.by_group(column=last), answer.bounds.get(last)
     asked = wording.question(answer) + (f" ({condition})" if condition else "")
     return Section(
         title="Estimate",
@@ -100,7 +105,9 @@ def estimate(answer: Estimate | ExactRows, condition: str) -> Section:
             *answer.notes,
         ],
         charts=_specs(
-            estimate_charts.intervals(groups, is_exact=answer.exact) if answer.is_grouped else None
+            estimate_charts.intervals(groups, is_exact=answer.exact, bound=bound)
+            if answer.is_grouped
+            else None
         ),
         lines=wording.estimate_lines(answer, _MOST_LINES),
         quotes=quoted_in(answer),
