@@ -1,5 +1,4 @@
 import pytest
-
 from tests.app.test_identifiers import PEOPLE, shows_identifiers
 
 pytestmark = pytest.mark.browser
