@@ -15,12 +15,14 @@ import numpy as np
 
 from aliquot.columns import Floats, Integers
 from aliquot.errors import QueryError
+from aliquot.estimate import digits
 from aliquot.estimate.intervals import t_score
 from aliquot.estimate.matching import Matcher, Rows
 from aliquot.estimate.measures import rest_ranges
 from aliquot.estimate.query import Query
 from aliquot.estimate.sample import Sample
 from aliquot.estimate.smooth import IMAGINED_ROWS
+from aliquot.expressions import Expression
 from aliquot.tasks import Progress
 
 _WIDEST = 3
@@ -88,9 +90,7 @@ def regress(
     """The sample's one measure has the features as its arguments, and then the outcome."""
     query = sample.query
     for argument in query.arguments:
-        if not sample.matcher.is_numeric(argument):
-            dtype = sample.matcher.types[query.name_of(argument)]
-            raise QueryError(f"A regression needs numbers, and {argument.label!r} holds {dtype}.")
+        _check_numbers(sample, argument)
     if sample.read < sample.total and (found := _from_sample(sample, confidence, of_population)):
         return found
     factors, no_rows = _each_run(sample, _factor, progress), _design(query, sample.rest)[:0]
@@ -103,6 +103,19 @@ def regress(
         errors = np.sqrt(squares)
         margins = t_score(confidence, np.nan_to_num(squares**2 / fourths)) * errors
     return Coefficients(fit.coefficients, errors, margins, sample.total)
+
+
+def _check_numbers(sample: Sample, argument: Expression) -> None:
+    name = sample.query.name_of(argument)
+    dtype, seen = sample.matcher.types[name], sample.drawn.having([name]).values[name]
+    if not sample.matcher.is_numeric(argument):
+        raise QueryError(f"A regression needs numbers, and {argument.label!r} holds {dtype}.")
+    reach = np.abs(seen).max(initial=0)
+    if digits.is_long(dtype, reach) and digits.is_narrow(reach, seen.std()):
+        raise QueryError(
+            f"{argument.label!r} varies only in digits that a float drops. Subtract a constant "
+            f"from it, as in {argument.sql} - {seen[0]:.0f}."
+        )
 
 
 def _from_sample(sample: Sample, confidence: float, of_population: bool) -> Coefficients | None:
