@@ -72,6 +72,15 @@ def test_every_digit_is_kept(shuffled, kind):
     assert profile.to_frame()["std"][0] == column.std
 
 
+def test_decimals_show_no_trace_of_floats(shuffled):
+    dataset = shuffled(pl.DataFrame({"x": [Decimal("0.1"), Decimal("0.2")]}))
+    column = dataset.profile()["x"]
+    found = [
+        dataset.estimate(s, "x", where=w).value for s in ("mean", "median") for w in (None, "x > 0")
+    ]
+    assert {*found, column.mean, column.quantiles["median"].value} == {0.15}
+
+
 def test_a_sample_of_long_integers_claims_nothing_false(shuffled):
     x = 2**60 + np.arange(20_000)
     dataset = shuffled(pl.DataFrame({"x": x}))

@@ -103,6 +103,12 @@ def test_a_read_only_dataset_remembers_while_it_is_open(trips, monkeypatch):
     assert [trips.estimate("mean", MINUTES).rows_read for _ in range(2)] == [ROWS, 0]
 
 
+def test_a_split_can_be_overwritten_after_a_question_about_a_part(trips, tmp_path):
+    aq.split(trips, tmp_path / "out", blocks=True)
+    assert aq.open(tmp_path / "out" / "train").estimate("mean", MINUTES).exact
+    aq.split(trips, tmp_path / "out", blocks=True, overwrite=True)
+
+
 def test_a_profile_and_an_effect_allow_for_parsed_extremes(frame, shuffled):
     rows = frame.select("fare", y=pl.col("price") % 1)
     cleaned = shuffled(rows, block_rows=2500).clean(PARSING)

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from aliquot.blocks.facts import ColumnFacts
 from aliquot.columns import Floats, floats
 from aliquot.results import has_nanoseconds
 
@@ -25,6 +26,19 @@ def is_long(dtype: pl.DataType, reach: float) -> bool:
 def is_narrow(reach: Any, spread: Any) -> Any:
     """Whether values vary so little beside their size that rounding shows in their moments."""
     return reach > 1e9 * spread
+
+
+def total(facts: ColumnFacts, dtype: pl.DataType) -> Fraction | None:
+    """The sum of integers or decimals, if their recorded mean still holds its last digit."""
+    places = getattr(dtype, "scale", 0)
+    if dtype.is_float() or facts.count * float(max(-facts.min, facts.max)) * 10**places >= 2**47:
+        return None
+    return round(Fraction(facts.moments.mean) * facts.count, places)
+
+
+def mean(facts: ColumnFacts, dtype: pl.DataType) -> float:
+    exact = total(facts, dtype)
+    return facts.moments.mean if exact is None else float(exact / facts.count)
 
 
 def offsets(values: pl.Series, origin: Any) -> Floats:

@@ -192,16 +192,15 @@ def _recorded_statistics(facts: ColumnFacts, dtype: pl.DataType) -> dict[str, fl
     if not facts.count:
         return dict.fromkeys(("mean", "sum", "min", "max", "std", "skew", "kurtosis"), math.nan)
     moments, low, high = facts.moments, float(facts.min), float(facts.max)
-    reach, total = max(-low, high), moments.mean * facts.count
+    reach = max(-low, high)
     known: dict[str, float] = {}
     is_long = digits.is_long(dtype, reach)
     if (low == high and not is_long) or not digits.is_narrow(reach, moments.std):
         known |= {"std": moments.std, "skew": moments.skew, "kurtosis": moments.kurtosis}
     if not is_long:
-        known |= {"mean": moments.mean, "min": low, "max": high}
-    places = getattr(dtype, "scale", 0)
+        known |= {"mean": digits.mean(facts, dtype), "min": low, "max": high}
     if dtype.is_float():
-        known["sum"] = total
-    elif facts.count * reach * 10**places < 2**47:  # Then a mean still holds the last digit.
-        known["sum"] = round(total, places)
+        known["sum"] = moments.mean * facts.count
+    elif (total := digits.total(facts, dtype)) is not None:
+        known["sum"] = float(total)
     return known

@@ -53,7 +53,7 @@ class Goal:
     def asks_precision(self) -> bool:
         return self.rel_error is not None or self.abs_error is not None
 
-    @np.errstate(divide="ignore", invalid="ignore")
+    @np.errstate(all="ignore")
     def shortfall(self, bands: Bands) -> float:
         """How many times too wide the worst interval is. Only its width counts, never its place."""
         reach = np.maximum(bands.value - bands.low, bands.high - bands.value)

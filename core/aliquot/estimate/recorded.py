@@ -26,6 +26,7 @@ from aliquot.columns import ROW, Integers, floats
 from aliquot.errors import AliquotError, DatasetError, QueryError
 from aliquot.estimate.ranges import UNKNOWN
 from aliquot.expressions import Expression, evaluate
+from aliquot.output import INVENTORY
 from aliquot.sources.layout import Column, Layout
 from aliquot.storage import AnyPath
 from aliquot.tasks import Progress, Runner
@@ -116,6 +117,9 @@ def save(blocks: Blocks, records: Sequence[Record]) -> None:
     for record in records:
         blocks.records[stem := _stem(blocks, record.expression)] = record
         with suppress(AliquotError, OSError):
+            # A split is only overwritten while it holds nothing but the files that it lists.
+            if (blocks.folder.parent / INVENTORY).exists():
+                continue
             stats_path, rows_path = _paths(blocks, stem)
             write_frame(record.tail_rows, rows_path)
             stats_path.write_bytes(dump_versioned(record.stats))

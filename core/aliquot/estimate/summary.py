@@ -110,7 +110,7 @@ def summarise(
         valid, ordered, unread = extremes, Ordered.of(floats(extremes)), 0
     reach = max(map(abs, bounds))
     is_long = has_nanoseconds(valid.dtype) or digits.is_long(valid.dtype, reach)
-    if is_long and not unread:
+    if (is_long or valid.dtype.is_decimal()) and not unread:
         quantiles = _exact_quantiles(valid)
     else:
         levels = ranks.quantiles(ordered, _LEVELS, unread, bounds, confidence)
@@ -133,7 +133,7 @@ def summarise(
         ordered = Ordered.of(digits.offsets(valid, middle))
         bounds = tuple(digits.offsets(extremes, middle))
     [mad] = ranks.mad(ordered, unread, bounds, confidence).figures(exact=not unread)
-    moments, mean = known.moments, known.moments.mean
+    moments, mean = known.moments, digits.mean(known, valid.dtype)
     if known.min == known.max:
         mean = quantiles["median"].value
     elif digits.is_narrow(reach, moments.std):
