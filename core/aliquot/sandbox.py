@@ -105,12 +105,12 @@ def naming_columns(names: Collection[str]) -> Iterator[None]:
         raise
 
 
+@lru_cache(256)
 def _call(function: str, argument: str) -> str:
     with _connection() as connection:
         return str(connection.execute(f"select {function}({literal(argument)})").fetchall()[0][0])
 
 
-@lru_cache(256)
 def _serialise(query: str) -> str:
     return _call("json_serialize_sql", query)
 
