@@ -132,6 +132,14 @@ def test_file_order_misleads_and_blocks_do_not(flights):
     }
 
 
+def test_the_methods_compared_cover_a_median_with_ties(awkward):
+    frame, dataset = awkward
+    for seed in range(6):
+        rows = dataset.estimate("median", "tied").compare_methods(seed=seed)
+        assert (rows["low"] <= frame["tied"].median()).all()
+        assert (rows["high"] >= frame["tied"].median()).all()
+
+
 def test_block_values_scale_totals_to_the_table(flights):
     values = flights.estimate("count", where="origin = 'JFK'").block_values()["value"]
     assert values.mean() == pytest.approx(111_279, rel=1e-3)

@@ -29,6 +29,7 @@ from aliquot.estimate.query import Measure, Query
 from aliquot.estimate.ranges import UNKNOWN
 from aliquot.estimate.regression import regress
 from aliquot.estimate.requests import check_confidence, check_options
+from aliquot.estimate.result import Estimate
 from aliquot.estimate.sample import Sample
 from aliquot.estimate.weighted import REGRESSION, OfWeights, Statistic, of_measure
 from aliquot.expressions import Expression, evaluate
@@ -140,7 +141,7 @@ def bootstrap_blocks(
 
     def resample(prepared: Statistic) -> Bootstrap:
         parts = zip(blocks.stream(drawn, [*names, ROW]), blocks.sizes[drawn].tolist(), strict=True)
-        return bootstrap_parts(blocks, prepared, list(parts), where, plan, progress)
+        return _resample(blocks, prepared, list(parts), where, plan, progress)
 
     if not isinstance(statistic, Measure):
         return resample(statistic)
@@ -158,8 +159,6 @@ def _named(
     resample: Callable[[], Bootstrap],
     progress: Progress,
 ) -> Bootstrap:
-    from aliquot.estimate.result import Estimate
-
     [measure], estimate = query.measures, Estimate.start(blocks, query, plan.seed, plan.confidence)
     label, sample = measure.label, estimate.answer.sample
     if measure.statistic != "count" and not all(map(sample.matcher.is_numeric, measure.arguments)):
@@ -199,7 +198,7 @@ def _regression(sample: Sample, plan: Plan, progress: Progress) -> Bootstrap:
     return Bootstrap(figures, errors, plan.target, plan.confidence, found.rows_read, of_population)
 
 
-def bootstrap_parts(
+def _resample(
     blocks: Blocks,
     statistic: Statistic,
     parts: list[tuple[pl.DataFrame, int]],

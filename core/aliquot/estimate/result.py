@@ -17,7 +17,6 @@ from aliquot.columns import distinct_names
 from aliquot.errors import AliquotError
 from aliquot.estimate import digits, measures, parts
 from aliquot.estimate.answer import Answer
-from aliquot.estimate.bootstrap import Plan
 from aliquot.estimate.intervals import z_score
 from aliquot.estimate.progressive import Goal, converge
 from aliquot.estimate.query import TOTALS, Query
@@ -263,11 +262,14 @@ class Estimate(Result):
     def compare_methods(
         self, *, column: str | None = None, seed: int = 0, progress: Progress = silent
     ) -> pl.DataFrame:
-        """The statistic of all groups together, with its bootstrap interval, from equally many
+        """The statistic of all groups together, with its interval, from equally many
         rows of random blocks, of the file's first chunks and of row-level samples."""
-        plan = Plan(confidence=self.confidence, seed=seed)
         return parts.compare_methods(
-            self.answer.sample, int(self._measure_named(column)[1:]), plan, progress
+            self.answer.sample,
+            int(self._measure_named(column)[1:]),
+            self.confidence,
+            seed,
+            progress,
         )
 
     def _converge(self, goal: Goal, progress: Progress, growth: float | None) -> Iterator[Self]:

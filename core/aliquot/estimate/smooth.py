@@ -135,7 +135,7 @@ def estimate(
         )
         low, high = np.fmin(low, middle - margin), np.fmax(high, middle + margin)
 
-    is_vague = (seen < smooth.fewest_rows) | ~np.isfinite(value)
+    is_vague = (seen < smooth.fewest_rows) | ~np.isfinite(value) | ~np.isfinite(ranges).all()
     if statistic == "ratio":
         is_vague |= _may_vanish(read[1], gram[1, 1], known[1] - read[1], scale)
     shift = centres[0] if statistic == "mean" else 0

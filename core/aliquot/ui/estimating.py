@@ -141,7 +141,7 @@ def _blocks(question: Question, estimate: Estimate, column: str) -> None:
 
 def _methods(question: Question, estimate: Estimate, column: str) -> None:
     st.caption(
-        "The statistic of all groups together, with its bootstrap interval, from equally many "
+        "The statistic of all groups together, with its interval, from equally many "
         "rows taken in three ways. The dashed line is the exact value."
     )
     rows = jobs.result(
