@@ -154,6 +154,11 @@ def test_the_command_prints_every_digit_and_names_bounds(tmp_path):
         assert json.loads(aliquot(*sampled, "--json").out)["bounds"] == {"value": words}
 
 
+def test_values_by_block_need_no_groups(write):
+    outcome = aliquot("estimate", write("x\n1\n3\n"), "mean", "x", "--per-block", "--json")
+    assert json.loads(outcome.out) == [{"block": 0, "value": 2}]
+
+
 def test_generated_names_give_way(shuffled):
     dataset = shuffled(pl.DataFrame({"price": [1.0, 2, 9]}))
     query = "select avg(price) price, max(price) price_high, min(price) rows_read from data"

@@ -83,9 +83,9 @@ def estimate(
         if difference:
             terminal.rows([_difference(result, difference)], as_json=as_json)
         elif per_block:
-            terminal.rows(
-                result.block_values().unnest("group", separator=".").to_dicts(), as_json=as_json
-            )
+            values = result.block_values()
+            flat = values.unnest("group", separator=".") if by else values.drop("group")
+            terminal.rows(flat.to_dicts(), as_json=as_json)
         elif compare:
             terminal.rows(result.compare_methods(seed=seed).to_dicts(), as_json=as_json)
         else:
