@@ -14,6 +14,9 @@ from aliquot.errors import AliquotError, SourceError
 ROW = "__aliquot_row__"
 """The reserved column that holds each row's number in its source, counted from zero."""
 
+MANY_COLUMNS = 500
+"""In a wider table, batches are so short that a library's fixed cost for a column dominates."""
+
 _NUMPY_TYPES = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt8}
 
 Floats = npt.NDArray[np.float64]
@@ -41,6 +44,11 @@ def floats(values: pl.Series) -> Floats:
 def present(values: pl.Series) -> pl.Series:
     """Like `drop_nulls`, at no cost if there are none."""
     return values.drop_nulls() if values.has_nulls() else values
+
+
+def transposed(height: int, width: int) -> Integers:
+    """The order that turns a table's cells, listed row by row, into column by column."""
+    return np.arange(height * width).reshape(height, width).T.ravel()
 
 
 def check_names(wanted: Iterable[str], known: Collection[str]) -> None:

@@ -11,8 +11,8 @@ import polars as pl
 import pyarrow as pa
 
 from aliquot.blocks.distinct import Sketch, sketch_size, small_hashes
-from aliquot.blocks.packing import count_codes, numbers
-from aliquot.blocks.tails import Range, Tail, beyond
+from aliquot.blocks.packing import count_codes, numbers, stacks
+from aliquot.blocks.tails import Range, Tail, beyond, tail_size
 from aliquot.columns import Floats
 from aliquot.mixing import Hashes
 from aliquot.sources.layout import Layout
@@ -32,14 +32,20 @@ class Sieve:
     tail_cutoffs: dict[str, Range]
 
     def sift(self, packed: Sequence[pa.Array]) -> Findings:
-        findings, size = Findings({}, {}, set()), sketch_size(len(self.layout))
-        for column, array in zip(self.layout, packed, strict=True):
-            name, parsed = column.name, column.parse(_each_once_if_coded(array))
-            findings.hashes[name] = small_hashes(parsed, self.hash_cutoffs[name], size)
-            if array.null_count:
-                findings.nullable.add(name)
-            if name in self.tail_cutoffs:
-                findings.extremes[name] = beyond(numbers(column, parsed), self.tail_cutoffs[name])
+        findings, width = Findings({}, {}, set()), len(self.layout)
+        size, depth = sketch_size(width), tail_size(width)
+        for positions, column, stack in stacks(self.layout, packed):
+            parsed, count = column.parse(_each_once_if_coded(stack)), len(positions)
+            names = [self.layout.columns[position].name for position in positions]
+            cutoffs = [self.hash_cutoffs[name] for name in names]
+            findings.hashes.update(zip(names, small_hashes(parsed, cutoffs, size), strict=True))
+            findings.nullable.update(
+                name for name, i in zip(names, positions, strict=True) if packed[i].null_count
+            )
+            if column.name in self.tail_cutoffs:
+                rows = numbers(column, parsed).reshape(count, -1)
+                for name, values in zip(names, rows, strict=True):
+                    findings.extremes[name] = beyond(values, self.tail_cutoffs[name], depth)
         return findings
 
 
@@ -53,7 +59,8 @@ class Census:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self.sketches = dict.fromkeys(layout.names, Sketch(sketch_size(len(layout))))
-        self.tails = dict.fromkeys(layout.of_kind("number"), (Tail(), Tail()))
+        empty = Tail(tail_size(len(layout)))
+        self.tails = dict.fromkeys(layout.of_kind("number"), (empty, empty))
         self.nullable: set[str] = set()
 
     def sieve(self) -> Sieve:

@@ -5,7 +5,9 @@ fewer than k values in all, the count is exact. Hashes never leave one run of th
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -49,10 +51,25 @@ def sketch_size(columns: int) -> int:
     return max(512, min(2**14, 2**19 // max(columns, 1)))
 
 
-def small_hashes(parsed: pl.Series, cutoff: int, size: int) -> Hashes:
-    """The hashes of a batch's values that may enter a sketch."""
-    hashes = _hash(present(parsed))
-    return _smallest(hashes[hashes <= np.uint64(cutoff)], size)
+def small_hashes(parsed: pl.Series, cutoffs: Sequence[int], size: int) -> Iterator[Hashes]:
+    """The hashes that may enter each sketch, of columns that are joined end to end."""
+    if len(cutoffs) == 1:
+        columns = [_hash(_thinned(present(parsed)))]
+    else:
+        counts = parsed.is_not_null().to_numpy().reshape(len(cutoffs), -1).sum(axis=1)
+        hashes = _hash(present(parsed))
+        columns = [hashes[start:end] for start, end in pairwise([0, *counts.cumsum().tolist()])]
+    for hashes, cutoff in zip(columns, cutoffs, strict=True):
+        yield _smallest(hashes[hashes <= np.uint64(cutoff)], size)
+
+
+def _thinned(values: pl.Series) -> pl.Series:
+    """Small integers are quicker to count than to hash."""
+    if values.dtype not in (pl.Int8, pl.Int16):
+        return values
+    numbers = values.to_numpy()
+    seen = np.flatnonzero(np.bincount(numbers.view(f"u{numbers.itemsize}")))
+    return pl.Series(seen.astype(numbers.dtype))
 
 
 def _hash(values: pl.Series) -> Hashes:
@@ -63,9 +80,6 @@ def _hash(values: pl.Series) -> Hashes:
     bits: Hashes
     if numbers.dtype.kind == "f":
         bits = np.add(numbers, 0.0, dtype=np.float64).view(np.uint64)  # Adding 0 turns -0 into 0.
-    elif numbers.itemsize <= 2:
-        seen = np.flatnonzero(np.bincount(numbers.view(f"u{numbers.itemsize}")))
-        bits = seen.astype(numbers.dtype).astype(np.uint64)
     else:
         bits = numbers.astype(np.uint64)
     return stir(bits)

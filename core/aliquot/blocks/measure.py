@@ -1,5 +1,7 @@
-"""Measuring one packed column in all the blocks of a bucket at once."""
+"""Measuring packed columns in all the blocks of a bucket at once."""
 
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -7,12 +9,31 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 import pyarrow as pa
+from xxhash import xxh3_64_hexdigest
 
-from aliquot.blocks.packing import count_codes, numbers, to_array, unpack
+from aliquot.blocks.packing import count_codes, numbers, stacks, to_array, unpack
 from aliquot.columns import Floats, Integers
-from aliquot.sources.layout import Column
+from aliquot.sources.layout import Column, Layout
 
 Fields = dict[str, Floats | Integers]
+
+_LONGEST_END = 1000
+_SHORT_BLOCK = 1000
+
+
+def measure_all(
+    layout: Layout, packed: Sequence[pa.Array], edges: Integers
+) -> Iterator[tuple[list[int], Fields, list[pl.Series]]]:
+    """For each stack of columns: their positions, facts by block and column, and extremes if any."""
+    for positions, column, stack in stacks(layout, packed):
+        starts = np.add.outer(edges[-1] * np.arange(len(positions)), edges[:-1])
+        fields, ends = measure(column, stack, np.append(starts, len(stack)))
+        each = 2 * starts.shape[1]
+        yield (
+            positions,
+            {name: values.reshape(starts.shape).T for name, values in fields.items()},
+            [] if ends is None else [ends.slice(i * each, each) for i in range(len(positions))],
+        )
 
 
 def measure(column: Column, packed: pa.Array, edges: Integers) -> tuple[Fields, pl.Series | None]:
@@ -48,7 +69,7 @@ def _measure_coded(column: Column, coded: pa.Array, edges: Integers) -> tuple[Fi
         counts = count_codes(coded[start:end])[order]
         used = order[counts > 0].tolist()
         count.append(counts.sum())
-        ends += [words[used[0]], words[used[-1]]] if used else [None, None]
+        ends += [_brief(words[used[0]]), _brief(words[used[-1]])] if used else [None, None]
     return {"count": np.array(count), "missing": np.diff(edges) - count}, pl.Series(
         ends, dtype=pl.String
     )
@@ -70,7 +91,14 @@ def _each(
 
 @np.errstate(over="ignore", invalid="ignore")
 def _moments(values: Floats, edges: Integers) -> Fields:
-    table = np.zeros((5, len(edges) - 1))
+    names, sizes = ("zeros", "mean", "m2", "m3", "m4"), np.diff(edges)
+    if len(sizes) > 100 and sizes.max() < _SHORT_BLOCK:
+        total = partial(_each, np.add, edges=edges, dtype=np.float64)
+        mean = total(values) / np.maximum(sizes, 1)
+        squares = (deviations := values - mean.repeat(sizes)) ** 2
+        sums = map(total, (squares, squares * deviations, squares * squares))
+        return dict(zip(names, (total(values == 0), mean, *sums), strict=True))
+    table = np.zeros((5, len(sizes)))
     # Block by block, so that the intermediate arrays stay in the processor's cache.
     for block, (start, end) in enumerate(pairwise(edges.tolist())):
         if start < end:
@@ -81,7 +109,7 @@ def _moments(values: Floats, edges: Integers) -> Fields:
             # einsum, because BLAS would start threads of its own beside the workers.
             m3, m4 = np.einsum("i,i", squares, deviations), np.einsum("i,i", squares, squares)
             table[:, block] = np.count_nonzero(part == 0), mean, squares.sum(), m3, m4
-    return dict(zip(("zeros", "mean", "m2", "m3", "m4"), table, strict=True))
+    return dict(zip(names, table, strict=True))
 
 
 def _ends(valid: pl.Series, edges: Integers) -> pl.Series:
@@ -92,4 +120,12 @@ def _ends(valid: pl.Series, edges: Integers) -> pl.Series:
         empty = np.flatnonzero(np.diff(edges).repeat(2) == 0)
         return ends.scatter(empty, None) if len(empty) else ends
     parts = [valid[start:end] for start, end in pairwise(edges.tolist())]
-    return pl.Series([end for part in parts for end in (part.min(), part.max())], dtype=valid.dtype)
+    extremes = [_brief(end) for part in parts for end in (part.min(), part.max())]
+    return pl.Series(extremes, dtype=valid.dtype)
+
+
+def _brief(end: Any) -> Any:
+    """Long text is cut, or the extremes could outweigh the table. A digest keeps it distinct."""
+    if isinstance(end, str) and len(end) > _LONGEST_END:
+        return f"{end[:_LONGEST_END]}… ({xxh3_64_hexdigest(end.encode())})"
+    return end

@@ -4,7 +4,8 @@ Integers, times and short decimals travel as the narrowest integers that hold a 
 and repetitive text as dictionary codes.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import cast
 
@@ -13,10 +14,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aliquot.columns import Floats, Integers, floats
+from aliquot.columns import MANY_COLUMNS, Floats, Integers, floats, transposed
 from aliquot.sources.layout import Column, Layout
 
 _WIDTHS = {pl.Int8: 2**7, pl.Int16: 2**15, pl.Int32: 2**31, pl.Int64: 2**64}
+_STACKED_CELLS = 2**16
 
 
 def to_arrow(frame: pl.DataFrame) -> pa.Table:
@@ -57,6 +59,51 @@ def _narrow(values: pl.Series) -> pl.Series:
 
 def join(chunks: pa.ChunkedArray) -> pa.Array:
     return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+
+
+def stacks(
+    layout: Layout, packed: Sequence[pa.Array]
+) -> Iterator[tuple[list[int], Column, pa.Array]]:
+    """Short columns of one type, joined end to end, so that they share the fixed cost of a call.
+
+    Gives their positions, one of them to stand for all, and their cells.
+    """
+    alike = defaultdict(list)
+    for position, (c, array) in enumerate(zip(layout, packed, strict=True)):
+        is_alone = c.kind in ("text", "other") or c.is_held_as_text
+        alike[position if is_alone else (c.dtype, array.type)].append(position)
+    for positions in alike.values():
+        step = max(1, _STACKED_CELLS // max(1, len(packed[0])))
+        for start in range(0, len(positions), step):
+            some = positions[start : start + step]
+            yield some, layout.columns[some[0]], join(pa.chunked_array([packed[i] for i in some]))
+
+
+def bundles(layout: Layout) -> list[list[int]]:
+    """The columns, by position, that cross the spill as one: in a wide table, those of one type."""
+    alike = defaultdict(list)
+    for position, column in enumerate(layout):
+        is_plain = column.dtype.is_numeric() or column.dtype.is_temporal()
+        is_bundled = len(layout) > MANY_COLUMNS and (is_plain or column.dtype == pl.Boolean)
+        alike[(column.dtype, position // MANY_COLUMNS) if is_bundled else position].append(position)
+    return list(alike.values())
+
+
+def bundle(columns: Sequence[pa.Array]) -> pa.Array:
+    """Packed columns as one, which holds a list for each row."""
+    if len(columns) == 1:
+        return columns[0]
+    widest = max((column.type for column in columns), key=lambda dtype: dtype.bit_width)
+    stack = pa.concat_arrays([c if c.type == widest else c.cast(widest) for c in columns])
+    [rows] = gather([stack], transposed(len(columns), len(columns[0])))
+    return pa.FixedSizeListArray.from_arrays(rows, len(columns))
+
+
+def unbundle(rows: pa.Array, count: int) -> list[pa.Array]:
+    if count == 1:
+        return [rows]
+    [stack] = gather([rows.flatten()], transposed(len(rows), count))
+    return [stack.slice(i * len(rows), len(rows)) for i in range(count)]
 
 
 def unpack(packed: pa.Array, dtype: pl.DataType) -> pa.Array:

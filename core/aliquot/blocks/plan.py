@@ -15,6 +15,10 @@ DEFAULT_MEMORY = "1GB"
 MIN_MEMORY = 50 * 10**6
 _COPIES = 6
 """A task holds up to this many times its batch: as text, as values, shuffled and encoded."""
+_TASK_BYTES_A_COLUMN = 2**13
+"""What Polars, Arrow and Parquet's writer hold for a column, however short it is."""
+_BATCH_BYTES_A_COLUMN = 2**11
+"""With less, a batch would save little memory, and time would grow with the columns' square."""
 _SLICE_BYTES_A_COLUMN = 2**15
 """What a bucket should get from each batch, for a read to be worth its fixed cost."""
 _BLOCK_ROWS, _BLOCK_BYTES = 100_000, 32 * 10**6
@@ -41,11 +45,13 @@ class Budget:
         """Small batches stay in the processor's cache; a large table needs large ones, as the
         number of slices is the square of the number of batches."""
         slice_bytes = _SLICE_BYTES_A_COLUMN * max(columns, 16)
-        return min(self._largest_batch, max(16 * 10**6, math.isqrt(table_bytes * slice_bytes)))
+        wanted = max(16 * 10**6, math.isqrt(table_bytes * slice_bytes))
+        return max(min(self._largest_batch, wanted), _BATCH_BYTES_A_COLUMN * columns)
 
-    def workers(self, task_bytes: int) -> int:
+    def workers(self, task_bytes: int, columns: int = 0) -> int:
+        needed = _COPIES * task_bytes + _TASK_BYTES_A_COLUMN * columns
         # One more than the cores, as each waits for the interpreter or the disk now and then.
-        return max(1, min(cores() + 1, self.memory // (_COPIES * task_bytes)))
+        return max(1, min(cores() + 1, self.memory // needed))
 
     def block_sizes(self, rows: int, row_bytes: int, columns: int, wanted: int | None) -> Integers:
         """Sizes that differ by one row at most, none above `wanted`."""

@@ -183,7 +183,7 @@ class _Shuffle:
         for batch in self.reader.map(
             works,
             size=size,
-            runner=Runner.anywhere(self.budget.workers(size), self.executor),
+            runner=Runner.anywhere(self.budget.workers(size, len(layout)), self.executor),
             progress=part_of(self.progress, 0, 0.5),
             coded=repetitive_text(self.reader),
         ):
@@ -199,7 +199,8 @@ class _Shuffle:
             int(sizes.sum()) * spilled.row_bytes, len(writer.layout)
         )
         blocks_each = max(1, bucket_bytes // block_bytes)
-        runner = Runner.anywhere(self.budget.workers(blocks_each * block_bytes), self.executor)
+        workers = self.budget.workers(blocks_each * block_bytes, len(writer.layout))
+        runner = Runner.anywhere(workers, self.executor)
         buckets = self._buckets(spilled, sizes, blocks_each)
         with closing(runner.map(writer.write, buckets)) as results:
             for done, gathered in enumerate(results, start=1):

@@ -12,7 +12,18 @@ from aliquot.blocks.blockfile import write_block
 from aliquot.blocks.census import Findings, Sieve
 from aliquot.blocks.facts import Facts
 from aliquot.blocks.folder import block_name
-from aliquot.blocks.packing import gather, join, numbers, pack, restore, to_array, unpack
+from aliquot.blocks.packing import (
+    bundle,
+    bundles,
+    gather,
+    join,
+    numbers,
+    pack,
+    restore,
+    to_array,
+    unbundle,
+    unpack,
+)
 from aliquot.blocks.spill import Slice, Spill, read_slices
 from aliquot.blocks.tails import BLOCK, Range
 from aliquot.columns import ROW, Integers
@@ -38,7 +49,8 @@ def scatter(path: AnyPath, slices: int, sieve: Sieve, seed: Seed, rows: pl.DataF
     findings = sieve.sift(packed[:-1])
     if rows.is_empty():
         return Scattered(None, findings)
-    shuffled = pa.Table.from_arrays(packed, names)
+    groups = [*bundles(sieve.layout), [len(sieve.layout)]]
+    shuffled = pa.table({names[group[0]]: bundle([packed[i] for i in group]) for group in groups})
     with writing(path.parent.parent.parent):
         return Scattered(Spill.write(shuffled, path, slices), findings)
 
@@ -90,12 +102,17 @@ class BlockWriter:
         return Gathered(file_sizes, facts, tail_rows.with_columns(pl.Series(BLOCK, blocks)))
 
     def _shuffle(self, bucket: Bucket) -> list[pa.Array]:
-        parts = read_slices(bucket.slices)
-        *columns, row_numbers = pa.concat_tables(parts, promote_options="permissive").columns
+        spilled = pa.concat_tables(read_slices(bucket.slices), promote_options="permissive")
+        *columns, row_numbers = spilled.columns
         before = np.repeat(bucket.rows_before, [s.count for s in bucket.slices])
         row_numbers = pc.add(row_numbers.combine_chunks(), to_array(before))
         order = np.random.default_rng(bucket.seed).permutation(len(before))
-        return gather(chain(map(self._join, self.layout.names, columns), [row_numbers]), order)
+        joined = chain(map(self._join, spilled.column_names, columns), [row_numbers])
+        *shuffled, row_numbers = gather(joined, order)
+        packed: dict[int, pa.Array] = {}
+        for group, rows in zip(bundles(self.layout), shuffled, strict=True):
+            packed.update(zip(group, unbundle(rows, len(group)), strict=True))
+        return [*(packed[position] for position in sorted(packed)), row_numbers]
 
     def _join(self, name: str, slices: pa.ChunkedArray) -> pa.Array:
         # Merging dictionaries pays only while they are small.

@@ -21,6 +21,7 @@ BLOCK = "__aliquot_block__"
 
 MAX_SHARE, MAX_BYTES = 0.005, 64 * 10**6
 _DEPTHS = (0, 5, 15, 50, 150, 500)
+_TAIL_VALUES = 10**6
 _WORTHWHILE = math.log(1.05)
 
 
@@ -28,30 +29,35 @@ _WORTHWHILE = math.log(1.05)
 class Tail:
     """The largest values seen, in falling order. A low tail holds the values negated."""
 
+    size: int
     values: Floats = field(default_factory=lambda: np.empty(0))
 
     @property
     def cutoff(self) -> float:
-        return float(self.values[-1]) if len(self.values) > _DEPTHS[-1] else -math.inf
+        return float(self.values[-1]) if len(self.values) == self.size else -math.inf
 
     def add(self, values: Floats) -> "Tail":
         if not len(values):
             return self
-        return Tail(-np.sort(-np.concatenate([self.values, values]))[: _DEPTHS[-1] + 1])
+        return Tail(self.size, -np.sort(-np.concatenate([self.values, values]))[: self.size])
 
     def bound(self, depth: int) -> float:
         """At most `depth` values lie beyond this."""
         return float(self.values[min(depth, len(self.values) - 1)])
 
 
-def beyond(values: Floats, cutoffs: Range) -> tuple[Floats, Floats]:
+def tail_size(columns: int) -> int:
+    """A table of thousands of columns has little of the index to give to each."""
+    return 1 + max(depth for depth in _DEPTHS if depth * columns <= _TAIL_VALUES)
+
+
+def beyond(values: Floats, cutoffs: Range, size: int) -> tuple[Floats, Floats]:
     """The values of a batch that may enter a column's low and high tail."""
     low, high = -values[values < -cutoffs[0]], values[values > cutoffs[1]]
-    return _largest(low), _largest(high)
+    return _largest(low, size), _largest(high, size)
 
 
-def _largest(values: Floats) -> Floats:
-    count = _DEPTHS[-1] + 1
+def _largest(values: Floats, count: int) -> Floats:
     return np.partition(values, -count)[-count:].copy() if len(values) > count else values
 
 
@@ -82,7 +88,7 @@ def choose_ranges(
                 steps.append((-min(gain, 20) / cost, cost, name, [below, above]))
         return [min(steps)] if steps else []
 
-    queue = sorted(step for name in depths for step in best_step(name))
+    queue = sorted(step for name in depths if budget >= _DEPTHS[1] for step in best_step(name))
     while queue:
         _, cost, name, deeper = heapq.heappop(queue)
         if cost <= budget:

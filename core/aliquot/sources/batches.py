@@ -10,7 +10,7 @@ from aliquot import limits
 from aliquot.columns import ROW, cells, col
 from aliquot.errors import LimitError, SourceError
 from aliquot.sources import spellings
-from aliquot.sources.evidence import Evidence, Tally, examine, storable, unite
+from aliquot.sources.evidence import Evidence, examine_all, storable, unite
 from aliquot.sources.inference import candidates, is_loose, typed_placeholders
 from aliquot.sources.layout import Layout
 from aliquot.sources.protocol import Cells, Outline, Piece
@@ -61,7 +61,7 @@ def load(
             loaded.append(piece.load())
     schemas = [storable_schema(part.rows.collect_schema()) for part in loaded]
     schema = reduce(unite, schemas, schema)
-    loose = [name for name, dtype in schema.items() if is_loose(outline, name, dtype)]
+    loose = {name: None for name, dtype in schema.items() if is_loose(outline, name, dtype)}
     codes = as_codes(name for name in coded if name not in loose)
     for piece, part in zip(pieces, loaded, strict=True):
         with reading(piece.origin):
@@ -70,10 +70,10 @@ def load(
     rows = pl.concat(frames) if frames else schema.to_frame()
 
     possible, placeholders = candidates(outline.options), typed_placeholders(outline.options)
-    tallies: dict[str, Tally] = {}
-    readings = {}
-    for name in loose:
-        tallies[name], readings[name] = examine(cells(rows, name), possible, placeholders)
+    text = pl.DataFrame({name: rows.get_column(name) for name in loose})
+    examined = examine_all(text, possible, placeholders)
+    tallies = {name: tally for name, (tally, _) in examined.items()}
+    readings = {name: readings for name, (_, readings) in examined.items()}
     rows = rows.with_columns(as_codes(name for name in coded if name in loose))
     accounts = [Cells(pl.LazyFrame(), c.rejects, c.lines, c.empty_rows) for c in loaded]
     return Batch(rows, Evidence(schema, tallies), readings), accounts

@@ -11,14 +11,16 @@ import pyarrow.parquet as pq
 
 from aliquot import limits, storage
 from aliquot.checksums import CheckedParquet
+from aliquot.columns import MANY_COLUMNS
 from aliquot.sources.frames import for_polars, from_arrow, row_bytes, slices
 from aliquot.sources.layout import columns_in
 from aliquot.sources.protocol import Cells, Outline, Piece
 from aliquot.sources.reader import lazy_frame
 from aliquot.sources.streams import File, reading
 
-_SAMPLE_ROWS = 1000
+_SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 2**20
 _AHEAD = 2**16
+_SHORT_GROUP = 1000
 
 
 class Parquet:
@@ -34,27 +36,34 @@ class Parquet:
                 for column in parquet.schema
             )
             self._is_streamed = not is_plain
-            # Polars would reach S3 by itself, with its own idea of the credentials.
+            # Polars would reach S3 with its own idea of the credentials, and counts in 32 bits.
             self._is_scanned = (
                 is_plain
                 and isinstance(file.path, Path)
+                and meta.num_rows < 2**32 - 1
                 and for_polars(schema) == schema
                 and not checked.needs_reader
             )
             self._has_checksums = checked.has_own
-            if self._is_scanned:
+            # Polars would take far more than the sample's size for large rows.
+            if (count := _sample_rows(meta)) == _SAMPLE_ROWS and self._is_scanned:
                 checked.verify(range(min(1, meta.num_row_groups)))
-                head = _scan(file).head(_SAMPLE_ROWS).collect()
+                head = _scan(file).head(count).collect()
             else:
-                first = parquet.iter_batches(_SAMPLE_ROWS)
-                head = from_arrow(next(first, parquet.read_row_groups([])))
+                first = next(_in_batches(parquet, count, range(meta.num_row_groups)), None)
+                head = from_arrow(first or parquet.read_row_groups([]))
         each = row_bytes(head)
         self._groups = [
             (group.num_rows, max(group.num_rows * each, group.total_byte_size))
             for group in map(meta.row_group, range(meta.num_row_groups))
         ]
         size = sum(size for _, size in self._groups)
-        self.outline = Outline(head.schema, meta.num_rows, size, declared=columns_in(meta.metadata))
+        types = (
+            _scan(file).collect_schema()
+            if self._is_scanned and count < _SAMPLE_ROWS
+            else head.schema
+        )
+        self.outline = Outline(types, meta.num_rows, size, declared=columns_in(meta.metadata))
 
     def pieces(self, size: int) -> Iterator[Piece]:
         first = taken = 0
@@ -84,8 +93,31 @@ class Parquet:
         origin, share = str(self._file), size // len(self.outline.schema)
         ahead = max(_AHEAD, share) if storage.is_remote(self._file.path) else _AHEAD
         with reading(origin), _open(self._file) as checked:
-            for batch in _reader(checked, ahead).iter_batches(rows, [group]):
+            for batch in _in_batches(_reader(checked, ahead), rows, [group]):
                 yield Piece(origin, size, partial(Cells, from_arrow(batch).lazy()), is_held=True)
+
+
+def _in_batches(file: pq.ParquetFile, rows: int, groups: Iterable[int]) -> Iterator[pa.RecordBatch]:
+    names = file.schema_arrow.names
+    is_wide = len(names) == len(set(names)) > MANY_COLUMNS
+    for group in groups:
+        if is_wide and file.metadata.row_group(group).num_rows <= _SHORT_GROUP:
+            # The decoders for all columns at once would outweigh the rows.
+            columns = []
+            for start in range(0, len(names), MANY_COLUMNS):
+                some = names[start : start + MANY_COLUMNS]
+                columns += file.read_row_group(group, some, use_threads=False).select(some).columns
+            yield from pa.Table.from_arrays(columns, schema=file.schema_arrow).to_reader(rows)
+        else:
+            yield from file.iter_batches(rows, [group])
+
+
+def _sample_rows(meta: pq.FileMetaData) -> int:
+    if not meta.num_row_groups:
+        return _SAMPLE_ROWS
+    first = meta.row_group(0)
+    fitting = _SAMPLE_BYTES * first.num_rows // max(first.total_byte_size, 1)
+    return int(max(1, min(_SAMPLE_ROWS, fitting)))
 
 
 @contextmanager

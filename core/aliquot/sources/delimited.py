@@ -1,6 +1,5 @@
 """CSV and its kin. Polars reads each run as text; an irregular run is read again row by row."""
 
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from aliquot import limits
+from aliquot.columns import MANY_COLUMNS, transposed
 from aliquot.errors import SourceError
 from aliquot.sources import margins
 from aliquot.sources.dialect import Dialect, Record, rows_of, sniff, usual_width
@@ -95,14 +95,16 @@ class _Parser:
         if self.dialect.padded or self.dialect.has_stray_quote(data):
             return None
         try:
-            text = pl.read_csv(
-                data,
-                has_header=False,
-                separator=self.dialect.separator,
-                quote_char=self.dialect.quote or None,
-                schema={f"column_{i}": pl.String for i in range(self.width)},
-                null_values=[""],
-            )
+            text = self._split_wide(data)
+            if text is None:
+                text = pl.read_csv(
+                    data,
+                    has_header=False,
+                    separator=self.dialect.separator,
+                    quote_char=self.dialect.quote or None,
+                    schema={f"column_{i}": pl.String for i in range(self.width)},
+                    null_values=[""],
+                )
         except pl.exceptions.PolarsError:
             return None
         columns = text.get_columns()
@@ -116,6 +118,18 @@ class _Parser:
             return None
         return pl.DataFrame(dict(zip(self.names, columns, strict=False)))
 
+    def _split_wide(self, data: bytes) -> pl.DataFrame | None:
+        """Polars' CSV reader would take tens of kilobytes for each column, however short."""
+        quote = self.dialect.quote.encode()
+        if self.width <= MANY_COLUMNS or (quote and quote in data):
+            return None
+        rows = pl.Series(data.splitlines()).cast(pl.String).str.split(self.dialect.separator)
+        if (rows.list.len() != self.width).any():
+            return None
+        height = len(rows)
+        cells = rows.explode().replace("", None)[transposed(height, self.width)]
+        return pl.DataFrame([cells.slice(i * height, height) for i in range(self.width)])
+
     def _has_every_separator(self, data: bytes, text: pl.DataFrame) -> bool:
         separator = self.dialect.separator
         spare = _count(data, separator) - text.height * (text.width - 1)
@@ -125,7 +139,7 @@ class _Parser:
         return spare == sum(quoted.row(0))
 
     def _parse_carefully(self, data: bytes, is_last: bool, lines_above: int) -> Cells:
-        lines = io.StringIO(data.decode(), newline="").readlines()
+        lines = [line.decode() for line in data.splitlines(keepends=True)]
         # In a table of one column an empty line is a missing value, unless it ends the file.
         rows_end = len(lines)
         while is_last and rows_end and not lines[rows_end - 1].strip():

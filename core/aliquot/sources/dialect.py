@@ -135,10 +135,12 @@ def sniff(lines: Sequence[str], options: ReadOptions, origin: str) -> Dialect:
     filled = [line.strip() for line in lines[:_SAMPLE_ROWS] if line.strip()]
     if len(filled) > 1 and _is_one_column_with_marks(filled):
         return single
-    for separators in ("\t;|,", " "):
-        dialects = [
-            _with_padding(s, options.quote, lines) for s in separators if s in "".join(filled)
-        ]
+    words = [len(line.split(maxsplit=limits.COLUMNS)) for line in filled]
+    # Long prose under a short header would take ten times its size as cells.
+    is_prose = bool(words) and words[0] <= limits.COLUMNS < words[-1]
+    for separators in ("\t;|,", "" if is_prose else " "):
+        found = (s for s in separators if any(s in line for line in filled))
+        dialects = [_with_padding(s, options.quote, lines) for s in found]
         fits = {dialect: fit for dialect in dialects if (fit := _fit(dialect, lines))}
         if fits:
             most = max(fit.rows for fit in fits.values())

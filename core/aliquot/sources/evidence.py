@@ -1,16 +1,18 @@
 """Counting, run by run, how many cells of each text column fit each spelling."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import polars as pl
 
+from aliquot.columns import MANY_COLUMNS, cells
 from aliquot.errors import SourceError
 from aliquot.sources.spellings import Spelling, named
 
 SAMPLE = 24
+_STACKED_CELLS = 2**16
 EXACT_FLOATS = 2**53
 _IDENTIFIER = r"^\s*(0[0-9][0-9.,]*|\+[0-9]{8,}|[0-9]{19,})\s*$"
 
@@ -32,6 +34,9 @@ class Tally:
             self.identifier or other.identifier,
             self.too_precise | other.too_precise,
         )
+
+
+Examined = tuple[Tally, dict[str, pl.Series]]
 
 
 @dataclass(frozen=True)
@@ -85,9 +90,54 @@ def storable(dtype: pl.DataType) -> pl.DataType:
     return pl.Decimal(38, 0) if dtype in (pl.Int128, pl.UInt128) else dtype
 
 
+def examine_all(
+    rows: pl.DataFrame, candidates: Sequence[Spelling], placeholders: Sequence[str]
+) -> dict[str, Examined]:
+    """`examine` each column. Many short ones are read end to end, as each call has a fixed cost."""
+    found: dict[str, Examined] = {}
+    if rows.width > MANY_COLUMNS and rows.height:
+        alike = defaultdict(list)
+        for name, *first in zip(rows.columns, *rows.head(3).rows(), strict=True):
+            cell = next((cell for cell in first if cell and cell not in placeholders), "0")
+            alike[tuple(i for i, s in enumerate(candidates) if s.matches(cell))].append(name)
+        step = _STACKED_CELLS // rows.height + 1
+        for matching, names in alike.items():
+            for start in range(0, len(names) if matching else 0, step):
+                some = {name: rows.get_column(name) for name in names[start : start + step]}
+                found |= _examine_clean(some, [candidates[i] for i in matching], placeholders)
+    return {
+        name: found.get(name) or examine(cells(rows, name), candidates, placeholders)
+        for name in rows.columns
+    }
+
+
+def _examine_clean(
+    columns: Mapping[str, pl.Series], spellings: Sequence[Spelling], placeholders: Sequence[str]
+) -> dict[str, Examined]:
+    """Those of the columns in which some spelling reads every cell, and no cell is remarkable."""
+    text, shape = pl.concat(columns.values(), rechunk=True).alias(""), (len(columns), -1)
+    is_present = (~text.is_in(placeholders)).fill_null(False).to_numpy().reshape(shape)
+    height, counts = is_present.shape[1], is_present.sum(axis=1).tolist()
+    found: dict[str, Examined] = {}
+    for spelling in spellings:
+        if len(found) == len(columns) and all(spelling.name in t.fits for t, _ in found.values()):
+            continue
+        values = spelling.parse(text)
+        if _rounded(text, values) or (values.dtype.is_numeric() and _identifier(text, values)):
+            return {}
+        fits = (values.is_not_null().to_numpy().reshape(shape) == is_present).all(axis=1)
+        for i, (name, count) in enumerate(zip(columns, counts, strict=True)):
+            if fits[i] and count:
+                tally, readings = found.setdefault(name, (Tally(count), {}))
+                for fitting in (spelling.name, *spelling.within):
+                    tally.fits[fitting] = count
+                readings[spelling.name] = values.slice(i * height, height)
+    return found
+
+
 def examine(
     text: pl.Series, candidates: Sequence[Spelling], placeholders: Sequence[str]
-) -> tuple[Tally, dict[str, pl.Series]]:
+) -> Examined:
     """Tally a column's cells. The readings come back too, so that none is done twice."""
     sample = _sample(text, placeholders)
     if not sample:

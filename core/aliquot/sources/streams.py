@@ -28,7 +28,7 @@ _COMPRESSIONS = {
 _COMPRESSIONS |= {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
 _ENCODINGS = ["utf_16", "cp1252", "gb18030"]
 _MAGIC_BYTES, _SAMPLE_BYTES, _READ_AHEAD = 64, 2**18, 2**23
-_SAMPLE_LINES = 20
+_SAMPLE_LINES, _FEWEST_LINES, _LARGE_SAMPLE = 20, 3, 2**22
 _LONGEST_RECORD = 4 * limits.CELL_BYTES
 
 
@@ -139,19 +139,20 @@ class Text:
         """The text, and its first lines."""
         size = _SAMPLE_BYTES
         while len(head := file.head(size)) == size <= _LONGEST_RECORD:
-            if head.count(b"\n") + head.count(b"\r") >= _SAMPLE_LINES:
+            count = max(head.count(b"\n"), head.count(b"\r"))
+            if count >= (_SAMPLE_LINES if size < _LARGE_SAMPLE else _FEWEST_LINES):
                 break
-            size *= 4
+            size *= 2
         is_whole = len(head) < size
         encoding = encoding or _detect_encoding(file, head, is_whole)
-        sample = head.decode(encoding, "strict" if is_whole else "replace")
-        if sample.count("\0") * 20 > len(sample):
+        newline = "" if "\n" in head.decode(encoding, "ignore") else None
+        errors = "strict" if is_whole else "replace"
+        lines = io.TextIOWrapper(io.BytesIO(head), encoding, errors, newline).readlines()
+        if sum(line.count("\0") for line in lines) * 20 > sum(map(len, lines)):
             raise SourceError(
                 f"{file} is not a table in a format that Aliquot reads. If it is text, name its "
                 "encoding with the option encoding, such as utf-16-le."
             )
-        newline = "" if "\n" in sample else None
-        lines = io.StringIO(sample, newline).readlines()
         if not is_whole and len(lines) == 1:
             raise _too_long(file)
         text = cls(file, encoding, file.unpacked_size(head), newline)
