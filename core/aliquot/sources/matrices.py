@@ -69,7 +69,7 @@ def _decoding(file: File) -> Iterator[None]:
     with reading(str(file)):
         try:
             yield
-        except (ValueError, KeyError, TypeError, OverflowError, NotImplementedError) as error:
+        except (ValueError, KeyError, TypeError, OverflowError, RuntimeError) as error:
             raise SourceError(f"{file} is not a valid matrix: {first_line(error)}.") from error
 
 
@@ -78,7 +78,8 @@ def _load_npz(file: File) -> tuple[Csr, pl.Series | None]:
 
     with file.archive() as archive:
         size = sum(member.file_size for member in archive.infolist())
-    check_memory(size, str(file))
+        check_memory(size, str(file))
+        _check_archive(archive)
     with file.raw() as raw, np.load(raw) as arrays:
         check_memory(size + 8 * int(arrays["shape"][0]), str(file))
         labels = pl.Series(vectors.LABEL, arrays["labels"]) if "labels" in arrays else None
@@ -91,6 +92,15 @@ def _load_npz(file: File) -> tuple[Csr, pl.Series | None]:
     if labels is not None and len(labels) != stored.shape[0]:
         raise ValueError(f"it has {len(labels):,} labels for {stored.shape[0]:,} rows")
     return sparse.csr_array(stored), labels
+
+
+def _check_archive(archive: zipfile.ZipFile) -> None:
+    """NumPy would take a damaged shape at its word, and stop before a member's CRC is checked."""
+    if damaged := archive.testzip():
+        raise ValueError(f"{damaged} fails its checksum, so the file is damaged")
+    # A damaged length in the directory hides the entries after it, such as the labels.
+    if any(b"PK\x01\x02" in member.comment + member.extra for member in archive.infolist()):
+        raise ValueError("its directory is damaged")
 
 
 def _load_market(file: File) -> Csr:

@@ -86,8 +86,13 @@ class File:
 
     @contextmanager
     def archive(self, ahead: int = _SAMPLE_BYTES) -> Iterator[zipfile.ZipFile]:
-        with self.raw(ahead) as raw, zipfile.ZipFile(raw) as archive:
-            yield archive
+        with self.raw(ahead) as raw:
+            try:
+                archive = zipfile.ZipFile(raw)
+            except (NotImplementedError, ValueError) as error:
+                raise zipfile.BadZipFile(error) from error
+            with archive:
+                yield archive
 
     @contextmanager
     def open(self, ahead: int = _READ_AHEAD) -> Iterator[IO[bytes]]:
