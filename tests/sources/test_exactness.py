@@ -121,3 +121,18 @@ def test_checksums_are_checked(read, kind, size):
     data[len(data) // 2 + 5000] ^= 16
     with pytest.raises(SourceError, match=r"t\.parquet.*(checksum|CRC)"):
         read(bytes(data), "t.parquet", size)
+
+
+def test_int96_keeps_its_nanoseconds(write):
+    times = pa.array([-(10**15), None, 10**18 + 7], pa.timestamp("ns"))
+    table = pa.table({"t": times, "inside": pa.ListArray.from_arrays([0, 1, 1, 3], times)})
+    file = parquet(table, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert_frame_equal(aq.scan(write(file.getvalue(), "t.pq")).collect(), pl.DataFrame(table))
+
+
+def test_a_far_year_is_not_bent_to_suit_another_files_nanoseconds(write):
+    for unit, value in (("ns", 7), ("us", 253_402_214_400 * 10**6)):
+        table = pa.table({"t": pa.array([value], pa.timestamp(unit))})
+        path = write(parquet(table).getvalue(), f"in/{unit}.parquet")
+    with pytest.raises(SourceError):
+        aq.scan(path.parent).collect()

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 
 from aliquot import limits, storage
 from aliquot.checksums import CheckedParquet
-from aliquot.columns import MANY_COLUMNS
+from aliquot.columns import MANY_COLUMNS, leaves
+from aliquot.errors import SourceError
 from aliquot.sources.frames import for_polars, from_arrow, row_bytes, slices
 from aliquot.sources.layout import columns_in
 from aliquot.sources.protocol import Cells, Outline, Piece
@@ -31,14 +32,18 @@ class Parquet:
             meta, schema = parquet.metadata, parquet.schema_arrow
             limits.check_columns(len(schema), str(file))
             # Polars refuses repeated names and intervals, and garbles Spark's year 9999.
-            is_plain = len(set(schema.names)) == len(schema) and not any(
-                column.physical_type == "INT96" or column.converted_type == "INTERVAL"
-                for column in parquet.schema
+            int96 = [column.path for column in parquet.schema if column.physical_type == "INT96"]
+            self._is_streamed = (
+                bool(int96)
+                or len(set(schema.names)) < len(schema)
+                or any(column.converted_type == "INTERVAL" for column in parquet.schema)
             )
-            self._is_streamed = not is_plain
+            self._unit = _int96_unit(checked, int96, str(file))
+            if self._unit != "us":
+                parquet = _reader(checked, unit=self._unit)
             # Polars would reach S3 with its own idea of the credentials, and counts in 32 bits.
             self._is_scanned = (
-                is_plain
+                not self._is_streamed
                 and isinstance(file.path, Path)
                 and meta.num_rows < 2**32 - 1
                 and for_polars(schema) == schema
@@ -93,7 +98,7 @@ class Parquet:
         origin, share = str(self._file), size // len(self.outline.schema)
         ahead = max(_AHEAD, share) if storage.is_remote(self._file.path) else _AHEAD
         with reading(origin), _open(self._file) as checked:
-            for batch in _in_batches(_reader(checked, ahead), rows, [group]):
+            for batch in _in_batches(_reader(checked, ahead, self._unit), rows, [group]):
                 yield Piece(origin, size, partial(Cells, from_arrow(batch).lazy()), is_held=True)
 
 
@@ -112,6 +117,28 @@ def _in_batches(file: pq.ParquetFile, rows: int, groups: Iterable[int]) -> Itera
             yield from file.iter_batches(rows, [group])
 
 
+def _int96_unit(file: CheckedParquet, paths: list[str], origin: str) -> str:
+    """INT96 holds any year to the nanosecond, and 64 bits only one or the other."""
+    if not paths or any(
+        key.startswith(b"org.apache.spark") for key in file.metadata.metadata or ()
+    ):
+        return "us"  # Spark has nothing finer.
+    has_nanoseconds = has_far_years = False
+    readings = (_reader(file, unit=unit).iter_batches(columns=paths) for unit in ("us", "ns"))
+    for both in zip(*readings, strict=True):
+        for times in zip(*(leaves(from_arrow(batch).to_struct()) for batch in both), strict=True):
+            if times[0].dtype == pl.Datetime:
+                micro, nano = (t.drop_nulls().to_physical().to_numpy() for t in times)
+                has_nanoseconds |= bool((nano != micro * 1000).any())  # Both overflow alike.
+                has_far_years |= bool((abs(micro) >= 2**63 // 1000).any())
+    if has_nanoseconds and has_far_years:
+        raise SourceError(
+            f"{origin} has INT96 timestamps with nanoseconds and others outside the years 1678 to "
+            "2261, which no one unit holds. Write it again with INT64 timestamps."
+        )
+    return "ns" if has_nanoseconds else "us"
+
+
 def _sample_rows(meta: pq.FileMetaData) -> int:
     if not meta.num_row_groups:
         return _SAMPLE_ROWS
@@ -126,9 +153,9 @@ def _open(file: File) -> Iterator[CheckedParquet]:
         yield CheckedParquet(stored)
 
 
-def _reader(file: CheckedParquet, ahead: int = _AHEAD) -> pq.ParquetFile:
+def _reader(file: CheckedParquet, ahead: int = _AHEAD, unit: str = "us") -> pq.ParquetFile:
     """One that takes `ahead` bytes of each column at a time, or with 0 all of them at once."""
-    return file.reader(buffer_size=ahead, pre_buffer=not ahead, coerce_int96_timestamp_unit="us")
+    return file.reader(buffer_size=ahead, pre_buffer=not ahead, coerce_int96_timestamp_unit=unit)
 
 
 def _scan(file: File, schema: pl.Schema | None = None) -> pl.LazyFrame:
