@@ -80,6 +80,12 @@ def test_a_change_during_a_pass_is_refused(table, tmp_path, feature, change):
     assert not list(tmp_path.glob("o*"))
 
 
+def test_a_change_during_prediction_is_refused(table, shuffled):
+    model = shuffled(pl.DataFrame({"k": range(200), "y": range(200)})).train("y", model="linear")
+    with pytest.raises(SourceError, match="changed while"):
+        model.predict(table, progress=midway(lambda: rename(table)))
+
+
 def test_a_change_during_the_last_pass_is_refused(table, tmp_path):
     def late(stage, done):
         if done > 0.6 and not (tmp_path / "done").exists():

@@ -20,6 +20,7 @@ from aliquot.sources.protocol import REJECTS, Cells, Outline, Piece
 from aliquot.sources.streams import File, Run, Text, line_end
 
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*"')
+_AS_BRACKET, _NOT_OPENING = bytes.maketrans(b"{", b"["), bytes(set(range(256)) - set(b"[{\n"))
 _NUMBER = rb"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 _TOKEN = re.compile(rb'"(?:[^"\\\n]|\\.)*"|(?<![\w.+-])(%b)(?=\s*[],}])' % _NUMBER)
 _LONG_NUMBER = (
@@ -55,7 +56,9 @@ class JsonLines:
 def _parse(origin: str, run: Run) -> Cells:
     data = run.load()
     lines = data.splitlines()
-    _check_depth(lines, origin)
+    # Few lines open enough brackets to be worth a closer look.
+    if b"[" * (limits.JSON_DEPTH + 1) in data.translate(_AS_BRACKET, _NOT_OPENING):
+        _check_depth(lines, origin)
     try:
         return Cells(_parse_regular(_quote_long(data), origin).lazy(), lines=len(lines))
     except pl.exceptions.PolarsError:
