@@ -1,7 +1,7 @@
 """The options that several commands share, above all those for reading a file."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,7 +14,7 @@ from aliquot.tasks import cluster
 
 if TYPE_CHECKING:
     from aliquot.dataset import Dataset
-    from aliquot.storage import AnyPath
+    from aliquot.sources import protocol
 
 Source = Annotated[str, Argument(help="A file, folder, quoted pattern or dataset, local or s3://.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
@@ -92,13 +92,15 @@ def open_dataset(source: str, read: dict[str, Any], *, quiet: bool = False) -> I
         yield Dataset(blocks)
 
 
-def check_output(target: str, sources: Iterable["AnyPath"], *, overwrite: bool) -> None:
+def check_output(target: str, *inputs: "protocol.Source", overwrite: bool) -> None:
     """Refuse an output before the work for it starts."""
-    from aliquot.output import check_absent, check_not_source
+    from aliquot.output import check_absent
+    from aliquot.sources.files import check_apart
     from aliquot.storage import locate
 
     check_absent(locate(target), overwrite=overwrite)
-    check_not_source(locate(target), sources)
+    for table in inputs:
+        check_apart(table, locate(target))
 
 
 def pairs(items: list[str], form: str) -> dict[str, str]:

@@ -32,11 +32,13 @@ def predict(
     """Predict for every row of a table, in its own order."""
     from aliquot import workspace
     from aliquot.api.models import load_model, write_predictions
+    from aliquot.output import check_not_source
     from aliquot.quality.rulefile import Rules
     from aliquot.storage import locate
 
     if output:
-        check_output(output, [locate(model)], overwrite=overwrite)
+        check_output(output, overwrite=overwrite)
+        check_not_source(locate(output), [locate(model)])
     loaded = load_model(model, trust=trust or ())
     problems: list[Warning] = []
     # Printed rows cannot be taken back if a late cell changes a type, so they wait in a file.

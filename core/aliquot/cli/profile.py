@@ -50,7 +50,7 @@ def profile(
     from aliquot.storage import locate
 
     if html:
-        check_output(html, as_source(source, read).paths, overwrite=overwrite)
+        check_output(html, as_source(source, read), overwrite=overwrite)
     with terminal.progress_bar() as progress:
         result = aq.profile(
             source, fraction=fraction, seed=seed, confidence=confidence, progress=progress, **read

@@ -163,7 +163,7 @@ def clean(
     """Apply rules to every row, or preview what they would do."""
     loaded = aq.Rules.load(rules)
     if save_rules:
-        check_output(save_rules, (), overwrite=overwrite)
+        check_output(save_rules, overwrite=overwrite)
     if target is None:
         with open_dataset(source, read) as dataset:
             cleaned = dataset.clean(loaded)

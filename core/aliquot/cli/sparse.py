@@ -61,7 +61,7 @@ def sparse(
     if output:
         writer_for(locate(output))
     for path in filter(None, (output, save_vocabulary)):
-        check_output(path, as_source(source, read).paths, overwrite=overwrite)
+        check_output(path, as_source(source, read), overwrite=overwrite)
     options: dict[str, Any] = read | {
         "columns": columns,
         "target": target,

@@ -62,8 +62,8 @@ def train(
     from aliquot.results import plain
 
     if output:
-        inputs = [*as_source(source, read).paths, *(as_source(test, {}).paths if test else ())]
-        check_output(output, inputs, overwrite=overwrite)
+        inputs = [as_source(source, read), *([as_source(test, {})] if test else [])]
+        check_output(output, *inputs, overwrite=overwrite)
     with open_dataset(source, read) as dataset, terminal.progress_bar() as progress:
         trained = dataset.train(
             target,

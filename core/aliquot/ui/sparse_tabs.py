@@ -6,7 +6,8 @@ import streamlit as st
 
 from aliquot.charts import sparse as charts
 from aliquot.charts import sparse_wording as wording
-from aliquot.output import check_absent, check_not_source
+from aliquot.output import check_absent
+from aliquot.sources.files import check_apart
 from aliquot.sparse.report import Sparsity
 from aliquot.sparse.selection import default_target
 from aliquot.sparse.values import DTYPES, Missing
@@ -118,7 +119,7 @@ def export(request: Request, result: Sparsity) -> None:
         target = locate(path).absolute()
         writer_for(target)
         check_absent(target, overwrite=overwrite)
-        check_not_source(target, table.entry.source().paths)
+        check_apart(table.entry.source(), target)
         matrix = request.convert(progress, **options)
         matrix.save(target, overwrite=overwrite)
         flags = {"rounding": options["rounding"] or None, "one_hot": request.options["one_hot"]}
