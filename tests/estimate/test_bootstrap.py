@@ -108,6 +108,13 @@ def test_a_regression_without_rows_or_variation_has_no_value(dataset):
         dataset.regression("y", "x::text")
 
 
+def test_a_regression_refuses_digits_that_floats_drop(shuffled):
+    dataset = shuffled(pl.DataFrame({"x": np.arange(50), "y": 2**60 + np.arange(50)}))
+    with pytest.raises(aq.AliquotError, match="Subtract a constant"):
+        dataset.regression("y", "x")
+    assert dataset.regression(f"y - {2**60}", "x")["x"].value == pytest.approx(1)
+
+
 def test_the_two_targets(dataset, frame):
     def mean(rows, weights):
         return np.average(rows["x"], weights=weights)

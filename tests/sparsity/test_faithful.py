@@ -8,6 +8,10 @@ import aliquot as aq
 from aliquot.sparse.vocabulary import Vocabulary
 
 
+def content(table):
+    return table.matrix.toarray().tolist(), table.labels.to_list(), table.names
+
+
 @pytest.fixture
 def table():
     frame = pl.DataFrame({"n": [1.5, 0, 2], "c": ["a", "b", "a"], "y": ["yes", None, "no"]})
@@ -19,6 +23,7 @@ def table():
     [
         ("v.json", lambda path: Vocabulary.load(path).model_dump()),
         ("m.npz", lambda path: Vocabulary.load(path).model_dump()),
+        ("m.npz", lambda path: content(aq.read_sparse(path))),
     ],
 )
 def test_damage_is_never_read_as_data(table, tmp_path, name, read):
