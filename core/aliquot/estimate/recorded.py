@@ -21,7 +21,7 @@ from aliquot.blocks.blockfile import read_table, write_frame
 from aliquot.blocks.facts import ColumnFacts, Facts
 from aliquot.blocks.packing import restore, to_array
 from aliquot.blocks.stored import Blocks
-from aliquot.blocks.tails import BLOCK, Range, Tail, beyond, choose_ranges
+from aliquot.blocks.tails import BLOCK, Range, Tail, beyond, choose_ranges, tail_size
 from aliquot.columns import ROW, Integers, floats
 from aliquot.errors import AliquotError, DatasetError, QueryError
 from aliquot.estimate.ranges import UNKNOWN
@@ -162,7 +162,7 @@ class _Measured:
     def __init__(self, expression: Expression) -> None:
         self._expression, self._has_failed = expression, False
         self._facts: list[Facts] = []
-        self._tails = Tail(), Tail()
+        self._tails = Tail(tail_size(1)), Tail(tail_size(1))
         self._extremes: list[tuple[Integers, pl.DataFrame]] = []
         """Runs of blocks, with those of their rows that were extreme when they were read."""
 
@@ -179,7 +179,7 @@ class _Measured:
         self._has_failed = bool(facts[_VALUE].nan or facts[_VALUE].infinite)
         self._facts.append(facts)
         low, high = self._tails
-        below, above = beyond(floats(rows[_VALUE]), (low.cutoff, high.cutoff))
+        below, above = beyond(floats(rows[_VALUE]), (low.cutoff, high.cutoff), low.size)
         self._tails = low, high = low.add(below), high.add(above)
         if len(below) or len(above):
             self._extremes.append((run, _outside(rows, (-low.cutoff, high.cutoff))))

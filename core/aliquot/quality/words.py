@@ -108,8 +108,8 @@ def _as_type(text: pl.Series) -> Hint | None:
         attempts.append(
             (text.str.replace_all(pattern, ""), [{"do": "replace", "pattern": pattern}])
         )
-    for cells, rules in attempts:
-        tally, _ = examine(cells, SPELLINGS, TYPED_PLACEHOLDERS)
+    for tried, rules in attempts:
+        tally, _ = examine(tried, SPELLINGS, TYPED_PLACEHOLDERS)
         most = max(tally.fits.values(), default=0)
         if not most or most < MOSTLY * tally.present or tally.identifier:
             continue
