@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from aliquot.blocks.measure import measure
+from aliquot.blocks.measure import measure_all
 from aliquot.columns import Floats, Integers, cells, floats
 from aliquot.results import has_nanoseconds, scalars
 from aliquot.sources.layout import Layout
@@ -91,14 +91,13 @@ class Facts:
         """The facts of consecutive blocks, given as one packed array for each column."""
         edges = np.cumsum([0, *sizes])
         table = np.zeros((len(sizes), len(layout), len(FIELDS)))
-        extremes = {}
-        for position, (column, array) in enumerate(zip(layout, packed, strict=True)):
-            fields, ends = measure(column, array, edges)
+        extremes: dict[int, pl.Series] = {}
+        for positions, fields, ends in measure_all(layout, packed, edges):
             for name, values in fields.items():
-                table[:, position, FIELDS.index(name)] = values
-            if ends is not None:
-                extremes[column.name] = ends
-        return cls(layout, table, pl.DataFrame(extremes))
+                table[:, positions, FIELDS.index(name)] = values
+            extremes.update(zip(positions, ends, strict=False))
+        named = {layout.columns[position].name: extremes[position] for position in sorted(extremes)}
+        return cls(layout, table, pl.DataFrame(named))
 
     @classmethod
     def join(cls, layout: Layout, parts: Iterable[Self]) -> Self:
