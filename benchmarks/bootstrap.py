@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 import aliquot as aq
-from aliquot.estimate.query import STATISTICS
+from aliquot.sql.query import STATISTICS
 from benchmarks.coverage import summary
 from benchmarks.harness import Line, scratch
 

@@ -4,7 +4,7 @@ import os
 import time
 
 import aliquot as aq
-from aliquot import storage
+from aliquot.io import storage
 from benchmarks import servers
 from benchmarks.harness import (
     REPEATS,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import aliquot as aq
 from aliquot import demo
-from aliquot.quality import fitting
+from aliquot.cleaning import fitting
 from benchmarks.harness import REPEATS, Line, duration, faster, scratch, warm, within
 from benchmarks.inputs import blocks, lineitem, wide
 

@@ -17,23 +17,23 @@ from scipy import stats
 
 import aliquot as aq
 from aliquot import demo
-from aliquot.blocks.tails import BLOCK
-from aliquot.columns import ROW
-from aliquot.estimate import measures, smooth
-from aliquot.estimate.answer import Answer
-from aliquot.estimate.matching import Rows
-from aliquot.estimate.progressive import Goal, converge
-from aliquot.estimate.query import STATISTICS, Query, arity
-from aliquot.estimate.result import STEP_GROWTH
-from aliquot.estimate.sample import Sample
-from aliquot.expressions import evaluate
-from aliquot.tasks import silent
+from aliquot.engine.columns import ROW
+from aliquot.engine.executor import silent
+from aliquot.engine.stopping import StoppingRule, converge
+from aliquot.sampling.sketches import BLOCK
+from aliquot.sql import answer
+from aliquot.sql.answer import Answer
+from aliquot.sql.estimate import STEP_GROWTH
+from aliquot.sql.query import STATISTICS, Query, arity, evaluate
+from aliquot.sql.sample import Matches
+from aliquot.stats import delta_method
+from aliquot.stats.delta_method import Rows
 from benchmarks.harness import Line, scratch
 
 RUNS = int(os.environ.get("COVERAGE_RUNS", 500))
 ROWS, BLOCKS = 200_000, 100
 READS = ("1%", "5%", "20%", "stop")
-WITH_INTERVALS = [name for name in STATISTICS if name not in measures.BOUNDED]
+WITH_INTERVALS = [name for name in STATISTICS if name not in answer.BOUNDED]
 
 
 def table(kind, rows=ROWS):
@@ -112,7 +112,7 @@ SHAPES = {"filtered": {"where": "u < 0.1"}, "grouped": {"by": "g"}}
 
 
 @dataclass(frozen=True)
-class Dealt(Sample):
+class Dealt(Matches):
     """A sample whose blocks are runs of a permutation, and whose rows were all matched already."""
 
     matched: Rows = None
@@ -133,7 +133,7 @@ class Dealt(Sample):
 
 class Trial:
     def __init__(self, dataset, statistics, x="x", **shape):
-        blocks, schema = dataset.blocks, dataset.blocks.layout.parsed_schema
+        blocks, schema = dataset.blocks, dataset.blocks.schema.parsed
         queries = [
             Query.of(
                 schema,
@@ -145,7 +145,7 @@ class Trial:
             for name in statistics
         ]
         query = replace(queries[0], measures=tuple(q.measures[0] for q in queries))
-        self.whole = Sample.start(blocks, query, seed=0).grown(len(blocks))
+        self.whole = Matches.start(blocks, query, seed=0).grown(len(blocks))
         exact = Answer.start(blocks, query, 0, 0.95).finished(silent)
         order = (
             [exact.keys.rows().index(key) for key in self.whole.keys.rows()] if query.keys else [0]
@@ -164,7 +164,7 @@ class Trial:
         tail_index = whole.matcher.tail_index.with_columns(
             pl.Series(BLOCK, block_of[whole.matcher.tail_index[ROW].to_numpy()])
         )
-        fields = {name: getattr(whole, name) for name in Sample.__dataclass_fields__}
+        fields = {name: getattr(whole, name) for name in Matches.__dataclass_fields__}
         fields |= {
             "order": np.arange(len(sizes)),
             "matcher": replace(whole.matcher, tail_index=tail_index),
@@ -190,12 +190,12 @@ class Look:
     def blocks_read(self):
         return self.sample.blocks_read
 
-    def shortfall(self, goal):
-        return goal.shortfall(self.bands) if self.bands else np.inf
+    def shortfall(self, stopping):
+        return stopping.shortfall(self.bands) if self.bands else np.inf
 
     def grown(self, blocks_read, progress):
         sample = self.sample.grown(blocks_read)
-        return Look(sample, self.measure, measures.from_sample(self.measure, sample, 0.95))
+        return Look(sample, self.measure, answer.from_sample(self.measure, sample, 0.95))
 
     def finished(self, progress):
         return replace(self, exact=True)
@@ -229,16 +229,16 @@ def cells(kind, runs=RUNS, rows=ROWS):
                     name = measure.statistic
                     for read, sample in samples.items():
                         hits[shape, name, read] += holds(
-                            measures.from_sample(measure, sample, 0.95), truth
+                            answer.from_sample(measure, sample, 0.95), truth
                         )
-                    goal = (
-                        Goal(abs_error=0.05)
+                    stopping = (
+                        StoppingRule(abs_error=0.05)
                         if name in ("skew", "pearson", "spearman")
-                        else Goal(rel_error=0.05)
+                        else StoppingRule(rel_error=0.05)
                     )
                     for read, growth in stops.items():
                         look, sizes = Look(start, measure), dataset.blocks.sizes
-                        *_, last = converge(look, sizes, goal, silent, growth)
+                        *_, last = converge(look, sizes, stopping, silent, growth)
                         hits[shape, name, read] += (
                             np.ones(len(truth), bool) if last.exact else holds(last.bands, truth)
                         )
@@ -286,7 +286,7 @@ def widths(trial, runs):
     rng, found = np.random.default_rng(0), []
     for _ in range(runs):
         sample = trial.deal(rng).grown(5)
-        bands = measures.from_sample(sample.query.measures[0], sample, 0.95)
+        bands = answer.from_sample(sample.query.measures[0], sample, 0.95)
         rows = pl.DataFrame({"g": sample.drawn.groups, "x": sample.drawn.values["a0"]}).drop_nans()
         each = rows.group_by("g").agg(mean=pl.mean("x"), error=pl.std("x") / pl.len().sqrt())
         each = pl.DataFrame({"g": range(sample.n_groups)}).join(
@@ -313,7 +313,7 @@ def width():
                 for count in (2, 1, 0)
             ),
         ]:
-            with patch.object(smooth, "IMAGINED_ROWS", imagined):
+            with patch.object(delta_method, "IMAGINED_ROWS", imagined):
                 ours, textbook, ratios = widths(trial, RUNS)
             yield Line(
                 f"a mean from 5%: {name}",

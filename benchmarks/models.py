@@ -11,8 +11,8 @@ from sklearn.metrics import r2_score, roc_auc_score
 import aliquot as aq
 import aliquot.models.training
 from aliquot import demo
+from aliquot.engine.formatting import format_share
 from aliquot.models.learners import MODELS
-from aliquot.units import format_share
 from benchmarks.harness import WORK, faster, race
 from benchmarks.inputs import blocks
 

@@ -9,8 +9,8 @@ import polars as pl
 import pyarrow.parquet as pq
 
 import aliquot as aq
-from aliquot.quality import fitting
-from aliquot.quality.classes import CLASSES
+from aliquot.cleaning import fitting
+from aliquot.cleaning.quality import CLASSES
 from benchmarks.harness import WORK, Line, faster, no_slower, race, warm, within
 from benchmarks.inputs import blocks
 

@@ -45,7 +45,7 @@ def wait_until(is_ready, log, seconds=90):
 @contextmanager
 def aws_settings(**settings):
     """Point this process, and those that it starts, at nothing but what is given."""
-    from aliquot.s3 import file_system_of
+    from aliquot.io.s3 import file_system_of
 
     environment = {name: v for name, v in os.environ.items() if not name.startswith("AWS_")} | {
         "AWS_ACCESS_KEY_ID": KEY,
@@ -69,7 +69,7 @@ def aws_settings(**settings):
 @contextmanager
 def s3_server(folder):
     """SeaweedFS with one empty bucket, and this process set to use it. Yields its process."""
-    from aliquot.s3 import file_system
+    from aliquot.io.s3 import file_system
 
     if not (weed := shutil.which("weed")):
         raise RuntimeError("Install SeaweedFS, and put `weed` on the PATH.")

@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from aliquot import partition
-from aliquot.units import format_bytes
+from aliquot.engine.formatting import format_bytes
 from benchmarks.harness import (
     Line,
     cold,

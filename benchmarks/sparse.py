@@ -6,8 +6,8 @@ import pandas as pd
 from scipy import sparse
 
 from aliquot import demo, to_sparse
-from aliquot.charts import sparse as charts
-from aliquot.units import format_bytes
+from aliquot.display import sparse as charts
+from aliquot.engine.formatting import format_bytes
 from benchmarks.harness import faster, race, warm, within
 from benchmarks.inputs import synthetic
 

@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from aliquot import SampleStore
-from aliquot.units import counted
+from aliquot.engine.formatting import counted
 from benchmarks import servers
 from benchmarks.harness import Line, cold, duration, no_slower, race, scratch, warm, within
 

@@ -2,15 +2,16 @@
 
 import streamlit as st
 
-from aliquot.blocks.randomness import METHODS
-from aliquot.charts import sampling as charts
-from aliquot.ui import defaults, frame, widgets
-from aliquot.ui.text import escape, python_call
-from aliquot.units import counted, format_bytes, format_number
+from aliquot.app import page, widgets
+from aliquot.app import table as defaults
+from aliquot.app.widgets import escape, python_call
+from aliquot.display import profile as charts
+from aliquot.engine.formatting import counted, format_bytes, format_number
+from aliquot.stats.randomness import METHODS
 
-with frame.table_page("Blocks", raw=True) as table:
+with page.table_page("Blocks", raw=True) as table:
     dataset = table.dataset
-    names = table.layout.of_kind("number", "time", "boolean", "text")
+    names = table.schema.of_kind("number", "time", "boolean", "text")
     if dataset.n_blocks < 2 or not names:
         st.info("This table is too small to have blocks to compare.")
         st.stop()

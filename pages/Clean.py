@@ -2,12 +2,12 @@
 
 import streamlit as st
 
+from aliquot.app import clean, page, records, widgets
+from aliquot.app.widgets import escape
 from aliquot.errors import RuleError
-from aliquot.ui import cleaning, frame, rule_editor, rulebook, widgets
-from aliquot.ui.text import escape
 
-with frame.table_page("Clean", raw=True) as table:
-    rules = rulebook.load(table.entry)
+with page.table_page("Clean", raw=True) as table:
+    rules = records.load_rules(table.entry)
     suggested, chosen = st.columns(2, gap="large")
     suggested.subheader("Suggestions", anchor=False)
     with chosen:
@@ -22,15 +22,15 @@ with frame.table_page("Clean", raw=True) as table:
                 st.caption("None yet. Accept a suggestion or add a rule. Your file never changes.")
         except RuleError as error:
             st.error(escape(error))
-        rule_editor.listing(table, rules, effect)
-        rule_editor.actions(table, rules, cleaned.layout.names)
+        clean.listing(table, rules, effect)
+        clean.actions(table, rules, cleaned.schema.names)
     if rules and not effect:
         st.stop()
     with suggested:
-        cleaning.suggestions(cleaned, rules)
+        clean.suggestions(cleaned, rules)
     if effect:
-        cleaning.before_and_after(cleaned, effect)
-        cleaning.export(cleaned)
+        clean.before_and_after(cleaned, effect)
+        clean.export(cleaned)
         widgets.reproduce(
             f"{cleaned.python}\nds.effect()\nds.write('clean.parquet')",
             cleaned.command("clean", "clean.parquet"),

@@ -1,8 +1,8 @@
 """Ask a question, see an answer at once, and watch its interval tighten."""
 
-from aliquot.ui import estimating, frame, questions, widgets
+from aliquot.app import estimate, page, widgets
 
-with frame.table_page("Estimate") as table:
-    question = questions.ask(table)
-    estimating.answer(question)
+with page.table_page("Estimate") as table:
+    question = estimate.ask(table)
+    estimate.answer(question)
     widgets.reproduce(question.python, question.command)

@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from aliquot.charts import models_wording as wording
-from aliquot.ui import frame, model_tabs, training, widgets
-from aliquot.ui.text import escape
+from aliquot.app import models, page, widgets
+from aliquot.app.widgets import escape
+from aliquot.display import models as wording
 
-with frame.table_page("Models", train=True) as table:
-    request = training.form(table)
+with page.table_page("Models", train=True) as table:
+    request = models.form(table)
     if request is None:
         st.write(
             "Choose what to predict and press Train. Text, dates and missing values need no "
@@ -23,9 +23,9 @@ with frame.table_page("Models", train=True) as table:
             "members are added until the score levels off."
         )
         st.stop()
-    model = training.trained(request)
+    model = models.trained(request)
     st.markdown(f"**Predicting {escape(model.target)}.** {escape(wording.headline(model))}")
     st.caption(escape(wording.effort(model)))
     widgets.notes(model.notes, st.warning if model.report.leaks else st.info)
-    widgets.tabs("models-tab", model_tabs.TABS, request, model)
+    widgets.tabs("models-tab", models.TABS, request, model)
     widgets.reproduce(request.python, request.command)

@@ -2,17 +2,18 @@
 
 import streamlit as st
 
-from aliquot.charts import wording
-from aliquot.output import spreadsheet_csv
-from aliquot.ui import frame, navigation, profiling, reading, widgets
-from aliquot.ui.text import python_call
+from aliquot.app import navigation, page, read_options, widgets
+from aliquot.app import profile as profiling
+from aliquot.app.widgets import python_call
+from aliquot.display import formatting
+from aliquot.io.writers import spreadsheet_csv
 
-with frame.table_page("Profile") as table:
+with page.table_page("Profile") as table:
     with st.container(horizontal=True, vertical_alignment="center"):
         headline = st.container()
         fraction = None if table.is_small else widgets.amount("profile", table.version)
     profile = table.profile(fraction)
-    headline.write(wording.headline(profile))
+    headline.write(formatting.headline(profile))
     widgets.notes(table.dataset.notes)
     widgets.tabs("tab", profiling.TABS, table, profile)
 
@@ -25,7 +26,7 @@ with frame.table_page("Profile") as table:
             "text/csv",
         )
         navigation.link("Report", table.entry, "Get it as a report")
-    reading.panel(table)
+    read_options.panel(table)
     widgets.reproduce(
         f"{table.python}\n{python_call('ds.profile', fraction=fraction)}",
         table.command("profile", fraction=fraction),

@@ -2,11 +2,12 @@
 
 import streamlit as st
 
-from aliquot.charts import quality as charts
-from aliquot.charts import wording
-from aliquot.quality.rules import Method
-from aliquot.ui import faults, frame, rulebook, widgets
-from aliquot.ui.text import Code, escape, python_call
+from aliquot.app import page, records, widgets
+from aliquot.app import quality as faults
+from aliquot.app.widgets import Code, escape, python_call
+from aliquot.cleaning.rules import Method
+from aliquot.display import formatting
+from aliquot.display import quality as charts
 
 OUTLIERS: dict[Method, str] = {
     "default": "Outliers: only the glaring ones",
@@ -14,9 +15,9 @@ OUTLIERS: dict[Method, str] = {
     "mad": "Outliers: 3 median deviations",
 }
 
-with frame.table_page("Quality") as table:
+with page.table_page("Quality") as table:
     # Rules that are switched off still say what counts as an error.
-    checks = None if table.rules else rulebook.load(table.entry)
+    checks = None if table.rules else records.load_rules(table.entry)
     headline = st.container()
     with st.container(horizontal=True, vertical_alignment="center"):
         fraction = None if table.is_small else widgets.amount("quality", table.version)
@@ -25,12 +26,14 @@ with frame.table_page("Quality") as table:
         )
         zoom = st.toggle("Zoom in on the faults", True)
     quality = table.quality(checks, method, fraction)
-    headline.write(escape(f"{wording.quality_cells(quality)} {wording.quality_headline(quality)}"))
+    headline.write(
+        escape(f"{formatting.quality_cells(quality)} {formatting.quality_headline(quality)}")
+    )
 
     overview, detail = st.columns([3, 2], gap="large")
     with overview:
         widgets.draw(charts.ratios(quality, zoom=zoom))
-        is_cut = len(table.layout) > charts.MOST_COLUMNS
+        is_cut = len(table.schema) > charts.MOST_COLUMNS
         st.caption(
             "An error does not fit its column's type or breaks one of your checks. An outlier lies "
             "far from the rest." + f" These are the {charts.MOST_COLUMNS} worst columns." * is_cut
@@ -40,7 +43,7 @@ with frame.table_page("Quality") as table:
     shares = st.expander("All shares, with their intervals", key="shares", on_change="rerun")
     if shares.open:
         with shares:
-            widgets.lines(wording.quality_lines(quality))
+            widgets.lines(formatting.quality_lines(quality))
 
     options = {"fraction": fraction, "outliers": None if method == "default" else method}
     path = str(table.entry.rules_path) if checks else None

@@ -2,11 +2,14 @@
 
 import streamlit as st
 
-from aliquot.charts import wording
-from aliquot.charts.identifiers import in_profiles
-from aliquot.charts.report import report
-from aliquot.ui import defaults, frame, navigation, reporting, widgets
-from aliquot.ui.text import escape
+from aliquot.app import navigation, widgets
+from aliquot.app import page as frame
+from aliquot.app import report as reporting
+from aliquot.app import table as defaults
+from aliquot.app.widgets import escape
+from aliquot.display import formatting
+from aliquot.display.html import report
+from aliquot.display.identifiers import in_profiles
 
 with frame.table_page("Report") as table:
     with st.container(horizontal=True, vertical_alignment="center"):
@@ -21,7 +24,9 @@ with frame.table_page("Report") as table:
     identifiers = False
     if names := in_profiles(profile, raw):
         identifiers = st.checkbox(
-            escape(f"Include the values of {wording.listing(names)}, which look like identifiers"),
+            escape(
+                f"Include the values of {formatting.listing(names)}, which look like identifiers"
+            ),
             **widgets.kept("identifiers", table.entry.key),
         )
     steps, chosen = reporting.gather(table), []
@@ -33,7 +38,7 @@ with frame.table_page("Report") as table:
             box = widgets.kept("include", table.entry.key, key)
             return label.checkbox(f"**{title}**", True, disabled=key is None, **box)
 
-    summary = f"{wording.headline(profile)} {wording.quality_cells(quality)}"
+    summary = f"{formatting.headline(profile)} {formatting.quality_cells(quality)}"
     step("Profile and quality", table.title, summary, None)
     for name, section in steps.current.items():
         if step(section.title, section.table, section.sentences[0], name):

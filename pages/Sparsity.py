@@ -2,13 +2,14 @@
 
 import streamlit as st
 
-from aliquot.charts import sections
-from aliquot.charts import sparse_wording as wording
-from aliquot.charts.wording import listing
-from aliquot.ui import frame, journal, sparse_tabs, sparsity, widgets
-from aliquot.ui.text import escape
+from aliquot.app import page, report, sparsity, widgets
+from aliquot.app import sparsity as sparse_tabs
+from aliquot.app.widgets import escape
+from aliquot.display import document
+from aliquot.display import sparse as wording
+from aliquot.display.formatting import listing
 
-with frame.table_page("Sparsity", train=True) as table:
+with page.table_page("Sparsity", train=True) as table:
     answer = st.container()
     with st.expander("Encoding and split"):
         request = sparsity.settings(table)
@@ -28,5 +29,5 @@ with frame.table_page("Sparsity", train=True) as table:
     try:
         widgets.tabs("sparsity-tab", sparse_tabs.TABS, request, result)
     finally:  # Last, as it takes a moment, but also if a tab stops the page.
-        journal.note(table, "sparsity", sections.sparsity(result), request.python)
+        report.note(table, "sparsity", document.sparsity(result), request.python)
     widgets.reproduce(request.python, table.command("sparse", **request.options))

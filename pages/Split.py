@@ -2,23 +2,23 @@
 
 import streamlit as st
 
-from aliquot.charts import split as charts
-from aliquot.charts import split_wording as wording
-from aliquot.ui import frame, jobs, parts, split_settings, split_views, splitting, widgets
-from aliquot.ui.text import escape
+from aliquot.app import jobs, page, records, split, widgets
+from aliquot.app.widgets import escape
+from aliquot.display import split as charts
+from aliquot.display import split as wording
 
-with frame.table_page("Split") as table:
+with page.table_page("Split") as table:
     answer, side = st.columns([5, 2], gap="large")
     with answer:
-        jobs.outcome(parts.writing(table.version))
-    written = parts.find(table.entry)
+        jobs.outcome(records.split_job(table.version))
+    written = records.find_split(table.entry)
     if written and written.basis == table.version:
-        request = splitting.request_of(table, written.split)
+        request = split.request_of(table, written.split)
         with side:
             st.write(escape(wording.recipe(written.split)))
             st.button(
                 "Split it another way",
-                on_click=split_settings.start_over,
+                on_click=split.start_over,
                 args=(table, written.split),
                 help="These parts stay on disk, but the next pages stop using them.",
             )
@@ -32,12 +32,12 @@ with frame.table_page("Split") as table:
                 )
             )
             widgets.draw(charts.sizes(written.split))
-            split_views.verdicts(jobs.awaited(splitting.checked(table, written.split)))
+            split.verdicts(jobs.awaited(split.checked(table, written.split)))
     else:
         with side:
-            request = split_settings.ask(table)
+            request = split.ask(table)
         with answer:
-            is_whole = table.stored.n_rows <= 2 * splitting.trial_rows(table)
+            is_whole = table.stored.n_rows <= 2 * split.trial_rows(table)
             with st.container(horizontal=True, vertical_alignment="center"):
                 basis = st.container()
                 if not is_whole and table.is_small:
@@ -54,5 +54,5 @@ with frame.table_page("Split") as table:
                 "written yet: write the parts to carry them on to Sparsity and Models."
             )
             widgets.draw(charts.sizes(outcome.split, outcome.scale))
-            split_views.verdicts(outcome)
+            split.verdicts(outcome)
     widgets.reproduce(request.python, request.command)

@@ -2,14 +2,16 @@
 
 import streamlit as st
 
-from aliquot.store import wording
-from aliquot.ui import frame, opening, store_opening, store_tabs, stores, widgets
-from aliquot.ui.text import escape
-from aliquot.workspace import Entry
+from aliquot.api.workspace import Entry
+from aliquot.app import home, page, store_tabs, widgets
+from aliquot.app import store as store_opening
+from aliquot.app import store as stores
+from aliquot.app.widgets import escape
+from aliquot.display import store as wording
 
-with frame.page("Store"):
+with page.page("Store"):
     heading = st.container(horizontal=True, vertical_alignment="bottom")
-    store = stores.current()
+    store = stores.current_store()
     if store is None:
         heading.title("Sample store", anchor=False)
         st.write(
@@ -41,7 +43,7 @@ with frame.page("Store"):
         st.write(wording.headline(shown.version, rows))
         st.caption(escape(wording.settings(shown.version)))
     if onward.button("Profile this version", type="primary", disabled=not rows, width="stretch"):
-        opening.open_table(Entry.of(f"{store.path}@{wanted or shown.version.version}"))
+        home.open_table(Entry.of(f"{store.path}@{wanted or shown.version.version}"))
 
     first = "Label coverage" if rows else "Upsert"
     widgets.tabs("store-tab", store_tabs.TABS, shown, first=first)

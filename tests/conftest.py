@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, settings
 
 import aliquot as aq
 from aliquot import demo
+from aliquot.api.inputs import as_table
 from aliquot.errors import RejectedRowsWarning
-from aliquot.inputs import as_source
-from aliquot.sources.reader import Reader
+from aliquot.io.reader import Reader
 
 settings.register_profile(
     "quick",
@@ -56,10 +56,10 @@ def read(write):
     """Read text as a file, in batches of `size` bytes. Gives the frame and the reader."""
 
     def read(content, name="table.csv", size=2**25, **options):
-        reader = Reader(as_source(write(content, name), options))
+        reader = Reader(as_table(write(content, name), options))
         keep = iter(lambda: lambda rows: rows, None)
         frames = reader.settle(lambda: list(reader.map(keep, size=size)))
-        return pl.concat([reader.layout.schema.to_frame(), *frames]), reader
+        return pl.concat([reader.schema.stored.to_frame(), *frames]), reader
 
     return read
 

@@ -15,7 +15,7 @@ import aliquot as aq
 )
 def test_a_missing_extra_gives_its_install_command(module, extra, options, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    for own in ("aliquot.s3", "aliquot.cluster"):
+    for own in ("aliquot.io.s3", "aliquot.engine.cluster"):
         monkeypatch.delitem(sys.modules, own, raising=False)
     with pytest.raises(aq.AliquotError, match=rf"pip install '\.\[{extra}\]'"):
         aq.partition(pl.DataFrame({"n": [1]}), **{"target": tmp_path / "t.aq", **options})

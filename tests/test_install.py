@@ -12,8 +12,7 @@ import pytest
 from benchmarks.app import chromium
 from benchmarks.servers import HOST, free_ports, process, wait_until
 from tests.browser.user import User
-
-from released import writer
+from tests.released import writer
 
 ROOT = Path(__file__).parents[1]
 CHECK_MODELS = """

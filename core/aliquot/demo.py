@@ -9,15 +9,15 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from aliquot import limits
-from aliquot.blocks.packing import to_arrow
 from aliquot.bundled import app_folder
-from aliquot.checksums import add_checksums
-from aliquot.columns import Floats, Integers
+from aliquot.engine import limits
+from aliquot.engine.columns import Floats, Integers
+from aliquot.engine.executor import Progress, silent
 from aliquot.errors import AliquotError
-from aliquot.output import new_file
-from aliquot.sources.vectors import Array
-from aliquot.tasks import Progress, silent
+from aliquot.io.checksums import add_checksums
+from aliquot.io.matrices import Array
+from aliquot.io.transaction import new_file
+from aliquot.sampling.packing import to_arrow
 
 _BATCH_CELLS = 2 * 10**6
 _START = np.datetime64(datetime(2025, 1, 1), "us")

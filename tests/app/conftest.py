@@ -1,9 +1,10 @@
 import pytest
 from streamlit.testing.v1 import AppTest
 
+from aliquot.api.workspace import Entry
+from aliquot.app import current, jobs, models
+from aliquot.app import jobs as scheduler
 from aliquot.bundled import app_folder
-from aliquot.ui import current, jobs, scheduler, training
-from aliquot.workspace import Entry
 
 
 @pytest.fixture
@@ -14,7 +15,7 @@ def visit(monkeypatch):
     monkeypatch.setattr(current, "_chosen", {})
     monkeypatch.setattr(scheduler, "_chosen", {})
     monkeypatch.delenv("ALIQUOT_SCHEDULER", raising=False)
-    monkeypatch.setattr(training, "_asked", {})
+    monkeypatch.setattr(models, "_asked", {})
 
     def visit(page=None, table=None, /, **state):
         app = AppTest.from_file(app_folder() / "app.py", default_timeout=60)

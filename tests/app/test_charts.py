@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 
 import aliquot as aq
-from aliquot.charts import estimate, models, profile, quality, sampling, sparse, split, store
+from aliquot.display import estimate, models, profile, quality, sparse, split, store
+from aliquot.display import profile as sampling
 
 MOST = 4000
 

@@ -1,10 +1,10 @@
 import polars as pl
 import pytest
-from tests.commands import aliquot
 
 import aliquot as aq
-from aliquot.charts import sections
-from aliquot.charts.report import report
+from aliquot.display import document
+from aliquot.display.html import report
+from commands import aliquot
 
 ROWS = range(600)
 SECRETS = {
@@ -53,19 +53,19 @@ def test_no_step_of_a_report_shows_them(dataset, tmp_path):
     cleaned, condition = dataset.clean(RULES), "who = 'Secret Person3'"
     parts = aq.split(dataset, tmp_path / "parts", stratify="CustomerId")
     steps = [
-        sections.estimate(dataset.estimate("mean", "n", by="upper(who)"), ""),
-        sections.estimate(dataset.estimate("max", "who"), ""),
-        sections.estimate(dataset.estimate("count", where=condition), condition),
-        sections.estimate(dataset.sql("select * from data"), "select * from data"),
-        sections.cleaning(cleaned.effect(), dataset.quality(), cleaned.quality()),
-        sections.split(parts, parts.report),
-        sections.sparsity(aq.sparsity(dataset, one_hot=True)),
+        document.estimate(dataset.estimate("mean", "n", by="upper(who)"), ""),
+        document.estimate(dataset.estimate("max", "who"), ""),
+        document.estimate(dataset.estimate("count", where=condition), condition),
+        document.estimate(dataset.sql("select * from data"), "select * from data"),
+        document.cleaning(cleaned.effect(), dataset.quality(), cleaned.quality()),
+        document.split(parts, parts.report),
+        document.sparsity(aq.sparsity(dataset, one_hot=True)),
     ]
     profile, raw = cleaned.profile(), dataset.profile()
     for step in steps:
         assert shows_identifiers(step.model_dump_json())
         assert not shows_identifiers(report(profile, None, [step], raw=raw)), step.title
-    harmless = sections.estimate(dataset.estimate("distinct", "who", by="city"), "")
+    harmless = document.estimate(dataset.estimate("distinct", "who", by="city"), "")
     page = report(profile, None, [harmless, steps[4]], raw=raw)
     assert "distinct(who) for each city" in page
     assert "with &#39;Bergen&#39;" in page

@@ -8,8 +8,8 @@ import tomllib
 import polars as pl
 import pytest
 
+from aliquot.app import jobs
 from aliquot.bundled import app_folder
-from aliquot.ui import jobs
 from commands import aliquot
 
 

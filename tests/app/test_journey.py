@@ -11,12 +11,12 @@ import pytest
 from tests.app.user import choose, click, fill, run, words
 
 import aliquot as aq
-from aliquot.charts.sections import script
-from aliquot.tasks import silent
-from aliquot.ui import jobs, parts, reporting
-from aliquot.ui.table import Table
-from aliquot.ui.text import command
-from aliquot.workspace import Entry
+from aliquot.api.workspace import Entry
+from aliquot.app import jobs, records, report
+from aliquot.app.table import PageTable
+from aliquot.app.widgets import command
+from aliquot.display.document import script
+from aliquot.engine.executor import silent
 from commands import aliquot
 
 RULES = aq.Rules([{"do": "mark_missing", "column": "x", "values": [-999]}])
@@ -43,9 +43,9 @@ def split(visit, source):
 
 def steps(source):
     entry = Entry.of(source)
-    table = Table(entry, aq.Dataset(entry.current_blocks()))
+    table = PageTable(entry, aq.Dataset(entry.current_blocks()))
     rules = aq.Rules.load(entry.rules_path)
-    return reporting.gather(Table(entry, table.dataset.clean(rules), rules))
+    return report.gather(PageTable(entry, table.dataset.clean(rules), rules))
 
 
 def test_the_parts_reach_the_model_and_the_reports_code_repeats_it_all(visit, split):
@@ -90,9 +90,9 @@ def test_a_page_waits_for_parts_that_are_still_being_written(visit, source, monk
 
     def write(_):
         is_watched.wait(60)
-        parts.keep(entry, aq.split(source, "parts"), version)
+        records.save_split(entry, aq.split(source, "parts"), version)
 
-    job = jobs.start(parts.writing(version), write)
+    job = jobs.start(records.split_job(version), write)
     monkeypatch.setattr(job, "wait", lambda: (is_watched.set(), jobs.Job.wait(job)))
     assert "400 rows" in words(visit("Sparsity", source))
 

@@ -8,7 +8,7 @@ from scipy import io, sparse
 from tests.app.user import choose, click, fill, run, words
 
 import aliquot as aq
-from aliquot.ui import model_tabs, sparse_tabs
+from aliquot.app import models, sparsity
 from commands import aliquot
 from samples import every_type, odd_names
 
@@ -23,7 +23,7 @@ def table(tmp_path):
     return tmp_path / "t.parquet"
 
 
-@pytest.mark.parametrize("tab", sparse_tabs.TABS)
+@pytest.mark.parametrize("tab", sparsity.TABS)
 def test_every_tab_of_sparsity(visit, table, tab):
     app = visit("Sparsity", table, **{"sparsity-tab": tab})
     assert has_content(app, tab)
@@ -55,7 +55,7 @@ def test_a_matrix_too_big_to_be_dense_opens_and_is_written(visit, tmp_path):
 def test_training_and_every_tab_of_its_result(visit, table, target):
     app = click(choose(visit("Models", table), Predict=target, With="tree"), "Train")
     assert "test rows drawn at random" in words(app)
-    for tab in reversed(model_tabs.TABS):
+    for tab in reversed(models.TABS):
         assert has_content(run(app, **{"models-tab": tab}), tab)
     run(app, **{"models-tab": "Learning curve"}).main.toggle[0].set_value(True)
     assert "One model on all" in words(run(app, **{"models-tab": "Learning curve"}))

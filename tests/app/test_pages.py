@@ -5,12 +5,13 @@ import stat
 import pytest
 from tests.app.user import click, fill
 
-from aliquot import limits
+from aliquot.app import current
+from aliquot.app import home as uploads
+from aliquot.app.home import recent
 from aliquot.bundled import app_folder
+from aliquot.cleaning.rule_file import KINDS
+from aliquot.engine import limits
 from aliquot.errors import LimitError
-from aliquot.quality.rulefile import KINDS
-from aliquot.ui import current, uploads
-from aliquot.ui.recents import recent
 from samples import every_type, odd_names
 
 PAGES = sorted(path.stem for path in (app_folder() / "pages").glob("*.py"))
@@ -76,7 +77,7 @@ def test_deleting_removes_only_what_the_app_made(visit, write, shuffled, home):
     source = write("a\n1\n")
     dataset = shuffled(source)
     visit("Profile", source), visit("Profile", dataset.path)
-    upload = uploads.keep("../up.csv", io.BytesIO(b"a\n1\n"))
+    upload = uploads.keep_upload("../up.csv", io.BytesIO(b"a\n1\n"))
     assert upload.owned_source.parent.parent == home / "uploads"
     assert stat.S_IMODE((home / "uploads").stat().st_mode) == 0o700
     app = visit()
@@ -91,7 +92,7 @@ def test_deleting_removes_only_what_the_app_made(visit, write, shuffled, home):
 def test_an_upload_that_unpacks_too_far_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "UNPACKED_BYTES", 1000)
     with pytest.raises(LimitError):
-        uploads.keep("a.csv.gz", io.BytesIO(gzip.compress(b"1\n" * 10_000)))
+        uploads.keep_upload("a.csv.gz", io.BytesIO(gzip.compress(b"1\n" * 10_000)))
     assert not recent()
 
 

@@ -13,7 +13,7 @@ def use(app, address):
 
 def test_a_missing_extra_is_explained_and_can_be_done_without(visit, write, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    monkeypatch.delitem(sys.modules, "aliquot.cluster", raising=False)
+    monkeypatch.delitem(sys.modules, "aliquot.engine.cluster", raising=False)
     monkeypatch.setenv("ALIQUOT_SCHEDULER", "tcp://127.0.0.1:1")
     app = visit("Profile", write("a\n1\n2\n"))
     assert "pip install '.[dask]'" in words(app)

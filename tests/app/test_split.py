@@ -4,8 +4,8 @@ import pytest
 from tests.app.user import choose, click, words
 
 import aliquot as aq
-from aliquot.ui import split_settings as split
-from aliquot.ui import splitting
+from aliquot.app import split
+from aliquot.app import split as splitting
 from commands import aliquot
 from samples import odd_names
 

@@ -3,9 +3,9 @@ import pytest
 from tests.app.user import click, fill
 
 import aliquot as aq
-from aliquot.ui import store_list
-from aliquot.ui.recents import recent
-from aliquot.ui.store_tabs import TABS
+from aliquot.app import store as store_list
+from aliquot.app.home import recent
+from aliquot.app.store_tabs import TABS
 from samples import every_type, odd_names
 
 

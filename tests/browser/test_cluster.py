@@ -8,7 +8,7 @@ from benchmarks.app import served
 from playwright.sync_api import expect
 
 import aliquot as aq
-from aliquot.storage import locate
+from aliquot.io.storage import locate
 
 # Dask and aiohttp leave their sockets to the garbage collector.
 pytestmark = [pytest.mark.cluster, pytest.mark.filterwarnings("ignore::ResourceWarning")]

@@ -64,7 +64,7 @@ def table():
 @pytest.fixture
 def fetched(s3, monkeypatch):
     """The key and the size of each answer to this process's requests for objects."""
-    from aliquot.s3 import _FileSystem
+    from aliquot.io.s3 import _FileSystem
 
     seen, call = [], _FileSystem._call_s3
 

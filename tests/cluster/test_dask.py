@@ -14,13 +14,13 @@ from benchmarks import servers
 from polars.testing import assert_frame_equal
 
 import aliquot as aq
-from aliquot import storage
 from aliquot.errors import ClusterError, QueryError
-from aliquot.storage import locate
+from aliquot.io import storage
+from aliquot.io.storage import locate
 from commands import aliquot
 from manual import ROOT, run_examples, write_trips
 
-engine = import_module("aliquot.cluster")
+engine = import_module("aliquot.engine.cluster")
 SMALL = {"memory": "50MB", "seed": 5}
 SHUFFLE = {**SMALL, "block_rows": 10_000}
 RULES = aq.Rules(

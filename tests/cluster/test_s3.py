@@ -12,10 +12,10 @@ from polars.testing import assert_frame_equal
 from scipy import sparse
 
 import aliquot as aq
-from aliquot import storage
+from aliquot.engine.executor import Executor
 from aliquot.errors import DatasetError, OutputError, SourceError, StorageError
-from aliquot.storage import locate
-from aliquot.tasks import Runner
+from aliquot.io import storage
+from aliquot.io.storage import locate
 from commands import aliquot
 from samples import every_type
 
@@ -75,7 +75,7 @@ def test_over_a_thousand_objects_are_all_listed(bucket, tmp_path):
         key = f"{bucket}/many/day={number // 600}/part-{number}.csv"
         locate(key).write_bytes(f"n,word\n{number},a\n".encode())
 
-    list(Runner(8).map(write, range(1100)))
+    list(Executor(8).map(write, range(1100)))
     locate(f"{bucket}/many/_SUCCESS").write_bytes(b"")
     locate(f"{bucket}/many-more/part-0.csv").write_bytes(b"n,word\n-1,a\n")
     rows = aq.partition(f"{bucket}/many/", tmp_path / "t.aq").scan().sort("n").collect()

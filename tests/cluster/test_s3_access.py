@@ -14,7 +14,7 @@ from benchmarks import servers
 
 import aliquot as aq
 from aliquot.errors import SourceError, StorageError
-from aliquot.s3 import _FileSystem
+from aliquot.io.s3 import _FileSystem
 
 NO_CREDENTIALS = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}
 

@@ -17,11 +17,11 @@ from benchmarks import servers
 from polars.testing import assert_frame_equal
 
 import aliquot as aq
-from aliquot import storage
 from aliquot.errors import StorageError
-from aliquot.store import creation, renewals
+from aliquot.io import storage
+from aliquot.store import creation, leases
 from aliquot.store import database as db
-from aliquot.store.errors import StoreError
+from aliquot.store.spec import StoreError
 from commands import aliquot
 from samples import every_type
 
@@ -215,11 +215,11 @@ def test_a_lease_is_renewed_and_a_writer_that_lost_its_own_commits_nothing(store
         yield new_row("e")
         before = max(expiries())
         with monkeypatch.context() as patch:
-            patch.setattr(renewals, "_RENEW_EVERY", 0)
+            patch.setattr(leases, "_RENEW_EVERY", 0)
             while max(expiries()) == before:
                 time.sleep(0.1)
         with monkeypatch.context() as patch:
-            later = time.time() + 2 * renewals.TERM
+            later = time.time() + 2 * leases.TERM
             patch.setattr(time, "time", lambda: later)
             assert store._table.catalog.leases.held() == set()
         assert store.vacuum(grace="0").files == 1

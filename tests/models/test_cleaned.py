@@ -3,7 +3,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import aliquot as aq
-from aliquot.columns import ROW
+from aliquot.engine.columns import ROW
 from commands import aliquot
 
 RULES = aq.Rules(

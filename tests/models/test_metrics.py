@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn import metrics as theirs
 
-from aliquot.models.curve import Curve, Step
 from aliquot.models.metrics import METRICS
-from aliquot.models.target import Target
+from aliquot.models.report import Curve, Step
+from aliquot.models.settings import Target
 
 
 def against_the_rest(score, truth, outputs, scored, **weights):

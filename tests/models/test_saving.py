@@ -15,10 +15,10 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
+from tests.released import writer
 
 import aliquot as aq
 from flips import check_flips
-from released import writer
 
 
 def rewrite(path, name, change):

@@ -11,7 +11,7 @@ from sklearn.naive_bayes import BernoulliNB
 from sklearn.svm import LinearSVC
 
 import aliquot as aq
-from aliquot.columns import ROW
+from aliquot.engine.columns import ROW
 from samples import every_type, odd_names
 
 QUICK = {"boosting": {"max_iter": 30}, "forest": {"n_estimators": 8}}
@@ -151,7 +151,7 @@ def test_a_feature_that_gives_the_target_away_is_named(shop, shuffled, target, l
 def test_importance_finds_what_matters(classifier, monkeypatch):
     ranking = classifier.importance()
     assert ranking["feature"].gather([0, -1]).to_list() == ["price", "noise"]
-    monkeypatch.setattr("aliquot.models.importance.MOST_FEATURES", 3)
+    monkeypatch.setattr("aliquot.models.trained.MOST_FEATURES", 3)
     assert classifier.importance().equals(ranking[:3])
 
 

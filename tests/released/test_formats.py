@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from polars.testing import assert_frame_equal
+from tests.released.writer import table
 
 import aliquot as aq
-from released.writer import table
 
 V1 = Path(__file__).parent / "v1"
 

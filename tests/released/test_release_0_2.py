@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from tests.released import writer
 
 import aliquot as aq
-from released import writer
 
 OLD = Path(__file__).parent / "0.2.0"
 MODELS = sorted(writer.MODEL_FILES.glob("*/*.aqm"))

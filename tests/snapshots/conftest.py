@@ -7,9 +7,9 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from tests.snapshots.pinning import Snapshot
 
 import aliquot as aq
-from snapshots.pinning import Snapshot
 
 RULES = """version = 1
 

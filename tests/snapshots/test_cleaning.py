@@ -5,9 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-
-import aliquot as aq
-from snapshots.pinning import (
+from tests.snapshots.pinning import (
     attributes,
     check_views,
     is_refused,
@@ -17,6 +15,8 @@ from snapshots.pinning import (
     summary,
     written,
 )
+
+import aliquot as aq
 
 AS_NUMBER = {"do": "cast", "column": "weight", "to": "number"}
 RULES = {

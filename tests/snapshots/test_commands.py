@@ -10,10 +10,10 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from tests.snapshots.pinning import in_brief, rows, summary, written
 
 import aliquot as aq
 from commands import aliquot
-from snapshots.pinning import in_brief, rows, summary, written
 
 COMMANDS = (
     "app demo partition profile estimate sql bootstrap quality clean split sparse train predict"

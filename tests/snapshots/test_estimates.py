@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-
-from snapshots.pinning import attributes, check_views, is_refused, parsed, signatures
+from tests.snapshots.pinning import attributes, check_views, is_refused, parsed, signatures
 
 OF_ONE = [
     "count",

@@ -3,10 +3,10 @@
 import polars as pl
 import pytest
 from sklearn.naive_bayes import GaussianNB
+from tests.snapshots.pinning import attributes, check_views, is_refused, parsed, signatures
 
 import aliquot as aq
 from aliquot.api import models
-from snapshots.pinning import attributes, check_views, is_refused, parsed, signatures
 
 TOLERANCE = 1e-3
 """Solvers stop at slightly different points on different processors."""

@@ -1,9 +1,17 @@
 """Sparsity reports, sparse matrices and their files."""
 
 import pytest
+from tests.snapshots.pinning import (
+    attributes,
+    check_views,
+    is_refused,
+    parsed,
+    rows,
+    signatures,
+    summary,
+)
 
 import aliquot as aq
-from snapshots.pinning import attributes, check_views, is_refused, parsed, rows, signatures, summary
 
 CONVERSIONS = {
     "default": ("wide", {}),

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-
-import aliquot as aq
-from snapshots.pinning import (
+from tests.snapshots.pinning import (
     attributes,
     check_views,
     in_brief,
@@ -17,6 +15,8 @@ from snapshots.pinning import (
     signatures,
     written,
 )
+
+import aliquot as aq
 
 THREE = {"train": 0.6, "valid": 0.25, "test": 0.15}
 KINDS = {

@@ -2,9 +2,9 @@
 
 import polars as pl
 import pytest
+from tests.snapshots.pinning import attributes, is_refused, parsed, rows, signatures
 
 import aliquot as aq
-from snapshots.pinning import attributes, is_refused, parsed, rows, signatures
 
 
 def features(keys, **columns):

@@ -6,10 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-
-import aliquot as aq
-from aliquot import demo
-from snapshots.pinning import (
+from tests.snapshots.pinning import (
     attributes,
     check_views,
     in_brief,
@@ -19,6 +16,9 @@ from snapshots.pinning import (
     signatures,
     summary,
 )
+
+import aliquot as aq
+from aliquot import demo
 
 each_table = pytest.mark.parametrize("name", ["dirty", "typed", "wide", "odd"])
 
@@ -144,7 +144,7 @@ def test_profile(pin, tables, datasets, name):
     document = json.loads(profile.to_json())
     columns = document.pop("columns")
     if name in ("typed", "dirty"):
-        details = {f"column {column}": in_brief(facts) for column, facts in columns.items()}
+        details = {f"column {column}": in_brief(stats) for column, stats in columns.items()}
     else:
         details = {"columns": summary(list(columns.values()))}
     pin(

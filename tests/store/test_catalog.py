@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 import aliquot as aq
 from aliquot.store import database
-from aliquot.store.errors import StoreError
+from aliquot.store.spec import StoreError
 
 ROW = pl.DataFrame({"id": [1]})
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import polars as pl
 import pytest
+from tests.store import workers
 
 import aliquot as aq
-from store import workers
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 import aliquot as aq
-from aliquot.store import datafiles
-from aliquot.store.errors import StoreError
+from aliquot.store import files as datafiles
+from aliquot.store.spec import StoreError
 from commands import aliquot
 from flips import check_flips
 

@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.utils import murmurhash3_32
 
-from aliquot.store.hashing import buckets_of, hash_keys
-from aliquot.store.ranking import rank
+from aliquot.store.keys import buckets_of, hash_keys, rank
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from aliquot.store import compaction, portions
-from aliquot.store.errors import BatchError, StoreError
-from aliquot.tasks import silent
+from aliquot.engine.executor import silent
+from aliquot.store import maintenance, merge
+from aliquot.store.spec import BatchError, StoreError
 
 KEYS = st.sampled_from(["", "a", "b", "é", "a long shared start 1", "a long shared start 2"])
 HOURS, TIMES, VALUES = st.integers(9, 10), st.integers(0, 3), st.none() | st.integers(0, 99)
@@ -40,8 +40,8 @@ class Machine(RuleBasedStateMachine):
 
     @initialize(buckets=st.sampled_from([1, 3]), portion=st.sampled_from([100, 10**6]), rows=ROWS)
     def start(self, buckets, portion, rows):
-        self.monkeypatch.setattr(portions, "PORTION_BYTES", portion)
-        self.monkeypatch.setattr(portions, "_SAMPLES", 2)
+        self.monkeypatch.setattr(merge, "PORTION_BYTES", portion)
+        self.monkeypatch.setattr(merge, "_SAMPLES", 2)
         self.store = self.create(partition_by="hour", buckets=buckets, event_time="t")
         self.upsert([(rows, {"x"})], pl.Int8, None)
 
@@ -113,7 +113,7 @@ class Machine(RuleBasedStateMachine):
     def finish_a_slow_compaction(self, data):
         if self.readers:
             old = data.draw(st.sampled_from(self.readers))
-            compaction.compact(self.store._table.catalog, old, old.choose(None), silent)
+            maintenance.compact(self.store._table.catalog, old, old.choose(None), silent)
 
     @rule()
     def vacuum(self):
@@ -151,8 +151,10 @@ class Machine(RuleBasedStateMachine):
 
     def teardown(self):
         latest = self.store.at()
-        pieces = [piece.load().rows.collect() for piece in latest.pieces(200)]
-        assert [row for piece in pieces for row in piece.rows()] == latest.scan().collect().rows()
+        fragments = [fragment.load().rows.collect() for fragment in latest.fragments(200)]
+        assert [
+            row for fragment in fragments for row in fragment.rows()
+        ] == latest.scan().collect().rows()
         for version in [*self.readers, *map(self.store.at, self.snapshots)]:
             check(version.scan().collect(), *self.versions[version.version])
             assert version.n_rows == len(self.versions[version.version][0])

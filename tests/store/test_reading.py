@@ -9,21 +9,23 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import aliquot as aq
-from aliquot import sandbox, workspace
-from aliquot.store import datafiles, portions, reports
+from aliquot.api import workspace
+from aliquot.sql import sandbox
+from aliquot.store import files, reports
+from aliquot.store import merge as portions
 from aliquot.store.merge import Merger
 
 
 @pytest.fixture
 def reads(monkeypatch):
     """The partition, number of rows and columns of each read of a file."""
-    log, read = [], datafiles.Files.read
+    log, read = [], files.Files.read
 
     def logged(self, run, schema):
         log.append((run.partition, run.rows, set(schema)))
         return read(self, run, schema)
 
-    monkeypatch.setattr(datafiles.Files, "read", logged)
+    monkeypatch.setattr(files.Files, "read", logged)
     return log
 
 
@@ -93,7 +95,7 @@ def test_a_partition_larger_than_memory_is_merged_in_portions(create, monkeypatc
 
 
 def test_a_look_up_reads_one_row_group_of_one_bucket(create, monkeypatch, reads):
-    monkeypatch.setattr(datafiles, "_MOST_ROWS", 100)
+    monkeypatch.setattr(files, "_MOST_ROWS", 100)
     store = create(["id", "n"], buckets=4)
     whole = scattered(store)
     store.compact()
@@ -199,10 +201,10 @@ def test_a_snapshot_shuffles_the_same_after_upkeep(create, shuffled):
     scattered(store)
     store.upsert(pl.DataFrame({"id": ["zz"], "n": [0], "rare": ["value"]}))
     before = shuffled(store.snapshot("s"), block_rows=500)
-    pieces = [piece.size for piece in store.at("s").pieces(10**5)]
+    fragments = [fragment.size for fragment in store.at("s").fragments(10**5)]
     store.compact()
     store.vacuum(grace="0")
-    assert [piece.size for piece in store.at("s").pieces(10**5)] == pieces
+    assert [fragment.size for fragment in store.at("s").fragments(10**5)] == fragments
     assert_frame_equal(shuffled(store.at("s"), block_rows=500).block(3), before.block(3))
 
 
@@ -215,11 +217,13 @@ def test_pieces_travel_without_their_rows_or_the_catalog(create, monkeypatch, si
     store.upsert(whole["id", "n"].filter(n=2)[:9].with_columns(z=pl.lit("a rare value")))
     monkeypatch.setattr(portions, "PORTION_BYTES", 20_000)
     version = store.at()
-    sent = [pickle.dumps(piece) for piece in pickle.loads(pickle.dumps(version)).pieces(size)]
-    assert not any(b"user-0" in piece or b"sqlalchemy" in piece for piece in sent)
-    rows = pl.concat(pickle.loads(piece).load().rows for piece in sent).collect()
+    sent = [
+        pickle.dumps(fragment) for fragment in pickle.loads(pickle.dumps(version)).fragments(size)
+    ]
+    assert not any(b"user-0" in fragment or b"sqlalchemy" in fragment for fragment in sent)
+    rows = pl.concat(pickle.loads(fragment).load().rows for fragment in sent).collect()
     assert_frame_equal(rows, version.scan().collect())
-    assert version.outline().rows == version.n_rows == rows.height
+    assert version.info().rows == version.n_rows == rows.height
 
 
 def test_the_workspace_keeps_a_stores_blocks_until_it_changes(store):

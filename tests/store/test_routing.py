@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import aliquot as aq
-from aliquot.store import datafiles, finder
+from aliquot.store import files, key_index
 
 
 def label(store, keys, value):
@@ -18,9 +18,11 @@ def labelled(store, value):
 @pytest.mark.parametrize("scarce", [None, "KEY_BYTES", "HASH_BYTES"])
 def test_a_writer_finds_keys_as_the_store_changes(store, monkeypatch, scarce, collides):
     if scarce:
-        monkeypatch.setattr(finder, scarce, 0)
+        monkeypatch.setattr(key_index, scarce, 0)
     if collides:
-        monkeypatch.setattr(finder, "_tags", lambda keys: np.arange(keys.height, dtype=np.uint64))
+        monkeypatch.setattr(
+            key_index, "_tags", lambda keys: np.arange(keys.height, dtype=np.uint64)
+        )
     store.drop_columns("y")
     other = aq.SampleStore.open(store.path)
     assert label(store, ["d", "nobody", "a", "d"], 1).skipped == 1
@@ -36,8 +38,8 @@ def test_a_writer_finds_keys_as_the_store_changes(store, monkeypatch, scarce, co
 def test_a_writer_reads_each_files_keys_once(store, monkeypatch):
     label(store, ["a"], True)
     store.upsert(pl.DataFrame({"id": ["e"], "hour": 3}))
-    seen, read = [], datafiles.Files.read
-    monkeypatch.setattr(datafiles.Files, "read", lambda *a: seen.append(a[1].partition) or read(*a))
+    seen, read = [], files.Files.read
+    monkeypatch.setattr(files.Files, "read", lambda *a: seen.append(a[1].partition) or read(*a))
     for _ in range(3):
         assert label(store, ["b", "e"], True).rows == 2
     assert seen == ["[3]"]

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from polars.testing import assert_frame_equal
 
 import aliquot as aq
-from aliquot.store import compaction
-from aliquot.store.errors import CompactionWarning, StoreError
+from aliquot.store import maintenance
+from aliquot.store.spec import CompactionWarning, StoreError
 
 
 def names(store):
@@ -24,7 +24,7 @@ def trickle(store, commits):
 
 def test_compaction_changes_no_version(store):
     before = store.scan().collect()
-    assert store.compact(partitions=[1]) == compaction.Compaction(2, 1, 2, 1)
+    assert store.compact(partitions=[1]) == maintenance.Compaction(2, 1, 2, 1)
     assert store.compact().partitions == 1
     assert store.compact().partitions == 0
     assert_frame_equal(store.scan().collect(), before)
@@ -40,7 +40,7 @@ def test_a_commit_during_a_compaction_still_wins(store):
 def test_compaction_happens_by_itself_and_keeps_only_its_latest_base(create):
     store = create()
     trickle(store, 70)
-    assert store.files().height < compaction.FEWEST_RUNS
+    assert store.files().height < maintenance.FEWEST_RUNS
     assert sum("base" in name for name in names(store)) == 1
     assert store.at(40).n_rows == 40
     trickle(aq.SampleStore.open(store.path, auto_compact=False), 40)
@@ -48,7 +48,7 @@ def test_compaction_happens_by_itself_and_keeps_only_its_latest_base(create):
 
 
 def test_a_writer_compacts_a_few_partitions_at_a_time(create, monkeypatch):
-    monkeypatch.setattr(compaction, "_TURN_BYTES", 20 * 10**6)
+    monkeypatch.setattr(maintenance, "_TURN_BYTES", 20 * 10**6)
     store, compacted = create(partition_by="hour"), []
     for i in range(40):
         store.upsert(pl.DataFrame({"id": i, "hour": range(3)}))
@@ -61,7 +61,7 @@ def test_a_writer_compacts_a_few_partitions_at_a_time(create, monkeypatch):
 
 def test_a_failed_compaction_does_not_fail_its_commit(create):
     store = create()
-    trickle(store, compaction.FEWEST_RUNS - 1)
+    trickle(store, maintenance.FEWEST_RUNS - 1)
     (store.path / "data" / min(names(store))).unlink()
     with pytest.warns(CompactionWarning, match="Version 32 is committed"):
         trickle(store, 1)

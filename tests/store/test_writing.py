@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 import aliquot as aq
 from aliquot.errors import RejectedRowsWarning
-from aliquot.store import draft
+from aliquot.store import writer
 from samples import every_type, odd_names
 
 
@@ -258,7 +258,7 @@ def test_a_full_disk_commits_nothing(store, monkeypatch):
         raise OSError(28, "No space left on device")
 
     before = files(store)
-    monkeypatch.setattr(draft, "sync", full)
+    monkeypatch.setattr(writer, "sync", full)
     with pytest.raises(aq.AliquotError, match="No space left"):
         store.upsert(pl.DataFrame({"id": ["a"], "x": [0]}))
     assert (store.version, files(store)) == (2, before)

@@ -7,22 +7,21 @@ from typing import Any
 
 import polars as pl
 
-from aliquot import workspace
-from aliquot.blocks.ordering import in_source_order
-from aliquot.columns import ROW
+from aliquot.api import workspace
+from aliquot.api.inputs import TableLike, as_table
+from aliquot.cleaning.rule_file import Rules
+from aliquot.cleaning.rules import Check, DropDuplicates, Filter, is_learned
+from aliquot.cleaning.view import CleanedBlocks
+from aliquot.engine.columns import ROW
+from aliquot.engine.executor import THREADS, Progress, cluster, silent
 from aliquot.errors import AliquotError
-from aliquot.inputs import Table, as_source
+from aliquot.io.storage import Location, locate
+from aliquot.io.table import Table
+from aliquot.io.transaction import check_absent, new_file
+from aliquot.io.writers import SEPARATORS, appending
 from aliquot.models import storage
 from aliquot.models.model import Model, dropped_rows
-from aliquot.output import check_absent, new_file
-from aliquot.quality.rulefile import Rules
-from aliquot.quality.rules import Check, DropDuplicates, Filter, is_learned
-from aliquot.quality.view import Cleaned
-from aliquot.sources.files import check_apart
-from aliquot.sources.protocol import Source
-from aliquot.sources.writing import SEPARATORS, appending
-from aliquot.storage import Location, locate
-from aliquot.tasks import THREADS, Progress, cluster, silent
+from aliquot.sampling.spill import in_source_order
 
 _warn = partial(warnings.warn, stacklevel=2)
 
@@ -37,7 +36,7 @@ def load_model(path: Location, *, trust: Sequence[str] = ()) -> Model:
 
 def write_predictions(
     model: Model,
-    source: Table,
+    source: TableLike,
     target: Location,
     *,
     keep: Sequence[str] = (),
@@ -51,11 +50,11 @@ def write_predictions(
 
     `rules` are for a model that learnt from a table that was written clean. They drop no row.
     """
-    path, table = locate(target), model.intake.source(as_source(source, read), {})
+    path, table = locate(target), model.intake.source(as_table(source, read), {})
     if path.suffix.lower() not in (".parquet", *SEPARATORS):
         raise AliquotError(f"Cannot tell a format from {path}. End it with .parquet or .csv.")
     check_absent(path, overwrite=overwrite)
-    check_apart(table, path)
+    table.check_apart(path)
     if rules is not None:
         rules = None if model.intake.has_rules(rules) else _for_cells(rules, table, progress)
     with (
@@ -78,7 +77,7 @@ def write_predictions(
     return rows
 
 
-def _for_cells(rules: Rules, table: Source, progress: Progress) -> Rules:
+def _for_cells(rules: Rules, table: Table, progress: Progress) -> Rules:
     """The rules that change cells, fitted. The others may name the target, which new rows lack."""
     rules = Rules(
         rule
@@ -89,4 +88,4 @@ def _for_cells(rules: Rules, table: Source, progress: Progress) -> Rules:
     if not any(map(is_learned, rules)):
         return rules
     with workspace.blocks_of(table, progress) as blocks:
-        return Cleaned(blocks, rules, "predict", progress=progress).rules
+        return CleanedBlocks(blocks, rules, "predict", progress=progress).rules

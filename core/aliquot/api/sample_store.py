@@ -9,17 +9,16 @@ from typing import Any, Self
 
 import polars as pl
 
-from aliquot import workspace
-from aliquot.inputs import Table, as_source, is_table
-from aliquot.storage import Location, locate
-from aliquot.store import creation, intake, reports, table, vacuum
-from aliquot.store.addresses import Given
-from aliquot.store.compaction import Compaction
-from aliquot.store.errors import StoreError
+from aliquot.api import workspace
+from aliquot.api.inputs import TableLike, as_table, is_table
+from aliquot.engine.executor import Progress, silent
+from aliquot.io.storage import Location, locate
+from aliquot.store import commits, creation, maintenance, reports
+from aliquot.store.database import Given
+from aliquot.store.maintenance import Compaction
 from aliquot.store.records import Commit
-from aliquot.store.spec import Names, Spec, names_in
+from aliquot.store.spec import Names, Spec, StoreError, names_in
 from aliquot.store.version import Keys, StoreVersion, key_frame
-from aliquot.tasks import Progress, silent
 
 Version = int | str | None
 """A version's number, a snapshot's name, or None for the latest."""
@@ -31,7 +30,7 @@ class SampleStore:
     Any number of threads and processes may write and read at once.
     """
 
-    def __init__(self, engine: table.Table) -> None:
+    def __init__(self, engine: commits.Store) -> None:
         self._table = engine
 
     @classmethod
@@ -64,7 +63,7 @@ class SampleStore:
     @classmethod
     def open(cls, path: Location, *, catalog: Given = None, auto_compact: bool = True) -> Self:
         """Open a store. `catalog` stands in for the recorded one, which has no password."""
-        return cls(table.Table(locate(path), catalog, auto_compact))
+        return cls(commits.Store(locate(path), catalog, auto_compact))
 
     def __repr__(self) -> str:
         return f"SampleStore({str(self.path)!r}, key={list(self.spec.key)!r})"
@@ -101,7 +100,7 @@ class SampleStore:
 
     def upsert(
         self,
-        source: "Table | Iterable[Table]",
+        source: "TableLike | Iterable[TableLike]",
         *,
         batch_id: str | int | None = None,
         skip_unknown: bool = False,
@@ -125,7 +124,7 @@ class SampleStore:
         self,
         keys: Keys | None = None,
         *,
-        source: "Table | None" = None,
+        source: "TableLike | None" = None,
         batch_id: str | int | None = None,
         **read: Any,
     ) -> Commit:
@@ -201,9 +200,9 @@ class SampleStore:
         """Merge each partition's files now. No version changes, and writers need not wait."""
         return self._table.compact(partitions, progress)
 
-    def vacuum(self, *, grace: timedelta | str = "7d") -> vacuum.Vacuum:
+    def vacuum(self, *, grace: timedelta | str = "7d") -> maintenance.Vacuum:
         """Give up unnamed versions that were replaced before the grace period, and free their files."""
-        return vacuum.vacuum(self._table.catalog, self.path, grace)
+        return maintenance.vacuum(self._table.catalog, self.path, grace)
 
     def verify(self, *, version: Version = None, progress: Progress = silent) -> int:
         """Check the catalog and a version's files against their checksums. Gives the number of files."""
@@ -219,11 +218,11 @@ class SampleStore:
 
     def _batches(
         self,
-        source: "Table | Iterable[Table]",
+        source: "TableLike | Iterable[TableLike]",
         read: dict[str, Any],
         notes: list[str],
         progress: Progress,
-    ) -> Iterator[intake.Batch]:
+    ) -> Iterator[commits.Batch]:
         is_many = (
             isinstance(source, Iterable) and not is_table(source) and not isinstance(source, dict)
         )
@@ -233,4 +232,4 @@ class SampleStore:
                 yield one, {}
                 continue
             schema, scratch = self._table.catalog.schema(), workspace.folder("scratch")
-            yield from intake.batches(as_source(one, read), schema, scratch, notes, progress)
+            yield from commits.batches(as_table(one, read), schema, scratch, notes, progress)

@@ -9,32 +9,28 @@ from typing import Any
 
 import numpy.typing as npt
 
-from aliquot import workspace
-from aliquot.blocks.ordering import in_source_order
-from aliquot.blocks.stored import Blocks
+from aliquot.api import workspace
+from aliquot.api.inputs import TableLike, as_table
+from aliquot.engine.executor import THREADS, Progress, cluster, silent
+from aliquot.engine.options import check_fraction
 from aliquot.errors import AliquotError, SourceError
-from aliquot.estimate.requests import check_fraction
-from aliquot.inputs import Table, as_source
-from aliquot.sources import vectors
-from aliquot.sources.files import FileSource
-from aliquot.sources.listing import is_hidden
-from aliquot.sources.matrices import Matrix, is_matrix
-from aliquot.sources.protocol import Source
-from aliquot.sources.streams import File, reading
-from aliquot.sources.svmlight import is_svmlight
-from aliquot.sparse.conversion import convert
-from aliquot.sparse.drawn import Drawn
+from aliquot.io import matrices
+from aliquot.io.files import FileTable
+from aliquot.io.listing import is_hidden
+from aliquot.io.matrices import Matrix, is_matrix, is_svmlight
+from aliquot.io.storage import AnyPath, Location, files_under, locate, stamp
+from aliquot.io.streams import File, reading
+from aliquot.io.table import Table
+from aliquot.sampling.blocks import Blocks, BlockSample
+from aliquot.sampling.spill import in_source_order
+from aliquot.sparse.encoding import Missing, Values
 from aliquot.sparse.report import Sparsity, measure
-from aliquot.sparse.selection import Selection
-from aliquot.sparse.table import SparseTable
-from aliquot.sparse.values import Missing, Values
-from aliquot.sparse.vocabulary import Vector, Vocabulary
-from aliquot.storage import AnyPath, Location, files_under, locate, stamp
-from aliquot.tasks import THREADS, Progress, cluster, silent
+from aliquot.sparse.table import SparseTable, convert
+from aliquot.sparse.vocabulary import Selection, Vector, Vocabulary
 
 
 def to_sparse(
-    source: Table,
+    source: TableLike,
     *,
     columns: Sequence[str] | None = None,
     target: str | None = None,
@@ -58,7 +54,7 @@ def to_sparse(
     """
     values = Values.of(dtype, missing_as, rounding)
     selection = _selection(columns, target, one_hot, max_categories, vocabulary)
-    whole = as_source(source, read)
+    whole = as_table(source, read)
     with (
         cluster(THREADS),
         _share_of(selection.as_spelled(whole), fraction, seed, progress) as rows,
@@ -79,12 +75,12 @@ def read_sparse(path: Location, *, progress: Progress = silent) -> SparseTable:
                 f"{path} is not an .npz, Matrix Market or svmlight file. `to_sparse` converts tables."
             )
         matrix = Matrix(file)
-        unnamed = Vocabulary(parts=[Vector(column=vectors.FEATURES, stop=matrix.csr.shape[1])])
+        unnamed = Vocabulary(parts=[Vector(column=matrices.FEATURES, stop=matrix.csr.shape[1])])
         return SparseTable(matrix.csr, Vocabulary.inside(file) or unnamed, matrix.labels)
 
 
 def sparsity(
-    source: Table,
+    source: TableLike,
     *,
     columns: Sequence[str] | None = None,
     target: str | None = None,
@@ -104,16 +100,16 @@ def sparsity(
     """
     selection = _selection(columns, target, one_hot, max_categories, vocabulary)
     _check_split(split)
-    whole = as_source(source, read)
+    whole = as_table(source, read)
     with _share_of(selection.as_spelled(whole), fraction, seed, progress) as rows:
         result = measure(rows, selection, _disk_bytes(whole), progress)
-    if isinstance(rows, Drawn) and rows.share:
+    if isinstance(rows, BlockSample) and rows.share:
         result = replace(result, n_rows=round(result.n_rows / rows.share))
     if isinstance(split, Mapping):
         parts = {name: result.planned(share) for name, share in split.items()}
     else:
         same = Selection(vocabulary=result.vocabulary)
-        sources = {folder.name: as_source(folder, {}) for folder in _part_folders(split)}
+        sources = {folder.name: as_table(folder, {}) for folder in _part_folders(split)}
         parts = {
             name: measure(same.as_spelled(s), same, _disk_bytes(s), progress)
             for name, s in sources.items()
@@ -138,28 +134,28 @@ def _selection(
 
 
 @contextmanager
-def _share_of(source: Source, fraction: float, seed: int, progress: Progress) -> Iterator[Source]:
+def _share_of(source: Table, fraction: float, seed: int, progress: Progress) -> Iterator[Table]:
     if check_fraction(fraction) == 1:
         # A dataset's own files are in order already, which saves undoing the shuffle.
         yield (source.original() if isinstance(source, Blocks) else None) or source
     else:
         with workspace.blocks_of(source, progress) as blocks:
-            yield Drawn(blocks, fraction, seed)
+            yield BlockSample(blocks, fraction, seed)
 
 
-def _named(source: Source, vocabulary: Vocabulary) -> Vocabulary:
+def _named(source: Table, vocabulary: Vocabulary) -> Vocabulary:
     """The columns of an .npz file that Aliquot wrote get their names back."""
-    if isinstance(source, FileSource) and len(source.paths) == 1:
+    if isinstance(source, FileTable) and len(source.paths) == 1:
         own = Vocabulary.inside(File(source.paths[0]))
         if own and own.width == vocabulary.width:
             return own
     return vocabulary
 
 
-def _disk_bytes(source: Source) -> int | None:
+def _disk_bytes(source: Table) -> int | None:
     if isinstance(source, Blocks):
         return sum(source.manifest.block_bytes)
-    return sum(stamp(p).size for p in source.paths) if isinstance(source, FileSource) else None
+    return sum(stamp(p).size for p in source.paths) if isinstance(source, FileTable) else None
 
 
 def _check_split(split: "Location | Mapping[str, float] | None") -> None:

@@ -13,36 +13,34 @@ from typing import IO, Any, TypeAlias, cast
 import polars as pl
 import pyarrow as pa
 
-from aliquot import storage, workspace
-from aliquot.api import tables
-from aliquot.blocks.plan import DEFAULT_MEMORY, Budget
-from aliquot.blocks.stored import Blocks
-from aliquot.columns import ROW
-from aliquot.dataset import Dataset
+from aliquot.api import tables, workspace
+from aliquot.api.dataset import Dataset
+from aliquot.api.inputs import TableLike, as_table, scheduler_of
+from aliquot.engine.columns import ROW
+from aliquot.engine.executor import Executor, Progress, Scheduler, cluster, silent
+from aliquot.engine.formatting import parse_bytes
+from aliquot.engine.limits import DEFAULT_MEMORY, Budget
+from aliquot.engine.results import Result
 from aliquot.errors import AliquotError, OutputError, writing
-from aliquot.inputs import Table, as_source, scheduler_of
-from aliquot.output import Transaction
-from aliquot.results import Result
-from aliquot.sources.files import check_apart, is_same_version
-from aliquot.sources.frames import FrameSource, without_reserved
-from aliquot.sources.options import ReadOptions
-from aliquot.sources.protocol import Source
-from aliquot.sources.reader import Reader
-from aliquot.sources.splits import checksum_of
-from aliquot.split.keys import PARTITION_ROWS
-from aliquot.split.manifest import SplitManifest
-from aliquot.split.parts import Parts, csv_options, keep_rejects
-from aliquot.split.pipe import CsvPipe
-from aliquot.split.recipe import Format, Recipe, Roles
-from aliquot.split.report import SplitReport, check_parts
-from aliquot.split.stream import label, split_stream
-from aliquot.split.table import split_blocks, split_rows
-from aliquot.storage import AnyPath, Location, locate
-from aliquot.tasks import Progress, Runner, Scheduler, cluster, silent
-from aliquot.units import parse_bytes
+from aliquot.io import storage
+from aliquot.io.delimited import CsvPipe
+from aliquot.io.files import is_same_version
+from aliquot.io.frames import FrameTable, without_reserved
+from aliquot.io.listing import checksum_of
+from aliquot.io.options import ReadOptions
+from aliquot.io.reader import Reader
+from aliquot.io.storage import AnyPath, Location, locate
+from aliquot.io.table import Table
+from aliquot.io.transaction import Transaction
+from aliquot.sampling.blocks import Blocks
+from aliquot.splitting.config import Format, Roles, SplitConfig, SplitManifest
+from aliquot.splitting.keys import PARTITION_ROWS
+from aliquot.splitting.parts import Parts, csv_options, keep_rejects, label, split_stream
+from aliquot.splitting.report import SplitReport, check_parts
+from aliquot.splitting.splitter import split_blocks, split_rows
 
 Columns: TypeAlias = str | Sequence[str] | None
-Stream: TypeAlias = "IO[bytes] | Iterable[Table]"
+Stream: TypeAlias = "IO[bytes] | Iterable[TableLike]"
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,14 +80,14 @@ class Split(Result):
         if (csv := self.manifest.csv_options) is None:
             return pl.concat([tables.scan(self.paths[p]) for p in parts], how="vertical_relaxed")
         # All parts together settle the types, as they did in the source.
-        whole = Reader(as_source(self.path, csv.model_dump()))
+        whole = Reader(as_table(self.path, csv.model_dump()))
         whole.settle_types()
         readers = [
-            Reader(as_source(self.paths[p], csv.model_dump())) for p in parts if self.sizes[p]
+            Reader(as_table(self.paths[p], csv.model_dump())) for p in parts if self.sizes[p]
         ]
         for reader in readers:
-            reader.assume(whole.layout)
-        return pl.concat([whole.layout.schema.to_frame().lazy(), *map(Reader.lazy, readers)])
+            reader.assume(whole.schema)
+        return pl.concat([whole.schema.stored.to_frame().lazy(), *map(Reader.lazy, readers)])
 
     def to_frame(self) -> pl.DataFrame:
         """Each part's rows, their share of those in parts, and the share that was asked for."""
@@ -135,14 +133,14 @@ class Split(Result):
         )
 
     def repeat(
-        self, target: Location, source: "Table | Stream | None" = None, **how: Any
+        self, target: Location, source: "TableLike | Stream | None" = None, **how: Any
     ) -> "Split":
         """Split the same table again, or another `source` in the same way."""
         read = self.manifest.read_options.model_dump(exclude_defaults=True)
         if source is None:
             if (source := self.manifest.source) is None:
                 raise AliquotError(f"{self.path} was not split from files. Give the source.")
-            if not is_same_version(as_source(source, read), self.manifest.fingerprint):
+            if not is_same_version(as_table(source, read), self.manifest.fingerprint):
                 raise AliquotError(
                     f"{source} has changed since it was split. Give it as the source to split it "
                     "as it is now."
@@ -150,15 +148,15 @@ class Split(Result):
         own: dict[str, Any] = {"scheduler": self.scheduler}
         return split(source, target, **self.manifest.recipe.options, **(read | own | how))
 
-    def _source(self, name: str) -> Source | pl.DataFrame:
+    def _source(self, name: str) -> Table | pl.DataFrame:
         csv = self.manifest.csv_options
         if csv and not csv.header and not self.sizes[name]:  # Its file is empty.
             return self.scan(name).collect()
-        return as_source(self.paths[name], csv.model_dump() if csv else {})
+        return as_table(self.paths[name], csv.model_dump() if csv else {})
 
 
 def split(
-    source: "Table | Stream",
+    source: "TableLike | Stream",
     target: Location,
     *,
     sizes: Mapping[str, float] | None = None,
@@ -192,7 +190,7 @@ def split(
     - `key` and `coin` give sizes that are only near, but a row keeps its part as the table grows.
       They alone can split a stream: an iterator of frames, or CSV from a binary file object.
     """
-    recipe = Recipe.of(
+    recipe = SplitConfig.of(
         sizes=sizes,
         folds=folds,
         stratify=stratify,
@@ -211,7 +209,7 @@ def split(
     path, budget = locate(target).absolute(), Budget(parse_bytes(memory))
     with cluster(scheduler := scheduler_of(source, scheduler)):
         origin: dict[str, Any] = {"read_options": ReadOptions.of(read)}
-        table = None if _is_stream(source) else _read_once(cast("Table", source), read)
+        table = None if _is_stream(source) else _read_once(cast("TableLike", source), read)
         if table is not None:
             origin |= {"source": _location(source), "fingerprint": table.fingerprint()}
             _check_apart(table, path, recipe)
@@ -225,7 +223,7 @@ def split(
                 manifest = split_rows(table, folder, recipe, budget, progress)
             if csv := manifest.csv_options:
                 parts = Parts(folder, list(recipe.shares), csv)
-                sums = Runner.anywhere().map(checksum_of, map(parts.path, parts.names))
+                sums = Executor.anywhere().map(checksum_of, map(parts.path, parts.names))
                 origin["csv_checksums"] = dict(zip(parts.names, sums, strict=True))
             manifest = manifest.model_copy(update=origin)
             manifest.save(folder)
@@ -242,7 +240,7 @@ def split_batches(
     **read: Any,
 ) -> Iterator[dict[str, pl.DataFrame]]:
     """Yield each batch of an endless stream as its parts, by the hash of `key` or else a coin."""
-    recipe = Recipe.of(sizes=sizes, folds=folds, key=key, seed=seed)
+    recipe = SplitConfig.of(sizes=sizes, folds=folds, key=key, seed=seed)
     return (
         {name: rows.filter(pl.Series(labels == part)) for part, name in enumerate(recipe.shares)}
         for rows, labels in label(_frames(batches, read), recipe)
@@ -256,7 +254,7 @@ def open_split(path: Location, *, scheduler: Scheduler = None) -> Split:
 
 
 def check_split(
-    parts: Mapping[str, Table],
+    parts: Mapping[str, TableLike],
     *,
     stratify: Columns = None,
     bins: int | None = None,
@@ -273,7 +271,7 @@ def check_split(
     roles = Roles.of(stratify=stratify, bins=bins, group=group, time=time)
     budget, home = Budget(parse_bytes(memory)), workspace.folder("scratch")
     with cluster(scheduler), writing(home), storage.local_scratch(home) as scratch:
-        sources = {str(name): as_source(part, read) for name, part in parts.items()}
+        sources = {str(name): as_table(part, read) for name, part in parts.items()}
         return check_parts(sources, roles, Path(scratch), budget, progress)
 
 
@@ -281,12 +279,12 @@ def _is_stream(source: object) -> bool:
     return isinstance(source, Iterator | list | tuple | pa.RecordBatchReader)
 
 
-def _read_once(table: Table, read: dict[str, Any]) -> Source:
+def _read_once(table: TableLike, read: dict[str, Any]) -> Table:
     if isinstance(table, pl.LazyFrame):
         # A query's order may differ between two runs. Numbered rows are read once, and spilled.
         numbered = without_reserved(table).with_columns(pl.int_range(pl.len()).alias(ROW))
-        return FrameSource(numbered, ReadOptions.of(read))
-    return as_source(table, read)
+        return FrameTable(numbered, ReadOptions.of(read))
+    return as_table(table, read)
 
 
 def _location(source: object) -> str | None:
@@ -295,11 +293,10 @@ def _location(source: object) -> str | None:
     return workspace.Entry.of(place).location if storage.is_location(place) else None
 
 
-def _check_apart(table: Source, target: AnyPath, recipe: Recipe) -> None:
+def _check_apart(table: Table, target: AnyPath, recipe: SplitConfig) -> None:
     parts = Parts(target, list(recipe.shares), ReadOptions() if recipe.format == "csv" else None)
-    for source in filter(None, (table, table.origin() if isinstance(table, Blocks) else None)):
-        check_apart(source, target, () if recipe.blocks else map(parts.path, parts.names))
-    if isinstance(table, Blocks) and storage.is_within(target, table.folder):
+    table.check_apart(target, [] if recipe.blocks else list(map(parts.path, parts.names)))
+    if table.blocks is not None and storage.is_within(target, table.blocks.folder):
         raise OutputError(f"{target} is inside the source, {table.name}. Choose another path.")
 
 
@@ -321,18 +318,18 @@ def _frame(batch: Any, read: dict[str, Any]) -> pl.DataFrame:
             "For several files, give their folder or a pattern."
         )
     table = pa.table(batch) if isinstance(batch, pa.RecordBatch) else batch
-    return Reader(as_source(table, read)).collect()
+    return Reader(as_table(table, read)).collect()
 
 
 def _split_stream(
-    stream: Stream, folder: AnyPath, recipe: Recipe, read: dict[str, Any], progress: Progress
+    stream: Stream, folder: AnyPath, recipe: SplitConfig, read: dict[str, Any], progress: Progress
 ) -> SplitManifest:
     recipe = recipe.for_stream()
     frames = _frames(stream, read)
     if not isinstance(frames, CsvPipe):
         csv = csv_options(ReadOptions()) if recipe.format == "csv" else None
         return split_stream(frames, folder, recipe, csv, progress)
-    csv = None if recipe.format == "parquet" else csv_options(frames.outline.options)
+    csv = None if recipe.format == "parquet" else csv_options(frames.info.options)
     manifest = split_stream(frames, folder, recipe, csv, progress)
     notes = [*frames.notes, *keep_rejects(frames.account.rejects, folder)]
     return manifest.model_copy(update={"notes": notes})

@@ -1,29 +1,33 @@
-"""Reading, partitioning, opening and profiling a table."""
+"""Reading, partitioning, opening, profiling and cleaning a table."""
 
 import warnings
-from concurrent.futures import Executor
+from concurrent import futures
 from typing import Any
 
 import polars as pl
 
-from aliquot import workspace
-from aliquot.blocks.plan import DEFAULT_MEMORY
-from aliquot.blocks.shuffle import shuffle
-from aliquot.blocks.stored import Blocks
-from aliquot.dataset import Dataset
+from aliquot.api import workspace
+from aliquot.api.dataset import Dataset
+from aliquot.api.inputs import TableLike, as_table, open_blocks, scheduler_of
+from aliquot.cleaning.export import Cleaning, check_target, write_source, write_view
+from aliquot.cleaning.rule_file import Rules, as_rules
+from aliquot.cleaning.rules import needs_the_table
+from aliquot.cleaning.view import CleanedBlocks
+from aliquot.engine.executor import Progress, Scheduler, cluster, silent
+from aliquot.engine.formatting import parse_bytes
+from aliquot.engine.limits import DEFAULT_MEMORY
+from aliquot.engine.options import check_confidence, check_fraction
 from aliquot.errors import RejectedRowsWarning
-from aliquot.estimate.profile import Profile, is_small, profile_whole
-from aliquot.estimate.requests import check_confidence, check_fraction
-from aliquot.inputs import Table, as_source, open_blocks, scheduler_of
-from aliquot.sources.reader import Reader
-from aliquot.storage import Location, locate
-from aliquot.tasks import Progress, Scheduler, cluster, silent
-from aliquot.units import parse_bytes
+from aliquot.io.reader import Reader
+from aliquot.io.storage import Location, locate
+from aliquot.sampling.blocks import Blocks
+from aliquot.sampling.shuffle import shuffle
+from aliquot.stats.profile import Profile, is_small, profile_whole
 
 
-def scan(source: Table, **read: Any) -> pl.LazyFrame:
+def scan(source: TableLike, **read: Any) -> pl.LazyFrame:
     """A lazy frame of any table. A text file is read once now, as all rows decide its types."""
-    resolved = as_source(source, read)
+    resolved = as_table(source, read)
     if isinstance(resolved, Blocks):
         return Dataset(resolved).scan()
     reader = Reader(resolved)
@@ -33,7 +37,7 @@ def scan(source: Table, **read: Any) -> pl.LazyFrame:
 
 
 def partition(
-    source: Table,
+    source: TableLike,
     target: Location,
     *,
     block_rows: int | None = None,
@@ -42,7 +46,7 @@ def partition(
     overwrite: bool = False,
     progress: Progress = silent,
     scheduler: Scheduler = None,
-    executor: Executor | None = None,
+    executor: futures.Executor | None = None,
     **read: Any,
 ) -> Dataset:
     """Shuffle a table into random blocks in the folder `target`.
@@ -53,7 +57,7 @@ def partition(
     with cluster(scheduler := scheduler_of(source, scheduler)):
         folder = locate(target)
         manifest = shuffle(
-            as_source(source, read),
+            as_table(source, read),
             folder,
             block_rows=block_rows,
             seed=seed,
@@ -74,7 +78,7 @@ def open(path: Location, *, scheduler: Scheduler = None) -> Dataset:
 
 
 def profile(
-    source: Table,
+    source: TableLike,
     *,
     fraction: float | None = None,
     seed: int = 0,
@@ -86,10 +90,10 @@ def profile(
     """Profile any table: a small one exactly, a large one from blocks kept in the workspace."""
     check_confidence(confidence)
     check_fraction(1 if fraction is None else fraction)
-    resolved = as_source(source, read)
+    resolved = as_table(source, read)
     if not isinstance(resolved, Blocks) and not workspace.has_blocks(resolved):
         reader = Reader(resolved)
-        if is_small(reader.outline.rows, len(reader.layout), reader.outline.size):
+        if is_small(reader.info.rows, len(reader.schema), reader.info.size):
             stored = reader.collect(progress)
             _warn(reader.account.rejection())
             return profile_whole(reader, stored)
@@ -106,3 +110,29 @@ def profile(
 def _warn(rejection: str | None) -> None:
     if rejection:
         warnings.warn(rejection, RejectedRowsWarning, stacklevel=3)
+
+
+def clean(
+    source: TableLike,
+    target: Location,
+    rules: "Rules | Location",
+    *,
+    overwrite: bool = False,
+    scheduler: Scheduler = None,
+    progress: Progress = silent,
+    **read: Any,
+) -> Cleaning:
+    """Apply rules to every row, and write .parquet, .csv or .tsv in source order, or a .aq dataset.
+
+    The table is shuffled first only if a rule has to learn from it or to find duplicates in it.
+    `rules` may be the path of a rule file.
+    """
+    rules = as_rules(rules)
+    with cluster(scheduler_of(source, scheduler)):
+        resolved, path = as_table(source, read), locate(target)
+        kind = check_target(path, resolved, overwrite=overwrite)
+        if isinstance(resolved, Blocks) or kind == ".aq" or any(map(needs_the_table, rules)):
+            with workspace.blocks_of(resolved, progress) as blocks:
+                view = CleanedBlocks(blocks, rules, progress=progress)
+                return write_view(view, path, overwrite=overwrite, progress=progress)
+        return write_source(resolved, rules, path, overwrite=overwrite, progress=progress)

@@ -10,19 +10,7 @@ import warnings
 
 import typer
 
-from aliquot.cli import (
-    app,
-    demo,
-    estimate,
-    partition,
-    predict,
-    profile,
-    quality,
-    sparse,
-    split,
-    store,
-    train,
-)
+from aliquot.cli import estimate, models, quality, sparse, split, store, tables
 from aliquot.cli.terminal import escaping, note
 from aliquot.errors import AliquotError, OutdatedDatasetWarning, RejectedRowsWarning
 
@@ -36,10 +24,10 @@ commands = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    app.app,
-    demo.demo,
-    partition.partition,
-    profile.profile,
+    tables.app,
+    tables.demo,
+    tables.partition,
+    tables.profile,
     estimate.estimate,
     estimate.sql,
     estimate.bootstrap,
@@ -47,8 +35,8 @@ for command in (
     quality.clean,
     split.split,
     sparse.sparse,
-    train.train,
-    predict.predict,
+    models.train,
+    models.predict,
 ):
     commands.command()(command)
 commands.add_typer(store.commands, name="store")

@@ -9,7 +9,7 @@ from aliquot.cli.options import Confidence, Json, Seed, Source, open_dataset, re
 from aliquot.errors import AliquotError
 
 if TYPE_CHECKING:
-    from aliquot.estimate.result import Estimate, Stop
+    from aliquot.sql.estimate import Estimate, Stop
 
 Statistic = Annotated[
     str,
@@ -107,8 +107,8 @@ def sql(
     read: dict[str, Any],
 ) -> None:
     """Run SQL: estimated if it is plain aggregates, else exact."""
-    from aliquot.estimate.sql import ExactRows
-    from aliquot.results import records
+    from aliquot.engine.results import records
+    from aliquot.sql.planner import ExactRows
 
     stop: Stop = {
         "rel_error": rel_error,
@@ -168,19 +168,19 @@ def bootstrap(
 
 
 def _print(result: "Estimate", as_json: bool) -> None:
-    from aliquot.charts import wording
+    from aliquot.display import formatting
 
     if as_json:
         print(result.to_json(), flush=True)
         return
-    terminal.say(wording.basis(result))
-    terminal.table(wording.estimate_lines(result))
+    terminal.say(formatting.basis(result))
+    terminal.table(formatting.estimate_lines(result))
     terminal.notes(result.notes)
 
 
 def _difference(result: "Estimate", labels: tuple[str, str]) -> dict[str, Any]:
-    from aliquot.charts.wording import group_label
-    from aliquot.results import scalars
+    from aliquot.display.formatting import group_label
+    from aliquot.engine.results import scalars
 
     groups = (
         {group_label(key): tuple(key.values()) for key in scalars(result.by_group()["group"])}

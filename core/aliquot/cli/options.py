@@ -10,11 +10,11 @@ from typer import Argument, BadParameter, Option
 
 import aliquot as aq
 from aliquot.cli import terminal
-from aliquot.tasks import cluster
+from aliquot.engine.executor import cluster
 
 if TYPE_CHECKING:
-    from aliquot.dataset import Dataset
-    from aliquot.sources import protocol
+    from aliquot.api.dataset import Dataset
+    from aliquot.io.table import Table
 
 Source = Annotated[str, Argument(help="A file, folder, quoted pattern or dataset, local or s3://.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
@@ -81,26 +81,25 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
 @contextmanager
 def open_dataset(source: str, read: dict[str, Any], *, quiet: bool = False) -> Iterator["Dataset"]:
     """Any table as blocks. A file is shuffled into the workspace the first time."""
-    from aliquot import workspace
-    from aliquot.dataset import Dataset
-    from aliquot.inputs import as_source
+    from aliquot.api import workspace
+    from aliquot.api.dataset import Dataset
+    from aliquot.api.inputs import as_table
 
     with ExitStack() as stack:
         with terminal.progress_bar() as progress:
-            blocks = stack.enter_context(workspace.blocks_of(as_source(source, read), progress))
+            blocks = stack.enter_context(workspace.blocks_of(as_table(source, read), progress))
         terminal.notes(blocks.manifest.notes if isinstance(source, str) and not quiet else [])
         yield Dataset(blocks)
 
 
-def check_output(target: str, *inputs: "protocol.Source", overwrite: bool) -> None:
+def check_output(target: str, *inputs: "Table", overwrite: bool) -> None:
     """Refuse an output before the work for it starts."""
-    from aliquot.output import check_absent
-    from aliquot.sources.files import check_apart
-    from aliquot.storage import locate
+    from aliquot.io.storage import locate
+    from aliquot.io.transaction import check_absent
 
     check_absent(locate(target), overwrite=overwrite)
     for table in inputs:
-        check_apart(table, locate(target))
+        table.check_apart(locate(target))
 
 
 def pairs(items: list[str], form: str) -> dict[str, str]:

@@ -16,10 +16,10 @@ from aliquot.cli.options import (
     open_dataset,
     reads_a_table,
 )
-from aliquot.units import counted, format_share
+from aliquot.engine.formatting import counted, format_share
 
 if TYPE_CHECKING:
-    from aliquot.quality.gate import Verdict
+    from aliquot.cleaning.gate import Verdict
 
 FAILED_CHECK = 1
 _BLANK_BYTES, _BLANKS = 4096, "\ufeff \t\r\n".encode()
@@ -51,7 +51,7 @@ def quality(
     read: dict[str, Any],
 ) -> None:
     """Show how dirty each column is. With thresholds, exit with 1 if the data fail them."""
-    from aliquot.charts import wording
+    from aliquot.display import formatting
 
     limits = {
         "max_missing": max_missing,
@@ -95,14 +95,14 @@ def quality(
         elif as_json:
             print(result.to_json())
         else:
-            terminal.say(wording.quality_headline(result))
-            terminal.table(wording.quality_lines(result))
+            terminal.say(formatting.quality_headline(result))
+            terminal.table(formatting.quality_lines(result))
 
 
 def _gate(
     source: str, read: dict[str, Any], rules: "aq.Rules", options: dict[str, Any]
 ) -> "Verdict":
-    from aliquot.quality.gate import Verdict
+    from aliquot.cleaning.gate import Verdict
 
     if _is_blank(source):
         return Verdict.without_rows()
@@ -115,11 +115,11 @@ def _gate(
 
 def _is_blank(source: str) -> bool:
     """Whether the source is files with nothing in them, not even a header."""
-    from aliquot.inputs import as_source
-    from aliquot.sources.files import FileSource
-    from aliquot.sources.streams import File, reading
+    from aliquot.api.inputs import as_table
+    from aliquot.io.files import FileTable
+    from aliquot.io.streams import File, reading
 
-    if not isinstance(table := as_source(source, {}), FileSource):
+    if not isinstance(table := as_table(source, {}), FileTable):
         return False
     with reading(source):
         heads = (File(path).head(_BLANK_BYTES) for path in table.paths)
@@ -127,7 +127,7 @@ def _is_blank(source: str) -> bool:
 
 
 def _print_verdict(verdict: "Verdict", as_json: bool) -> None:
-    from aliquot.quality.gate import NO_ROWS
+    from aliquot.cleaning.gate import NO_ROWS
 
     if as_json:
         print(verdict.to_json())

@@ -49,9 +49,9 @@ def sparse(
     read: dict[str, Any],
 ) -> None:
     """Say whether a sparse format pays for a table, or convert it to one."""
-    from aliquot.inputs import as_source
-    from aliquot.sparse.writing import writer_for
-    from aliquot.storage import locate
+    from aliquot.api.inputs import as_table
+    from aliquot.io.storage import locate
+    from aliquot.sparse.table import writer_for
 
     is_converting = output is not None or time_training is not None
     if one_hot and one_hot_text:
@@ -61,7 +61,7 @@ def sparse(
     if output:
         writer_for(locate(output))
     for path in filter(None, (output, save_vocabulary)):
-        check_output(path, as_source(source, read), overwrite=overwrite)
+        check_output(path, as_table(source, read), overwrite=overwrite)
     options: dict[str, Any] = read | {
         "columns": columns,
         "target": target,
@@ -99,7 +99,7 @@ def _split(words: list[str] | None) -> str | dict[str, float] | None:
 
 
 def _print_sparsity(result: "Sparsity", as_json: bool) -> None:
-    from aliquot.charts import sparse_wording as wording
+    from aliquot.display import sparse as wording
 
     if as_json:
         print(result.to_json())
@@ -111,7 +111,7 @@ def _print_sparsity(result: "Sparsity", as_json: bool) -> None:
 
 
 def _print_matrix(table: "SparseTable", seconds: float | None, seed: int, as_json: bool) -> None:
-    from aliquot.charts import sparse_wording as wording
+    from aliquot.display import sparse as wording
 
     trial = None
     if seconds is not None:

@@ -10,18 +10,10 @@ from typer import Argument, BadParameter, Exit, Option
 
 import aliquot as aq
 from aliquot.cli import terminal
-from aliquot.cli.options import (
-    Json,
-    Overwrite,
-    RuleFile,
-    Seed,
-    open_dataset,
-    pairs,
-    reads_a_table,
-)
+from aliquot.cli.options import Json, Overwrite, RuleFile, Seed, open_dataset, pairs, reads_a_table
 
 if TYPE_CHECKING:
-    from aliquot.split.report import SplitReport
+    from aliquot.splitting.report import SplitReport
 
 Columns = list[str] | None
 
@@ -144,7 +136,7 @@ def _only(given: dict[str, Any], allowed: tuple[str, ...], mode: str) -> dict[st
 
 
 def _check(paths: list[str], options: dict[str, Any], memory: str, as_json: bool) -> None:
-    from aliquot.charts import split_wording as wording
+    from aliquot.display import split as wording
 
     if len(paths) == 1 and options:
         raise BadParameter("a split's folder is checked as it was made; for more, name its parts")
@@ -162,26 +154,25 @@ def _check(paths: list[str], options: dict[str, Any], memory: str, as_json: bool
     if as_json:
         print(report.to_json())
     else:
-        terminal.table(wording.sizes(report.sizes))
+        terminal.table(wording.size_lines(report.sizes))
         _print_report(report)
     if not report.passed:
         raise Exit(LEAKS_FOUND)
 
 
 def _print_part(paths: list[str], part: str, options: dict[str, Any], read: dict[str, Any]) -> None:
-    from aliquot.sources.options import ReadOptions
-    from aliquot.split.parts import csv_lines, csv_options
-    from aliquot.split.pipe import CsvPipe
-    from aliquot.split.recipe import Recipe
-    from aliquot.split.stream import label
+    from aliquot.io.delimited import CsvPipe
+    from aliquot.io.options import ReadOptions
+    from aliquot.splitting.config import SplitConfig
+    from aliquot.splitting.parts import csv_lines, csv_options, label
 
     if paths != [_STDIN]:
         raise BadParameter("--part reads standard input: give - alone")
-    recipe = Recipe.of(**options)
+    recipe = SplitConfig.of(**options)
     if part not in (parts := list(recipe.shares)):
         raise BadParameter(f"there is no part {part!r}; the parts are {', '.join(parts)}")
     pipe = CsvPipe(sys.stdin.buffer, ReadOptions.of(read))
-    csv = csv_options(pipe.outline.options)
+    csv = csv_options(pipe.info.options)
     for index, (rows, labels) in enumerate(label(pipe, recipe)):
         sys.stdout.buffer.write(csv_lines(rows.filter(labels == parts.index(part)), csv, not index))
         sys.stdout.buffer.flush()
@@ -189,7 +180,7 @@ def _print_part(paths: list[str], part: str, options: dict[str, Any], read: dict
 
 
 def _print_split(result: "aq.Split", report: "SplitReport | None", as_json: bool) -> None:
-    from aliquot.charts import split_wording as wording
+    from aliquot.display import split as wording
 
     terminal.notes(result.notes)
     if as_json:
@@ -204,9 +195,9 @@ def _print_split(result: "aq.Split", report: "SplitReport | None", as_json: bool
 
 
 def _print_report(report: "SplitReport") -> None:
-    from aliquot.charts import split_wording as wording
+    from aliquot.display import split as wording
 
-    for lines in filter(None, (wording.balance(report), wording.spans(report))):
+    for lines in filter(None, (wording.balance_lines(report), wording.spans(report))):
         terminal.say()
         terminal.table(lines)
     if hidden := wording.hidden_classes(report):

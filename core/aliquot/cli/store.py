@@ -99,7 +99,7 @@ def delete(
     read: dict[str, Any],
 ) -> None:
     """Delete rows by key."""
-    from aliquot.store.intake import typed_keys
+    from aliquot.store.commits import typed_keys
 
     if not keys and not source:
         raise BadParameter("give some keys, or a table of them with --from")
@@ -117,14 +117,15 @@ def drop_columns(store: Store, columns: list[str], *, as_json: Json = False) -> 
 @commands.command()
 def show(store: At, *, as_json: Json = False) -> None:
     """Print the size, the settings and the schema."""
-    from aliquot.store import reports, wording
+    from aliquot.display import store as wording
+    from aliquot.store import reports
 
     opened, wanted = _open(store)
     version = opened.at(wanted)
     columns = reports.columns(version)
     if as_json:
-        facts = {"version": version.version, "n_rows": version.n_rows}
-        print(json.dumps({**opened.spec.model_dump(), **facts, "columns": columns.to_dicts()}))
+        stats = {"version": version.version, "n_rows": version.n_rows}
+        print(json.dumps({**opened.spec.model_dump(), **stats, "columns": columns.to_dicts()}))
     else:
         terminal.say(wording.headline(version, version.n_rows))
         terminal.say(wording.settings(version))
@@ -144,9 +145,9 @@ def rows(
     as_json: Json = False,
 ) -> None:
     """Print the first merged rows, or export them all."""
-    from aliquot.checksums import add_checksums
-    from aliquot.output import new_file
-    from aliquot.storage import is_within, locate
+    from aliquot.io.checksums import add_checksums
+    from aliquot.io.storage import is_within, locate
+    from aliquot.io.transaction import new_file
 
     opened, wanted = _open(store)
     version = opened.at(wanted)
@@ -157,7 +158,7 @@ def rows(
     if is_within(target := locate(output), opened.path):
         raise BadParameter(f"{output} is inside the store; choose another path")
     with new_file(target, overwrite=overwrite) as draft:
-        merged.sink_parquet(draft, metadata=version.state.schema.layout.metadata())
+        merged.sink_parquet(draft, metadata=version.state.schema.table_schema.metadata())
         with draft.open("r+b") as file:
             add_checksums(file)
     terminal.note(f"Wrote {output}.")
@@ -166,7 +167,7 @@ def rows(
 @commands.command()
 def get(store: At, keys: Keys, *, columns: Columns = None, as_json: Json = False) -> None:
     """Look rows up by key."""
-    from aliquot.store.intake import typed_keys
+    from aliquot.store.commits import typed_keys
 
     opened, wanted = _open(store)
     version = opened.at(wanted)
@@ -234,7 +235,7 @@ def snapshots(store: Store, *, as_json: Json = False) -> None:
 @commands.command()
 def compact(store: Store, *, partitions: Partitions = None) -> None:
     """Merge each partition's files, so that reads are quick."""
-    from aliquot.store import wording
+    from aliquot.display import store as wording
 
     with terminal.progress_bar() as progress:
         result = aq.SampleStore.open(store).compact(
@@ -250,7 +251,7 @@ def vacuum(
     grace: Annotated[str, Option(help="Keep the versions of this long: 7d, 12h, 0.")] = "7d",
 ) -> None:
     """Give up old, unnamed versions and free their files."""
-    from aliquot.store import wording
+    from aliquot.display import store as wording
 
     terminal.say(wording.vacuumed(aq.SampleStore.open(store).vacuum(grace=grace)))
 
@@ -258,7 +259,7 @@ def vacuum(
 @commands.command()
 def verify(store: At) -> None:
     """Check the files against their checksums."""
-    from aliquot.units import counted
+    from aliquot.engine.formatting import counted
 
     opened, version = _open(store)
     with terminal.progress_bar() as progress:
@@ -273,7 +274,7 @@ def demo(
     seconds: Annotated[float, Option(min=0, help="About how long the day takes.")] = 8,
 ) -> None:
     """Make a store, and run a feature writer and a label writer side by side."""
-    from aliquot.storage import locate
+    from aliquot.io.storage import locate
     from aliquot.store.demo import create_demo, run_demo
 
     create_demo(folder := locate(store).absolute())
@@ -283,16 +284,16 @@ def demo(
 
 
 def _open(address: str) -> tuple["aq.SampleStore", "Version"]:
-    from aliquot.inputs import store_address
-    from aliquot.storage import locate
+    from aliquot.api.inputs import store_address
+    from aliquot.io.storage import locate
 
     folder, version = store_address(locate(address)) or (address, None)
     return aq.SampleStore.open(folder), version
 
 
 def _report(commit: "Commit", as_json: bool) -> None:
-    from aliquot.results import plain
-    from aliquot.store import wording
+    from aliquot.display import store as wording
+    from aliquot.engine.results import plain
 
     terminal.notes(commit.notes)
     if as_json:
@@ -302,7 +303,7 @@ def _report(commit: "Commit", as_json: bool) -> None:
 
 
 def _print(frame: "pl.DataFrame", as_json: bool) -> None:
-    from aliquot.results import plain
+    from aliquot.engine.results import plain
 
     if as_json:
         print(json.dumps(plain(frame)))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
-from aliquot.tasks import Progress, silent
+from aliquot.engine.executor import Progress, silent
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _RUN_OF_TEXT = re.compile("[^\t\n]+")
@@ -108,7 +108,7 @@ def table(lines: Sequence[Mapping[str, str]], *, left: int = 1) -> None:
 
 def rows(records: Iterable[dict[str, Any]], *, as_json: bool) -> None:
     """Print plain values, as a table or as JSON."""
-    from aliquot.results import plain
+    from aliquot.engine.results import plain
 
     def text(value: Any) -> str:
         return "" if value is None else f"{value:.10g}" if isinstance(value, float) else str(value)

@@ -13,13 +13,12 @@ import polars as pl
 from pydantic import BaseModel
 from scipy.special import betainc
 
-from aliquot.columns import Floats, Integers, cells, floats
-from aliquot.sources import vectors
-from aliquot.sources.vectors import Array, Csr
-from aliquot.sparse.encoding import Entries, assemble, category_entries, vector_entries
-from aliquot.sparse.values import Values
+from aliquot.engine.columns import Floats, Integers, cells, floats
+from aliquot.engine.formatting import counted
+from aliquot.io import matrices
+from aliquot.io.matrices import Array, Csr
+from aliquot.sparse.encoding import Entries, Values, assemble, category_entries, vector_entries
 from aliquot.sparse.vocabulary import UNKNOWN, OneHot, Vector, as_categories, count_categories
-from aliquot.units import counted
 
 Matrix: TypeAlias = "Array | Csr"
 Form = Literal["codes", "dense", "sparse"]
@@ -134,7 +133,7 @@ class Sparse(BaseModel, frozen=True):
 
     @classmethod
     def fit(cls, column: str, values: pl.Series) -> Self:
-        has_gaps = not np.isfinite(vectors.unpack(values)[2]).all()
+        has_gaps = not np.isfinite(matrices.unpack(values)[2]).all()
         return cls(encoding=Vector.fit(column, values), has_gaps=has_gaps)
 
     @property
@@ -152,7 +151,7 @@ class Sparse(BaseModel, frozen=True):
         return Entries(at, twins, np.where(is_gap, self.has_gaps, values.clip(-_LARGEST, _LARGEST)))
 
     def count_unknown(self, rows: pl.DataFrame) -> int:
-        _, indices, values = vectors.unpack(cells(rows, self.column))
+        _, indices, values = matrices.unpack(cells(rows, self.column))
         is_outside = (indices < self.encoding.start) | (indices >= self.encoding.stop)
         return int(np.count_nonzero(values[is_outside]))
 
@@ -267,7 +266,7 @@ def _fit(
     name: str, values: pl.Series, most: int, is_signed: bool
 ) -> Iterator[Number | Category | Sparse | None]:
     dtype = values.dtype
-    if vectors.is_vector(dtype):
+    if matrices.is_vector(dtype):
         yield Sparse.fit(name, values)
     elif dtype in (pl.String, pl.Categorical, pl.Enum):
         yield Category.fit(name, values, None, most)

@@ -6,25 +6,31 @@ few, every row gets a key instead, and two cuts through the keys divide each blo
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from aliquot.blocks.stored import Blocks
-from aliquot.columns import ROW, Floats, Integers, cells, col, floats
+from aliquot.cleaning.fitting import Training, fitting_blocks
+from aliquot.cleaning.view import CleanedBlocks
+from aliquot.engine.columns import ROW, STEP, Floats, Integers, cells, col, floats, mix
+from aliquot.engine.executor import Executor
 from aliquot.errors import AliquotError
-from aliquot.estimate.intervals import JACKKNIFE_GROUPS
-from aliquot.mixing import STEP, mix
+from aliquot.io.matrices import Array
+from aliquot.io.reader import Reader
+from aliquot.io.storage import AnyPath
+from aliquot.io.table import Table
+from aliquot.models.features import Features
+from aliquot.models.preprocessing import Preprocessor, unreadable_notes
 from aliquot.models.settings import Settings
-from aliquot.quality.fitting import Training, fitting_blocks
-from aliquot.quality.view import Cleaned
-from aliquot.sources.vectors import Array
+from aliquot.sampling.blocks import Blocks
 from aliquot.sparse.vocabulary import as_categories, categories_of
-from aliquot.tasks import Runner
+from aliquot.stats.intervals import JACKKNIFE_GROUPS
 
 Role = Literal["train", "validation", "test"]
 
@@ -33,6 +39,8 @@ _FEWEST_BLOCKS, _FEWEST_FOLDS = 10, 5
 _KEY_SAMPLE = 100_000
 _GROUP = "__aliquot_group__"
 """Holds the name of each row's group, which the parsed view may have lost."""
+
+_TEST_BYTES = 5 * 10**8
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,7 @@ class Holdout:
         self._order: list[int] = blocks.order(settings.seed).tolist()
         self._held = 0
         self._cuts = self._cut() if settings.key or len(blocks) < _FEWEST_BLOCKS else None
-        if isinstance(blocks, Cleaned) and blocks.has_learned:
+        if isinstance(blocks, CleanedBlocks) and blocks.has_learned:
             self.blocks = blocks.fitted_on(self._for_rules(blocks))
 
     @property
@@ -85,7 +93,7 @@ class Holdout:
         return rows.filter(self._cuts.holds(role, self._keys(rows))) if self._cuts else rows
 
     def collect(self, indices: Sequence[int]) -> pl.DataFrame:
-        return pl.concat(Runner().run(partial(self.read, index) for index in indices))
+        return pl.concat(Executor().run(partial(self.read, index) for index in indices))
 
     def hold(self, role: Role, rows: int) -> pl.DataFrame:
         """Set aside about this many rows, or the role's share of a smaller table."""
@@ -107,13 +115,13 @@ class Holdout:
         folds = places * JACKKNIFE_GROUPS // (places.max() + 1)
         return folds if len(np.unique(folds)) >= _FEWEST_FOLDS else None
 
-    def _for_rules(self, cleaned: Cleaned) -> Training:
+    def _for_rules(self, cleaned: CleanedBlocks) -> Training:
         """The rows that fill values and fences may be learnt from."""
         among = fitting_blocks(cleaned, 1, np.array(self.spare))
         if self._cuts is None:
             return Training(among)
         # Rows that a rule drops must have their say in fitting it, so none is dropped here.
-        view = Cleaned(cleaned.base, cleaned.rules, "predict")
+        view = CleanedBlocks(cleaned.base, cleaned.rules, "predict")
         rows = self._parse(view, view.collect(among, [ROW, *filter(None, [self._settings.key])]))
         ours = rows[ROW].filter(self._cuts.holds("train", self._keys(rows))).implode()
         return Training(among, lambda numbers: numbers.is_in(ours))
@@ -127,11 +135,11 @@ class Holdout:
         return rows if is_whole else rows.filter(col(self._target).is_not_null())
 
     def _parse(self, blocks: Blocks, stored: pl.DataFrame) -> pl.DataFrame:
-        rows, group = blocks.layout.parse(stored), self._settings.group
+        rows, group = blocks.schema.parse(stored), self._settings.group
         if not group:
             return rows
         return rows.hstack(
-            [categories_of(blocks.layout[group], cells(stored, group)).alias(_GROUP)]
+            [categories_of(blocks.schema[group], cells(stored, group)).alias(_GROUP)]
         )
 
     def _keys(self, rows: pl.DataFrame) -> Floats:
@@ -191,3 +199,48 @@ def _scatter(numbers: Array, seed: int) -> Floats:
     return np.asarray(
         mix(numbers.astype(np.uint64) + np.uint64(seed * int(STEP) % 2**64)) / 2.0**64
     )
+
+
+def read_test(
+    source: Table,
+    blocks: Blocks,
+    intake: Preprocessor,
+    features: Features,
+    names: list[str],
+    seed: int,
+    notes: list[str],
+) -> pl.DataFrame:
+    """The rows that have a value in the first of `names`: all, or as large a sample as fits."""
+    original = blocks.base.original() if isinstance(blocks, CleanedBlocks) else blocks.original()
+    if _resolved(source.paths) & _resolved((*blocks.paths, *(original.paths if original else ()))):
+        raise AliquotError(
+            f"{source.name} is the training table, or shares files with it. Give other test rows."
+        )
+    reader = Reader(source)
+    share = min(1, _TEST_BYTES / max(reader.info.size, 1))
+
+    def attempt() -> list[tuple[pl.DataFrame, Counter[str]]]:
+        passage = intake.bind(reader.schema, source.name, names, "clean")
+
+        def labelled(stored: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
+            drawn = stored if share == 1 else stored.sample(fraction=share, seed=seed)
+            rows, unreadable = passage(drawn)
+            return rows.filter(col(names[0]).is_not_null()), unreadable
+
+        return list(reader.map(repeat(labelled)))
+
+    batches = reader.settle(attempt)
+    if not (frames := [rows for rows, _ in batches if rows.height]):
+        raise AliquotError(f"No row of {source.name} has a value of {names[0]!r} to test on.")
+    rows, unreadable = pl.concat(frames), sum((found for _, found in batches), Counter[str]())
+    found = [
+        *filter(None, [reader.account.rejection()]),
+        *unreadable_notes(unreadable),
+        *features.unknown_notes(features.count_unknown(rows), rows.height),
+    ]
+    notes += [f"In the test table, {text[0].lower()}{text[1:]}" for text in found]
+    return rows
+
+
+def _resolved(paths: tuple[AnyPath, ...]) -> set[AnyPath]:
+    return {path.resolve() for path in paths}

@@ -1,9 +1,9 @@
-"""The ordinary models that an ensemble is made of, and fitting one of them."""
+"""The ordinary models that an ensemble is made of: fitting one, and averaging them all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,14 +17,13 @@ from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils import get_tags
 from threadpoolctl import ThreadpoolController
 
-from aliquot.columns import Floats
+from aliquot.engine.columns import Floats
+from aliquot.engine.executor import Executor, cores
 from aliquot.errors import AliquotError, first_line
+from aliquot.io.matrices import Array
 from aliquot.models.features import Features, Form, Matrix
-from aliquot.models.predictors import Predictor
-from aliquot.models.settings import Settings, Task
-from aliquot.models.target import Target
-from aliquot.sources.vectors import Array
-from aliquot.tasks import cores
+from aliquot.models.predictors import Predictor, to_predictor
+from aliquot.models.settings import Settings, Target, Task
 
 # Boosting's own early stopping sets rows aside by class, and fails on a class with one row.
 _BOOSTING = {"early_stopping": False, "l2_regularization": 1.0}
@@ -173,3 +172,39 @@ def sharing_cores(tasks: int, library: str) -> Iterator[None]:
 @cache
 def _controller() -> Any:
     return ThreadpoolController()
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    features: Features
+    target: Target
+    members: Sequence[Member]
+
+    def outputs(self, matrix: Matrix) -> Floats:
+        """A number for each row, or a probability for each row and each of the target's classes."""
+        classes = self.target.classes
+        total = np.zeros((matrix.shape[0], len(classes)) if classes else matrix.shape[0])
+        workers = min(cores(), len(self.members))
+
+        def ask(member: Member) -> Floats:
+            with sharing_cores(workers, "openmp"):
+                return self.target.spread(member.outputs(matrix), member.classes)
+
+        for outputs in Executor(workers).run(partial(ask, m) for m in self.members if len(total)):
+            total += outputs
+        return total / len(self.members)
+
+    def portable(self, sample: Matrix) -> "Ensemble":
+        """The same with predictors for members, if each has one that agrees with it on `sample`.
+
+        Converting reads scikit-learn's private attributes, whose meaning a release may change.
+        """
+        members = [
+            replace(m, estimator=to_predictor(m.estimator, self.features)) for m in self.members
+        ]
+        for old, new in zip(self.members, members, strict=True):
+            if not (
+                new.estimator and np.allclose(new.outputs(sample), old.outputs(sample), 1e-9, 1e-12)
+            ):
+                return self
+        return replace(self, members=members)

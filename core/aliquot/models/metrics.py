@@ -11,13 +11,12 @@ from functools import partial
 
 import numpy as np
 
-from aliquot.columns import Floats, Integers
+from aliquot.engine.columns import Floats, Integers
+from aliquot.engine.results import Figure
 from aliquot.errors import AliquotError
-from aliquot.estimate.intervals import jackknife_margin
-from aliquot.models.settings import Task
-from aliquot.models.target import Target
-from aliquot.results import Figure
-from aliquot.sources.vectors import Array
+from aliquot.io.matrices import Array
+from aliquot.models.settings import Target, Task
+from aliquot.stats.intervals import jackknife_margin
 
 Weighted = Callable[[Floats], float]
 _RARE = 0.1

@@ -12,23 +12,22 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from aliquot.columns import ROW, check_names
+from aliquot.cleaning.compiler import CompiledRules
+from aliquot.cleaning.rule_file import Rules
+from aliquot.cleaning.view import CleanedBlocks
+from aliquot.engine.columns import ROW, check_names
+from aliquot.engine.executor import Executor, Progress, silent
+from aliquot.engine.formatting import counted
+from aliquot.engine.results import Figure, Result, plain
 from aliquot.errors import AliquotError, RejectedRowsWarning
+from aliquot.io.files import FileTable
+from aliquot.io.reader import Reader
+from aliquot.io.storage import Location, locate
+from aliquot.io.table import Cells, Fragment, SourceInfo, Table
 from aliquot.models import storage
-from aliquot.models.curve import Curve
-from aliquot.models.ensemble import Ensemble
-from aliquot.models.intake import Cleaning, Intake, Passage, unreadable_notes
-from aliquot.models.report import Report
-from aliquot.quality.program import Program
-from aliquot.quality.rulefile import Rules
-from aliquot.quality.view import Cleaned
-from aliquot.results import Figure, Result, plain
-from aliquot.sources.files import FileSource
-from aliquot.sources.protocol import Cells, Outline, Piece, Source
-from aliquot.sources.reader import Reader
-from aliquot.storage import AnyPath, Location, locate
-from aliquot.tasks import Progress, Runner, silent
-from aliquot.units import counted
+from aliquot.models.learners import Ensemble
+from aliquot.models.preprocessing import Cleaning, Passage, Preprocessor, unreadable_notes
+from aliquot.models.report import Curve, Report
 
 T = TypeVar("T")
 _MATRIX_BYTES = 2 * 10**8
@@ -40,7 +39,7 @@ class PredictionWarning(UserWarning):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Model(Result):
-    intake: Intake
+    intake: Preprocessor
     ensemble: Ensemble
     report: Report
 
@@ -116,7 +115,7 @@ class Model(Result):
 
     def stream(
         self,
-        source: Source,
+        source: Table,
         consume: Callable[[Iterator[pl.DataFrame]], T],
         *,
         keep: Sequence[str] = (),
@@ -127,28 +126,28 @@ class Model(Result):
 
         It is called afresh if a late cell changes a column's type. `rules` clean the cells first.
         """
-        is_file = isinstance(source, FileSource)
+        is_file = isinstance(source, FileTable)
         reader = Reader(_EveryRecord(source) if is_file else source)
         kept = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
 
         def attempt() -> tuple[T, _Predicting]:
-            layout, cleaning = reader.layout, None
+            schema, cleaning = reader.schema, None
             if rules:
-                layout = Program.of(reader.layout, rules, "predict").layout
-                cleaning = Cleaning.of(reader.layout, rules, "predict", [*self.features, *kept])
-            passage = self.intake.bind(layout, source.name, self.features, "predict")
-            check_names(kept, layout.names)
+                schema = CompiledRules.of(reader.schema, rules, "predict").schema
+                cleaning = Cleaning.of(reader.schema, rules, "predict", [*self.features, *kept])
+            passage = self.intake.bind(schema, source.name, self.features, "predict")
+            check_names(kept, schema.names)
             work = _Predicting(self.ensemble, cleaning, passage, kept)
             # The members use the cores, so one worker is enough.
-            batches = reader.map(repeat(work), runner=Runner(1), progress=progress)
+            batches = reader.map(repeat(work), executor=Executor(1), progress=progress)
             if is_file:
                 batches = map(_blank_non_rows, batches)
-            return consume(chain([work(reader.layout.schema.to_frame())], batches)), work
+            return consume(chain([work(reader.schema.stored.to_frame())], batches)), work
 
         result, work = reader.settle(attempt)
         for number in self.ensemble.features.numbers:
             # Only infinity is unreadable among floats, and training's gaps may have been that too.
-            if number.has_gaps and reader.layout.schema.get(number.column, pl.Null).is_float():
+            if number.has_gaps and reader.schema.stored.get(number.column, pl.Null).is_float():
                 del work.unreadable[number.column]
         notes = chain(
             unreadable_notes(work.unreadable),
@@ -160,9 +159,9 @@ class Model(Result):
         return result, problems
 
 
-def dropped_rows(source: Source) -> list[Warning]:
+def dropped_rows(source: Table) -> list[Warning]:
     """A cleaned dataset may have fewer rows to predict for than its user thinks."""
-    if not isinstance(source, Cleaned) or not (dropped := source.base.n_rows - source.n_rows):
+    if not isinstance(source, CleanedBlocks) or not (dropped := source.base.n_rows - source.n_rows):
         return []
     rows = counted(source.base.n_rows, "row")
     return [PredictionWarning(f"Rules drop {dropped:,} of {rows}, which get no prediction.")]
@@ -196,28 +195,20 @@ class _Predicting:
         return pl.DataFrame([*map(cleaned.get_column, self.keep), *numbers, *predictions])
 
 
-@dataclass(frozen=True)
-class _EveryRecord:
+class _EveryRecord(Table):
     """Files with a row of nulls for each record that is not a row. Only those have a null `ROW`."""
 
-    files: Source
-
-    @property
-    def name(self) -> str:
-        return self.files.name
-
-    @property
-    def paths(self) -> tuple[AnyPath, ...]:
-        return self.files.paths
+    def __init__(self, files: Table) -> None:
+        self.files, self.name, self.paths = files, files.name, files.paths
 
     def fingerprint(self) -> str | None:
         return self.files.fingerprint()
 
-    def outline(self) -> Outline:
-        return self.files.outline()
+    def info(self) -> SourceInfo:
+        return self.files.info()
 
-    def pieces(self, size: int) -> Iterator[Piece]:
-        return (replace(p, load=partial(_padded, p.load)) for p in self.files.pieces(size))
+    def fragments(self, size: int) -> Iterator[Fragment]:
+        return (replace(p, load=partial(_padded, p.load)) for p in self.files.fragments(size))
 
 
 def _padded(load: Callable[[], Cells]) -> Cells:

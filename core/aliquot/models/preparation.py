@@ -6,20 +6,22 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from aliquot.columns import Floats, cells
+from aliquot.engine.columns import Floats, cells
+from aliquot.engine.formatting import counted
+from aliquot.engine.limits import check_memory
 from aliquot.errors import AliquotError
-from aliquot.limits import check_memory
+from aliquot.io import matrices
+from aliquot.io.matrices import Array
 from aliquot.models import metrics
-from aliquot.models.features import Features
+from aliquot.models.features import Features, Number, Sparse
 from aliquot.models.holdout import Holdout, height, read_until
-from aliquot.models.leaks import find_leaks
 from aliquot.models.learners import Learner, implied_task
 from aliquot.models.metrics import Metric
-from aliquot.models.settings import Settings, Task
-from aliquot.models.target import Target
-from aliquot.sources import vectors
-from aliquot.sparse.selection import listed
-from aliquot.units import counted
+from aliquot.models.settings import Settings, Target, Task
+from aliquot.sparse.vocabulary import listed
+
+TELLING = 0.95
+_ROWS, _FEWEST_ROWS, _MOST_BINS = 4000, 40, 64
 
 _MEMBER_ROWS, _MEMBER_BYTES = 100_000, 3 * 10**8
 _RARE_ROWS, _MOST_GROWTH = 500, 10
@@ -27,6 +29,75 @@ _RARE_ROWS, _MOST_GROWTH = 500, 10
 _WORKING_COPIES = 3
 _COEFFICIENT_BYTES = 256
 """What a solver keeps for each column and class, with its history."""
+
+
+def find_leaks(rows: pl.DataFrame, features: Features, target: Target) -> list[str]:
+    """The features from which alone a lookup table predicts the target almost without fault."""
+    truth = target.truth(rows)
+    sample = _sample(truth, target)
+    if len(sample) < _FEWEST_ROWS:
+        return []
+    rows, truth = rows[sample], truth[sample]
+    if not target.is_classes:
+        truth = pl.Series(truth).rank().to_numpy()  # A few huge values must not decide.
+    leaks = []
+    for part in features.parts:
+        if isinstance(part, Sparse):
+            leaks += _telling_indices(part, rows, truth, target)
+            continue
+        values = part.raw(rows)
+        bins = _bins(values) if isinstance(part, Number) else np.nan_to_num(values + 1).astype(int)
+        if (_recall if target.is_classes else _explained)(bins, truth) >= TELLING:
+            leaks.append(part.column)
+    return list(dict.fromkeys(leaks))
+
+
+def _sample(truth: Array, target: Target) -> Array:
+    """Rows of every class alike, so that a rare one has its say. They are in random order."""
+    if not target.is_classes:
+        return np.arange(min(len(truth), _ROWS))
+    each = max(_ROWS // len(target.classes), _FEWEST_ROWS)
+    return np.concatenate([np.flatnonzero(truth == c)[:each] for c in range(len(target.classes))])
+
+
+def _bins(values: Floats) -> Array:
+    """Equally full bins, with one of its own for each common value and for NaN."""
+    ordered = np.sort(values)
+    edges = np.unique(ordered[:: max(len(values) // _MOST_BINS, 10)])
+    is_edge = np.isin(values, ordered[:-5][ordered[:-5] == ordered[5:]])
+    return np.where(np.isnan(values), 0, 2 * np.searchsorted(edges, values, "right") + 2 - is_edge)
+
+
+def _recall(bins: Array, truth: Array) -> float:
+    """The balanced accuracy on the odd rows of a table made from the even ones."""
+    table = np.zeros((bins.max() + 1, truth.max() + 1))
+    np.add.at(table, (bins[::2], truth[::2]), 1)
+    guesses = (table / np.maximum(table.sum(axis=0), 1)).argmax(axis=1)[bins[1::2]]
+    sizes = np.bincount(truth[1::2])
+    is_fair = sizes >= 5
+    recalls = np.bincount(truth[1::2], guesses == truth[1::2])[is_fair] / sizes[is_fair]
+    return float(recalls.mean()) if len(recalls) > 1 else 0
+
+
+def _explained(bins: Array, truth: Floats) -> float:
+    """R² on the odd rows of the even rows' means."""
+    centred, size = truth - truth.mean(), bins.max() + 1
+    counts = np.maximum(np.bincount(bins[::2], minlength=size), 1)
+    guesses = (np.bincount(bins[::2], centred[::2], size) / counts)[bins[1::2]]
+    total = (centred[1::2] ** 2).sum()
+    return float(1 - ((centred[1::2] - guesses) ** 2).sum() / total) if total else 0
+
+
+def _telling_indices(part: Sparse, rows: pl.DataFrame, truth: Array, target: Target) -> list[str]:
+    """Sparse rows have too many indices for a table each, so their correlations are taken."""
+    at, indices, values, _ = part.entries(rows)
+    used, places = np.unique(indices % part.encoding.width, return_inverse=True)
+    answer = truth if target.is_classes else target.truth(rows)
+    centred = answer - answer.mean()
+    spread = np.bincount(places, values**2) - np.bincount(places, values) ** 2 / len(answer)
+    shared = np.bincount(places, values * centred[at]) ** 2
+    is_telling = (shared > TELLING * spread * (centred**2).sum()) & (spread > 1e-9)
+    return [part.encoding.name(offset) for offset in used[is_telling].tolist()]
 
 
 @dataclass(frozen=True)
@@ -51,7 +122,7 @@ class Preparation:
         frames = read_until(holdout.read, pool, lambda read: _is_enough(read, name, settings))
         rows = pl.concat(frames)
         target = Target.fit(name, cells(rows, name), task)
-        has_sparse_rows = any(vectors.is_vector(cells(rows, n).dtype) for n in names)
+        has_sparse_rows = any(matrices.is_vector(cells(rows, n).dtype) for n in names)
         learner = Learner.of(settings, target.task, has_sparse_rows=has_sparse_rows)
         columns = pl.DataFrame([rows.get_column(column) for column in names])
         features = Features.fit(columns, learner.forms, is_signed=learner.is_signed)

@@ -1,17 +1,26 @@
-"""What a user can say about training. It is checked once, here."""
+"""What a user can say about training, and the column to predict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, get_args
 
-from aliquot.columns import check_names
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+
+from aliquot.engine.columns import Floats, cells, check_names, floats
+from aliquot.engine.options import check_confidence, check_fraction, check_options
 from aliquot.errors import AliquotError
-from aliquot.estimate.requests import check_confidence, check_fraction, check_options
-from aliquot.sources import vectors
-from aliquot.sources.layout import Layout
-from aliquot.sparse.selection import default_target
+from aliquot.io import matrices
+from aliquot.io.matrices import Array
+from aliquot.io.schema import TableSchema
+from aliquot.sparse.vocabulary import as_categories, count_categories, default_target
 
 Task = Literal["classification", "regression"]
+
+MOST_CLASSES = 200
+_FEW_VALUES = 20
+_BALANCED = 0.4
 
 
 @dataclass(frozen=True)
@@ -62,17 +71,107 @@ class Settings:
         """The column that decides which rows are held out."""
         return self.group or self.time
 
-    def feature_names(self, layout: Layout, target: str) -> list[str]:
+    def feature_names(self, schema: TableSchema, target: str) -> list[str]:
         named = [target, *(self.features or ()), *self.drop, *filter(None, [self.key])]
-        check_names(named, layout.names)
+        check_names(named, schema.names)
         if target in (*(self.features or ()), self.key):
             raise AliquotError(f"{target!r} is the target, so it cannot be a feature or a key too.")
-        if self.time and layout[self.time].kind not in ("time", "number"):
+        if self.time and schema[self.time].kind not in ("time", "number"):
             raise AliquotError(f"Column {self.time!r} holds no dates or numbers to order rows by.")
-        if self.group and layout[self.group].kind == "other":
+        if self.group and schema[self.group].kind == "other":
             raise AliquotError(
                 f"Column {self.group!r} holds no text, numbers or dates to group by."
             )
-        keys = (target, self.group, default_target(layout) and vectors.QUERY)
-        chosen = self.features or [name for name in layout.names if name not in keys]
+        keys = (target, self.group, default_target(schema) and matrices.QUERY)
+        chosen = self.features or [name for name in schema.names if name not in keys]
         return [name for name in dict.fromkeys(chosen) if name not in self.drop]
+
+
+class Target(BaseModel, frozen=True):
+    name: str
+    task: Task
+    kind: Literal["boolean", "integer", "number", "text"]
+    classes: tuple[str, ...] = ()
+    positive: str | None = None
+    """Of two classes, the one that precision and recall are about."""
+
+    @classmethod
+    def fit(cls, name: str, values: pl.Series, task: Task | None) -> Self:
+        kind = _kind(name, values)
+        is_few = kind != "number" and (kind != "integer" or values.n_unique() <= _FEW_VALUES)
+        task = task or ("classification" if is_few else "regression")
+        if task == "regression" and kind == "text":
+            raise AliquotError(f"{name!r} holds text, which regression cannot predict.")
+        if values.n_unique() < 2:
+            raise AliquotError(
+                f"{name!r} has fewer than two distinct values in the {len(values):,} training rows "
+                "read, so there is nothing to learn. Choose another target, or raise member_rows."
+            )
+        target = cls(name=name, task=task, kind=kind)
+        if task == "regression":
+            return target
+        counts = dict(count_categories(values).rows())
+        target = target.including(counts)
+        first, *_, last = target.classes
+        positive = first if counts[first] < _BALANCED * len(values) else last
+        return target.model_copy(update={"positive": positive})
+
+    @property
+    def is_classes(self) -> bool:
+        return self.task == "classification"
+
+    def including(self, classes: Iterable[str]) -> Self:
+        """The same target, with classes that the first rows did not show."""
+        union = sorted({*self.classes, *classes})
+        if len(union) > MOST_CLASSES:
+            raise AliquotError(
+                f"{self.name!r} has {len(union):,} classes or more; the limit is {MOST_CLASSES}. "
+                "Pool the rare ones, or for numbers choose the task regression."
+            )
+        if self.kind in ("integer", "number"):
+            order = pl.Series(union, dtype=pl.String).cast(pl.Float64, strict=False).arg_sort()
+            union = [union[place] for place in order]
+        return self.model_copy(update={"classes": tuple(union)})
+
+    def classes_in(self, rows: pl.DataFrame) -> list[str]:
+        values = cells(rows, self.name)
+        return sorted(as_categories(values.unique())) if self.is_classes else []
+
+    def truth(self, rows: pl.DataFrame, classes: Sequence[str] | None = None) -> Array:
+        """The rows' numbers, or their places among the classes."""
+        values = cells(rows, self.name)
+        if not self.is_classes:
+            return floats(values)
+        known = pl.Enum(self.classes if classes is None else classes)
+        return as_categories(values).cast(known).to_physical().to_numpy().astype(np.intp)
+
+    def spread(self, outputs: Floats, classes: Sequence[str]) -> Floats:
+        """Probabilities of some classes as those of all, with zero for the others."""
+        if tuple(classes) == self.classes:
+            return outputs
+        spread = np.zeros((len(outputs), len(self.classes)))
+        spread[:, [self.classes.index(name) for name in classes]] = outputs
+        return spread
+
+    def predictions(self, outputs: Floats) -> pl.DataFrame:
+        if not self.is_classes:
+            return pl.DataFrame({"prediction": outputs})
+        labels = pl.Series(self.classes)
+        if self.kind == "boolean":
+            labels = labels == "true"
+        elif self.kind != "text":
+            whole = labels.cast(pl.Int64, strict=False)
+            labels = labels.cast(pl.Float64) if whole.has_nulls() else whole
+        chances = {f"probability_{name}": outputs[:, i] for i, name in enumerate(self.classes)}
+        return pl.DataFrame({"prediction": labels.gather(outputs.argmax(axis=1)), **chances})
+
+
+def _kind(name: str, values: pl.Series) -> Literal["boolean", "integer", "number", "text"]:
+    dtype = values.dtype
+    if dtype.is_numeric():
+        return "integer" if dtype.is_integer() or not (floats(values) % 1).any() else "number"
+    if dtype == pl.Boolean:
+        return "boolean"
+    if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null):
+        return "text"
+    raise AliquotError(f"{name!r} holds {dtype}. A target holds numbers, text or truth values.")

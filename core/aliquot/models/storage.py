@@ -16,18 +16,16 @@ import sklearn
 from pydantic import BaseModel
 
 from aliquot.errors import SourceError, first_line
-from aliquot.models.conversion import read_inert, to_predictor
-from aliquot.models.ensemble import Ensemble
+from aliquot.io.matrices import Array
+from aliquot.io.storage import AnyPath
+from aliquot.io.streams import File, reading
+from aliquot.io.transaction import new_file
 from aliquot.models.features import Features
-from aliquot.models.intake import Intake
-from aliquot.models.learners import Member
-from aliquot.models.predictors import Linear, Predictor, Trees
+from aliquot.models.learners import Ensemble, Member
+from aliquot.models.predictors import Linear, Predictor, Trees, read_inert, to_predictor
+from aliquot.models.preprocessing import Preprocessor
 from aliquot.models.report import Report
-from aliquot.models.target import Target
-from aliquot.output import new_file
-from aliquot.sources.streams import File, reading
-from aliquot.sources.vectors import Array
-from aliquot.storage import AnyPath
+from aliquot.models.settings import Target
 
 FORMAT_VERSION = 2
 _DESCRIPTION, _ESTIMATORS = "model.json", "members.skops"
@@ -46,7 +44,7 @@ _TRUSTED = (
 class _Description(BaseModel, ser_json_inf_nan="constants"):
     format_version: Literal[1, 2]
     scikit_learn: str
-    intake: Intake
+    intake: Preprocessor
     features: Features
     target: Target
     member_classes: list[list[str]]
@@ -56,7 +54,7 @@ class _Description(BaseModel, ser_json_inf_nan="constants"):
 
 
 def save(
-    path: AnyPath, intake: Intake, ensemble: Ensemble, report: Report, overwrite: bool
+    path: AnyPath, intake: Preprocessor, ensemble: Ensemble, report: Report, overwrite: bool
 ) -> None:
     estimators = [member.estimator for member in ensemble.members]
     description = _Description(
@@ -83,7 +81,7 @@ def save(
             archive.writestr(_ESTIMATORS, skops.io.dumps(estimators))
 
 
-def load(path: AnyPath, trust: Sequence[str]) -> tuple[Intake, Ensemble, Report]:
+def load(path: AnyPath, trust: Sequence[str]) -> tuple[Preprocessor, Ensemble, Report]:
     """Each entry is read to its end, where the archive's CRC-32 of it is checked."""
     try:
         with reading(str(path)), File(path).archive() as archive:

@@ -13,23 +13,20 @@ import numpy as np
 import polars as pl
 from sklearn.exceptions import ConvergenceWarning
 
-from aliquot.blocks.stored import Blocks
-from aliquot.columns import Floats, Integers
+from aliquot.engine.columns import Floats, Integers
+from aliquot.engine.executor import Executor, Progress, cores
+from aliquot.engine.formatting import counted
 from aliquot.errors import first_line
-from aliquot.estimate.intervals import JACKKNIFE_GROUPS
-from aliquot.models.curve import Curve, Step
-from aliquot.models.ensemble import Ensemble
 from aliquot.models.features import Matrix
-from aliquot.models.holdout import Holdout
-from aliquot.models.intake import Intake
-from aliquot.models.learners import Member, sharing_cores
+from aliquot.models.holdout import Holdout, read_test
+from aliquot.models.learners import Ensemble, Member, sharing_cores
 from aliquot.models.preparation import Preparation
-from aliquot.models.report import Report
+from aliquot.models.preprocessing import Preprocessor
+from aliquot.models.report import Curve, Report, Step
 from aliquot.models.settings import Settings
-from aliquot.models.testing import read_test
 from aliquot.models.trained import Evidence, Exam, TrainedModel
-from aliquot.tasks import Progress, Runner, cores
-from aliquot.units import counted
+from aliquot.sampling.blocks import Blocks
+from aliquot.stats.intervals import JACKKNIFE_GROUPS
 
 Watch = Callable[[Curve], object]
 """Called with the curve after each member. If it returns True, training ends with that batch."""
@@ -44,11 +41,11 @@ def train(
     progress: Progress,
 ) -> TrainedModel:
     start = time.perf_counter()
-    names = settings.feature_names(blocks.layout, target)
-    layout = blocks.layout.select([*names, target, *filter(None, [settings.key])])
+    names = settings.feature_names(blocks.schema, target)
+    schema = blocks.schema.select([*names, target, *filter(None, [settings.key])])
     progress("Reading the first blocks", 0)
-    holdout = Holdout(blocks, layout.names, target, settings, has_test=test is not None)
-    intake = Intake.of(holdout.blocks)
+    holdout = Holdout(blocks, schema.names, target, settings, has_test=test is not None)
+    intake = Preprocessor.of(holdout.blocks)
     budget = max(1, math.floor(settings.fraction * len(blocks) + 1e-9))
     plan = Preparation.fit(holdout, holdout.spare[:budget], target, names, settings)
     notes = list(plan.notes)
@@ -82,7 +79,7 @@ def train(
         curve=growth.curve,
         stopped=stopped,
         seconds=time.perf_counter() - start,
-        table_rows=int(blocks.sizes.sum()),
+        table_rows=blocks.table_rows,
         validation_rows=validation.height,
         test_rows=test_rows.height,
         held_out=_held_out(settings) if test is None else "of the test table",
@@ -131,7 +128,7 @@ class _Growth:
             fit = partial(_fit, self.plan, self.holdout, self._matrix, settings.seed, workers)
             progress(f"Training, with {counted(first, 'member')} so far", first / len(shares))
             with sharing_cores(workers, "blas"):
-                for fitted in filter(None, Runner.anywhere(workers).map(fit, batch)):
+                for fitted in filter(None, Executor.anywhere(workers).map(fit, batch)):
                     self._add(*fitted)
                     is_told |= bool(watch and watch(self.curve) is True)
             if first + settings.batch >= len(shares):

@@ -1,22 +1,21 @@
 """A batch of rows becomes CSR one column at a time, so no dense matrix is ever made."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
+import numpy.typing as npt
 import polars as pl
 from scipy import sparse
 
-from aliquot.columns import cells
+from aliquot.engine.columns import cells
 from aliquot.errors import AliquotError
-from aliquot.sources import vectors
-from aliquot.sources.layout import Layout
-from aliquot.sources.vectors import Array, Csr
-from aliquot.sparse.memory import index_dtype
-from aliquot.sparse.selection import holds_numbers
-from aliquot.sparse.values import Values
+from aliquot.io import matrices
+from aliquot.io.matrices import Array, Csr
+from aliquot.io.schema import TableSchema
 from aliquot.sparse.vocabulary import (
     UNKNOWN,
     Number,
@@ -24,7 +23,161 @@ from aliquot.sparse.vocabulary import (
     Part,
     Vector,
     Vocabulary,
+    holds_numbers,
 )
+
+Missing = Literal["nan", "zero", "error"]
+
+DTYPES = (
+    *("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32"),
+    *("int64", "uint64", "float64", "bool"),
+)
+
+ADVICE = {
+    "Dense": "most values are set, or a library needs it",
+    "CSR": "row access, products and training",
+    "CSC": "column access and statistics by column",
+    "COO": "building from lists of entries, and exchange",
+    "LIL": "building or changing row by row",
+    "DOK": "building or changing cell by cell, in any order",
+}
+"""What each format suits."""
+
+ESTIMATED = ("LIL", "DOK")
+"""These hold Python objects, whose sizes vary with the values and the interpreter."""
+
+_POINTER, _LIST, _PAIR, _INTEGER, _FLOAT, _SCALAR = 8, 56, 56, 32, 24, 32
+_SHARED_INTEGERS = 257
+
+
+@dataclass(frozen=True)
+class Values:
+    dtype: np.dtype[Any]
+    missing: Missing = "nan"
+    rounding: bool = False
+
+    @classmethod
+    def of(cls, dtype: npt.DTypeLike, missing: Missing, rounding: bool) -> Self:
+        name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+        if name not in DTYPES:
+            raise AliquotError(f"dtype is {name!r}; choose from {', '.join(DTYPES)}.")
+        if missing not in get_args(Missing):
+            raise AliquotError(f"missing_as is {missing!r}; choose nan, zero or error.")
+        if rounding and np.dtype(name).kind != "f":
+            raise AliquotError(f"Rounding applies to float32 and float64, not to {name}.")
+        return cls(np.dtype(name), missing, rounding)
+
+    def numbers(self, column: str, parsed: pl.Series) -> Array:
+        """A column for NumPy, with zero where it is null."""
+        if parsed.dtype.is_decimal():
+            parsed = self._from_decimals(column, parsed)
+        elif parsed.dtype == pl.Float16:
+            parsed = parsed.cast(pl.Float32)
+        return (parsed.fill_null(strategy="zero") if parsed.has_nulls() else parsed).to_numpy()
+
+    def cast(self, column: str, numbers: Array) -> Array:
+        if numbers.dtype == self.dtype:
+            return numbers
+        with np.errstate(invalid="ignore", over="ignore"):
+            cast = numbers.astype(self.dtype)
+            fits = np.isfinite(cast) if self.rounding else _are_equal(cast, numbers)
+        if not fits.all():
+            raise self._misfit(column, numbers[~fits][0].item())
+        return cast
+
+    def gaps(self, column: str, count: int) -> Array:
+        """What is stored for some missing cells: NaN for each, or nothing."""
+        if self.missing == "zero" or not count:
+            return np.empty(0, self.dtype)
+        if self.missing == "nan" and self.dtype.kind == "f":
+            return np.full(count, np.nan, self.dtype)
+        raise AliquotError(
+            f"Column {column!r} has missing cells or errors. Store them as NaN (missing_as='nan' with "
+            "a float dtype), count them as zero (missing_as='zero'), or fill them first."
+        )
+
+    def _from_decimals(self, column: str, decimals: pl.Series) -> pl.Series:
+        whole = decimals.cast(pl.Int64, strict=False)
+        if whole.cast(decimals.dtype, strict=False).equals(decimals):
+            return whole
+        floats = decimals.cast(pl.Float64)
+        back = floats.cast(pl.String).cast(decimals.dtype, strict=False)
+        if not self.rounding and not back.equals(decimals):
+            raise self._misfit(column, decimals.filter(back.ne_missing(decimals))[0])
+        return floats
+
+    def _misfit(self, column: str, value: object) -> AliquotError:
+        wider = "int64 or uint64" if isinstance(value, int) else "float64"
+        ways = [f"choose the dtype {wider}"] * (self.dtype.name not in wider)
+        ways += ["allow rounding"] * (self.dtype.kind == "f" and not self.rounding)
+        return AliquotError(
+            f"Column {column!r} holds {value}, which {self.dtype} cannot hold exactly. "
+            f"Leave the column out{''.join(f', or {way}' for way in ways)}."
+        )
+
+
+def _are_equal(cast: Array, numbers: Array) -> Array:
+    """Casting back alone misses a wrapped sign, and comparing alone a rounded integer."""
+    return np.asarray((cast.astype(numbers.dtype) == numbers) & (cast == numbers))
+
+
+def index_dtype(*sizes: int) -> np.dtype[Any]:
+    return np.dtype(np.int32 if max(sizes) < 2**31 else np.int64)
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    columns: int
+    stored: int
+    itemsize: int = 8
+
+    def bytes(self) -> dict[str, int]:
+        sizes = self.dense, self.csr, self.csc, self.coo, self.lil, self.dok
+        return dict(zip(ADVICE, sizes, strict=True))
+
+    @property
+    def dense(self) -> int:
+        return self.rows * self.columns * self.itemsize
+
+    @property
+    def csr(self) -> int:
+        return self.stored * (self.itemsize + self._index) + (self.rows + 1) * self._index
+
+    @property
+    def csc(self) -> int:
+        return Shape(self.columns, self.rows, self.stored, self.itemsize).csr
+
+    @property
+    def coo(self) -> int:
+        return self.stored * (self.itemsize + 2 * index_dtype(self.rows, self.columns).itemsize)
+
+    @property
+    def lil(self) -> int:
+        """Two lists a row, which point to a Python number for each index and each value."""
+        entry = 2 * _POINTER + _FLOAT + _integer_bytes(self.columns)
+        return round(self.rows * 2 * (_POINTER + _LIST) + self.stored * entry)
+
+    @property
+    def dok(self) -> int:
+        """A hash table at most two thirds full, from pairs of NumPy integers to NumPy scalars."""
+        slots = 1 << math.ceil(math.log2(max(1.5 * self.stored, 8)))
+        return slots * (4 + 2 * _POINTER) + self.stored * (_PAIR + 3 * _SCALAR)
+
+    @property
+    def break_even(self) -> float:
+        """The density below which CSR is smaller than the dense array."""
+        spare = self.dense - (self.rows + 1) * self._index
+        return max(0, spare / (self.itemsize + self._index) / max(self.rows * self.columns, 1))
+
+    @property
+    def _index(self) -> int:
+        return index_dtype(self.rows, self.columns, self.stored).itemsize
+
+
+def _integer_bytes(below: int) -> float:
+    """Python keeps one copy of each small integer."""
+    return _INTEGER * max(0, 1 - _SHARED_INTEGERS / max(below, 1))
 
 
 class Entries(NamedTuple):
@@ -46,7 +199,7 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Encoder:
-    layout: Layout
+    schema: TableSchema
     vocabulary: Vocabulary
     values: Values
 
@@ -62,14 +215,14 @@ class Encoder:
         )
 
     def _parsed(self, stored: pl.DataFrame, name: str) -> pl.Series:
-        return self.layout[name].parse(cells(stored, name))
+        return self.schema[name].parse(cells(stored, name))
 
     def _entries(self, part: Part, stored: pl.Series) -> Entries:
-        column = self.layout[part.column]
+        column = self.schema[part.column]
         if isinstance(part, OneHot) and column.kind != "other":
             return category_entries(part, part.spelled(column, stored))
         parsed = column.parse(stored)
-        if isinstance(part, Vector) and vectors.is_vector(column.dtype):
+        if isinstance(part, Vector) and matrices.is_vector(column.dtype):
             return vector_entries(part, parsed, self.values)
         if isinstance(part, Number) and holds_numbers(column):
             return _number_entries(part, parsed, self.values)
@@ -98,7 +251,7 @@ def category_entries(part: OneHot, parsed: pl.Series) -> Entries:
 
 
 def vector_entries(part: Vector, parsed: pl.Series, values: Values) -> Entries:
-    rows, indices, numbers = vectors.unpack(parsed)
+    rows, indices, numbers = matrices.unpack(parsed)
     is_set, is_known = numbers != 0, (part.start <= indices) & (indices < part.stop)
     is_finite = np.isfinite(numbers)
     kept, absent = is_set & is_known & is_finite, np.flatnonzero(is_known & ~is_finite)

@@ -7,28 +7,89 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import repeat
 from operator import add
+from typing import Self
 
 import numpy as np
 import polars as pl
 
-from aliquot.estimate.intervals import z_score
-from aliquot.results import Figure, Result, plain
-from aliquot.sources.protocol import Source
-from aliquot.sources.reader import Reader
-from aliquot.sparse.encoding import Encoder
-from aliquot.sparse.memory import ADVICE, ESTIMATED, Shape
-from aliquot.sparse.selection import Selection
-from aliquot.sparse.tally import Tally
-from aliquot.sparse.values import DTYPES, Values
-from aliquot.sparse.vocabulary import Vocabulary
-from aliquot.tasks import Progress
+from aliquot.engine.executor import Progress
+from aliquot.engine.results import Figure, Result, plain
+from aliquot.io.matrices import Array, Csr
+from aliquot.io.reader import Reader
+from aliquot.io.table import Table
+from aliquot.sparse.encoding import ADVICE, DTYPES, ESTIMATED, Encoder, Shape, Values
+from aliquot.sparse.vocabulary import Selection, Vocabulary
+from aliquot.stats.intervals import z_score
+
+_LISTED_COLUMNS = 2**22
+_LARGEST_WHOLE_FLOAT = 2**53
 
 WHOLE = "whole table"
-_LISTED_COLUMNS = 10**6
+_SHOWN_COLUMNS = 10**6
 _SUMMARY = (
     *("n_rows", "n_columns", "rows_read", "exact", "zeros", "missing", "nonzero", "stored"),
     *("break_even", "pays", "narrowest", "notes"),
 )
+
+
+@dataclass(frozen=True)
+class Tally:
+    by_column: pl.DataFrame
+    """`position`, `nonzero` and `missing`, for each column that stores anything."""
+    by_row: pl.DataFrame
+    """How many `rows` have each pair of `nonzero` and `missing` counts."""
+    dtypes: frozenset[str]
+    """The types that hold every value exactly."""
+    frame_bytes: int
+
+    @classmethod
+    def of(cls, matrix: Csr, frame_bytes: int = 0) -> Self:
+        gaps = np.flatnonzero(np.isnan(matrix.data))
+        positions, stored = column_counts(matrix)
+        absent = np.bincount(
+            np.searchsorted(positions, matrix.indices[gaps]), minlength=len(positions)
+        )
+        by_column = {"position": positions, "nonzero": stored - absent, "missing": absent}
+        missing = np.diff(np.searchsorted(gaps, matrix.indptr))
+        by_row = pl.DataFrame({"nonzero": np.diff(matrix.indptr) - missing, "missing": missing})
+        return cls(
+            pl.DataFrame(by_column).cast(pl.Int64),
+            by_row.group_by("nonzero", "missing").len("rows").cast(pl.Int64),
+            _fitting(matrix.data),
+            frame_bytes,
+        )
+
+    def __add__(self, other: Self) -> "Tally":
+        return Tally(
+            pl.concat([self.by_column, other.by_column]).group_by("position").sum(),
+            pl.concat([self.by_row, other.by_row]).group_by("nonzero", "missing").sum(),
+            self.dtypes & other.dtypes,
+            self.frame_bytes + other.frame_bytes,
+        )
+
+    @property
+    def rows(self) -> int:
+        return int(self.by_row["rows"].sum())
+
+
+def column_counts(matrix: Csr) -> tuple[Array, Array]:
+    """The columns that store anything, in order, and how much each stores."""
+    if matrix.shape[1] > _LISTED_COLUMNS:
+        return np.unique(matrix.indices, return_counts=True)
+    counts = np.bincount(matrix.indices)
+    return np.flatnonzero(counts), counts[counts > 0]
+
+
+@np.errstate(over="ignore")
+def _fitting(data: Array) -> frozenset[str]:
+    fitting = {"float64"}
+    if np.array_equal(data.astype(np.float32), data, equal_nan=True):
+        fitting.add("float32")
+    low, high = data.min(initial=0), data.max(initial=0)
+    if max(-low, high) < _LARGEST_WHOLE_FLOAT and np.array_equal(np.rint(data), data):
+        ranges = {name: np.iinfo(name) for name in DTYPES if "int" in name}
+        fitting |= {name for name, holds in ranges.items() if holds.min <= low <= high <= holds.max}
+    return frozenset(fitting)
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,7 +176,7 @@ class Sparsity(Result):
     def to_frame(self) -> pl.DataFrame:
         """Each column's shares. Of over a million columns, those with only zeros are left out."""
         counts = self.tally.by_column
-        if self.n_columns <= _LISTED_COLUMNS:
+        if self.n_columns <= _SHOWN_COLUMNS:
             every = pl.int_range(self.n_columns, eager=True).to_frame("position")
             counts = every.join(counts, "position", "left").fill_null(0)
         counts, rows = counts.sort("position"), max(self.rows_read, 1)
@@ -171,23 +232,23 @@ class Sparsity(Result):
 
 
 def measure(
-    source: Source, selection: Selection, disk_bytes: int | None, progress: Progress
+    source: Table, selection: Selection, disk_bytes: int | None, progress: Progress
 ) -> Sparsity:
     """Count in one pass and in bounded memory what converting the source would store."""
     reader, values = Reader(source), Values(np.dtype(np.float64), rounding=True)
 
     def attempt() -> Sparsity:
         vocabulary = selection.fit(reader, progress)
-        encoder = Encoder(reader.layout, vocabulary, values)
+        encoder = Encoder(reader.schema, vocabulary, values)
         plain_columns = [p.column for p in vocabulary.parts if p.kind != "vector"]
 
         def count(rows: pl.DataFrame) -> Tally:
             size = sum(rows.get_column(name).estimated_size() for name in plain_columns)
             return Tally.of(encoder(rows).matrix, int(size))
 
-        no_rows = count(reader.layout.schema.to_frame())
+        no_rows = count(reader.schema.stored.to_frame())
         tally = reduce(add, reader.map(repeat(count), progress=progress), no_rows)
-        notes = [*reader.notes, *selection.notes(reader.layout, vocabulary)]
+        notes = [*reader.notes, *selection.notes(reader.schema, vocabulary)]
         return Sparsity(vocabulary, tally, tally.rows, disk_bytes, notes)
 
     return reader.settle(attempt)

@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from aliquot.engine.results import Result
 from aliquot.errors import AliquotError
-from aliquot.results import Result
-from aliquot.sources.vectors import Array, Csr
-from aliquot.sparse.tally import column_counts
+from aliquot.io.matrices import Array, Csr
+from aliquot.sparse.report import column_counts
 
 ROW_BINS, COLUMN_BINS = 40, 100
 _LOOKUP_COLUMNS = 2**24

@@ -1,25 +1,106 @@
-"""SparseTable: a CSR matrix that knows its columns' names and its rows' labels."""
+"""SparseTable: a CSR matrix that knows its columns' names and its rows' labels, streamed from any table."""
 
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import chain, repeat
+from typing import IO, TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
+from scipy import io, sparse
 
+from aliquot.engine.executor import Progress, silent
+from aliquot.engine.formatting import counted, format_bytes
+from aliquot.engine.limits import check_memory
+from aliquot.engine.results import Result
 from aliquot.errors import AliquotError
-from aliquot.output import new_file
-from aliquot.results import Result
-from aliquot.sources.vectors import Csr
+from aliquot.io import matrices
+from aliquot.io.matrices import Array, Csr
+from aliquot.io.reader import Reader
+from aliquot.io.storage import AnyPath, Location, locate
+from aliquot.io.table import Table
+from aliquot.io.transaction import new_file
+from aliquot.sparse.encoding import Encoder, Shape, Values, index_dtype
+from aliquot.sparse.report import column_counts
 from aliquot.sparse.spy import Span, Spy, spy
-from aliquot.sparse.tally import column_counts
-from aliquot.sparse.vocabulary import Vocabulary
-from aliquot.sparse.writing import writer_for
-from aliquot.storage import Location, locate
-from aliquot.tasks import Progress, silent
-from aliquot.units import format_bytes
+from aliquot.sparse.vocabulary import Selection, Vocabulary, as_categories
 
 if TYPE_CHECKING:
-    from aliquot.sparse.trial import Trial
+    from aliquot.sparse.timing import Trial
+
+
+Writer = Callable[[IO[bytes], Csr, pl.Series | None, Vocabulary], None]
+_BATCH_VALUES = 10**6
+
+
+def writer_for(path: AnyPath) -> Writer:
+    writers = {".npz": _npz, ".mtx": _market, **dict.fromkeys(matrices.SUFFIXES, _svmlight)}
+    if path.suffix.lower() not in writers:
+        raise AliquotError(f"Cannot tell a format from {path}. End it with {', '.join(writers)}.")
+    return writers[path.suffix.lower()]
+
+
+def _npz(file: IO[bytes], matrix: Csr, labels: pl.Series | None, vocabulary: Vocabulary) -> None:
+    """SciPy's own layout. It ignores the arrays that hold the vocabulary and the labels."""
+    arrays: dict[str, Any] = {name: getattr(matrix, name) for name in ("data", "indices", "indptr")}
+    arrays["vocabulary"] = np.frombuffer(vocabulary.model_dump_json().encode(), np.uint8)
+    if labels is not None:
+        if labels.dtype.is_nested() or labels.dtype == pl.Binary:
+            raise AliquotError(f"Labels of {labels.dtype} cannot be saved. Choose another target.")
+        labels = labels.alias("")
+        arrays["unlabelled"] = labels.is_null().arg_true().to_numpy()
+        if labels.dtype.is_numeric() or labels.dtype == pl.Boolean:
+            arrays["labels"] = Values(np.dtype(np.float64)).numbers("label", labels)
+        else:
+            arrays["labels"] = as_categories(labels).fill_null("").to_numpy().astype(str)
+    np.savez(file, format=b"csr", shape=matrix.shape, _is_array=True, allow_pickle=False, **arrays)
+
+
+def _market(file: IO[bytes], matrix: Csr, labels: pl.Series | None, _: Vocabulary) -> None:
+    if labels is not None:
+        raise AliquotError(
+            "Matrix Market has no place for labels. Write .npz or .svm, or leave out the target."
+        )
+    # SciPy would write a float32 with too few digits to read back as the same float64.
+    wide = {"f": np.float64, "u": np.uint64}.get(matrix.dtype.kind, np.int64)
+    io.mmwrite(file, matrix.astype(wide, copy=False), symmetry="general")
+
+
+def _svmlight(file: IO[bytes], matrix: Csr, labels: pl.Series | None, _: Vocabulary) -> None:
+    """Indices count from 1. Without labels, every line has the label 0."""
+    rows, width = matrix.shape
+    labels = pl.zeros(rows, pl.Int8, eager=True) if labels is None else labels.alias("")
+    if labels.has_nulls() or not (labels.dtype.is_numeric() or labels.dtype == pl.Boolean):
+        raise AliquotError("svmlight needs a number as the label of every row. Write .npz instead.")
+    labels = labels.cast(pl.Int8) if labels.dtype == pl.Boolean else labels
+    step = max(1, _BATCH_VALUES * rows // (matrix.nnz + 1))
+    for start in range(0, rows, step):
+        part = matrix[start : start + step]
+        indices, indptr = part.indices.astype(np.int64) + 1, part.indptr.copy()
+        values = _for_svmlight(part.data)
+        if not start and width not in indices[: indptr[1]]:
+            # Readers take the width from the highest index that they meet.
+            indices, values = np.insert(indices, indptr[1], width), np.insert(values, indptr[1], 0)
+            indptr[1:] += 1
+        text = pl.Series(values).cast(pl.String).str.strip_suffix(".0")
+        pairs = " " + pl.Series(indices).cast(pl.String) + ":" + text
+        lines = matrices.lists(indptr, pairs).list.join("")
+        lines = labels[start : start + step].cast(pl.String) + lines
+        lines.to_frame().write_csv(file, include_header=False, quote_style="never")
+
+
+def _for_svmlight(values: Array) -> Array:
+    """Integers keep every digit. Its readers hold floats, so one that those would round is refused."""
+    if values.dtype.kind not in "iu":
+        return values.astype(np.float64)
+    for value in values[(values > 2**53) | (values < -(2**53))].tolist():
+        if float(value) != value:
+            raise AliquotError(
+                f"The matrix holds {value}, which svmlight's floats would round. Write .npz or .mtx."
+            )
+    return values
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -73,8 +154,66 @@ class SparseTable(Result):
         self, *, seconds: float = 20, seed: int = 0, progress: Progress = silent
     ) -> "Trial":
         """Train three classifiers on this matrix and on its dense twin, within a time budget."""
-        from aliquot.sparse.trial import run_trial
+        from aliquot.sparse.timing import run_trial
 
         if self.labels is None:
             raise AliquotError("Training needs labels. Name a target when converting the table.")
         return run_trial(self.matrix, self.labels, seconds, seed, progress)
+
+
+def convert(source: Table, selection: Selection, values: Values, progress: Progress) -> SparseTable:
+    reader = Reader(source)
+
+    def attempt() -> SparseTable:
+        vocabulary = selection.fit(reader, progress)
+        encoder = Encoder(reader.schema, vocabulary, values)
+        stack, labels = _Stack(vocabulary.width, values.dtype), []
+        unknown: Counter[str] = Counter()
+        no_rows = encoder(reader.schema.stored.to_frame())
+        for batch in chain([no_rows], reader.map(repeat(encoder), progress=progress)):
+            stack.add(batch.matrix)
+            labels += [] if batch.labels is None else [batch.labels]
+            unknown += batch.unknown
+        notes = [*reader.notes, *selection.notes(reader.schema, vocabulary), *_unknown(unknown)]
+        return SparseTable(stack.matrix(), vocabulary, pl.concat(labels) if labels else None, notes)
+
+    table = reader.settle(attempt)
+    if not table.vocabulary.parts:
+        raise AliquotError(
+            f"{source.name} has no numeric column to convert. The option one_hot encodes text."
+        )
+    return table
+
+
+def _unknown(counts: Counter[str]) -> Iterable[str]:
+    for column, count in counts.items():
+        yield f"The vocabulary has no column for {counted(count, 'value')} of {column!r}: left out."
+
+
+class _Stack:
+    """CSR that grows in place. `vstack` would hold every batch, and then a copy of them all."""
+
+    def __init__(self, width: int, dtype: np.dtype[Any]) -> None:
+        self._width = width
+        self._data = np.empty(0, dtype)
+        self._indices = np.empty(0, index_dtype(width))
+        self._indptr = np.zeros(1, np.int64)
+
+    def add(self, rows: Csr) -> None:
+        height, stored = len(self._indptr) - 1 + rows.shape[0], len(self._data) + rows.nnz
+        needed = Shape(height, self._width, stored, self._data.itemsize).csr
+        check_memory(needed, "The matrix", "Convert a fraction, or each part of a split.")
+        self._indices = self._indices.astype(index_dtype(height, self._width, stored), copy=False)
+        _extend(self._indptr, rows.indptr[1:] + self._indptr[-1])
+        _extend(self._indices, rows.indices)
+        _extend(self._data, rows.data)
+
+    def matrix(self) -> Csr:
+        arrays = self._data, self._indices, self._indptr.astype(self._indices.dtype)
+        return sparse.csr_array(arrays, shape=(len(self._indptr) - 1, self._width))
+
+
+def _extend(array: Array, more: Array) -> None:
+    end = len(array)
+    array.resize(end + len(more), refcheck=False)
+    array[end:] = more

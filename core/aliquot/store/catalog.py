@@ -14,13 +14,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from aliquot.storage import AnyPath
+from aliquot.io.leases import FileLeases, Lease, Leases
+from aliquot.io.storage import AnyPath
 from aliquot.store import database as db
-from aliquot.store.errors import StoreError
-from aliquot.store.leases import FileLeases, Lease, Leases
+from aliquot.store.leases import CatalogLeases
 from aliquot.store.records import Commit, DataFile, Operation, Run, State
-from aliquot.store.renewals import CatalogLeases
 from aliquot.store.schema import Schema, decode
+from aliquot.store.spec import StoreError
 
 SNAPSHOT_NAME = r"[A-Za-z][A-Za-z0-9_.-]{0,99}"
 

@@ -6,18 +6,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from aliquot import storage
 from aliquot.errors import StorageError, writing
-from aliquot.sources.listing import is_store
-from aliquot.storage import AnyPath
-from aliquot.store.addresses import SQLITE, Address, Given, address_of, without_secrets
+from aliquot.io import storage
+from aliquot.io.leases import LEASES, UPKEEP_LOCK
+from aliquot.io.listing import is_store
+from aliquot.io.storage import AnyPath
 from aliquot.store.catalog import Catalog
-from aliquot.store.database import Database
-from aliquot.store.datafiles import DATA
-from aliquot.store.errors import StoreError
-from aliquot.store.leases import LEASES, UPKEEP_LOCK
+from aliquot.store.database import SQLITE, Address, Database, Given, address_of, without_secrets
+from aliquot.store.files import DATA
 from aliquot.store.schema import Schema
-from aliquot.store.spec import Names, Spec, names_in
+from aliquot.store.spec import Names, Spec, StoreError, names_in
 
 
 def create(

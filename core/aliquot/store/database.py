@@ -7,16 +7,24 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import quote
 
 import sqlalchemy as sa
 
 from aliquot.errors import first_line
+from aliquot.io.storage import AnyPath
 from aliquot.store import integrity
-from aliquot.store.addresses import SECRETS, Address, without_secrets
-from aliquot.store.errors import StoreError
 from aliquot.store.integrity import Total, checksum_sql
+from aliquot.store.spec import StoreError
+
+SQLITE = "aliquot-catalog.sqlite"
+SECRETS = ("password", "sslpassword", "oauth_client_secret")
+
+Address: TypeAlias = sa.URL | Path
+Given: TypeAlias = str | os.PathLike[str] | None
+
+_FILE = re.compile(r"(?!.*(://|:.*@|password ?=)).*\.(sqlite3?|db)", re.IGNORECASE)
 
 FOREVER = 2**62
 _PATIENCE = 120
@@ -24,12 +32,49 @@ _PATIENCE = 120
 _LOCK_TIMEOUT = "55P03"
 _FAILURES = (sa.exc.SQLAlchemyError, sqlite3.Error, UnicodeDecodeError)
 
+tables = sa.MetaData()
+
+s3_tables = sa.MetaData()
+"""What only the catalog of a store on S3 has."""
+FILE_NAMES = Total("file_names", "files", checksum_sql("{row}", ["name"]))
+
+
+def address_of(folder: AnyPath, given: Given) -> Address:
+    text = None if given is None else str(given)
+    if isinstance(folder, Path):
+        return folder / SQLITE if text is None else _url(text)
+    if text and _FILE.fullmatch(text):
+        return Path(text).expanduser().absolute()
+    if text and text.startswith("postgres"):
+        return _url(text)
+    raise StoreError(
+        f"The catalog of {folder} cannot be on S3, which has no transactions. Give as its catalog "
+        "a PostgreSQL URL, or a local file whose name ends in .sqlite if one machine uses the store."
+    )
+
+
+def _url(text: str) -> sa.URL:
+    advice = "Write it as postgresql://user:password@host/database, with any @ in it as %40."
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise StoreError(f"The catalog's URL cannot be understood. {advice}") from None
+    is_postgres = url.drivername in ("postgres", "postgresql", "postgresql+psycopg")
+    if not is_postgres or text.count("@") > (url.username is not None):
+        raise StoreError(f"The catalog's URL is not one of PostgreSQL. {advice}")
+    return url.set(drivername="postgresql")
+
+
+def without_secrets(address: Address) -> str:
+    if isinstance(address, Path):
+        return str(address)
+    return address._replace(password=None).difference_update_query(SECRETS).render_as_string()
+
 
 def _column(name: str, kind: Any = sa.BigInteger, **settings: Any) -> sa.Column[Any]:
     return sa.Column(name, kind, **{"nullable": False, "autoincrement": False, **settings})
 
 
-tables = sa.MetaData()
 head = sa.Table("head", tables, _column("version"), _column("horizon"), _column("removals"))
 commits = sa.Table(
     "commits",
@@ -75,9 +120,6 @@ snapshots = sa.Table(
     _column("version"),
     _column("time", sa.Double),
 )
-
-s3_tables = sa.MetaData()
-"""What only the catalog of a store on S3 has."""
 owner = sa.Table("owner", s3_tables, _column("id", sa.Text))
 leases = sa.Table(
     "leases",
@@ -98,7 +140,6 @@ LIVE_RUNS = Total(
     f"({Total.of(runs).checksum} + ({_ITS_FILE}))",
     "{row}.until > (select version from head)",
 )
-FILE_NAMES = Total("file_names", "files", checksum_sql("{row}", ["name"]))
 
 
 class Database:

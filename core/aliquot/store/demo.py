@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from aliquot.columns import Integers
-from aliquot.storage import AnyPath
+from aliquot.engine.columns import Integers
+from aliquot.engine.executor import Progress
+from aliquot.io.storage import AnyPath
+from aliquot.store.commits import Store
 from aliquot.store.creation import create
-from aliquot.store.errors import StoreError
-from aliquot.store.table import Table
-from aliquot.tasks import Progress
+from aliquot.store.spec import StoreError
 
 HOURS = 24
 _REQUESTS = 2000
@@ -31,7 +31,7 @@ def create_demo(folder: AnyPath) -> None:
 
 def run_demo(folder: AnyPath, seconds: float, progress: Progress) -> None:
     """Play a day of requests into a store from `create_demo`, in about this much time."""
-    table = Table(folder)
+    table = Store(folder)
     with ExitStack() as stack:
         writers = []
         for name in _STREAMS:
@@ -58,7 +58,7 @@ def _requests(numbers: Integers) -> pl.DataFrame:
     )
 
 
-def _features(table: Table) -> Iterator[pl.DataFrame]:
+def _features(table: Store) -> Iterator[pl.DataFrame]:
     rng = np.random.default_rng(1)
     for numbers in np.arange(HOURS * _REQUESTS).reshape(HOURS, -1):
         yield _requests(numbers).with_columns(
@@ -72,7 +72,7 @@ def _features(table: Table) -> Iterator[pl.DataFrame]:
     yield old.select("request_id", "hour", price_rank=pl.col("price").rank().over("hour")).collect()
 
 
-def _labels(table: Table) -> Iterator[pl.DataFrame]:
+def _labels(table: Store) -> Iterator[pl.DataFrame]:
     """They know their request's id, but not its hour."""
     rng, numbers = np.random.default_rng(2), np.arange(HOURS * _REQUESTS)
     arrivals = (numbers / _REQUESTS + rng.exponential(_HOURS_LATE, len(numbers))).astype(int)
@@ -86,14 +86,14 @@ def _labels(table: Table) -> Iterator[pl.DataFrame]:
         yield late.select("request_id", clicked=clicked)
 
 
-_STREAMS: dict[str, Callable[[Table], Iterator[pl.DataFrame]]] = {
+_STREAMS: dict[str, Callable[[Store], Iterator[pl.DataFrame]]] = {
     "features": _features,
     "labels": _labels,
 }
 
 
 def _write(name: str, folder: str, seconds: str) -> None:
-    table = Table(Path(folder))
+    table = Store(Path(folder))
     for number, rows in enumerate(_STREAMS[name](table)):
         table.upsert([(rows, {})], batch_id=f"{name}-{number}", skip_unknown=False)
         time.sleep(float(seconds) / HOURS)

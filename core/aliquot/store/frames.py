@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from aliquot.columns import Integers, cells
+from aliquot.engine.columns import Integers, cells
 
 
 def numbered(rows: pl.DataFrame) -> pl.DataFrame:

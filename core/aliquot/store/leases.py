@@ -1,100 +1,116 @@
-"""How running readers and writers tell a vacuum which files they need.
+"""Leases for a store on S3, which has no locks: rows of the catalog that run out unless renewed.
 
-A lease covers the files whose names start with its id, and those that it lists. On a disk it is a
-locked file, so it ends with its process however that dies.
+Vacuums and commits take turns there, so a writer whose lease ran out is refused, and never commits
+files that are gone.
 """
 
-import os
-import secrets
-import weakref
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+import atexit
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
 
-from filelock import FileLock, Timeout
+import sqlalchemy as sa
 
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
+from aliquot.io.leases import Lease, new_id
+from aliquot.store import database as db
+from aliquot.store.spec import StoreError
 
-LEASES = "leases"
-UPKEEP_LOCK = "upkeep.lock"
-
-
-class Lease:
-    """Held until it is released, or until nothing refers to it."""
-
-    def __init__(self, lease_id: str, end: Callable[[], None]) -> None:
-        self.id = lease_id
-        self.release = weakref.finalize(self, _unless_forked, os.getpid(), end)
+TERM = 15 * 60
+"""Seconds. It also has to cover the difference between two machines' clocks."""
+_RENEW_EVERY = 60
+_UPKEEP = "upkeep"
 
 
-def _unless_forked(process: int, end: Callable[[], None]) -> None:
-    if os.getpid() == process:
-        end()
-
-
-def new_id() -> str:
-    return secrets.token_hex(12)
-
-
-class Leases(Protocol):
-    def take(self, files: Iterable[str] = ()) -> Lease: ...
-
-    def held(self) -> set[str]:
-        """The ids of the live leases, and the files that they list. Dead ones are removed."""
-
-    def confirm(self, lease: Lease, connection: "Connection") -> None:
-        """Refuse a transaction that adds a lease's files, if a vacuum may have removed them."""
-
-    def upkeep(self) -> AbstractContextManager[bool]:
-        """Whether the block is the only automatic compaction."""
-
-
-class FileLeases:
-    def __init__(self, store: Path) -> None:
-        self._store = store
+class CatalogLeases:
+    def __init__(self, database: db.Database) -> None:
+        self._database = database
+        self._live: set[str] = set()
+        # A lease may end in a garbage collection, in the middle of this thread's own transaction.
+        self._ended: deque[str] = deque()
+        self._keeper: threading.Thread | None = None
+        self._lock = threading.Lock()
 
     def take(self, files: Iterable[str] = ()) -> Lease:
-        path = self._store / LEASES / f"{new_id()}.lock"
-        lock = FileLock(path, thread_local=False)
-        lock.acquire()
-        lease = Lease(path.stem, partial(_end, path, lock))
-        if listed := "\n".join(files):
-            path.with_suffix(".txt").write_text(listed)
-        return lease
+        with self._turn() as connection:
+            lease_id = _add(connection, files)
+        return self._kept(lease_id)
 
     def held(self) -> set[str]:
-        held = set()
-        for path in (self._store / LEASES).glob("*.lock"):
-            probe = FileLock(path, blocking=False)
-            try:
-                probe.acquire()
-            except (Timeout, PermissionError):
-                held.add(path.stem)
-                with suppress(FileNotFoundError):
-                    held.update(path.with_suffix(".txt").read_text().split())
-            else:
-                _end(path, probe)
-        return held
+        with self._turn() as connection:
+            rows = connection.execute(db.leases.select()).all()
+        return {name for row in rows for name in (row.id, *row.files)}
 
-    def confirm(self, lease: Lease, connection: "Connection") -> None:
-        """A lock does not run out."""
+    def confirm(self, lease: Lease, connection: sa.Connection) -> None:
+        if not connection.execute(db.leases.select().where(db.leases.c.id == lease.id)).first():
+            raise StoreError(
+                f"This writer was out of touch with the catalog for over {TERM // 60} minutes, so "
+                "its files may have been vacuumed. Nothing was committed. Try again."
+            )
 
     @contextmanager
     def upkeep(self) -> Iterator[bool]:
+        with self._turn() as connection:
+            others = connection.execute(sa.select(db.leases.c.files)).scalars().all()
+            lease_id = None if [_UPKEEP] in others else _add(connection, [_UPKEEP])
+        lease = self._kept(lease_id) if lease_id else None
         try:
-            lock = FileLock(self._store / UPKEEP_LOCK, blocking=False).acquire()
-        except Timeout:
-            yield False
-        else:
-            with lock:
-                yield True
+            yield lease is not None
+        finally:
+            if lease:
+                lease.release()
+
+    @contextmanager
+    def _turn(self) -> Iterator[sa.Connection]:
+        """A transaction in which the leases that ended or ran out are gone."""
+        with self._lock:
+            ended = [self._ended.popleft() for _ in range(len(self._ended))]
+            self._live.difference_update(ended)
+        with self._database.writing() as (connection, _):
+            is_over = db.leases.c.id.in_(ended) | (db.leases.c.expires < time.time())
+            connection.execute(db.leases.delete().where(is_over))
+            yield connection
+
+    def _kept(self, lease_id: str) -> Lease:
+        with self._lock:
+            if not (self._keeper and self._keeper.is_alive()):
+                self._live = set()  # After a fork, any that are left belong to the parent.
+                self._keeper = threading.Thread(target=self._keep, daemon=True)
+                self._keeper.start()
+                atexit.register(self._end_all)
+            self._live.add(lease_id)
+        return Lease(lease_id, partial(self._ended.append, lease_id))
+
+    def _keep(self) -> None:
+        renewed = time.time()
+        while True:
+            time.sleep(1)
+            if self._ended or abs(time.time() - renewed) >= _RENEW_EVERY:
+                with suppress(StoreError):  # The next try may still be in time.
+                    self._renew()
+                    renewed = time.time()
+            with self._lock:
+                if not self._live:
+                    atexit.unregister(self._end_all)
+                    self._keeper = None
+                    return
+
+    def _renew(self) -> None:
+        with self._turn() as connection:
+            own = db.leases.update().where(db.leases.c.id.in_(self._live.copy()))
+            connection.execute(own, {"expires": time.time() + TERM})
+
+    def _end_all(self) -> None:
+        if self._keeper and self._keeper.is_alive():
+            self._ended.extend(self._live.copy())
+            with suppress(StoreError):
+                self._renew()
 
 
-def _end(path: Path, lock: FileLock) -> None:
-    with suppress(OSError):  # Windows cannot remove a file that is open. A vacuum will.
-        path.with_suffix(".txt").unlink(missing_ok=True)
-        path.unlink()
-    lock.release()
+def _add(connection: sa.Connection, files: Iterable[str]) -> str:
+    lease_id = new_id()
+    row = {"id": lease_id, "files": list(files), "expires": time.time() + TERM}
+    connection.execute(db.leases.insert(), row)
+    return lease_id

@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from aliquot.columns import cells, check_names, distinct_names
+from aliquot.engine.columns import cells, check_names, distinct_names
 from aliquot.store.frames import numbered
-from aliquot.store.portions import PORTION_BYTES
+from aliquot.store.merge import PORTION_BYTES
 from aliquot.store.records import Commit
 from aliquot.store.version import StoreVersion
 
@@ -74,7 +74,7 @@ def files(version: StoreVersion) -> pl.DataFrame:
 
 
 def coverage(version: StoreVersion, names: Sequence[str]) -> pl.DataFrame:
-    layout = version.state.schema.layout
+    layout = version.state.schema.table_schema
     check_names(names, layout.names)
     sizes: Counter[str] = Counter()
     missing: dict[str, Counter[str]] = defaultdict(Counter)

@@ -1,4 +1,4 @@
-"""A store's columns at one version, and how a batch changes them."""
+"""A store's columns and their types, how a batch changes them, and what a batch must be like."""
 
 import base64
 import json
@@ -9,11 +9,132 @@ from functools import cached_property, lru_cache
 import polars as pl
 import pyarrow as pa
 
-from aliquot import limits
-from aliquot.blocks.manifest import encode_schema
-from aliquot.sources.layout import TEXT_PLACEHOLDERS, Column, Layout
-from aliquot.store.errors import BatchError
-from aliquot.store.widening import wider
+from aliquot.engine import limits
+from aliquot.engine.columns import cells
+from aliquot.io.inference import EXACT_FLOATS, storable
+from aliquot.io.schema import TEXT_PLACEHOLDERS, Column, TableSchema
+from aliquot.sampling.manifest import encode_schema
+from aliquot.store.spec import RESERVED, BatchError, Spec
+
+_BITS: dict[type, int] = {
+    pl.Int8: 7,
+    pl.Int16: 15,
+    pl.Int32: 31,
+    pl.Int64: 63,
+    pl.UInt8: 8,
+    pl.UInt16: 16,
+    pl.UInt32: 32,
+    pl.UInt64: 64,
+    pl.Float16: 11,
+    pl.Float32: 24,
+    pl.Float64: 53,
+}
+"""Each type holds the whole numbers of this many bits exactly."""
+_NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
+_DECIMAL_DIGITS = 38
+
+
+def kept_as(dtype: pl.DataType) -> pl.DataType:
+    """Categories become text, as every writer has its own."""
+    match dtype:
+        case pl.Categorical() | pl.Enum():
+            return pl.String()
+        case pl.List(inner=pl.DataType() as inner):
+            return pl.List(kept_as(inner))
+        case pl.Array(inner=pl.DataType() as inner):
+            return pl.Array(kept_as(inner), dtype.size)
+        case pl.Struct():
+            return pl.Struct({name: kept_as(inner) for name, inner in _members(dtype).items()})
+    return storable(dtype)
+
+
+def is_vast(values: pl.Series) -> bool:
+    """Whether there are integers that floats would round, or times beyond nanoseconds' range."""
+    if values.dtype in (pl.Int64, pl.UInt64):
+        limit = EXACT_FLOATS
+    elif isinstance(values.dtype, pl.Datetime | pl.Duration):
+        limit = 2**63 // _NANOSECONDS[values.dtype.time_unit]
+    else:
+        return False
+    numbers = values if values.dtype.is_integer() else values.cast(pl.Int64)
+    return any(isinstance(end, int) and abs(end) > limit for end in (numbers.min(), numbers.max()))
+
+
+def wider(
+    one: pl.DataType, other: pl.DataType, vast: tuple[bool, bool] = (True, True)
+) -> pl.DataType | None:
+    """The narrowest type that loses no value of either, given which of them `is_vast`."""
+    if one == other or pl.Null in (one, other):
+        return other if one == pl.Null else one
+    sides = list(zip((one, other), vast, strict=True))
+    if type(one) in _BITS and type(other) in _BITS:
+        return _number(sides)
+    if isinstance(one, pl.Datetime | pl.Duration) and isinstance(other, type(one)):
+        return _time(sides)
+    match one, other:
+        case (pl.Decimal(), _) | (_, pl.Decimal()):
+            return _decimal(one, other)
+        case pl.List(inner=pl.DataType() as first), pl.List(inner=pl.DataType() as second):
+            return None if (inner := wider(first, second)) is None else pl.List(inner)
+        case pl.Array(inner=pl.DataType() as first), pl.Array(inner=pl.DataType() as second):
+            inner = wider(first, second) if one.size == other.size else None
+            return None if inner is None else pl.Array(inner, one.size)
+        case pl.Struct(), pl.Struct():
+            return _struct(_members(one), _members(other))
+    return None
+
+
+def _number(sides: list[tuple[pl.DataType, bool]]) -> pl.DataType | None:
+    is_float = any(dtype.is_float() for dtype, _ in sides)
+    is_signed = any(dtype.is_signed_integer() for dtype, _ in sides)
+    bits = max(
+        min(_BITS[type(dtype)], 53) if is_float and not vast else _BITS[type(dtype)]
+        for dtype, vast in sides
+    )
+    family = "Float" if is_float else "Int" if is_signed else "UInt"
+    fitting = (kind for kind in _BITS if kind.__name__.startswith(family) and _BITS[kind] >= bits)
+    return next((kind() for kind in fitting), None)
+
+
+def _time(sides: list[tuple[pl.DataType, bool]]) -> pl.DataType | None:
+    zones = [getattr(dtype, "time_zone", None) for dtype, _ in sides]
+    units = [getattr(dtype, "time_unit") for dtype, _ in sides]  # noqa: B009
+    finest = min(units, key=_NANOSECONDS.__getitem__)
+    overflows = any(vast and unit != finest for unit, (_, vast) in zip(units, sides, strict=True))
+    if overflows or zones.count(None) == 1:
+        return None
+    return pl.Duration(finest) if sides[0][0] == pl.Duration else pl.Datetime(finest, zones[0])
+
+
+def _decimal(*dtypes: pl.DataType) -> pl.DataType | None:
+    whole = scale = 0
+    for dtype in dtypes:
+        if isinstance(dtype, pl.Decimal):
+            whole, scale = max(whole, dtype.precision - dtype.scale), max(scale, dtype.scale)
+        elif dtype.is_integer():
+            whole = max(whole, len(str(2 ** _BITS[type(dtype)])))
+        else:
+            return None
+    return pl.Decimal(whole + scale, scale) if whole + scale <= _DECIMAL_DIGITS else None
+
+
+def _struct(one: dict[str, pl.DataType], other: dict[str, pl.DataType]) -> pl.DataType | None:
+    members = dict(one)
+    for name, dtype in other.items():
+        if (both := wider(members.get(name, dtype), dtype)) is None:
+            return None
+        members[name] = both
+    return pl.Struct(members)
+
+
+def _members(dtype: pl.Struct) -> dict[str, pl.DataType]:
+    return dict(pl.Schema(dtype.to_schema()))
+
+
+def exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
+    """The values in another type, unless that changes any of them."""
+    converted = values.cast(dtype, strict=False)
+    return converted if converted.cast(values.dtype, strict=False).equals(values) else None
 
 
 @dataclass(frozen=True)
@@ -64,8 +185,8 @@ class Schema:
         return pl.Schema({name: field.dtype for name, field in self.fields.items()})
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(tuple(field.column for field in self.fields.values()))
+    def table_schema(self) -> TableSchema:
+        return TableSchema(tuple(field.column for field in self.fields.values()))
 
     def select(self, names: Iterable[str]) -> pl.Schema:
         return pl.Schema({name: self.fields[name].dtype for name in names})
@@ -108,3 +229,94 @@ def decode(text: str) -> Schema:
         for f, dtype in zip(content["fields"], dtypes.values(), strict=True)
     ]
     return Schema({field.name: field for field in fields})
+
+
+def conform(
+    rows: pl.DataFrame, spec: Spec, schema: Schema
+) -> tuple[pl.DataFrame, dict[str, Field]]:
+    """A batch in types that the store can take, and a description of each of its columns."""
+    if missing := [name for name in spec.key if name not in rows.columns]:
+        raise BatchError(
+            f"The batch lacks the key column {missing[0]!r}. Its columns are "
+            f"{_listed(rows.columns)}. Add or rename that column."
+        )
+    columns, fields, roles = {}, {}, spec.roles
+    for name, dtype in rows.schema.items():
+        if name.startswith(RESERVED):
+            raise BatchError(f"Names that start with {RESERVED} are reserved. Rename {name!r}.")
+        if dtype == pl.Object:
+            raise BatchError(f"Column {name!r} holds Python objects. Convert it first.")
+        if _is_hollow(dtype):
+            raise BatchError(
+                f"Column {name!r} is {dtype}, and Parquet cannot hold a struct without members. "
+                "Drop the column, or give it one."
+            )
+        values = cells(rows, name)
+        if (kept := kept_as(dtype)) != dtype:
+            values = _converted(values, kept, name)
+        if name in roles:
+            values = _fit_for(roles[name], values, name)
+        columns[name], fields[name] = _fit_into(schema.fields.get(name), values, name)
+    return pl.DataFrame(columns), fields
+
+
+def _is_hollow(dtype: object) -> bool:
+    if isinstance(dtype, pl.Struct):
+        return not dtype.fields or any(_is_hollow(member.dtype) for member in dtype.fields)
+    return isinstance(dtype, pl.List | pl.Array) and _is_hollow(dtype.inner)
+
+
+def _fit_for(role: str, values: pl.Series, name: str) -> pl.Series:
+    dtype = values.dtype
+    if blank := values.null_count() + (values.is_nan().sum() if dtype.is_float() else 0):
+        raise BatchError(
+            f"The {role} column {name!r} is null in {blank:,} of the batch's {len(values):,} "
+            "rows, and must never be. Fill or drop those rows."
+        )
+    if role == "event time":
+        is_fit, kinds = dtype.is_numeric() or dtype.is_temporal(), "numbers, dates or times"
+    else:
+        is_fit = dtype.is_integer() or dtype in (
+            *(pl.String, pl.Date, pl.Datetime),
+            pl.Binary if role == "key" else pl.Boolean,
+        )
+        kinds = "text, integers, dates or times"
+    if values.is_empty():
+        return values if is_fit else values.cast(pl.Null)
+    if not is_fit:
+        raise BatchError(f"The {role} column {name!r} is {dtype}; it must hold {kinds}. Cast it.")
+    if isinstance(dtype, pl.Datetime) and role != "event time":
+        # One unit for good, as buckets and partitions go by the stored number.
+        return _converted(values, pl.Datetime("us", dtype.time_zone), name)
+    return values
+
+
+def _fit_into(known: Field | None, values: pl.Series, name: str) -> tuple[pl.Series, Field]:
+    """Where the store's column cannot widen, values that it holds exactly are still welcome."""
+    given = Field(name, values.dtype, is_vast=is_vast(values))
+    if known is None or known.widened(given):
+        return values, given
+    if values.null_count() == len(values):
+        return pl.Series(dtype=known.dtype).clear(len(values)), Field(name, known.dtype)
+    is_alike = known.dtype.is_numeric() and values.dtype.is_numeric()
+    if isinstance(known.dtype, pl.Datetime) and isinstance(values.dtype, pl.Datetime):
+        is_alike = known.dtype.time_zone == values.dtype.time_zone
+    if not is_alike or (fitted := exactly(values, known.dtype)) is None:
+        raise known.refusal(values.dtype)
+    return fitted, Field(name, known.dtype, is_vast=is_vast(fitted))
+
+
+def _converted(values: pl.Series, dtype: pl.DataType, name: str) -> pl.Series:
+    if values.dtype == dtype:
+        return values
+    if (converted := exactly(values, dtype)) is None:
+        raise BatchError(
+            f"Column {name!r} is {values.dtype}, and the store keeps it as {dtype}, which would "
+            "change some of its values. Round or cast them first."
+        )
+    return converted
+
+
+def _listed(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "") or "none"

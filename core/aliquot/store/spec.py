@@ -6,17 +6,29 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from aliquot.output import new_file
-from aliquot.sources.listing import STORE
-from aliquot.storage import AnyPath
-from aliquot.store.errors import StoreError
-from aliquot.versioned import dump_versioned, load_versioned
+from aliquot.errors import AliquotError
+from aliquot.io.checksums import dump_versioned, load_versioned
+from aliquot.io.listing import STORE
+from aliquot.io.storage import AnyPath
+from aliquot.io.transaction import new_file
 
 VERSION = 1
 MOST_BUCKETS = 1024
 RESERVED = "__aliquot_"
 
 Names = str | Sequence[str]
+
+
+class StoreError(AliquotError):
+    """A store, its catalog or one of its versions cannot be used."""
+
+
+class BatchError(AliquotError):
+    """A change does not fit the store. None of it was committed."""
+
+
+class CompactionWarning(UserWarning):
+    """A commit stands, but the compaction that followed it failed."""
 
 
 class Spec(BaseModel, frozen=True):

@@ -11,27 +11,24 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from aliquot import sandbox
-from aliquot.columns import Integers, check_names
-from aliquot.sources.frames import row_bytes
-from aliquot.sources.listing import STORE
-from aliquot.sources.protocol import Cells, Outline, Piece
-from aliquot.sources.reader import lazy_frame
-from aliquot.storage import AnyPath
-from aliquot.store.checks import conform
-from aliquot.store.conditions import admitted
-from aliquot.store.datafiles import Files
-from aliquot.store.errors import StoreError
-from aliquot.store.finder import Finder
+from aliquot.engine.columns import Integers, check_names
+from aliquot.engine.executor import Executor, Progress, silent
+from aliquot.io.frames import row_bytes
+from aliquot.io.leases import Lease
+from aliquot.io.listing import STORE
+from aliquot.io.options import ReadOptions
+from aliquot.io.reader import lazy_frame
+from aliquot.io.storage import AnyPath, locate
+from aliquot.io.table import Address, Cells, Fragment, SourceInfo, Table
+from aliquot.sql import sandbox
+from aliquot.store.files import Files
 from aliquot.store.frames import among, are_equal, numbered, pick, recast, regroup, take
-from aliquot.store.leases import Lease
-from aliquot.store.merge import Merged, Merger
-from aliquot.store.partitions import Partitions
-from aliquot.store.portions import Sought, bundles, portions
-from aliquot.store.records import Run, State
-from aliquot.store.sections import Section, ranges
-from aliquot.store.spec import Names, Spec, names_in
-from aliquot.tasks import Progress, Runner, silent
+from aliquot.store.key_index import KeyIndex
+from aliquot.store.merge import Merged, Merger, Sought, bundles, portions
+from aliquot.store.partitions import Partitions, admitted
+from aliquot.store.records import Run, Section, State, ranges
+from aliquot.store.schema import conform
+from aliquot.store.spec import Names, Spec, StoreError, names_in
 
 Keys = pl.DataFrame | Iterable[Any] | str | int
 """One key, a list of keys, or a frame of them. A key of several columns is a tuple."""
@@ -41,7 +38,7 @@ T = TypeVar("T")
 _HEAD_ROWS = 1000
 
 
-class StoreVersion:
+class StoreVersion(Table):
     """It never changes, and no vacuum removes its files while it or a scan of it exists.
 
     Rows come in the order of partition, bucket and key, compacted or not.
@@ -113,19 +110,19 @@ class StoreVersion:
         """Check its files against their checksums, and give the number of files."""
         files = list(dict.fromkeys(run.file for run in self.state.runs))
         check = Files(self.folder, ()).verify
-        for done, _ in enumerate(Runner().run(partial(check, file) for file in files), 1):
+        for done, _ in enumerate(Executor().run(partial(check, file) for file in files), 1):
             progress("Checking", done / len(files))
         return len(files)
 
-    def locate(self, keys: pl.DataFrame, finder: Finder | None = None) -> pl.DataFrame:
+    def locate(self, keys: pl.DataFrame, key_index: KeyIndex | None = None) -> pl.DataFrame:
         """The key and partition of every row that agrees with one of these."""
         keys, _ = conform(keys, self.spec, self.state.schema)
-        rows, places = self.find(keys, finder or Finder())
+        rows, places = self.find(keys, key_index or KeyIndex())
         identity = self.state.schema.select(self.spec.identity)
         found = recast(take(pick(keys, self.spec.key), rows), identity).hstack(places.get_columns())
         return found.filter(numbered(found).to_struct().is_first_distinct())
 
-    def find(self, keys: pl.DataFrame, finder: Finder) -> tuple[Integers, pl.DataFrame]:
+    def find(self, keys: pl.DataFrame, key_index: KeyIndex) -> tuple[Integers, pl.DataFrame]:
         """For every row that agrees with a conformed key: that key's position, and the partition."""
         keys = recast(keys, self.state.schema.dtypes)
         rows = np.arange(keys.height)
@@ -137,10 +134,10 @@ class StoreVersion:
         runs, given = self.state.runs, [n for n in self.spec.partition_by if n in keys.columns]
         if given and len(given) == len(self.spec.partition_by):
             # A finder that remembers would forget the other partitions.
-            named, finder = self.partitions.holding(keys), Finder()
+            named, key_index = self.partitions.holding(keys), KeyIndex()
             runs = tuple(run for run in runs if run.partition in named)
         files = Files(self.folder, (run for run in runs if run.file.kind != "update"))
-        found, places, names = finder.find(
+        found, places, names = key_index.find(
             pick(keys, self.spec.key), runs, files, self.spec.buckets
         )
         values = self.partitions.values_of(names, places)
@@ -176,7 +173,7 @@ class StoreVersion:
                 else:
                     yield from (partial(merge, runs) for runs in alike)
 
-        for frames in Runner().run(tasks()):
+        for frames in Executor().run(tasks()):
             yield from frames
 
     def merged(
@@ -189,7 +186,7 @@ class StoreVersion:
         self, work: Callable[[Merger, Sequence[Run]], T], chosen: Collection[str] | None = None
     ) -> Iterator[tuple[str, T]]:
         merger, parts = self._pass(chosen, None)
-        yield from Runner().map(lambda runs: (runs[0].partition, work(merger, runs)), parts)
+        yield from Executor().map(lambda runs: (runs[0].partition, work(merger, runs)), parts)
 
     def _pass(
         self, chosen: Collection[str] | None, sought: Sought | None
@@ -208,16 +205,19 @@ class StoreVersion:
     def fingerprint(self) -> str:
         return f"{self.spec.id}@{self.version}@{self.state.time!r}"
 
-    def outline(self) -> Outline:
-        declared = {column.name: column for column in self.state.schema.layout}
-        rows = sum(section.rows for section in self._sections)
-        return Outline(self.schema, rows, rows * self._row_bytes, declared=declared)
+    def address(self) -> Address:
+        return Address(location=str(locate(self.name).absolute()), options=ReadOptions())
 
-    def pieces(self, size: int) -> Iterator[Piece]:
+    def info(self) -> SourceInfo:
+        declared = {column.name: column for column in self.state.schema.table_schema}
+        rows = sum(section.rows for section in self._sections)
+        return SourceInfo(self.schema, rows, rows * self._row_bytes, declared=declared)
+
+    def fragments(self, size: int) -> Iterator[Fragment]:
         # Cut by row count alone, so that a seeded shuffle is the same after a compaction.
         for runs, skipped, rows in ranges(self._sections, max(1, size // self._row_bytes)):
             part = self.with_state(replace(self.state, runs=tuple(runs)))
-            yield Piece(self.name, rows * self._row_bytes, partial(_cells, part, skipped, rows))
+            yield Fragment(self.name, rows * self._row_bytes, partial(_cells, part, skipped, rows))
 
     @cached_property
     def _sections(self) -> list[Section]:

@@ -1,0 +1,295 @@
+"""The owner-only folders where the app and the commands keep what they make.
+
+In the user's data folder, as nothing could make it again:
+
+    tables/<key>/entry.json   what was opened, and how
+    tables/<key>/rules.toml   the cleaning rules written for it in the app
+    tables/<key>/parts.json   where the app wrote its split
+    tables/<key>/journal/     the results that go into its report
+    uploads/<hash>/<file>     an upload: the user's only copy, never removed unasked
+    stores/<key>.json         where a sample store that was opened is
+    demo-stores/              the stores that the app generated
+
+In the cache folder, which the system may clear:
+
+    tables/<key>/blocks*/     its datasets, rebuilt when the source changes
+    demos/, assets/, scratch/
+"""
+
+import filecmp
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from aliquot.api.inputs import as_table
+from aliquot.engine.executor import Progress
+from aliquot.engine.formatting import parse_bytes
+from aliquot.engine.limits import DEFAULT_MEMORY
+from aliquot.errors import AliquotError, DatasetError, writing
+from aliquot.io.leases import FileLeases
+from aliquot.io.options import ReadOptions
+from aliquot.io.reader import Reader
+from aliquot.io.storage import Location, locate
+from aliquot.io.table import Table
+from aliquot.io.transaction import new_file
+from aliquot.sampling.blocks import Blocks
+from aliquot.sampling.shuffle import disk_needed, shuffle
+
+_KEY = "[0-9a-f]{16}"
+
+
+def folder(name: str) -> Path:
+    """A folder for what can be made again."""
+    return _private(_home(platformdirs.user_cache_dir) / name)
+
+
+def data_folder(name: str) -> Path:
+    """A folder for what cannot."""
+    data = _home(platformdirs.user_data_dir)
+    _move_out_of_cache(_home(platformdirs.user_cache_dir), data)
+    return _private(data / name)
+
+
+def _home(default: Callable[[str], str]) -> Path:
+    return Path(os.environ.get("ALIQUOT_HOME") or default("aliquot")).expanduser().absolute()
+
+
+def _private(path: Path) -> Path:
+    """The user's umask does not open it to others."""
+    with writing(path):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        path.mkdir(0o700, exist_ok=True)
+    return path
+
+
+class Entry(BaseModel, frozen=True):
+    """A table that was opened: its absolute path or pattern, and how to read it."""
+
+    format_version: int = 1
+    location: str
+    options: ReadOptions = ReadOptions()
+
+    @classmethod
+    def of(cls, location: Location, options: ReadOptions | None = None) -> "Entry":
+        return cls(location=str(locate(location).absolute()), options=options or ReadOptions())
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(self.location.encode(errors="replace")).hexdigest()[:16]
+
+    @property
+    def name(self) -> str:
+        path = Path(self.location)
+        is_vague = re.search(r"[*?]|^(train|validation|test)$", path.name)
+        return f"{path.parent.name}/{path.name}" if is_vague else path.name
+
+    @property
+    def folder(self) -> Path:
+        return data_folder("tables") / self.key
+
+    @property
+    def cache(self) -> Path:
+        return folder("tables") / self.key
+
+    @property
+    def rules_path(self) -> Path:
+        return self.folder / "rules.toml"
+
+    @property
+    def owned_source(self) -> Path | None:
+        """The upload or the generated table that this reads, if it is one."""
+        path = Path(self.location).resolve()
+        ours = (data_folder("uploads").resolve(), folder("demos").resolve())
+        return path if path.parent.parent in ours else None
+
+    def source(self) -> Table:
+        return as_table(self.location, self.options.model_dump())
+
+    def current_blocks(self, source: Table | None = None) -> Blocks | None:
+        """The table's blocks, unless they are yet to be made from the source as it is now."""
+        source = source or self.source()
+        if isinstance(source, Blocks):
+            source.check_files()
+            return source
+        fingerprint = source.fingerprint()
+        for path in self.cache.glob("blocks*"):
+            with suppress(DatasetError):
+                if (blocks := Blocks(path)).manifest.fingerprint == fingerprint:
+                    blocks.check_files()
+                    return blocks
+        return None
+
+    def disk_needed(self) -> int:
+        """About how much `open` would write."""
+        return 0 if self.current_blocks() else disk_needed(Reader(self.source()))
+
+    def open(self, progress: Progress) -> Blocks:
+        """The table's blocks. From now on the app reads the table with these options."""
+        blocks = self.blocks(self.source(), progress)
+        self.save()
+        return blocks
+
+    def blocks(self, source: Table, progress: Progress) -> Blocks:
+        """The source's blocks, made now if need be. Whoever comes second waits for the first."""
+        with writing(self.cache), FileLock(self.cache.with_suffix(".lock")):
+            blocks = self.current_blocks(source)
+            self._remove_unused(blocks)
+            if blocks is None:
+                paths = (self.cache / (f"blocks-{n}" if n > 1 else "blocks") for n in count(1))
+                blocks = _shuffle(source, next(p for p in paths if not p.exists()), progress)
+            return hold(blocks)
+
+    def _remove_unused(self, wanted: Blocks | None) -> None:
+        """Blocks stay while some process holds them, or they are those that the app would show."""
+        others = {*self.cache.glob("blocks*")} - {wanted.folder if wanted else None}
+        with suppress(AliquotError):
+            if others and (saved := find(self.key)) and (shown := saved.current_blocks()):
+                others.discard(shown.folder)
+        held = FileLeases(self.cache).held()
+        for path in others:
+            if path.name not in held:
+                shutil.rmtree(path, ignore_errors=True)
+
+    def save(self) -> None:
+        with writing(self.folder):
+            self.folder.mkdir(exist_ok=True)
+        with new_file(self.folder / "entry.json", overwrite=True) as draft:
+            draft.write_text(self.model_dump_json(), encoding="utf-8")
+
+    def delete(self) -> None:
+        """Remove what Aliquot keeps for this table, an upload included. Never the user's files."""
+        with writing(self.folder):
+            for owned in (self.folder, self.cache):
+                if owned.exists():
+                    shutil.rmtree(owned)
+            if file := self.owned_source:
+                file.unlink(missing_ok=True)
+                with suppress(OSError):  # An upload of the same bytes may share the folder.
+                    file.parent.rmdir()
+
+
+def is_cached(blocks: Blocks) -> bool:
+    """Whether Aliquot made these blocks by itself, and so may make them again."""
+    return blocks.folder.parent.parent == _home(platformdirs.user_cache_dir) / "tables"
+
+
+def hold(blocks: Blocks) -> Blocks:
+    """Keep cached blocks on the disk for as long as something refers to them."""
+    if isinstance(path := blocks.folder, Path) and is_cached(blocks):
+        lease = FileLeases(path.parent).take([path.name])
+        weakref.finalize(blocks, lambda: lease.release())
+    return blocks
+
+
+def discard(blocks: Blocks) -> None:
+    """Have the source of damaged blocks shuffled again, if they are cached."""
+    if isinstance(blocks.folder, Path) and is_cached(blocks):
+        shutil.rmtree(blocks.folder, ignore_errors=True)
+
+
+def find(key: str) -> Entry | None:
+    with suppress(OSError, ValidationError):
+        if re.fullmatch(_KEY, key):
+            record = data_folder("tables") / key / "entry.json"
+            return Entry.model_validate_json(record.read_bytes())
+    return None
+
+
+def has_blocks(source: Table) -> bool:
+    return bool((entry := _entry_for(source)) and entry.current_blocks(source))
+
+
+@contextmanager
+def blocks_of(source: Table, progress: Progress) -> Iterator[Blocks]:
+    """Any source as blocks. Those of files and stores are kept for next time, a frame's are not."""
+    if isinstance(source, Blocks):
+        source.check_files()
+        yield source
+    elif entry := _entry_for(source):
+        blocks = entry.blocks(source, progress)
+        if find(entry.key) is None:
+            entry.save()
+        try:
+            yield blocks
+        except DatasetError as error:
+            if str(blocks.folder) in str(error):
+                discard(blocks)
+            raise
+    else:
+        with tempfile.TemporaryDirectory(dir=folder("scratch")) as scratch:
+            yield _shuffle(source, Path(scratch), progress)
+
+
+def _entry_for(source: Table) -> Entry | None:
+    address = source.address()
+    return Entry(location=address.location, options=address.options) if address else None
+
+
+def _shuffle(source: Table, target: Path, progress: Progress) -> Blocks:
+    memory = parse_bytes(os.environ.get("ALIQUOT_MEMORY") or DEFAULT_MEMORY)
+    shuffle(source, target, memory=memory, overwrite=True, progress=progress)
+    return Blocks(target)
+
+
+@cache
+def _move_out_of_cache(old: Path, new: Path) -> None:
+    """Release 0.2.0 kept everything in the cache. A move that is cut short is taken up again."""
+    movable = ("uploads", "demo-stores")
+
+    def moved(record: Path) -> Entry | None:
+        """A record as it reads once what it points to has moved, which gives it another key."""
+        with suppress(OSError, ValidationError):
+            entry = Entry.model_validate_json(record.read_bytes())
+            if any(Path(entry.location).is_relative_to(old / name) for name in movable):
+                return Entry.of(new / Path(entry.location).relative_to(old), entry.options)
+            return entry
+        return None
+
+    def move(file: Path, target: Path, entry: Entry | None = None) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if not target.exists():
+            with new_file(target) as draft:
+                if entry:
+                    draft.write_text(entry.model_dump_json(), encoding="utf-8")
+                else:
+                    shutil.copy2(file, draft)
+        if entry or filecmp.cmp(file, target, shallow=False):
+            file.unlink()
+
+    def move_tree(source: Path, target: Path) -> None:
+        for path in sorted(source.rglob("*")):
+            if path.is_dir():
+                (target / path.relative_to(source)).mkdir(parents=True, exist_ok=True)
+            else:
+                move(path, target / path.relative_to(source))
+
+    if old == new or not old.exists():
+        return
+    with writing(new), FileLock(_private(new / "tables").with_suffix(".lock")):
+        for name in movable:
+            move_tree(old / name, _private(new / name))
+        for record in old.glob("stores/*.json"):
+            if entry := moved(record):
+                move(record, _private(new / "stores") / f"{entry.key}.json", entry)
+        for record in old.glob("tables/*/entry.json"):
+            if entry := moved(record):
+                table, target = record.parent, new / "tables" / entry.key
+                move_tree(table / "journal", target / "journal")
+                for file in filter(Path.exists, (table / "rules.toml", table / "parts.json")):
+                    move(file, target / file.name)
+                move(record, target / record.name, entry)
+                if entry.key != table.name:
+                    for blocks in table.glob("blocks*"):
+                        shutil.rmtree(blocks, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""The widgets and the state behind the app's pages. Nothing here computes a result."""

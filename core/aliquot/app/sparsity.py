@@ -1,0 +1,334 @@
+"""The Sparsity page: its settings, and a tab for each look at the matrix."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, get_args
+
+import numpy as np
+import streamlit as st
+from scipy.sparse import csr_array
+
+import aliquot as aq
+from aliquot.api.inputs import TableLike as AnyTable
+from aliquot.app import jobs, widgets
+from aliquot.app import table as defaults
+from aliquot.app.table import PageTable
+from aliquot.app.widgets import Code, escape, python_call
+from aliquot.display import sparse as charts
+from aliquot.display import sparse as wording
+from aliquot.engine.executor import Progress
+from aliquot.io.matrices import Array
+from aliquot.io.storage import locate
+from aliquot.io.transaction import check_absent
+from aliquot.sparse.encoding import DTYPES, Missing
+from aliquot.sparse.report import Sparsity
+from aliquot.sparse.spy import COLUMN_BINS, ROW_BINS, Span, Spy
+from aliquot.sparse.table import SparseTable, writer_for
+from aliquot.sparse.vocabulary import default_target
+
+_WHOLE_BYTES, _QUICK_BYTES, _MATRIX_BYTES = 3 * 10**7, 10**7, 5 * 10**8
+_FEW_CATEGORIES = 5000
+
+EXAMPLE = [[1, 0, 0, 0], [0, 1, 2, 0], [0, 0, 0, 0], [2, 1, 1, 1]]
+
+_AXES = ("row", "column")
+
+_FEW_CLASSES, _MOST_LINES = 20, 5000
+
+
+@dataclass(frozen=True)
+class Request:
+    table: PageTable
+    one_hot: tuple[str, ...]
+    fraction: float
+    split: str | tuple[tuple[str, float], ...] | None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.table.version, self.one_hot
+
+    def source(self, fraction: float) -> AnyTable:
+        """The file itself where it will do, as the sizes are compared with its own."""
+        is_as_filed = fraction == 1 and not self.table.rules
+        return self.table.entry.source() if is_as_filed else self.table.dataset
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {
+            "one_hot": list(self.one_hot) or None,
+            "split": dict(self.split) if isinstance(self.split, tuple) else self.split,
+            "fraction": self.fraction if self.fraction < 1 else None,
+        }
+
+    def measure(self) -> Sparsity:
+        given = {name: value for name, value in self.options.items() if value}
+        return jobs.result(
+            ("sparsity", *self.key, self.fraction, self.split),
+            lambda p: aq.sparsity(self.source(self.fraction), progress=p, **given),
+        )
+
+    def convert(self, progress: Progress, fraction: float = 1, **options: Any) -> SparseTable:
+        source = self.source(fraction)
+        return aq.to_sparse(
+            source, one_hot=self.one_hot, fraction=fraction, progress=progress, **options
+        )
+
+    def fitting(self, result: Sparsity) -> float:
+        """The share of the rows whose matrix the app is willing to hold."""
+        return min(self.fraction, _MATRIX_BYTES / result.shape.csr)
+
+    @property
+    def python(self) -> str:
+        measure = python_call("aq.sparsity", Code("ds"), **self.options)
+        convert = python_call("aq.to_sparse", Code("ds"), one_hot=self.options["one_hot"])
+        return f"{self.table.python}\n{measure}.memory()\nmatrix = {convert}.matrix"
+
+    def reading_as_asked(self) -> Self:
+        """Offer to read more of a table that gets only a quick look."""
+        asked = self.fraction < 1 and widgets.amount("sparsity", self.table.version)
+        return replace(self, fraction=max(asked or 0, self.fraction))
+
+
+def settings(table: PageTable) -> Request:
+    schema, key = table.schema, f"sparsity-{table.version}"
+    most = min(_FEW_CATEGORIES, max(table.stored.n_rows // 2, 2))  # Beyond that they are names.
+    one_hot = st.multiselect(
+        "Columns to one-hot encode",
+        schema.of_kind("text", "number", "boolean", "time"),
+        defaults.with_values(table, schema.of_kind("text"), 2, most),
+        help="Each value of such a column becomes a column of zeros and ones.",
+        **widgets.kept(key, "one-hot"),
+    )
+    planned, written = st.columns(2)
+    usual = 0 if table.written else 20
+    percent = planned.slider(
+        "Test part of a planned split", 0, 50, usual, 5, "%d%%", key=f"{key}-test"
+    )
+    folder = written.text_input("Or the folder of a split that was made", key=f"{key}-split")
+    shares = (("train", (100 - percent) / 100), ("test", percent / 100)) if percent else None
+    size = table.dataset.blocks.info().size
+    fraction = 1 if size <= _WHOLE_BYTES else float(f"{_QUICK_BYTES / size:.1g}")
+    return Request(table, tuple(one_hot), fraction, widgets.typed_path(folder) or shares)
+
+
+@st.fragment
+def editor() -> None:
+    left, right = st.columns(2, gap="large")
+    with left:
+        st.caption("Change any cell, or add a row. An empty cell is missing, and is stored as NaN.")
+        cells = st.data_editor(np.array(EXAMPLE, float), num_rows="dynamic", key="anatomy")
+    matrix = csr_array(np.array(cells, float))
+    if not matrix.shape[0]:
+        return
+    with right:
+        rows = range(matrix.shape[0])
+        row = st.radio("Show row", rows, min(1, rows[-1]), horizontal=True, key="anatomy-row")
+        start, end = matrix.indptr[row : row + 2]
+        st.markdown(_line("indptr", matrix.indptr, row, row + 2))
+        st.markdown(_line("indices", matrix.indices, start, end))
+        st.markdown(_line("data", matrix.data, start, end))
+        st.caption(
+            f"Row {row} lies from `indptr[{row}]` = {start} to before `indptr[{row + 1}]` = {end}. "
+            + (
+                "That slice of `data` holds its values, and that of `indices` their columns."
+                if end > start
+                else "The two are equal, so the row stores nothing."
+            )
+        )
+
+
+def _line(name: str, numbers: Array, start: int, end: int) -> str:
+    items = [
+        f":orange-background[**{number:g}**]" if start <= place < end else f"{number:g}"
+        for place, number in enumerate(numbers)
+    ]
+    return f"`{name}` &ensp; {' &ensp; '.join(items)}"
+
+
+@st.fragment
+def plot(table: SparseTable, key: str) -> None:
+    if not table.matrix.nnz:
+        st.info("The matrix stores nothing, so there is no pattern to draw.")
+        return
+    picture = st.container()
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        edges, buttons = st.container(horizontal=True), st.container(horizontal=True, width=440)
+        by_density = buttons.toggle("Fullest columns first", key=f"{key}-order")
+        key = f"{key}-{by_density}"
+        sizes = table.matrix.shape[0], table.n_used_columns if by_density else table.matrix.shape[1]
+        with edges:
+            rows, columns = (_span(key, *axis) for axis in zip(_AXES, sizes, strict=True))
+    view = table.spy(rows=rows, columns=columns, by_density=by_density)
+    corner = (
+        (rows[0], min(rows[1], rows[0] + ROW_BINS)),
+        (columns[0], min(columns[1], columns[0] + COLUMN_BINS)),
+    )
+    whole = (0, sizes[0]), (0, sizes[1])
+    buttons.button("Cells", on_click=_show, args=(key, *corner), disabled=view.is_cells)
+    buttons.button(
+        "Zoom out", on_click=_show, args=(key, *whole), disabled=(rows, columns) == whole
+    )
+    with picture:
+        st.caption(
+            "Each square is one stored cell, and orange ones are missing."
+            if view.is_cells
+            else "The stronger the colour, the fewer the zeros. Drag over a part to zoom in."
+        )
+        chart = f"{key}-{rows}-{columns}"
+        st.vega_lite_chart(
+            spec=charts.spy(view, is_dark=st.context.theme.type == "dark").spec(),
+            width="stretch",
+            key=chart,
+            on_select=partial(_zoom, key, chart, view),
+        )
+
+
+def _span(key: str, axis: str, size: int) -> Span:
+    st.session_state.setdefault(f"{key}-last-{axis}", size - 1)
+    first, last = (
+        st.number_input(f"{end.title()} {axis}", 0, size - 1, key=f"{key}-{end}-{axis}", width=115)
+        for end in ("first", "last")
+    )
+    return min(first, last), max(first, last) + 1
+
+
+def _show(key: str, *spans: Span) -> None:
+    for axis, (start, end) in zip(_AXES, spans, strict=True):
+        st.session_state[f"{key}-first-{axis}"] = start
+        st.session_state[f"{key}-last-{axis}"] = end - 1
+
+
+def _zoom(key: str, chart: str, view: Spy) -> None:
+    def span(ends: list[float], within: Span) -> Span:
+        start = min(max(math.floor(min(ends)), within[0]), within[1] - 1)
+        return start, min(max(math.ceil(max(ends)), start + 1), within[1])
+
+    if dragged := st.session_state[chart].selection.get(charts.BRUSH):
+        _show(key, span(dragged["row"], view.rows), span(dragged["column"], view.columns))
+
+
+def pattern(request: Request, result: Sparsity) -> None:
+    fraction = request.fitting(result)
+    key = ("matrix", *request.key, fraction)
+    if (earlier := st.session_state.get("matrix", key)) != key:
+        jobs.forget(earlier)  # A tab holds one matrix at a time.
+    st.session_state["matrix"] = key
+    matrix = jobs.result(key, lambda p: request.convert(p, fraction, rounding=True))
+    plot(matrix, f"spy-{hash(key)}")
+    if fraction < 1:
+        st.caption(f"Drawn from {matrix.matrix.shape[0]:,} random rows, in no order.")
+
+
+def shares(request: Request, result: Sparsity) -> None:
+    columns, rows = st.columns(2, gap="large")
+    with columns:
+        widgets.draw(charts.by_column(result))
+    with rows:
+        widgets.draw(charts.by_row(result))
+    frame = result.to_frame().sort("zeros", maintain_order=True)
+    percent = st.column_config.NumberColumn(format="percent")
+    st.dataframe(
+        frame.head(_MOST_LINES),
+        hide_index=True,
+        column_config=dict.fromkeys(frame.columns[1:], percent),
+    )
+    if frame.height > _MOST_LINES:
+        st.caption(f"The {_MOST_LINES:,} fullest of {result.n_columns:,} columns.")
+
+
+def memory(request: Request, result: Sparsity) -> None:
+    widgets.draw(charts.memory(result))
+    widgets.lines(wording.memory_lines(result))
+    st.caption(
+        f"{wording.narrowing(result)} Sizes without ≈ are SciPy's own, to the byte. LIL and DOK "
+        "hold Python objects, so theirs are always estimates. Build in COO, LIL or DOK, then convert."
+    )
+
+
+def training(request: Request, result: Sparsity) -> None:
+    names = request.table.schema.of_kind("text", "number", "boolean")
+    labels = defaults.with_values(request.table, names, 2, _FEW_CLASSES)
+    if not labels:
+        st.info(f"Timing needs a target: a column with 2 to {_FEW_CLASSES} classes.")
+        return
+    st.caption("Train the same models on the dense array and on CSR, and compare their times.")
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        likely = labels.index(defaults.target(request.table, labels))
+        target = st.selectbox("Target", labels, likely, width=300)
+        seconds = st.number_input("Budget in seconds", 1, 600, 20, width=160)
+        is_clicked = st.button("Time the training", type="primary")
+    key = ("trial", *request.key, target, seconds)
+    if not is_clicked and not jobs.find(key):
+        return
+    fraction = request.fitting(result)
+    trial = jobs.result(
+        key,
+        lambda p: request.convert(p, fraction, target=target, rounding=True).time_training(
+            seconds=seconds, progress=p
+        ),
+    )
+    for race, column in zip(trial.races, st.columns(len(trial.races)), strict=True):
+        with column:
+            st.markdown(f"**{race.model}**")
+            colour = {"CSR": "green", "dense": "red", "neither": "gray"}[race.winner]
+            st.markdown(f":{colour}-badge[{wording.outcome(race)}]")
+            widgets.draw(charts.race(race.dense_seconds, race.csr_seconds))
+    widgets.lines(wording.trial_lines(trial))
+    st.caption(
+        "Measured on this machine, each model on as many rows as its share of the budget allowed, "
+        f"and scored on {trial.test_rows:,} other rows."
+    )
+    options: dict[str, Any] = {"one_hot": request.options["one_hot"], "target": target}
+    st.code(request.table.command("sparse", **options, time_training=seconds), "bash")
+
+
+def export(request: Request, result: Sparsity) -> None:
+    table, key = request.table, ("sparse export", *request.key)
+    st.caption("Every row is written. An .npz file keeps the encoding, for a test part to reuse.")
+    with st.form("export", border=False):
+        first, second, third = st.columns(3)
+        targets = [default_target(table.schema), *table.schema.of_kind("text", "number", "boolean")]
+        options: dict[str, Any] = {
+            "target": first.selectbox(
+                "Labels", dict.fromkeys(targets), placeholder="none", format_func=_or_none
+            ),
+            "dtype": second.selectbox("Type", DTYPES, DTYPES.index("float64")),
+            "missing_as": third.selectbox("Missing cells become", get_args(Missing)),
+            "rounding": st.checkbox("Allow a float type to round"),
+        }
+        path, overwrite = widgets.destination(
+            "Write an .npz, .mtx or .svm to", defaults.output(table, "matrix", ".npz"), key="to"
+        )
+        is_clicked = st.form_submit_button("Write", type="primary")
+
+    def write(progress: Progress) -> tuple[str, str]:
+        target = locate(path).absolute()
+        writer_for(target)
+        check_absent(target, overwrite=overwrite)
+        table.entry.source().check_apart(target)
+        matrix = request.convert(progress, **options)
+        matrix.save(target, overwrite=overwrite)
+        flags = {"rounding": options["rounding"] or None, "one_hot": request.options["one_hot"]}
+        line = table.command("sparse", str(target), **options | flags)
+        return f"Wrote {target}, a matrix of {matrix.summary}.", line
+
+    if is_clicked:
+        jobs.restart(key, write)
+    if written := jobs.outcome(key):
+        st.success(escape(written[0]))
+        st.code(written[1], "bash", wrap_lines=True)
+
+
+def _or_none(name: str | None) -> str:
+    return "(none)" if name is None else name
+
+
+TABS = {
+    "Pattern": pattern,
+    "Columns and rows": shares,
+    "Memory": memory,
+    "Training time": training,
+    "How CSR works": lambda *_: editor(),
+    "Write a file": export,
+}

@@ -1,0 +1,292 @@
+"""The Split page: its settings, a trial run, and the parts with their check."""
+
+import math
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from aliquot.api import workspace
+from aliquot.api.splitting import Split, split
+from aliquot.app import jobs, records, widgets
+from aliquot.app import jobs as scheduler
+from aliquot.app import report as journal
+from aliquot.app import table as defaults
+from aliquot.app.table import PageTable
+from aliquot.app.widgets import Code, command, escape, python_call
+from aliquot.display import document
+from aliquot.display import split as charts
+from aliquot.display import split as wording
+from aliquot.engine.executor import Progress, part_of
+from aliquot.io.storage import locate
+from aliquot.splitting.keys import PARTITION_ROWS
+from aliquot.splitting.report import SplitReport
+
+_TRIAL_CELLS, _TRIAL_BYTES, _FEWEST_ROWS = 500_000, 2 * 10**7, 1000
+
+ROWS, TIME, KEY, BLOCKS = KINDS = ("At random", "By time", "By a key's hash", "By whole blocks")
+TWO, THREE, FOLDS = SHAPES = ("Train, test", "Train, validation, test", "Folds")
+_FORMATS = {"Parquet": None, "CSV": "csv"}
+_FEW_VALUES = 20
+
+_MOST_LEAKS, _MOST_LINES = 10, 10_000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    split: Split
+    report: SplitReport
+    scale: float = 1
+    """How many of the table's rows each of the split's stands for."""
+
+
+@dataclass(frozen=True)
+class Request:
+    table: PageTable
+    options: dict[str, Any]
+    target: str
+
+    @property
+    def _needs_blocks(self) -> bool:
+        return "blocks" in self.options or bool(self.table.rules)
+
+    @property
+    def python(self) -> str:
+        table = self.table
+        if self._needs_blocks:
+            start, call = (
+                table.python,
+                python_call("aq.split", Code("ds"), self.target, **self.options),
+            )
+        else:
+            options = self.options | table.options
+            start = "import aliquot as aq\n"
+            call = python_call("aq.split", table.entry.location, self.target, **options)
+        return f"{start}\nparts = {call}\nparts.report"
+
+    @property
+    def command(self) -> str:
+        table = self.table
+        if self._needs_blocks and table.is_ours and not table.rules:
+            again = command(
+                "split", "table.aq", self.target, **self.options, scheduler=scheduler.address()
+            )
+            return f"{table.command('partition', 'table.aq')}\n{again}"
+        return table.command("split", self.target, **self.options)
+
+    def trial(self, *, is_whole: bool) -> jobs.Job[Outcome]:
+        """The split of every row, or of a sample that takes a moment, written nowhere."""
+
+        def work(progress: Progress) -> Outcome:
+            with tempfile.TemporaryDirectory(dir=workspace.folder("scratch")) as scratch:
+                target, first = str(Path(scratch, "split")), part_of(progress, 0, 0.6)
+                tried, scale = (
+                    (self._split(target, first), 1.0) if is_whole else self._sample(target)
+                )
+                return Outcome(tried, tried.check(progress=part_of(progress, 0.6, 1)), scale)
+
+        return jobs.start(("trial split", self.table.version, repr(self.options), is_whole), work)
+
+    def write(self, *, overwrite: bool) -> None:
+        """Start on the parts, which the later pages then use."""
+        table = self.table
+
+        def work(progress: Progress) -> None:
+            written = self._split(self.target, progress, overwrite)
+            records.save_split(table.entry, written, table.version)
+            checked(table, written)
+
+        jobs.restart(records.split_job(table.version), work)
+
+    def _split(self, target: str, progress: Progress, overwrite: bool = False) -> Split:
+        # The file, not its blocks: those have lost the order and the spelling of its cells.
+        table = self.table
+        source, read = (
+            (table.dataset, {}) if self._needs_blocks else (table.entry.location, table.read)
+        )
+        return split(source, target, overwrite=overwrite, progress=progress, **self.options | read)
+
+    def _sample(self, target: str) -> tuple[Split, float]:
+        blocks, wanted = self.table.dataset.blocks, trial_rows(self.table)
+        count = min(len(blocks), math.ceil(wanted / blocks.sizes.max()))
+        drawn = self.table.dataset.sample(blocks=count, parsed=True)
+        rows = drawn.head(wanted)
+        share = blocks.sizes[blocks.order(0)[:count]].sum() / blocks.sizes.sum()
+        # Whole blocks are as good as random rows, and a sample has too few of a rare class.
+        options = {n: v for n, v in self.options.items() if n not in ("blocks", "min_per_class")}
+        return split(rows, target, **options), float(drawn.height / max(rows.height, 1) / share)
+
+
+def trial_rows(table: PageTable) -> int:
+    """As many rows as can be split and checked in a moment."""
+    rows = max(_TRIAL_CELLS // len(table.schema), _FEWEST_ROWS)
+    return max(min(rows, _TRIAL_BYTES // max(table.stored.manifest.row_bytes, 1)), 2)
+
+
+def checked(table: PageTable, written: Split) -> jobs.Job[Outcome]:
+    """The check of parts on disk, which goes into the report even if the user has moved on."""
+
+    def work(progress: Progress) -> Outcome:
+        report = written.check(progress=progress)
+        python = request_of(table, written).python
+        journal.note(table, "split", document.split(written, report), python)
+        return Outcome(written, report)
+
+    return jobs.start(checking(written), work)
+
+
+def checking(written: Split) -> tuple[str, ...]:
+    return "check split", str(written.path), records.identity(written)
+
+
+def request_of(table: PageTable, written: Split) -> Request:
+    return Request(table, written.manifest.recipe.options, str(written.path))
+
+
+def ask(table: PageTable) -> Request:
+    """The split that the settings describe. The button above them starts writing it."""
+    is_clicked, key = st.button("Write the parts", type="primary", width="stretch"), table.version
+    where = st.empty()
+    kind = st.selectbox("Split", KINDS[:-1] if table.rules else KINDS, **widgets.kept("kind", key))
+    options = _sizes(key) | (_at_random(table) if kind == ROWS else _otherwise(table, kind))
+    seed, form = st.columns([2, 3])
+    options["seed"] = seed.number_input(
+        "Seed", 0, 2**31, disabled=kind == TIME, **widgets.kept("seed", key)
+    )
+    if kind != BLOCKS:
+        options["format"] = _FORMATS[form.selectbox("Format", _FORMATS, **widgets.kept("as", key))]
+    target, overwrite = widgets.destination(
+        "Folder for the parts", defaults.output(table, "split"), **widgets.kept("folder", key)
+    )
+    where.caption(f"to the folder {escape(locate(target))}")
+    request = Request(table, {name: own for name, own in options.items() if own}, target)
+    if is_clicked:
+        request.write(overwrite=overwrite)
+        st.rerun()
+    return request
+
+
+def start_over(table: PageTable, written: Split) -> None:
+    jobs.forget(checking(written))
+    records.forget_split(table.entry)
+
+
+def _sizes(key: str) -> dict[str, Any]:
+    shape = st.selectbox("Parts", SHAPES, **widgets.kept("parts", key))
+    if shape == FOLDS:
+        return {"folds": st.number_input("Folds", 2, 100, 5, **widgets.kept("folds", key))}
+    names, usual = (["test"], 20) if shape == TWO else (["validation", "test"], 10)
+    percents = {
+        name: column.number_input(
+            f"{name.capitalize()}, %", 1, 99, usual, **widgets.kept(name, usual, key)
+        )
+        for name, column in zip(names, st.columns(len(names)), strict=True)
+    }
+    percents = {"train": 100 - sum(percents.values())} | percents
+    return {"sizes": {name: percent / 100 for name, percent in percents.items()}}
+
+
+def _at_random(table: PageTable) -> dict[str, Any]:
+    key, plain = table.version, table.schema.of_kind("number", "time", "boolean", "text")
+    stratify = st.multiselect(
+        "Keep the classes even in",
+        plain,
+        placeholder="the column to predict",
+        **widgets.kept("stratify", key),
+    )
+    options: dict[str, Any] = {"stratify": stratify}
+    ordered = [name for name in stratify if table.schema[name].kind in ("number", "time")]
+    if defaults.with_values(table, ordered, _FEW_VALUES + 1, float("inf")):
+        options["bins"] = st.number_input("Classes to cut a number into", 2, 100, 10)
+    options["group"] = st.multiselect(
+        "Keep each group in one part",
+        plain,
+        placeholder="such as a user's id",
+        **widgets.kept("group", key),
+    )
+    options["duplicates_together"] = st.checkbox(
+        "Keep identical rows together", **widgets.kept("together", key)
+    )
+    if stratify and not (options["group"] or options["duplicates_together"]):
+        options["min_per_class"] = st.number_input("Fewest rows of a class in a part", 0)
+    return options
+
+
+def _otherwise(table: PageTable, kind: str) -> dict[str, Any]:
+    schema, version = table.schema, table.version
+    if kind == KEY:
+        st.caption("A row keeps its part as the table grows. Sizes are near, not exact.")
+        key = st.multiselect(
+            "Key", schema.names, placeholder="Row position", **widgets.kept("key", version)
+        )
+        return {"key": key, "coin": not key}
+    if kind == TIME:
+        if not (times := schema.of_kind("time") + schema.of_kind("number")):
+            st.info("This table has no dates or numbers to order its rows by.")
+            st.stop()
+        return {
+            "time": st.selectbox("Time", times, **widgets.kept("time", version)),
+            "gap": st.text_input("Gap before each cut", placeholder="12h, 7d, 2w").strip(),
+        }
+    st.caption("Instant at any size. Each part is a dataset, and sizes are in whole blocks.")
+    return {"blocks": True}
+
+
+def verdicts(outcome: Outcome) -> None:
+    report = outcome.report
+    # A sample that shows no leak does not clear the table, and its parts differ more by chance.
+    basis, good = ("", "green") if outcome.scale == 1 else ("In the sample: ", "gray")
+    leaks, drift = wording.leak_verdict(report), escape(wording.drift_verdict(report))
+    st.markdown(
+        f":{good if report.passed else 'red'}-background[{basis}{leaks}] "
+        f":{'orange' if report.drifting else good}-background[{drift}]"
+    )
+    widgets.notes(outcome.split.notes, st.info)
+    views = {"Drift": _drift, "Class balance": _balance, "Leaks": _leaks}
+    exact = {"Apportioning": _apportioning} if outcome.scale == 1 else {}
+    widgets.tabs("view", views | exact, outcome.split, report)
+
+
+def _drift(split: Split, report: SplitReport) -> None:
+    st.caption(
+        "How far a column's values differ between the parts, from 0 (alike) to 1 (apart). A dot "
+        "turns red if it is beyond the dashes and chance does not explain that. Lines are 95% "
+        "bounds where a sample was read."
+    )
+    widgets.draw(charts.drift(report), "There is nothing to compare.")
+    if columns := list(dict.fromkeys(own.column for own in report.drift)):
+        widgets.draw(charts.spread(report, st.selectbox("Look closer at", columns)))
+
+
+def _balance(split: Split, report: SplitReport) -> None:
+    widgets.draw(charts.balance(report), "Choose a column whose classes to keep even.")
+    if lines := wording.balance_lines(report):
+        st.caption(wording.hidden_classes(report))
+        widgets.lines(lines)
+
+
+def _leaks(split: Split, report: SplitReport) -> None:
+    st.caption("A leak lets a model see in training what it is later tested on.")
+    if report.passed:
+        st.write(wording.leak_verdict(report))
+    else:
+        widgets.draw(charts.leaks(report))
+    for leak in report.leaks[:_MOST_LEAKS]:
+        st.write(escape(wording.leak_sentence(leak, report)))
+    if report.spans:
+        widgets.lines(wording.spans(report))
+
+
+def _apportioning(split: Split, report: SplitReport) -> None:
+    if not split.manifest.partitions:
+        st.caption("Whole blocks were dealt, so no rows were apportioned.")
+        return
+    st.caption(
+        f"Rows are dealt in partitions of {PARTITION_ROWS:,}. In a plain split each gives a part "
+        "its quota, rounded at random so that the totals are exact."
+    )
+    if len(split.manifest.partitions) > 1:
+        widgets.draw(charts.apportioning(split))
+    widgets.preview(split.apportioning().head(_MOST_LINES))

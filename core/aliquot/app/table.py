@@ -1,0 +1,192 @@
+"""The table that a page works on, with the code that opens it and its results so far."""
+
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from aliquot.api.dataset import Dataset
+from aliquot.api.workspace import Entry, is_cached
+from aliquot.app import jobs
+from aliquot.app import jobs as scheduler
+from aliquot.app.records import Written
+from aliquot.app.widgets import command, python_call
+from aliquot.cleaning.effect import Effect
+from aliquot.cleaning.quality import Quality
+from aliquot.cleaning.rule_file import Rules
+from aliquot.cleaning.rules import Method
+from aliquot.cleaning.view import CleanedBlocks
+from aliquot.engine.executor import Progress
+from aliquot.io.schema import TableSchema
+from aliquot.sampling.blocks import Blocks
+from aliquot.sparse.vocabulary import default_target
+from aliquot.stats.profile import Profile, is_small
+
+T = TypeVar("T")
+
+_TARGET_NAMES = ("target", "label", "class", "outcome", "y")
+
+
+@dataclass(frozen=True)
+class PageTable:
+    entry: Entry
+    dataset: Dataset
+    rules: Rules | None = None
+    """If set, `dataset` is the table cleaned by them."""
+    parent: "PageTable | None" = None
+    written: Written | None = None
+    """If set, this is the train part of `parent` in that split."""
+
+    @property
+    def whole(self) -> "PageTable":
+        return self.parent or self
+
+    @property
+    def title(self) -> str:
+        if self.parent:
+            return f"{self.parent.title}, train part"
+        return title_of(self.entry, is_cleaned=bool(self.rules))
+
+    @property
+    def schema(self) -> TableSchema:
+        return self.dataset.blocks.schema
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is read whole without being asked."""
+        info = self.dataset.blocks.info()
+        return is_small(info.rows, len(info.schema), info.size)
+
+    @cached_property
+    def version(self) -> str:
+        """Changes whenever results must be computed again."""
+        return self.dataset.blocks.fingerprint()
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether the app made the blocks, or the user did."""
+        return is_cached(self.dataset.blocks)
+
+    @property
+    def stored(self) -> Blocks:
+        """The blocks before cleaning."""
+        blocks = self.dataset.blocks
+        return blocks.base if isinstance(blocks, CleanedBlocks) else blocks
+
+    @property
+    def read(self) -> dict[str, Any]:
+        """The reading options that the user set."""
+        return self.entry.options.model_dump(exclude_defaults=True)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What any call or command that reads the source is told."""
+        return self.read | {"scheduler": scheduler.address()}
+
+    @property
+    def python(self) -> str:
+        """Code that leaves this table in `ds`."""
+        call = python_call("aq.open", self.entry.location, scheduler=scheduler.address())
+        if self.is_ours:
+            target = "train.aq" if self.parent else "table.aq"
+            call = python_call("aq.partition", self.entry.location, target, **self.options)
+        cleaning = f"\nds = ds.clean({python_call('aq.Rules.load', str(self.entry.rules_path))})"
+        return f"import aliquot as aq\n\nds = {call}{cleaning if self.rules else ''}"
+
+    def command(self, name: str, *words: str, **options: Any) -> str:
+        cleaning = {"rules": str(self.entry.rules_path)} if self.rules else {}
+        return command(name, self.entry.location, *words, **self.options | cleaning | options)
+
+    def result(self, what: Hashable, work: Callable[[Progress], T]) -> T:
+        """Something about this version of the table, which is worked out once."""
+        return jobs.result((self.version, what), work)
+
+    def cleaned(self, rules: Rules) -> "PageTable":
+        dataset = self.result(rules.to_toml(), lambda p: self.dataset.clean(rules, progress=p))
+        return PageTable(self.entry, dataset, rules)
+
+    def profile(self, fraction: float | None = None) -> Profile:
+        return self.result(
+            ("profile", fraction), lambda p: self.dataset.profile(fraction=fraction, progress=p)
+        )
+
+    def quality(
+        self,
+        checks: Rules | None = None,
+        outliers: Method = "default",
+        fraction: float | None = None,
+    ) -> Quality:
+        return self.result(
+            (
+                "quality",
+                checks.to_toml() if checks else None,
+                outliers,
+                fraction,
+                scheduler.address(),
+            ),
+            lambda p: self.dataset.quality(
+                checks, outliers=outliers, fraction=1 if self.is_small else fraction, progress=p
+            ),
+        )
+
+    def effect(self) -> Effect:
+        return self.result("effect", lambda _: self.dataset.effect())
+
+
+def title_of(entry: Entry, *, is_cleaned: bool) -> str:
+    return entry.name + ", cleaned" * is_cleaned
+
+
+def with_values(table: PageTable, names: list[str], least: int, most: float) -> list[str]:
+    """The columns with this many distinct values. One that a rule renamed is let through."""
+    distinct = table.stored.distinct
+    return [n for n in names if n not in distinct or least <= distinct[n].value <= most]
+
+
+def measure(table: PageTable) -> str | None:
+    """A number to show first: amounts and delays are skewed, keys and years are not."""
+    varied = _stored(table, with_values(table, table.schema.of_kind("number"), 21, float("inf")))
+    skewed = (name for name in varied if abs(table.stored.stats[name].moments.skew) > 1)
+    return next(skewed, next(iter(varied), None))
+
+
+def group(table: PageTable) -> str | None:
+    """The text column with the fewest values, if it has a few."""
+    few = _stored(table, with_values(table, table.schema.of_kind("text"), 2, 12))
+    return min(few, key=lambda name: table.stored.distinct[name].value, default=None)
+
+
+def target(table: PageTable, among: list[str]) -> str:
+    """What is likeliest to be predicted: the split's classes, a label, a yes or no, a measure."""
+    schema, stats = table.schema, table.stored.stats
+    flags = _stored(table, with_values(table, schema.of_kind("number"), 2, 2))
+    guesses = [
+        *(table.written.split.manifest.recipe.stratify if table.written else ()),
+        default_target(schema),
+        *(name for name in among if name.lower() in _TARGET_NAMES),
+        *schema.of_kind("boolean"),
+        *(name for name in flags[::-1] if stats.bounds(name) == (0, 1)),
+        measure(table),
+    ]
+    offered = set(among)
+    return next((name for name in guesses if name and name in offered), among[-1])
+
+
+def stem(table: PageTable) -> str:
+    """The table's name, fit to begin a file's."""
+    return re.sub(r"[^\w-]+", "-", table.whole.entry.name.partition(".")[0]).strip("-") or "table"
+
+
+def output(table: PageTable, word: str, suffix: str = "") -> str:
+    """A name in the server's folder that is not taken."""
+    name, number = f"{stem(table)}-{word}{suffix}", 1
+    while Path(name).exists():
+        number += 1
+        name = f"{stem(table)}-{word}-{number}{suffix}"
+    return name
+
+
+def _stored(table: PageTable, names: list[str]) -> list[str]:
+    return [name for name in names if name in table.stored.schema]

@@ -1,0 +1,171 @@
+"""An ordered list of rules, and the TOML file that holds it."""
+
+import operator
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar, get_args
+
+import tomli_w
+from pydantic import ValidationError
+
+from aliquot.cleaning.rules import Entry, Rule, Threshold
+from aliquot.errors import RuleError
+from aliquot.io.storage import Location, is_location, locate
+from aliquot.io.transaction import new_file
+
+E = TypeVar("E", bound=Entry)
+
+VERSION = 1
+KINDS: dict[str, type[Rule]] = {
+    get_args(kind.model_fields["do"].annotation)[0]: kind for kind in get_args(Rule)
+}
+
+
+@dataclass(frozen=True, init=False)
+class Rules:
+    """Rules apply in order. Editing gives a new list, so the old one is the way to undo.
+
+    >>> rules = Rules([{"do": "trim", "column": "city"}]).add(do="drop_duplicates")
+    >>> [rule.do for rule in rules]
+    ['trim', 'drop_duplicates']
+    """
+
+    rules: tuple[Rule, ...]
+    thresholds: tuple[Threshold, ...]
+
+    def __init__(
+        self,
+        rules: Iterable[Rule | Mapping[str, Any]] = (),
+        thresholds: Iterable[Threshold | Mapping[str, Any]] = (),
+    ) -> None:
+        object.__setattr__(self, "rules", tuple(_rule(n, rule) for n, rule in enumerate(rules, 1)))
+        limits = (
+            _entry(Threshold, fields, f"Threshold {n}") for n, fields in enumerate(thresholds, 1)
+        )
+        object.__setattr__(self, "thresholds", tuple(limits))
+
+    def __iter__(self) -> Iterator[Rule]:
+        return iter(self.rules)
+
+    def __len__(self) -> int:
+        return len(self.rules)
+
+    def __add__(self, other: "Rules") -> "Rules":
+        return Rules(self.rules + other.rules, self.thresholds + other.thresholds)
+
+    def add(self, **rule: Any) -> Self:
+        return replace(self, rules=(*self.rules, _rule(len(self) + 1, rule)))
+
+    def without(self, index: int) -> Self:
+        """Positions count from 0, or back from -1, as in a list."""
+        index = self._position(index)
+        return replace(self, rules=self.rules[:index] + self.rules[index + 1 :])
+
+    def moved(self, index: int, to: int) -> Self:
+        """The rule at `index` ends up at the position `to`."""
+        others, to = self.without(index).rules, self._position(to)
+        return replace(self, rules=(*others[:to], self.rules[index], *others[to:]))
+
+    def _position(self, index: int) -> int:
+        try:
+            return range(len(self))[operator.index(index)]
+        except (IndexError, TypeError):
+            valid = f"Give {-len(self)} to {len(self) - 1}" if self.rules else "There are no rules"
+            raise RuleError(f"No rule has the position {index!r}. {valid}.") from None
+
+    @classmethod
+    def parse(cls, text: str, origin: str = "The rules") -> Self:
+        try:
+            content = tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise RuleError(f"{origin}: this is not TOML. {error}.") from None
+        if (version := content.pop("version", None)) != VERSION:
+            advice = (
+                "Upgrade Aliquot"
+                if isinstance(version, int) and version > VERSION
+                else f"Start the file with version = {VERSION}"
+            )
+            raise RuleError(f"{origin}: the version is {version}. {advice}.")
+        lists = content.pop("rule", []), content.pop("threshold", [])
+        if content or not all(isinstance(entries, list) for entries in lists):
+            found = f" not {next(iter(content))!r}" if content else " with double brackets"
+            raise RuleError(f"{origin}: write [[rule]] and [[threshold]] tables,{found}.")
+        try:
+            return cls(*lists)
+        except RuleError as error:
+            raise RuleError(f"{origin}: {error}") from None
+
+    @classmethod
+    def load(cls, path: Location) -> Self:
+        try:
+            text = locate(path).read_bytes().decode("utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise RuleError(
+                f"Cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}."
+            ) from None
+        return cls.parse(text, str(path))
+
+    def to_toml(self) -> str:
+        tables: list[tuple[str, Entry]] = [("rule", rule) for rule in self]
+        tables += [("threshold", threshold) for threshold in self.thresholds]
+        return "\n".join([f"version = {VERSION}\n", *(_table(*table) for table in tables)])
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        with new_file(locate(path), overwrite=overwrite) as draft:
+            draft.write_text(self.to_toml(), encoding="utf-8")
+
+
+def as_rules(given: "Rules | Location") -> Rules:
+    if isinstance(given, Rules):
+        return given
+    if not is_location(given):
+        raise RuleError(f"rules is a {type(given).__name__}. Give aq.Rules, or a rule file's path.")
+    return Rules.load(given)
+
+
+def fields_of(entry: Entry) -> dict[str, Any]:
+    """What was said of a rule, its kind and its columns first."""
+    fields = entry.model_dump(exclude_defaults=True)
+    return {name: fields[name] for name in ("do", "columns") if name in fields} | fields
+
+
+def _table(name: str, entry: Entry) -> str:
+    lines = [f"{key} = {_inline(value)}" for key, value in fields_of(entry).items()]
+    return "\n".join([f"[[{name}]]", *lines, ""])
+
+
+def _inline(value: Any) -> str:
+    """One line for each field reads better than the nested tables that tomli-w would write."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    if isinstance(value, dict):
+        pairs = (
+            f"{tomli_w.dumps({key: 0}).removesuffix('0' + chr(10))}{_inline(item)}"
+            for key, item in value.items()
+        )
+        return f"{{ {', '.join(pairs)} }}"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")
+
+
+def _rule(number: int, rule: Rule | Mapping[str, Any]) -> Rule:
+    if isinstance(rule, Entry):
+        return rule
+    kind = rule.get("do") if isinstance(rule, Mapping) else None
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise RuleError(f"Rule {number}, field do: {kind!r} is not one of {', '.join(KINDS)}.")
+    return _entry(KINDS[kind], rule, f"Rule {number} ({kind})")
+
+
+def _entry(kind: type[E], fields: E | Mapping[str, Any], where: str) -> E:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        advice = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            advice = f"there is no such field; the fields are {', '.join(kind.model_fields)}"
+        elif problem["loc"] and problem["type"] != "missing":
+            advice = f"{problem['input']!r} does not fit: {advice[0].lower()}{advice[1:]}"
+        field = f", field {problem['loc'][0]}" if problem["loc"] else ""
+        raise RuleError(f"{where}{field}: {advice}.") from None

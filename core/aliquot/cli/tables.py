@@ -1,0 +1,209 @@
+"""`aliquot app`, `aliquot demo`, `aliquot partition` and `aliquot profile`"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import aliquot as aq
+from aliquot.bundled import app_folder
+from aliquot.cli import terminal
+from aliquot.cli.options import (
+    Confidence,
+    Json,
+    Overwrite,
+    Scheduler,
+    Seed,
+    Source,
+    check_output,
+    open_dataset,
+    reads_a_table,
+)
+from aliquot.engine.formatting import counted
+from aliquot.errors import AliquotError
+
+if TYPE_CHECKING:
+    from aliquot.stats.profile import Profile
+
+
+_MOST_LINES = 20
+
+
+def app(
+    port: Annotated[
+        int | None, Option(min=1, max=65535, help="By default 8501, or the next free one.")
+    ] = None,
+    browser: Annotated[bool, Option(help="Open a browser tab.")] = True,
+    scheduler: Scheduler = None,
+) -> None:
+    """Open the app. It listens on this machine only."""
+    # As flags, these outrank any Streamlit settings in the environment.
+    flags = ["--server.address=127.0.0.1", "--browser.gatherUsageStats=false"]
+    flags += ["--server.enableCORS=true", "--server.enableXsrfProtection=true"]
+    flags += [f"--server.port={port}"] if port else []
+    flags += [] if browser else ["--server.headless=true"]
+    os.environ |= {"ALIQUOT_SCHEDULER": scheduler} if scheduler else {}
+    script = str(app_folder() / "app.py")
+    # Without -P, a stray numpy.py in the user's folder would be imported.
+    command = [sys.executable, "-P", "-m", "streamlit", "run", script, *flags]
+    if sys.platform == "win32":
+        # There execv splits arguments at spaces, and returns to the prompt while the app runs on.
+        sys.exit(subprocess.call(command))
+    os.execv(sys.executable, command)
+
+
+def demo(
+    name: Annotated[
+        str, Argument(help="flights or weather (real); orders, numeric or customers (synthetic).")
+    ],
+    target: Annotated[Path | None, Argument(help="The Parquet file for a synthetic table.")] = None,
+    *,
+    rows: Annotated[int, Option(help="The size of a synthetic table.")] = 1_000_000,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Print the path of a demo table, generating it if it is synthetic."""
+    from aliquot.demo import REAL, generate
+
+    if name in REAL and target:
+        raise AliquotError(f"{name} is not generated. Leave out the target to get its path.")
+    if name in REAL:
+        path = REAL[name]()
+    else:
+        with terminal.progress_bar() as progress:
+            target = target or Path(f"synthetic-{name}.parquet")
+            path = generate(
+                name, target, rows=rows, seed=seed, overwrite=overwrite, progress=progress
+            )
+    terminal.say(str(path))
+
+
+@reads_a_table
+def partition(
+    source: Source,
+    target: Annotated[str, Argument(help="The folder to write the dataset to.")],
+    *,
+    block_rows: Annotated[
+        int | None, Option(help="Rows in a block; by default, what suits the table.")
+    ] = None,
+    seed: Seed = 0,
+    memory: Annotated[str, Option(help="The memory budget.")] = "1GB",
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    read: dict[str, Any],
+) -> None:
+    """Shuffle a table into random blocks."""
+    with terminal.progress_bar() as progress:
+        dataset = aq.partition(
+            source,
+            target,
+            block_rows=block_rows,
+            seed=seed,
+            memory=memory,
+            overwrite=overwrite,
+            progress=progress,
+            **read,
+        )
+    terminal.notes(dataset.notes)
+    if as_json:
+        summary = {
+            "path": str(dataset.path),
+            "n_rows": dataset.n_rows,
+            "n_blocks": dataset.n_blocks,
+            "rejected_rows": dataset.blocks.manifest.rejected_rows,
+            "columns": dataset.columns,
+            "notes": dataset.notes,
+        }
+        print(json.dumps(summary))
+    else:
+        rows, blocks = counted(dataset.n_rows, "row"), counted(dataset.n_blocks, "block")
+        terminal.say(f"Wrote {rows} in {blocks} to {target}.")
+
+
+@reads_a_table
+def profile(
+    source: Source,
+    *,
+    column: Annotated[
+        list[str] | None, Option(help="Show this column in full. Repeatable.")
+    ] = None,
+    fraction: Annotated[
+        float | None, Option(help="The share of a large table to read; 1 is exact.")
+    ] = None,
+    confidence: Confidence = 0.95,
+    seed: Seed = 0,
+    as_json: Json = False,
+    html: Annotated[str | None, Option(help="Also write a report that opens offline.")] = None,
+    identifiers: Annotated[
+        bool,
+        Option("--identifiers", help="Let the report show e-mail addresses, names and the like."),
+    ] = False,
+    overwrite: Overwrite = False,
+    read: dict[str, Any],
+) -> None:
+    """Summarise every column of a table."""
+    from aliquot.api.inputs import as_table
+    from aliquot.io.storage import locate
+    from aliquot.io.transaction import new_file
+
+    if html:
+        check_output(html, as_table(source, read), overwrite=overwrite)
+    with terminal.progress_bar() as progress:
+        result = aq.profile(
+            source, fraction=fraction, seed=seed, confidence=confidence, progress=progress, **read
+        )
+    terminal.notes(result.notes)
+    if html:
+        from aliquot.display.html import report
+
+        with (
+            open_dataset(source, read, quiet=True) as dataset,
+            new_file(locate(html), overwrite=overwrite) as draft,
+        ):
+            quality = dataset.quality(confidence=confidence, seed=seed)
+            draft.write_text(report(result, quality, identifiers=identifiers), encoding="utf-8")
+        terminal.note(f"Wrote {html}.")
+    if as_json:
+        print(result.to_json())
+    elif column:
+        _print_columns(result, column)
+    else:
+        _print_overview(result)
+
+
+def _print_overview(result: "Profile") -> None:
+    from aliquot.display import formatting
+
+    terminal.say(formatting.headline(result))
+    terminal.say()
+    terminal.table([formatting.overview(c, result.n_rows) for c in result.columns.values()], left=2)
+    if result.alerts:
+        terminal.say()
+        terminal.table(
+            [formatting.alert_line(alert) for alert in result.alerts[:_MOST_LINES]], left=3
+        )
+    if len(result.alerts) > _MOST_LINES:
+        terminal.say(
+            f"... and {len(result.alerts) - _MOST_LINES:,} more, which --json and --html list."
+        )
+    terminal.say()
+    terminal.say("--column NAME shows one column's quantiles, commonest values and intervals.")
+
+
+def _print_columns(result: "Profile", names: list[str]) -> None:
+    from aliquot.display import formatting
+
+    columns = [result[name] for name in names]
+    terminal.say(formatting.headline(result))
+    for column in columns:
+        top = [
+            formatting.line(f"Rows of {formatting.shorten(t.value)!r}", t.rows)
+            for t in column.top_values
+        ]
+        terminal.say()
+        terminal.say(f"{column.name} ({column.type})")
+        terminal.table(formatting.details(column, result.n_rows) + top)

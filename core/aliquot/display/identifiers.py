@@ -1,0 +1,158 @@
+"""Keeping the values of columns that identify people or things out of pages that are passed on."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from aliquot.display.formatting import listing
+from aliquot.sampling.blocks import Blocks
+from aliquot.stats.column_profile import ColumnProfile
+from aliquot.stats.profile import Profile
+from aliquot.stats.randomness import draw_pool
+
+LEFT_OUT = "(left out)"
+
+_CONTACT = re.compile(
+    r"[\w.+%'-]{0,63}\w@[\w-]+(\.[\w-]+)*"
+    r"|(?<![\w.,+-])(\+\d[\d ()-]{7,18}\d"
+    r"|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}"
+    r"|0\d{1,4}[ /-]?\d{3,4}[ -]?\d{4}"
+    r"|0\d([ .]\d\d){4}"
+    r"|\d{3}-\d\d-\d{4})(?![\w-])"
+)
+"""E-mail addresses, and phone and social security numbers."""
+_CODE = re.compile(
+    r"\d{1,3}(\.\d{1,3}){3}"
+    r"|(?i:[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12,})"
+    r"|[A-Z]{2}\d\d( ?[A-Z0-9]){11,30}"
+    r"|\d{4}([ -]?\d{4}){3}"
+)
+"""IP addresses, UUIDs and hashes, and bank account and card numbers."""
+_PERSONAL_NAME = re.compile(
+    r"(^|_)(e_?mail|(tele)?phone|mobile|tel|fax|ssn|passport|iban|address|surname"
+    r"|(first|last|full|given|family|user)_?name)(_?(number|no|nr|\d))?$"
+)
+_KEY_NAME = re.compile(r"(^|_)(name|id|uuid|key|token|login|user|customer|patient|account)$")
+_FEW, _MANY, _SAMPLE_ROWS = 20, 100, 20_000
+
+
+def is_identifier(
+    name: str, values: Iterable[Any], distinct: float, count: int, *, is_text: bool = True
+) -> bool:
+    """Judge a column by its name, some of its values, and how many of its cells differ."""
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
+    is_varied = distinct > _FEW or distinct >= 0.8 * count > 0
+    if _PERSONAL_NAME.search(words) and (is_varied or (is_text and distinct > 3)):
+        return True
+    if not is_text:
+        return False
+    texts = (value[:1000] for value in values if isinstance(value, str))
+    return (
+        distinct >= max(0.8 * count, 10)
+        or distinct >= max(0.3 * count, _MANY)
+        or bool(is_varied and _KEY_NAME.search(words))
+        or any(_CONTACT.search(text) or _CODE.fullmatch(text) for text in texts)
+    )
+
+
+def is_named_as_one(name: str) -> bool:
+    """For a column whose values are not at hand."""
+    return is_identifier(name, (), _FEW + 1, _SAMPLE_ROWS)
+
+
+def in_profiles(*profiles: Profile) -> list[str]:
+    names = (
+        c.name
+        for profile in profiles
+        for c in profile.columns.values()
+        if c.type in ("text", "integer")
+        and is_identifier(
+            c.name,
+            [c.min, c.max, *(top.value for top in c.top_values)],
+            c.distinct.value,
+            c.count,
+            is_text=c.type == "text",
+        )
+    )
+    return list(dict.fromkeys(names))
+
+
+def in_frame(rows: pl.DataFrame) -> list[str]:
+    def identifies(name: str, values: pl.Series) -> bool:
+        if values.dtype.is_nested():
+            return any(_CONTACT.search(str(cell)) for cell in values.head(_MANY).to_list())
+        is_text = values.dtype in (pl.String, pl.Categorical, pl.Enum)
+        return (is_text or values.dtype.is_integer()) and is_identifier(
+            name, values.head(_MANY), values.n_unique(), len(values), is_text=is_text
+        )
+
+    return [c.name for c in rows.head(_SAMPLE_ROWS) if identifies(c.name, c.alias("").drop_nulls())]
+
+
+def in_blocks(blocks: Blocks) -> list[str]:
+    drawn = draw_pool(blocks, len(blocks.schema), 0)
+    drawn = drawn[: _SAMPLE_ROWS // int(blocks.sizes.max(initial=1)) + 1]
+    return in_frame(blocks.schema.parse(blocks.collect(drawn, blocks.schema.names)))
+
+
+@dataclass(frozen=True)
+class Redactor:
+    """Leaves out the values of these columns, and whatever else looks like a way to reach someone."""
+
+    columns: list[str]
+
+    @property
+    def notice(self) -> str:
+        return (
+            f"The values of {listing(self.columns, 20)} are left out, as they look like "
+            "identifiers. The option identifiers includes them."
+        )
+
+    def named_in(self, text: str) -> list[str]:
+        return [
+            name
+            for name in self.columns
+            if name.lower() in text.lower()
+            and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE)
+        ]
+
+    def column(self, column: ColumnProfile) -> ColumnProfile:
+        if column.name not in self.columns:
+            return column
+        counts = ("name", "type", "kind", "count", "missing", "errors", "distinct")
+        return ColumnProfile(**{n: getattr(column, n) for n in counts}, min=LEFT_OUT, max=LEFT_OUT)
+
+    def profile(self, profile: Profile) -> Profile:
+        columns = {name: self.column(column) for name, column in profile.columns.items()}
+        return replace(profile, columns=columns, notes=list(map(self.note, profile.notes)))
+
+    def note(self, text: str) -> str:
+        """A sentence that names one of the columns loses what else it quotes."""
+
+        def unless_named(quote: re.Match[str]) -> str:
+            return quote[0] if quote[0][1:-1] in self.columns else LEFT_OUT
+
+        if self.named_in(text):
+            text = re.sub(r"""(?<!\w)(['"])(\\.|(?!\1)[^\\])*\1""", unless_named, text)
+        return self.text(text)
+
+    def rule(self, description: str) -> str:
+        names = self.named_in(description)
+        return f"a rule on {listing(names)} {LEFT_OUT}" if names else self.text(description)
+
+    def text(self, text: str) -> str:
+        # One-hot columns are named for their values.
+        if name := next((n for n in self.columns if text.startswith(f"{n}=")), None):
+            return f"{name}={LEFT_OUT}"
+        return _CONTACT.sub(LEFT_OUT, text)
+
+    def tree(self, data: Any) -> Any:
+        """Every text in lists and dicts, such as a chart's."""
+        if isinstance(data, dict):
+            return {key: self.tree(item) for key, item in data.items()}
+        if isinstance(data, list):
+            return list(map(self.tree, data))
+        return self.text(data) if isinstance(data, str) else data

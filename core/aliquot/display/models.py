@@ -1,0 +1,164 @@
+"""A model in words and charts: its scores, learning curve, features and mistakes."""
+
+import math
+from typing import TYPE_CHECKING
+
+import altair as alt
+import numpy as np
+import polars as pl
+
+from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, bars, canvas
+from aliquot.display.formatting import interval, show
+from aliquot.engine.formatting import counted, format_number, format_share
+from aliquot.engine.results import Figure
+from aliquot.models.metrics import METRICS
+from aliquot.models.report import Curve, Reference
+
+if TYPE_CHECKING:
+    from aliquot.models.model import Model
+    from aliquot.models.trained import TrainedModel
+
+
+IMPORTANCE = (
+    "How much of the score is lost when a feature is shuffled, on validation rows. Features that "
+    "say the same thing cover for each other."
+)
+
+_MOST_FEATURES, _MOST_CLASSES, _MOST_POINTS = 12, 20, 2000
+_SERIES = {"ensemble": EXACT, "each member alone": MUTED, "one model on all rows": ACCENT}
+
+
+def headline(model: "Model") -> str:
+    report, target = model.report, model.ensemble.target
+    about = f" for {target.positive!r}" if len(target.classes) == 2 else ""
+    metric = f"{METRICS[model.metric].label}{about}"
+    rows = f"{counted(report.test_rows, 'test row')} {report.held_out}"
+    if math.isnan(model.score.value):
+        return f"{metric} cannot be measured on {rows}."
+    return (
+        f"{metric} {show(model.score)} ({report.confidence:.0%} interval {interval(model.score)}) "
+        f"on {rows}. Ignoring the features scores {show(model.baseline)}."
+    )
+
+
+def effort(model: "Model") -> str:
+    report = model.report
+    return (
+        f"{counted(len(model.ensemble.members), 'member')} ({report.estimator}) learnt from "
+        f"{counted(model.rows_used, 'row')}, {format_share(model.rows_used / report.table_rows)} "
+        f"of the table, in {report.seconds:.3g} s. Training ended as {report.stopped}."
+    )
+
+
+def reference(model: "Model") -> str | None:
+    if (single := model.report.reference) is None:
+        return None
+    return (
+        f"One model on all {single.rows:,} training rows scores {show(single.score)} "
+        f"({interval(single.score)}), and took {single.seconds:.3g} s."
+    )
+
+
+def score_lines(model: "TrainedModel") -> list[dict[str, str]]:
+    return [
+        {
+            "Metric": METRICS[name].label,
+            "Test score": show(Figure(value, low, high)),
+            "Interval": interval(Figure(value, low, high)),
+            "Baseline": show(baseline),
+        }
+        for name, value, low, high, baseline in model.scores.rows()
+    ]
+
+
+def learning_curve(curve: Curve, reference: Reference | None = None) -> Chart | None:
+    if len(curve.steps) < 2:
+        return None
+    ensemble, alone, single = _SERIES
+    rows = [
+        {"series": series, "rows": step.rows, "members": step.members, "score": score}
+        for step in curve.steps
+        for series, score in ((ensemble, step.score), (alone, step.member_score))
+    ]
+    if reference:
+        rows.append({"series": single, "score": reference.validation_score})
+    return Chart(_learning_curve, rows, (METRICS[curve.metric].label, reference is not None))
+
+
+def _learning_curve(label: str, has_reference: bool) -> alt.LayerChart:
+    names = list(_SERIES)[: 2 + has_reference]
+    scale = alt.Scale(domain=names, range=[_SERIES[name] for name in names])
+    base = canvas().encode(
+        alt.Y(
+            "score:Q", title=f"{label}, validation rows", scale=alt.Scale(zero=False, padding=20)
+        ),
+        alt.Color("series:N", title=None, scale=scale, legend=alt.Legend(orient="top")),
+    )
+    steps = base.encode(
+        alt.X(
+            "rows:Q",
+            title="rows used",
+            scale=alt.Scale(zero=True),
+            axis=alt.Axis(format="~s", tickCount=6),
+        ),
+        tooltip=[
+            "members:Q",
+            alt.Tooltip("rows:Q", format=","),
+            alt.Tooltip("score:Q", format=".4~r"),
+        ],
+    )
+    ensemble, alone, single = (alt.datum.series == name for name in _SERIES)
+    layers = [
+        steps.transform_filter(alone).mark_circle(size=45),
+        steps.transform_filter(ensemble).mark_line(point=True),
+        base.transform_filter(single).mark_rule(strokeDash=[6, 4], strokeWidth=2),
+    ]
+    return alt.LayerChart(layer=layers, height=340)
+
+
+def importance(ranking: pl.DataFrame) -> Chart:
+    top = ranking.head(_MOST_FEATURES).rows()
+    return bars(
+        (name, max(loss, 0), f"{loss:z.3f}" if abs(loss) < 1 else format_number(loss), ESTIMATE)
+        for name, loss in top
+    )
+
+
+def confusion(counts: pl.DataFrame) -> Chart:
+    """Shaded by the share of each true class. Of many classes, the commonest are drawn."""
+    counts = counts.with_columns(total=pl.sum("rows").over("actual"))
+    common = counts.unique("actual", maintain_order=True).top_k(_MOST_CLASSES, by="total")["actual"]
+    shown = counts.filter(pl.all_horizontal(pl.col("actual", "predicted").is_in(common.to_list())))
+    rows = shown.with_columns(share=pl.col("rows") / pl.col("total").clip(1))
+    return Chart(_confusion, rows.to_dicts())
+
+
+def _confusion() -> alt.LayerChart:
+    base = canvas().encode(
+        alt.X("predicted:N", sort=None, axis=alt.Axis(orient="top", labelAngle=0)),
+        alt.Y("actual:N", sort=None),
+        tooltip=["actual:N", "predicted:N", "rows:Q", alt.Tooltip("share:Q", format=".1%")],
+    )
+    shade = alt.Color("share:Q", scale=alt.Scale(domain=[0, 1], scheme="teals"), legend=None)
+    ink = alt.when("datum.share > 0.5").then(alt.value("white")).otherwise(alt.value("black"))
+    text = base.mark_text().encode(alt.Text("rows:Q", format=","), color=ink)
+    return alt.LayerChart(layer=[base.mark_rect().encode(shade), text], height=340)
+
+
+def residuals(frame: pl.DataFrame) -> Chart:
+    drawn = np.random.default_rng(0).permutation(frame.height)[:_MOST_POINTS]
+    return Chart(_residuals, frame[drawn].to_dicts())
+
+
+def _residuals() -> alt.LayerChart:
+    points = (
+        canvas()
+        .mark_circle(size=16, opacity=0.4, color=EXACT)
+        .encode(
+            alt.X("predicted:Q", scale=alt.Scale(zero=False)),
+            alt.Y("residual:Q", title="actual − predicted"),
+            tooltip=[alt.Tooltip(f"{name}:Q", format=",.4~r") for name in ("actual", "predicted")],
+        )
+    )
+    zero = canvas().transform_sample(1).mark_rule(color=ACCENT).encode(y=alt.datum(0))
+    return alt.LayerChart(layer=[points, zero], height=340)

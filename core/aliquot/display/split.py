@@ -1,0 +1,272 @@
+"""A split in words and charts: its sizes, classes, drift, leaks and apportioning."""
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from aliquot.api.splitting import Split
+from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, canvas
+from aliquot.display.formatting import listing, shorten, show
+from aliquot.engine.formatting import counted, format_share
+from aliquot.splitting.drift import NOTABLE, Drift
+from aliquot.splitting.report import Leak, SplitReport
+
+Lines = list[dict[str, str]]
+
+MOST_CLASSES = 12
+_LEAKS = {
+    "identical rows": "with an identical row in another part",
+    "shared groups": "whose group is in another part too",
+    "overlapping time": "no later than the end of an earlier part",
+}
+
+_MOST_PARTS, _MOST_COLUMNS, _MOST_PARTITIONS = 8, 12, 60
+_COLOURS = (EXACT, "#e9a23b", "#4e79a7", "#b07aa1", "#8cb369", "#9c755f", "#d37295", MUTED)
+
+
+def percent(share: float) -> str:
+    """With enough digits to tell a near miss from a hit."""
+    return f"{share:.2%}" if share >= 0.001 or not share else format_share(share)
+
+
+def size_lines(rows: dict[str, int]) -> Lines:
+    total = sum(rows.values())
+    return [{"Part": p, "Rows": f"{n:,}", "Share": percent(n / total)} for p, n in rows.items()]
+
+
+def sizes_as_asked(split: Split) -> Lines:
+    asked = map(percent, split.to_frame()["asked"])
+    return [line | {"Asked": own} for line, own in zip(size_lines(split.sizes), asked, strict=True)]
+
+
+def recipe(split: Split) -> str:
+    """How the rows were dealt, and how many each part got."""
+    asked = split.manifest.recipe
+    ways = {
+        f"By {asked.time}": asked.time,
+        f"By the hash of {listing(list(asked.key)) or 'row positions'}": asked.key or asked.coin,
+        "By whole blocks": asked.blocks,
+    }
+    promises = {
+        f"with even classes of {listing(list(asked.stratify))}": asked.stratify,
+        f"with each {listing(list(asked.group))} in one part": asked.group,
+        "with identical rows together": asked.duplicates_together,
+    }
+    way = next((words for words, is_so in ways.items() if is_so), "At random")
+    how = ", ".join([way, *(words for words, is_so in promises.items() if is_so)])
+    return f"{how}: {listing([f'{name} {rows:,}' for name, rows in split.sizes.items()])} rows."
+
+
+def largest_classes(report: SplitReport) -> pl.DataFrame:
+    """The balance of as many classes as can be shown, in their own order."""
+    stratum = pl.int_range(pl.len()) // len(report.sizes)
+    numbered = report.balance.with_columns(stratum=stratum)
+    totals = numbered.group_by("stratum").agg(pl.sum("rows"))
+    largest = totals.top_k(MOST_CLASSES, by=["rows", "stratum"], reverse=[False, True])
+    return numbered.filter(pl.col("stratum").is_in(largest["stratum"].implode()))
+
+
+def balance_lines(report: SplitReport) -> Lines:
+    return [
+        {"Class ": shorten(own["class"][0])}  # No part's name has a space.
+        | {part: f"{rows:,} ({percent(share)})" for _, part, rows, share, _ in own.iter_rows()}
+        for own in largest_classes(report).iter_slices(len(report.sizes))
+    ]
+
+
+def hidden_classes(report: SplitReport) -> str:
+    classes = report.balance.height // len(report.sizes)
+    return f"The largest {MOST_CLASSES} of {classes:,} classes." if classes > MOST_CLASSES else ""
+
+
+def leak_verdict(report: SplitReport) -> str:
+    if report.passed:
+        return f"No leaks: no {', no '.join(dict.fromkeys(c.kind for c in report.checks))}."
+    return f"Leaks: {', '.join(dict.fromkeys(leak.kind for leak in report.leaks))}."
+
+
+def leak_sentence(leak: Leak, report: SplitReport) -> str:
+    share = format_share(leak.rows / report.sizes[leak.part])
+    groups = f": {leak.shared:,} of its {leak.distinct:,}" if leak.kind == "shared groups" else ""
+    return f"{leak.part} has {counted(leak.rows, 'row')} ({share}) {_LEAKS[leak.kind]}{groups}."
+
+
+def drift_verdict(report: SplitReport) -> str:
+    if not report.drift:
+        return "There is nothing to measure drift on."
+    if not report.drifting:
+        return f"No drift: no column differs notably from {next(iter(report.sizes))}."
+    return f"Drift in {counted(len(report.drifting), 'column')}: {listing(report.drifting)}."
+
+
+def drift_line(drift: Drift) -> dict[str, str]:
+    distance, p_value = drift.distance, drift.p_value
+    return {
+        "Column": shorten(drift.column),
+        "Part": drift.part,
+        "Distance": f"{'' if distance.exact else '≈ '}{distance.value:.3f}",
+        "Interval": "exact" if distance.exact else f"{distance.low:.3f} to {distance.high:.3f}",
+        "p": "" if p_value is None else "< 0.001" if p_value < 0.001 else f"{p_value:.2g}",
+        "Drifts": "yes" if drift.drifts else "",
+    }
+
+
+def spans(report: SplitReport) -> Lines:
+    return [{"Part": s.part, "From": _moment(s.first), "To": _moment(s.last)} for s in report.spans]
+
+
+def _moment(value: object) -> str:
+    return str(value) if isinstance(value, int | float) else show(value)
+
+
+def _by_part(*, legend: bool = True) -> alt.Color:
+    """Parts come in the same order in every chart's rows, and so keep their colours."""
+    shown = alt.Legend(orient="top", title=None) if legend else None
+    return alt.Color("part:N", sort=None, scale=alt.Scale(range=list(_COLOURS)), legend=shown)
+
+
+def sizes(split: Split, scale: float = 1) -> Chart:
+    """The split of a sample is drawn `scale` times as large, which makes it an estimate."""
+
+    def label(rows: int, share: float) -> str:
+        if scale == 1:
+            return f"{rows:,} rows, {percent(share)}"
+        return f"≈ {float(f'{rows * scale:.3g}'):,.0f} rows, {share:.0%}"
+
+    rows = split.to_frame().head(_MOST_PARTS).to_dicts()
+    labelled = [row | {"label": label(row["rows"], row["share"])} for row in rows]
+    largest = round(max(max(row["share"], row["asked"]) for row in rows), 2)
+    return Chart(_sizes, labelled, (len(rows), largest))
+
+
+def _sizes(count: int, largest: float) -> alt.LayerChart:
+    parts = canvas().encode(alt.Y("part:N", sort=None, title=None))
+    scale = alt.Scale(domain=[0, 1.45 * largest], nice=False)
+    bars = parts.mark_bar().encode(alt.X("share:Q", axis=None, scale=scale), _by_part(legend=False))
+    asked = parts.mark_tick(color=ACCENT, thickness=2).encode(
+        x="asked:Q", tooltip=[alt.Tooltip("asked:Q", format=".2%")]
+    )
+    labels = (
+        parts.transform_calculate(end="max(datum.share, datum.asked)")
+        .mark_text(align="left", dx=8, color=MUTED, fontSize=14, fontWeight="bold")
+        .encode(x="end:Q", text="label:N")
+    )
+    return alt.LayerChart(layer=[bars, asked, labels], height=20 + 34 * count)
+
+
+def balance(report: SplitReport) -> Chart | None:
+    shown = largest_classes(report).filter(pl.col("part").is_in(list(report.sizes)[:_MOST_PARTS]))
+    return Chart(_shares, shown.rename({"class": "bin"}).to_dicts()) if shown.height else None
+
+
+def spread(report: SplitReport, column: str) -> Chart:
+    own = report.spreads[column]
+    rows = [
+        {"bin": shorten(name), "part": part, "share": share}
+        for part, shares in list(own.shares.items())[:_MOST_PARTS]
+        for name, share in zip(own.bins, shares, strict=True)
+    ]
+    return Chart(_shares, rows)
+
+
+def _shares() -> alt.Chart:
+    bars: alt.Chart = (
+        canvas()
+        .mark_bar()
+        .properties(height=300)
+        .encode(
+            alt.X("bin:N", sort=None, title=None, axis=alt.Axis(labelAngle=-30, labelLimit=130)),
+            alt.XOffset("part:N", sort=None),
+            alt.Y("share:Q", title="share of the part's rows", axis=alt.Axis(format="%")),
+            _by_part(),
+            tooltip=["bin:N", "part:N", alt.Tooltip("share:Q", format=".2%")],
+        )
+    )
+    return bars
+
+
+def drift(report: SplitReport) -> Chart | None:
+    """Each column in the part where it is farthest from the first."""
+    farthest = report.to_frame().unique("column", keep="first", maintain_order=True)
+    rows = farthest.head(_MOST_COLUMNS).with_columns(notable=NOTABLE).to_dicts()
+    return Chart(_drift, rows, (len(rows),)) if rows else None
+
+
+def _drift(count: int) -> alt.LayerChart:
+    every = alt.Axis(labelOverlap=False, labelFlush=False, labelLimit=220)
+    columns = canvas().encode(alt.Y("column:N", sort=None, title=None, axis=every))
+    colour = (
+        alt.when("datum.drifts")
+        .then(alt.value(ACCENT))
+        .when("datum.low < datum.high")
+        .then(alt.value(ESTIMATE))
+        .otherwise(alt.value(EXACT))
+    )
+    bounds = columns.mark_rule(strokeWidth=2, opacity=0.5).encode(
+        alt.X("low:Q", title="gap from the first part", axis=alt.Axis(tickCount=6)),
+        x2="high:Q",
+        color=colour,
+    )
+    dots = columns.mark_circle(size=70, opacity=1).encode(
+        x="distance:Q",
+        color=colour,
+        tooltip=["column:N", "part:N", alt.Tooltip("distance:Q", format=".3f")],
+    )
+    notable = canvas().mark_rule(color=MUTED, strokeDash=[4, 4]).encode(x="mean(notable):Q")
+    return alt.LayerChart(layer=[notable, bounds, dots], height=70 + 22 * count)
+
+
+def leaks(report: SplitReport) -> Chart:
+    shown = list(report.sizes)[:_MOST_PARTS]
+    rows: list[dict[str, Any]] = [
+        {
+            "check": check.kind,
+            "part": check.part,
+            "share": check.rows / max(report.sizes[check.part], 1),
+            "label": f"{check.rows:,}" if check.rows else "none",
+        }
+        for check in report.checks
+        if check.part in shown
+    ]
+    return Chart(_leaks, rows, (len(rows),))
+
+
+def _leaks(count: int) -> alt.LayerChart:
+    scale = alt.Scale(domain=[0, 1], padding=0)
+    checks = canvas().encode(
+        alt.Y("check:N", sort=None, title=None),
+        alt.YOffset("part:N", sort=None),
+        alt.X("share:Q", title="share of the part's rows", scale=scale, axis=alt.Axis(format="%")),
+    )
+    labels = checks.mark_text(align="left", dx=4, color=MUTED).encode(text="label:N")
+    return alt.LayerChart(
+        layer=[checks.mark_bar().encode(_by_part()), labels], height=120 + 26 * count
+    )
+
+
+def apportioning(split: Split) -> Chart:
+    """How far each partition's rows for a part are from its quota."""
+    shown = split.apportioning().filter(
+        pl.col("partition") < _MOST_PARTITIONS,
+        pl.col("part").is_in(list(split.sizes)[:_MOST_PARTS]),
+    )
+    return Chart(
+        _apportioning, shown.with_columns(over=pl.col("rows") - pl.col("quota")).to_dicts()
+    )
+
+
+def _apportioning() -> alt.Chart:
+    bars: alt.Chart = (
+        canvas()
+        .mark_bar()
+        .properties(height=280)
+        .encode(
+            alt.X("partition:O", axis=alt.Axis(labelAngle=0, labelOverlap=True)),
+            alt.XOffset("part:N", sort=None),
+            alt.Y("over:Q", title="rows above the quota", axis=alt.Axis(tickCount=5)),
+            _by_part(),
+            tooltip=["part:N", alt.Tooltip("quota:Q", format=",.2f"), "rows:Q"],
+        )
+    )
+    return bars

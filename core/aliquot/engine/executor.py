@@ -1,0 +1,140 @@
+"""Running pure functions over many pieces of work, in order and in bounded memory."""
+
+import operator
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent import futures
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self, TypeAlias, TypeVar
+
+from aliquot.errors import ClusterError, needing_extra
+
+if TYPE_CHECKING:
+    from distributed import Client, deploy
+
+    from aliquot.engine.cluster import Cluster
+
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+def _is_scheduler(given: object) -> bool:
+    return isinstance(given, str | None) or hasattr(given, "scheduler_info")
+
+
+Scheduler: TypeAlias = Annotated[
+    "str | Client | deploy.cluster.Cluster | None",
+    _is_scheduler,
+    "a Dask scheduler's address, or a client or a cluster object of Dask's",
+]
+THREADS = "threads"
+_cluster: "ContextVar[Cluster | None]" = ContextVar("cluster", default=None)
+
+Progress = Callable[[str, float], None]
+"""Called with what is being done and the share finished. It may raise `Cancelled`."""
+
+
+def silent(stage: str, done: float) -> None:
+    """The progress callback that shows nothing."""
+
+
+def part_of(progress: Progress, start: float, end: float) -> Progress:
+    """Report one step's progress as the stretch from `start` to `end` of a longer job."""
+    return lambda stage, done: progress(stage, start + (end - start) * min(done, 1.0))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def cluster(scheduler: Scheduler) -> Iterator[None]:
+    """Run the block's work on a Dask cluster. None changes nothing, and "threads" stays here."""
+    if scheduler is None or scheduler == THREADS:
+        chosen = _cluster.get() if scheduler is None else None
+    else:
+        with needing_extra("dask", "A scheduler"):
+            from aliquot.engine.cluster import Cluster
+        chosen = Cluster.at(scheduler)
+    token = _cluster.set(chosen)
+    try:
+        yield
+    finally:
+        _cluster.reset(token)
+
+
+def current_cluster() -> "Cluster | None":
+    return _cluster.get()
+
+
+class _Pending(Protocol[T_co]):
+    def result(self) -> T_co: ...
+    def cancel(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Runs tasks on a cluster, on an executor, or on `workers` threads of its own: with 0, here."""
+
+    workers: int = cores()
+    executor: futures.Executor | None = None
+    cluster: "Cluster | None" = None
+
+    @classmethod
+    def anywhere(cls, workers: int = cores(), executor: futures.Executor | None = None) -> Self:
+        """For tasks that read and write shared storage and return little: on the cluster, if any."""
+        return cls(workers, executor, None if executor else current_cluster())
+
+    @classmethod
+    def for_rows(cls, rows: int) -> Self:
+        """For a task on each column. Short ones are mostly Python's work, which threads slow down."""
+        return cls(cores() if rows > 50_000 else 0)
+
+    def run(self, tasks: Iterable[Callable[[], T]]) -> Generator[T]:
+        return self.map(operator.call, tasks)
+
+    def call(self, task: Callable[[Progress], T], progress: Progress = silent) -> T:
+        """One task: on this very thread, or on a cluster's worker, which reports no progress."""
+        return self.cluster.submitter(task)(silent).result() if self.cluster else task(progress)
+
+    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Generator[T]:
+        """Yield the results in order, taking only as many items as keep the workers busy.
+
+        Once the generator is closed or has raised, no task is running any more.
+        """
+        if not self.workers:
+            yield from map(function, items)
+            return
+        pending: deque[_Pending[T]] = deque()
+        submit: Callable[[Any], _Pending[T]]
+        with ExitStack() as stack:
+            if self.cluster:
+                # Each worker thread has its next task at hand while a result travels.
+                submit, ahead = self.cluster.submitter(function), 2 * self.cluster.threads()
+            else:
+                executor = self.executor or stack.enter_context(
+                    futures.ThreadPoolExecutor(self.workers)
+                )
+                submit, ahead = (lambda item: executor.submit(function, item)), self.workers
+            stack.callback(_abandon, pending)
+            for item in items:
+                pending.append(submit(item))
+                if len(pending) > ahead:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+
+def _abandon(pending: Iterable[_Pending[Any]]) -> None:
+    with suppress(ClusterError):
+        for running in [task for task in pending if not task.cancel()]:
+            try:
+                running.result()
+            except (ClusterError, KeyboardInterrupt):
+                raise  # The others would only keep us waiting as long again.
+            except BaseException:  # A panic of Polars' is no Exception.
+                continue

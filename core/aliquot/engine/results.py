@@ -1,0 +1,124 @@
+"""What all results share: a number that says how sure it is, and a view in notebooks."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+import polars as pl
+
+from aliquot.engine.columns import Floats
+from aliquot.engine.formatting import format_in_full, format_number
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A value for the whole table: exact, or an estimate with its interval."""
+
+    value: float
+    low: float
+    high: float
+    exact: bool = False
+
+    @classmethod
+    def exactly(cls, value: float) -> Self:
+        return cls(value, value, value, True)
+
+    def __str__(self) -> str:
+        value, low, high = map(format_number, (self.value, self.low, self.high))
+        return value if self.exact else f"≈ {value} ({low} to {high})"
+
+
+@dataclass(frozen=True)
+class Bound(Figure):
+    """The extreme or the distinct count seen so far, which the table's own may only exceed."""
+
+    word: str = "at least"
+
+    def __str__(self) -> str:
+        value = format_in_full(self.value)
+        return value if self.low == self.high else f"{self.word} {value}"
+
+
+class Result(ABC):
+    @abstractmethod
+    def to_frame(self) -> pl.DataFrame: ...
+
+    def to_html(self, *, identifiers: bool = False) -> str:
+        """A page that stands alone, and opens offline.
+
+        The values of columns that identify people or things are left out, unless `identifiers`.
+        """
+        from aliquot.display.html import page
+
+        return page(self, identifiers=identifiers)
+
+    def _repr_html_(self) -> str:
+        from aliquot.display.html import view
+
+        return view(self)
+
+
+def has_nanoseconds(dtype: pl.DataType) -> bool:
+    return dtype == pl.Time or getattr(dtype, "time_unit", None) == "ns"
+
+
+def scalars(values: pl.Series) -> list[Any]:
+    """Like `to_list`, but times keep their nanoseconds: as pandas' scalars, or else as text."""
+    if values.dtype == pl.Struct:
+        fields = records(values.struct.unnest())
+        return [None if gap else own for gap, own in zip(values.is_null(), fields, strict=True)]
+    if not has_nanoseconds(values.dtype) or not (values.to_physical() % 1000 != 0).any():
+        return values.to_list()
+    if values.dtype == pl.Time:
+        return values.dt.to_string("%T%.9f").to_list()
+    return [scalar.as_py() for scalar in values.to_arrow()]
+
+
+def records(frame: pl.DataFrame) -> list[dict[str, Any]]:
+    """Like `to_dicts`, with `scalars`."""
+    columns = (scalars(values.alias("")) for values in frame)
+    return [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def plain(value: Any) -> Any:
+    """A result as JSON's types. What JSON cannot hold becomes text, and NaN becomes null."""
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: plain(getattr(value, name)) for name in value.__dataclass_fields__}
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, pl.DataFrame):
+        return plain(records(value))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """Values with their intervals, one for each group. NaN stands for no value."""
+
+    value: Floats
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def exactly(cls, value: npt.ArrayLike) -> Self:
+        values = np.atleast_1d(np.asarray(value, np.float64))
+        return cls(values, values, values)
+
+    @property
+    def parts(self) -> tuple[Floats, Floats, Floats]:
+        return self.value, self.low, self.high
+
+    def within(self, limits: tuple[float, float]) -> "Intervals":
+        """Cut to what is possible, while each interval still holds its value."""
+        value, low, high = (np.clip(part, *limits) for part in self.parts)
+        return Intervals(value, np.fmin(low, value), np.fmax(high, value))
+
+    def figures(self, *, exact: bool) -> list[Figure]:
+        return [Figure(v, low, high, exact) for v, low, high in np.array(self.parts).T.tolist()]

@@ -1,0 +1,1 @@
+"""Any input becomes a Table, with every row accounted for. Any output goes through a Transaction."""

@@ -1,0 +1,208 @@
+"""Parquet and Arrow files, whose columns come with their types."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from aliquot.engine import limits
+from aliquot.engine.columns import MANY_COLUMNS, leaves
+from aliquot.errors import SourceError
+from aliquot.io import storage
+from aliquot.io.checksums import CheckedParquet
+from aliquot.io.frames import for_polars, from_arrow, row_bytes, slices
+from aliquot.io.reader import lazy_frame
+from aliquot.io.schema import columns_in
+from aliquot.io.streams import File, reading
+from aliquot.io.table import Cells, Fragment, SourceInfo
+
+_SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 2**20
+_AHEAD = 2**16
+_SHORT_GROUP = 1000
+
+
+class Parquet:
+    def __init__(self, file: File) -> None:
+        self._file = file
+        with _open(file) as checked:
+            parquet = _reader(checked)
+            meta, schema = parquet.metadata, parquet.schema_arrow
+            limits.check_columns(len(schema), str(file))
+            # Polars refuses repeated names and intervals, and garbles Spark's year 9999.
+            int96 = [column.path for column in parquet.schema if column.physical_type == "INT96"]
+            self._is_streamed = (
+                bool(int96)
+                or len(set(schema.names)) < len(schema)
+                or any(column.converted_type == "INTERVAL" for column in parquet.schema)
+            )
+            self._unit = _int96_unit(checked, int96, str(file))
+            if self._unit != "us":
+                parquet = _reader(checked, unit=self._unit)
+            # Polars would reach S3 with its own idea of the credentials, and counts in 32 bits.
+            self._is_scanned = (
+                not self._is_streamed
+                and isinstance(file.path, Path)
+                and meta.num_rows < 2**32 - 1
+                and for_polars(schema) == schema
+                and not checked.needs_reader
+            )
+            self._has_checksums = checked.has_own
+            # Polars would take far more than the sample's size for large rows.
+            if (count := _sample_rows(meta)) == _SAMPLE_ROWS and self._is_scanned:
+                checked.verify(range(min(1, meta.num_row_groups)))
+                head = _scan(file).head(count).collect()
+            else:
+                first = next(_in_batches(parquet, count, range(meta.num_row_groups)), None)
+                head = from_arrow(first or parquet.read_row_groups([]))
+        each = row_bytes(head)
+        self._groups = [
+            (group.num_rows, max(group.num_rows * each, group.total_byte_size))
+            for group in map(meta.row_group, range(meta.num_row_groups))
+        ]
+        size = sum(size for _, size in self._groups)
+        types = (
+            _scan(file).collect_schema()
+            if self._is_scanned and count < _SAMPLE_ROWS
+            else head.schema
+        )
+        self.info = SourceInfo(types, meta.num_rows, size, declared=columns_in(meta.metadata))
+
+    def fragments(self, size: int) -> Iterator[Fragment]:
+        first = taken = 0
+        for index, (rows, group_size) in enumerate(self._groups):
+            is_streamed = group_size > 1.5 * size or self._is_streamed
+            if taken and (is_streamed or taken + group_size > size):
+                yield self._piece(range(first, index), taken)
+                first, taken = index, 0
+            if not is_streamed:
+                taken += group_size
+            elif rows:
+                yield from self._stream(index, max(1, size * rows // group_size), size)
+                first = index + 1
+        if taken:
+            yield self._piece(range(first, len(self._groups)), taken)
+
+    def _piece(self, groups: range, size: int) -> Fragment:
+        file, schema = self._file, self.info.schema
+        if not self._is_scanned:
+            return Fragment(str(file), size, partial(_fetch_groups, file, schema, groups))
+        start, end = (sum(n for n, _ in self._groups[:i]) for i in (groups.start, groups.stop))
+        checked = groups if self._has_checksums else None
+        return Fragment(str(file), size, partial(_read_rows, file, schema, start, end, checked))
+
+    def _stream(self, group: int, rows: int, size: int) -> Iterator[Fragment]:
+        """Polars would decode a whole row group for each slice of it."""
+        origin, share = str(self._file), size // len(self.info.schema)
+        ahead = max(_AHEAD, share) if storage.is_remote(self._file.path) else _AHEAD
+        with reading(origin), _open(self._file) as checked:
+            for batch in _in_batches(_reader(checked, ahead, self._unit), rows, [group]):
+                yield Fragment(origin, size, partial(Cells, from_arrow(batch).lazy()), is_held=True)
+
+
+def _in_batches(file: pq.ParquetFile, rows: int, groups: Iterable[int]) -> Iterator[pa.RecordBatch]:
+    names = file.schema_arrow.names
+    is_wide = len(names) == len(set(names)) > MANY_COLUMNS
+    for group in groups:
+        if is_wide and file.metadata.row_group(group).num_rows <= _SHORT_GROUP:
+            # The decoders for all columns at once would outweigh the rows.
+            columns = []
+            for start in range(0, len(names), MANY_COLUMNS):
+                some = names[start : start + MANY_COLUMNS]
+                columns += file.read_row_group(group, some, use_threads=False).select(some).columns
+            yield from pa.Table.from_arrays(columns, schema=file.schema_arrow).to_reader(rows)
+        else:
+            yield from file.iter_batches(rows, [group])
+
+
+def _int96_unit(file: CheckedParquet, paths: list[str], origin: str) -> str:
+    """INT96 holds any year to the nanosecond, and 64 bits only one or the other."""
+    if not paths or any(
+        key.startswith(b"org.apache.spark") for key in file.metadata.metadata or ()
+    ):
+        return "us"  # Spark has nothing finer.
+    has_nanoseconds = has_far_years = False
+    readings = (_reader(file, unit=unit).iter_batches(columns=paths) for unit in ("us", "ns"))
+    for both in zip(*readings, strict=True):
+        for times in zip(*(leaves(from_arrow(batch).to_struct()) for batch in both), strict=True):
+            if times[0].dtype == pl.Datetime:
+                micro, nano = (t.drop_nulls().to_physical().to_numpy() for t in times)
+                has_nanoseconds |= bool((nano != micro * 1000).any())  # Both overflow alike.
+                has_far_years |= bool((abs(micro) >= 2**63 // 1000).any())
+    if has_nanoseconds and has_far_years:
+        raise SourceError(
+            f"{origin} has INT96 timestamps with nanoseconds and others outside the years 1678 to "
+            "2261, which no one unit holds. Write it again with INT64 timestamps."
+        )
+    return "ns" if has_nanoseconds else "us"
+
+
+def _sample_rows(meta: pq.FileMetaData) -> int:
+    if not meta.num_row_groups:
+        return _SAMPLE_ROWS
+    first = meta.row_group(0)
+    fitting = _SAMPLE_BYTES * first.num_rows // max(first.total_byte_size, 1)
+    return int(max(1, min(_SAMPLE_ROWS, fitting)))
+
+
+@contextmanager
+def _open(file: File) -> Iterator[CheckedParquet]:
+    with storage.open_input(file.path, file.size) as stored:
+        yield CheckedParquet(stored)
+
+
+def _reader(file: CheckedParquet, ahead: int = _AHEAD, unit: str = "us") -> pq.ParquetFile:
+    """One that takes `ahead` bytes of each column at a time, or with 0 all of them at once."""
+    return file.reader(buffer_size=ahead, pre_buffer=not ahead, coerce_int96_timestamp_unit=unit)
+
+
+def _scan(file: File, schema: pl.Schema | None = None) -> pl.LazyFrame:
+    path = Path(str(file)).absolute()
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False, schema=schema)
+
+
+def _read_rows(file: File, schema: pl.Schema, start: int, end: int, groups: range | None) -> Cells:
+    """Rows for Polars to decode. It checks nothing, so the row `groups` are checked first."""
+    if groups:
+        with _open(file) as checked:
+            checked.verify(groups)
+    return Cells(_scan(file, schema).slice(start, end - start))
+
+
+def _fetch_groups(file: File, schema: pl.Schema, groups: range) -> Cells:
+    def fetch(names: list[str]) -> Iterator[pl.DataFrame]:
+        with _open(file) as checked:
+            wanted = None if names == schema.names() else names
+            yield from_arrow(_reader(checked, 0).read_row_groups(groups, wanted))[names]
+
+    return Cells(lazy_frame(schema, fetch))
+
+
+class Arrow:
+    def __init__(self, file: File) -> None:
+        self._file = file
+        with _batches(file) as (schema, batches):
+            limits.check_columns(len(schema), str(file))
+            head = from_arrow(next(iter(batches), pa.Table.from_batches([], schema)))
+        size = max(file.size, head.height * row_bytes(head))
+        self.info = SourceInfo(head.schema, size // row_bytes(head), size)
+
+    def fragments(self, size: int) -> Iterator[Fragment]:
+        with reading(str(self._file)), _batches(self._file) as (_, batches):
+            for batch in batches:
+                yield from slices(from_arrow(batch), size, str(self._file))
+
+
+@contextmanager
+def _batches(source: File) -> Iterator[tuple[pa.Schema, Iterable[pa.RecordBatch]]]:
+    with storage.open_input(source.path, source.size) as file:
+        if file.read_at(6, 0) == b"ARROW1":
+            reader = pa.ipc.open_file(file)
+            yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            file.seek(0)
+            reader = pa.ipc.open_stream(file)
+            yield reader.schema, reader

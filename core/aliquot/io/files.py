@@ -1,0 +1,268 @@
+"""Files of any format, united by column name into one table."""
+
+import copy
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from itertools import chain
+from pathlib import Path, PurePath
+from typing import Protocol
+
+import polars as pl
+
+from aliquot.engine import limits
+from aliquot.engine.columns import ROW
+from aliquot.engine.executor import Executor, current_cluster
+from aliquot.errors import SourceError
+from aliquot.io import storage
+from aliquot.io.columnar import Arrow, Parquet
+from aliquot.io.delimited import Delimited
+from aliquot.io.exchange import Exchange, Parcel
+from aliquot.io.inference import unite
+from aliquot.io.jsonlines import JsonLines
+from aliquot.io.listing import check_part, is_hidden, list_files, tables_among, would_list
+from aliquot.io.matrices import Matrix, Svmlight, is_matrix, is_svmlight
+from aliquot.io.options import ReadOptions
+from aliquot.io.reader import changed
+from aliquot.io.storage import AnyPath, Location, Stamp
+from aliquot.io.streams import File, reading
+from aliquot.io.table import Address, Cells, Fragment, SourceInfo, Table
+from aliquot.io.workbook import Workbook
+
+_ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_COLUMNAR: dict[bytes, Callable[[File], "_Format"]] = {
+    b"PAR1": Parquet,
+    b"ARROW1": Arrow,
+    b"\xff\xff\xff\xff": Arrow,
+}
+
+
+class _Format(Protocol):
+    info: SourceInfo
+
+    def fragments(self, size: int) -> Iterator[Fragment]: ...
+
+
+@dataclass(frozen=True)
+class _Part:
+    file: File
+    stamp: Stamp
+    table: _Format
+    keys: dict[str, str | None]
+    renames: dict[str, str]
+
+    @cached_property
+    def schema(self) -> pl.Schema:
+        own = {self.renames.get(n, n): dtype for n, dtype in self.table.info.schema.items()}
+        return pl.Schema({**own, **dict.fromkeys(self.keys, pl.String())})
+
+    def fragments(self, size: int) -> Iterator[Fragment]:
+        is_current = partial(_has_stamp, self.file.path, self.stamp)
+        for fragment in self.table.fragments(size):
+            load = partial(_load, fragment.load, self.keys, self.renames)
+            yield replace(fragment, load=load, is_current=is_current)
+
+
+class FileTable(Table):
+    def __init__(self, location: Location, options: ReadOptions) -> None:
+        self.name = os.fspath(location) if isinstance(location, os.PathLike) else str(location)
+        self.options = options
+        with reading(self.name):
+            self._listing = list_files(self.name)
+        self.paths = tuple(self._listing.files)
+        self._exchange = Exchange()
+        self._plans: dict[int, list[Fragment]] = {}
+
+    def fingerprint(self) -> str:
+        """Of the files as they were listed, which is the one version that this source reads."""
+        stamps = self._listing.stamps
+        if self._listing.is_fetched:
+            with reading(self.name):
+                is_current = stamps.items() <= list_files(self.name).stamps.items()
+        else:
+            is_current = all(map(_has_stamp, stamps, stamps.values()))
+        if not is_current:
+            raise changed(self.name)
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        versions = hashlib.sha256(self.options.model_dump_json(exclude_defaults=True).encode())
+        identities = hashlib.sha256()
+        for path, stamp in self._listing.stamps.items():
+            whole = path.resolve() if isinstance(path, Path) else path
+            versions.update(repr((str(whole), stamp.size, stamp.version)).encode())
+            identities.update(repr(stamp.identity).encode())
+        return f"{versions.hexdigest()[:32]}-{identities.hexdigest()[:16]}"
+
+    def address(self) -> Address:
+        return Address(location=str(storage.locate(self.name).absolute()), options=self.options)
+
+    def disk_bytes(self) -> int:
+        return sum(stamp.size for stamp in self._listing.stamps.values())
+
+    def would_read(self, file: AnyPath) -> bool:
+        return would_list(self.name, self.paths, file)
+
+    def keeping_text(self, names: Iterable[str]) -> Table:
+        text = {name: "text" for name in names if name in self._info.schema}
+        options = self.options.model_copy(update={"types": text | self.options.types})
+        return FileTable(self.name, options) if text else self
+
+    def for_workers(self, exchange: Exchange) -> Table:
+        """The workers cut the files into fragments themselves, which takes reading them.
+
+        What can only be read in order, such as gzip, is then left on the exchange.
+        """
+        if exchange.folder is None:
+            return self
+        table = copy.copy(self)
+        table._exchange, table._plans = exchange, {}
+        return table
+
+    def info(self) -> SourceInfo:
+        return self._info
+
+    @cached_property
+    def _info(self) -> SourceInfo:
+        parts, skipped = self._parts
+        infos = [part.table.info for part in parts]
+        if len({info.loose is None for info in infos}) > 1:
+            text, typed = (
+                next(p.file for p in parts if (p.table.info.loose is None) == is_text)
+                for is_text in (True, False)
+            )
+            raise SourceError(
+                f"{self.name} holds both {typed} and {text}. Choose one kind of file with a "
+                "pattern such as '*.parquet'."
+            )
+        notes = dict.fromkeys(note for info in infos for note in info.notes)
+        if skipped:
+            notes[f"Not read, being empty or not named like tables: {', '.join(skipped[:10])}."] = (
+                None
+            )
+        keys = frozenset(key for part in parts for key in part.keys)
+        return SourceInfo(
+            reduce(unite, (part.schema for part in parts)),
+            rows=sum(info.rows for info in infos),
+            size=sum(info.size for info in infos),
+            loose=None if infos[0].loose is None else keys,
+            declared={k: v for info in infos for k, v in info.declared.items()},
+            options=infos[0].options if infos[0].loose is None else self.options,
+            notes=tuple(notes),
+        )
+
+    def fragments(self, size: int) -> Iterator[Fragment]:
+        parts = self._parts[0]
+        if self._exchange.folder is None or current_cluster() is None:
+            return chain.from_iterable(part.fragments(size) for part in parts)
+        if size not in self._plans:
+            plans = Executor.anywhere().map(partial(_plan, size, self._exchange), parts)
+            self._plans[size] = list(chain.from_iterable(plans))
+        return iter(self._plans[size])
+
+    @cached_property
+    def _parts(self) -> tuple[list[_Part], list[str]]:
+        """The tables in the files, and the names of the files that hold none."""
+        parts, skipped = [], list(self._listing.skipped)
+        names: dict[str, str] = {}
+        executor = Executor(storage.REQUESTS if self._listing.is_fetched else 1)
+        for (path, stamp), (tables, others) in zip(
+            self._listing.stamps.items(), executor.map(self._tables_in, self.paths), strict=True
+        ):
+            skipped += others
+            for file, table in tables:
+                own = table.info.schema
+                renames = _match_case(own.names(), names)
+                keys = {k: v for k, v in self._listing.files[path].items() if k not in own}
+                parts.append(_Part(file, stamp, table, keys, renames | {ROW: f"{ROW}_2"}))
+                limits.check_columns(len(names), self.name)
+        if not parts:
+            raise SourceError(f"{self.name} holds no table.")
+        return parts, skipped
+
+    def _tables_in(self, path: AnyPath) -> tuple[list[tuple[File, _Format]], list[str]]:
+        with reading(str(path)):
+            check_part(path.absolute())
+            stored = File(path, listed_size=self._listing.stamps[path].size)
+            if len(self.paths) > 1 and not stored.size:
+                return [], [path.name]
+            files, others = _unpack(stored)
+            return [(file, _open(file, self.options)) for file in files], others
+
+
+def _has_stamp(path: AnyPath, stamp: Stamp) -> bool:
+    with reading(str(path)), suppress(FileNotFoundError):
+        return storage.stamp(path) == stamp
+    return False
+
+
+def is_same_version(source: Table, fingerprint: str | None) -> bool:
+    """Whether a stored fingerprint is the source's. Those of 0.2.0 lack the part after the dash."""
+    return fingerprint is not None and (source.fingerprint() or "").startswith(fingerprint)
+
+
+def _plan(size: int, exchange: Exchange, part: _Part) -> list[Fragment]:
+    def parked(fragment: Fragment) -> Fragment:
+        with reading(fragment.origin):
+            cells = fragment.load()
+            rows = exchange.put_frame(cells.rows.collect())
+        account = replace(cells, rows=pl.LazyFrame())
+        return Fragment(fragment.origin, fragment.size, partial(_unpark, rows, account))
+
+    return [parked(fragment) if fragment.is_held else fragment for fragment in part.fragments(size)]
+
+
+def _unpark(rows: Parcel[pl.DataFrame], account: Cells) -> Cells:
+    return replace(account, rows=rows().lazy())
+
+
+def _match_case(own: list[str], seen: dict[str, str]) -> dict[str, str]:
+    """Rename one file's `ID` to an earlier file's `id`, unless this file has that as well."""
+    taken = set(own)
+    spelled = {name: seen.setdefault(name.casefold(), name) for name in own}
+    renames = {first: name for name, first in spelled.items() if first not in taken}
+    return {name: first for first, name in renames.items()}
+
+
+def _unpack(file: File) -> tuple[list[File], list[str]]:
+    """The members of a zip archive that are tables, or else the file itself."""
+    if file.compression or not file.head(4).startswith(_ZIP):
+        return [file], []
+    with file.archive() as archive:
+        names = [member.filename for member in archive.infolist() if not member.is_dir()]
+    if "[Content_Types].xml" in names or is_matrix(file):
+        return [file], []
+    members = {PurePath(name): name for name in sorted(names) if not is_hidden(PurePath(name))}
+    tables, others = tables_among(members)
+    return [replace(file, member=members[table]) for table in tables], others
+
+
+def _open(file: File, options: ReadOptions) -> _Format:
+    """Contents decide the format, as names often mislead."""
+    if is_matrix(file):
+        return Matrix(file)
+    head = file.head(64)
+    columnar = next((kind for key, kind in _COLUMNAR.items() if head.startswith(key)), None)
+    if (columnar and (b"\0" in head or b"\x15" in head)) or head.startswith((_ZIP, _OLD_WORKBOOK)):
+        if file.compression:
+            raise SourceError(f"{file} is a binary table inside an archive. Unpack it first.")
+        return columnar(file) if columnar else Workbook(file, options)
+    if re.search(r"\.(parquet|pq|arrow|feather)$", str(file), re.IGNORECASE):
+        raise SourceError(f"{file} does not start as such a file should. It may be damaged.")
+    if options.separator is None and is_svmlight(file):
+        return Svmlight(file, options)
+    is_json = re.search(r"\.(json|jsonl|ndjson)(\.\w+)?$", str(file), re.IGNORECASE)
+    if is_json or re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', head):
+        return JsonLines(file, options)
+    return Delimited(file, options)
+
+
+def _load(load: Callable[[], Cells], keys: dict[str, str | None], renames: dict[str, str]) -> Cells:
+    cells = load()
+    constants = [pl.lit(value, pl.String).alias(key) for key, value in keys.items()]
+    return replace(cells, rows=cells.rows.rename(renames, strict=False).with_columns(constants))

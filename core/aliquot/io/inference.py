@@ -1,0 +1,394 @@
+"""Type inference: a text column gets a type only if every one of its cells fits it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import polars as pl
+
+from aliquot.engine.columns import MANY_COLUMNS, cells
+from aliquot.engine.formatting import counted
+from aliquot.errors import SourceError
+from aliquot.io import spellings
+from aliquot.io.options import ReadOptions, TypeName
+from aliquot.io.schema import TEXT_PLACEHOLDERS, TYPED_PLACEHOLDERS, Column, TableSchema
+from aliquot.io.spellings import Spelling, convention, named
+from aliquot.io.table import SourceInfo
+
+SAMPLE = 24
+_STACKED_CELLS = 2**16
+EXACT_FLOATS = 2**53
+_IDENTIFIER = r"^\s*(0[0-9][0-9.,]*|\+[0-9]{8,}|[0-9]{19,})\s*$"
+
+MOSTLY = 0.9
+"""The share of cells that must fit a type for the rest to count as errors."""
+
+_REGIONS = ["EU", "EMEA", "APAC", "LATAM"]
+_SHORT_YEAR = r"(?i)^[0-9]{1,2}([-/.])([0-9]{1,2}|[a-z]{3})[-/.][0-9]{2}( [0-9:]+( ?[ap]m)?)?$"
+
+
+@dataclass(frozen=True)
+class Tally:
+    present: int = 0
+    """The cells that are neither empty nor a placeholder."""
+    fits: Counter[str] = field(default_factory=Counter)
+    identifier: str | None = None
+    """A cell that only looks like a number, such as 007 or twenty digits."""
+    too_precise: frozenset[str] = frozenset()
+    """The types that would round some cell."""
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.present + other.present,
+            self.fits + other.fits,
+            self.identifier or other.identifier,
+            self.too_precise | other.too_precise,
+        )
+
+
+Examined = tuple[Tally, dict[str, pl.Series]]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that some rows say about a table's layout."""
+
+    schema: pl.Schema
+    tallies: Mapping[str, Tally] = field(default_factory=dict)
+
+    def __add__(self, other: Self) -> "Evidence":
+        tallies = dict(self.tallies)
+        for name, tally in other.tallies.items():
+            tallies[name] = tallies[name] + tally if name in tallies else tally
+        return Evidence(unite(self.schema, other.schema), tallies)
+
+
+def unite(first: pl.Schema, second: pl.Schema) -> pl.Schema:
+    """The columns of both, by name, each in a type that holds both sides' values."""
+    if first == second:
+        return first
+    united = dict(first)
+    for name, dtype in second.items():
+        united[name] = _wider(name, united.get(name, dtype), dtype)
+    return pl.Schema(united)
+
+
+def _wider(name: str, one: pl.DataType, other: pl.DataType) -> pl.DataType:
+    if one == other or pl.Null in (one, other):
+        return other if one == pl.Null else one
+    if pl.String in (one, other):
+        return pl.String()
+    try:
+        if one.is_temporal() == other.is_temporal() and one.is_nested() == other.is_nested():
+            both = [pl.Schema({name: dtype}).to_frame() for dtype in (one, other)]
+            wider = storable(pl.concat(both, how="vertical_relaxed").dtypes[0])
+            # Polars unites times in the coarser unit.
+            return max(wider, one, other, key=_resolution)
+    except pl.exceptions.PolarsError:
+        pass
+    if one.is_nested() or other.is_nested():
+        return pl.String()
+    raise SourceError(f"Column {name!r} is {one} in one file and {other} in another.")
+
+
+def _resolution(dtype: pl.DataType) -> int:
+    return ("ms", "us", "ns").index(getattr(dtype, "time_unit", "ms"))
+
+
+def storable(dtype: pl.DataType) -> pl.DataType:
+    """Parquet has no 128-bit integers, but decimals of that width."""
+    return pl.Decimal(38, 0) if dtype in (pl.Int128, pl.UInt128) else dtype
+
+
+def examine_all(
+    rows: pl.DataFrame, candidates: Sequence[Spelling], placeholders: Sequence[str]
+) -> dict[str, Examined]:
+    """`examine` each column. Many short ones are read end to end, as each call has a fixed cost."""
+    found: dict[str, Examined] = {}
+    if rows.width > MANY_COLUMNS and rows.height:
+        alike = defaultdict(list)
+        for name, *first in zip(rows.columns, *rows.head(3).rows(), strict=True):
+            cell = next((cell for cell in first if cell and cell not in placeholders), "0")
+            alike[tuple(i for i, s in enumerate(candidates) if s.matches(cell))].append(name)
+        step = _STACKED_CELLS // rows.height + 1
+        for matching, names in alike.items():
+            for start in range(0, len(names) if matching else 0, step):
+                some = {name: rows.get_column(name) for name in names[start : start + step]}
+                found |= _examine_clean(some, [candidates[i] for i in matching], placeholders)
+    return {
+        name: found.get(name) or examine(cells(rows, name), candidates, placeholders)
+        for name in rows.columns
+    }
+
+
+def _examine_clean(
+    columns: Mapping[str, pl.Series], spellings: Sequence[Spelling], placeholders: Sequence[str]
+) -> dict[str, Examined]:
+    """Those of the columns in which some spelling reads every cell, and no cell is remarkable."""
+    text, shape = pl.concat(columns.values(), rechunk=True).alias(""), (len(columns), -1)
+    is_present = (~text.is_in(placeholders)).fill_null(False).to_numpy().reshape(shape)
+    height, counts = is_present.shape[1], is_present.sum(axis=1).tolist()
+    found: dict[str, Examined] = {}
+    for spelling in spellings:
+        if len(found) == len(columns) and all(spelling.name in t.fits for t, _ in found.values()):
+            continue
+        values = spelling.parse(text)
+        if _rounded(text, values) or (values.dtype.is_numeric() and _identifier(text, values)):
+            return {}
+        fits = (values.is_not_null().to_numpy().reshape(shape) == is_present).all(axis=1)
+        for i, (name, count) in enumerate(zip(columns, counts, strict=True)):
+            if fits[i] and count:
+                tally, readings = found.setdefault(name, (Tally(count), {}))
+                for fitting in (spelling.name, *spelling.within):
+                    tally.fits[fitting] = count
+                readings[spelling.name] = values.slice(i * height, height)
+    return found
+
+
+def examine(
+    text: pl.Series, candidates: Sequence[Spelling], placeholders: Sequence[str]
+) -> Examined:
+    """Tally a column's cells. The readings come back too, so that none is done twice."""
+    sample = _sample(text, placeholders)
+    if not sample:
+        return Tally(), {}
+    matches = {spelling.name: spelling.count_matches(sample) for spelling in candidates}
+    most = max(matches.values())
+    if 4 * most < len(sample):
+        return Tally(text.count()), {}
+
+    present, promising = 0, {name for name, count in matches.items() if count == most}
+    fits: Counter[str] = Counter()
+    readings: dict[str, pl.Series] = {}
+    for spelling in candidates:
+        if spelling.name in fits or spelling.name not in promising:
+            continue
+        values = readings[spelling.name] = spelling.parse(text)
+        misfits = _misfits(text, values, placeholders)
+        fits[spelling.name] = values.count()
+        present = max(present, values.count() + len(misfits))
+        # A wider spelling is worth a reading of its own only if it fits some of the rest.
+        for wider in spelling.within:
+            if wider not in fits and not (len(misfits) and named(wider).parse(misfits).count()):
+                fits[wider] = values.count()
+    best = max(readings.values(), key=pl.Series.count)
+    identifier = _identifier(text, best) if best.dtype.is_numeric() else None
+    return Tally(present, fits, identifier, _rounded(text, best)), readings
+
+
+def _misfits(text: pl.Series, values: pl.Series, placeholders: Sequence[str]) -> pl.Series:
+    if values.count() == text.count():
+        return text.clear()
+    unread = text.filter(values.is_null()).drop_nulls()
+    return unread.filter(~unread.str.strip_chars().is_in(placeholders))
+
+
+def _sample(text: pl.Series, placeholders: Sequence[str]) -> list[str]:
+    def spread(text: pl.Series) -> list[str]:
+        picked = text.gather_every(len(text) // SAMPLE or 1).to_list()
+        return [cell for cell in map(str.strip, picked) if cell not in placeholders]
+
+    text = text.drop_nulls()
+    sample = spread(text)
+    if len(sample) < min(SAMPLE // 2, len(text)):
+        return spread(text.filter(~text.str.strip_chars().is_in(placeholders)))
+    return sample
+
+
+def _identifier(text: pl.Series, values: pl.Series) -> str | None:
+    """A cell whose leading zero or plus matters, or a whole number too long for 64 bits."""
+    # Comparisons are cheap and patterns are not: "0", "+" and " " all sort before "1".
+    if values.dtype.is_integer():
+        suspect = (text < "1") & (text != "0") & (values >= 0)
+    else:
+        suspect = ((text < "1") & (values >= 1)) | (values >= 2.0**63)
+    suspect = suspect.fill_null(True) & text.is_not_null()
+    if not suspect.any():
+        return None
+    suspects = text.filter(suspect)
+    found = suspects.filter(suspects.str.contains(_IDENTIFIER))
+    return found[0] if len(found) else None
+
+
+def _rounded(text: pl.Series, values: pl.Series) -> frozenset[str]:
+    """The types that cannot hold all these cells to their last digit."""
+    if values.dtype == pl.Datetime:
+        finer = _longest(text) > 26 and text.str.contains(r"\.[0-9]{6}0*[1-9]").any()
+        return frozenset({"datetime"} if finer else ())
+    if not values.dtype.is_numeric() or _longest(text) < 16:
+        return frozenset()
+    if values.dtype.is_integer():
+        beyond = ((values > EXACT_FLOATS) | (values < -EXACT_FLOATS)).any()
+        return frozenset({"number"} if beyond else ())
+    # A float prints in at most 17 digits. With an exponent, more are a writer's habit.
+    digits = text.str.strip_chars("+-0., ").str.len_bytes()
+    size = values.abs()
+    digits += size < 1  # The others count their decimal mark.
+    long = text.filter((digits > 18) | ((size >= EXACT_FLOATS) & (digits > 15)))
+    beyond = (long.str.contains(r"^[^a-zA-Z]*$") & (long.str.count_matches("[0-9]") > 15)).any()
+    return frozenset({"number"} if beyond else ())
+
+
+def _longest(text: pl.Series) -> int:
+    return int(text.str.len_bytes().max() or 0)  # type: ignore[arg-type]
+
+
+def candidates(options: ReadOptions) -> tuple[Spelling, ...]:
+    """The spellings that the user's options leave possible."""
+    excluded = {
+        {".": ",", ",": "."}.get(options.decimal or "", ""),
+        {True: "month first", False: "day first", None: ""}[options.day_first],
+    }
+    possible = tuple(s for s in spellings.SPELLINGS if convention(s) not in excluded)
+    if options.date_format:
+        return spellings.checked_format(options.date_format), *possible
+    return possible
+
+
+def typed_placeholders(options: ReadOptions) -> tuple[str, ...]:
+    return TYPED_PLACEHOLDERS if options.missing is None else ("", *options.missing)
+
+
+def is_loose(info: SourceInfo, name: str, dtype: pl.DataType) -> bool:
+    """Whether a column is text whose cells decide its type."""
+    wanted = info.options.types.get(name)
+    return (
+        dtype == pl.String
+        and wanted != "text"
+        and (info.loose is None or name in info.loose or wanted is not None)
+    )
+
+
+def infer(
+    evidence: Evidence, info: SourceInfo, head: pl.DataFrame
+) -> tuple[TableSchema, list[str]]:
+    """The layout that the evidence supports, with notes on what was unclear.
+
+    `head` is the table's first rows as its source holds them.
+    """
+    classifier = _Judge(evidence, info, head)
+    columns = tuple(classifier.column(name, dtype) for name, dtype in evidence.schema.items())
+    return TableSchema(columns), classifier.notes
+
+
+@dataclass
+class _Judge:
+    evidence: Evidence
+    info: SourceInfo
+    head: pl.DataFrame
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.options = self.info.options
+        self.candidates = candidates(self.options)
+        self.leaders = {
+            name: self._leaders(tally, self.options.types.get(name))
+            for name, tally in self.evidence.tallies.items()
+        }
+        # A column that is clear about the decimal mark speaks for those that are not.
+        self.marks = {".", ","} & {
+            convention(leaders[0])
+            for name, leaders in self.leaders.items()
+            if len(leaders) == 1 and self._mostly_fits(name, leaders[0])
+        }
+
+    def column(self, name: str, dtype: pl.DataType) -> Column:
+        if dtype != pl.String:
+            return Column(name, dtype)
+        if is_loose(self.info, name, dtype) and (spelling := self._spelling(name)):
+            tally = self.evidence.tallies[name]
+            misfits = tally.present - tally.fits[spelling.name]
+            if misfits:
+                self._note(
+                    name,
+                    f"is read as {spelling.type_name} but stored as text, because of "
+                    f"{counted(misfits, 'cell')} of another kind. Statistics skip them.",
+                )
+            if misfits or tally.identifier or spelling.type_name in tally.too_precise:
+                return Column(name, dtype, spelling.name, typed_placeholders(self.options))
+            return Column(name, spelling.dtype, spelling.name)
+        if name in self.info.declared and name not in self.options.types:
+            return self.info.declared[name]
+        return Column(name, dtype, None, self._text_placeholders(name))
+
+    def _leaders(self, tally: Tally, wanted: TypeName | None) -> list[Spelling]:
+        """The narrowest spelling that fits most cells; several if they disagree on the values."""
+        allowed = [s for s in self.candidates if wanted in (None, s.type_name)]
+        most = max(tally.fits[s.name] for s in allowed)
+        tied = [s for s in allowed if tally.fits[s.name] == most]
+        first = tied[0]
+        if not most or not convention(first):
+            return [first]
+        rivals = [s for s in tied if convention(s) not in (None, convention(first))]
+        return [first, *rivals[:1]]
+
+    def _mostly_fits(self, name: str, spelling: Spelling) -> bool:
+        tally = self.evidence.tallies[name]
+        fits = tally.fits[spelling.name]
+        return fits >= max(1, MOSTLY * tally.present) or fits == tally.present - 1 >= 3
+
+    def _spelling(self, name: str) -> Spelling | None:
+        if name not in self.leaders:
+            return None
+        first, *rivals = self.leaders[name]
+        if name not in self.options.types:
+            if not self._mostly_fits(name, first):
+                self._note_short_years(name)
+                return None
+            if identifier := self.evidence.tallies[name].identifier:
+                self._note(
+                    name,
+                    f"stays text, so that values such as {identifier!r} keep every digit. "
+                    "The option types can make it a number.",
+                )
+                return None
+        return self._break_tie(name, first, rivals[0]) if rivals else first
+
+    def _break_tie(self, name: str, first: Spelling, rival: Spelling) -> Spelling | None:
+        if first.dtype.is_temporal():
+            self._note(
+                name,
+                "stays text: its dates could have the day or the month first. "
+                "Say which with the option day_first.",
+            )
+            return None
+        if len(self.marks) == 1:
+            return first if convention(first) in self.marks else rival
+        # Semicolons separate where the comma is the decimal mark, and commas where it is not.
+        has_commas = first.dtype.is_integer()
+        if self.options.separator == "," or (self.options.separator != ";" and not has_commas):
+            return first
+        self._note(
+            name,
+            f"stays text: the mark in numbers like {'1,234' if has_commas else '1.234'} could "
+            "stand before decimals or between thousands. Say which with the option decimal.",
+        )
+        return None
+
+    def _note_short_years(self, name: str) -> None:
+        text = self._head(name)
+        if len(text) and text.str.contains(_SHORT_YEAR).all():
+            self._note(
+                name,
+                f"stays text: the century and the order of {text[0]!r} are unclear. "
+                "Give the option date_format, such as %d/%m/%y.",
+            )
+
+    def _text_placeholders(self, name: str) -> tuple[str, ...]:
+        if self.options.missing is not None:
+            return "", *self.options.missing
+        # NA is Namibia among country codes, and North America among regions.
+        others = (text := self._head(name)).filter(~text.is_in(TEXT_PLACEHOLDERS))
+        codes = others.str.contains("^[A-Z]{2}$").sum()
+        if 2 * codes > len(others) or others.is_in(_REGIONS).any():
+            return tuple(word for word in TEXT_PLACEHOLDERS if word != "NA")
+        return TEXT_PLACEHOLDERS
+
+    def _head(self, name: str) -> pl.Series:
+        text = self.head.get_column(name, default=pl.Series()).alias("")
+        text = text if text.dtype == pl.String else pl.Series(dtype=pl.String)
+        return text.drop_nulls().unique(maintain_order=True)
+
+    def _note(self, name: str, text: str) -> None:
+        self.notes.append(f"Column {name!r} {text}")

@@ -1,0 +1,160 @@
+"""JSON Lines. Nested values keep their structure; plain ones are typed like a CSV's cells."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from aliquot.engine import limits
+from aliquot.engine.columns import leaves
+from aliquot.errors import LimitError, SourceError
+from aliquot.io.inference import EXACT_FLOATS
+from aliquot.io.options import ReadOptions
+from aliquot.io.streams import File, Run, Text, line_end
+from aliquot.io.table import REJECTS, Cells, Fragment, SourceInfo
+
+_STRING = re.compile(rb'"(?:[^"\\]|\\.)*"')
+_AS_BRACKET, _NOT_OPENING = bytes.maketrans(b"{", b"["), bytes(set(range(256)) - set(b"[{\n"))
+_NUMBER = rb"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
+_TOKEN = re.compile(rb'"(?:[^"\\\n]|\\.)*"|(?<![\w.+-])(%b)(?=\s*[],}])' % _NUMBER)
+_LONG_NUMBER = (
+    r"[:,\[]\s*-?(?:9[0-9]{18}|[0-9]{20}|[0-9]{16,}\.|0\.0*[1-9][0-9]{17}"
+    r"|[0-9.]+[eE][-+]?0*(?:[3-9][0-9]{2}|[1-9][0-9]{3})|"
+    + "|".join(rf"[1-9][0-9]{{{n}}}\.[0-9]{{{17 - n}}}" for n in range(15))
+    + ")"
+)
+"""Finds, quickly, every number that 64 bits may not hold."""
+
+
+class JsonLines:
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        self._text, lines = Text.open(file, options.encoding)
+        self._start = 3 if lines and lines[0].startswith("\ufeff") else 0
+        first = "".join(lines).lstrip("\ufeff \t\r\n").partition("\n")[0].strip()
+        if not first.startswith("{") or first == "{":
+            raise SourceError(
+                f"{file} is not JSON Lines, which has one object on each line. "
+                "If it is one JSON array, `jq -c '.[]'` converts it."
+            )
+        options = options.model_copy(update={"encoding": self._text.encoding})
+        rows = self._text.size * len(lines) // sum(map(len, lines))
+        self.info = SourceInfo(pl.Schema(), rows, self._text.size, loose=None, options=options)
+
+    def fragments(self, size: int) -> Iterator[Fragment]:
+        origin = str(self._text.file)
+        # A parsed line takes several times the memory of its text.
+        for run in self._text.runs(self._start, size // 2 + 1, line_end):
+            yield Fragment(origin, 2 * run.size, partial(_parse, origin, run), run.is_held)
+
+
+def _parse(origin: str, run: Run) -> Cells:
+    data = run.load()
+    lines = data.splitlines()
+    # Few lines open enough brackets to be worth a closer look.
+    if b"[" * (limits.JSON_DEPTH + 1) in data.translate(_AS_BRACKET, _NOT_OPENING):
+        _check_depth(lines, origin)
+    try:
+        return Cells(_parse_regular(_quote_long(data), origin).lazy(), lines=len(lines))
+    except pl.exceptions.PolarsError:
+        return _parse_carefully(lines, origin)
+
+
+def _check_depth(lines: list[bytes], origin: str) -> None:
+    for line in lines:
+        if line.count(b"{") + line.count(b"[") > limits.JSON_DEPTH:
+            marks = np.frombuffer(_STRING.sub(b"", line), np.uint8)
+            steps = np.isin(marks, list(b"[{")).astype(int) - np.isin(marks, list(b"]}"))
+            if (depth := steps.cumsum().max(initial=0)) > limits.JSON_DEPTH:
+                raise LimitError(
+                    f"{origin} has JSON nested {depth:,} deep; the limit is {limits.JSON_DEPTH}."
+                )
+
+
+def _parse_regular(data: bytes, origin: str) -> pl.DataFrame:
+    schema = pl.scan_ndjson(data, infer_schema_length=None).collect_schema()
+    limits.check_columns(len(schema), origin)
+    kept = {name: dtype if _is_kept(dtype) else pl.String for name, dtype in schema.items()}
+    rows = pl.read_ndjson(data, schema=kept)
+    # Among floats inside a nested value, even an integer of 64 bits is rounded.
+    mixed = [values.name for values in rows if _has_large_floats(values)]
+    if mixed and (quoted := _quote(data, EXACT_FLOATS)) != data:
+        exact = _parse_regular(quoted, origin)
+        return rows.with_columns(map(exact.get_column, mixed))
+    return rows
+
+
+def _has_large_floats(values: pl.Series) -> bool:
+    floats = (leaf for leaf in leaves(values.alias("")) if leaf.dtype.is_float())
+    return any((leaf.abs() >= EXACT_FLOATS).any() for leaf in floats)
+
+
+def _quote_long(data: bytes) -> bytes:
+    is_long = pl.Series([data.decode(errors="replace")]).str.contains(_LONG_NUMBER).item()
+    return _quote(data, 2**63) if is_long else data
+
+
+def _quote(data: bytes, limit: int) -> bytes:
+    """Make text of the integers beyond a limit, and of the numbers that a float would round."""
+
+    def quoted(token: re.Match[bytes]) -> bytes:
+        is_kept = token[1] is None or _fits(token[1].decode(), limit)
+        return token[0] if is_kept else b'"%b"' % token[1]
+
+    return _TOKEN.sub(quoted, data)
+
+
+def _fits(number: str, limit: int) -> bool:
+    if number.lstrip("-").isdecimal():
+        return -limit <= Decimal(number) < limit
+    digits, _, exponent = number.lower().partition("e")
+    count, size = len(digits.replace(".", "").strip("-0")), abs(float(number))
+    # A float prints in at most 17 digits. With an exponent, more are a writer's habit.
+    is_short = bool(exponent) or count <= (17 if size < EXACT_FLOATS else 15)
+    return not count or (is_short and 0 < size < math.inf)
+
+
+def _is_kept(dtype: pl.DataType) -> bool:
+    """Parquet cannot hold an object without keys, so such a column stays JSON text."""
+    return dtype == pl.Null or (dtype.is_nested() and "Struct({})" not in str(dtype))
+
+
+def _parse_carefully(lines: list[bytes], origin: str) -> Cells:
+    rows: list[dict[str, Any]] = []
+    rejects, skipped = [], []
+    quoted = _quote_long(b"\n".join(lines)).decode().split("\n")
+    for number, (line, exact) in enumerate(zip(map(bytes.decode, lines), quoted, strict=False), 1):
+        try:
+            row = json.loads(exact) if line.strip() else None
+        except json.JSONDecodeError as error:
+            rejects.append((origin, number, f"not JSON ({error.msg})", line))
+            skipped.append(len(rows))
+            continue
+        if isinstance(row, dict):
+            rows.append(row)
+        elif line.strip():
+            rejects.append((origin, number, "not a JSON object", line))
+            skipped.append(len(rows))
+    names = dict.fromkeys(name for row in rows for name in row)
+    limits.check_columns(len(names), origin)
+    frame = pl.DataFrame({name: _column([row.get(name) for row in rows], origin) for name in names})
+    rejected = pl.DataFrame(rejects, REJECTS, orient="row")
+    return Cells(frame.lazy(), rejected, len(lines), skipped=tuple(skipped))
+
+
+def _column(values: list[Any], origin: str) -> pl.Series:
+    if all(value is None or isinstance(value, dict | list) for value in values):
+        try:
+            data = "\n".join(json.dumps({"value": value}) for value in values).encode()
+            return _parse_regular(data, origin).to_series()
+        except pl.exceptions.PolarsError:
+            pass
+    text = (
+        v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values
+    )
+    return pl.Series(text, dtype=pl.String)

@@ -1,0 +1,221 @@
+"""Which files a path, a pattern or a folder stands for."""
+
+import glob
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path, PurePath, PurePosixPath
+from urllib.parse import unquote
+
+from pydantic import BaseModel
+
+from aliquot.errors import SourceError
+from aliquot.io import storage
+from aliquot.io.checksums import file_checksum, load_versioned
+from aliquot.io.storage import AnyPath, Location, Stamp
+from aliquot.io.transaction import INVENTORY, UNFINISHED
+
+MANIFEST, LOCK = "aliquot.json", "aliquot.lock"
+STORE = "aliquot-store.json"
+
+_TABLE = re.compile(
+    r"\.(csv|tsv|tab|parquet|pq|arrows?|feather|ipc|jsonl|ndjson|xlsx|zip)(\.(gz|zstd?|bz2))?$",
+    re.IGNORECASE,
+)
+_NOT_RECURSIVE = r"(?<=[^/*])\*{2,}|\*{2,}(?=[^/*])|\*{3,}"
+"""Stars within a name, which match as a single one does."""
+_NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
+
+SPLIT = "split.json"
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: dict[AnyPath, dict[str, str | None]]
+    """Each file, with the `key=value` folders that lead to it."""
+    skipped: list[str]
+    stamps: dict[AnyPath, Stamp]
+    is_fetched: bool = False
+    """Whether the stamps came with the listing, as they do on S3."""
+
+
+def list_files(location: Location) -> Listing:
+    path = storage.locate(location)
+    if path.is_file():
+        _check_finished(path.parent)
+        return Listing({path: {}}, [], {path: storage.stamp(path)})
+    root = _root(path)
+    stamps: dict[str, Stamp] = {}
+    if isinstance(path, Path) and isinstance(root, Path):
+        names, skipped = _on_disk(path, root, location)
+    else:
+        _check_finished(root)
+        stamps = storage.files_under(root)
+        names, skipped = _among_objects(stamps, str(path).removeprefix(str(root)).strip("/"), root)
+    if not names:
+        raise SourceError(f"No files were found at {location}.")
+    paths = {root / name.as_posix(): name for name in sorted(set(names), key=_natural_order)}
+    return Listing(
+        {file: _keys(name) for file, name in paths.items()},
+        skipped,
+        {file: stamps.get(name.as_posix()) or storage.stamp(file) for file, name in paths.items()},
+        is_fetched=bool(stamps),
+    )
+
+
+def would_list(location: Location, listed: Iterable[AnyPath], file: AnyPath) -> bool:
+    """Whether a new file would join those `listed` at a location."""
+    root = _root(path := storage.locate(location))
+    pattern = PurePath(str(path)).relative_to(str(root)).parts
+    if isinstance(root, Path) and isinstance(file, Path):
+        root, file = root.resolve(), file.parent.resolve() / file.name
+    if not PurePath(str(file)).is_relative_to(str(root)):
+        return False
+    name = PurePath(str(file)).relative_to(str(root))
+    if is_hidden(name) or _is_in_dataset(name, root):
+        return False
+    is_table = _TABLE.search(name.name) or not any(_TABLE.search(f.name) for f in listed)
+    return any(_matches(pattern, n.parts) for n in (name, *(name.parents if is_table else ())))
+
+
+def _matches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
+    if not pattern:
+        return not parts
+    if pattern[0] == "**":
+        return any(_matches(pattern[1:], parts[skipped:]) for skipped in range(len(parts) + 1))
+    return bool(parts) and fnmatch(parts[0], pattern[0]) and _matches(pattern[1:], parts[1:])
+
+
+def _root(path: AnyPath) -> AnyPath:
+    """The folder in which a pattern starts, or else the path itself."""
+    while glob.has_magic(str(path)) and not path.is_dir():
+        path = path.parent
+    return path
+
+
+def _on_disk(path: Path, root: Path, location: Location) -> tuple[list[PurePath], list[str]]:
+    """The files, by their paths from `root`, and the names of those that are passed over."""
+    if path.is_dir():
+        return tables_among(file.relative_to(root) for file in _walk(path))
+    if path.exists():
+        raise SourceError(f"{location} is a pipe or a device. Save it to a file first.")
+    if path == root:
+        raise SourceError(f"{location} does not exist.")
+    files: list[PurePath] = []
+    for match in map(Path, glob.glob(str(path), recursive=True)):  # noqa: PTH207
+        if is_hidden(name := match.relative_to(root)) or _is_in_dataset(name, root):
+            continue
+        if match.is_dir():
+            files += tables_among(_walk(match))[0]
+        else:
+            files.append(match)
+    return [file.relative_to(root) for file in files], []
+
+
+def _among_objects(
+    keys: Iterable[str], pattern: str, root: AnyPath
+) -> tuple[list[PurePath], list[str]]:
+    """Like `_on_disk`, for one listing of everything under `root`."""
+    from fsspec.utils import glob_translate
+
+    names = list(map(PurePosixPath, keys))
+    apart = {name.parent for name in names if name.name in (MANIFEST, LOCK, STORE)}
+    visible = [name for name in names if not is_hidden(name) and apart.isdisjoint(name.parents)]
+    found, skipped = tables_among(visible)
+    if pattern:
+        matches = re.compile(glob_translate(re.sub(_NOT_RECURSIVE, "*", pattern))).match
+        inside = (n for n in visible if any(matches(str(folder)) for folder in n.parents[:-1]))
+        found, skipped = [n for n in visible if matches(str(n))] + tables_among(inside)[0], []
+    for folder in (name.parent for name in names if name.name == UNFINISHED):
+        if any(folder in name.parents for name in found):
+            raise _unfinished(root / str(folder))
+    return found, skipped
+
+
+def _check_finished(folder: AnyPath) -> None:
+    """A split's part is one level below the folder that is marked."""
+    for marked in (folder, folder.parent) if storage.is_remote(folder) else ():
+        if _holds(marked, UNFINISHED):
+            raise _unfinished(marked)
+
+
+def _unfinished(folder: AnyPath) -> SourceError:
+    return SourceError(f"{folder} is unfinished. Wait for its writer, or write it again.")
+
+
+def is_dataset(folder: AnyPath) -> bool:
+    """Whether a folder holds a dataset, whole or not. It is no part of a table around it."""
+    return _holds(folder, MANIFEST) or _holds(folder, LOCK)
+
+
+def is_store(folder: AnyPath) -> bool:
+    """Whether a folder holds a sample store, whose files mean nothing until they are merged."""
+    return _holds(folder, STORE)
+
+
+def _holds(folder: AnyPath, marker: str) -> bool:
+    """Without the right to list a bucket, S3 denies access to a key that is not there."""
+    path = folder / marker
+    return path.exists() if isinstance(path, Path) else path.is_visible()
+
+
+def tables_among(files: Iterable[PurePath]) -> tuple[list[PurePath], list[str]]:
+    """The files named like tables, if any are, and the names of the others."""
+    files = list(files)
+    tables = [file for file in files if _TABLE.search(file.name)]
+    return (
+        (tables, sorted({file.name for file in set(files) - set(tables)}))
+        if tables
+        else (files, [])
+    )
+
+
+def is_hidden(relative: PurePath) -> bool:
+    """Writers keep their bookkeeping under names such as `_SUCCESS`, `.crc` and `~$lock`."""
+    return any(part.startswith((".", "_", "~$")) and "=" not in part for part in relative.parts)
+
+
+def _walk(root: Path) -> list[Path]:
+    if is_dataset(root) or is_store(root):
+        return []
+    visible = [path for path in root.iterdir() if not is_hidden(PurePath(path.name))]
+    return [file for path in visible for file in (_walk(path) if path.is_dir() else [path])]
+
+
+def _is_in_dataset(name: PurePath, root: AnyPath) -> bool:
+    between = (root / folder.as_posix() for folder in name.parents[:-1])
+    return any(is_dataset(folder) or is_store(folder) for folder in between)
+
+
+def _natural_order(path: PurePath) -> list[tuple[str, int]]:
+    """Puts part-2 before part-10."""
+    parts = re.findall(r"([^0-9]*)([0-9]*)", str(path))
+    return [*((text, int(digits or -1)) for text, digits in parts), (str(path), 0)]
+
+
+def _keys(relative: PurePath) -> dict[str, str | None]:
+    pairs = [part.split("=", 1) for part in relative.parent.parts if "=" in part]
+    return {unquote(key): None if value == _NULL_KEY else unquote(value) for key, value in pairs}
+
+
+class _Checksums(BaseModel, frozen=True):
+    format_version: int = 1
+    csv_checksums: dict[str, str] = {}
+
+
+def checksum_of(path: AnyPath) -> str:
+    with storage.open_stream(path, storage.stamp(path).size, 2**24) as file:
+        return file_checksum(file)
+
+
+def check_part(path: AnyPath) -> None:
+    """Refuse a file that is a split's CSV part, but not as the split wrote it."""
+    part, root = path.parent.name, path.parent.parent
+    if path.name == f"{part}.csv" and (root / INVENTORY).is_file() and (root / SPLIT).is_file():
+        known = load_versioned(_Checksums, root / SPLIT, SourceError, "Split the source again.")
+        if part in known.csv_checksums and known.csv_checksums[part] != checksum_of(path):
+            raise SourceError(
+                f"{path} is damaged, or was edited since the split wrote it. Split the source "
+                "again, or move the file out of the split to read it as it is."
+            )

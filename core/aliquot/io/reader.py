@@ -1,0 +1,352 @@
+"""The one reader: passes over a table whose types are decided on all of its rows."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import repeat
+from typing import Generic, TypeVar
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from aliquot.engine import limits
+from aliquot.engine.columns import ROW, check_names
+from aliquot.engine.executor import THREADS, Executor, Progress, cluster, current_cluster, silent
+from aliquot.engine.formatting import counted, format_bytes
+from aliquot.errors import Cancelled, LimitError, SourceError, StorageError
+from aliquot.io import batches
+from aliquot.io.exchange import Parcel, held
+from aliquot.io.inference import Evidence, infer
+from aliquot.io.schema import TableSchema
+from aliquot.io.storage import REQUESTS
+from aliquot.io.table import REJECTS, Cells, Fragment, SourceInfo, Table
+
+T = TypeVar("T")
+
+BATCH_BYTES = 32 * 10**6
+_HEAD_BYTES = 2**19
+_HEAD_ROWS = 5000
+_PASSES = 3
+"""A late cell can widen a column's type, and the wider type can then change its reading."""
+
+
+@dataclass
+class Account:
+    """Where each of a source's rows went."""
+
+    rows: int = 0
+    empty_rows: int = 0
+    rejects: pl.DataFrame = field(default_factory=REJECTS.to_frame)
+    _lines: dict[str, int] = field(default_factory=dict)
+
+    def add(self, origin: str, cells: Cells) -> None:
+        above = self._lines.get(origin, 0)
+        self._lines[origin] = above + cells.lines
+        self.empty_rows += cells.empty_rows
+        if cells.rejects.height:
+            self.rejects = self.rejects.vstack(cells.rejects.with_columns(pl.col("line") + above))
+            if self.rejects.estimated_size() > limits.REJECTED_BYTES:
+                raise LimitError(
+                    f"More than {format_bytes(limits.REJECTED_BYTES)} of rows do not fit the "
+                    f"table. {self._first_reject()} Check the options separator and quote."
+                )
+
+    def rejection(self) -> str | None:
+        if self.rejects.is_empty():
+            return None
+        return f"{counted(self.rejects.height, 'row')} could not be read. {self._first_reject()}"
+
+    def _first_reject(self) -> str:
+        file, line, reason, _ = self.rejects.row(0)
+        return f"The first is line {line:,} of {file}: {reason}."
+
+
+@dataclass(frozen=True)
+class _Outcome(Generic[T]):
+    evidence: Evidence
+    accounts: list[tuple[str, Cells]]
+    rows: int
+    results: list[T]
+    """The work's result, unless the rows contradicted the layout."""
+
+    def result(self, origin: str) -> T:
+        """For a settled layout, which only other rows than before can contradict."""
+        if not self.results:
+            raise changed(origin)
+        return self.results[0]
+
+
+class Reader:
+    schema: TableSchema
+    _raw: pl.Schema
+    """The columns as the source holds them, before their text is typed."""
+
+    def __init__(self, source: Table) -> None:
+        self.source = source
+        self.fingerprint = source.fingerprint()
+        """The source's as it was before any of it was read."""
+        self.account = Account()
+        with self._blaming_changes(), cluster(THREADS):
+            self.info = source.info()
+            schema = batches.storable_schema(self.info.schema)
+            first = next(_group(source.fragments(_HEAD_BYTES), _HEAD_BYTES), [])
+            self._head, _ = batches.load([_shorten(p) for p in first], self.info, schema)
+        self._judge(self._head.evidence)
+        self._first_schema, self._is_whole = self.schema, True
+        if not self.schema.columns:
+            raise SourceError(f"{source.name} has no columns.")
+        check_names(self.info.options.types, self.schema.names)
+
+    @property
+    def head(self) -> pl.DataFrame:
+        """The first rows, in the types that they suggest."""
+        rows = self._head.typed(self._first_schema)
+        assert rows is not None
+        return _own_columns(rows)
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether the rows are shuffled, and carry their source's row numbers in `ROW`."""
+        return ROW in self._head.rows.columns
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know about how the table was read."""
+        empty = self.account.empty_rows
+        skipped = f"Skipped {counted(empty, 'empty row')}." if empty else None
+        found = [self.account.rejection(), *self.info.notes, skipped, *self._type_notes]
+        return [note for note in found if note]
+
+    def settle(self, attempt: Callable[[], T]) -> T:
+        """Repeat `attempt`, which consumes one `map`, until the layout holds for every row."""
+        for _ in range(_PASSES):
+            assumed = self.schema
+            result = attempt()
+            if self._is_whole and self.schema == assumed:
+                return result
+        raise changed(self.source.name)
+
+    def map(
+        self,
+        works: Iterable[Callable[[pl.DataFrame], T]],
+        *,
+        size: int = BATCH_BYTES,
+        executor: Executor | None = None,
+        progress: Progress = silent,
+        coded: Sequence[str] = (),
+    ) -> Iterator[T]:
+        """Give each batch to the next of `works`, and yield the results in source order.
+
+        Call it inside `settle`: the results stop early if the layout proves wrong.
+        """
+        self.account, self._is_whole = Account(), True
+        evidence = Evidence(self._raw)
+        wanted = (work if self._is_whole else None for work in works)
+        with closing(self._pass(wanted, executor or Executor(), progress, size, coded)) as outcomes:
+            for _, outcome in outcomes:
+                evidence += outcome.evidence
+                limits.check_columns(len(evidence.schema), self.source.name)
+                self.account.rows += outcome.rows
+                for origin, cells in outcome.accounts:
+                    self.account.add(origin, cells)
+                self._is_whole &= bool(outcome.results)
+                if self._is_whole:
+                    yield from outcome.results
+        self._judge(evidence if self.account.rows else self._head.evidence)
+
+    def collect(self, progress: Progress = silent) -> pl.DataFrame:
+        """The whole table in memory."""
+        frames = self.settle(lambda: list(self.map(repeat(_own_columns), progress=progress)))
+        return pl.concat([self.schema.stored.to_frame(), *frames])
+
+    def settle_types(self, progress: Progress = silent, executor: Executor | None = None) -> None:
+        """Where cells decide the types, read them all, so that `stream` cannot be contradicted."""
+        if self._head.evidence.tallies or self.info.loose is None:
+            self.settle(lambda: list(self.map(repeat(len), executor=executor, progress=progress)))
+
+    def assume(self, schema: TableSchema) -> None:
+        """Take the layout that an earlier pass over the same source settled."""
+        self.schema = schema
+        self._raw = pl.Schema(
+            {c.name: self._raw.get(c.name, pl.String()) if c.spelling else c.dtype for c in schema}
+        )
+
+    def scan(self, progress: Progress = silent) -> pl.LazyFrame:
+        self.settle_types(progress)
+        return self.lazy()
+
+    def lazy(self) -> pl.LazyFrame:
+        """The rows, once the layout is settled."""
+        return lazy_frame(self.schema.stored, lambda names: (rows[names] for rows in self.stream()))
+
+    def stream(self, progress: Progress = silent) -> Iterator[pl.DataFrame]:
+        """The rows in batches, once the layout is settled."""
+        outcomes = self._pass(repeat(_itself), Executor(), progress, may_stop=True)
+        return (outcome.result(self.source.name) for _, outcome in outcomes)
+
+    def parcels(self, progress: Progress = silent) -> Iterator[tuple[int, Parcel[pl.DataFrame]]]:
+        """Like `stream`, for other tasks to take up: each batch's height, and the batch.
+
+        A cluster's workers only count the rows now, and read them again when they are wanted, so
+        call `check_source` once they are done.
+        """
+        if current_cluster() is None:
+            return ((rows.height, held(rows)) for rows in self.stream(progress))
+        read = partial(_read, self.info, self._raw, self.schema, ())
+        return (
+            (outcome.result(self.source.name), partial(_read_again, read, fragments, outcome.rows))
+            for fragments, outcome in self._pass(repeat(len), Executor.anywhere(), progress)
+        )
+
+    def check_source(self) -> None:
+        if self.source.fingerprint() != self.fingerprint:
+            raise changed(self.source.name)
+
+    def _pass(
+        self,
+        works: Iterable[Callable[[pl.DataFrame], T] | None],
+        executor: Executor,
+        progress: Progress,
+        size: int = BATCH_BYTES,
+        coded: Sequence[str] = (),
+        *,
+        may_stop: bool = False,
+    ) -> Generator[tuple[list[Fragment], _Outcome[T]]]:
+        """Read each batch and do its work, then check the source.
+
+        A consumer that `may_stop` before that check, as a lazy frame does, gets a batch only after
+        the batch's own files were checked.
+        """
+        read, done = partial(_read, self.info, self._raw, self.schema, coded), 0
+        waiting: deque[list[Fragment]] = deque()
+
+        def tasks() -> Iterator[tuple[list[Fragment], Callable[[pl.DataFrame], T] | None]]:
+            for fragments, work in zip(
+                _group(self.source.fragments(size), size), works, strict=False
+            ):
+                waiting.append(fragments)
+                yield fragments, work
+
+        with self._blaming_changes(), closing(executor.map(read, tasks())) as outcomes:
+            for outcome in outcomes:
+                fragments = waiting.popleft()
+                if may_stop and not _are_current(fragments):
+                    raise changed(self.source.name)
+                yield fragments, outcome
+                done += sum(fragment.size for fragment in fragments)
+                progress("Reading", min(1.0, done / max(self.info.size, 1)))
+        self.check_source()
+
+    @contextmanager
+    def _blaming_changes(self) -> Iterator[None]:
+        """A file that changes under a reader can fail in any way, and seems damaged."""
+        try:
+            yield
+        except (Cancelled, StorageError):
+            raise
+        except Exception:
+            self.check_source()
+            raise
+
+    def _judge(self, evidence: Evidence) -> None:
+        self._raw = evidence.schema
+        self.schema, self._type_notes = infer(evidence, self.info, self._head.rows)
+
+
+def changed(name: str) -> SourceError:
+    return SourceError(f"{name} changed while it was being read. Try again.")
+
+
+def lazy_frame(
+    schema: pl.Schema,
+    stream: Callable[[list[str]], Iterable[pl.DataFrame]],
+    pruned: Callable[[list[str], pl.Expr], Iterable[pl.DataFrame]] | None = None,
+) -> pl.LazyFrame:
+    """A lazy frame over a function that streams the columns asked of it.
+
+    `pruned` does the same, but may leave out rows that fail a filter.
+    """
+
+    def produce(
+        names: list[str] | None, predicate: pl.Expr | None, count: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        names = names or schema.names()
+        # Polars counts rows before it filters them.
+        test = predicate if count is None else None
+        for frame in stream(names) if pruned is None or test is None else pruned(names, test):
+            if count is not None:
+                frame = frame.head(count)
+                count -= frame.height
+            yield frame if predicate is None else frame.filter(predicate)
+            if count == 0:
+                return
+
+    return register_io_source(produce, schema=schema, is_pure=True)
+
+
+def _read(
+    info: SourceInfo,
+    raw: pl.Schema,
+    schema: TableSchema,
+    coded: Sequence[str],
+    task: tuple[list[Fragment], Callable[[pl.DataFrame], T] | None],
+) -> _Outcome[T]:
+    fragments, work = task
+    batch, accounts = batches.load(fragments, info, raw, coded)
+    evidence, count = batch.evidence, batch.rows.height
+    rows = batch.typed(schema) if work else None
+    del batch  # The text would otherwise stay in memory for as long as the work takes.
+    return _Outcome(
+        evidence,
+        [(fragment.origin, cells) for fragment, cells in zip(fragments, accounts, strict=True)],
+        count,
+        [work(rows)] if work and rows is not None else [],
+    )
+
+
+def _read_again(
+    read: Callable[..., _Outcome[pl.DataFrame]], fragments: list[Fragment], height: int
+) -> pl.DataFrame:
+    outcome = read((fragments, _itself))
+    if outcome.rows != height:
+        raise changed(fragments[0].origin)
+    return outcome.result(fragments[0].origin)
+
+
+def _are_current(fragments: list[Fragment]) -> bool:
+    checks = {fragment.origin: fragment.is_current for fragment in fragments if fragment.is_current}
+    is_remote = len(checks) > 1 and "://" in fragments[0].origin
+    return all(Executor(REQUESTS if is_remote else 0).run(checks.values()))
+
+
+def _group(fragments: Iterable[Fragment], size: int) -> Iterator[list[Fragment]]:
+    """Join small pieces, such as many little files, into batches of about `size` bytes."""
+    group: list[Fragment] = []
+    total = 0
+    for fragment in fragments:
+        if group and total + fragment.size > 1.2 * size:
+            yield group
+            group, total = [], 0
+        group.append(fragment)
+        total += fragment.size
+        if total >= 0.8 * size:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
+
+
+def _shorten(fragment: Fragment) -> Fragment:
+    return Fragment(
+        fragment.origin, fragment.size, lambda: Cells(fragment.load().rows.head(_HEAD_ROWS))
+    )
+
+
+def _itself(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows
+
+
+def _own_columns(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.drop(ROW, strict=False)

@@ -1,0 +1,291 @@
+"""The ways in which text spells numbers, dates and truth values, and how to read each.
+
+A spelling reads a whole column with one cheap conversion, then gives a second, careful look
+only to the cells that this left over.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from functools import cache
+
+import polars as pl
+
+from aliquot.errors import AliquotError
+from aliquot.io.options import TypeName
+
+
+@dataclass(frozen=True)
+class Spelling(ABC):
+    name: str
+    """Stored in manifests: a released name keeps its meaning."""
+    type_name: TypeName
+    dtype: pl.DataType
+    shape: str
+    """A pattern that matches the stripped cells which this spelling may be able to read."""
+    within: tuple[str, ...] = ()
+    """Spellings that read every cell that this one reads, to the same value."""
+
+    def matches(self, cell: str) -> bool:
+        return _compiled(self.shape).fullmatch(cell) is not None
+
+    def count_matches(self, sample: Sequence[str]) -> int:
+        return sum(map(bool, map(_compiled(self.shape).fullmatch, sample)))
+
+    def parse(self, text: pl.Series) -> pl.Series:
+        """The cells' values, null where a cell is not spelled this way."""
+        values = self._read_plain(text)
+        if values.null_count() == text.null_count():
+            return values
+        left = (values.is_null() & text.is_not_null()).arg_true()
+        odd = text.gather(left).str.strip_chars()
+        shaped = odd.str.contains(f"(?i)^(?:{self.shape})$")
+        if not shaped.any():
+            return values
+        return values.scatter(left.filter(shaped), self._read_odd(odd.filter(shaped)))
+
+    @abstractmethod
+    def _read_plain(self, text: pl.Series) -> pl.Series: ...
+
+    @abstractmethod
+    def _read_odd(self, text: pl.Series) -> pl.Series: ...
+
+
+@cache
+def _compiled(shape: str) -> re.Pattern[str]:
+    return re.compile(shape, re.IGNORECASE | re.ASCII)
+
+
+class _Truth(Spelling):
+    def _read_plain(self, text: pl.Series) -> pl.Series:
+        words = {"true": True, "false": False}
+        return text.str.to_lowercase().replace_strict(words, default=None, return_dtype=pl.Boolean)
+
+    _read_odd = _read_plain
+
+
+_SPACES = " \u00a0\u202f'"
+_SIGN = "[-+\u2212]?"
+
+
+@dataclass(frozen=True)
+class _Number(Spelling):
+    decimal: str = "."
+
+    def _read_plain(self, text: pl.Series) -> pl.Series:
+        if self.decimal == "," and self.dtype.is_float():
+            text = text.str.replace_many([",", "."], [".", "not a decimal mark"])
+        values = text.cast(self.dtype, strict=False)
+        if self.dtype.is_float() and not values.is_finite().all():
+            # "NaN" is a placeholder, and "1e999" is no infinity.
+            return values.set(~values.is_finite().fill_null(True), None)
+        return values
+
+    def _read_odd(self, text: pl.Series) -> pl.Series:
+        grouping = _SPACES + ("," if self.decimal == "." else ".")
+        plain = {**dict.fromkeys(grouping, ""), self.decimal: ".", "\u2212": "-"}
+        values = text.str.replace_many(plain).cast(self.dtype, strict=False)
+        if self.dtype.is_float():
+            return values.set(values.is_infinite() & text.str.contains("[0-9]"), None)
+        return values
+
+
+def _whole(group: str) -> str:
+    """Digits, in groups of three or not. The Indian 1,23,456 has groups of two as well."""
+    lakhs = "(?:,[0-9]{2})*" if group == "," else ""
+    return rf"(?:[0-9]+|[1-9][0-9]{{0,2}}{lakhs}(?:[{group}{_SPACES}][0-9]{{3}})+)"
+
+
+def _fractional(group: str, decimal: str) -> str:
+    digits = rf"(?:{_whole(group)}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
+    return rf"{_SIGN}(?:{digits}(?:e[-+]?[0-9]+)?|inf|infinity)"
+
+
+_YEAR_1000 = (date(1000, 1, 1) - date(1970, 1, 1)).days
+_YEAR, _ONE_OR_TWO = "[0-9]{4}", "[0-9]{1,2}"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_CLEAR_DAY = (
+    rf"{_YEAR}[-/.]{_ONE_OR_TWO}[-/.]{_ONE_OR_TWO}|{_ONE_OR_TWO}[- ]{_MONTH}[- ]{_YEAR}"
+    rf"|{_MONTH} {_ONE_OR_TWO},? {_YEAR}"
+)
+_DAYS = {
+    "": _CLEAR_DAY,
+    # Nobody writes the month first with dots.
+    " day first": rf"{_CLEAR_DAY}|{_ONE_OR_TWO}[-/.]{_ONE_OR_TWO}[-/.]{_YEAR}",
+    " month first": rf"{_CLEAR_DAY}|{_ONE_OR_TWO}[-/]{_ONE_OR_TWO}[-/]{_YEAR}",
+}
+_CLOCK = rf"(?:T| |, ){_ONE_OR_TWO}:[0-9]{{2}}(?::[0-9]{{2}}(?:\.[0-9]+)?)?(?: ?[ap]m)?"
+_ZONE = " ?(?:Z|UTC|[-+][0-9]{2}(?::?[0-9]{2})?)"
+_MOMENT_PARTS = re.compile(
+    r"(\w+)(\W+)(\w+)(\W+)(\d+)(?:(\D+)\d+:\d+(:[\d.]+)?( ?[ap]m)?(.+)?)?", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class _Moment(Spelling):
+    month_first: bool = False
+
+    def _format_of(self, cell: str) -> str:
+        """The strptime format of a cell that has this spelling's shape."""
+        parts = _MOMENT_PARTS.fullmatch(cell)
+        assert parts is not None
+        first, gap, second, other_gap, _, before_clock, seconds, half, zone = parts.groups()
+        if first.isdigit() and len(first) == 4:
+            fields = "Ymd"
+        elif first.isalpha() or second.isalpha():
+            fields = "BdY" if first.isalpha() else "dBY"
+        else:
+            fields = "mdY" if self.month_first else "dmY"
+        day = f"%{fields[0]}{gap}%{fields[1]}{other_gap}%{fields[2]}"
+        if not before_clock:
+            return day
+        clock = ("%I:%M" if half else "%H:%M") + (":%S%.f" if seconds else "")
+        return day + before_clock + clock + (" %p" if half else "") + ("%#z" if zone else "")
+
+    def _read_plain(self, text: pl.Series) -> pl.Series:
+        first = text.drop_nulls().head(20)
+        if not (example := next(filter(self.matches, first), None)):
+            return text.clear(len(text)).cast(self.dtype)
+        values = _strptime(text, self._format_of(example), self.dtype)
+        # strptime takes the 24 of 24-01-05 for the year 24.
+        early = values.cast(pl.Date).to_physical() < _YEAR_1000
+        return values.set(early.fill_null(False), None) if early.any() else values
+
+    def _read_odd(self, text: pl.Series) -> pl.Series:
+        text = text.str.replace(" ?UTC$", "Z")
+        examples = text.filter(text.str.replace_all("[0-9]", "0").is_first_distinct())
+        formats = sorted(set(map(self._format_of, filter(self.matches, examples))))
+        readings = [_strptime(text, format, self.dtype) for format in formats]
+        return pl.select(pl.coalesce(*readings, text.clear(len(text)).cast(self.dtype))).to_series()
+
+
+class _Formatted(Spelling):
+    """Dates in a format that the user gave."""
+
+    def count_matches(self, sample: Sequence[str]) -> int:
+        return self._read_plain(pl.Series(sample)).count()
+
+    def _read_plain(self, text: pl.Series) -> pl.Series:
+        return _strptime(text, self.name.removeprefix(_FORMATTED), self.dtype)
+
+    _read_odd = _read_plain
+
+
+def _strptime(text: pl.Series, format: str, dtype: pl.DataType) -> pl.Series:
+    if dtype == pl.Date:
+        return text.str.to_date(format, strict=False, cache=False)
+    return text.str.to_datetime(format, time_unit="us", strict=False, cache=False).cast(dtype)
+
+
+def _moments() -> list[Spelling]:
+    naive, zoned = pl.Datetime("us"), pl.Datetime("us", "UTC")
+    spellings: list[Spelling] = []
+    for order, day in _DAYS.items():
+        orders = [order] if order else list(_DAYS)
+        kinds: list[tuple[str, TypeName, pl.DataType, str, list[str]]] = [
+            ("date", "date", pl.Date(), f"(?:{day})", ["date", "datetime"]),
+            ("datetime", "datetime", naive, f"(?:{day})(?:{_CLOCK})?", ["datetime"]),
+            ("instant", "datetime", zoned, f"(?:{day}){_CLOCK}{_ZONE}", ["instant"]),
+        ]
+        for kind, type_name, dtype, shape, wider in kinds:
+            within = tuple(a + b for a in wider for b in orders if a + b != kind + order)
+            spellings.append(
+                _Moment(kind + order, type_name, dtype, shape, within, "month" in order)
+            )
+    return spellings
+
+
+_POINT, _COMMA = ("integer 1,000", "number"), ("integer 1.000", "number 0,5")
+_FORMATTED = "format "
+
+SPELLINGS: tuple[Spelling, ...] = (
+    _Truth("boolean", "boolean", pl.Boolean(), "true|false"),
+    _Number("integer", "integer", pl.Int64(), _SIGN + _whole(""), _POINT + _COMMA),
+    _Number(_POINT[0], "integer", pl.Int64(), _SIGN + _whole(","), _POINT[1:]),
+    _Number(_POINT[1], "number", pl.Float64(), _fractional(",", ".")),
+    _Number(_COMMA[0], "integer", pl.Int64(), _SIGN + _whole("."), _COMMA[1:], ","),
+    _Number(_COMMA[1], "number", pl.Float64(), _fractional(".", ","), (), ","),
+    *_moments(),
+)
+"""Narrowest first: the first spelling that fits a column gives it its type."""
+
+_BY_NAME = {spelling.name: spelling for spelling in SPELLINGS}
+
+
+def named(name: str) -> Spelling:
+    return _BY_NAME.get(name) or formatted(name.removeprefix(_FORMATTED))
+
+
+def formatted(date_format: str) -> Spelling:
+    name = _FORMATTED + date_format
+    if not re.search("%[-_0]?[HIklRTXcs]", date_format):
+        return _Formatted(name, "date", pl.Date(), ".+")
+    zone = "UTC" if re.search("%[:#]*z", date_format) else None
+    return _Formatted(name, "datetime", pl.Datetime("us", zone), ".+")
+
+
+@cache
+def checked_format(date_format: str) -> Spelling:
+    """The spelling of a user's format, which must read back a date that it wrote."""
+    # To Polars, Python's `.%f` is a count of nanoseconds.
+    exact = date_format.replace(".%f", "%.f")
+    spelling, moment = formatted(exact), pl.Series([datetime(2024, 1, 31, tzinfo=UTC)])
+    with suppress(pl.exceptions.PolarsError):
+        read = spelling.parse(moment.dt.strftime(exact.replace("%#z", "%z")))
+        # With %Z, Polars ignores the rest of the cell.
+        if "%Z" not in exact and read.dt.year().to_list() == [2024]:
+            return spelling
+    raise AliquotError(
+        f"Cannot use date_format={date_format!r}: give a format such as %d/%m/%y or "
+        "%Y%m%d %H:%M, with a year, minutes after any hour, and %z for a zone."
+    )
+
+
+class _FirstOf(Spelling):
+    """Reads each cell by the first of the spellings `within` that fits it."""
+
+    def parse(self, text: pl.Series) -> pl.Series:
+        values = text.clear(len(text)).cast(self.dtype)
+        for name in self.within:
+            if len(left := (values.is_null() & text.is_not_null()).arg_true()):
+                read = named(name).parse(text.gather(left))
+                converted = read.cast(self.dtype, strict=False)
+                if self.dtype.is_integer():
+                    converted = converted.set(converted.ne_missing(read), None)  # 1.6 is not 1.
+                values = values.scatter(left, converted)
+        return values
+
+    _read_plain = _read_odd = parse
+
+
+def any_number(decimal: str, *, is_whole: bool) -> Spelling:
+    """For a cast that the user asked for."""
+    whole, fractional = _POINT if decimal == "." else _COMMA
+    return (
+        _FirstOf("", "integer", pl.Int64(), "", (whole, fractional))
+        if is_whole
+        else named(fractional)
+    )
+
+
+def any_moment(order: str) -> Spelling:
+    """For a cast that the user asked for. Times with an offset come out in UTC."""
+    return _FirstOf("", "datetime", pl.Datetime("us"), "", (f"datetime{order}", f"instant{order}"))
+
+
+def convention(spelling: Spelling) -> str | None:
+    """The convention that a spelling assumes, where writers differ: a decimal mark or an order."""
+    if isinstance(spelling, _Number) and spelling.name != "integer":
+        return spelling.decimal
+    return next((order.strip() for order in _DAYS if order and order in spelling.name), None)
+
+
+def looks_dated(cell: str) -> bool:
+    return any(spelling.matches(cell) for spelling in SPELLINGS if spelling.dtype.is_temporal())
+
+
+def looks_typed(cell: str) -> bool:
+    return any(spelling.matches(cell) for spelling in SPELLINGS)

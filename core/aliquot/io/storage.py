@@ -1,0 +1,252 @@
+"""Where files are: on a disk or on S3. What differs between the two is here and in `output`."""
+
+import io
+import os
+import posixpath
+import re
+import secrets
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated, NamedTuple, TypeAlias, TypeGuard
+
+import pyarrow as pa
+
+from aliquot.engine.executor import Executor, current_cluster
+from aliquot.errors import SourceError, StorageError, needing_extra, writing
+
+if TYPE_CHECKING:
+    from aliquot.io.s3 import S3Path
+
+
+AnyPath: TypeAlias = "Path | S3Path"
+
+REQUESTS = 16
+"""How many requests to object storage are worth having under way at once."""
+_MOST_DELETED = 1000
+
+
+class Stamp(NamedTuple):
+    size: int
+    version: int | str
+    """It changes when the file does."""
+    identity: tuple[int, ...] = ()
+    """On a disk, what no program can set back as it can the time of modification."""
+
+
+def is_location(given: object) -> TypeGuard["Location"]:
+    return isinstance(
+        given, (str, os.PathLike, getattr(sys.modules.get("aliquot.io.s3"), "S3Path", ()))
+    )
+
+
+Location: TypeAlias = Annotated[
+    "str | os.PathLike[str] | S3Path", is_location, "a path or an s3:// URL"
+]
+
+
+def locate(location: Location) -> AnyPath:
+    """A user's path or s3:// URL."""
+    text = os.fspath(location) if isinstance(location, os.PathLike) else str(location)
+    url = re.match(r"([a-z][a-z0-9+]+)://(.*)", text, re.IGNORECASE | re.DOTALL)
+    if url is None:
+        path = Path(text).expanduser()
+        # Workers have working folders of their own.
+        return path.absolute() if current_cluster() else path
+    # No message repeats the URL, which may hold a password or a signature.
+    if url[1].lower() not in ("s3", "s3a"):
+        raise SourceError(
+            f"Aliquot reads local files and s3:// URLs, not {url[1]}://. Download the table first."
+        )
+    if not re.fullmatch(r"[\w.-]+(/.*)?", url[2], re.DOTALL) or re.search(r"\?[^/]*=", url[2]):
+        raise SourceError(
+            "Write an S3 location as s3://bucket/key. Credentials and the endpoint belong in "
+            "AWS settings such as AWS_PROFILE and AWS_ENDPOINT_URL."
+        )
+    with needing_extra("s3", "An s3:// URL"):
+        from aliquot.io.s3 import S3Path
+    # As on a disk, a doubled slash is one. Some servers would fold it and others not.
+    return S3Path(posixpath.normpath(url[2]))
+
+
+def is_remote(path: AnyPath) -> bool:
+    return not isinstance(path, Path)
+
+
+def is_within(path: AnyPath, folder: AnyPath) -> bool:
+    """Whether a path is the folder or lies inside it."""
+    if isinstance(path, Path) and isinstance(folder, Path):
+        return path.resolve().is_relative_to(folder.resolve())
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def stamp(path: AnyPath) -> Stamp:
+    if isinstance(path, Path):
+        stat = path.stat()
+        return Stamp(stat.st_size, stat.st_mtime_ns, (stat.st_ino, stat.st_ctime_ns))
+    details = path.fs.info(path.path)
+    return Stamp(details["size"], details["ETag"])
+
+
+def names_in(folder: AnyPath) -> list[str]:
+    return [path.name for path in folder.iterdir()] if folder.is_dir() else []
+
+
+def files_under(folder: AnyPath) -> dict[str, Stamp]:
+    """Every file at any depth, by its path from the folder. On S3 a request lists a thousand."""
+    if isinstance(folder, Path):
+        files = (path for path in folder.rglob("*") if path.is_file())
+        return {path.relative_to(folder).as_posix(): stamp(path) for path in files}
+    prefix = f"{folder.path}/"
+    return {
+        key.removeprefix(prefix): Stamp(details["size"], details["ETag"])
+        for key, details in folder.fs.find(prefix, detail=True).items()
+        if key.startswith(prefix) and not key.endswith("/") and details["type"] == "file"
+    }
+
+
+def open_input(path: AnyPath, size: int | None = None) -> pa.NativeFile:
+    """A file that fetches only the ranges asked of it. Its `size`, if known, saves a request."""
+    if isinstance(path, Path):
+        return pa.OSFile(str(path))
+    return pa.PythonFile(path.reader(stamp(path).size if size is None else size), "r")
+
+
+def open_stream(path: AnyPath, size: int, ahead: int) -> IO[bytes]:
+    """A file of `size` bytes to read in order. S3 is asked for `ahead` bytes at a time."""
+    if isinstance(path, Path):
+        return path.open("rb")
+    return io.BufferedReader(path.reader(size), ahead)
+
+
+def read_range(path: AnyPath, start: int, end: int) -> bytes:
+    """Bytes that the file is known to have."""
+    if isinstance(path, Path):
+        with path.open("rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+    return path.read_range(start, end)
+
+
+def read_ranges(path: AnyPath, ranges: Sequence[tuple[int, int]]) -> pa.Buffer:
+    """Several ranges of a file, one after the other."""
+    if not isinstance(path, Path):
+        return pa.py_buffer(b"".join(read_range(path, *span) for span in ranges))
+    # Arrow's allocator reuses its memory, where Python's would fault in new pages each time.
+    joined = pa.allocate_buffer(sum(end - start for start, end in ranges))
+    rest = memoryview(joined)
+    with path.open("rb") as file:
+        for start, end in ranges:
+            file.seek(start)
+            if file.readinto(rest[: end - start]) < end - start:
+                raise OSError(f"{path} is cut short")
+            rest = rest[end - start :]
+    return joined
+
+
+@contextmanager
+def open_output(path: AnyPath) -> Iterator[pa.NativeFile]:
+    """A new file that fits in memory. On S3 it appears whole, if the block ends without an error."""
+    if isinstance(path, Path):
+        with pa.output_stream(path, compression=None, buffer_size=2**20) as file:
+            yield file
+    else:
+        yield (file := pa.BufferOutputStream())
+        path.write_bytes(file.getvalue().to_pybytes())
+
+
+@contextmanager
+def open_for_update(path: AnyPath) -> Iterator[IO[bytes]]:
+    """Like `open_output`, for a writer that reads back what it wrote."""
+    if isinstance(path, Path):
+        with path.open("w+b", 2**20) as file:
+            yield file
+    else:
+        yield (held := io.BytesIO())
+        path.write_bytes(held.getvalue())
+
+
+def sync(path: AnyPath) -> None:
+    """Wait until a file, or a folder's list of names, would outlast a power cut."""
+    if not isinstance(path, Path) or (os.name == "nt" and path.is_dir()):
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+        if sys.platform == "darwin":  # There, fsync leaves the data in the drive's own cache.
+            import fcntl
+
+            with suppress(OSError):  # Network file systems lack it.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    finally:
+        os.close(descriptor)
+
+
+def copy(pairs: Iterable[tuple[AnyPath, AnyPath]]) -> None:
+    """Give each first file a second name, sharing its bytes where the storage can."""
+    list(Executor(REQUESTS).run(partial(_copy, *pair) for pair in pairs))
+
+
+def _copy(source: AnyPath, target: AnyPath) -> None:
+    if isinstance(source, Path):
+        if not isinstance(target, Path):
+            target.fs.put_file(str(source), target.path)
+            return
+        try:
+            target.hardlink_to(source)
+        except OSError:  # Another disk, or one without hard links.
+            shutil.copyfile(source, target)
+    elif isinstance(target, Path):
+        source.fs.get_file(source.path, str(target))
+    else:
+        source.fs.cp_file(source.path, target.path)
+
+
+def remove(folder: AnyPath, names: Sequence[str]) -> None:
+    """Delete files, given by their paths from the folder. Those that are gone already are no error."""
+    if isinstance(folder, Path):
+        # Freeing a large file's pages takes long enough to share out.
+        list(Executor().run(partial((folder / name).unlink, missing_ok=True) for name in names))
+        return
+    bucket, prefix, _ = folder.fs.split_path(folder.path)
+    keys = ({"Key": f"{prefix}/{name}".lstrip("/")} for name in names)
+    while some := list(islice(keys, _MOST_DELETED)):
+        request = {"Objects": some, "Quiet": True}
+        answer = folder.fs.call_s3("delete_objects", Bucket=bucket, Delete=request)
+        if refused := answer.get("Errors"):
+            raise StorageError(f"Cannot delete in {folder}: {refused[0].get('Code')}.")
+
+
+def remove_tree(folder: AnyPath) -> None:
+    remove(folder, list(files_under(folder)))
+    if isinstance(folder, Path) and folder.exists():
+        shutil.rmtree(folder)
+
+
+@contextmanager
+def scratch(parent: AnyPath, purpose: str = "") -> Iterator[AnyPath]:
+    """A hidden folder that lasts as long as the block. It ends any other with its `purpose`."""
+    stem = f".{purpose}.scratch-"
+    folder = parent / f"{stem}{secrets.token_hex(6)}"
+    with writing(parent / purpose if purpose else parent):
+        for name in names_in(parent) if purpose else ():
+            if re.fullmatch(f"{re.escape(stem)}[0-9a-f]{{12}}", name):
+                remove_tree(parent / name)
+        folder.mkdir(0o700)
+        try:
+            yield folder
+        finally:
+            with suppress(OSError, StorageError):
+                remove_tree(folder)
+
+
+def local_scratch(near: AnyPath) -> tempfile.TemporaryDirectory[str]:
+    """Room for this process's own working files: in a folder on a disk, else the system's."""
+    return tempfile.TemporaryDirectory(
+        prefix=".scratch-", dir=near if isinstance(near, Path) else None
+    )

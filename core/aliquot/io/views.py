@@ -1,0 +1,115 @@
+"""Sources seen another way: a few of their columns, their bare text, or several as one."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import polars as pl
+import polars.selectors as cs
+
+from aliquot.engine.columns import col
+from aliquot.errors import AliquotError
+from aliquot.io.batches import storable_schema
+from aliquot.io.inference import unite
+from aliquot.io.table import Cells, Fragment, SourceInfo, Table
+
+PART = "__aliquot_part__"
+"""The reserved column that numbers each row's part."""
+
+_Change = Callable[[pl.LazyFrame], pl.LazyFrame]
+
+
+class _View(Table):
+    """Its fragments are those of its sources, so it is read in the same batches as they are."""
+
+    def __init__(self, sources: Sequence[tuple[Table, _Change]], info: SourceInfo) -> None:
+        self.sources, self._info = sources, info
+        self.name = " and ".join(source.name for source, _ in sources)
+        self.paths = tuple(path for source, _ in sources for path in source.paths)
+
+    def fingerprint(self) -> str:
+        return repr([source.fingerprint() for source, _ in self.sources])
+
+    def info(self) -> SourceInfo:
+        return self._info
+
+    def fragments(self, size: int) -> Iterator[Fragment]:
+        for source, change in self.sources:
+            for fragment in source.fragments(size):
+                yield replace(fragment, load=partial(_load, fragment.load, change))
+
+
+def only(source: Table, names: Sequence[str]) -> Table:
+    """Some of the columns. With none, Parquet's rows are counted without being read."""
+    return _View([(source, partial(_select, names, 0))], _narrowed(source.info(), names))
+
+
+def as_text(source: Table) -> Table:
+    """Text stays as it is spelled, whatever it means."""
+    info = source.info()
+    options = info.options.model_copy(update={"types": {}})
+    return _View([(source, pl.LazyFrame.lazy)], replace(info, loose=frozenset(), options=options))
+
+
+def stacked(parts: Mapping[str, Table]) -> tuple[Table, list[str]]:
+    """The parts as one table, so that a column has one type in all. Also the columns some lack."""
+    infos = [source.info() for source in parts.values()]
+    schemas = [storable_schema(info.schema) for info in infos]
+    casts = [
+        {
+            name: _as_spelled(name, dtype)
+            for name, dtype in own.items()
+            if any(other.get(name, dtype) != dtype for other in schemas)
+        }
+        for own in schemas
+    ]
+    schemas = [
+        own.to_frame().with_columns(cast.values()).schema
+        for own, cast in zip(schemas, casts, strict=True)
+    ]
+    schema = reduce(unite, schemas)
+    shared = {name: None for name in schema if all(name in own for own in schemas)}
+    if not shared:
+        raise AliquotError(f"{' and '.join(parts)} have no column in common to compare.")
+    text = next((info for info in infos if info.loose is None), None)
+    united = SourceInfo(
+        schema,
+        rows=sum(info.rows for info in infos),
+        size=sum(info.size for info in infos),
+        loose=None if text else frozenset().union(*(info.loose or () for info in infos)),
+        declared={name: c for info in infos for name, c in info.declared.items()},
+        options=(text or infos[0]).options,
+    )
+    sources = [
+        (source, partial(_select, list(shared), n, casts=casts[n]))
+        for n, source in enumerate(parts.values())
+    ]
+    return _View(sources, _narrowed(united, list(shared))), [n for n in schema if n not in shared]
+
+
+def _as_spelled(name: str, dtype: pl.DataType) -> pl.Expr:
+    """Widened as it is, a float32's 0.1 would become 0.10000000149."""
+    if dtype in (pl.Float16, pl.Float32):
+        return col(name).cast(pl.String).cast(pl.Float64)
+    return col(name).cast(pl.String) if dtype in (pl.Categorical, pl.Enum) else col(name)
+
+
+def _narrowed(info: SourceInfo, names: Sequence[str]) -> SourceInfo:
+    schema = {name: info.schema[name] for name in names} | {PART: pl.UInt16()}
+    types = {name: wanted for name, wanted in info.options.types.items() if name in schema}
+    options = info.options.model_copy(update={"types": types})
+    return replace(info, schema=pl.Schema(schema), options=options)
+
+
+def _select(
+    names: Sequence[str], part: int, rows: pl.LazyFrame, casts: Mapping[str, pl.Expr] = {}
+) -> pl.LazyFrame:
+    present = rows.collect_schema()
+    kept = cs.by_name([name for name in names if name in present])
+    rows = rows.with_columns(cast for name, cast in casts.items() if name in present)
+    return rows.select(kept, pl.repeat(part, pl.len(), dtype=pl.UInt16).alias(PART))
+
+
+def _load(load: Callable[[], Cells], change: _Change) -> Cells:
+    cells = load()
+    return replace(cells, rows=change(cells.rows))

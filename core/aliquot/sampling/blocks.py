@@ -1,0 +1,294 @@
+"""Reading a dataset: its blocks, its facts and its tail index. It is also a source."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from aliquot.engine.columns import ROW, Integers
+from aliquot.engine.executor import Executor, Progress, cores
+from aliquot.engine.results import Figure
+from aliquot.errors import AliquotError, DatasetError
+from aliquot.io import storage
+from aliquot.io.files import FileTable, is_same_version
+from aliquot.io.listing import MANIFEST
+from aliquot.io.options import ReadOptions
+from aliquot.io.schema import Column
+from aliquot.io.storage import AnyPath
+from aliquot.io.table import Address, Cells, Fragment, SourceInfo, Table
+from aliquot.sampling.column_stats import BlockStats, ColumnStats
+from aliquot.sampling.manifest import Manifest, block_name
+from aliquot.sampling.packing import read_table, restore, to_arrow
+from aliquot.sampling.sketches import BLOCK, Range
+
+_RUN_ROWS, _RUN_BYTES = 50_000, 4 * 10**7
+
+
+class Blocks(Table):
+    keeps_every_row = True
+    definition = ""
+    """The rules through which the stored rows are seen, as text."""
+
+    def __init__(self, folder: AnyPath) -> None:
+        self.folder = folder.absolute()
+        self.name = str(folder)
+        self.paths = (self.folder / MANIFEST,)
+        self.manifest = Manifest.load(folder)
+        self.schema = self.manifest.table_schema()
+        self.sizes: Integers = np.array(self.manifest.block_rows, np.int64)
+        self._run = self.folder / self.manifest.run
+        self.records: dict[str, Any] = {}
+        """What passes have recorded of expressions, shared with every view of these blocks."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A task carries only the dataset's address, and each worker reads the manifest once."""
+        return _reopened, (self.folder, self.manifest.run)
+
+    @property
+    def blocks(self) -> "Blocks":
+        return self
+
+    @cached_property
+    def table_rows(self) -> int:
+        """The rows of the table that the blocks are a sample of, before any rule drops some."""
+        return int(self.sizes.sum())
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the blocks hold every row of that table."""
+        return self.table_rows == int(self.sizes.sum())
+
+    def whole(self) -> Table:
+        """A table of every row: the blocks if they are complete, and else their original."""
+        if (table := self if self.is_complete else self.original()) is None:
+            raise DatasetError(f"{self.name} holds a sample, and its source is changed or gone.")
+        return table
+
+    @cached_property
+    def n_rows(self) -> int:
+        return self.table_rows
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def order(self, seed: int) -> Integers:
+        """The order in which blocks are drawn."""
+        if seed < 0:
+            raise AliquotError(f"The seed is {seed}; it must not be negative.")
+        return np.random.default_rng(seed).permutation(len(self))
+
+    def read(self, index: int, names: Sequence[str]) -> pl.DataFrame:
+        """Columns of one block as they are stored. `ROW` may be among them."""
+        return restore(self._read_table(index, names), self.schema)
+
+    def in_runs(self, indices: Integers, size: int = _RUN_BYTES) -> list[Integers]:
+        """Small blocks joined into tasks, as a task has a fixed cost for each column."""
+        rows = min(_RUN_ROWS, size // self.manifest.row_bytes)
+        each = max(1, rows // int(self.sizes.max(initial=1)))
+        return [indices[start : start + each] for start in range(0, len(indices), each)]
+
+    def read_parsed(self, indices: Integers, names: Sequence[str]) -> pa.Table:
+        """Blocks' parsed view for DuckDB or NumPy, left in the files' encodings if it can be."""
+        table = pa.concat_tables(self._read_table(index, names) for index in indices.tolist())
+        if unparsed := [name for name in names if name in self._needs_parsing]:
+            parsed = self.schema.parse(restore(table.select(unparsed), self.schema))
+            for name, column in zip(unparsed, to_arrow(parsed).columns, strict=True):
+                table = table.set_column(names.index(name), name, column)
+        return table
+
+    @cached_property
+    def _needs_parsing(self) -> set[str]:
+        def hides_nulls(column: Column) -> bool:
+            stats = self.stats[column.name]
+            return bool(stats.nan or stats.errors or (stats.missing and column.placeholders))
+
+        return {c.name for c in self.schema if c.is_held_as_text or hides_nulls(c)}
+
+    def _read_table(self, index: int, names: Sequence[str]) -> pa.Table:
+        path, size = self._run / block_name(index), self.manifest.block_bytes[index]
+        table = read_table(path, f"Block {index}", names=names or [ROW], size=size)
+        if table.num_rows != self.sizes[index]:
+            raise DatasetError(
+                f"Block {index} has {table.num_rows:,} rows instead of {self.sizes[index]:,}: {path}."
+            )
+        return table
+
+    def stream(self, indices: Iterable[int], names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        return Executor().run(partial(self.read, int(index), names) for index in indices)
+
+    def collect(self, indices: Integers | Sequence[int], names: Sequence[str]) -> pl.DataFrame:
+        read = partial(self._read_table, names=names)
+        if tables := list(
+            Executor(cores() if len(indices) > 1 else 0).map(read, map(int, indices))
+        ):
+            return restore(pa.concat_tables(tables), self.schema)
+        schema = {**self.schema.stored, ROW: pl.Int64()}
+        return pl.DataFrame(schema={name: schema[name] for name in names})
+
+    def scan_parsed(self, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
+        done, runs = 0, self.in_runs(np.arange(len(self)))
+        for table in Executor().map(partial(self.read_parsed, names=names), runs):
+            progress("Reading every row", done / self.sizes.sum())
+            done += table.num_rows
+            yield table
+
+    def check_files(self) -> None:
+        """Name the first block that is missing or cut short, even if no draw would touch it."""
+        found = storage.files_under(self._run)
+        for index, size in enumerate(self.manifest.block_bytes):
+            if (stamp := found.get(block_name(index))) is None or stamp.size != size:
+                self.read(index, [ROW])
+
+    @cached_property
+    def stats(self) -> BlockStats:
+        return BlockStats.from_frames(self.schema, self._side("facts"), self._side("extremes"))
+
+    @cached_property
+    def distinct(self) -> dict[str, Figure]:
+        return {column.name: column.distinct for column in self.manifest.columns}
+
+    @cached_property
+    def tail_rows(self) -> pl.DataFrame:
+        """The tail index as stored, with `ROW` and `BLOCK`."""
+        return restore(self._side("tails"), self.schema)
+
+    @cached_property
+    def tail_places(self) -> pl.DataFrame:
+        """`ROW` and `BLOCK` of every row in the tail index."""
+        return self._side("tails", [ROW, BLOCK])
+
+    def has_tail(self, names: Iterable[str]) -> bool:
+        return any(self._ranges.get(name) for name in names)
+
+    def tail_rows_for(self, names: Sequence[str]) -> pl.DataFrame:
+        """These columns of the tail index, with `ROW` and `BLOCK`; no rows if none has a tail."""
+        if not self.has_tail(names):
+            return self.collect([], [*names, ROW]).with_columns(pl.col(ROW).alias(BLOCK))
+        return restore(self._side("tails", [*names, ROW, BLOCK]), self.schema)
+
+    def is_stored(self, name: str | None) -> bool:
+        """Whether this is a column whose values are those that the shuffle measured."""
+        return name is not None
+
+    def known_stats(self, name: str) -> ColumnStats | None:
+        """A column's facts, if they are at hand without reading the table."""
+        return self.stats[name]
+
+    def known_distinct(self, name: str) -> Figure | None:
+        return self.distinct[name]
+
+    def bounds(self, name: str) -> Range:
+        """Where all of a column's values lie. An unknown bound is infinite."""
+        kind = self.schema[name].kind
+        if kind not in ("number", "boolean") or not self.stats[name].count:
+            return -math.inf, math.inf
+        return self.stats.bounds(name)
+
+    def rest_range(self, name: str) -> Range:
+        """Where a column's values lie outside the tail index."""
+        return self._ranges[name] or self.bounds(name)
+
+    @cached_property
+    def _ranges(self) -> dict[str, Range | None]:
+        return {column.name: column.range for column in self.manifest.columns}
+
+    def rejects(self) -> pl.DataFrame:
+        return self._side("rejects")
+
+    def _side(self, name: str, names: Sequence[str] | None = None) -> pl.DataFrame:
+        return pl.DataFrame(
+            read_table(self._run / f"{name}.parquet", f"The dataset's file of {name}", names=names)
+        )
+
+    def origin(self) -> Table | None:
+        """The files that are now where those that were shuffled were, if there are any."""
+        if origin := self.manifest.origin:
+            with suppress(AliquotError):
+                return FileTable(origin.location, origin.options)
+        return None
+
+    def original(self) -> Table | None:
+        """The files that were shuffled, if they are still there and unchanged."""
+        source = self.origin()
+        with suppress(AliquotError):
+            if source and is_same_version(source, self.manifest.fingerprint):
+                return source
+        return None
+
+    def address(self) -> Address | None:
+        return Address(location=str(self.folder), options=ReadOptions())
+
+    def disk_bytes(self) -> int:
+        return sum(self.manifest.block_bytes)
+
+    def check_apart(self, target: AnyPath, files: Iterable[AnyPath] | None = None) -> None:
+        super().check_apart(target, files)
+        if origin := self.origin():
+            origin.check_apart(target, files)
+
+    def outdated(self) -> str | None:
+        """A note, if the files that were shuffled have changed since. It is none if they are gone."""
+        if (origin := self.origin()) is None or Blocks.original(self):
+            return None
+        return (
+            f"{origin.name} has changed since {self.name} was made from it, so the dataset holds "
+            "the earlier rows. Partition it again to get the new ones."
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        return list(filter(None, [self.outdated(), *self.manifest.notes]))
+
+    def fingerprint(self) -> str:
+        return self.manifest.run
+
+    def info(self) -> SourceInfo:
+        declared = {column.name: column for column in self.schema}
+        rows = int(self.sizes.sum())
+        return SourceInfo(
+            self.schema.stored, rows, rows * self.manifest.row_bytes, declared=declared
+        )
+
+    def fragments(self, size: int) -> Iterator[Fragment]:
+        for run in self.in_runs(np.arange(len(self)), size):
+            run_bytes = int(self.sizes[run].sum()) * self.manifest.row_bytes
+            yield Fragment(self.name, run_bytes, partial(self._cells, run))
+
+    def _cells(self, indices: Integers) -> Cells:
+        return Cells(self.collect(indices, [*self.schema.names, ROW]).lazy())
+
+
+@lru_cache(8)
+def _reopened(folder: AnyPath, run: str) -> Blocks:
+    if not folder.exists():
+        raise DatasetError(f"{folder} does not exist.") from FileNotFoundError(folder)
+    if (blocks := Blocks(folder)).manifest.run != run:
+        raise DatasetError(f"{folder} was overwritten. Open it again.")
+    return blocks
+
+
+class BlockSample(Table):
+    def __init__(self, blocks: Blocks, fraction: float, seed: int) -> None:
+        self.name, self.paths = blocks.name, blocks.paths
+        self._blocks = blocks
+        self._drawn = blocks.order(seed)[: math.ceil(fraction * len(blocks))]
+        self.share = int(blocks.sizes[self._drawn].sum()) / max(blocks.table_rows, 1)
+
+    def info(self) -> SourceInfo:
+        whole = self._blocks.info()
+        rows, size = round(whole.rows * self.share), round(whole.size * self.share)
+        return replace(whole, rows=rows, size=size)
+
+    def fragments(self, size: int) -> Iterator[Fragment]:
+        each = self.info().size // max(len(self._drawn), 1)
+        for index in self._drawn.tolist():
+            yield Fragment(self.name, each, partial(self._cells, index))
+
+    def _cells(self, index: int) -> Cells:
+        return Cells(self._blocks.read(index, [*self._blocks.schema.names, ROW]).lazy())

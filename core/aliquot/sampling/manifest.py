@@ -1,0 +1,126 @@
+"""A dataset's folder, and the JSON file that makes it one. That is written last: without it there is none."""
+
+import base64
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import polars as pl
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from aliquot.engine.results import Figure
+from aliquot.errors import DatasetError, OutputError
+from aliquot.io import storage
+from aliquot.io.checksums import dump_versioned, load_versioned
+from aliquot.io.listing import LOCK, MANIFEST, is_dataset
+from aliquot.io.options import ReadOptions
+from aliquot.io.schema import Column, TableSchema
+from aliquot.io.storage import AnyPath
+from aliquot.io.table import Address
+from aliquot.io.transaction import RUN_NAME, Transaction
+from aliquot.sampling.packing import to_arrow
+
+VERSION = 1
+
+
+class ColumnEntry(BaseModel):
+    name: str
+    type: str
+    """For people; `arrow_schema` is what is read."""
+    spelling: str | None
+    placeholders: tuple[str, ...]
+    distinct: Figure
+    range: tuple[float, float] | None
+    """Where the values outside the tail index lie, if the column has rows in it."""
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = VERSION
+    seed: int
+    source: str
+    fingerprint: str | None
+    origin: Address | None = None
+    read_options: ReadOptions
+    notes: list[str]
+    rejected_rows: int
+    run: Annotated[str, Field(pattern=f"^{RUN_NAME}$")]
+    """The folder, beside the manifest, that holds all the other files."""
+    row_bytes: int
+    arrow_schema: str
+    columns: list[ColumnEntry]
+    block_rows: list[int]
+    block_bytes: list[int]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len(self.block_rows) != len(self.block_bytes):
+            raise ValueError("block_rows and block_bytes differ in length")
+        self.table_schema()
+        return self
+
+    @classmethod
+    def load(cls, folder: AnyPath) -> Self:
+        if not (folder / MANIFEST).exists():
+            if (folder / LOCK).exists():
+                raise DatasetError(f"{folder} is unfinished. Partition its source again.")
+            if not folder.exists():
+                raise DatasetError(f"{folder} does not exist.")
+            raise DatasetError(f"{folder} is not a dataset. Partition it to make one.")
+        return load_versioned(cls, folder / MANIFEST, DatasetError, "Partition the source again.")
+
+    def table_schema(self) -> TableSchema:
+        schema = decode_schema(self.arrow_schema)
+        return TableSchema(
+            tuple(Column(c.name, schema[c.name], c.spelling, c.placeholders) for c in self.columns)
+        )
+
+
+def encode_schema(schema: pl.Schema) -> str:
+    return base64.b64encode(to_arrow(schema.to_frame()).schema.serialize()).decode()
+
+
+def decode_schema(encoded: str) -> pl.Schema:
+    return pl.Schema(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded))))
+
+
+def block_name(index: int) -> str:
+    return f"blocks/{index:05}.parquet"
+
+
+def check_target(target: AnyPath, *, overwrite: bool) -> None:
+    if (target / MANIFEST).exists() and not overwrite:
+        raise OutputError(f"{target} is a dataset already. Choose another path, or overwrite it.")
+    if not is_dataset(target) and (
+        target.is_file() or not all(re.fullmatch(RUN_NAME, n) for n in storage.names_in(target))
+    ):
+        raise OutputError(f"{target} exists and is not a dataset. Choose a new or empty folder.")
+
+
+@dataclass(frozen=True)
+class Run:
+    """An empty folder for a dataset's files, and the way to commit them."""
+
+    folder: AnyPath
+    transaction: Transaction
+
+    def commit(self, manifest: Manifest) -> None:
+        self.transaction.file(self.folder.parent / MANIFEST).write_bytes(dump_versioned(manifest))
+
+
+@contextmanager
+def new_run(target: AnyPath, *, overwrite: bool) -> Iterator[Run]:
+    """Until the block has ended, an earlier dataset in `target` stays whole."""
+
+    def committed() -> str | None:
+        return Manifest.load(target).run if (target / MANIFEST).exists() else None
+
+    with Transaction(overwrite=overwrite) as transaction:
+        folder = transaction.run(target / LOCK, committed)
+        check_target(target, overwrite=overwrite)
+        (folder / "blocks").mkdir()
+        yield Run(folder, transaction)

@@ -1,0 +1,222 @@
+"""Compact encodings of columns: in memory while they cross the shuffle, and in a dataset's Parquet files."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import cast
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from aliquot.engine.columns import MANY_COLUMNS, Floats, Integers, floats, transposed
+from aliquot.errors import DatasetError, first_line
+from aliquot.io import storage
+from aliquot.io.checksums import CheckedParquet, add_checksums
+from aliquot.io.schema import Column, TableSchema
+from aliquot.io.storage import AnyPath
+
+_WIDTHS = {pl.Int8: 2**7, pl.Int16: 2**15, pl.Int32: 2**31, pl.Int64: 2**64}
+_STACKED_CELLS = 2**16
+
+
+def to_arrow(frame: pl.DataFrame) -> pa.Table:
+    """Arrow's classic layouts: PyArrow cannot gather string views."""
+    return frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
+def to_array(values: pl.Series | Integers) -> pa.Array:
+    """Unlike `pa.array`, this does not import pandas."""
+    return pl.Series(values).rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
+def is_integral(dtype: pl.DataType) -> bool:
+    if isinstance(dtype, pl.Decimal):
+        return dtype.precision <= 18
+    return dtype.is_signed_integer() or dtype.is_temporal()
+
+
+def pack(stored: pl.DataFrame, order: Integers | None = None) -> list[pa.Array]:
+    """Each column as a packed array, with the rows in the given order."""
+    narrow = pl.DataFrame([_narrow(values) for values in stored]).rechunk()
+    table = to_arrow(narrow if order is None else narrow[order.astype(np.uint32)])
+    return [join(column) for column in table.columns]
+
+
+def _narrow(values: pl.Series) -> pl.Series:
+    if not is_integral(values.dtype):
+        return values
+    integers = values.alias("")
+    if not values.dtype.is_integer():
+        integers = integers.to_physical()
+    if integers.dtype == pl.Int128:
+        integers = integers.cast(pl.Int64, wrap_numerical=True)
+    reach = max(-cast(int, integers.min() or 0), cast(int, integers.max() or 0))
+    narrowest = next(dtype for dtype, limit in _WIDTHS.items() if reach < limit)
+    return integers.cast(narrowest, wrap_numerical=True).alias(values.name)
+
+
+def join(chunks: pa.ChunkedArray) -> pa.Array:
+    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+
+
+def stacks(
+    schema: TableSchema, packed: Sequence[pa.Array]
+) -> Iterator[tuple[list[int], Column, pa.Array]]:
+    """Short columns of one type, joined end to end, so that they share the fixed cost of a call.
+
+    Gives their positions, one of them to stand for all, and their cells.
+    """
+    alike = defaultdict(list)
+    for position, (c, array) in enumerate(zip(schema, packed, strict=True)):
+        is_alone = c.kind in ("text", "other") or c.is_held_as_text
+        alike[position if is_alone else (c.dtype, array.type)].append(position)
+    for positions in alike.values():
+        step = max(1, _STACKED_CELLS // max(1, len(packed[0])))
+        for start in range(0, len(positions), step):
+            some = positions[start : start + step]
+            yield some, schema.columns[some[0]], join(pa.chunked_array([packed[i] for i in some]))
+
+
+def bundles(schema: TableSchema) -> list[list[int]]:
+    """The columns, by position, that cross the spill as one: in a wide table, those of one type."""
+    alike = defaultdict(list)
+    for position, column in enumerate(schema):
+        is_plain = column.dtype.is_numeric() or column.dtype.is_temporal()
+        is_bundled = len(schema) > MANY_COLUMNS and (is_plain or column.dtype == pl.Boolean)
+        alike[(column.dtype, position // MANY_COLUMNS) if is_bundled else position].append(position)
+    return list(alike.values())
+
+
+def bundle(columns: Sequence[pa.Array]) -> pa.Array:
+    """Packed columns as one, which holds a list for each row."""
+    if len(columns) == 1:
+        return columns[0]
+    widest = max((column.type for column in columns), key=lambda dtype: dtype.bit_width)
+    stack = pa.concat_arrays([c if c.type == widest else c.cast(widest) for c in columns])
+    [rows] = gather([stack], transposed(len(columns), len(columns[0])))
+    return pa.FixedSizeListArray.from_arrays(rows, len(columns))
+
+
+def unbundle(rows: pa.Array, count: int) -> list[pa.Array]:
+    if count == 1:
+        return [rows]
+    [stack] = gather([rows.flatten()], transposed(len(rows), count))
+    return [stack.slice(i * len(rows), len(rows)) for i in range(count)]
+
+
+def unpack(packed: pa.Array, dtype: pl.DataType) -> pa.Array:
+    if not is_integral(dtype):
+        return packed
+    arrow_type = _arrow_type(dtype)
+    return packed.cast(f"int{arrow_type.bit_width}", safe=False).view(arrow_type)
+
+
+@lru_cache
+def _arrow_type(dtype: pl.DataType) -> pa.DataType:
+    if isinstance(dtype, pl.Decimal):
+        return pa.decimal64(dtype.precision, dtype.scale)
+    return to_array(pl.Series(dtype=dtype)).type
+
+
+def numbers(column: Column, parsed: pl.Series) -> Floats:
+    """Like `floats`, for the parsed view of a packed column."""
+    if isinstance(column.dtype, pl.Decimal) and is_integral(column.dtype):
+        return floats(parsed) / 10.0**column.dtype.scale
+    return floats(parsed)
+
+
+def count_codes(coded: pa.DictionaryArray) -> Integers:
+    """How often each entry of the dictionary occurs."""
+    codes = np.from_dlpack(coded.indices.drop_null() if coded.null_count else coded.indices)
+    return np.bincount(codes, minlength=len(coded.dictionary))
+
+
+def gather(columns: Iterable[pa.Array], order: Integers) -> list[pa.Array]:
+    """The columns' rows in another order, one column at a time so that each stays in cache."""
+    indices = to_array(order.astype(np.uint32))
+    return [pc.take(column, indices, boundscheck=False) for column in columns]
+
+
+def restore(rows: pl.DataFrame | pa.Table, schema: TableSchema) -> pl.DataFrame:
+    """Give columns that were read from a block's file their own types back."""
+    frame = pl.DataFrame(rows.to_reader()).rechunk() if isinstance(rows, pa.Table) else rows
+    return frame.with_columns(
+        (values.cast(pl.String) if values.dtype == pl.Categorical else values).cast(dtype)
+        for values in frame
+        if values.name in schema and values.dtype != (dtype := schema[values.name].dtype)
+    )
+
+
+def write_block(
+    table: pa.Table, path: AnyPath, *, few_values: Collection[str], unique: Collection[str]
+) -> int:
+    """Write shuffled rows, given which columns have few distinct values and which no repeats.
+
+    A general compressor finds little in shuffled numbers and takes most of the time, so each
+    column gets the one encoding that pays for it. Gives the file's size.
+    """
+    if any(pa.types.is_nested(dtype) for dtype in table.schema.types):
+        # Encodings are set by the paths of leaf columns, which a dot in a name makes ambiguous.
+        return _write(table, path)
+    dictionary, packed, compression = [], {}, {}
+    for name, dtype in zip(table.schema.names, table.schema.types, strict=True):
+        if name in few_values or pa.types.is_dictionary(dtype):
+            dictionary.append(name)
+        elif _is_integral(dtype):
+            packed[name] = "DELTA_BINARY_PACKED"
+        elif not (pa.types.is_floating(dtype) and name in unique):
+            compression[name] = "snappy"
+    return _write(
+        table, path, use_dictionary=dictionary, column_encoding=packed, compression=compression
+    )
+
+
+def _is_integral(dtype: pa.DataType) -> bool:
+    is_short_decimal = pa.types.is_decimal(dtype) and dtype.precision <= 18
+    return bool(pa.types.is_integer(dtype) or pa.types.is_temporal(dtype) or is_short_decimal)
+
+
+def write_frame(frame: pl.DataFrame, path: AnyPath) -> None:
+    _write(to_arrow(frame), path)
+
+
+def _write(table: pa.Table, path: AnyPath, **encodings: object) -> int:
+    with storage.open_for_update(path) as file:
+        # Without a buffer of its own, Arrow would wait for the GIL at each page.
+        buffered = pa.BufferedOutputStream(pa.PythonFile(file, "w"), 2**20)
+        pq.write_table(
+            table,
+            buffered,
+            row_group_size=max(table.num_rows, 1),
+            write_statistics=False,
+            store_decimal_as_integer=True,
+            write_batch_size=2**13,
+            max_rows_per_page=2**20,
+            **encodings,
+        )
+        buffered.detach()
+        return add_checksums(file)
+
+
+def read_table(
+    path: AnyPath, what: str, *, names: Sequence[str] | None = None, size: int | None = None
+) -> pa.Table:
+    """Read one of a dataset's files, which is `size` bytes long if it is whole."""
+    try:
+        with storage.open_input(path, size) as stored:
+            if size is not None and stored.size() != size:
+                raise OSError(f"it has {stored.size():,} bytes instead of {size:,}")
+            # Buffering joins the requests for neighbouring columns.
+            file = CheckedParquet(stored).reader(pre_buffer=storage.is_remote(path))
+            # Naming a column costs half as much as reading a short one.
+            is_all = names is None or len(names) >= max(100, file.metadata.num_columns - 1)
+            table = file.read(None if is_all else names, use_threads=False)
+        return table if names is None else table.select(names)
+    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+        state = "missing" if not path.exists() else f"damaged ({first_line(error)})"
+        raise DatasetError(
+            f"{what} is {state}: {path}. Restore the file, or partition the source again."
+        ) from error

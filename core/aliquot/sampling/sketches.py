@@ -1,0 +1,240 @@
+"""What one pass learns about whole columns in bounded memory: their distinct values and their tails."""
+
+import heapq
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise, product
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from aliquot.engine.columns import Floats, Hashes, present, stir
+from aliquot.engine.results import Figure
+from aliquot.io.schema import TableSchema
+from aliquot.sampling.packing import count_codes, numbers, stacks
+
+_ALL = 2**64 - 1
+_Z = 1.96
+
+Range = tuple[float, float]
+
+BLOCK = "__aliquot_block__"
+"""The reserved column that says in which block a tail row lies."""
+
+MAX_SHARE, MAX_BYTES = 0.005, 64 * 10**6
+_DEPTHS = (0, 5, 15, 50, 150, 500)
+_TAIL_VALUES = 10**6
+_WORTHWHILE = math.log(1.05)
+
+
+@dataclass(frozen=True)
+class DistinctSketch:
+    size: int
+    hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
+
+    @property
+    def cutoff(self) -> int:
+        """No hash above this can enter the sketch any more."""
+        return int(self.hashes[-1]) if len(self.hashes) == self.size else _ALL
+
+    def add(self, hashes: Hashes) -> "DistinctSketch":
+        if not len(hashes):
+            return self
+        return DistinctSketch(
+            self.size, _smallest(np.concatenate([self.hashes, hashes]), self.size)
+        )
+
+    def count(self, cells: int) -> Figure:
+        """The number of distinct values among `cells` valid ones."""
+        if len(self.hashes) < self.size:
+            return Figure.exactly(len(self.hashes))
+        estimate = (self.size - 1) * _ALL / self.cutoff
+        margin = _Z / math.sqrt(self.size - 2)
+        bounds = (estimate, estimate * (1 - margin), estimate * (1 + margin))
+        value, low, high = (min(max(round(bound), self.size), cells) for bound in bounds)
+        return Figure(value, min(low, round(cells * (1 - margin))), high)
+
+
+def sketch_size(columns: int) -> int:
+    """Within 1.5% for a table of up to 32 columns; wider ones share a fixed amount of work."""
+    return max(512, min(2**14, 2**19 // max(columns, 1)))
+
+
+def small_hashes(parsed: pl.Series, cutoffs: Sequence[int], size: int) -> Iterator[Hashes]:
+    """The hashes that may enter each sketch, of columns that are joined end to end."""
+    if len(cutoffs) == 1:
+        columns = [_hash(_thinned(present(parsed)))]
+    else:
+        counts = parsed.is_not_null().to_numpy().reshape(len(cutoffs), -1).sum(axis=1)
+        hashes = _hash(present(parsed))
+        columns = [hashes[start:end] for start, end in pairwise([0, *counts.cumsum().tolist()])]
+    for hashes, cutoff in zip(columns, cutoffs, strict=True):
+        yield _smallest(hashes[hashes <= np.uint64(cutoff)], size)
+
+
+def _thinned(values: pl.Series) -> pl.Series:
+    """Small integers are quicker to count than to hash."""
+    if values.dtype not in (pl.Int8, pl.Int16):
+        return values
+    numbers = values.to_numpy()
+    seen = np.flatnonzero(np.bincount(numbers.view(f"u{numbers.itemsize}")))
+    return pl.Series(seen.astype(numbers.dtype))
+
+
+def _hash(values: pl.Series) -> Hashes:
+    if not (values.dtype.is_signed_integer() or values.dtype.is_float()):
+        return values.hash().to_numpy()
+    # Batches are packed to different widths, and Polars' hash depends on the width.
+    numbers = values.to_numpy()
+    bits: Hashes
+    if numbers.dtype.kind == "f":
+        bits = np.add(numbers, 0.0, dtype=np.float64).view(np.uint64)  # Adding 0 turns -0 into 0.
+    else:
+        bits = numbers.astype(np.uint64)
+    return stir(bits)
+
+
+def _smallest(hashes: Hashes, count: int) -> Hashes:
+    hashes = np.sort(hashes)
+    is_first = np.ones(len(hashes), bool)
+    is_first[1:] = hashes[1:] != hashes[:-1]
+    return hashes[is_first][:count].copy()
+
+
+@dataclass(frozen=True)
+class TailSketch:
+    """The largest values seen, in falling order. A low tail holds the values negated."""
+
+    size: int
+    values: Floats = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def cutoff(self) -> float:
+        return float(self.values[-1]) if len(self.values) == self.size else -math.inf
+
+    def add(self, values: Floats) -> "TailSketch":
+        if not len(values):
+            return self
+        return TailSketch(self.size, -np.sort(-np.concatenate([self.values, values]))[: self.size])
+
+    def bound(self, depth: int) -> float:
+        """At most `depth` values lie beyond this."""
+        return float(self.values[min(depth, len(self.values) - 1)])
+
+
+def tail_size(columns: int) -> int:
+    """A table of thousands of columns has little of the index to give to each."""
+    return 1 + max(depth for depth in _DEPTHS if depth * columns <= _TAIL_VALUES)
+
+
+def beyond(values: Floats, cutoffs: Range, size: int) -> tuple[Floats, Floats]:
+    """The values of a batch that may enter a column's low and high tail."""
+    low, high = -values[values < -cutoffs[0]], values[values > cutoffs[1]]
+    return _largest(low, size), _largest(high, size)
+
+
+def _largest(values: Floats, count: int) -> Floats:
+    return np.partition(values, -count)[-count:].copy() if len(values) > count else values
+
+
+def choose_ranges(
+    tails: Mapping[str, tuple[TailSketch, TailSketch]], rows: int, row_bytes: int
+) -> dict[str, Range]:
+    """The range of the rows outside the index, for each column that gets a share of it.
+
+    Rows go, a step at a time, to whichever tail they narrow most for their number.
+    """
+    budget = min(int(rows * MAX_SHARE), MAX_BYTES // row_bytes)
+    depths = {name: [0, 0] for name, (low, _) in tails.items() if len(low.values)}
+
+    def best_step(name: str) -> list[tuple[float, int, str, list[int]]]:
+        now, (low, high) = depths[name], ([tail.bound(d) for d in _DEPTHS] for tail in tails[name])
+        if low[-1] == low[0] and high[-1] == high[0]:
+            return []
+        # Halved, as the widest range of floats overflows.
+        widths = (a / 2 + b / 2 for a, b in product(low, high))
+        log_widths = {
+            at: math.log(width) if width > 0 else -math.inf
+            for at, width in zip(product(_DEPTHS, repeat=2), widths, strict=True)
+        }
+        steps = []
+        for (below, above), log_width in log_widths.items():
+            cost, gain = below + above - sum(now), log_widths[now[0], now[1]] - log_width
+            if below >= now[0] and above >= now[1] and 0 < cost <= budget and gain > _WORTHWHILE:
+                steps.append((-min(gain, 20) / cost, cost, name, [below, above]))
+        return [min(steps)] if steps else []
+
+    queue = sorted(step for name in depths if budget >= _DEPTHS[1] for step in best_step(name))
+    while queue:
+        _, cost, name, deeper = heapq.heappop(queue)
+        if cost <= budget:
+            depths[name], budget = deeper, budget - cost
+        for step in best_step(name):
+            heapq.heappush(queue, step)
+    return {
+        name: (-tails[name][0].bound(low), tails[name][1].bound(high))
+        for name, (low, high) in depths.items()
+        if low or high
+    }
+
+
+@dataclass(frozen=True)
+class Candidates:
+    hashes: dict[str, Hashes]
+    extremes: dict[str, tuple[Floats, Floats]]
+    nullable: set[str]
+
+
+@dataclass(frozen=True)
+class Cutoffs:
+    schema: TableSchema
+    hash_cutoffs: dict[str, int]
+    tail_cutoffs: dict[str, Range]
+
+    def sift(self, packed: Sequence[pa.Array]) -> Candidates:
+        findings, width = Candidates({}, {}, set()), len(self.schema)
+        size, depth = sketch_size(width), tail_size(width)
+        for positions, column, stack in stacks(self.schema, packed):
+            parsed, count = column.parse(_each_once_if_coded(stack)), len(positions)
+            names = [self.schema.columns[position].name for position in positions]
+            cutoffs = [self.hash_cutoffs[name] for name in names]
+            findings.hashes.update(zip(names, small_hashes(parsed, cutoffs, size), strict=True))
+            findings.nullable.update(
+                name for name, i in zip(names, positions, strict=True) if packed[i].null_count
+            )
+            if column.name in self.tail_cutoffs:
+                rows = numbers(column, parsed).reshape(count, -1)
+                for name, values in zip(names, rows, strict=True):
+                    findings.extremes[name] = beyond(values, self.tail_cutoffs[name], depth)
+        return findings
+
+
+def _each_once_if_coded(packed: pa.Array) -> pl.Series:
+    if pa.types.is_dictionary(packed.type):
+        return pl.Series(packed.dictionary).filter(count_codes(packed) > 0)
+    return pl.Series(packed)
+
+
+class Sketches:
+    def __init__(self, schema: TableSchema) -> None:
+        self._schema = schema
+        self.sketches = dict.fromkeys(schema.names, DistinctSketch(sketch_size(len(schema))))
+        empty = TailSketch(tail_size(len(schema)))
+        self.tails = dict.fromkeys(schema.of_kind("number"), (empty, empty))
+        self.nullable: set[str] = set()
+
+    def cutoffs(self) -> Cutoffs:
+        return Cutoffs(
+            self._schema,
+            {name: sketch.cutoff for name, sketch in self.sketches.items()},
+            {name: (low.cutoff, high.cutoff) for name, (low, high) in self.tails.items()},
+        )
+
+    def add(self, findings: Candidates) -> None:
+        self.nullable |= findings.nullable
+        for name, hashes in findings.hashes.items():
+            self.sketches[name] = self.sketches[name].add(hashes)
+        for name, (low, high) in findings.extremes.items():
+            self.tails[name] = self.tails[name][0].add(low), self.tails[name][1].add(high)

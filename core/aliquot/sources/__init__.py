@@ -1,1 +1,0 @@
-"""Any input becomes typed Polars batches, with every row accounted for."""

@@ -1,0 +1,1 @@
+"""Splitting a table into named parts, and checking parts for drift and leaks."""

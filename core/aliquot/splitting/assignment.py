@@ -1,0 +1,239 @@
+"""Assigning single rows to parts: at random, within strata, by a key's hash or by time."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from aliquot.engine.columns import Hashes, Integers
+from aliquot.engine.formatting import counted
+from aliquot.errors import AliquotError
+from aliquot.io.schema import Column
+from aliquot.splitting.apportion import confine, part_sizes, round_quotas
+from aliquot.splitting.config import LEFT_OUT, SplitConfig, gap_length
+from aliquot.splitting.hashing import hash_positions, nanoseconds, or_coins
+from aliquot.splitting.keys import GROUP, TIME, Keys, Labels
+from aliquot.splitting.strata import Ranked, Strata, count_values, find_ranks, on_scale
+
+_QUOTAS, _PARTITION = range(2)
+"""Keeps the random streams apart."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    labels: Callable[[], Iterator[Labels]]
+    """The labels of each partition in turn, the same on every call."""
+    notes: list[str] = field(default_factory=list)
+    leaves_out: bool = False
+    """Whether some rows are in no part, and have the label after the last."""
+
+
+def deal_rows(keys: Keys, recipe: SplitConfig) -> Assignment:
+    totals, rng = part_sizes(keys.n_rows, recipe.shares), _rng(recipe, _QUOTAS)
+    quotas = round_quotas(keys.partition_sizes, totals, rng)
+
+    def labels() -> Iterator[Labels]:
+        parts = np.arange(len(totals), dtype=np.uint16)
+        for index, quota in enumerate(quotas):
+            yield _rng(recipe, _PARTITION, index).permutation(parts.repeat(quota))
+
+    return Assignment(labels)
+
+
+def deal_strata(keys: Keys, recipe: SplitConfig) -> Assignment:
+    totals, strata = part_sizes(keys.n_rows, recipe.shares), Strata.of(keys, recipe)
+    quotas = _class_quotas(strata.sizes, totals, recipe)
+
+    def labels() -> Iterator[Labels]:
+        left = quotas.copy()
+        for index, rows in enumerate(keys.partitions(*strata.keys)):
+            yield _draw(strata.codes(rows), left, _rng(recipe, _PARTITION, index))
+
+    return Assignment(labels, _class_notes(strata, quotas, recipe))
+
+
+def deal_hashes(keys: Keys, recipe: SplitConfig) -> Assignment:
+    def labels() -> Iterator[Labels]:
+        starts = keys.partition_starts
+        if recipe.key:
+            for start, rows in zip(starts, keys.partitions(GROUP), strict=True):
+                yield by_hash(or_coins(rows[GROUP], start, recipe.seed), recipe.shares)
+        else:
+            for start, size in zip(starts, keys.partition_sizes, strict=True):
+                yield by_hash(hash_positions(start, size, recipe.seed), recipe.shares)
+
+    return Assignment(labels)
+
+
+def by_hash(hashes: Hashes, shares: Mapping[str, Fraction]) -> Labels:
+    """The parts divide the range of hashes among them, in order."""
+    edges = [int(share * 2**64) for share in accumulate(shares.values())][:-1]
+    return np.searchsorted(np.array(edges, np.uint64), hashes, side="right").astype(np.uint16)
+
+
+def _rng(recipe: SplitConfig, *stream: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(recipe.seed, spawn_key=stream))
+
+
+def _draw(codes: Integers, left: Integers, rng: np.random.Generator) -> Labels:
+    """Deal a partition's rows in proportion to what is `left` of their strata's quotas."""
+    counts = np.bincount(codes)
+    present = np.flatnonzero(counts)
+    reach = left[present].cumsum(axis=1)
+    # One random offset for each stratum rounds all its quotas, and none beyond what is left.
+    offsets = rng.integers(reach[:, -1:])
+    taken = np.diff((counts[present, None] * reach + offsets) // reach[:, -1:], prepend=0)
+    left[present] -= taken
+    shuffled = rng.permutation(len(codes))
+    narrow = codes.astype(np.min_scalar_type(len(counts)))  # NumPy sorts these by radix.
+    labels = np.empty(len(codes), np.uint16)
+    parts = np.tile(np.arange(left.shape[1]), len(present)).repeat(taken.ravel())
+    labels[shuffled[narrow[shuffled].argsort(kind="stable")]] = parts
+    return labels
+
+
+def _class_quotas(sizes: Integers, totals: Integers, recipe: SplitConfig) -> Integers:
+    """The rows of each stratum in each part. The totals always hold.
+
+    In order of precedence come the minimum for each class, the bound of one row around its
+    share, and classes of a single row going to the largest part.
+    """
+    rng = _rng(recipe, _QUOTAS)
+    quotas = round_quotas(sizes, totals, rng)
+    above, below = np.array([s.as_integer_ratio() for s in recipe.shares.values()], object).T
+    exact = np.outer(sizes.astype(object), above)
+    low, high = (exact // below).astype(np.int64), -(-exact // below).astype(np.int64)
+    if (near := confine(quotas, low, high)) is not None:
+        quotas = near
+    low, high = np.minimum(low, quotas), np.maximum(high, quotas)
+    if recipe.min_per_class:
+        least = _minima(sizes, totals, recipe)
+        # Other classes make room, all by the same share, which grows until it is enough.
+        slack, give = np.zeros_like(low), 1 / sizes.max()
+        while (
+            raised := confine(
+                quotas, np.maximum(low - slack, least), np.maximum(high + slack, least)
+            )
+        ) is None:
+            slack, give = np.ceil(give * high).astype(np.int64), 2 * give
+        quotas, low, high = raised, np.minimum(np.maximum(low, least), raised), high.clip(raised)
+    return _favour_largest(quotas, low, high, rng.permutation(np.flatnonzero(sizes == 1)))
+
+
+def _minima(sizes: Integers, totals: Integers, recipe: SplitConfig) -> Integers:
+    least = np.where(sizes >= recipe.min_per_class * len(totals), recipe.min_per_class, 0)
+    for name, total in zip(recipe.shares, totals.tolist(), strict=True):
+        if total < least.sum():
+            raise AliquotError(
+                f"Part {name!r} has {counted(total, 'row')}, and {recipe.min_per_class:,} of each "
+                f"of {np.count_nonzero(least):,} classes make {least.sum():,}. Give it a larger "
+                "share, or lower min_per_class."
+            )
+    return least[:, None]
+
+
+def _favour_largest(quotas: Integers, low: Integers, high: Integers, single: Integers) -> Integers:
+    """Move as many of the `single` strata to the largest part as the bounds allow."""
+    largest = quotas.sum(axis=0).argmax()
+    single = single[np.argsort(-quotas[single, largest], kind="stable")]
+    possible, impossible = quotas[single, largest].sum(), len(single) + 1
+    while impossible - possible > 1:
+        tried, pinned = (possible + impossible) // 2, low.copy()
+        pinned[single[:tried], largest] = 1
+        if (moved := confine(quotas, pinned, high)) is None:
+            impossible = tried
+        else:
+            quotas, possible = moved, tried
+    return quotas
+
+
+def _class_notes(strata: Strata, quotas: Integers, recipe: SplitConfig) -> list[str]:
+    notes, parts, is_single = [], list(recipe.shares), strata.sizes == 1
+    if is_single.any():
+        largest = quotas.sum(axis=0).argmax()
+        others = int(is_single.sum() - quotas[is_single, largest].sum())
+        notes.append(
+            f"There is only one row of {strata.mention(is_single)}. Such rows go to the largest "
+            f"part, {parts[largest]!r}"
+            + (f", except {others:,} that the sizes need elsewhere." if others else ".")
+            + (" For a number, set bins." if 2 * is_single.sum() > strata.sizes.sum() else "")
+        )
+    absences = strata.absences(quotas, parts)
+    if not recipe.min_per_class:
+        return notes + [f"{note} min_per_class sets a minimum." for note in absences]
+    if (is_short := strata.sizes < recipe.min_per_class * len(parts)).any():
+        notes.append(
+            f"There are too few rows of {strata.mention(is_short)} to give each part "
+            f"{recipe.min_per_class:,}."
+        )
+    return notes + absences
+
+
+def check_time(column: Column) -> None:
+    if column.kind not in ("time", "number"):
+        raise AliquotError(
+            f"Column {column.name!r} is {column.type_name}, and time needs dates or numbers. "
+            "If it holds dates, the options date_format and day_first say how to read them."
+        )
+
+
+def deal_times(keys: Keys, recipe: SplitConfig, column: Column) -> Assignment:
+    check_time(column)
+    gap, dated, parts = _gap(recipe.gap, column), count_values(keys, TIME), list(recipe.shares)
+    wanted = part_sizes(dated, recipe.shares, "dated row").cumsum()[:-1].tolist()
+    cuts = list(map(_nearest_cut, find_ranks(keys, TIME, wanted), wanted))
+    for name, (start, end) in zip(parts, pairwise([0, *cuts, dated]), strict=True):
+        if start == end:
+            raise AliquotError(
+                f"Part {name!r} would be empty: too many of the {dated:,} rows have the same "
+                f"{column.name!r}. Give it a larger share, or use a finer time."
+            )
+    starts = [ranked.value for ranked in find_ranks(keys, TIME, cuts)]
+    ends = [start - (int(gap) if isinstance(start, int) else gap) for start in starts]
+
+    def labels() -> Iterator[Labels]:
+        for rows in keys.partitions(TIME):
+            times = on_scale(rows[TIME])
+            owners = np.searchsorted(starts, times, side="right").astype(np.uint16)
+            for part, end in enumerate(ends if gap else ()):
+                owners[(owners == part) & (times >= end)] = len(parts)
+            owners[rows[TIME].is_null().to_numpy()] = len(parts)
+            yield owners
+
+    reasons = {"have no time": keys.n_rows - dated}
+    if gap:
+        counts = [np.bincount(own, minlength=len(parts) + 1) for own in labels()]
+        *sizes, left_out = np.sum(counts, axis=0).tolist()
+        if 0 in sizes:
+            raise AliquotError(
+                f"A gap of {recipe.gap} leaves nothing of {parts[sizes.index(0)]!r}. Shorten it."
+            )
+        reasons["fall in a gap"] = left_out - reasons["have no time"]
+    notes = [
+        f"Rows that {reason} ({rows:,}) are in no part. They are in the folder {LEFT_OUT}."
+        for reason, rows in reasons.items()
+        if rows
+    ]
+    return Assignment(labels, notes, any(reasons.values()))
+
+
+def _nearest_cut(ranked: Ranked, rank: int) -> int:
+    """The number of rows before the nearer end of a run of equal times."""
+    return min(ranked.below, ranked.below + ranked.equal, key=lambda cut: abs(cut - rank))
+
+
+def _gap(gap: float | str | None, column: Column) -> Any:
+    """The gap on the column's own scale."""
+    length, has_unit = gap_length(gap or 0)
+    if length and has_unit != (column.kind == "time"):
+        form = "a plain number" if has_unit else "a length such as 12h or 7d"
+        raise AliquotError(
+            f"The gap is {gap}, and {column.name!r} is {column.type_name}. Give {form}."
+        )
+    return (
+        math.floor(length * 10**9 / nanoseconds(column.parsed_dtype)) if has_unit else float(length)
+    )

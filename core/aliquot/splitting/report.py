@@ -1,0 +1,259 @@
+"""The check of any parts, made here or elsewhere: their sizes, classes, drift and leaks."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from aliquot.engine.columns import Floats, check_names
+from aliquot.engine.executor import Progress, part_of
+from aliquot.engine.limits import Budget
+from aliquot.engine.results import Result, plain
+from aliquot.errors import AliquotError
+from aliquot.io.reader import Reader
+from aliquot.io.schema import TableSchema
+from aliquot.io.table import Table
+from aliquot.io.views import PART, stacked
+from aliquot.splitting.assignment import check_time
+from aliquot.splitting.config import Roles
+from aliquot.splitting.drift import Drift, Spread, measure_drift
+from aliquot.splitting.keys import GROUP, TIME, Batching, Keys, role_keys, survey
+from aliquot.splitting.mixed_types import Mixed, mixed_columns, respelled
+from aliquot.splitting.strata import Strata
+
+Kind = Literal["identical rows", "shared groups", "overlapping time"]
+
+_RECORD = np.dtype([("hash", "u8"), (PART, "u2"), ("rows", "u4")])
+_BYTES_A_ROW = 300
+"""The memory that counting a bucket may take."""
+
+_CONTENT = "content"
+_SAMPLE_ROWS = 100_000
+"""Of each part, unless that takes too much of the memory."""
+_BALANCE = pl.Schema({"class": pl.String, "part": pl.String, "rows": pl.Int64, "share": pl.Float64})
+
+
+@dataclass(frozen=True)
+class Leak:
+    """The outcome of one check on one part. It is a leak if `rows` is not 0."""
+
+    kind: Kind
+    part: str
+    rows: int
+    """Those with a copy or a group in another part, or not later than every earlier part."""
+    shared: int | None = None
+    """How many different rows or groups those are."""
+    distinct: int | None = None
+    """How many the part has in all."""
+
+
+@dataclass(frozen=True)
+class Span:
+    part: str
+    first: Any
+    last: Any
+
+
+def shared_hashes(
+    keys: Keys, key: str, kind: Kind, parts: Sequence[str], budget: Budget
+) -> list[Leak]:
+    """Equal hashes meet in the same bucket on disk, and one bucket is counted at a time."""
+    buckets = keys.n_rows * _BYTES_A_ROW // budget.memory + 1
+    for batch in keys.batches(key, PART):
+        tally = batch.drop_nulls().group_by(pl.col(key).alias("hash"), PART).len("rows")
+        fragments = tally.with_columns(bucket=pl.col("hash") % buckets).partition_by(
+            "bucket", include_key=False, as_dict=True
+        )
+        for (bucket,), records in fragments.items():
+            with (keys.folder / f"{key}-{bucket}").open("ab") as file:
+                file.write(records.to_numpy(structured=True).astype(_RECORD).data)
+    totals = np.zeros((3, len(parts)), np.int64)
+    for path in list(keys.folder.glob(f"{key}-*")):
+        totals += _count(np.fromfile(path, _RECORD), len(parts))
+        path.unlink()
+    return [Leak(kind, part, *own) for part, own in zip(parts, totals.T.tolist(), strict=True)]
+
+
+def _count(records: np.ndarray, parts: int) -> np.ndarray:
+    """For each part: the rows whose hash is in another too, those hashes, and all its hashes."""
+    ordered = np.sort(records["hash"])
+    repeats = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]])
+    # Most hashes occur once, and need only be counted.
+    is_repeated = pl.Series(records["hash"]).is_in(repeats.implode()).to_numpy()
+    repeated = pl.DataFrame({name: records[name][is_repeated] for name in ("hash", PART, "rows")})
+    each = repeated.group_by("hash", PART).agg(pl.col("rows").cast(pl.Int64).sum())
+    shared = each.filter(pl.col("hash").is_duplicated())
+
+    def by_part(labels: Any, weights: Any = None) -> np.ndarray:
+        return np.bincount(labels, weights, parts).astype(np.int64)
+
+    distinct = by_part(records[PART][~is_repeated]) + by_part(each[PART])
+    return np.stack([by_part(shared[PART], shared["rows"]), by_part(shared[PART]), distinct])
+
+
+def overlapping_times(keys: Keys, parts: Sequence[str]) -> tuple[list[Leak], list[Span]]:
+    """The parts are meant to follow each other in the order given."""
+    time = pl.col(TIME)
+    ends = pl.concat(
+        batch.group_by(PART).agg(first=time.min(), last=time.max())
+        for batch in keys.batches(TIME, PART)
+    )
+    every = pl.DataFrame({PART: np.arange(len(parts), dtype=np.uint16)})
+    spans = every.join(ends.group_by(PART).agg(pl.min("first"), pl.max("last")), PART, "left").sort(
+        PART
+    )
+    reached = spans["last"].cum_max().forward_fill().shift()
+    early = np.zeros(len(parts), np.int64)
+    for batch in keys.batches(TIME, PART):
+        labels = batch[PART].filter(batch[TIME] <= reached.gather(batch[PART]))
+        early += np.bincount(labels, minlength=len(parts))
+    return (
+        [Leak("overlapping time", *own) for own in zip(parts, early.tolist(), strict=True)],
+        [Span(parts[part], first, last) for part, first, last in spans.iter_rows()],
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class SplitReport(Result):
+    sizes: dict[str, int]
+    balance: pl.DataFrame
+    """class, part, rows, and their share of the part."""
+    drift: list[Drift]
+    spreads: dict[str, Spread]
+    checks: list[Leak]
+    spans: list[Span]
+    notes: list[str]
+
+    @property
+    def leaks(self) -> list[Leak]:
+        return [check for check in self.checks if check.rows]
+
+    @property
+    def drifting(self) -> list[str]:
+        return list(dict.fromkeys(drift.column for drift in self.drift if drift.drifts))
+
+    @property
+    def passed(self) -> bool:
+        """Whether nothing leaks. Drift is no failure: a split by time is meant to show it."""
+        return not self.leaks
+
+    def __repr__(self) -> str:
+        leaks = list(dict.fromkeys(leak.kind for leak in self.leaks))
+        return f"SplitReport(sizes={self.sizes}, leaks={leaks}, drifting={self.drifting})"
+
+    def to_frame(self) -> pl.DataFrame:
+        """The drift of each column in each part but the first."""
+        schema = {
+            **dict.fromkeys(("column", "part"), pl.String),
+            **dict.fromkeys(("distance", "low", "high", "p_value"), pl.Float64),
+            "drifts": pl.Boolean,
+        }
+        rows = [
+            (
+                d.column,
+                d.part,
+                d.distance.value,
+                d.distance.low,
+                d.distance.high,
+                d.p_value,
+                d.drifts,
+            )
+            for d in self.drift
+        ]
+        return pl.DataFrame(rows, schema, orient="row")
+
+    def to_json(self) -> str:
+        return json.dumps({"passed": self.passed, **plain(self)}, ensure_ascii=False)
+
+
+def check_parts(
+    parts: Mapping[str, Table], roles: Roles, scratch: Path, budget: Budget, progress: Progress
+) -> SplitReport:
+    """Read every row once. All is exact but the drift of large parts, which a sample tells."""
+    progress("Checking", 0.0)
+    for part in parts.values():
+        check_names(roles.columns, part.info().schema)
+    source, unshared = stacked(parts)
+    reader, names = Reader(source), list(parts)
+    mixed = mixed_columns([Reader(part).schema for part in parts.values()])
+    keys, sample = survey(
+        reader,
+        partial(_extract, roles, mixed),
+        scratch,
+        Batching.of(reader, budget),
+        lambda _, done: part_of(progress, 0, 0.8)("Checking", done),
+        partial(_sample, _sampling_rates(parts, budget)),
+    )
+    if not keys.n_rows:
+        raise AliquotError(f"{source.name} have no rows to compare.")
+    counts = np.sum([np.bincount(b[PART], minlength=len(names)) for b in keys.batches(PART)], 0)
+    sizes = dict(zip(names, counts.tolist(), strict=True))
+
+    progress("Looking for leaks", 0.8)
+    checks, spans = shared_hashes(keys, _CONTENT, "identical rows", names, budget), list[Span]()
+    if roles.group:
+        checks += shared_hashes(keys, GROUP, "shared groups", names, budget)
+    if roles.time is not None:
+        check_time(keys.schema[roles.time])
+        overlaps, spans = overlapping_times(keys, names)
+        checks += overlaps
+
+    progress("Measuring drift", 0.95)
+    balance, absences = _balance(keys, roles, names)
+    notes = [note for note in (reader.account.rejection(),) if note] + absences
+    if unshared:
+        listed = ", ".join(map(repr, unshared[:8])) + (", ..." if len(unshared) > 8 else "")
+        notes.append(f"Columns that some parts lack were not compared: {listed}.")
+    # The columns that divide the parts differ by design, and were checked for leaks instead.
+    others = [name for name in keys.schema.names if name not in (PART, roles.time, *roles.group)]
+    compared = keys.schema.select(others)
+    sample = respelled(sample, mixed, compared.of_kind("text"))
+    drift, spreads = measure_drift(compared, sample, sizes)
+    return SplitReport(sizes, balance, drift, spreads, checks, spans, notes)
+
+
+def _extract(
+    roles: Roles, mixed: Mixed, schema: TableSchema, rows: pl.DataFrame
+) -> dict[str, pl.Series]:
+    parsed_later = {roles.time, *(roles.stratify if roles.bins else ())}
+    rows = respelled(rows, mixed, set(schema.names) - parsed_later)
+    # Polars' own hash will do, as these never leave one run of the program.
+    numbered = {str(i): rows[name] for i, name in enumerate(schema.names) if name != PART}
+    keys = role_keys(roles, 0, schema, rows)
+    return keys | {PART: rows[PART], _CONTENT: pl.DataFrame(numbered).hash_rows()}
+
+
+def _sampling_rates(parts: Mapping[str, Table], budget: Budget) -> Floats:
+    infos = [part.info() for part in parts.values()]
+    room = budget.memory / (10 * len(parts))
+    return np.array([min(_SAMPLE_ROWS / (o.rows or 1), room / (o.size or 1)) for o in infos])
+
+
+def _sample(rates: Floats, index: int, rows: pl.DataFrame) -> pl.DataFrame:
+    coins = np.random.default_rng(index).random(rows.height)
+    picked = rows.filter(pl.Series(coins < rates[rows[PART].to_numpy()]))
+    # A copy, as filtered text would keep the whole batch's in memory.
+    return pl.read_ipc(picked.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue())
+
+
+def _balance(keys: Keys, roles: Roles, parts: list[str]) -> tuple[pl.DataFrame, list[str]]:
+    if not roles.stratify:
+        return _BALANCE.to_frame(), []
+    strata = Strata.of(keys, roles)
+    counts = np.zeros((len(strata), len(parts)), np.int64)
+    for batch in keys.batches(PART, *strata.keys):
+        np.add.at(counts.reshape(-1), strata.codes(batch) * len(parts) + batch[PART].to_numpy(), 1)
+    stratum, part = np.indices(counts.shape).reshape(2, -1)
+    columns = (
+        pl.Series(strata.names).gather(stratum),
+        pl.Series(parts).gather(part),
+        counts.ravel(),
+        (counts / counts.sum(axis=0).clip(1)).ravel(),
+    )
+    balance = pl.DataFrame(dict(zip(_BALANCE, columns, strict=True)), _BALANCE)
+    return balance, strata.absences(counts, parts)

@@ -1,0 +1,1 @@
+"""Users' SQL in a sandboxed DuckDB, and the estimates of the queries that it can express."""

@@ -1,0 +1,198 @@
+"""Intervals for statistics that are smooth functions of sums: sum, mean, ratio, moments, Pearson.
+
+The tail index is summed exactly and the sample's sums are scaled up to the other rows, with the
+variance of the statistic's linear part. A sample cannot see what is rare, so the interval is also
+worked out with two imagined rows at each end of the range, and the widest reach is reported.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from aliquot.engine.columns import Floats, Integers
+from aliquot.engine.results import Intervals
+from aliquot.sampling import column_stats
+from aliquot.sampling.sketches import Range
+from aliquot.stats.intervals import t_score
+
+IMAGINED_ROWS = 2
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Matching rows: each one's group, and each argument's value, with NaN for null."""
+
+    groups: Integers
+    values: dict[str, Floats]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> "Rows":
+        filled = [part for part in parts if len(part.groups)] or parts[:1]
+        if len(filled) == 1:
+            return filled[0]
+        values = {n: np.concatenate([part.values[n] for part in filled]) for n in filled[0].values}
+        return Rows(np.concatenate([part.groups for part in filled]), values)
+
+    def __getitem__(self, keep: npt.NDArray[np.bool_]) -> "Rows":
+        if keep.all():
+            return self
+        return Rows(self.groups[keep], {name: values[keep] for name, values in self.values.items()})
+
+    def having(self, names: list[str]) -> "Rows":
+        """The rows that have a value for all of these arguments."""
+        chosen = Rows(self.groups, {name: self.values[name] for name in names})
+        for name in names:
+            chosen = chosen[~np.isnan(chosen.values[name])]
+        return chosen
+
+
+@dataclass(frozen=True)
+class Smooth:
+    powers: tuple[tuple[int, ...], ...]
+    """Each sum is over rows, of the product of the arguments to these powers."""
+    function: Callable[..., Any]
+    """Of those sums. It must take complex numbers, which is how it is differentiated."""
+    is_centred: bool = True
+    """Whether the arguments' means are taken off first, so that no large terms cancel."""
+    fewest_rows: int = 0
+    """With fewer matching rows in the sample, the linear part says too little."""
+
+
+def _central(n: Any, s1: Any, s2: Any, s3: Any = 0, s4: Any = 0) -> tuple[Any, Any, Any]:
+    mean = s1 / n
+    return (
+        s2 - mean * s1,
+        s3 - 3 * mean * s2 + 2 * mean**2 * s1,
+        s4 - 4 * mean * s3 + 6 * mean**2 * s2 - 3 * mean**3 * s1,
+    )
+
+
+def _pearson(n: Any, x: Any, y: Any, xx: Any, yy: Any, xy: Any) -> Any:
+    return (xy - x * y / n) / np.sqrt(xx - x * x / n) / np.sqrt(yy - y * y / n)
+
+
+def _up_to(power: int) -> tuple[tuple[int, ...], ...]:
+    return tuple((p,) for p in range(power + 1))
+
+
+SMOOTH = {
+    "sum": Smooth(((1,),), lambda x: x, is_centred=False),
+    "ratio": Smooth(((1, 0), (0, 1)), lambda x, y: x / y, is_centred=False, fewest_rows=1),
+    "mean": Smooth(_up_to(1), lambda n, x: x / n, fewest_rows=1),
+    "std": Smooth(_up_to(2), lambda *s: column_stats.std(s[0], _central(*s)[0]), fewest_rows=5),
+    "skew": Smooth(
+        _up_to(3), lambda *s: column_stats.skew(s[0], *_central(*s)[:2]), fewest_rows=20
+    ),
+    "kurtosis": Smooth(
+        _up_to(4), lambda *s: column_stats.kurtosis(s[0], *_central(*s)[::2]), fewest_rows=30
+    ),
+    "pearson": Smooth(((0, 0), (1, 0), (0, 1), (2, 0), (0, 2), (1, 1)), _pearson, fewest_rows=10),
+}
+
+
+@dataclass(frozen=True)
+class Design:
+    """How the sample relates to the table's rows outside the tail index."""
+
+    read: int
+    total: int
+    groups: int
+    confidence: float
+
+
+def monomial(arguments: Sequence[Floats], powers: Sequence[int]) -> Floats:
+    factors = [
+        values for values, power in zip(arguments, powers, strict=True) for _ in range(power)
+    ]
+    return reduce(np.multiply, factors) if factors else np.ones_like(arguments[0])
+
+
+@np.errstate(all="ignore")
+def estimate(
+    statistic: str, names: list[str], rest: Rows, tail: Rows, ranges: list[Range], design: Design
+) -> Intervals:
+    """Each group's statistic. `ranges` bound the arguments outside the tail index."""
+    smooth, scale = SMOOTH[statistic], design.total / max(design.read, 1)
+    rest, tail = (_usable(statistic, rows, names) for rows in (rest, tail))
+
+    def total(rows: Rows, terms: Floats | None = None) -> Floats:
+        return np.bincount(rows.groups, terms, design.groups).astype(np.float64)
+
+    seen = total(rest)
+    count = seen * scale + total(tail)
+    centres = [
+        np.nan_to_num((total(rest, rest.values[n]) * scale + total(tail, tail.values[n])) / count)
+        if smooth.is_centred
+        else np.zeros(design.groups)
+        for n in names
+    ]
+    sampled, certain = (
+        [rows.values[n] - c[rows.groups] for n, c in zip(names, centres, strict=True)]
+        for rows in (rest, tail)
+    )
+    products = {tuple(np.add(a, b)) for a, b in product(smooth.powers, repeat=2)}
+    sums = {
+        p: total(rest, monomial(sampled, p)) if any(p) else seen
+        for p in {*smooth.powers, *products}
+    }
+    read = np.array([sums[p] for p in smooth.powers])
+    gram = np.array([[sums[tuple(np.add(a, b))] for b in smooth.powers] for a in smooth.powers])
+    known = read + [total(tail, monomial(certain, p)) for p in smooth.powers]
+
+    def interval(imagined: Floats, copies: int) -> tuple[Floats, Floats]:
+        rows, unread = design.read + copies, design.total - design.read
+        sample = read + copies * imagined
+        value, slope = _with_gradient(smooth, known + sample * (unread / max(rows, 1)))
+        squares = (
+            np.einsum("ig,ijg,jg->g", slope, gram, slope)
+            + copies * (slope * imagined).sum(axis=0) ** 2
+        )
+        variance = np.maximum(squares - (slope * sample).sum(axis=0) ** 2 / rows, 0) / (rows - 1)
+        return value, t_score(design.confidence, seen + copies) * np.sqrt(
+            variance * design.total * unread / rows
+        )
+
+    value, margin = interval(np.zeros_like(read), 0)
+    low, high = value - margin, value + margin
+    for corner in product(*ranges):
+        point = [end - centre for end, centre in zip(corner, centres, strict=True)]
+        middle, margin = interval(
+            np.array([monomial(point, p) for p in smooth.powers]), IMAGINED_ROWS
+        )
+        low, high = np.fmin(low, middle - margin), np.fmax(high, middle + margin)
+
+    is_vague = (seen < smooth.fewest_rows) | ~np.isfinite(value) | ~np.isfinite(ranges).all()
+    if statistic == "ratio":
+        is_vague |= _may_vanish(read[1], gram[1, 1], known[1] - read[1], scale)
+    shift = centres[0] if statistic == "mean" else 0
+    return Intervals(
+        value + shift,
+        np.where(is_vague, -np.inf, low + shift),
+        np.where(is_vague, np.inf, high + shift),
+    )
+
+
+def _usable(statistic: str, rows: Rows, names: list[str]) -> Rows:
+    """A ratio's two sums each skip their own nulls; other statistics skip the row."""
+    if statistic == "ratio":
+        return Rows(rows.groups, {name: np.nan_to_num(rows.values[name]) for name in names})
+    return rows.having(names)
+
+
+def _may_vanish(read: Floats, squares: Floats, certain: Floats, scale: float) -> Any:
+    """Whether a denominator is too near zero for a ratio to be about linear in it."""
+    return np.abs(certain + read * scale) < 4 * np.sqrt(squares * scale * (scale - 1))
+
+
+def _with_gradient(smooth: Smooth, sums: Floats) -> tuple[Floats, Floats]:
+    """A tiny imaginary step in each sum gives the derivative without any cancellation."""
+    steps = 1e-20 * (np.abs(sums) + 1e-100)
+    nudges = 1j * np.eye(len(sums))[:, :, None] * steps
+    return smooth.function(*sums), np.array(
+        [smooth.function(*(sums + n)).imag for n in nudges]
+    ) / steps

@@ -1,1 +1,0 @@
-"""The widgets and the state that the app's pages share. Nothing here computes a result."""
