@@ -193,6 +193,36 @@ def test_damaged_blocks_of_the_workspace_are_made_again(write, home):
     assert aliquot(*query).out == first
 
 
+def test_a_folder_that_is_only_named_like_a_run_survives(write):
+    mine = write("!", "results/run-202401311200/metrics.csv")
+    with pytest.raises(OutputError, match="not a dataset"):
+        aq.partition(FRAME, "results", overwrite=True)
+    aq.partition(FRAME, "d.aq")
+    inside = write("!", "d.aq/run-202401311200/metrics.csv")
+    aq.partition(FRAME, "d.aq", overwrite=True)
+    assert (mine.read_text(), inside.read_text()) == ("!", "!")
+    assert len(list(Path("d.aq").glob("run-*"))) == 2
+
+
+def test_a_dataset_of_release_0_2_is_replaced_whole():
+    shutil.copytree(Path(__file__).parents[1] / "released/v1/dataset", "d.aq")
+    aq.partition(FRAME, "d.aq", overwrite=True)
+    assert pl.read_parquet("d.aq/*/blocks/*.parquet").height == FRAME.height
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets the XDG folders")
+@pytest.mark.parametrize("linked", ["aliquot", "aliquot/uploads"])
+def test_a_link_from_the_cache_to_the_data_folder_loses_nothing(write, monkeypatch, linked):
+    upload = write("x\n1\n", "data/aliquot/uploads/0123/a.csv")
+    Path("cache", linked).parent.mkdir(parents=True)
+    Path("cache", linked).symlink_to(Path("data", linked).absolute())
+    monkeypatch.delenv("ALIQUOT_HOME")
+    for kind in ("cache", "data"):
+        monkeypatch.setenv(f"XDG_{kind.upper()}_HOME", str(Path(kind).absolute()))
+    assert aliquot("estimate", upload, "median", "x").code == 0
+    assert upload.read_text() == "x\n1\n"
+
+
 def test_deleting_an_upload_spares_its_twin():
     first, second = (
         uploads.keep_upload(name, io.BytesIO(b"a\n1\n")) for name in ("a.csv", "b.csv")

@@ -23,13 +23,12 @@ import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
@@ -38,6 +37,7 @@ from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import parse_bytes
 from aliquot.engine.limits import DEFAULT_MEMORY
 from aliquot.errors import AliquotError, DatasetError, writing
+from aliquot.io.folders import cache_folder, cache_home, data_home, private_folder
 from aliquot.io.leases import FileLeases
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import Reader
@@ -50,28 +50,13 @@ from aliquot.sampling.shuffle import disk_needed, shuffle
 _KEY = "[0-9a-f]{16}"
 
 
-def folder(name: str) -> Path:
-    """A folder for what can be made again."""
-    return _private(_home(platformdirs.user_cache_dir) / name)
+folder = cache_folder
 
 
 def data_folder(name: str) -> Path:
-    """A folder for what cannot."""
-    data = _home(platformdirs.user_data_dir)
-    _move_out_of_cache(_home(platformdirs.user_cache_dir), data)
-    return _private(data / name)
-
-
-def _home(default: Callable[[str], str]) -> Path:
-    return Path(os.environ.get("ALIQUOT_HOME") or default("aliquot")).expanduser().absolute()
-
-
-def _private(path: Path) -> Path:
-    """The user's umask does not open it to others."""
-    with writing(path):
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        path.mkdir(0o700, exist_ok=True)
-    return path
+    """A folder for what cannot be made again."""
+    _move_out_of_cache(cache_home(), data_home())
+    return private_folder(data_home() / name)
 
 
 class Entry(BaseModel, frozen=True):
@@ -101,7 +86,7 @@ class Entry(BaseModel, frozen=True):
 
     @property
     def cache(self) -> Path:
-        return folder("tables") / self.key
+        return cache_folder("tables") / self.key
 
     @property
     def rules_path(self) -> Path:
@@ -111,7 +96,7 @@ class Entry(BaseModel, frozen=True):
     def owned_source(self) -> Path | None:
         """The upload or the generated table that this reads, if it is one."""
         path = Path(self.location).resolve()
-        ours = (data_folder("uploads").resolve(), folder("demos").resolve())
+        ours = (data_folder("uploads").resolve(), cache_folder("demos").resolve())
         return path if path.parent.parent in ours else None
 
     def source(self) -> Table:
@@ -182,7 +167,7 @@ class Entry(BaseModel, frozen=True):
 
 def is_cached(blocks: Blocks) -> bool:
     """Whether Aliquot made these blocks by itself, and so may make them again."""
-    return blocks.folder.parent.parent == _home(platformdirs.user_cache_dir) / "tables"
+    return blocks.folder.parent.parent == cache_home() / "tables"
 
 
 def hold(blocks: Blocks) -> Blocks:
@@ -228,7 +213,7 @@ def blocks_of(source: Table, progress: Progress) -> Iterator[Blocks]:
                 discard(blocks)
             raise
     else:
-        with tempfile.TemporaryDirectory(dir=folder("scratch")) as scratch:
+        with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
             yield _shuffle(source, Path(scratch), progress)
 
 
@@ -265,7 +250,8 @@ def _move_out_of_cache(old: Path, new: Path) -> None:
                     draft.write_text(entry.model_dump_json(), encoding="utf-8")
                 else:
                     shutil.copy2(file, draft)
-        if entry or filecmp.cmp(file, target, shallow=False):
+        # Through a link, the old name may lead to the new file itself.
+        if file.resolve() != target.resolve() and (entry or filecmp.cmp(file, target, False)):
             file.unlink()
 
     def move_tree(source: Path, target: Path) -> None:
@@ -275,14 +261,14 @@ def _move_out_of_cache(old: Path, new: Path) -> None:
             else:
                 move(path, target / path.relative_to(source))
 
-    if old == new or not old.exists():
+    if old.resolve() == new.resolve() or not old.exists():
         return
-    with writing(new), FileLock(_private(new / "tables").with_suffix(".lock")):
+    with writing(new), FileLock(private_folder(new / "tables").with_suffix(".lock")):
         for name in movable:
-            move_tree(old / name, _private(new / name))
+            move_tree(old / name, private_folder(new / name))
         for record in old.glob("stores/*.json"):
             if entry := moved(record):
-                move(record, _private(new / "stores") / f"{entry.key}.json", entry)
+                move(record, private_folder(new / "stores") / f"{entry.key}.json", entry)
         for record in old.glob("tables/*/entry.json"):
             if entry := moved(record):
                 table, target = record.parent, new / "tables" / entry.key

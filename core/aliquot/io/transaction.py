@@ -23,7 +23,14 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from aliquot.engine.executor import Executor
-from aliquot.errors import AliquotError, OutputError, StorageError, first_line, writing
+from aliquot.errors import (
+    AliquotError,
+    DatasetError,
+    OutputError,
+    StorageError,
+    first_line,
+    writing,
+)
 from aliquot.io import storage
 from aliquot.io.storage import AnyPath
 
@@ -31,7 +38,7 @@ RUN_NAME = "run-[0-9a-f]{12}"
 UNFINISHED = "_aliquot-unfinished"
 """While a folder on S3 holds this, its files are no table."""
 INVENTORY = ".aliquot-files.json"
-_LOCK, _DRAFT = ".aliquot-writer", ".aliquot-draft-"
+_LOCK, _DRAFT, _RUN_MARK = ".aliquot-writer", ".aliquot-draft-", ".aliquot-run"
 
 
 class Transaction:
@@ -113,11 +120,15 @@ class Transaction:
             self._cleanup.callback(_remove_if_empty, root)
         self._lock(lock, root)
         # A run that appears from now on belongs to a later writer.
-        earlier = [name for name in storage.names_in(root) if re.fullmatch(RUN_NAME, name)]
+        earlier = [name for name in storage.names_in(root) if is_run(root / name)]
+        with suppress(DatasetError):  # Release 0.2.0 did not mark its runs.
+            if (current := committed()) and current not in earlier:
+                earlier.append(current)
         if isinstance(root, Path):  # On S3, an earlier one may be committing now.
             _remove_runs(root, earlier, committed)
         self._cleanup.callback(_remove_runs, root, earlier, committed, run.name)
         run.mkdir()
+        (run / _RUN_MARK).write_bytes(b"")
         for old in (root / name for name in earlier):
             self._commits.append(partial(_copy_permissions, old, run))
         return run
@@ -144,6 +155,11 @@ def new_file(target: AnyPath, *, overwrite: bool = False) -> Iterator[Path]:
     """A transaction of one file."""
     with Transaction(overwrite=overwrite) as transaction:
         yield transaction.file(target)
+
+
+def is_run(folder: AnyPath) -> bool:
+    """Whether `Transaction.run` made it. A user's `run-202401311200` has such a name too."""
+    return bool(re.fullmatch(RUN_NAME, folder.name)) and (folder / _RUN_MARK).is_file()
 
 
 def check_absent(target: AnyPath, *, overwrite: bool) -> None:

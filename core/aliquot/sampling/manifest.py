@@ -1,7 +1,6 @@
 """A dataset's folder, and the JSON file that makes it one. That is written last: without it there is none."""
 
 import base64
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from aliquot.io.options import ReadOptions
 from aliquot.io.schema import Column, TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Address
-from aliquot.io.transaction import RUN_NAME, Transaction
+from aliquot.io.transaction import RUN_NAME, Transaction, is_run
 from aliquot.sampling.packing import to_arrow
 
 VERSION = 1
@@ -96,7 +95,7 @@ def check_target(target: AnyPath, *, overwrite: bool) -> None:
     if (target / MANIFEST).exists() and not overwrite:
         raise OutputError(f"{target} is a dataset already. Choose another path, or overwrite it.")
     if not is_dataset(target) and (
-        target.is_file() or not all(re.fullmatch(RUN_NAME, n) for n in storage.names_in(target))
+        target.is_file() or not all(is_run(target / n) for n in storage.names_in(target))
     ):
         raise OutputError(f"{target} exists and is not a dataset. Choose a new or empty folder.")
 
