@@ -10,13 +10,13 @@ from .api.splitting import open_split as open_split
 from .api.splitting import split as split
 from .api.splitting import split_batches as split_batches
 from .api.tables import clean as clean
+from .api.tables import cluster as cluster
 from .api.tables import open as open
 from .api.tables import partition as partition
 from .api.tables import profile as profile
 from .api.tables import scan as scan
 from .cleaning.quality import Quality as Quality
 from .cleaning.rule_file import Rules as Rules
-from .engine.executor import cluster as cluster
 from .engine.results import Figure as Figure
 from .errors import AliquotError as AliquotError
 from .errors import Cancelled as Cancelled

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,7 @@ from aliquot.bundled import app_folder
 from aliquot.engine import limits
 from aliquot.engine.columns import Floats, Integers
 from aliquot.engine.executor import Progress, silent
-from aliquot.errors import AliquotError
+from aliquot.engine.options import Count, Seed, validated
 from aliquot.io.checksums import add_checksums
 from aliquot.io.matrices import Array
 from aliquot.io.transaction import new_file
@@ -29,12 +30,20 @@ _USAGE = 0.85 * (np.arange(368) * 0.618034 % 1) ** 8
 
 
 def flights() -> Path:
-    """All 336,776 flights from New York City in 2013, in date order (nycflights13, CC0)."""
+    """The path of all 336,776 flights from New York City in 2013 (nycflights13, CC0).
+
+    >>> demo.flights().name
+    'flights.csv.zip'
+    """
     return app_folder() / "data" / "flights.csv.zip"
 
 
 def weather() -> Path:
-    """Hourly weather at New York City's three airports in 2013 (nycflights13, CC0)."""
+    """The path of the hourly weather at that city's three airports in 2013 (nycflights13, CC0).
+
+    >>> aq.scan(demo.weather()).collect().shape
+    (26115, 15)
+    """
     return app_folder() / "data" / "weather.csv.gz"
 
 
@@ -104,22 +113,21 @@ GENERATORS = {
 }
 
 
+@validated
 def generate(
-    kind: str,
+    kind: Annotated[str, lambda kind: kind in [*GENERATORS], f"one of {', '.join(GENERATORS)}"],
     target: str | Path,
     *,
-    rows: int,
-    seed: int = 0,
+    rows: Count,
+    seed: Seed = 0,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Path:
-    """Write a synthetic table as Parquet, in bounded memory. Its metadata says that it is one."""
-    if kind not in GENERATORS:
-        raise AliquotError(f"There is no generator {kind!r}. Choose from {', '.join(GENERATORS)}.")
-    if rows < 1 or seed < 0:
-        raise AliquotError(
-            f"Cannot make {rows:,} rows from seed {seed}: rows start at 1, seeds at 0."
-        )
+    """Write a synthetic table as Parquet, in bounded memory. Its metadata says that it is one.
+
+    >>> aq.scan(demo.generate("numeric", "numeric.parquet", rows=1000)).collect().shape
+    (1000, 100)
+    """
     path, make = Path(target).expanduser(), GENERATORS[kind].make
 
     def batch(start: int, count: int) -> pl.DataFrame:

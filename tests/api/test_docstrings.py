@@ -27,6 +27,7 @@ RESULTS = {
     "sparse.vocabulary": "Vocabulary",
     "sql.planner": "ExactRows",
     "stats.randomness": "Randomness Comparison",
+    "store.version": "StoreVersion",
     "demo": "flights weather generate",
 }
 """What users get from the documented names, beside those of `aq` itself."""
@@ -74,8 +75,9 @@ def test_its_examples_run(name, flights, tmp_path, monkeypatch):
     names = {"aq": aq, "pl": pl, "demo": demo, "ds": flights}
     for own, thing in {name: PUBLIC[name], **members(PUBLIC[name])}.items():
         test = doctest.DocTestParser().get_doctest(thing.__doc__ or "", names, own, None, None)
-        assert not runner.run(test, clear_globs=False).failed
+        runner.run(test, clear_globs=False)
         names = test.globs if own == name else names
+    assert not runner.failures
 
 
 @pytest.mark.parametrize("name", PUBLIC)

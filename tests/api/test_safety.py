@@ -176,6 +176,11 @@ def test_blocks_in_use_stay_and_the_others_go(write, home):
     assert len(list(home.glob("tables/*/blocks*"))) == 1
 
 
+def test_the_blocks_of_a_table_without_rows_stay_too(write):
+    source = write("x,y\n")
+    assert [aliquot("estimate", source, "count").code for _ in range(2)] == [0, 0]
+
+
 def test_a_command_leaves_the_app_s_corrections_and_blocks(write):
     entry = workspace.Entry.of(write("x\n1\n2\n"), ReadOptions(types={"x": "text"}))
     version = entry.open(silent).fingerprint()

@@ -1,6 +1,6 @@
 """Dataset: the one object that users hold. It only hands work to the features."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -17,6 +17,7 @@ from aliquot.cleaning.suggestions import Suggestions, suggest
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import Integers
 from aliquot.engine.executor import Progress, Scheduler, cluster, silent
+from aliquot.engine.options import Columns, Confidence, Seed, Share, as_names, validated
 from aliquot.errors import AliquotError
 from aliquot.io.reader import lazy_frame
 from aliquot.io.storage import AnyPath, Location, locate
@@ -45,7 +46,13 @@ class Dataset:
     Frames hold the cells as they are stored. With `parsed=True` they hold what statistics see:
     every column in its intended type, and missing cells and errors as null.
 
-    Work runs on the Dask `scheduler` that a method is given, or else on the dataset's own.
+    The methods share four options. `seed` fixes which blocks are drawn, and `confidence` is the
+    level of the intervals. `scheduler` names a Dask cluster to work on, in place of the
+    dataset's own. `progress` is called with a stage and the share done, and may raise `Cancelled`.
+
+    >>> weather = aq.partition(demo.weather(), "weather.aq")
+    >>> weather.n_rows, weather.columns[:3]
+    (26115, ['origin', 'year', 'month'])
     """
 
     def __init__(self, blocks: Blocks, scheduler: Scheduler = None) -> None:
@@ -53,24 +60,28 @@ class Dataset:
 
     def __repr__(self) -> str:
         at_most = "" if self.blocks.keeps_every_row else "at most "
-        shape = f"{at_most}{self.blocks.sizes.sum():,} rows × {len(self.columns):,} columns"
+        shape = f"{at_most}{self.blocks.table_rows:,} rows × {len(self.columns):,} columns"
         return f"Dataset({str(self.path)!r}: {shape} in {self.n_blocks:,} blocks)"
 
     @property
     def path(self) -> AnyPath:
+        """The dataset's folder."""
         return self.blocks.folder
 
     @property
     def n_rows(self) -> int:
+        """The number of rows. Under rules that drop some, counting them takes a pass."""
         with self._on(None):
             return self.blocks.n_rows
 
     @property
     def n_blocks(self) -> int:
+        """The number of blocks."""
         return len(self.blocks)
 
     @property
     def columns(self) -> list[str]:
+        """The columns' names."""
         return self.blocks.schema.names
 
     @property
@@ -84,22 +95,42 @@ class Dataset:
         return self.blocks.notes
 
     def rejects(self) -> pl.DataFrame:
-        """The source's lines that were not rows: file, line, reason and text."""
+        """The source's lines that were not rows.
+
+        >>> ds.rejects().columns
+        ['file', 'line', 'reason', 'text']
+        """
         return self.blocks.rejects()
 
+    @validated
     def block(self, index: int, *, parsed: bool = False) -> pl.DataFrame:
+        """The rows of one block. `index` counts from 0.
+
+        >>> ds.block(0).shape
+        (3368, 19)
+        """
         if not 0 <= index < self.n_blocks:
             raise AliquotError(
                 f"There is no block {index}; the {self.n_blocks:,} blocks count from 0."
             )
         return self._view(self.blocks.read(index, self.columns), parsed)
 
-    def sample(self, *, blocks: int = 1, seed: int = 0, parsed: bool = False) -> pl.DataFrame:
-        """The rows of some blocks, drawn at random: a simple random sample of the table."""
+    @validated
+    def sample(self, *, blocks: int = 1, seed: Seed = 0, parsed: bool = False) -> pl.DataFrame:
+        """A simple random sample of the table: the rows of so many `blocks`, drawn at random.
+
+        >>> ds.sample(blocks=2, seed=1).width
+        19
+        """
         return self._view(self.blocks.collect(self._draw(blocks, seed), self.columns), parsed)
 
+    @validated
     def scan(self, *, parsed: bool = False) -> pl.LazyFrame:
-        """All rows, block by block."""
+        """All rows as a lazy frame, block by block.
+
+        >>> ds.scan().filter(origin="JFK").select(pl.len()).collect().item()
+        111279
+        """
 
         def stream(names: list[str]) -> Iterator[pl.DataFrame]:
             for frame in self.blocks.stream(range(self.n_blocks), names):
@@ -108,38 +139,61 @@ class Dataset:
         self.blocks.check_files()
         return lazy_frame(self.blocks.schema.parsed if parsed else self.schema, stream)
 
+    @validated
     def profile(
         self,
         *,
-        fraction: float | None = None,
-        seed: int = 0,
-        confidence: float = 0.95,
+        fraction: Share | None = None,
+        seed: Seed = 0,
+        confidence: Confidence = 0.95,
         scheduler: Scheduler = None,
         progress: Progress = silent,
     ) -> Profile:
-        """Profile every column. A small table is read whole, a large one for a few blocks."""
+        """Summarise every column, and how the columns go together.
+
+        A small table is read whole, and a large one for about 200,000 rows, or for the `fraction`.
+
+        >>> weather.profile()["wind_speed"].max
+        1048.36058
+        """
         with self._on(scheduler):
             return profile_blocks(
                 self.blocks, fraction=fraction, seed=seed, confidence=confidence, progress=progress
             )
 
+    @validated
     def estimate(
         self,
         statistic: str,
         *columns: str,
         where: str | None = None,
-        by: str | Sequence[str] | None = None,
+        by: Columns | None = None,
         q: float | None = None,
-        confidence: float = 0.95,
-        seed: int = 0,
+        confidence: Confidence = 0.95,
+        seed: Seed = 0,
         scheduler: Scheduler = None,
         progress: Progress = silent,
         **stop: Unpack[Stop],
     ) -> Estimate:
         """A statistic of the whole table, from as few blocks as give the precision asked for.
 
-        Columns, `where` and `by` are names or SQL expressions. It stops at the first of
-        `rel_error`, `abs_error`, `fraction` and `seconds` to be reached; by default within 1%.
+        It stops at the first limit that is reached, and by default within 1%.
+
+        Args:
+            statistic: count, sum, mean, ratio, std, skew, kurtosis, min, max, median, quantile,
+                mad, distinct, pearson or spearman.
+            columns: Names or SQL expressions.
+            where: A SQL condition on the rows.
+            by: Names or SQL expressions to group by.
+            q: A quantile's level, from 0 to 1.
+            rel_error: Stop within this share of the value.
+            abs_error: Stop within this much of the value.
+            fraction: Stop after this share of the rows. 1 gives the exact answer.
+            seconds: Stop after about this long.
+
+        >>> mean = ds.estimate("mean", "distance", where="month = 7", rel_error=0.05)
+        >>> round(mean.low), round(mean.high)
+        (990, 1069)
         """
         query = Query.of(self.blocks.schema.parsed, statistic, columns, where=where, by=by, q=q)
         with self._on(scheduler):
@@ -147,37 +201,50 @@ class Dataset:
                 progress=progress, **stop
             )
 
+    @validated
     def estimate_steps(
         self,
         statistic: str,
         *columns: str,
         where: str | None = None,
-        by: str | Sequence[str] | None = None,
+        by: Columns | None = None,
         q: float | None = None,
-        confidence: float = 0.95,
-        seed: int = 0,
+        confidence: Confidence = 0.95,
+        seed: Seed = 0,
         scheduler: Scheduler = None,
         progress: Progress = silent,
         **stop: Unpack[Stop],
     ) -> Iterator[Estimate]:
-        """Like `estimate`, but yield the answer after each look, starting from one block."""
+        """Like `estimate`, but yield the answer after each look, starting from one block.
+
+        >>> steps = ds.estimate_steps("mean", "distance", where="month = 7", fraction=0.05)
+        >>> [f"{step.fraction:.0%}" for step in steps]
+        ['1%', '2%', '3%', '5%']
+        """
         query = Query.of(self.blocks.schema.parsed, statistic, columns, where=where, by=by, q=q)
         with self._on(scheduler):
             return Estimate.start(self.blocks, query, seed, confidence).steps(
                 progress=progress, **stop
             )
 
+    @validated
     def sql(
         self,
         query: str,
         *,
-        confidence: float = 0.95,
-        seed: int = 0,
+        confidence: Confidence = 0.95,
+        seed: Seed = 0,
         scheduler: Scheduler = None,
         progress: Progress = silent,
         **stop: Unpack[Stop],
     ) -> Estimate | ExactRows:
-        """One SELECT from the table `data`: estimated if it is plain aggregates, else exact."""
+        """One SELECT from the table `data`, in DuckDB's SQL.
+
+        Plain aggregates are estimated, and stop as in `estimate`. Any other query runs exactly.
+
+        >>> ds.sql("select origin, avg(distance) as miles from data group by 1").to_frame().columns
+        ['origin', 'miles', 'miles_low', 'miles_high']
+        """
         with self._on(scheduler):
             return planner.run(self.blocks, query, seed, confidence, progress, **stop)
 
@@ -191,11 +258,21 @@ class Dataset:
         progress: Progress = silent,
         **plan: Any,
     ) -> Bootstrap:
-        """An interval for any statistic, by the Bag of Little Bootstraps on `blocks` blocks.
+        """An interval for any statistic, by the Bag of Little Bootstraps.
 
-        `statistic` is a name, as for `estimate`, or a function of a frame and its rows' weights,
-        which gets the `columns` named, or all. Further keywords: `target`, `resamples`,
-        `confidence` and `seed`.
+        Args:
+            statistic: A name, as for `estimate`, or a function of a frame and its rows' weights.
+            columns: What the statistic is of. A function gets all columns if none is named.
+            where: A SQL condition on the rows.
+            q: A quantile's level, from 0 to 1.
+            blocks: How many blocks to read, by default 10.
+            target: Whose value the interval is for: the `table`'s, or the `population`'s behind it.
+            resamples: How many resamples to draw from each block.
+
+        >>> def miles(rows, weights):
+        ...     return rows["distance"].to_numpy() @ weights / weights.sum()
+        >>> round(ds.bootstrap(miles, "distance").to_frame()["value"].item(), -1)
+        1040.0
         """
         prepared, names = weighted.of_request(self.blocks.schema, statistic, columns, q)
         return bootstrap_blocks(self.blocks, prepared, names, where, blocks, plan, progress)
@@ -209,27 +286,41 @@ class Dataset:
         progress: Progress = silent,
         **plan: Any,
     ) -> Bootstrap:
-        """The coefficients of a linear regression, with intervals as from `bootstrap`."""
+        """The coefficients of a linear regression of `outcome` on `features`.
+
+        Its intervals and its other options are those of `bootstrap`.
+
+        >>> round(ds.regression("air_time", "distance").to_frame()["value"][-1], 3)
+        0.126
+        """
         prepared, names = weighted.regression(self.blocks.schema, outcome, features)
         return bootstrap_blocks(self.blocks, prepared, names, where, blocks, plan, progress)
 
+    @validated
     def map_blocks(
         self,
         function: Callable[[pl.DataFrame], T],
         *,
         blocks: int | None = None,
-        columns: str | Sequence[str] | None = None,
-        seed: int = 0,
+        columns: Columns | None = None,
+        seed: Seed = 0,
         parsed: bool = True,
         processes: bool = False,
         executor: futures.Executor | None = None,
         scheduler: Scheduler = None,
         progress: Progress = silent,
     ) -> list[T]:
-        """Call a function on each of some random blocks, or all, in parallel.
+        """Call a function on each of some random blocks, in parallel, and list its results.
 
-        Threads suit functions that spend their time in NumPy or Polars. For plain Python loops
-        ask for `processes`.
+        Args:
+            function: It gets a block as a Polars frame.
+            blocks: How many blocks to draw, by default all.
+            columns: Those to read, by default all.
+            processes: Use processes, which suit plain Python loops. Threads suit NumPy and Polars.
+            executor: An executor of your own to run on.
+
+        >>> sum(ds.map_blocks(len, columns="distance"))
+        336776
         """
         executor = executor or (process_pool() if processes else None)
         drawn, names = (
@@ -247,41 +338,58 @@ class Dataset:
                 progress=progress,
             )
 
+    @validated
     def quality(
         self,
-        rules: "Rules | Location | None" = None,
+        rules: Rules | Location | None = None,
         *,
         outliers: Method = "default",
-        confidence: float = 0.95,
-        seed: int = 0,
+        confidence: Confidence = 0.95,
+        seed: Seed = 0,
         scheduler: Scheduler = None,
         progress: Progress = silent,
         **stop: Unpack[Stop],
     ) -> Quality:
         """Each column's shares of valid, missing, erroneous and outlying cells.
 
-        With `rules`, the rows are judged as they come: whatever fails a check is an error, and
-        nothing is filled, clipped or de-duplicated. `clean(rules).quality()` judges the result.
+        It stops as `estimate` does, and by default within half a percentage point.
+
+        Args:
+            rules: Rules, or a rule file, to judge the rows by as they come: whatever fails a check
+                is an error, and nothing is filled, clipped or de-duplicated.
+                `clean(rules).quality()` judges the result instead.
+            outliers: `default` marks only glaring ones, `tukey` those of a box plot, and `mad`
+                those beyond three median absolute deviations.
+
+        >>> shares = weather.quality().to_frame()
+        >>> round(shares.filter(column="wind_gust")["missing"].item(), 2)
+        0.8
         """
         with self._on(scheduler):
             started = Quality.start(self._audited(rules), outliers, seed, confidence)
             return started.refine(progress=progress, **stop)
 
+    @validated
     def gate(
         self,
-        rules: "Rules | Location",
+        rules: Rules | Location,
         *,
         outliers: Method = "default",
         scheduler: Scheduler = None,
         progress: Progress = silent,
     ) -> Verdict:
-        """Whether the rows, judged as by `quality`, keep the rules' thresholds. It is exact."""
+        """Whether the rows, judged as by `quality`, keep the thresholds of the rules. It is exact.
+
+        >>> weather.gate(aq.Rules([], [{"columns": ["wind_gust"], "max_missing": 0.1}])).passed
+        False
+        """
         rules = as_rules(rules)
         with self._on(scheduler):
             return run_gate(
                 Quality.start(self._audited(rules), outliers, 0, 0.95), rules.thresholds, progress
             )
 
+    @validated
     def suggestions(
         self,
         *,
@@ -289,14 +397,25 @@ class Dataset:
         scheduler: Scheduler = None,
         progress: Progress = silent,
     ) -> Suggestions:
-        """Rules that the data seem to call for. On a large table, ask to search for `duplicates`."""
+        """Rules that the data seem to call for, each with its evidence.
+
+        The search for `duplicates` takes a pass, so on a large table it has to be asked for.
+
+        >>> len(weather.suggestions().rules) > 0
+        True
+        """
         with self._on(scheduler):
             return suggest(self.blocks, duplicates=duplicates, progress=progress)
 
+    @validated
     def clean(
-        self, rules: "Rules | Location", *, scheduler: Scheduler = None, progress: Progress = silent
+        self, rules: Rules | Location, *, scheduler: Scheduler = None, progress: Progress = silent
     ) -> "Dataset":
-        """This dataset seen through rules. Blocks are cleaned as they are read, never rewritten."""
+        """This dataset seen through rules. Blocks are cleaned as they are read, never rewritten.
+
+        >>> ds.clean(aq.Rules([{"do": "filter", "where": "origin = 'JFK'"}])).n_rows
+        111279
+        """
         with self._on(scheduler):
             return Dataset(
                 CleanedBlocks(self.blocks, as_rules(rules), progress=progress),
@@ -309,9 +428,15 @@ class Dataset:
         return self._cleaned.rules
 
     def effect(self) -> Effect:
-        """What a cleaned dataset's rules do to the whole table, estimated from a few blocks."""
+        """What a cleaned dataset's rules do to the whole table, estimated from a few blocks.
+
+        >>> rules = aq.Rules([{"do": "filter", "where": "origin = 'JFK'"}])
+        >>> print(weather.clean(rules).effect().rows_kept)
+        8,706
+        """
         return preview(self._cleaned)
 
+    @validated
     def write(
         self,
         target: Location,
@@ -320,7 +445,13 @@ class Dataset:
         scheduler: Scheduler = None,
         progress: Progress = silent,
     ) -> Cleaning:
-        """Write every row to .parquet, .csv or .tsv in source order, or to a new .aq dataset."""
+        """Write every row to .parquet, .csv or .tsv in source order, or to a new .aq dataset.
+
+        An existing `target` is replaced only with `overwrite`.
+
+        >>> weather.write("weather.parquet").rows_out
+        26115
+        """
         with self._on(scheduler):
             return write_view(self._cleaned, locate(target), overwrite=overwrite, progress=progress)
 
@@ -336,9 +467,28 @@ class Dataset:
     ) -> "TrainedModel":
         """Train a model on each of some random blocks, and average them until the score levels off.
 
-        `test` is any table of rows to report the score on; without it, some are held out. Further
-        keywords: `model`, `params`, `task`, `metric`, `features`, `drop`, `group`, `time`,
-        `member_rows`, `batch`, `tolerance`, `fraction`, `seconds`, `confidence` and `seed`.
+        Args:
+            target: The column to predict.
+            test: Any table of rows to report the score on. Without it, some are held out.
+            watch: Called with the learning curve after each batch of members.
+            model: boosting, linear, logistic, tree or forest, or any scikit-learn estimator.
+            params: The estimator's own parameters.
+            task: classification or regression. By default the target decides.
+            metric: roc_auc, average_precision, accuracy, balanced_accuracy, f1, log_loss, r2,
+                rmse or mae.
+            features: The columns to learn from, by default all others.
+            drop: Columns not to learn from.
+            group: Hold out whole groups of this column.
+            time: Hold out the latest rows by this column.
+            member_rows: How many rows each member learns from.
+            batch: How many members are trained side by side.
+            tolerance: The share of the score that is too small a gain to go on for.
+            fraction: Use at most this share of the rows.
+            seconds: Stop after about this long.
+
+        >>> model = weather.train("dewp", features=["temp", "humid"], model="linear")
+        >>> round(model.score.value, 2)
+        0.99
         """
         from aliquot.models.settings import Settings
         from aliquot.models.training import train
@@ -346,12 +496,22 @@ class Dataset:
         with self._on(scheduler):
             return train(self.blocks, target, test, Settings.of(settings), watch, progress)
 
-    def randomness(self, *, seed: int = 0) -> Randomness:
-        """Test whether the blocks are as alike as random samples should be."""
+    @validated
+    def randomness(self, *, seed: Seed = 0) -> Randomness:
+        """Test whether the blocks are as alike as random samples should be.
+
+        >>> weather.randomness().passed
+        True
+        """
         return check_randomness(self.blocks, seed)
 
-    def compare_sampling(self, column: str, *, seed: int = 0) -> Comparison:
-        """One column in random blocks, in file-order chunks and in row-level samples."""
+    @validated
+    def compare_sampling(self, column: str, *, seed: Seed = 0) -> Comparison:
+        """One column in random blocks, in stretches of the file, and in row-level samples.
+
+        >>> list(weather.compare_sampling("temp").p_values)
+        ['Random blocks', 'File-order chunks', 'Row-level samples']
+        """
         return compare_sampling(self.blocks, column, seed)
 
     @property
@@ -365,17 +525,18 @@ class Dataset:
     def _on(self, scheduler: Scheduler) -> AbstractContextManager[None]:
         return cluster(scheduler or self.scheduler)
 
-    def _audited(self, rules: "Rules | Location | None") -> Blocks:
+    def _audited(self, rules: Rules | Location | None) -> Blocks:
         return CleanedBlocks(self.blocks, as_rules(rules), "audit") if rules else self.blocks
 
-    def _draw(self, count: int, seed: int) -> Integers:
+    def _draw(self, count: int, seed: Seed) -> Integers:
         if not 0 <= count <= self.n_blocks:
             raise AliquotError(f"Cannot draw {count:,} blocks from {self.n_blocks:,}.")
         return self.blocks.order(seed)[:count]
 
-    def _names(self, columns: str | Sequence[str] | None) -> list[str]:
-        columns = [columns] if isinstance(columns, str) else columns
-        return self.columns if columns is None else self.blocks.schema.select(columns).names
+    def _names(self, columns: Columns | None) -> list[str]:
+        return (
+            self.columns if columns is None else self.blocks.schema.select(as_names(columns)).names
+        )
 
     def _view(self, stored: pl.DataFrame, parsed: bool) -> pl.DataFrame:
         return self.blocks.schema.parse(stored) if parsed else stored

@@ -1,7 +1,8 @@
-"""Whatever a user passes as a table becomes a source."""
+"""Whatever a user passes as a table becomes a Table."""
 
 import sys
 import warnings
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeAlias, runtime_checkable
 
 import polars as pl
@@ -55,8 +56,8 @@ TableLike: TypeAlias = Annotated[
 ]
 
 
-def as_table(table: TableLike, read: dict[str, Any]) -> Table:
-    options = ReadOptions.of(read)
+def as_table(table: TableLike, read: Mapping[str, Any]) -> Table:
+    options = ReadOptions.of(dict(read))
     if is_location(table):
         path = locate(table)
         if store := store_address(path):
@@ -89,7 +90,7 @@ def as_table(table: TableLike, read: dict[str, Any]) -> Table:
 def open_blocks(path: AnyPath) -> Blocks:
     blocks = Blocks(path)
     if note := blocks.outdated():
-        warnings.warn(note, OutdatedDatasetWarning, stacklevel=3)
+        warnings.warn(note, OutdatedDatasetWarning, stacklevel=4)
     return blocks
 
 

@@ -2,7 +2,8 @@
 
 import warnings
 from concurrent import futures
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Unpack
 
 import polars as pl
 
@@ -13,11 +14,20 @@ from aliquot.cleaning.export import Cleaning, check_target, write_source, write_
 from aliquot.cleaning.rule_file import Rules, as_rules
 from aliquot.cleaning.rules import needs_the_table
 from aliquot.cleaning.view import CleanedBlocks
-from aliquot.engine.executor import Progress, Scheduler, cluster, silent
+from aliquot.engine import executor as engine
+from aliquot.engine.executor import Progress, Scheduler, silent
 from aliquot.engine.formatting import parse_bytes
 from aliquot.engine.limits import DEFAULT_MEMORY
-from aliquot.engine.options import check_confidence, check_fraction
+from aliquot.engine.options import (
+    Confidence,
+    Count,
+    Seed,
+    Share,
+    Size,
+    validated,
+)
 from aliquot.errors import RejectedRowsWarning
+from aliquot.io.options import ReadKeywords
 from aliquot.io.reader import Reader
 from aliquot.io.storage import Location, locate
 from aliquot.sampling.blocks import Blocks
@@ -25,34 +35,70 @@ from aliquot.sampling.shuffle import shuffle
 from aliquot.stats.profile import Profile, is_small, profile_whole
 
 
-def scan(source: TableLike, **read: Any) -> pl.LazyFrame:
-    """A lazy frame of any table. A text file is read once now, as all rows decide its types."""
+@validated
+def scan(source: TableLike, **read: Unpack[ReadKeywords]) -> pl.LazyFrame:
+    """A lazy frame of any table. A text file is read once now, as all its rows decide its types.
+
+    Every function that takes a table takes these reading options. Each is worked out from the
+    file unless it is given.
+
+    Args:
+        source: A path, a pattern or a folder, local or s3://; a frame; a dataset; a sample store.
+        separator: A character, `tab`, `spaces`, or `none` for one column.
+        quote: A character, or "" if quotes are plain text.
+        encoding: Any that Python knows.
+        header: Whether the first row holds names.
+        skip_lines: How many lines lie above the table.
+        footer: False keeps a last row of totals as data.
+        sheet: The name of a workbook's sheet.
+        decimal: The decimal mark.
+        day_first: How to read 01/02/2024.
+        date_format: Such as %d/%m/%y.
+        missing: The words that mean missing, in place of the usual ones.
+        types: Columns' types, such as {"zip": "text"}.
+
+    >>> aq.scan(demo.weather(), types={"year": "text"}).select("year", "temp").collect().row(0)
+    ('2013', 39.02)
+    """
     resolved = as_table(source, read)
-    if isinstance(resolved, Blocks):
-        return Dataset(resolved).scan()
+    if resolved.blocks is not None:
+        return Dataset(resolved.blocks).scan()
     reader = Reader(resolved)
     frame = reader.scan()
     _warn(reader.account.rejection())
     return frame
 
 
+@validated
 def partition(
     source: TableLike,
     target: Location,
     *,
-    block_rows: int | None = None,
-    seed: int = 0,
-    memory: int | str = DEFAULT_MEMORY,
+    block_rows: Count | None = None,
+    seed: Seed = 0,
+    memory: Size = DEFAULT_MEMORY,
     overwrite: bool = False,
     progress: Progress = silent,
     scheduler: Scheduler = None,
     executor: futures.Executor | None = None,
-    **read: Any,
+    **read: Unpack[ReadKeywords],
 ) -> Dataset:
-    """Shuffle a table into random blocks in the folder `target`.
+    """Shuffle a table into random blocks. Reading options are as for `scan`.
 
-    The same table, seed, `block_rows` and `memory` give the same blocks on any machine.
-    With a `scheduler`, a Dask cluster does the work, and that of the dataset which is returned.
+    The same table, `seed`, `block_rows` and `memory` give the same blocks on any machine.
+
+    Args:
+        source: Any table.
+        target: The dataset's folder.
+        block_rows: The rows of a block: by default a hundredth of the table, up to 100,000.
+        memory: The budget, in bytes or as in "500MB".
+        overwrite: Replace a dataset that is there.
+        progress: Called with a stage and the share done. It may raise `Cancelled`.
+        scheduler: A Dask cluster to do this work, and that of the dataset which is returned.
+        executor: An executor of your own to run on.
+
+    >>> aq.partition(demo.weather(), "weather.aq", block_rows=1000).n_blocks
+    27
     """
     with cluster(scheduler := scheduler_of(source, scheduler)):
         folder = locate(target)
@@ -70,28 +116,38 @@ def partition(
     return Dataset(Blocks(folder), scheduler)
 
 
+@validated
 def open(path: Location, *, scheduler: Scheduler = None) -> Dataset:
-    """Open a dataset that `partition` wrote. With a `scheduler`, a Dask cluster does its work."""
+    """Open a dataset that `partition` wrote. With a `scheduler`, a Dask cluster does its work.
+
+    >>> aq.open(ds.path).n_rows
+    336776
+    """
     blocks = workspace.hold(open_blocks(locate(path)))
     blocks.check_files()
     return Dataset(blocks, scheduler)
 
 
+@validated
 def profile(
     source: TableLike,
     *,
-    fraction: float | None = None,
-    seed: int = 0,
-    confidence: float = 0.95,
+    fraction: Share | None = None,
+    seed: Seed = 0,
+    confidence: Confidence = 0.95,
     scheduler: Scheduler = None,
     progress: Progress = silent,
-    **read: Any,
+    **read: Unpack[ReadKeywords],
 ) -> Profile:
-    """Profile any table: a small one exactly, a large one from blocks kept in the workspace."""
-    check_confidence(confidence)
-    check_fraction(1 if fraction is None else fraction)
+    """Profile any table: a small one exactly, a large one from blocks kept in the workspace.
+
+    The options are those of `Dataset.profile`, and the reading options of `scan`.
+
+    >>> aq.profile(pl.DataFrame({"fare": [4.5, 9.0, None, 13.5]}))["fare"].mean
+    9.0
+    """
     resolved = as_table(source, read)
-    if not isinstance(resolved, Blocks) and not workspace.has_blocks(resolved):
+    if not workspace.has_blocks(resolved):
         reader = Reader(resolved)
         if is_small(reader.info.rows, len(reader.schema), reader.info.size):
             stored = reader.collect(progress)
@@ -107,32 +163,53 @@ def profile(
         )
 
 
-def _warn(rejection: str | None) -> None:
-    if rejection:
-        warnings.warn(rejection, RejectedRowsWarning, stacklevel=3)
-
-
+@validated
 def clean(
     source: TableLike,
     target: Location,
-    rules: "Rules | Location",
+    rules: Rules | Location,
     *,
     overwrite: bool = False,
     scheduler: Scheduler = None,
     progress: Progress = silent,
-    **read: Any,
+    **read: Unpack[ReadKeywords],
 ) -> Cleaning:
-    """Apply rules to every row, and write .parquet, .csv or .tsv in source order, or a .aq dataset.
+    """Apply rules to every row of any table. Reading options are as for `scan`.
 
     The table is shuffled first only if a rule has to learn from it or to find duplicates in it.
-    `rules` may be the path of a rule file.
+
+    Args:
+        target: A .parquet, .csv or .tsv file, which keeps the source's order, or a .aq dataset.
+        rules: Rules, or the path of a rule file.
+        overwrite: Replace what is there.
+
+    >>> rules = aq.Rules([{"do": "check", "column": "wind_speed", "max": 200, "on_fail": "drop"}])
+    >>> done = aq.clean(demo.weather(), "weather.parquet", rules)
+    >>> done.rows_in - done.rows_out, done.dropped_path.name
+    (1, 'weather.dropped.parquet')
     """
     rules = as_rules(rules)
     with cluster(scheduler_of(source, scheduler)):
         resolved, path = as_table(source, read), locate(target)
         kind = check_target(path, resolved, overwrite=overwrite)
-        if isinstance(resolved, Blocks) or kind == ".aq" or any(map(needs_the_table, rules)):
+        if resolved.blocks is not None or kind == ".aq" or any(map(needs_the_table, rules)):
             with workspace.blocks_of(resolved, progress) as blocks:
                 view = CleanedBlocks(blocks, rules, progress=progress)
                 return write_view(view, path, overwrite=overwrite, progress=progress)
         return write_source(resolved, rules, path, overwrite=overwrite, progress=progress)
+
+
+@validated
+def cluster(scheduler: Scheduler) -> AbstractContextManager[None]:
+    """Run the work of a `with` block on a Dask cluster. "threads" keeps it on this machine.
+
+    >>> with aq.cluster("threads"):  # Or the address that `dask scheduler` prints.
+    ...     ds.estimate("count", where="origin = 'JFK'", fraction=1).value
+    111279
+    """
+    return engine.cluster(scheduler)
+
+
+def _warn(rejection: str | None) -> None:
+    if rejection:
+        warnings.warn(rejection, RejectedRowsWarning, stacklevel=4)

@@ -105,9 +105,9 @@ class Entry(BaseModel, frozen=True):
     def current_blocks(self, source: Table | None = None) -> Blocks | None:
         """The table's blocks, unless they are yet to be made from the source as it is now."""
         source = source or self.source()
-        if isinstance(source, Blocks):
-            source.check_files()
-            return source
+        if (own := source.blocks) is not None:
+            own.check_files()
+            return own
         fingerprint = source.fingerprint()
         for path in self.cache.glob("blocks*"):
             with suppress(DatasetError):
@@ -138,9 +138,10 @@ class Entry(BaseModel, frozen=True):
 
     def _remove_unused(self, wanted: Blocks | None) -> None:
         """Blocks stay while some process holds them, or they are those that the app would show."""
-        others = {*self.cache.glob("blocks*")} - {wanted.folder if wanted else None}
+        others = {*self.cache.glob("blocks*")} - {None if wanted is None else wanted.folder}
         with suppress(AliquotError):
-            if others and (saved := find(self.key)) and (shown := saved.current_blocks()):
+            saved = find(self.key) if others else None
+            if saved and (shown := saved.current_blocks()) is not None:
                 others.discard(shown.folder)
         held = FileLeases(self.cache).held()
         for path in others:
@@ -193,15 +194,16 @@ def find(key: str) -> Entry | None:
 
 
 def has_blocks(source: Table) -> bool:
-    return bool((entry := _entry_for(source)) and entry.current_blocks(source))
+    entry = _entry_for(source)
+    return (entry.current_blocks(source) if entry else source.blocks) is not None
 
 
 @contextmanager
 def blocks_of(source: Table, progress: Progress) -> Iterator[Blocks]:
     """Any source as blocks. Those of files and stores are kept for next time, a frame's are not."""
-    if isinstance(source, Blocks):
-        source.check_files()
-        yield source
+    if (own := source.blocks) is not None:
+        own.check_files()
+        yield own
     elif entry := _entry_for(source):
         blocks = entry.blocks(source, progress)
         if find(entry.key) is None:

@@ -9,6 +9,7 @@ import inspect
 import re
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from functools import cache, partial, reduce, wraps
 from operator import or_
@@ -26,6 +27,7 @@ from pydantic import (
     ValidationError,
 )
 
+from aliquot.engine.formatting import parse_bytes
 from aliquot.errors import AliquotError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,6 +41,12 @@ def _listed(given: object) -> object:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else given
 
 
+def _is_size(given: Any) -> bool:
+    with suppress(AliquotError):
+        return parse_bytes(given) > 0
+    return False
+
+
 # A description completes the sentence "it must be ...".
 Confidence = Annotated[float, Field(ge=0.5, lt=1, description="from 0.5 to below 1, like 0.95")]
 Share = Annotated[float, Field(gt=0, le=1, description="above 0 and at most 1, like 0.05")]
@@ -47,6 +55,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**63, description="a whole number that is 
 Count = Annotated[
     int, Field(ge=1, description="a whole number of at least 1"), BeforeValidator(_whole)
 ]
+Size = Annotated[float | str, _is_size, "a number of bytes, or a size like '1GB' or '500MB'"]
 Columns = Annotated[
     str | Sequence[str],
     Field(description="a column's name, or a list of them"),
