@@ -5,7 +5,8 @@ import json
 import os
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any, TypeVar
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 from xxhash import xxh3_64_digest as checksum
 
 from aliquot.errors import AliquotError, first_line
+from aliquot.io import storage
 from aliquot.io.storage import AnyPath
 
 _MAGIC = b"ALQSUM01"
@@ -24,10 +26,53 @@ _SEGMENT = 2**15
 _CHUNK = 2**20
 """What is read at a time only to be hashed. It stays in the processor's cache."""
 _TAIL = 2**16
+_WRITE_BUFFER = 2**18
 _PAGE_WITH_CRC = re.compile(rb"(\x15[\x80-\xff]*[\x00-\x7f]){4}")
 """A page header in Thrift's compact protocol: the type, two sizes and the optional CRC."""
 
 M = TypeVar("M", bound=BaseModel)
+
+
+@contextmanager
+def parquet_output(path: AnyPath) -> Iterator[IO[bytes]]:
+    """A file for any library to write Parquet to. It gets its checksums when the block ends."""
+    with storage.open_for_update(path) as file:
+        yield file
+        add_checksums(file)
+
+
+def write_parquet(
+    path: AnyPath,
+    schema: pa.Schema,
+    tables: Iterable[pa.Table],
+    *,
+    row_group_size: int | None = None,
+    durable: bool = False,
+    **options: Any,
+) -> int:
+    """Write with `pq.ParquetWriter`'s options, and give the size. Each table starts a row group."""
+    with storage.open_for_update(path, durable=durable) as file:
+        # Without a buffer on Arrow's side, each page would wait for the GIL.
+        buffered = pa.output_stream(file, buffer_size=_WRITE_BUFFER)
+        try:
+            with pq.ParquetWriter(buffered, schema, **options) as writer:
+                for table in tables:
+                    writer.write_table(table, row_group_size)
+            buffered.flush()
+            return add_checksums(file)
+        finally:
+            buffered.close()
+
+
+@contextmanager
+def open_parquet(
+    path: AnyPath, size: int | None = None, metadata: pq.FileMetaData | None = None
+) -> Iterator["CheckedParquet"]:
+    """A file that is `size` bytes long if it is whole. See `CheckedParquet`."""
+    with storage.open_input(path, size) as file:
+        if size is not None and file.size() != size:
+            raise OSError(f"it has {file.size():,} bytes instead of {size:,}")
+        yield CheckedParquet(file, metadata, is_remote=storage.is_remote(path))
 
 
 def add_checksums(file: IO[bytes]) -> int:
@@ -60,7 +105,14 @@ class CheckedParquet(io.RawIOBase):
     `metadata` is that of an earlier opening, which saves parsing the footer again.
     """
 
-    def __init__(self, file: pa.NativeFile, metadata: pq.FileMetaData | None = None) -> None:
+    def __init__(
+        self,
+        file: pa.NativeFile,
+        metadata: pq.FileMetaData | None = None,
+        *,
+        is_remote: bool = False,
+    ) -> None:
+        self._is_remote = is_remote
         self._file, self._size, self._position = file, file.size(), 0
         self._window_start, self._window = 0, memoryview(b"")
         self._tail = file.read_at(min(_TAIL, self._size), max(0, self._size - _TAIL))
@@ -83,6 +135,7 @@ class CheckedParquet(io.RawIOBase):
 
     def reader(self, **options: Any) -> pq.ParquetFile:
         """PyArrow's reader, with its options. Whatever it reads is checked."""
+        options.setdefault("pre_buffer", self._is_remote)  # It joins neighbouring requests.
         return pq.ParquetFile(
             pa.PythonFile(self, "r") if self.has_own else self._file,
             metadata=self.metadata,
@@ -98,6 +151,11 @@ class CheckedParquet(io.RawIOBase):
         if self.has_own or first is None:
             return False
         return bool(_PAGE_WITH_CRC.match(self._unchecked(first[0], min(first[0] + 32, first[1]))))
+
+    @property
+    def suits_polars(self) -> bool:
+        """Whether Polars may scan its path, after `verify`."""
+        return not (self._is_remote or self.needs_reader)
 
     def verify(self, row_groups: Iterable[int], leaves: Iterable[int] | None = None) -> None:
         """Check these row groups' columns, by default all, before Polars decodes them."""

@@ -1,6 +1,7 @@
 """Where files are: on a disk or on S3. What differs between the two is here and in `output`."""
 
 import io
+import math
 import os
 import posixpath
 import re
@@ -13,7 +14,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, NamedTuple, TypeAlias, TypeGuard
+from typing import IO, TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias, TypeGuard
 
 import pyarrow as pa
 
@@ -29,6 +30,7 @@ AnyPath: TypeAlias = "Path | S3Path"
 REQUESTS = 16
 """How many requests to object storage are worth having under way at once."""
 _MOST_DELETED = 1000
+_WRITE_BYTES = 2**20
 
 
 class Stamp(NamedTuple):
@@ -78,6 +80,19 @@ def is_remote(path: AnyPath) -> bool:
     return not isinstance(path, Path)
 
 
+def executor_for(path: AnyPath, local: int = 0) -> Executor:
+    """For tasks that wait on this path's storage. On a disk it has `local` threads."""
+    return Executor(REQUESTS if is_remote(path) else local)
+
+
+def free_bytes(path: AnyPath) -> float:
+    """The room for a path that need not exist yet."""
+    if not isinstance(path, Path):
+        return math.inf
+    path = path.absolute()
+    return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+
+
 def is_within(path: AnyPath, folder: AnyPath) -> bool:
     """Whether a path is the folder or lies inside it."""
     if isinstance(path, Path) and isinstance(folder, Path):
@@ -108,6 +123,18 @@ def files_under(folder: AnyPath) -> dict[str, Stamp]:
         for key, details in folder.fs.find(prefix, detail=True).items()
         if key.startswith(prefix) and not key.endswith("/") and details["type"] == "file"
     }
+
+
+def sizes_before(folder: AnyPath, ending: str, cutoff: float) -> dict[str, int]:
+    """The sizes of a folder's files. On a disk, those modified after `cutoff` are left out."""
+    if not isinstance(folder, Path):
+        return {n: found.size for n, found in files_under(folder).items() if n.endswith(ending)}
+    sizes = {}
+    for path in folder.glob(f"*{ending}"):
+        with suppress(FileNotFoundError):
+            if (status := path.stat()).st_mtime <= cutoff:
+                sizes[path.name] = status.st_size
+    return sizes
 
 
 def open_input(path: AnyPath, size: int | None = None) -> pa.NativeFile:
@@ -161,14 +188,37 @@ def open_output(path: AnyPath) -> Iterator[pa.NativeFile]:
 
 
 @contextmanager
-def open_for_update(path: AnyPath) -> Iterator[IO[bytes]]:
-    """Like `open_output`, for a writer that reads back what it wrote."""
+def open_for_update(path: AnyPath, *, durable: bool = False) -> Iterator[IO[bytes]]:
+    """Like `open_output`, for a writer that reads back what it wrote.
+
+    A `durable` file needs an unused name, and outlasts a power cut once the block has ended.
+    """
     if isinstance(path, Path):
-        with path.open("w+b", 2**20) as file:
+        with _EagerFile(path, "x+b") if durable else path.open("w+b", _WRITE_BYTES) as file:
             yield file
+        if durable:
+            sync(path)
     else:
         yield (held := io.BytesIO())
         path.write_bytes(held.getvalue())
+
+
+class _EagerFile(io.FileIO):
+    """Sends data on to the disk while more is being encoded, which leaves `sync` little to do."""
+
+    _written = _sent = 0
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[super().write(rest) :]
+        self._written += len(data)
+        if self._written - self._sent >= _WRITE_BYTES and hasattr(os, "posix_fadvise"):
+            # On pages that are still dirty, this starts their writing and evicts nothing.
+            length = self._written - self._sent
+            os.posix_fadvise(self.fileno(), self._sent, length, os.POSIX_FADV_DONTNEED)
+            self._sent = self._written
+        return len(data)
 
 
 def sync(path: AnyPath) -> None:

@@ -157,6 +157,15 @@ def new_file(target: AnyPath, *, overwrite: bool = False) -> Iterator[Path]:
         yield transaction.file(target)
 
 
+def create_file(target: AnyPath, content: bytes) -> None:
+    """Write a small file unless it exists. Of several writers at once, only one succeeds."""
+    if isinstance(target, Path):
+        with new_file(target) as draft:
+            draft.write_bytes(content)
+    else:
+        target.fs.pipe_file(target.path, content, mode="create")
+
+
 def is_run(folder: AnyPath) -> bool:
     """Whether `Transaction.run` made it. A user's `run-202401311200` has such a name too."""
     return bool(re.fullmatch(RUN_NAME, folder.name)) and (folder / _RUN_MARK).is_file()

@@ -1,7 +1,7 @@
-"""Sources seen another way: a few of their columns, their bare text, or several as one."""
+"""Tables seen another way: a few of their columns, their bare text, or several as one."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import polars as pl
@@ -16,39 +16,47 @@ from aliquot.io.table import Cells, Fragment, SourceInfo, Table
 PART = "__aliquot_part__"
 """The reserved column that numbers each row's part."""
 
-_Change = Callable[[pl.LazyFrame], pl.LazyFrame]
 
+@dataclass(eq=False)
+class View(Table):
+    """A table made of others, which has their names and files. See `view`."""
 
-class _View(Table):
-    """Its fragments are those of its sources, so it is read in the same batches as they are."""
+    sources: Sequence[Table]
+    source_info: SourceInfo
+    make_fragments: Callable[[int], Iterable[Fragment]]
 
-    def __init__(self, sources: Sequence[tuple[Table, _Change]], info: SourceInfo) -> None:
-        self.sources, self._info = sources, info
-        self.name = " and ".join(source.name for source, _ in sources)
-        self.paths = tuple(path for source, _ in sources for path in source.paths)
+    def __post_init__(self) -> None:
+        self.name = " and ".join(source.name for source in self.sources)
+        self.paths = tuple(path for source in self.sources for path in source.paths)
 
     def fingerprint(self) -> str:
-        return repr([source.fingerprint() for source, _ in self.sources])
+        return repr([source.fingerprint() for source in self.sources])
 
     def info(self) -> SourceInfo:
-        return self._info
+        return self.source_info
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        for source, change in self.sources:
-            for fragment in source.fragments(size):
-                yield replace(fragment, load=partial(_load, fragment.load, change))
+        return iter(self.make_fragments(size))
+
+
+def view(
+    source: Table, change: Callable[[Cells], Cells] | None = None, info: SourceInfo | None = None
+) -> Table:
+    """A table in the same fragments, with `change` applied to each, or with another `info`."""
+    fragments = partial(_changed, [(source, change)]) if change else source.fragments
+    return View([source], info or source.info(), fragments)
 
 
 def only(source: Table, names: Sequence[str]) -> Table:
     """Some of the columns. With none, Parquet's rows are counted without being read."""
-    return _View([(source, partial(_select, names, 0))], _narrowed(source.info(), names))
+    return view(source, partial(_select, names, 0, {}), _narrowed(source.info(), names))
 
 
 def as_text(source: Table) -> Table:
     """Text stays as it is spelled, whatever it means."""
     info = source.info()
     options = info.options.model_copy(update={"types": {}})
-    return _View([(source, pl.LazyFrame.lazy)], replace(info, loose=frozenset(), options=options))
+    return view(source, info=replace(info, loose=frozenset(), options=options))
 
 
 def stacked(parts: Mapping[str, Table]) -> tuple[Table, list[str]]:
@@ -80,11 +88,11 @@ def stacked(parts: Mapping[str, Table]) -> tuple[Table, list[str]]:
         declared={name: c for info in infos for name, c in info.declared.items()},
         options=(text or infos[0]).options,
     )
-    sources = [
-        (source, partial(_select, list(shared), n, casts=casts[n]))
-        for n, source in enumerate(parts.values())
-    ]
-    return _View(sources, _narrowed(united, list(shared))), [n for n in schema if n not in shared]
+    sources = list(parts.values())
+    changes = [partial(_select, list(shared), n, cast) for n, cast in enumerate(casts)]
+    fragments = partial(_changed, list(zip(sources, changes, strict=True)))
+    lacking = [name for name in schema if name not in shared]
+    return View(sources, _narrowed(united, list(shared)), fragments), lacking
 
 
 def _as_spelled(name: str, dtype: pl.DataType) -> pl.Expr:
@@ -101,15 +109,21 @@ def _narrowed(info: SourceInfo, names: Sequence[str]) -> SourceInfo:
     return replace(info, schema=pl.Schema(schema), options=options)
 
 
-def _select(
-    names: Sequence[str], part: int, rows: pl.LazyFrame, casts: Mapping[str, pl.Expr] = {}
-) -> pl.LazyFrame:
-    present = rows.collect_schema()
+def _select(names: Sequence[str], part: int, casts: Mapping[str, pl.Expr], cells: Cells) -> Cells:
+    present = cells.rows.collect_schema()
     kept = cs.by_name([name for name in names if name in present])
-    rows = rows.with_columns(cast for name, cast in casts.items() if name in present)
-    return rows.select(kept, pl.repeat(part, pl.len(), dtype=pl.UInt16).alias(PART))
+    rows = cells.rows.with_columns(cast for name, cast in casts.items() if name in present)
+    number = pl.repeat(part, pl.len(), dtype=pl.UInt16).alias(PART)
+    return replace(cells, rows=rows.select(kept, number))
 
 
-def _load(load: Callable[[], Cells], change: _Change) -> Cells:
-    cells = load()
-    return replace(cells, rows=change(cells.rows))
+def _changed(
+    sources: Iterable[tuple[Table, Callable[[Cells], Cells]]], size: int
+) -> Iterator[Fragment]:
+    for source, change in sources:
+        for fragment in source.fragments(size):
+            yield replace(fragment, load=partial(_load, fragment.load, change))
+
+
+def _load(load: Callable[[], Cells], change: Callable[[Cells], Cells]) -> Cells:
+    return change(load())
