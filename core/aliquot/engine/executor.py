@@ -51,6 +51,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def threads_for(rows: int) -> int:
+    """For a task on each column. Short ones are mostly Python's work, which threads slow down."""
+    return cores() if rows > 50_000 else 0
+
+
 @contextmanager
 def cluster(scheduler: Scheduler) -> Iterator[None]:
     """Run the block's work on a Dask cluster. None changes nothing, and "threads" stays here."""
@@ -91,8 +96,7 @@ class Executor:
 
     @classmethod
     def for_rows(cls, rows: int) -> Self:
-        """For a task on each column. Short ones are mostly Python's work, which threads slow down."""
-        return cls(cores() if rows > 50_000 else 0)
+        return cls(threads_for(rows))
 
     def run(self, tasks: Iterable[Callable[[], T]]) -> Generator[T]:
         return self.map(operator.call, tasks)
@@ -116,9 +120,10 @@ class Executor:
                 # Each worker thread has its next task at hand while a result travels.
                 submit, ahead = self.cluster.submitter(function), 2 * self.cluster.threads()
             else:
-                executor = self.executor or stack.enter_context(
-                    futures.ThreadPoolExecutor(self.workers)
-                )
+                executor = self.executor or futures.ThreadPoolExecutor(self.workers)
+                if executor is not self.executor:
+                    # The garbage collector may close this generator where a join would deadlock.
+                    stack.callback(executor.shutdown, wait=False)
                 submit, ahead = (lambda item: executor.submit(function, item)), self.workers
             stack.callback(_abandon, pending)
             for item in items:

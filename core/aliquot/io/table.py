@@ -85,6 +85,10 @@ class Table(ABC):
     """As messages name it."""
     paths: tuple[AnyPath, ...] = ()
     """The files that hold it, which no output may replace."""
+    is_shuffled = False
+    """Whether its rows come in random order, each with its first place in the column `ROW`."""
+    share = 1.0
+    """The share of a larger table's rows that it holds, if it is a random sample of one."""
 
     @abstractmethod
     def info(self) -> SourceInfo: ...

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -27,10 +27,18 @@ from aliquot.sampling.manifest import Manifest, block_name
 from aliquot.sampling.packing import read_table, restore, to_arrow
 from aliquot.sampling.sketches import BLOCK, Range
 
+if TYPE_CHECKING:
+    from aliquot.cleaning.rule_file import Rules
+
 _RUN_ROWS, _RUN_BYTES = 50_000, 4 * 10**7
 
 
 class Blocks(Table):
+    is_shuffled = True
+    given: Any = ()
+    """The `Rules` through which the stored rows are seen, as the user gave them."""
+    rules: "Rules" = ()  # type: ignore[assignment]
+    """The same rules with what they learned, so that they do the same to any other table."""
     keeps_every_row = True
     definition = ""
     """The rules through which the stored rows are seen, as text."""
@@ -52,6 +60,24 @@ class Blocks(Table):
 
     @property
     def blocks(self) -> "Blocks":
+        return self
+
+    @cached_property
+    def base(self) -> "Blocks":
+        """The blocks before cleaning."""
+        return self
+
+    @property
+    def is_cleaned(self) -> bool:
+        return self.base is not self
+
+    @property
+    def has_learned(self) -> bool:
+        """Whether a rule took some value from these rows, which would leak from a test part."""
+        return False
+
+    def fitted_on(self, training: Any) -> "Blocks":
+        """The same blocks, with rules that learn from the rows that a `Training` picks."""
         return self
 
     @cached_property
@@ -274,6 +300,8 @@ def _reopened(folder: AnyPath, run: str) -> Blocks:
 
 
 class BlockSample(Table):
+    is_shuffled = True
+
     def __init__(self, blocks: Blocks, fraction: float, seed: int) -> None:
         self.name, self.paths = blocks.name, blocks.paths
         self._blocks = blocks
