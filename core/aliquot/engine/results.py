@@ -1,9 +1,10 @@
 """What all results share: a number that says how sure it is, and a view in notebooks."""
 
+import json
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -15,7 +16,13 @@ from aliquot.engine.formatting import format_in_full, format_number
 
 @dataclass(frozen=True)
 class Figure:
-    """A value for the whole table: exact, or an estimate with its interval."""
+    """A value for the whole table: exact, or an estimate with its interval.
+
+    `low` and `high` are the ends of the interval. Both equal `value` if it is `exact`.
+
+    >>> print(aq.Figure(12.3, low=11.8, high=12.9))
+    ≈ 12.3 (11.8 to 12.9)
+    """
 
     value: float
     low: float
@@ -23,7 +30,12 @@ class Figure:
     exact: bool = False
 
     @classmethod
-    def exactly(cls, value: float) -> Self:
+    def exactly(cls, value: Any) -> Self:
+        """A value that is known, whether a number, a date or any other cell.
+
+        >>> aq.Figure.exactly(3)
+        Figure(value=3, low=3, high=3, exact=True)
+        """
         return cls(value, value, value, True)
 
     def __str__(self) -> str:
@@ -42,9 +54,28 @@ class Bound(Figure):
         return value if self.low == self.high else f"{self.word} {value}"
 
 
+class Display(Protocol):
+    def as_text(self, result: "Result") -> str: ...
+    def as_notebook(self, result: "Result") -> str: ...
+    def as_page(self, result: "Result", *, identifiers: bool) -> str: ...
+
+
 class Result(ABC):
+    """A subclass that is a dataclass needs `repr=False`, to keep the text that it gets here."""
+
+    _display: ClassVar[Display]
+    """Attached by `aliquot.api`, as it lies above the engine."""
+    _json_fields: ClassVar[tuple[str, ...]] = ()
+    _json_frame: ClassVar[str] = "rows"
+    """JSON holds those attributes, and then `to_frame()` under this key."""
+
     @abstractmethod
     def to_frame(self) -> pl.DataFrame: ...
+
+    def to_json(self) -> str:
+        """The result as one line of JSON, as the commands print it with `--json`."""
+        fields = {name: getattr(self, name) for name in self._json_fields}
+        return json.dumps(plain(fields | {self._json_frame: self.to_frame()}))
 
     def to_html(self, *, identifiers: bool = False) -> str:
         """A page that stands alone, and opens offline.
@@ -54,6 +85,9 @@ class Result(ABC):
         from aliquot.display.html import page
 
         return page(self, identifiers=identifiers)
+
+    def __repr__(self) -> str:
+        return str(self.to_frame())
 
     def _repr_html_(self) -> str:
         from aliquot.display.html import view
