@@ -3,17 +3,14 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from numbers import Real
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypedDict, TypeVar
 
 import numpy as np
 
 from aliquot.engine.columns import Integers
 from aliquot.engine.executor import Progress
-from aliquot.engine.options import check_fraction, check_options
+from aliquot.engine.options import NonNegative, Options, Share
 from aliquot.engine.results import Intervals
-from aliquot.errors import AliquotError
 
 _FIRST_ROWS = 5000
 _WORTH_SAMPLING = 0.2
@@ -21,33 +18,33 @@ _WORTH_SAMPLING = 0.2
 _QUICK_ROWS = 10**6
 _MOST_ROWS = 12 * 10**6
 """A sample is held in memory."""
+STEP_GROWTH = 1.5
+"""For many small looks, as when a user watches an interval shrink."""
 
 
-@dataclass(frozen=True)
-class StoppingRule:
+class Stop(TypedDict, total=False):
+    """A `StoppingRule` as the keywords of a public function."""
+
+    rel_error: NonNegative | None
+    abs_error: NonNegative | None
+    fraction: Share | None
+    seconds: NonNegative | None
+
+
+class StoppingRule(Options, frozen=True, strict=True):
     """When to stop: as soon as any of these is reached."""
 
-    rel_error: float | None = None
-    abs_error: float | None = None
-    fraction: float | None = None
-    seconds: float | None = None
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is not None and not isinstance(value, Real):
-                raise AliquotError(f"{name} is {value!r}; it must be a number, like 0.05.")
-            if value is not None and not value >= 0:  # type: ignore[operator]
-                raise AliquotError(f"{name} is {value}; it must not be negative.")
-        if self.fraction is not None:
-            check_fraction(self.fraction)
+    rel_error: NonNegative | None = None
+    abs_error: NonNegative | None = None
+    fraction: Share | None = None
+    seconds: NonNegative | None = None
 
     @classmethod
-    def of(cls, stop: Mapping[str, Any]) -> Self:
-        check_options(stop, cls)
-        return cls(**stop)
+    def of(cls, stop: Mapping[str, Any] = {}, /, **given: Any) -> Self:
+        return super().of(**stop, **given)
 
     def or_else(self, **defaults: float) -> Self:
-        return replace(self, **defaults) if self == StoppingRule() else self
+        return self.of(**defaults) if self == StoppingRule() else self
 
     @property
     def asks_precision(self) -> bool:
@@ -87,15 +84,17 @@ def converge(
     stopping: StoppingRule,
     progress: Progress,
     growth: float | None = None,
+    table_rows: int = 0,
 ) -> Iterator[S]:
     """Yield a state for each look at the table, until the goal is reached.
 
     With a `growth`, each look reads at most that many times the blocks of the one before.
     """
-    count, block_rows = len(sizes), int(sizes.max(initial=1))
+    block_rows = int(sizes.max(initial=1))
+    count = math.ceil(table_rows / block_rows) if table_rows > sizes.sum() else len(sizes)
     last = count if stopping.fraction is None else math.ceil(stopping.fraction * count - 1e-9)
     # Half is the most that is ever sampled: a short unread part is too uneven to predict.
-    most = max(1, min(_MOST_ROWS // block_rows, math.ceil(count / 2)))
+    most = max(1, min(_MOST_ROWS // block_rows, math.ceil(count / 2), len(sizes)))
     if last * block_rows > _QUICK_ROWS and last > _WORTH_SAMPLING * count:
         last = count
     if stopping.asks_precision and last == count:

@@ -3,13 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
-from itertools import count
+from functools import cached_property, partial, reduce
+from itertools import chain, count, repeat
 from typing import Generic, Self, TypeVar
 
 import numpy as np
+import numpy.typing as npt
 import polars as pl
 import pyarrow as pa
 
@@ -23,9 +25,12 @@ from aliquot.io.table import Table
 from aliquot.io.views import only
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.packing import to_arrow
+from aliquot.sampling.sketches import BLOCK
 
 S = TypeVar("S")
 R = TypeVar("R")
+
+NO_TAIL = pl.Schema({ROW: pl.Int64, BLOCK: pl.Int64})
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,10 @@ class Batch:
     """Its place in the pass. The batch of no rows that starts every pass has -1."""
     stored: Callable[[], pl.DataFrame]
     """The cells as they are stored. Rows from blocks have their source row numbers in `ROW`."""
+    blocks: Integers | None = None
+    """The blocks that it consists of, if any. None is read until its cells are asked for."""
+    tail_places: pl.DataFrame = field(default_factory=NO_TAIL.to_frame)
+    read_arrow: Callable[[], pa.Table] | None = None
 
     def parsed(self) -> pl.DataFrame:
         """The cells as statistics see them: in their intended types, or null."""
@@ -44,15 +53,14 @@ class Batch:
 
     def arrow(self) -> pa.Table:
         """`parsed`, for DuckDB or NumPy."""
-        return to_arrow(self.parsed())
+        return self.read_arrow() if self.read_arrow else to_arrow(self.parsed())
 
-
-@dataclass(frozen=True)
-class _BlockBatch(Batch):
-    arrow_of_blocks: Callable[[], pa.Table]
-
-    def arrow(self) -> pa.Table:
-        return self.arrow_of_blocks()
+    def in_tail(self, rows: pl.DataFrame | pa.Table) -> npt.NDArray[np.bool_]:
+        """Which of its rows the aggregate has already evaluated, in its `initial` state."""
+        if self.blocks is None or self.tail_places.is_empty():
+            return np.zeros(len(rows), bool)
+        own = self.tail_places.filter(np.isin(self.tail_places[BLOCK].to_numpy(), self.blocks))
+        return pl.Series(rows[ROW]).is_in(own[ROW].implode()).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -61,17 +69,38 @@ class Sample:
 
     schema: TableSchema
     rows: int
-    """Like `table_rows`, it counts those that cleaning rules then drop."""
+    """Like the other counts, it includes those that cleaning rules then drop."""
     table_rows: int
     confidence: float = 0.95
     blocks: Integers = field(default_factory=lambda: np.empty(0, np.int64))
     """The blocks that they came from, if they did."""
     notes: Sequence[str] = ()
     """What the user should know about how the table was read."""
+    tail_rows: int = 0
+    """How many rows the aggregate evaluates exactly, whether they are drawn or not."""
+    tail_rows_drawn: int = 0
 
     @property
     def exact(self) -> bool:
         return self.rows == self.table_rows
+
+    @property
+    def rest_rows(self) -> int:
+        """The rows drawn outside the tail: a simple random sample of `rest_table_rows`."""
+        return self.rows - self.tail_rows_drawn
+
+    @property
+    def rest_table_rows(self) -> int:
+        return self.table_rows - self.tail_rows
+
+    @property
+    def rows_read(self) -> int:
+        """As users are told it: those drawn and those of the tail."""
+        return self.rest_rows + self.tail_rows
+
+    @property
+    def unread_share(self) -> float:
+        return 1 - self.rows / max(self.table_rows, 1)
 
 
 class Aggregate(ABC, Generic[S, R]):
@@ -79,45 +108,103 @@ class Aggregate(ABC, Generic[S, R]):
 
     `partial` runs on a thread or on a cluster's worker, perhaps twice, so it changes nothing.
     States are merged in the order of their batches, however many workers there are.
+    Most aggregates need only `partial`, `merge` and `result`.
     """
 
     columns: Sequence[str] | None = None
     """Those that it reads; by default all."""
+    by_block = False
+    """Whether each block is a batch of its own, however small."""
+    coded: Sequence[str] = ()
+    """The text columns that it can take as dictionary codes."""
+    tail_places: pl.DataFrame = NO_TAIL.to_frame()
+    """`ROW` and `BLOCK` of the extreme rows that `initial` evaluates, as a sample may miss them."""
 
     @abstractmethod
     def partial(self, batch: Batch) -> S: ...
 
-    @abstractmethod
-    def merge(self, a: S, b: S) -> S: ...
+    def merge(self, a: S, b: S) -> S:
+        """A new state, as an earlier execution may still go on from `a`."""
+        raise NotImplementedError
 
     @abstractmethod
     def result(self, state: S, sample: Sample) -> R:
-        """Exact if the sample is, and else an estimate for the whole table, with its interval."""
+        """Exact if the sample is, and else an estimate for the whole table, with its interval.
+
+        It is also asked for before the first block, when the sample has no rows.
+        """
+
+    def partials(self) -> Iterator[Callable[[Batch], S]]:
+        """The work for each batch in turn, if it differs. Each is taken as its task is made."""
+        return repeat(self.partial)
+
+    def fold(self, states: Iterator[S]) -> S:
+        """Merge states where `execute` was called. Override it to write them out instead."""
+        return reduce(self.merge, states)
+
+    def initial(self, no_rows: Batch) -> S:
+        """The state before the first block. A pass over a source starts without it."""
+        return self.partial(no_rows)
 
     def shortfall(self, result: R, rule: StoppingRule) -> float:
         """How many times wider the result's worst interval is than the rule allows."""
         return math.inf
 
+    def is_certain(self, result: R) -> bool:
+        """Whether no unread row can change it, as when the column statistics already give it."""
+        return False
+
+    def needs_every_row(self, result: R) -> bool:
+        """Whether it shows that no sample can be trusted, so that the next look is at all rows."""
+        return False
+
+    def finish(self, run: "Execution[S, R]", progress: Progress) -> S | None:
+        """The state of every row, if it has a better way there than merging the other batches."""
+        return None
+
 
 def execute(
     table: Table | Reader,
-    aggregate: Aggregate[S, R],
+    aggregate: Aggregate[S, R] | Callable[[], Aggregate[S, R]],
     *,
     stop: StoppingRule | None = None,
+    drawn: Integers | None = None,
     seed: int = 0,
     confidence: float = 0.95,
     budget: Budget | None = None,
+    batch_bytes: int | None = None,
+    executor: Executor | None = None,
     progress: Progress = silent,
 ) -> R:
     """Run an aggregate over every row or, if the table has random blocks, until `stop` is met.
 
+    In place of `stop`, `drawn` names the very blocks to read.
     Give a `Reader` for several passes to share the column types that the first one settles.
+    A pass starts again if a late cell changes a type, so an aggregate that depends on the types
+    is given as a function that makes it. A `budget` sets the workers and the `batch_bytes`.
     """
-    if not isinstance(table, Reader) and (blocks := table.blocks) is not None:
-        run = Execution.start(blocks, aggregate, seed, confidence)
+    make: Callable[[], Aggregate[S, R]]
+    make = (lambda: aggregate) if isinstance(aggregate, Aggregate) else aggregate
+    executor = executor or Executor.anywhere()
+    if isinstance(table, Reader):
+        reader = table
+    elif (blocks := table.blocks) is None:
+        reader = _reader(table, make())
+    else:
+        run = replace(Execution.start(blocks, make(), seed, confidence), executor=executor)
+        if drawn is not None:
+            return replace(run, order=drawn).read(len(drawn), progress).result
         return (run.refine(stop, progress) if stop else run.finished(progress)).result
-    state, sample = _scan(table, aggregate, Executor.anywhere(), budget, progress)
-    return aggregate.result(state, replace(sample, confidence=confidence))
+    if budget:
+        batch_bytes = batch_bytes or budget.batch_bytes(reader.info.size, len(reader.schema))
+        executor = replace(executor, workers=budget.workers(batch_bytes, len(reader.schema)))
+
+    def attempt() -> tuple[Aggregate[S, R], S]:
+        made = make()
+        return made, _scan(reader, made, executor, progress, batch_bytes or BATCH_BYTES)
+
+    made, state = reader.settle(attempt)
+    return made.result(state, _all_rows(reader, confidence))
 
 
 @dataclass(frozen=True)
@@ -131,20 +218,28 @@ class Execution(Generic[S, R]):
     """Where it was started, and so where it goes on."""
     state: S
     sample: Sample
-    result: R
+    earlier: tuple[tuple[Sample, R], ...] = ()
 
     @classmethod
     def start(
         cls, blocks: Blocks, aggregate: Aggregate[S, R], seed: int = 0, confidence: float = 0.95
     ) -> "Execution[S, R]":
         """Before the first block."""
-        order = blocks.order(seed)
-        state = _of_blocks(blocks, aggregate, (-1, order[:0]))
+        order, tail, notes = blocks.order(seed), aggregate.tail_places, blocks.manifest.notes
+        state = _of_blocks(blocks, aggregate.columns, tail, (aggregate.initial, -1, order[:0]))
         sample = Sample(
-            blocks.schema, 0, blocks.table_rows, confidence, notes=blocks.manifest.notes
+            blocks.schema, 0, blocks.table_rows, confidence, order[:0], notes, len(tail)
         )
-        result = aggregate.result(state, sample)
-        return cls(blocks, aggregate, order, Executor.anywhere(), state, sample, result)
+        return cls(blocks, aggregate, order, Executor.anywhere(), state, sample)
+
+    @cached_property
+    def result(self) -> R:
+        return self.aggregate.result(self.state, self.sample)
+
+    @property
+    def history(self) -> tuple[tuple[Sample, R], ...]:
+        """After each look so far, this one included."""
+        return (*self.earlier, (self.sample, self.result)) if self.sample.rows else ()
 
     @property
     def blocks_read(self) -> int:
@@ -152,13 +247,13 @@ class Execution(Generic[S, R]):
 
     @property
     def exact(self) -> bool:
-        return self.sample.exact
+        return self.sample.exact or self.aggregate.is_certain(self.result)
 
     def steps(
         self, stop: StoppingRule, progress: Progress = silent, growth: float | None = None
     ) -> Iterator[Self]:
         """Go on until `stop` is met, yielding after each look. No block is read twice."""
-        return converge(self, self.blocks.sizes, stop, progress, growth)
+        return converge(self, self.blocks.sizes, stop, progress, growth, self.blocks.table_rows)
 
     def refine(
         self, stop: StoppingRule, progress: Progress = silent, growth: float | None = None
@@ -170,64 +265,98 @@ class Execution(Generic[S, R]):
         return self.aggregate.shortfall(self.result, stop) if self.blocks_read else math.inf
 
     def grown(self, blocks_read: int, progress: Progress = silent) -> Self:
-        """After this many blocks in all."""
-        state, done = self.state, self.blocks_read
-        runs = self.blocks.in_runs(self.order[done:blocks_read])
-        work = partial(_of_blocks, self.blocks, self.aggregate)
-        for run, more in zip(runs, self.executor.map(work, enumerate(runs, done)), strict=True):
-            state, done = self.aggregate.merge(state, more), done + len(run)
-            progress("Reading blocks", done / len(self.order))
-        drawn = self.order[:done]
-        rows = int(self.blocks.sizes[drawn].sum())
-        return self._at(state, replace(self.sample, rows=rows, blocks=drawn))
+        """After this many blocks in all, or after every row if no sample can be trusted."""
+        if self.aggregate.needs_every_row(self.result):
+            return self.finished(progress)
+        grown = self.read(blocks_read, progress)
+        if grown.sample.exact or not self.aggregate.needs_every_row(grown.result):
+            return grown
+        return replace(grown.finished(progress), earlier=self.history)
 
     def finished(self, progress: Progress = silent) -> Self:
         """After every row: from the other blocks if they hold all, and else from the source."""
+        state = self.aggregate.finish(self, progress)
+        if state is not None:
+            drawn = self.sample.tail_rows
+            rows = self.sample.table_rows
+            return self.at(
+                state, replace(self.sample, rows=rows, blocks=self.order, tail_rows_drawn=drawn)
+            )
         if self.blocks.is_complete:
-            return self.grown(len(self.order), progress)
-        state, sample = _scan(self.blocks.whole(), self.aggregate, self.executor, None, progress)
-        return self._at(state, replace(sample, confidence=self.sample.confidence))
+            return self.read(len(self.order), progress)
+        reader = _reader(self.blocks.whole(), self.aggregate)
+        state = reader.settle(partial(_scan, reader, self.aggregate, self.executor, progress))
+        return self.at(state, _all_rows(reader, self.sample.confidence))
 
-    def _at(self, state: S, sample: Sample) -> Self:
-        return replace(
-            self, state=state, sample=sample, result=self.aggregate.result(state, sample)
-        )
+    def read(self, blocks_read: int, progress: Progress = silent) -> Self:
+        """After this many blocks in all, whatever they show."""
+        aggregate, drawn = self.aggregate, self.order[self.blocks_read : blocks_read]
+        runs = list(drawn[:, None]) if aggregate.by_block else self.blocks.in_runs(drawn)
+        tasks = zip(aggregate.partials(), count(self.blocks_read), runs, strict=False)
+        work = partial(_of_blocks, self.blocks, aggregate.columns, aggregate.tail_places)
+
+        def states() -> Generator[S]:
+            yield self.state
+            done = self.blocks_read
+            with closing(self.executor.map(work, tasks)) as results:
+                for run, state in zip(runs, results, strict=True):
+                    yield state
+                    done += len(run)
+                    progress("Reading blocks", done / len(self.order))
+
+        with closing(states()) as each:
+            return self.at(aggregate.fold(each), self.sample_of(blocks_read))
+
+    def sample_of(self, blocks_read: int) -> Sample:
+        """The first blocks in the order of drawing."""
+        drawn = self.order[:blocks_read]
+        rows = int(self.blocks.sizes[drawn].sum())
+        in_tail = int(np.isin(self.aggregate.tail_places[BLOCK].to_numpy(), drawn).sum())
+        return replace(self.sample, rows=rows, blocks=drawn, tail_rows_drawn=in_tail)
+
+    def at(self, state: S, sample: Sample) -> Self:
+        """After a look that came to this state."""
+        return replace(self, state=state, sample=sample, earlier=self.history)
 
 
-def _of_blocks(blocks: Blocks, aggregate: Aggregate[S, R], task: tuple[int, Integers]) -> S:
-    index, run = task
-    names = [*(blocks.schema.names if aggregate.columns is None else aggregate.columns), ROW]
-    stored, arrow = partial(blocks.collect, run, names), partial(blocks.read_parsed, run, names)
-    if len(run):
-        return aggregate.partial(_BlockBatch(blocks.schema, index, stored, arrow))
-    return aggregate.partial(Batch(blocks.schema, index, stored))
+def _of_blocks(
+    blocks: Blocks,
+    columns: Sequence[str] | None,
+    tail_places: pl.DataFrame,
+    task: tuple[Callable[[Batch], S], int, Integers],
+) -> S:
+    work, index, run = task
+    names = [*(blocks.schema.names if columns is None else columns), ROW]
+    arrow = partial(blocks.read_parsed, run, names) if len(run) else None
+    stored = partial(blocks.collect, run, names)
+    return work(Batch(blocks.schema, index, stored, run, tail_places, arrow))
+
+
+def _reader(table: Table, aggregate: Aggregate[S, R]) -> Reader:
+    return Reader(table if aggregate.columns is None else only(table, aggregate.columns))
 
 
 def _scan(
-    table: Table | Reader,
+    reader: Reader,
     aggregate: Aggregate[S, R],
     executor: Executor,
-    budget: Budget | None,
     progress: Progress,
-) -> tuple[S, Sample]:
-    if not isinstance(table, Reader):
-        table = Reader(table if aggregate.columns is None else only(table, aggregate.columns))
-    reader, size = table, BATCH_BYTES
-    if budget:
-        size = budget.batch_bytes(reader.info.size, len(reader.schema))
-        executor = replace(executor, workers=budget.workers(size))
-
-    def attempt() -> S:
-        work = partial(_of_rows, aggregate, reader.schema)
-        works = (partial(work, index) for index in count())
-        states = reader.map(works, size=size, executor=executor, progress=progress)
-        return reduce(aggregate.merge, states, work(-1, reader.schema.stored.to_frame()))
-
-    state = reader.settle(attempt)
-    return state, Sample(
-        reader.schema, reader.account.rows, reader.account.rows, notes=reader.notes
+    size: int = BATCH_BYTES,
+) -> S:
+    """One attempt at every row, under the types that the reader assumes so far."""
+    schema = reader.schema
+    first = aggregate.partial(Batch(schema, -1, schema.stored.to_frame))
+    works = (partial(_of_rows, own, schema, i) for i, own in enumerate(aggregate.partials()))
+    states = reader.map(
+        works, size=size, executor=executor, progress=progress, coded=aggregate.coded
     )
+    return aggregate.fold(chain([first], states))
 
 
-def _of_rows(aggregate: Aggregate[S, R], schema: TableSchema, index: int, rows: pl.DataFrame) -> S:
-    return aggregate.partial(Batch(schema, index, lambda: rows))
+def _of_rows(work: Callable[[Batch], S], schema: TableSchema, index: int, rows: pl.DataFrame) -> S:
+    return work(Batch(schema, index, lambda: rows))
+
+
+def _all_rows(reader: Reader, confidence: float) -> Sample:
+    rows = reader.account.rows
+    return Sample(reader.schema, rows, rows, confidence, notes=reader.notes)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, Unpack
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,8 @@ from aliquot.engine.executor import Progress, silent
 from aliquot.engine.formatting import counted
 from aliquot.engine.options import check_confidence
 from aliquot.engine.results import Bound, Figure, Result, plain, scalars
+from aliquot.engine.stopping import STEP_GROWTH as STEP_GROWTH
+from aliquot.engine.stopping import Stop as Stop
 from aliquot.engine.stopping import StoppingRule, converge
 from aliquot.errors import AliquotError, QueryError
 from aliquot.sampling.blocks import Blocks
@@ -35,8 +37,6 @@ ENDS = ("", "_low", "_high")
 
 _PART = "__aliquot_part__"
 _BLOCKS = 10
-
-STEP_GROWTH = 1.5
 
 
 @dataclass(frozen=True)
@@ -153,15 +153,6 @@ def compare_methods(
         rows.append((method, *(float(end[0]) for end in ends), chosen.rows_read))
     compared = pl.DataFrame(rows, ["method", "value", "low", "high", "rows_read"], orient="row")
     return compared.with_columns(truth=truth)
-
-
-class Stop(TypedDict, total=False):
-    """When to stop, as keywords. With none given, at a relative error of 1%."""
-
-    rel_error: float | None
-    abs_error: float | None
-    fraction: float | None
-    seconds: float | None
 
 
 @dataclass(frozen=True, repr=False)
