@@ -1,6 +1,7 @@
 """A source that changes gives one version or a refusal."""
 
 import os
+import shutil
 
 import polars as pl
 import pytest
@@ -9,7 +10,7 @@ import aliquot as aq
 from aliquot.api.inputs import as_table
 from aliquot.errors import SourceError
 from aliquot.io import reader
-from aliquot.io.files import FileTable, is_same_version
+from aliquot.io.files import FileTable, change_since, is_same_version
 from commands import aliquot
 
 ROWS = 4000
@@ -141,3 +142,12 @@ def test_a_fingerprint_without_identities_still_matches(write):
     stored = as_table(path, {}).fingerprint().partition("-")[0]
     assert is_same_version(as_table(path, {}), stored)
     assert not is_same_version(as_table(write("a\n10\n"), {}), stored)
+
+
+def test_new_permissions_are_told_apart_from_new_contents(write):
+    path = write("a\n1\n")
+    stored = as_table(path, {}).fingerprint()
+    shutil.copy2(path, path.with_name("copy")).replace(path)  # Its ctime alone may not tick.
+    path.chmod(0o600)
+    assert change_since(as_table(path, {}), stored).startswith("may have changed")
+    assert change_since(as_table(write("a\n10\n"), {}), stored) == "has changed"

@@ -4,6 +4,7 @@ import bz2
 import io
 import json
 from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -62,8 +63,13 @@ def test_a_nul_in_a_name_is_refused(write, tmp_path, rows):
     sources = [table, pl.DataFrame(rows * 20), pd.DataFrame(rows * 20)]
     sources += [write(parquet(table).getvalue(), "t.pq"), write(json.dumps(rows[0]), "t.jsonl")]
     sources += [write("a\0b,c\n" + "1,2\n" * 20)]
+    features = [aq.partition, aq.split, lambda source, _: aq.profile(source)]
+    features += [lambda source, _: aq.to_sparse(source)]
+    features += [lambda source, out: aq.clean(source, out.with_suffix(".parquet"), aq.Rules())]
+    with pytest.raises(SourceError, match="NUL"):
+        aq.split(iter([pl.DataFrame(rows)]), tmp_path / "out", coin=True)
     for source in sources:
-        for feature in (aq.partition, aq.split, lambda source, _: aq.profile(source)):
+        for feature in features:
             with pytest.raises(SourceError, match="NUL"):
                 feature(source, tmp_path / "out")
 
@@ -136,3 +142,68 @@ def test_a_far_year_is_not_bent_to_suit_another_files_nanoseconds(write):
         path = write(parquet(table).getvalue(), f"in/{unit}.parquet")
     with pytest.raises(SourceError):
         aq.scan(path.parent).collect()
+
+
+def parsed(reader, rows):
+    return reader.schema.parse(rows)["x"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1234567890123456.78", "0.01"],
+        [str(2**60 + 1), str(2**60 + 2), "0.5"],
+        ["0.123456789012345678", "-1e3", "5.", "+.25", "120", "1.50e-20"],
+        ["0.125"] + ["1"] * 60_000 + ["1234567890123456.78"],
+        ["1234567890123456.78"] + ["1"] * 60_000 + ["0.125"],
+    ],
+    ids=["cents", "integers", "odd", "long last", "long first"],
+)
+def test_long_numbers_are_parsed_as_decimals(read, cells):
+    text = "x,k\n" + "".join(f"{cell},abcdef\n" for cell in cells)
+    rows, reader = read(text, size=2**18)
+    assert rows["x"].to_list() == cells
+    assert parsed(reader, rows).to_list() == list(map(Decimal, cells))
+    assert not reader.schema["x"].is_rounded
+
+
+def test_long_numbers_with_decimal_commas(read):
+    rows, reader = read("x;k\n1.234.567.890.123.456,78;a\n0,5;b\n1.000;c\nNA;d\n")
+    assert parsed(reader, rows).to_list() == [Decimal("1234567890123456.78"), 0.5, 1000, None]
+
+
+@pytest.mark.parametrize(
+    ("cell", "options"),
+    [
+        ("1970-01-01 00:00:00.00000000{}", {}),
+        ("1970-01-01T01:00:00.00000000{}+01:00", {}),
+        ("01|01|1970 00:00:00.00000000{}", {"date_format": "%d|%m|%Y %H:%M:%S.%f"}),
+    ],
+)
+def test_nanoseconds_are_parsed(read, cell, options):
+    rows, reader = read("x,k\n" + "".join(f"{cell.format(n)},a\n" for n in (1, 2, 3)), **options)
+    assert parsed(reader, rows).to_physical().to_list() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1234567890123456.78", "1e-30"],
+        ["0.123456789012345678", "1e300"],
+        ["2024-01-01 00:00:00.000000001", "9999-12-31 00:00:00"],
+        ["2024-01-01 00:00:00.0000000001", "2024-01-02 00:00:00"],
+    ],
+)
+def test_a_column_that_no_type_holds_says_so(read, cells):
+    rows, reader = read("x,k\n" + "".join(f"{cell},a\n" for cell in cells))
+    assert reader.schema["x"].is_rounded
+    assert parsed(reader, rows).count() == 2
+
+
+def test_long_values_keep_their_digits_through_a_dataset_and_its_parquet(write, shuffled, tmp_path):
+    time = "2024-01-01 00:00:00.00000000"
+    dataset = shuffled(write(f"x,t\n1234567890123456.78,{time}1\n0.01,{time}2\n"))
+    aq.clean(dataset, tmp_path / "out.parquet", aq.Rules())
+    for table in (dataset, shuffled(tmp_path / "out.parquet")):
+        assert table.estimate("sum", "x").value == Decimal("1234567890123456.79")
+        assert table.estimate("distinct", "t").value == 2

@@ -77,7 +77,7 @@ def test_the_header_is_found(read, content, columns):
 
 @pytest.mark.parametrize("date_format", ["%Q", "%", "dd/mm/yyyy", "%H:%M", "%F %H", "%F %Z"])
 def test_an_unusable_date_format_is_named(read, date_format):
-    with pytest.raises(aq.AliquotError, match="Cannot use date_format"):
+    with pytest.raises(aq.AliquotError, match="date_format is"):
         read("a,b\n1,2\n", date_format=date_format)
 
 
@@ -95,5 +95,5 @@ def test_a_date_format_loses_nothing(read, cell, date_format, value):
 
 
 def test_an_encoding_must_be_one_for_text(read):
-    with pytest.raises(aq.AliquotError, match="Cannot use encoding"):
+    with pytest.raises(aq.AliquotError, match=r"encoding is .*must be an encoding"):
         read("a,b\n1,2\n", encoding="hex")

@@ -16,6 +16,7 @@ from polars.testing import assert_frame_equal
 import aliquot as aq
 from aliquot.engine import limits
 from aliquot.errors import LimitError, SourceError
+from aliquot.io.options import ReadKeywords, ReadOptions
 from samples import every_type, in_source_order, odd_names
 
 
@@ -129,7 +130,7 @@ def test_frames():
     ]
     assert aq.scan(pl.LazyFrame({"x": ["1"]})).collect().rows() == [("1",)]
     assert aq.scan(pa.table({"x": [1]})).collect().rows() == [(1,)]
-    with pytest.raises(aq.AliquotError, match="Cannot read a list"):
+    with pytest.raises(aq.AliquotError, match="it must be a table"):
         aq.scan([1, 2])
 
 
@@ -179,7 +180,7 @@ def test_a_damaged_or_missing_file_is_named_and_leaves_no_output(write, tmp_path
 
 
 def test_a_wrong_option_lists_the_right_ones(write):
-    with pytest.raises(aq.AliquotError, match="the options are separator"):
+    with pytest.raises(aq.AliquotError, match=r"Choose from .*separator"):
         aq.scan(write("a\n1\n"), sep=";")
     with pytest.raises(aq.AliquotError, match="no column 'b'"):
         aq.scan(write("a\n1\n"), types={"b": "text"})
@@ -196,3 +197,8 @@ def test_a_duration_over_a_day_is_no_date_in_1900(tmp_path):
     rows = aq.scan(path).collect()
     assert rows["worked"].to_list() == ["30:00:00", "11280:00:00"]
     assert rows["born"].dt.year().to_list() == [1901, 1901]
+
+
+def test_the_reading_options_are_the_same_as_keywords_and_as_stored():
+    assert list(ReadKeywords.__annotations__) == list(ReadOptions.model_fields)
+    assert all(f"{name}: " in aq.scan.__doc__ for name in ReadOptions.model_fields)

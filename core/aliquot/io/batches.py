@@ -1,7 +1,7 @@
 """One worker's job: from a few pieces of a source to a batch of typed rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import polars as pl
@@ -31,6 +31,15 @@ class Batch:
     rows: pl.DataFrame
     evidence: Evidence
     readings: dict[str, dict[str, pl.Series]]
+
+    def evidence_for(self, schema: TableSchema) -> Evidence:
+        """With the digits of the columns that the schema says have unusually many."""
+        digits = {
+            column.name: spellings.named(base).digits(cells(self.rows, column.name).cast(pl.String))
+            for column in schema
+            if (base := spellings.base_of(column.spelling)) and column.name in self.readings
+        }
+        return replace(self.evidence, digits=digits)
 
     def typed(self, schema: TableSchema) -> pl.DataFrame | None:
         """The rows in the layout's types, or None if they contradict it."""

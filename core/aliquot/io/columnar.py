@@ -1,7 +1,7 @@
 """Parquet and Arrow files, whose columns come with their types."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from aliquot.engine import limits
 from aliquot.engine.columns import MANY_COLUMNS, leaves
 from aliquot.errors import SourceError
 from aliquot.io import storage
-from aliquot.io.checksums import CheckedParquet
+from aliquot.io.checksums import CheckedParquet, open_parquet
 from aliquot.io.frames import for_polars, from_arrow, row_bytes, slices
 from aliquot.io.reader import lazy_frame
 from aliquot.io.schema import columns_in
@@ -45,10 +45,9 @@ class Parquet:
             # Polars would reach S3 with its own idea of the credentials, and counts in 32 bits.
             self._is_scanned = (
                 not self._is_streamed
-                and isinstance(file.path, Path)
                 and meta.num_rows < 2**32 - 1
                 and for_polars(schema) == schema
-                and not checked.needs_reader
+                and checked.suits_polars
             )
             self._has_checksums = checked.has_own
             # Polars would take far more than the sample's size for large rows.
@@ -76,7 +75,7 @@ class Parquet:
         for index, (rows, group_size) in enumerate(self._groups):
             is_streamed = group_size > 1.5 * size or self._is_streamed
             if taken and (is_streamed or taken + group_size > size):
-                yield self._piece(range(first, index), taken)
+                yield self._fragment(range(first, index), taken)
                 first, taken = index, 0
             if not is_streamed:
                 taken += group_size
@@ -84,9 +83,9 @@ class Parquet:
                 yield from self._stream(index, max(1, size * rows // group_size), size)
                 first = index + 1
         if taken:
-            yield self._piece(range(first, len(self._groups)), taken)
+            yield self._fragment(range(first, len(self._groups)), taken)
 
-    def _piece(self, groups: range, size: int) -> Fragment:
+    def _fragment(self, groups: range, size: int) -> Fragment:
         file, schema = self._file, self.info.schema
         if not self._is_scanned:
             return Fragment(str(file), size, partial(_fetch_groups, file, schema, groups))
@@ -148,10 +147,8 @@ def _sample_rows(meta: pq.FileMetaData) -> int:
     return int(max(1, min(_SAMPLE_ROWS, fitting)))
 
 
-@contextmanager
-def _open(file: File) -> Iterator[CheckedParquet]:
-    with storage.open_input(file.path, file.size) as stored:
-        yield CheckedParquet(stored)
+def _open(file: File) -> AbstractContextManager[CheckedParquet]:
+    return open_parquet(file.path, file.size)
 
 
 def _reader(file: CheckedParquet, ahead: int = _AHEAD, unit: str = "us") -> pq.ParquetFile:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import chain
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Protocol
 
 import polars as pl
@@ -24,7 +24,7 @@ from aliquot.io.delimited import Delimited
 from aliquot.io.exchange import Exchange, Parcel
 from aliquot.io.inference import unite
 from aliquot.io.jsonlines import JsonLines
-from aliquot.io.listing import check_part, is_hidden, list_files, tables_among, would_list
+from aliquot.io.listing import check_splits, is_hidden, list_files, tables_among, would_list
 from aliquot.io.matrices import Matrix, Svmlight, is_matrix, is_svmlight
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import changed
@@ -94,8 +94,7 @@ class FileTable(Table):
         versions = hashlib.sha256(self.options.model_dump_json(exclude_defaults=True).encode())
         identities = hashlib.sha256()
         for path, stamp in self._listing.stamps.items():
-            whole = path.resolve() if isinstance(path, Path) else path
-            versions.update(repr((str(whole), stamp.size, stamp.version)).encode())
+            versions.update(repr((str(path.resolve()), stamp.size, stamp.version)).encode())
             identities.update(repr(stamp.identity).encode())
         return f"{versions.hexdigest()[:32]}-{identities.hexdigest()[:16]}"
 
@@ -106,7 +105,7 @@ class FileTable(Table):
         return sum(stamp.size for stamp in self._listing.stamps.values())
 
     def would_read(self, file: AnyPath) -> bool:
-        return would_list(self.name, self.paths, file)
+        return would_list(self.name, self.paths)(file)
 
     def keeping_text(self, names: Iterable[str]) -> Table:
         text = {name: "text" for name in names if name in self._info.schema}
@@ -141,10 +140,8 @@ class FileTable(Table):
                 "pattern such as '*.parquet'."
             )
         notes = dict.fromkeys(note for info in infos for note in info.notes)
-        if skipped:
-            notes[f"Not read, being empty or not named like tables: {', '.join(skipped[:10])}."] = (
-                None
-            )
+        if names := ", ".join(skipped[:10]):
+            notes[f"Not read, being empty or not named like tables: {names}."] = None
         keys = frozenset(key for part in parts for key in part.keys)
         return SourceInfo(
             reduce(unite, (part.schema for part in parts)),
@@ -168,9 +165,11 @@ class FileTable(Table):
     @cached_property
     def _parts(self) -> tuple[list[_Part], list[str]]:
         """The tables in the files, and the names of the files that hold none."""
+        with reading(self.name):
+            check_splits(self.name, self._listing.stamps)
         parts, skipped = [], list(self._listing.skipped)
         names: dict[str, str] = {}
-        executor = Executor(storage.REQUESTS if self._listing.is_fetched else 1)
+        executor = storage.executor_for(self.paths[0], local=1)
         for (path, stamp), (tables, others) in zip(
             self._listing.stamps.items(), executor.map(self._tables_in, self.paths), strict=True
         ):
@@ -187,7 +186,6 @@ class FileTable(Table):
 
     def _tables_in(self, path: AnyPath) -> tuple[list[tuple[File, _Format]], list[str]]:
         with reading(str(path)):
-            check_part(path.absolute())
             stored = File(path, listed_size=self._listing.stamps[path].size)
             if len(self.paths) > 1 and not stored.size:
                 return [], [path.name]
@@ -204,6 +202,13 @@ def _has_stamp(path: AnyPath, stamp: Stamp) -> bool:
 def is_same_version(source: Table, fingerprint: str | None) -> bool:
     """Whether a stored fingerprint is the source's. Those of 0.2.0 lack the part after the dash."""
     return fingerprint is not None and (source.fingerprint() or "").startswith(fingerprint)
+
+
+def change_since(source: Table, fingerprint: str | None) -> str:
+    """In words, for a source that is not `is_same_version`."""
+    if fingerprint and is_same_version(source, fingerprint.partition("-")[0]):
+        return "may have changed (it has its old size and time, but was replaced, or its permissions were set)"
+    return "has changed"
 
 
 def _plan(size: int, exchange: Exchange, part: _Part) -> list[Fragment]:

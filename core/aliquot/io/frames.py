@@ -11,6 +11,7 @@ import pyarrow as pa
 from aliquot.engine.columns import ROW, check_storable, distinct_names
 from aliquot.errors import SourceError
 from aliquot.io.options import ReadOptions
+from aliquot.io.schema import check_schema
 from aliquot.io.streams import reading
 from aliquot.io.table import Cells, Fragment, SourceInfo, Table
 
@@ -32,6 +33,7 @@ class FrameTable(Table):
     ) -> None:
         self._frame = frame
         with reading(self.name):
+            check_schema(frame.collect_schema())
             head = frame.lazy().head(_SAMPLE_ROWS).collect()
             count = frame.lazy().select(pl.len()).collect().item()
         if objects := [name for name, dtype in head.schema.items() if dtype == pl.Object]:

@@ -13,7 +13,7 @@ from aliquot.errors import SourceError
 from aliquot.io import spellings
 from aliquot.io.options import ReadOptions, TypeName
 from aliquot.io.schema import TEXT_PLACEHOLDERS, TYPED_PLACEHOLDERS, Column, TableSchema
-from aliquot.io.spellings import Spelling, convention, named
+from aliquot.io.spellings import Digits, Spelling, convention, named
 from aliquot.io.table import SourceInfo
 
 SAMPLE = 24
@@ -56,12 +56,15 @@ class Evidence:
 
     schema: pl.Schema
     tallies: Mapping[str, Tally] = field(default_factory=dict)
+    digits: Mapping[str, Digits] = field(default_factory=dict)
+    """Only of the columns already known to need more than usual, as counting them is slow."""
 
     def __add__(self, other: Self) -> "Evidence":
         tallies = dict(self.tallies)
         for name, tally in other.tallies.items():
             tallies[name] = tallies[name] + tally if name in tallies else tally
-        return Evidence(unite(self.schema, other.schema), tallies)
+        digits = {name: own | self.digits.get(name, own) for name, own in other.digits.items()}
+        return Evidence(unite(self.schema, other.schema), tallies, {**self.digits, **digits})
 
 
 def unite(first: pl.Schema, second: pl.Schema) -> pl.Schema:
@@ -305,7 +308,10 @@ class _Judge:
                     f"is read as {spelling.type_name} but stored as text, because of "
                     f"{counted(misfits, 'cell')} of another kind. Statistics skip them.",
                 )
-            if misfits or tally.identifier or spelling.type_name in tally.too_precise:
+            if spelling.type_name in tally.too_precise:
+                variant = spelling.holding(self.evidence.digits.get(name, Digits()))
+                return Column(name, dtype, variant, typed_placeholders(self.options))
+            if misfits or tally.identifier:
                 return Column(name, dtype, spelling.name, typed_placeholders(self.options))
             return Column(name, spelling.dtype, spelling.name)
         if name in self.info.declared and name not in self.options.types:

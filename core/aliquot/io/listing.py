@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path, PurePath, PurePosixPath
@@ -14,20 +14,16 @@ from aliquot.errors import SourceError
 from aliquot.io import storage
 from aliquot.io.checksums import file_checksum, load_versioned
 from aliquot.io.storage import AnyPath, Location, Stamp
-from aliquot.io.transaction import INVENTORY, UNFINISHED
+from aliquot.io.transaction import INVENTORY, UNFINISHED, inventory
 
 MANIFEST, LOCK = "aliquot.json", "aliquot.lock"
-STORE = "aliquot-store.json"
+STORE, SPLIT = "aliquot-store.json", "split.json"
 
 _TABLE = re.compile(
     r"\.(csv|tsv|tab|parquet|pq|arrows?|feather|ipc|jsonl|ndjson|xlsx|zip)(\.(gz|zstd?|bz2))?$",
     re.IGNORECASE,
 )
-_NOT_RECURSIVE = r"(?<=[^/*])\*{2,}|\*{2,}(?=[^/*])|\*{3,}"
-"""Stars within a name, which match as a single one does."""
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
-
-SPLIT = "split.json"
 
 
 @dataclass(frozen=True)
@@ -52,8 +48,11 @@ def list_files(location: Location) -> Listing:
     else:
         _check_finished(root)
         stamps = storage.files_under(root)
-        names, skipped = _among_objects(stamps, str(path).removeprefix(str(root)).strip("/"), root)
+        names, skipped = _among_objects(
+            stamps, PurePosixPath(str(path)).relative_to(str(root)).parts, root
+        )
     if not names:
+        check_splits(location, {})
         raise SourceError(f"No files were found at {location}.")
     paths = {root / name.as_posix(): name for name in sorted(set(names), key=_natural_order)}
     return Listing(
@@ -64,19 +63,23 @@ def list_files(location: Location) -> Listing:
     )
 
 
-def would_list(location: Location, listed: Iterable[AnyPath], file: AnyPath) -> bool:
-    """Whether a new file would join those `listed` at a location."""
+def would_list(location: Location, listed: Iterable[AnyPath]) -> Callable[[AnyPath], bool]:
+    """The test of whether a new file would join those `listed` at a location."""
     root = _root(path := storage.locate(location))
-    pattern = PurePath(str(path)).relative_to(str(root)).parts
-    if isinstance(root, Path) and isinstance(file, Path):
-        root, file = root.resolve(), file.parent.resolve() / file.name
-    if not PurePath(str(file)).is_relative_to(str(root)):
-        return False
-    name = PurePath(str(file)).relative_to(str(root))
-    if is_hidden(name) or _is_in_dataset(name, root):
-        return False
-    is_table = _TABLE.search(name.name) or not any(_TABLE.search(f.name) for f in listed)
-    return any(_matches(pattern, n.parts) for n in (name, *(name.parents if is_table else ())))
+    pattern, root = PurePath(str(path)).relative_to(str(root)).parts, root.resolve()
+    has_tables = any(_TABLE.search(file.name) for file in listed)
+
+    def joins(file: AnyPath) -> bool:
+        whole = PurePath(str(file.parent.resolve() / file.name))
+        if not whole.is_relative_to(str(root)):
+            return False
+        name = whole.relative_to(str(root))
+        if is_hidden(name) or _is_in_dataset(name, root):
+            return False
+        folders = name.parents if _TABLE.search(name.name) or not has_tables else ()
+        return any(_matches(pattern, each.parts) for each in (name, *folders))
+
+    return joins
 
 
 def _matches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
@@ -114,19 +117,19 @@ def _on_disk(path: Path, root: Path, location: Location) -> tuple[list[PurePath]
 
 
 def _among_objects(
-    keys: Iterable[str], pattern: str, root: AnyPath
+    keys: Iterable[str], pattern: Sequence[str], root: AnyPath
 ) -> tuple[list[PurePath], list[str]]:
     """Like `_on_disk`, for one listing of everything under `root`."""
-    from fsspec.utils import glob_translate
-
     names = list(map(PurePosixPath, keys))
     apart = {name.parent for name in names if name.name in (MANIFEST, LOCK, STORE)}
     visible = [name for name in names if not is_hidden(name) and apart.isdisjoint(name.parents)]
     found, skipped = tables_among(visible)
     if pattern:
-        matches = re.compile(glob_translate(re.sub(_NOT_RECURSIVE, "*", pattern))).match
-        inside = (n for n in visible if any(matches(str(folder)) for folder in n.parents[:-1]))
-        found, skipped = [n for n in visible if matches(str(n))] + tables_among(inside)[0], []
+        matched = [name for name in visible if _matches(pattern, name.parts)]
+        folders = {folder for name in visible for folder in name.parents[:-1]}
+        folders = {folder for folder in folders if _matches(pattern, folder.parts)}
+        inside = (name for name in visible if not folders.isdisjoint(name.parents))
+        found, skipped = matched + tables_among(inside)[0], []
     for folder in (name.parent for name in names if name.name == UNFINISHED):
         if any(folder in name.parents for name in found):
             raise _unfinished(root / str(folder))
@@ -164,11 +167,8 @@ def tables_among(files: Iterable[PurePath]) -> tuple[list[PurePath], list[str]]:
     """The files named like tables, if any are, and the names of the others."""
     files = list(files)
     tables = [file for file in files if _TABLE.search(file.name)]
-    return (
-        (tables, sorted({file.name for file in set(files) - set(tables)}))
-        if tables
-        else (files, [])
-    )
+    others = sorted({file.name for file in set(files) - set(tables)})
+    return (tables, others) if tables else (files, [])
 
 
 def is_hidden(relative: PurePath) -> bool:
@@ -199,9 +199,10 @@ def _keys(relative: PurePath) -> dict[str, str | None]:
     return {unquote(key): None if value == _NULL_KEY else unquote(value) for key, value in pairs}
 
 
-class _Checksums(BaseModel, frozen=True):
+class _SplitManifest(BaseModel, frozen=True):
     format_version: int = 1
     csv_checksums: dict[str, str] = {}
+    rows: dict[str, int] = {}
 
 
 def checksum_of(path: AnyPath) -> str:
@@ -209,13 +210,47 @@ def checksum_of(path: AnyPath) -> str:
         return file_checksum(file)
 
 
-def check_part(path: AnyPath) -> None:
-    """Refuse a file that is a split's CSV part, but not as the split wrote it."""
-    part, root = path.parent.name, path.parent.parent
-    if path.name == f"{part}.csv" and (root / INVENTORY).is_file() and (root / SPLIT).is_file():
-        known = load_versioned(_Checksums, root / SPLIT, SourceError, "Split the source again.")
-        if part in known.csv_checksums and known.csv_checksums[part] != checksum_of(path):
+def check_splits(location: Location, stamps: dict[AnyPath, Stamp]) -> None:
+    """Refuse a listing that holds a split's parts, but not as the split wrote them."""
+    sizes = {path.resolve(): stamp.size for path, stamp in stamps.items()}
+    roots = {file.parent.parent for file in sizes if _is_named_like_a_part(file)}
+    if not sizes:
+        root = _root(storage.locate(location)).resolve()
+        roots = {root, root.parent}
+    for root in roots:
+        if _holds(root, INVENTORY) and _holds(root, SPLIT):
+            _check_split(root, sizes, would_list(location, sizes))
+
+
+def _is_named_like_a_part(file: AnyPath) -> bool:
+    is_parquet = re.fullmatch(r"part-[0-9]{6,}\.parquet", file.name)
+    return bool(is_parquet) or file.name == f"{file.parent.name}.csv"
+
+
+def _check_split(
+    root: AnyPath, sizes: dict[AnyPath, int], is_wanted: Callable[[AnyPath], bool]
+) -> None:
+    manifest = load_versioned(_SplitManifest, root / SPLIT, SourceError, "Split the source again.")
+    written = {root / name for name in inventory(root, SourceError) if name.count("/") == 1}
+    written = set(filter(_is_named_like_a_part, written))
+
+    def fault(file: AnyPath) -> str | None:
+        part = file.parent.name
+        if file not in written:
+            return "was added to the split"
+        if file not in sizes:
+            return "is missing" if is_wanted(file) and not file.exists() else None
+        if not sizes[file] and (file.suffix != ".csv" or manifest.rows.get(part)):
+            return "is empty"
+        if part in manifest.csv_checksums and manifest.csv_checksums[part] != checksum_of(file):
+            return "is damaged, or was edited since the split wrote it"
+        return None
+
+    parts = {file.parent for file in written.intersection(sizes)}
+    files = sorted(written.union(file for file in sizes if file.parent in parts), key=str)
+    for file, found in zip(files, storage.executor_for(root).map(fault, files), strict=True):
+        if found:
             raise SourceError(
-                f"{path} is damaged, or was edited since the split wrote it. Split the source "
-                "again, or move the file out of the split to read it as it is."
+                f"{file} {found}. Split the source again, or move the part out of the split to "
+                "read it as it is."
             )

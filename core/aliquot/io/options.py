@@ -4,13 +4,12 @@ import codecs
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypedDict
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
-from aliquot.engine.options import Columns
-from aliquot.errors import AliquotError
+from aliquot.engine.options import Columns, Options
 
 TypeName = Literal["text", "integer", "number", "boolean", "date", "datetime"]
-Character = Annotated[str, Field(pattern=r"^[\x01-\x09\x0b\x0c\x0e-\x7f]$")]
+_CHARACTER = r"[\x01-\x09\x0b\x0c\x0e-\x7f]"
 
 NO_SEPARATOR = "\x1f"
 SEPARATOR_NAMES = {
@@ -24,7 +23,7 @@ SEPARATOR_NAMES = {
 
 
 class ReadKeywords(TypedDict, total=False):
-    """`ReadOptions`, as the keywords of a public function."""
+    """`ReadOptions`, as the keywords of a public function. `aq.scan` explains each."""
 
     separator: str
     quote: str
@@ -40,13 +39,17 @@ class ReadKeywords(TypedDict, total=False):
     types: Mapping[str, TypeName]
 
 
-class ReadOptions(BaseModel):
+class ReadOptions(Options, frozen=True):
     """Each option left at None is worked out from the file."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    separator: Character | None = None
-    quote: Character | Literal[""] = '"'
+    separator: str | None = Field(
+        default=None,
+        pattern=f"^{_CHARACTER}$",
+        description=f"one ASCII character, or one of {', '.join(SEPARATOR_NAMES)}",
+    )
+    quote: str = Field(
+        default='"', pattern=f"^{_CHARACTER}?$", description="one ASCII character, or '' for none"
+    )
     encoding: str | None = None
     header: bool | None = None
     skip_lines: Annotated[int, Field(ge=0)] | None = None
@@ -56,22 +59,16 @@ class ReadOptions(BaseModel):
     day_first: bool | None = None
     date_format: str | None = None
     missing: tuple[str, ...] | None = None
-    types: dict[str, TypeName] = {}
+    types: dict[str, TypeName] = Field(default_factory=dict)
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> Self:
-        try:
-            return cls(**options)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            advice = problem["msg"]
-            if problem["type"] == "extra_forbidden":
-                advice = f"the options are {', '.join(cls.model_fields)}"
-            elif problem["type"] == "string_pattern_mismatch":
-                advice = "give one ASCII character"
-            raise AliquotError(
-                f"Cannot use {problem['loc'][0]}={problem['input']!r}: {advice}."
-            ) from None
+    def of(cls, options: Mapping[str, Any] = {}, /, **given: Any) -> Self:
+        return super().of(**options, **given)
+
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _as_words(cls, missing: object) -> object:
+        return (missing,) if isinstance(missing, str) else missing
 
     @field_validator("separator", mode="before")
     @classmethod
@@ -85,4 +82,4 @@ class ReadOptions(BaseModel):
             "".encode(encoding or "utf-8")  # Codecs such as hex are not for text.
             return encoding and codecs.lookup(encoding).name
         except LookupError:
-            raise ValueError("name an encoding such as utf-8, utf-16 or cp1252") from None
+            raise ValueError("an encoding such as utf-8, utf-16 or cp1252") from None

@@ -1,5 +1,6 @@
 """The one reader: passes over a table whose types are decided on all of its rows."""
 
+import operator
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -20,7 +21,7 @@ from aliquot.io import batches
 from aliquot.io.exchange import Parcel, held
 from aliquot.io.inference import Evidence, infer
 from aliquot.io.schema import TableSchema
-from aliquot.io.storage import REQUESTS
+from aliquot.io.storage import executor_for, locate
 from aliquot.io.table import REJECTS, Cells, Fragment, SourceInfo, Table
 
 T = TypeVar("T")
@@ -28,8 +29,8 @@ T = TypeVar("T")
 BATCH_BYTES = 32 * 10**6
 _HEAD_BYTES = 2**19
 _HEAD_ROWS = 5000
-_PASSES = 3
-"""A late cell can widen a column's type, and the wider type can then change its reading."""
+_PASSES = 4
+"""A late cell can widen a column's type, then change its reading, and then its count of digits."""
 
 
 @dataclass
@@ -94,6 +95,8 @@ class Reader:
             first = next(_group(source.fragments(_HEAD_BYTES), _HEAD_BYTES), [])
             self._head, _ = batches.load([_shorten(p) for p in first], self.info, schema)
         self._judge(self._head.evidence)
+        if (evidence := self._head.evidence_for(self.schema)).digits:
+            self._judge(evidence)
         self._first_schema, self._is_whole = self.schema, True
         if not self.schema.columns:
             raise SourceError(f"{source.name} has no columns.")
@@ -295,7 +298,7 @@ def _read(
 ) -> _Outcome[T]:
     fragments, work = task
     batch, accounts = batches.load(fragments, info, raw, coded)
-    evidence, count = batch.evidence, batch.rows.height
+    evidence, count = batch.evidence_for(schema), batch.rows.height
     rows = batch.typed(schema) if work else None
     del batch  # The text would otherwise stay in memory for as long as the work takes.
     return _Outcome(
@@ -317,8 +320,8 @@ def _read_again(
 
 def _are_current(fragments: list[Fragment]) -> bool:
     checks = {fragment.origin: fragment.is_current for fragment in fragments if fragment.is_current}
-    is_remote = len(checks) > 1 and "://" in fragments[0].origin
-    return all(Executor(REQUESTS if is_remote else 0).run(checks.values()))
+    executor = executor_for(locate(fragments[0].origin)) if len(checks) > 1 else Executor(0)
+    return all(executor.map(operator.call, checks.values()))
 
 
 def _group(fragments: Iterable[Fragment], size: int) -> Iterator[list[Fragment]]:

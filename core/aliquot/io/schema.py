@@ -7,7 +7,7 @@ cells that are missing or in error are null.
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -27,7 +27,7 @@ TYPED_PLACEHOLDERS = (
     *TEXT_PLACEHOLDERS,
     *("na", "Na", "N/a", "<NA>", "NAN", "Nan", "-nan", "NaT", "Null", "None", "none", "NONE"),
 )
-"""What counts as missing among numbers, dates or truth values, spaces around it aside."""
+"""What counts as missing among numbers, dates or booleans, spaces around it aside."""
 
 _FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
 
@@ -50,6 +50,16 @@ class Column:
         """Whether the cells are meant as numbers or dates, but not all of them fit that type."""
         return self.spelling is not None and self.dtype == pl.String
 
+    @property
+    def is_rounded(self) -> bool:
+        """Whether the parsed view may lose digits, so that nothing computed from it is exact."""
+        return (self.spelling or "").startswith("rounded: ")
+
+    def for_other_rows(self) -> Self:
+        """The column for rows that are yet to come, which a decimal's digits may not suit."""
+        base = spellings.base_of(self.spelling)
+        return replace(self, spelling=f"rounded: {base}") if base else self
+
     @cached_property
     def parsed_dtype(self) -> pl.DataType:
         return spellings.named(self.spelling).dtype if self.spelling else self.dtype
@@ -68,6 +78,8 @@ class Column:
     @property
     def type_name(self) -> str:
         """The type as it is shown to people."""
+        if self.spelling:
+            return spellings.named(self.spelling).type_name
         dtype = self.parsed_dtype
         if dtype.is_integer() or dtype.is_float():
             return "integer" if dtype.is_integer() else "number"
@@ -115,16 +127,21 @@ def _blank(values: pl.Series, where: pl.Series) -> pl.Series:
     return values.zip_with(~where.fill_null(True), values.clear(1)) if where.any() else values
 
 
+def check_schema(schema: Mapping[str, pl.DataType]) -> None:
+    """Refuse names, at any depth, that no file could be written with."""
+    check_storable(each for name, dtype in schema.items() for each in (name, *field_names(dtype)))
+
+
 @dataclass(frozen=True)
 class TableSchema:
     columns: tuple[Column, ...]
 
     def __post_init__(self) -> None:
-        check_storable(name for c in self.columns for name in (c.name, *field_names(c.dtype)))
+        check_schema({column.name: column.dtype for column in self})
 
     @classmethod
     def of(cls, schema: pl.Schema) -> Self:
-        """The layout of a frame whose types are what they seem."""
+        """The schema of a frame whose types are what they seem."""
         return cls(
             tuple(
                 Column(name, dtype, None, TEXT_PLACEHOLDERS if dtype == pl.String else ())
@@ -178,7 +195,7 @@ class TableSchema:
         )
 
     def metadata(self) -> dict[str, str]:
-        """Parquet metadata that lets a written table read back with this layout."""
+        """Parquet metadata that lets a written table read back with this schema."""
         special = {
             column.name: {"spelling": column.spelling, "placeholders": column.placeholders}
             for column in self

@@ -1,4 +1,4 @@
-"""The ways in which text spells numbers, dates and truth values, and how to read each.
+"""The ways in which text spells numbers, dates and booleans, and how to read each.
 
 A spelling reads a whole column with one cheap conversion, then gives a second, careful look
 only to the cells that this left over.
@@ -8,14 +8,29 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import cache
+from typing import NamedTuple
 
 import polars as pl
 
 from aliquot.errors import AliquotError
 from aliquot.io.options import TypeName
+
+_MOST_DIGITS = 28
+"""A decimal holds 38, which leaves room for the sum of ten billion cells."""
+_NANOSECOND_YEARS = 1678, 2261
+
+
+class Digits(NamedTuple):
+    """The most that any cell has before and after its decimal mark."""
+
+    whole: int = 0
+    fraction: int = 0
+
+    def __or__(self, other: "Digits") -> "Digits":
+        return Digits(*map(max, self, other))
 
 
 @dataclass(frozen=True)
@@ -47,6 +62,20 @@ class Spelling(ABC):
             return values
         return values.scatter(left.filter(shaped), self._read_odd(odd.filter(shaped)))
 
+    def digits(self, text: pl.Series) -> Digits:
+        """Those of the cells that this reads as datetimes. A far year counts as too many."""
+        years = self.parse(text).dt.year()
+        fractions = text.filter(years.is_not_null()).str.extract(r":[0-9]{2}\.([0-9]*[1-9])")
+        is_near = years.is_between(*_NANOSECOND_YEARS).all()
+        return Digits(0 if is_near else _MOST_DIGITS + 1, _most(fractions.str.len_bytes()))
+
+    def holding(self, digits: Digits) -> str:
+        """The name of its variant that rounds no cell, or else of the one that says it does."""
+        is_time = self.dtype.is_temporal()
+        if sum(digits) > (9 if is_time else _MOST_DIGITS):
+            return f"rounded: {self.name}"
+        return f"ns: {self.name}" if is_time else f"scale {digits.fraction}: {self.name}"
+
     @abstractmethod
     def _read_plain(self, text: pl.Series) -> pl.Series: ...
 
@@ -54,12 +83,16 @@ class Spelling(ABC):
     def _read_odd(self, text: pl.Series) -> pl.Series: ...
 
 
+def _most(counts: pl.Series) -> int:
+    return max(0, int(counts.max() or 0))  # type: ignore[arg-type]
+
+
 @cache
 def _compiled(shape: str) -> re.Pattern[str]:
     return re.compile(shape, re.IGNORECASE | re.ASCII)
 
 
-class _Truth(Spelling):
+class _Boolean(Spelling):
     def _read_plain(self, text: pl.Series) -> pl.Series:
         words = {"true": True, "false": False}
         return text.str.to_lowercase().replace_strict(words, default=None, return_dtype=pl.Boolean)
@@ -76,7 +109,7 @@ class _Number(Spelling):
     decimal: str = "."
 
     def _read_plain(self, text: pl.Series) -> pl.Series:
-        if self.decimal == "," and self.dtype.is_float():
+        if self.decimal == "," and not self.dtype.is_integer():
             text = text.str.replace_many([",", "."], [".", "not a decimal mark"])
         values = text.cast(self.dtype, strict=False)
         if self.dtype.is_float() and not values.is_finite().all():
@@ -85,12 +118,23 @@ class _Number(Spelling):
         return values
 
     def _read_odd(self, text: pl.Series) -> pl.Series:
-        grouping = _SPACES + ("," if self.decimal == "." else ".")
-        plain = {**dict.fromkeys(grouping, ""), self.decimal: ".", "\u2212": "-"}
-        values = text.str.replace_many(plain).cast(self.dtype, strict=False)
+        values = self._plain(text).cast(self.dtype, strict=False)
         if self.dtype.is_float():
             return values.set(values.is_infinite() & text.str.contains("[0-9]"), None)
         return values
+
+    def _plain(self, text: pl.Series) -> pl.Series:
+        grouping = _SPACES + ("," if self.decimal == "." else ".")
+        return text.str.replace_many(
+            {**dict.fromkeys(grouping, ""), self.decimal: ".", "\u2212": "-"}
+        )
+
+    def digits(self, text: pl.Series) -> Digits:
+        numbers = self._plain(text.filter(self.parse(text).is_finite()))
+        parts = numbers.str.extract_groups(r"0*([0-9]*)\.?([0-9]*?)0*(?:[eE](\S+))?\s*$")
+        whole, fraction, exponent = parts.struct.unnest()
+        shift = exponent.cast(pl.Float64).fill_null(0)
+        return Digits(_most(whole.str.len_bytes() + shift), _most(fraction.str.len_bytes() - shift))
 
 
 def _whole(group: str) -> str:
@@ -169,7 +213,7 @@ class _Formatted(Spelling):
         return self._read_plain(pl.Series(sample)).count()
 
     def _read_plain(self, text: pl.Series) -> pl.Series:
-        return _strptime(text, self.name.removeprefix(_FORMATTED), self.dtype)
+        return _strptime(text, self.name.partition(_FORMATTED)[2], self.dtype)
 
     _read_odd = _read_plain
 
@@ -177,7 +221,11 @@ class _Formatted(Spelling):
 def _strptime(text: pl.Series, format: str, dtype: pl.DataType) -> pl.Series:
     if dtype == pl.Date:
         return text.str.to_date(format, strict=False, cache=False)
-    return text.str.to_datetime(format, time_unit="us", strict=False, cache=False).cast(dtype)
+    values = text.str.to_datetime(format, time_unit="us", strict=False, cache=False)
+    if isinstance(dtype, pl.Datetime) and dtype.time_unit == "ns":
+        text = text.set(~values.dt.year().is_between(*_NANOSECOND_YEARS).fill_null(False), None)
+        values = text.str.to_datetime(format, time_unit="ns", strict=False, cache=False)
+    return values.cast(dtype)
 
 
 def _moments() -> list[Spelling]:
@@ -202,7 +250,7 @@ _POINT, _COMMA = ("integer 1,000", "number"), ("integer 1.000", "number 0,5")
 _FORMATTED = "format "
 
 SPELLINGS: tuple[Spelling, ...] = (
-    _Truth("boolean", "boolean", pl.Boolean(), "true|false"),
+    _Boolean("boolean", "boolean", pl.Boolean(), "true|false"),
     _Number("integer", "integer", pl.Int64(), _SIGN + _whole(""), _POINT + _COMMA),
     _Number(_POINT[0], "integer", pl.Int64(), _SIGN + _whole(","), _POINT[1:]),
     _Number(_POINT[1], "number", pl.Float64(), _fractional(",", ".")),
@@ -213,10 +261,27 @@ SPELLINGS: tuple[Spelling, ...] = (
 """Narrowest first: the first spelling that fits a column gives it its type."""
 
 _BY_NAME = {spelling.name: spelling for spelling in SPELLINGS}
+_VARIANT = re.compile(r"(rounded|ns|scale ([0-9]+)): (.+)", re.DOTALL)
+"""For cells with more digits than a float or a microsecond holds. See `Spelling.holding`."""
 
 
 def named(name: str) -> Spelling:
-    return _BY_NAME.get(name) or formatted(name.removeprefix(_FORMATTED))
+    if name in _BY_NAME:
+        return _BY_NAME[name]
+    if (variant := _VARIANT.fullmatch(name)) is None:
+        return formatted(name.removeprefix(_FORMATTED))
+    base = named(variant[3])
+    if variant[1] == "rounded":
+        return base
+    if isinstance(base.dtype, pl.Datetime):
+        return replace(base, name=name, dtype=pl.Datetime("ns", base.dtype.time_zone))
+    return replace(base, name=name, dtype=pl.Decimal(38, int(variant[2])))
+
+
+def base_of(name: str | None) -> str | None:
+    """The spelling that this one is a variant of, if it is one."""
+    variant = _VARIANT.fullmatch(name or "")
+    return variant[3] if variant else None
 
 
 def formatted(date_format: str) -> Spelling:
@@ -239,7 +304,7 @@ def checked_format(date_format: str) -> Spelling:
         if "%Z" not in exact and read.dt.year().to_list() == [2024]:
             return spelling
     raise AliquotError(
-        f"Cannot use date_format={date_format!r}: give a format such as %d/%m/%y or "
+        f"date_format is {date_format!r}; it must be a format such as %d/%m/%y or "
         "%Y%m%d %H:%M, with a year, minutes after any hour, and %z for a zone."
     )
 

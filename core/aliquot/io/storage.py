@@ -1,4 +1,4 @@
-"""Where files are: on a disk or on S3. What differs between the two is here and in `output`."""
+"""Where files are: on a disk or on S3. What differs between the two is here and in `transaction`."""
 
 import io
 import math
@@ -11,7 +11,6 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias, TypeGuard
@@ -239,7 +238,7 @@ def sync(path: AnyPath) -> None:
 
 def copy(pairs: Iterable[tuple[AnyPath, AnyPath]]) -> None:
     """Give each first file a second name, sharing its bytes where the storage can."""
-    list(Executor(REQUESTS).run(partial(_copy, *pair) for pair in pairs))
+    list(Executor(REQUESTS).map(lambda pair: _copy(*pair), pairs))
 
 
 def _copy(source: AnyPath, target: AnyPath) -> None:
@@ -261,7 +260,7 @@ def remove(folder: AnyPath, names: Sequence[str]) -> None:
     """Delete files, given by their paths from the folder. Those that are gone already are no error."""
     if isinstance(folder, Path):
         # Freeing a large file's pages takes long enough to share out.
-        list(Executor().run(partial((folder / name).unlink, missing_ok=True) for name in names))
+        list(Executor().map(lambda name: (folder / name).unlink(missing_ok=True), names))
         return
     bucket, prefix, _ = folder.fs.split_path(folder.path)
     keys = ({"Key": f"{prefix}/{name}".lstrip("/")} for name in names)

@@ -21,16 +21,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
 
 from aliquot.engine.executor import Executor
-from aliquot.errors import (
-    AliquotError,
-    DatasetError,
-    OutputError,
-    StorageError,
-    first_line,
-    writing,
-)
+from aliquot.errors import AliquotError, DatasetError, OutputError, StorageError, writing
 from aliquot.io import storage
 from aliquot.io.storage import AnyPath
 
@@ -171,6 +165,16 @@ def is_run(folder: AnyPath) -> bool:
     return bool(re.fullmatch(RUN_NAME, folder.name)) and (folder / _RUN_MARK).is_file()
 
 
+def inventory(folder: AnyPath, failure: type[AliquotError]) -> list[str]:
+    """What a transaction put in a folder, by the paths from it."""
+    try:
+        return TypeAdapter(list[str]).validate_json((folder / INVENTORY).read_bytes())
+    except ValueError as error:
+        raise failure(
+            f"{folder / INVENTORY} is damaged. Restore it, or write the folder to another path."
+        ) from error
+
+
 def check_absent(target: AnyPath, *, overwrite: bool) -> None:
     if not overwrite and target.exists():
         raise _exists(target)
@@ -234,13 +238,8 @@ def _own_files(folder: AnyPath, overwrite: bool) -> list[str]:
     is_file = folder.is_file()
     if (held or is_file) and not overwrite:
         raise _exists(folder)
-    try:
-        written = json.loads((folder / INVENTORY).read_bytes()) if INVENTORY in held else []
-        foreign = sorted(set(held) - {INVENTORY, UNFINISHED, *written})
-    except (ValueError, TypeError) as error:
-        raise OutputError(
-            f"{folder / INVENTORY} is damaged ({first_line(error)}). Choose another path."
-        ) from error
+    written = inventory(folder, OutputError) if INVENTORY in held else []
+    foreign = sorted(set(held) - {INVENTORY, UNFINISHED, *written})
     if foreign or is_file:
         path = folder / foreign[0] if foreign else folder
         raise OutputError(f"Aliquot did not write {path}, so it will not replace {folder}.")

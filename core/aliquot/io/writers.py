@@ -10,13 +10,11 @@ import polars.selectors as cs
 import pyarrow.parquet as pq
 
 from aliquot.errors import OutputError, first_line
-from aliquot.io.checksums import add_checksums
+from aliquot.io.checksums import parquet_output
 from aliquot.io.reader import lazy_frame
-from aliquot.io.schema import TableSchema
+from aliquot.io.schema import TableSchema, check_schema
 from aliquot.io.storage import AnyPath
-from aliquot.io.transaction import (
-    new_file,
-)
+from aliquot.io.transaction import new_file
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 """Any other suffix stands for Parquet."""
@@ -32,9 +30,8 @@ def write_frames(
             if separator := SEPARATORS.get(target.suffix.lower()):
                 rows.sink_csv(draft, separator=separator)
             else:
-                rows.sink_parquet(draft, metadata=schema.metadata() or None)
-                with draft.open("r+b") as file:
-                    add_checksums(file)
+                with parquet_output(draft) as file:
+                    rows.sink_parquet(file, metadata=schema.metadata() or None)
         except pl.exceptions.PolarsError as error:
             raise OutputError(f"Cannot write {target}: {first_line(error)}.") from error
 
@@ -44,16 +41,17 @@ def appending(
     draft: Path, suffix: str, schema: pl.Schema
 ) -> Iterator[Callable[[pl.DataFrame], object]]:
     """Start a file afresh and yield what adds a frame, for a caller that has them one by one."""
+    check_schema(schema)
     oldest, none = pl.CompatLevel.oldest(), schema.to_frame()
-    with draft.open("w+b") as file:
-        if separator := SEPARATORS.get(suffix.lower()):
-            check_fits_csv(schema)
-            none.write_csv(file, separator=separator)
-            yield lambda rows: rows.write_csv(file, separator=separator, include_header=False)
-        else:
-            with pq.ParquetWriter(file, none.to_arrow(compat_level=oldest).schema) as writer:
-                yield lambda rows: len(rows) and writer.write(rows.to_arrow(compat_level=oldest))
-            add_checksums(file)
+    if separator := SEPARATORS.get(suffix.lower()):
+        check_fits_csv(schema)
+        with draft.open("wb") as text:
+            none.write_csv(text, separator=separator)
+            yield lambda rows: rows.write_csv(text, separator=separator, include_header=False)
+    else:
+        fields = none.to_arrow(compat_level=oldest).schema
+        with parquet_output(draft) as file, pq.ParquetWriter(file, fields) as writer:
+            yield lambda rows: len(rows) and writer.write(rows.to_arrow(compat_level=oldest))
 
 
 def check_fits_csv(schema: pl.Schema) -> None:
