@@ -1,4 +1,4 @@
-"""One worker's job: from a few pieces of a source to a batch of typed rows."""
+"""One worker's job: from a few fragments of a source to a batch of typed rows."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +11,13 @@ from aliquot.engine.columns import ROW, cells, col
 from aliquot.errors import LimitError, SourceError
 from aliquot.io import spellings
 from aliquot.io.inference import (
-    Evidence,
+    TypeStats,
     candidates,
     examine_all,
     is_loose,
     storable,
     typed_placeholders,
-    unite,
+    union_schemas,
 )
 from aliquot.io.schema import TableSchema
 from aliquot.io.streams import reading
@@ -25,25 +25,25 @@ from aliquot.io.table import Cells, Fragment, SourceInfo
 
 
 @dataclass(frozen=True)
-class Batch:
+class LoadedBatch:
     """Rows as their source holds them, with the readings that were tried on their text."""
 
     rows: pl.DataFrame
-    evidence: Evidence
+    stats: TypeStats
     readings: dict[str, dict[str, pl.Series]]
 
-    def evidence_for(self, schema: TableSchema) -> Evidence:
+    def stats_for(self, schema: TableSchema) -> TypeStats:
         """With the digits of the columns that the schema says have unusually many."""
         digits = {
             column.name: spellings.named(base).digits(cells(self.rows, column.name).cast(pl.String))
             for column in schema
             if (base := spellings.base_of(column.spelling)) and column.name in self.readings
         }
-        return replace(self.evidence, digits=digits)
+        return replace(self.stats, digits=digits)
 
     def typed(self, schema: TableSchema) -> pl.DataFrame | None:
-        """The rows in the layout's types, or None if they contradict it."""
-        if self.evidence.schema.names() != schema.names:
+        """The rows in the schema's types, or None if they contradict it."""
+        if self.stats.schema.names() != schema.names:
             return None
         changed = []
         for column in schema:
@@ -51,13 +51,13 @@ class Batch:
                 if (values := self._read(column.name, column.spelling)) is None:
                     return None
                 changed.append(values.alias(column.name))
-            elif self.evidence.schema[column.name] != column.dtype:
+            elif self.stats.schema[column.name] != column.dtype:
                 return None
         return self.rows.with_columns(changed)
 
     def _read(self, name: str, spelling: str) -> pl.Series | None:
-        tally = self.evidence.tallies[name]
-        if tally.fits[spelling] < tally.present:
+        counts = self.stats.matches[name]
+        if counts.fits[spelling] < counts.present:
             return None
         if spelling in self.readings[name]:
             return self.readings[name][spelling]
@@ -66,8 +66,8 @@ class Batch:
 
 def load(
     fragments: Sequence[Fragment], info: SourceInfo, schema: pl.Schema, coded: Sequence[str] = ()
-) -> tuple[Batch, list[Cells]]:
-    """Read pieces into a schema, widened if they need it. The cells come back without rows.
+) -> tuple[LoadedBatch, list[Cells]]:
+    """Read fragments into a schema, widened if they need it. The cells come back without rows.
 
     The `coded` text columns become categoricals, which Parquet's dictionaries give for free.
     """
@@ -76,7 +76,7 @@ def load(
         with reading(fragment.origin):
             loaded.append(fragment.load())
     schemas = [storable_schema(part.rows.collect_schema()) for part in loaded]
-    schema = reduce(unite, schemas, schema)
+    schema = reduce(union_schemas, schemas, schema)
     loose = {name: None for name, dtype in schema.items() if is_loose(info, name, dtype)}
     codes = as_codes(name for name in coded if name not in loose)
     for fragment, part in zip(fragments, loaded, strict=True):
@@ -90,11 +90,11 @@ def load(
     possible, placeholders = candidates(info.options), typed_placeholders(info.options)
     text = pl.DataFrame({name: rows.get_column(name) for name in loose})
     examined = examine_all(text, possible, placeholders)
-    tallies = {name: tally for name, (tally, _) in examined.items()}
+    matches = {name: counts for name, (counts, _) in examined.items()}
     readings = {name: readings for name, (_, readings) in examined.items()}
     rows = rows.with_columns(as_codes(name for name in coded if name in loose))
     accounts = [Cells(pl.LazyFrame(), c.rejects, c.lines, c.empty_rows) for c in loaded]
-    return Batch(rows, Evidence(schema, tallies), readings), accounts
+    return LoadedBatch(rows, TypeStats(schema, matches), readings), accounts
 
 
 def as_codes(names: Iterable[str]) -> list[pl.Expr]:

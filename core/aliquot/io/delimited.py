@@ -1,4 +1,4 @@
-"""CSV and its kin, from a file or a pipe. Polars reads each run; an irregular one is read row by row."""
+"""CSV and its kin, from a file or a pipe. Polars reads each chunk; an irregular one is read row by row."""
 
 import io
 import re
@@ -17,18 +17,27 @@ from aliquot.engine import limits
 from aliquot.engine.columns import MANY_COLUMNS, transposed
 from aliquot.engine.formatting import counted
 from aliquot.errors import SourceError
-from aliquot.io import header
-from aliquot.io.dialect import Dialect, Record, rows_of, sniff, usual_width
 from aliquot.io.options import NO_SEPARATOR, ReadOptions
 from aliquot.io.reader import Account
-from aliquot.io.streams import File, Run, Text, reading
+from aliquot.io.sniffing import (
+    FOOTER,
+    Dialect,
+    Record,
+    count_footer,
+    find_header,
+    is_empty,
+    rows_of,
+    sniff,
+    usual_width,
+)
+from aliquot.io.streams import Chunk, File, Text, reading
 from aliquot.io.table import REJECTS, Cells, Fragment, SourceInfo
 
 _CAREFUL_CELLS = 200_000
 """How many cells are Python objects at a time."""
 
 NAME = "the stream"
-_PIECE_BYTES = 4 * 10**6
+_STREAM_BATCH_BYTES = 4 * 10**6
 _NOT_CSV = rb'PAR1\x15|ARROW1|PK\x03\x04|\x1f\x8b|\x28\xb5\x2f\xfd|BZh[1-9]1AY&SY|\s*(\[\s*)?\{\s*"'
 
 
@@ -45,42 +54,42 @@ class Delimited:
         rows = rows_of(records)
         width = 1 if dialect.separator == NO_SEPARATOR else usual_width(rows)
         limits.check_columns(width, str(file))
-        top = header.find_top(rows, width, options)
-        first = records[top.titles]
-        if len(top.names) > width:
+        header = find_header(rows, width, options)
+        first = records[header.titles]
+        if len(header.names) > width:
             raise SourceError(
-                f"The header of {file} has {len(top.names)} cells, and most rows have {width}. "
+                f"The header of {file} has {len(header.names)} cells, and most rows have {width}. "
                 "Check the options separator and skip_lines."
             )
 
-        self._lines_above = skipped + (first.end if top.has_header else first.start)
+        self._lines_above = skipped + (first.end if header.has_header else first.start)
         self._start = len((mark + "".join(lines[: self._lines_above])).encode())
-        self._parser = _Parser(str(file), dialect, top.names, width, options)
+        self._parser = _Parser(str(file), dialect, header.names, width, options)
         # In memory, even the cell `0,` takes eight bytes.
         self._growth = max(1, 8 * width * len(lines) / sum(map(len, lines)))
-        # Short runs reuse their memory and stay in cache, but each column adds a fixed cost.
-        self._longest_run = max(2**24, 2**16 * width)
+        # Short chunks reuse their memory and stay in cache, but each column adds a fixed cost.
+        self._longest_chunk = max(2**24, 2**16 * width)
         understood = {
             "separator": dialect.separator,
             "encoding": self._text.encoding,
-            "header": top.has_header,
+            "header": header.has_header,
             "skip_lines": skipped + first.start,
         }
         self.info = SourceInfo(
-            pl.Schema(dict.fromkeys(top.names, pl.String)),
+            pl.Schema(dict.fromkeys(header.names, pl.String)),
             rows=self._text.size * len(lines) // sum(map(len, lines)),
             size=int(self._text.size * self._growth),
             loose=None,
             options=options.model_copy(update=understood),
-            notes=tuple(top.notes(rows, options)),
+            notes=tuple(header.notes(rows, options)),
         )
 
     def fragments(self, size: int) -> Iterator[Fragment]:
         parser, above = self._parser, self._lines_above
-        window = max(1, min(int(size / self._growth), self._longest_run))
-        for run in self._text.runs(self._start, window, parser.dialect.record_end):
-            load = partial(parser.parse, run, above)
-            yield Fragment(parser.origin, int(run.size * self._growth), load, run.is_held)
+        window = max(1, min(int(size / self._growth), self._longest_chunk))
+        for chunk in self._text.chunks(self._start, window, parser.dialect.record_end):
+            load = partial(parser.parse, chunk, above)
+            yield Fragment(parser.origin, int(chunk.size * self._growth), load, chunk.is_held)
             above = 0
 
 
@@ -93,15 +102,15 @@ class _Parser:
     """The usual number of cells, which counts the empty one after a trailing separator."""
     options: ReadOptions
 
-    def parse(self, run: Run, lines_above: int) -> Cells:
-        data = run.load()
+    def parse(self, chunk: Chunk, lines_above: int) -> Cells:
+        data = chunk.load()
         text = self._parse_regular(data)
-        if text is None or (run.is_last and header.count_footer(text, self.options)):
-            return self._parse_carefully(data, run.is_last, lines_above)
+        if text is None or (chunk.is_last and count_footer(text, self.options)):
+            return self._parse_carefully(data, chunk.is_last, lines_above)
         return Cells(text.lazy(), lines=lines_above + _count(data, "\n"))
 
     def _parse_regular(self, data: bytes) -> pl.DataFrame | None:
-        """The run's cells, if each of its lines is provably a row of the right width."""
+        """The chunk's cells, if each of its lines is provably a row of the right width."""
         if self.dialect.padded or self.dialect.has_stray_quote(data):
             return None
         try:
@@ -165,7 +174,7 @@ class _Parser:
                 if record.cells is None:
                     rejected.append((record, "a quote that does not close"))
                     skipped.append(height)
-                elif count > 1 and header.is_empty(record.cells):
+                elif count > 1 and is_empty(record.cells):
                     empty_rows += 1
                     skipped += [height] * (len(record.cells) > 1)
                 elif self._is_row(record.cells or [""]):
@@ -178,9 +187,9 @@ class _Parser:
             frames.append(self._frame([record.cells or [""] for record in kept]))
             last = last[-10:] + kept[-10:]
         text = pl.concat([self._frame([]), *frames])
-        if is_last and (footer := header.count_footer(text, self.options)):
+        if is_last and (footer := count_footer(text, self.options)):
             text = text.head(-footer)
-            rejected += [(record, header.FOOTER) for record in last[-footer:]]
+            rejected += [(record, FOOTER) for record in last[-footer:]]
         rejects = [
             (
                 self.origin,
@@ -217,7 +226,7 @@ def _count(data: bytes, character: str) -> int:
 
 class CsvPipe:
     def __init__(self, stream: IO[bytes], options: ReadOptions) -> None:
-        file = _Pipe(Path(NAME), stream=_Replay(stream))
+        file = _Pipe(Path(NAME), stream=_Peekable(stream))
         with reading(NAME):
             if re.match(_NOT_CSV, file.head(64)):
                 raise SourceError(
@@ -228,7 +237,7 @@ class CsvPipe:
         self.account = Account()
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        for fragment in self._table.fragments(_PIECE_BYTES):
+        for fragment in self._table.fragments(_STREAM_BATCH_BYTES):
             with reading(NAME):
                 cells = fragment.load()
             self.account.add(NAME, cells)
@@ -239,7 +248,7 @@ class CsvPipe:
         return [note for note in (self.account.rejection(), *self.info.notes) if note]
 
 
-class _Replay(io.RawIOBase):
+class _Peekable(io.RawIOBase):
     """A stream whose start can be looked at before it is read."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -261,7 +270,7 @@ class _Replay(io.RawIOBase):
 
 @dataclass(frozen=True)
 class _Pipe(File):
-    stream: _Replay = field(kw_only=True)
+    stream: _Peekable = field(kw_only=True)
 
     @property
     def compression(self) -> str:

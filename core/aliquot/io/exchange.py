@@ -49,7 +49,7 @@ class Exchange:
 
 @contextmanager
 def exchange_in(parent: AnyPath) -> Iterator[Exchange]:
-    """A relay whose files, if it needs any, are inside a folder that every worker sees."""
+    """An exchange whose files, if it needs any, are inside a folder that every worker sees."""
     if current_cluster() is None:
         yield Exchange()
     else:

@@ -22,7 +22,7 @@ from aliquot.io import storage
 from aliquot.io.columnar import Arrow, Parquet
 from aliquot.io.delimited import Delimited
 from aliquot.io.exchange import Exchange, Parcel
-from aliquot.io.inference import unite
+from aliquot.io.inference import union_schemas
 from aliquot.io.jsonlines import JsonLines
 from aliquot.io.listing import check_splits, is_hidden, list_files, tables_among, would_list
 from aliquot.io.matrices import Matrix, Svmlight, is_matrix, is_svmlight
@@ -48,7 +48,7 @@ class _Format(Protocol):
 
 
 @dataclass(frozen=True)
-class _Part:
+class _OpenFile:
     file: File
     stamp: Stamp
     table: _Format
@@ -144,7 +144,7 @@ class FileTable(Table):
             notes[f"Not read, being empty or not named like tables: {names}."] = None
         keys = frozenset(key for part in parts for key in part.keys)
         return SourceInfo(
-            reduce(unite, (part.schema for part in parts)),
+            reduce(union_schemas, (part.schema for part in parts)),
             rows=sum(info.rows for info in infos),
             size=sum(info.size for info in infos),
             loose=None if infos[0].loose is None else keys,
@@ -163,7 +163,7 @@ class FileTable(Table):
         return iter(self._plans[size])
 
     @cached_property
-    def _parts(self) -> tuple[list[_Part], list[str]]:
+    def _parts(self) -> tuple[list[_OpenFile], list[str]]:
         """The tables in the files, and the names of the files that hold none."""
         with reading(self.name):
             check_splits(self.name, self._listing.stamps)
@@ -178,7 +178,7 @@ class FileTable(Table):
                 own = table.info.schema
                 renames = _match_case(own.names(), names)
                 keys = {k: v for k, v in self._listing.files[path].items() if k not in own}
-                parts.append(_Part(file, stamp, table, keys, renames | {ROW: f"{ROW}_2"}))
+                parts.append(_OpenFile(file, stamp, table, keys, renames | {ROW: f"{ROW}_2"}))
                 limits.check_columns(len(names), self.name)
         if not parts:
             raise SourceError(f"{self.name} holds no table.")
@@ -211,19 +211,19 @@ def change_since(source: Table, fingerprint: str | None) -> str:
     return "has changed"
 
 
-def _plan(size: int, exchange: Exchange, part: _Part) -> list[Fragment]:
-    def parked(fragment: Fragment) -> Fragment:
+def _plan(size: int, exchange: Exchange, part: _OpenFile) -> list[Fragment]:
+    def sent(fragment: Fragment) -> Fragment:
         with reading(fragment.origin):
             cells = fragment.load()
             rows = exchange.put_frame(cells.rows.collect())
-        account = replace(cells, rows=pl.LazyFrame())
-        return Fragment(fragment.origin, fragment.size, partial(_unpark, rows, account))
+        rest = replace(cells, rows=pl.LazyFrame())
+        return Fragment(fragment.origin, fragment.size, partial(_fetch, rows, rest))
 
-    return [parked(fragment) if fragment.is_held else fragment for fragment in part.fragments(size)]
+    return [sent(fragment) if fragment.is_held else fragment for fragment in part.fragments(size)]
 
 
-def _unpark(rows: Parcel[pl.DataFrame], account: Cells) -> Cells:
-    return replace(account, rows=rows().lazy())
+def _fetch(rows: Parcel[pl.DataFrame], rest: Cells) -> Cells:
+    return replace(rest, rows=rows().lazy())
 
 
 def _match_case(own: list[str], seen: dict[str, str]) -> dict[str, str]:

@@ -48,7 +48,7 @@ class FrameTable(Table):
         if isinstance(self._frame, pl.DataFrame):
             yield from slices(self._frame, size, self.name)
             return
-        # One scan serves all pieces, as a query's order may differ between two.
+        # One scan serves all fragments, as a query's order may differ between two.
         with reading(self.name):
             for batch in self._frame.collect_batches(chunk_size=max(1, size // self._row_bytes)):
                 yield Fragment(self.name, size, partial(Cells, batch.lazy()))

@@ -29,7 +29,7 @@ _SHORT_YEAR = r"(?i)^[0-9]{1,2}([-/.])([0-9]{1,2}|[a-z]{3})[-/.][0-9]{2}( [0-9:]
 
 
 @dataclass(frozen=True)
-class Tally:
+class MatchCounts:
     present: int = 0
     """The cells that are neither empty nor a placeholder."""
     fits: Counter[str] = field(default_factory=Counter)
@@ -38,8 +38,8 @@ class Tally:
     too_precise: frozenset[str] = frozenset()
     """The types that would round some cell."""
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
+    def __add__(self, other: "MatchCounts") -> "MatchCounts":
+        return MatchCounts(
             self.present + other.present,
             self.fits + other.fits,
             self.identifier or other.identifier,
@@ -47,27 +47,29 @@ class Tally:
         )
 
 
-Examined = tuple[Tally, dict[str, pl.Series]]
+Examined = tuple[MatchCounts, dict[str, pl.Series]]
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """All that some rows say about a table's layout."""
+class TypeStats:
+    """All that some rows say about a table's schema."""
 
     schema: pl.Schema
-    tallies: Mapping[str, Tally] = field(default_factory=dict)
+    matches: Mapping[str, MatchCounts] = field(default_factory=dict)
     digits: Mapping[str, Digits] = field(default_factory=dict)
     """Only of the columns already known to need more than usual, as counting them is slow."""
 
-    def __add__(self, other: Self) -> "Evidence":
-        tallies = dict(self.tallies)
-        for name, tally in other.tallies.items():
-            tallies[name] = tallies[name] + tally if name in tallies else tally
+    def __add__(self, other: Self) -> "TypeStats":
+        matches = dict(self.matches)
+        for name, counts in other.matches.items():
+            matches[name] = matches[name] + counts if name in matches else counts
         digits = {name: own | self.digits.get(name, own) for name, own in other.digits.items()}
-        return Evidence(unite(self.schema, other.schema), tallies, {**self.digits, **digits})
+        return TypeStats(
+            union_schemas(self.schema, other.schema), matches, {**self.digits, **digits}
+        )
 
 
-def unite(first: pl.Schema, second: pl.Schema) -> pl.Schema:
+def union_schemas(first: pl.Schema, second: pl.Schema) -> pl.Schema:
     """The columns of both, by name, each in a type that holds both sides' values."""
     if first == second:
         return first
@@ -131,7 +133,7 @@ def _examine_clean(
     """Those of the columns in which some spelling reads every cell, and no cell is remarkable."""
     text, shape = pl.concat(columns.values(), rechunk=True).alias(""), (len(columns), -1)
     is_present = (~text.is_in(placeholders)).fill_null(False).to_numpy().reshape(shape)
-    height, counts = is_present.shape[1], is_present.sum(axis=1).tolist()
+    height, totals = is_present.shape[1], is_present.sum(axis=1).tolist()
     found: dict[str, Examined] = {}
     for spelling in spellings:
         if len(found) == len(columns) and all(spelling.name in t.fits for t, _ in found.values()):
@@ -140,11 +142,11 @@ def _examine_clean(
         if _rounded(text, values) or (values.dtype.is_numeric() and _identifier(text, values)):
             return {}
         fits = (values.is_not_null().to_numpy().reshape(shape) == is_present).all(axis=1)
-        for i, (name, count) in enumerate(zip(columns, counts, strict=True)):
+        for i, (name, count) in enumerate(zip(columns, totals, strict=True)):
             if fits[i] and count:
-                tally, readings = found.setdefault(name, (Tally(count), {}))
+                counts, readings = found.setdefault(name, (MatchCounts(count), {}))
                 for fitting in (spelling.name, *spelling.within):
-                    tally.fits[fitting] = count
+                    counts.fits[fitting] = count
                 readings[spelling.name] = values.slice(i * height, height)
     return found
 
@@ -152,14 +154,14 @@ def _examine_clean(
 def examine(
     text: pl.Series, candidates: Sequence[Spelling], placeholders: Sequence[str]
 ) -> Examined:
-    """Tally a column's cells. The readings come back too, so that none is done twice."""
+    """Count the cells that each spelling reads. The readings come back too, so that none is done twice."""
     sample = _sample(text, placeholders)
     if not sample:
-        return Tally(), {}
+        return MatchCounts(), {}
     matches = {spelling.name: spelling.count_matches(sample) for spelling in candidates}
     most = max(matches.values())
     if 4 * most < len(sample):
-        return Tally(text.count()), {}
+        return MatchCounts(text.count()), {}
 
     present, promising = 0, {name for name, count in matches.items() if count == most}
     fits: Counter[str] = Counter()
@@ -177,7 +179,7 @@ def examine(
                 fits[wider] = values.count()
     best = max(readings.values(), key=pl.Series.count)
     identifier = _identifier(text, best) if best.dtype.is_numeric() else None
-    return Tally(present, fits, identifier, _rounded(text, best)), readings
+    return MatchCounts(present, fits, identifier, _rounded(text, best)), readings
 
 
 def _misfits(text: pl.Series, values: pl.Series, placeholders: Sequence[str]) -> pl.Series:
@@ -263,21 +265,19 @@ def is_loose(info: SourceInfo, name: str, dtype: pl.DataType) -> bool:
     )
 
 
-def infer(
-    evidence: Evidence, info: SourceInfo, head: pl.DataFrame
-) -> tuple[TableSchema, list[str]]:
-    """The layout that the evidence supports, with notes on what was unclear.
+def infer(stats: TypeStats, info: SourceInfo, head: pl.DataFrame) -> tuple[TableSchema, list[str]]:
+    """The schema that the counts support, with notes on what was unclear.
 
     `head` is the table's first rows as its source holds them.
     """
-    classifier = _Judge(evidence, info, head)
-    columns = tuple(classifier.column(name, dtype) for name, dtype in evidence.schema.items())
-    return TableSchema(columns), classifier.notes
+    chooser = _TypeChooser(stats, info, head)
+    columns = tuple(chooser.column(name, dtype) for name, dtype in stats.schema.items())
+    return TableSchema(columns), chooser.notes
 
 
 @dataclass
-class _Judge:
-    evidence: Evidence
+class _TypeChooser:
+    stats: TypeStats
     info: SourceInfo
     head: pl.DataFrame
     notes: list[str] = field(default_factory=list)
@@ -286,8 +286,8 @@ class _Judge:
         self.options = self.info.options
         self.candidates = candidates(self.options)
         self.leaders = {
-            name: self._leaders(tally, self.options.types.get(name))
-            for name, tally in self.evidence.tallies.items()
+            name: self._leaders(counts, self.options.types.get(name))
+            for name, counts in self.stats.matches.items()
         }
         # A column that is clear about the decimal mark speaks for those that are not.
         self.marks = {".", ","} & {
@@ -300,29 +300,29 @@ class _Judge:
         if dtype != pl.String:
             return Column(name, dtype)
         if is_loose(self.info, name, dtype) and (spelling := self._spelling(name)):
-            tally = self.evidence.tallies[name]
-            misfits = tally.present - tally.fits[spelling.name]
+            counts = self.stats.matches[name]
+            misfits = counts.present - counts.fits[spelling.name]
             if misfits:
                 self._note(
                     name,
                     f"is read as {spelling.type_name} but stored as text, because of "
                     f"{counted(misfits, 'cell')} of another kind. Statistics skip them.",
                 )
-            if spelling.type_name in tally.too_precise:
-                variant = spelling.holding(self.evidence.digits.get(name, Digits()))
+            if spelling.type_name in counts.too_precise:
+                variant = spelling.holding(self.stats.digits.get(name, Digits()))
                 return Column(name, dtype, variant, typed_placeholders(self.options))
-            if misfits or tally.identifier:
+            if misfits or counts.identifier:
                 return Column(name, dtype, spelling.name, typed_placeholders(self.options))
             return Column(name, spelling.dtype, spelling.name)
         if name in self.info.declared and name not in self.options.types:
             return self.info.declared[name]
         return Column(name, dtype, None, self._text_placeholders(name))
 
-    def _leaders(self, tally: Tally, wanted: TypeName | None) -> list[Spelling]:
+    def _leaders(self, counts: MatchCounts, wanted: TypeName | None) -> list[Spelling]:
         """The narrowest spelling that fits most cells; several if they disagree on the values."""
         allowed = [s for s in self.candidates if wanted in (None, s.type_name)]
-        most = max(tally.fits[s.name] for s in allowed)
-        tied = [s for s in allowed if tally.fits[s.name] == most]
+        most = max(counts.fits[s.name] for s in allowed)
+        tied = [s for s in allowed if counts.fits[s.name] == most]
         first = tied[0]
         if not most or not convention(first):
             return [first]
@@ -330,9 +330,9 @@ class _Judge:
         return [first, *rivals[:1]]
 
     def _mostly_fits(self, name: str, spelling: Spelling) -> bool:
-        tally = self.evidence.tallies[name]
-        fits = tally.fits[spelling.name]
-        return fits >= max(1, MOSTLY * tally.present) or fits == tally.present - 1 >= 3
+        counts = self.stats.matches[name]
+        fits = counts.fits[spelling.name]
+        return fits >= max(1, MOSTLY * counts.present) or fits == counts.present - 1 >= 3
 
     def _spelling(self, name: str) -> Spelling | None:
         if name not in self.leaders:
@@ -342,7 +342,7 @@ class _Judge:
             if not self._mostly_fits(name, first):
                 self._note_short_years(name)
                 return None
-            if identifier := self.evidence.tallies[name].identifier:
+            if identifier := self.stats.matches[name].identifier:
                 self._note(
                     name,
                     f"stays text, so that values such as {identifier!r} keep every digit. "

@@ -16,7 +16,7 @@ from aliquot.engine.columns import leaves
 from aliquot.errors import LimitError, SourceError
 from aliquot.io.inference import EXACT_FLOATS
 from aliquot.io.options import ReadOptions
-from aliquot.io.streams import File, Run, Text, line_end
+from aliquot.io.streams import Chunk, File, Text, line_end
 from aliquot.io.table import REJECTS, Cells, Fragment, SourceInfo
 
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*"')
@@ -49,12 +49,12 @@ class JsonLines:
     def fragments(self, size: int) -> Iterator[Fragment]:
         origin = str(self._text.file)
         # A parsed line takes several times the memory of its text.
-        for run in self._text.runs(self._start, size // 2 + 1, line_end):
-            yield Fragment(origin, 2 * run.size, partial(_parse, origin, run), run.is_held)
+        for chunk in self._text.chunks(self._start, size // 2 + 1, line_end):
+            yield Fragment(origin, 2 * chunk.size, partial(_parse, origin, chunk), chunk.is_held)
 
 
-def _parse(origin: str, run: Run) -> Cells:
-    data = run.load()
+def _parse(origin: str, chunk: Chunk) -> Cells:
+    data = chunk.load()
     lines = data.splitlines()
     # Few lines open enough brackets to be worth a closer look.
     if b"[" * (limits.JSON_DEPTH + 1) in data.translate(_AS_BRACKET, _NOT_OPENING):

@@ -187,8 +187,10 @@ class Svmlight:
 
     def fragments(self, size: int) -> Iterator[Fragment]:
         origin = str(self._text.file)
-        for run in self._text.runs(0, max(1, size // _EXPANSION), line_end):
-            yield Fragment(origin, 3 * run.size, partial(_parse, origin, run.load), run.is_held)
+        for chunk in self._text.chunks(0, max(1, size // _EXPANSION), line_end):
+            yield Fragment(
+                origin, 3 * chunk.size, partial(_parse, origin, chunk.load), chunk.is_held
+            )
 
 
 def _head(file: File) -> bytes:

@@ -19,7 +19,7 @@ from aliquot.engine.formatting import counted, format_bytes
 from aliquot.errors import Cancelled, LimitError, SourceError, StorageError
 from aliquot.io import batches
 from aliquot.io.exchange import Parcel, held
-from aliquot.io.inference import Evidence, infer
+from aliquot.io.inference import TypeStats, infer
 from aliquot.io.schema import TableSchema
 from aliquot.io.storage import executor_for, locate
 from aliquot.io.table import REJECTS, Cells, Fragment, SourceInfo, Table
@@ -65,15 +65,15 @@ class Account:
 
 
 @dataclass(frozen=True)
-class _Outcome(Generic[T]):
-    evidence: Evidence
+class _BatchResult(Generic[T]):
+    stats: TypeStats
     accounts: list[tuple[str, Cells]]
     rows: int
     results: list[T]
-    """The work's result, unless the rows contradicted the layout."""
+    """The work's result, unless the rows contradicted the schema."""
 
     def result(self, origin: str) -> T:
-        """For a settled layout, which only other rows than before can contradict."""
+        """For a settled schema, which only other rows than before can contradict."""
         if not self.results:
             raise changed(origin)
         return self.results[0]
@@ -94,9 +94,9 @@ class Reader:
             schema = batches.storable_schema(self.info.schema)
             first = next(_group(source.fragments(_HEAD_BYTES), _HEAD_BYTES), [])
             self._head, _ = batches.load([_shorten(p) for p in first], self.info, schema)
-        self._judge(self._head.evidence)
-        if (evidence := self._head.evidence_for(self.schema)).digits:
-            self._judge(evidence)
+        self._infer(self._head.stats)
+        if (stats := self._head.stats_for(self.schema)).digits:
+            self._infer(stats)
         self._first_schema, self._is_whole = self.schema, True
         if not self.schema.columns:
             raise SourceError(f"{source.name} has no columns.")
@@ -123,7 +123,7 @@ class Reader:
         return [note for note in found if note]
 
     def settle(self, attempt: Callable[[], T]) -> T:
-        """Repeat `attempt`, which consumes one `map`, until the layout holds for every row."""
+        """Repeat `attempt`, which consumes one `map`, until the schema holds for every row."""
         for _ in range(_PASSES):
             assumed = self.schema
             result = attempt()
@@ -142,22 +142,22 @@ class Reader:
     ) -> Iterator[T]:
         """Give each batch to the next of `works`, and yield the results in source order.
 
-        Call it inside `settle`: the results stop early if the layout proves wrong.
+        Call it inside `settle`: the results stop early if the schema proves wrong.
         """
         self.account, self._is_whole = Account(), True
-        evidence = Evidence(self._raw)
+        stats = TypeStats(self._raw)
         wanted = (work if self._is_whole else None for work in works)
         with closing(self._pass(wanted, executor or Executor(), progress, size, coded)) as outcomes:
             for _, outcome in outcomes:
-                evidence += outcome.evidence
-                limits.check_columns(len(evidence.schema), self.source.name)
+                stats += outcome.stats
+                limits.check_columns(len(stats.schema), self.source.name)
                 self.account.rows += outcome.rows
                 for origin, cells in outcome.accounts:
                     self.account.add(origin, cells)
                 self._is_whole &= bool(outcome.results)
                 if self._is_whole:
                     yield from outcome.results
-        self._judge(evidence if self.account.rows else self._head.evidence)
+        self._infer(stats if self.account.rows else self._head.stats)
 
     def collect(self, progress: Progress = silent) -> pl.DataFrame:
         """The whole table in memory."""
@@ -166,11 +166,11 @@ class Reader:
 
     def settle_types(self, progress: Progress = silent, executor: Executor | None = None) -> None:
         """Where cells decide the types, read them all, so that `stream` cannot be contradicted."""
-        if self._head.evidence.tallies or self.info.loose is None:
+        if self._head.stats.matches or self.info.loose is None:
             self.settle(lambda: list(self.map(repeat(len), executor=executor, progress=progress)))
 
     def assume(self, schema: TableSchema) -> None:
-        """Take the layout that an earlier pass over the same source settled."""
+        """Take the schema that an earlier pass over the same source settled."""
         self.schema = schema
         self._raw = pl.Schema(
             {c.name: self._raw.get(c.name, pl.String()) if c.spelling else c.dtype for c in schema}
@@ -181,11 +181,11 @@ class Reader:
         return self.lazy()
 
     def lazy(self) -> pl.LazyFrame:
-        """The rows, once the layout is settled."""
+        """The rows, once the schema is settled."""
         return lazy_frame(self.schema.stored, lambda names: (rows[names] for rows in self.stream()))
 
     def stream(self, progress: Progress = silent) -> Iterator[pl.DataFrame]:
-        """The rows in batches, once the layout is settled."""
+        """The rows in batches, once the schema is settled."""
         outcomes = self._pass(repeat(_itself), Executor(), progress, may_stop=True)
         return (outcome.result(self.source.name) for _, outcome in outcomes)
 
@@ -216,7 +216,7 @@ class Reader:
         coded: Sequence[str] = (),
         *,
         may_stop: bool = False,
-    ) -> Generator[tuple[list[Fragment], _Outcome[T]]]:
+    ) -> Generator[tuple[list[Fragment], _BatchResult[T]]]:
         """Read each batch and do its work, then check the source.
 
         A consumer that `may_stop` before that check, as a lazy frame does, gets a batch only after
@@ -253,9 +253,9 @@ class Reader:
             self.check_source()
             raise
 
-    def _judge(self, evidence: Evidence) -> None:
-        self._raw = evidence.schema
-        self.schema, self._type_notes = infer(evidence, self.info, self._head.rows)
+    def _infer(self, stats: TypeStats) -> None:
+        self._raw = stats.schema
+        self.schema, self._type_notes = infer(stats, self.info, self._head.rows)
 
 
 def changed(name: str) -> SourceError:
@@ -295,14 +295,14 @@ def _read(
     schema: TableSchema,
     coded: Sequence[str],
     task: tuple[list[Fragment], Callable[[pl.DataFrame], T] | None],
-) -> _Outcome[T]:
+) -> _BatchResult[T]:
     fragments, work = task
     batch, accounts = batches.load(fragments, info, raw, coded)
-    evidence, count = batch.evidence_for(schema), batch.rows.height
+    stats, count = batch.stats_for(schema), batch.rows.height
     rows = batch.typed(schema) if work else None
     del batch  # The text would otherwise stay in memory for as long as the work takes.
-    return _Outcome(
-        evidence,
+    return _BatchResult(
+        stats,
         [(fragment.origin, cells) for fragment, cells in zip(fragments, accounts, strict=True)],
         count,
         [work(rows)] if work and rows is not None else [],
@@ -310,7 +310,7 @@ def _read(
 
 
 def _read_again(
-    read: Callable[..., _Outcome[pl.DataFrame]], fragments: list[Fragment], height: int
+    read: Callable[..., _BatchResult[pl.DataFrame]], fragments: list[Fragment], height: int
 ) -> pl.DataFrame:
     outcome = read((fragments, _itself))
     if outcome.rows != height:
@@ -325,7 +325,7 @@ def _are_current(fragments: list[Fragment]) -> bool:
 
 
 def _group(fragments: Iterable[Fragment], size: int) -> Iterator[list[Fragment]]:
-    """Join small pieces, such as many little files, into batches of about `size` bytes."""
+    """Join small fragments, such as many little files, into batches of about `size` bytes."""
     group: list[Fragment] = []
     total = 0
     for fragment in fragments:

@@ -163,18 +163,18 @@ _DAYS = {
 }
 _CLOCK = rf"(?:T| |, ){_ONE_OR_TWO}:[0-9]{{2}}(?::[0-9]{{2}}(?:\.[0-9]+)?)?(?: ?[ap]m)?"
 _ZONE = " ?(?:Z|UTC|[-+][0-9]{2}(?::?[0-9]{2})?)"
-_MOMENT_PARTS = re.compile(
+_TIMESTAMP_PARTS = re.compile(
     r"(\w+)(\W+)(\w+)(\W+)(\d+)(?:(\D+)\d+:\d+(:[\d.]+)?( ?[ap]m)?(.+)?)?", re.IGNORECASE
 )
 
 
 @dataclass(frozen=True)
-class _Moment(Spelling):
+class _Timestamp(Spelling):
     month_first: bool = False
 
     def _format_of(self, cell: str) -> str:
         """The strptime format of a cell that has this spelling's shape."""
-        parts = _MOMENT_PARTS.fullmatch(cell)
+        parts = _TIMESTAMP_PARTS.fullmatch(cell)
         assert parts is not None
         first, gap, second, other_gap, _, before_clock, seconds, half, zone = parts.groups()
         if first.isdigit() and len(first) == 4:
@@ -228,7 +228,7 @@ def _strptime(text: pl.Series, format: str, dtype: pl.DataType) -> pl.Series:
     return values.cast(dtype)
 
 
-def _moments() -> list[Spelling]:
+def _timestamps() -> list[Spelling]:
     naive, zoned = pl.Datetime("us"), pl.Datetime("us", "UTC")
     spellings: list[Spelling] = []
     for order, day in _DAYS.items():
@@ -241,7 +241,7 @@ def _moments() -> list[Spelling]:
         for kind, type_name, dtype, shape, wider in kinds:
             within = tuple(a + b for a in wider for b in orders if a + b != kind + order)
             spellings.append(
-                _Moment(kind + order, type_name, dtype, shape, within, "month" in order)
+                _Timestamp(kind + order, type_name, dtype, shape, within, "month" in order)
             )
     return spellings
 
@@ -256,7 +256,7 @@ SPELLINGS: tuple[Spelling, ...] = (
     _Number(_POINT[1], "number", pl.Float64(), _fractional(",", ".")),
     _Number(_COMMA[0], "integer", pl.Int64(), _SIGN + _whole("."), _COMMA[1:], ","),
     _Number(_COMMA[1], "number", pl.Float64(), _fractional(".", ","), (), ","),
-    *_moments(),
+    *_timestamps(),
 )
 """Narrowest first: the first spelling that fits a column gives it its type."""
 

@@ -1,7 +1,6 @@
 """Where files are: on a disk or on S3. What differs between the two is here and in `transaction`."""
 
 import io
-import math
 import os
 import posixpath
 import re
@@ -18,7 +17,8 @@ from typing import IO, TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias, Typ
 import pyarrow as pa
 
 from aliquot.engine.executor import Executor, current_cluster
-from aliquot.errors import SourceError, StorageError, needing_extra, writing
+from aliquot.engine.formatting import format_bytes
+from aliquot.errors import LimitError, SourceError, StorageError, needing_extra, writing
 
 if TYPE_CHECKING:
     from aliquot.io.s3 import S3Path
@@ -84,12 +84,23 @@ def executor_for(path: AnyPath, local: int = 0) -> Executor:
     return Executor(REQUESTS if is_remote(path) else local)
 
 
-def free_bytes(path: AnyPath) -> float:
-    """The room for a path that need not exist yet."""
-    if not isinstance(path, Path):
-        return math.inf
-    path = path.absolute()
-    return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+def check_disk(needed: int, target: AnyPath) -> None:
+    """Refuse to start on what will not fit. S3 has no limit."""
+    if not isinstance(target, Path):
+        return
+    target = target.absolute()
+    free = shutil.disk_usage(next(p for p in (target, *target.parents) if p.exists())).free
+    if needed > free:
+        raise LimitError(
+            f"Writing {target} needs about {format_bytes(needed)} of disk, and "
+            f"{format_bytes(free)} is free. Free some space or choose another folder."
+        )
+
+
+def is_same(first: AnyPath, second: AnyPath) -> bool:
+    if isinstance(first, Path) and isinstance(second, Path):
+        return first.samefile(second)
+    return str(first) == str(second)
 
 
 def is_within(path: AnyPath, folder: AnyPath) -> bool:

@@ -1,4 +1,4 @@
-"""Files as bytes and as text: unpacked, decoded, and cut into runs of whole records."""
+"""Files as bytes and as text: unpacked, decoded, and cut into chunks of whole records."""
 
 import io
 import zipfile
@@ -123,7 +123,7 @@ class File:
 
 
 @dataclass(frozen=True)
-class Run:
+class Chunk:
     """Whole records, as UTF-8."""
 
     size: int
@@ -164,13 +164,13 @@ class Text:
         text = cls(file, encoding, file.unpacked_size(head), newline)
         return text, lines if is_whole else lines[:-1]
 
-    def runs(self, start: int, size: int, record_end: RecordEnd) -> Iterator[Run]:
-        """Runs of about `size` bytes, from byte `start` of the text in UTF-8."""
+    def chunks(self, start: int, size: int, record_end: RecordEnd) -> Iterator[Chunk]:
+        """Chunks of about `size` bytes, from byte `start` of the text in UTF-8."""
         is_plain = self.encoding == "utf-8" and self.newline == "" and not self.file.compression
         with reading(str(self.file)):
             yield from (self._spans if is_plain else self._streamed)(start, size, record_end)
 
-    def _spans(self, start: int, size: int, record_end: RecordEnd) -> Iterator[Run]:
+    def _spans(self, start: int, size: int, record_end: RecordEnd) -> Iterator[Chunk]:
         """Only find the cuts, and let the workers read what lies between them."""
         path, total, window = self.file.path, self.file.size, size
         while start < total:
@@ -179,24 +179,26 @@ class Text:
                 # A mapped file that someone truncates would kill the process.
                 end = start + record_end(storage.read_range(path, start, start + window), 0, window)
             if end > start:
-                yield Run(end - start, partial(storage.read_range, path, start, end), end == total)
+                yield Chunk(
+                    end - start, partial(storage.read_range, path, start, end), end == total
+                )
                 start, window = end, size
             else:
                 window = self._widen(window)
 
-    def _streamed(self, start: int, size: int, record_end: RecordEnd) -> Iterator[Run]:
+    def _streamed(self, start: int, size: int, record_end: RecordEnd) -> Iterator[Chunk]:
         with self.file.open() as stream:
             text = io.TextIOWrapper(stream, self.encoding, newline=self.newline)
             data, window = b"", size
             while more := text.read(max(window, start)).encode():
                 if end := record_end(data, 0, len(data)):
-                    yield Run(end, partial(bytes, data[:end]), is_last=False, is_held=True)
+                    yield Chunk(end, partial(bytes, data[:end]), is_last=False, is_held=True)
                     data, window = data[end:], size
                 elif data:
                     window = self._widen(window)
                 data, start = data + more[start:], 0
             if data:
-                yield Run(len(data), partial(bytes, data), is_last=True, is_held=True)
+                yield Chunk(len(data), partial(bytes, data), is_last=True, is_held=True)
 
     def _widen(self, window: int) -> int:
         if window > _LONGEST_RECORD:

@@ -10,7 +10,6 @@ import os
 import re
 import secrets
 import shutil
-import stat
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -47,6 +46,8 @@ class Transaction:
         self._drafts: list[AnyPath] = []
         self._checks: list[Callable[[], object]] = []
         self._commits: list[Callable[[], None]] = []
+        self._in_place: list[AnyPath] = []
+        self._is_prepared = False
 
     def __enter__(self) -> Self:
         return self
@@ -73,9 +74,14 @@ class Transaction:
         self._cleanup.callback(draft.unlink, missing_ok=True)
         return draft
 
-    def move(self, draft: AnyPath, target: AnyPath) -> None:
-        """Have a file become `target`. On a disk, both are on the same one."""
+    def move(self, draft: AnyPath, target: AnyPath, like: "AnyPath | None" = None) -> None:
+        """Have a file become `target`. On a disk, both are on the same one.
+
+        A target that replaces none is as private as the file or folder `like` is now.
+        """
         self._stage(draft, target, partial(check_absent, target, overwrite=self._overwrite))
+        if isinstance(draft, Path) and isinstance(like, Path) and like.exists():
+            self._checks.append(partial(_set_permissions, draft, like.stat(), 0o666))
         self._commits.append(partial(_replace_file, draft, target, self._overwrite))
 
     def folder(self, target: AnyPath) -> AnyPath:
@@ -126,6 +132,28 @@ class Transaction:
         for old in (root / name for name in earlier):
             self._commits.append(partial(_copy_permissions, old, run))
         return run
+
+    def in_place(self, file: AnyPath) -> AnyPath:
+        """A new file under its final name, which counts once a catalog lists it. See `prepare`."""
+        self._in_place.append(file)
+        self._cleanup.callback(self._remove_unless_prepared, file)
+        return file
+
+    def prepare(self) -> None:
+        """Flush the files in place. They now stay, as a catalog's commit may stand though it raised."""
+        for path in (*self._in_place, *{file.parent for file in self._in_place}):
+            with writing(path):
+                storage.sync(path)
+        self._is_prepared = True
+
+    def roll_back(self) -> None:
+        """The catalog is known not to have taken the files in place."""
+        self._is_prepared = False
+
+    def _remove_unless_prepared(self, file: AnyPath) -> None:
+        if not self._is_prepared:
+            with suppress(OSError, StorageError):  # A vacuum removes what is left.
+                file.unlink(missing_ok=True)
 
     def _stage(self, draft: AnyPath, target: AnyPath, check: Callable[[], object]) -> None:
         self._cleanup.enter_context(writing(target))
@@ -223,10 +251,13 @@ def _copy_permissions(old: AnyPath, new: AnyPath) -> None:
     for path in (*new.rglob("*"), new):
         name = path.relative_to(new)
         if model := olds.get(name) or alike.get((name.parent, path.is_dir())):
-            status = model.stat()
-            with suppress(OSError, AttributeError):  # Not every user or system can set a group.
-                os.chown(path, -1, status.st_gid)
-            path.chmod(stat.S_IMODE(status.st_mode))
+            _set_permissions(path, model.stat())
+
+
+def _set_permissions(path: Path, model: os.stat_result, bits: int = 0o7777) -> None:
+    with suppress(OSError, AttributeError):  # Not every user or system can set a group.
+        os.chown(path, -1, model.st_gid)
+    path.chmod(model.st_mode & bits)
 
 
 def _own_files(folder: AnyPath, overwrite: bool) -> list[str]:

@@ -10,7 +10,7 @@ import polars.selectors as cs
 from aliquot.engine.columns import col
 from aliquot.errors import AliquotError
 from aliquot.io.batches import storable_schema
-from aliquot.io.inference import unite
+from aliquot.io.inference import union_schemas
 from aliquot.io.table import Cells, Fragment, SourceInfo, Table
 
 PART = "__aliquot_part__"
@@ -75,7 +75,7 @@ def stacked(parts: Mapping[str, Table]) -> tuple[Table, list[str]]:
         own.to_frame().with_columns(cast.values()).schema
         for own, cast in zip(schemas, casts, strict=True)
     ]
-    schema = reduce(unite, schemas)
+    schema = reduce(union_schemas, schemas)
     shared = {name: None for name in schema if all(name in own for own in schemas)}
     if not shared:
         raise AliquotError(f"{' and '.join(parts)} have no column in common to compare.")

@@ -9,8 +9,8 @@ import polars as pl
 
 from aliquot.engine import limits
 from aliquot.errors import SourceError, first_line
-from aliquot.io import header
 from aliquot.io.options import ReadOptions
+from aliquot.io.sniffing import FOOTER, count_footer, find_header
 from aliquot.io.streams import File
 from aliquot.io.table import REJECTS, Cells, Fragment, SourceInfo
 
@@ -37,27 +37,31 @@ class Workbook:
         if grid.is_empty():
             raise SourceError(f"Sheet {sheet!r} of {path} holds no table.")
         rows = [[cell or "" for cell in row] for row in grid.head(_SAMPLE_ROWS).rows()]
-        top = header.find_top(rows, grid.width, options)
-        body = top.titles + top.has_header
+        header = find_header(rows, grid.width, options)
+        body = header.titles + header.has_header
         # A title may reach further than the table, and a late remark may stand beside it.
-        names = top.names + [f"column_{i + 1}" for i in range(len(top.names), grid.width)]
+        names = header.names + [f"column_{i + 1}" for i in range(len(header.names), grid.width)]
         columns = zip(names, grid.slice(body), strict=True)
-        text = pl.DataFrame({n: c for n, c in columns if n in top.names or c.count()})
-        footer = header.count_footer(text, options)
+        text = pl.DataFrame({n: c for n, c in columns if n in header.names or c.count()})
+        footer = count_footer(text, options)
         self._text = text.head(text.height - footer)
         self._rejects = pl.DataFrame(
             [
-                (self._origin, line, header.FOOTER, ",".join(cell or "" for cell in row))
+                (self._origin, line, FOOTER, ",".join(cell or "" for cell in row))
                 for line, row in zip(lines.tail(footer), text.tail(footer).rows(), strict=True)
             ],
             REJECTS,
             orient="row",
         )
-        notes = top.notes(rows, options)
+        notes = header.notes(rows, options)
         if options.sheet is None and len(book.sheet_names) > 1:
             listed = ", ".join(map(repr, book.sheet_names))
             notes.append(f"Sheet {sheet!r} was read. The option sheet takes any of {listed}.")
-        understood = {"sheet": sheet, "header": top.has_header, "skip_lines": lines[top.titles] - 1}
+        understood = {
+            "sheet": sheet,
+            "header": header.has_header,
+            "skip_lines": lines[header.titles] - 1,
+        }
         self.info = SourceInfo(
             text.schema,
             rows=self._text.height,
