@@ -181,7 +181,7 @@ def test_blocks_pass_the_randomness_test_and_file_order_fails(flights, flights_f
     ("options", "message"),
     [
         ({"block_rows": 0}, "at least 1"),
-        ({"memory": "lots"}, "not a size"),
+        ({"memory": "lots"}, "memory is .lots.; it must be a number of bytes"),
         ({"memory": "1MB"}, "too small"),
         ({"seed": -1}, "negative"),
     ],
