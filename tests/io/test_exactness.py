@@ -207,3 +207,13 @@ def test_long_values_keep_their_digits_through_a_dataset_and_its_parquet(write, 
     for table in (dataset, shuffled(tmp_path / "out.parquet")):
         assert table.estimate("sum", "x").value == Decimal("1234567890123456.79")
         assert table.estimate("distinct", "t").value == 2
+
+
+def test_files_that_declare_other_digits_are_not_rounded_to_one_of_them(write, shuffled, tmp_path):
+    (tmp_path / "both").mkdir()
+    for name, cell in (("a", "0.125"), ("b", "0.5")):
+        source = write(f"x,k\n1234567890123456.78,a\n{cell},b\n")
+        aq.clean(source, tmp_path / "both" / f"{name}.parquet", aq.Rules())
+    dataset = shuffled(tmp_path / "both")
+    assert dataset.estimate("min", "x").value == 0.125
+    assert dataset.blocks.schema["x"].is_rounded

@@ -28,6 +28,7 @@ from aliquot.io.listing import check_splits, is_hidden, list_files, tables_among
 from aliquot.io.matrices import Matrix, Svmlight, is_matrix, is_svmlight
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import changed
+from aliquot.io.schema import agreed_columns
 from aliquot.io.storage import AnyPath, Location, Stamp
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Address, Cells, Fragment, SourceInfo, Table
@@ -148,7 +149,7 @@ class FileTable(Table):
             rows=sum(info.rows for info in infos),
             size=sum(info.size for info in infos),
             loose=None if infos[0].loose is None else keys,
-            declared={k: v for info in infos for k, v in info.declared.items()},
+            declared=agreed_columns((info.schema, info.declared) for info in infos),
             options=infos[0].options if infos[0].loose is None else self.options,
             notes=tuple(notes),
         )

@@ -204,6 +204,18 @@ class TableSchema:
         return {METADATA_KEY: json.dumps({"version": 1, "columns": special})} if special else {}
 
 
+def agreed_columns(tables: Iterable[tuple[pl.Schema, Mapping[str, Column]]]) -> dict[str, Column]:
+    """What several tables declare of their columns, once they are one table."""
+    tables = list(tables)
+    declared = {name: column for _, own in tables for name, column in own.items()}
+    return {
+        name: column
+        if all(own.get(name) == column for schema, own in tables if name in schema)
+        else column.for_other_rows()
+        for name, column in declared.items()
+    }
+
+
 def columns_in(metadata: dict[bytes, bytes] | None) -> dict[str, Column]:
     """The text columns that `TableSchema.metadata` described."""
     described = json.loads((metadata or {}).get(METADATA_KEY.encode(), "{}")).get("columns", {})

@@ -11,6 +11,7 @@ from aliquot.engine.columns import col
 from aliquot.errors import AliquotError
 from aliquot.io.batches import storable_schema
 from aliquot.io.inference import union_schemas
+from aliquot.io.schema import agreed_columns
 from aliquot.io.table import Cells, Fragment, SourceInfo, Table
 
 PART = "__aliquot_part__"
@@ -85,7 +86,7 @@ def stacked(parts: Mapping[str, Table]) -> tuple[Table, list[str]]:
         rows=sum(info.rows for info in infos),
         size=sum(info.size for info in infos),
         loose=None if text else frozenset().union(*(info.loose or () for info in infos)),
-        declared={name: c for info in infos for name, c in info.declared.items()},
+        declared=agreed_columns((info.schema, info.declared) for info in infos),
         options=(text or infos[0]).options,
     )
     sources = list(parts.values())
