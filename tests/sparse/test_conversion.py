@@ -137,9 +137,9 @@ def test_a_matrix_beyond_memory_is_refused(monkeypatch):
         ({"columns": ["c"]}, "no numeric column"),
         ({"one_hot": ["d"]}, "no column 'd'"),
         ({"target": "d"}, "no column 'd'"),
-        ({"dtype": "float16"}, "choose from"),
-        ({"missing_as": "drop"}, "nan, zero or error"),
-        ({"max_categories": 0}, "1 or more"),
+        ({"dtype": "float16"}, "one of uint8"),
+        ({"missing_as": "drop"}, "'nan', 'zero' or 'error'"),
+        ({"max_categories": 0}, "at least 1"),
         ({"vocabulary": "nowhere.json"}, "Cannot read nowhere"),
     ],
 )

@@ -79,6 +79,19 @@ def test_a_test_file_is_not_shifted_against_its_training_file(write):
     assert_array_equal(test.matrix.toarray(), [[0, 5, 0]])
 
 
+def test_the_first_index_is_given_or_its_guess_is_noted(write):
+    train, test = write("1 0:5 1:7\n", "train.svm"), write("1 1:7\n", "test.svm")
+    guessed = aq.read_sparse(train)
+    assert "count from 0" in guessed.notes[0]
+    assert aq.to_sparse(train).notes == guessed.notes
+    assert aq.read_sparse(train, zero_based=True).notes == []
+    for options in ({"zero_based": True}, {"vocabulary": guessed.vocabulary}):
+        assert_array_equal(aq.read_sparse(test, **options).matrix.toarray(), [[0, 7]])
+    assert_array_equal(aq.read_sparse(test, zero_based=False).matrix.toarray(), [[7]])
+    with pytest.raises(SourceError, match="holds the index 0"):
+        aq.read_sparse(train, zero_based=False)
+
+
 def test_over_two_billion_columns(write, shuffled):
     path = write(f"{MARKET}2 {2**33} 2\n1 1 1\n2 {2**33} 2\n", "wide.mtx")
     for table in (aq.read_sparse(path), aq.to_sparse(shuffled(path))):

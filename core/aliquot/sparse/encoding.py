@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -33,6 +33,16 @@ DTYPES = (
     *("int64", "uint64", "float64", "bool"),
 )
 
+
+def _is_dtype(given: Any) -> bool:
+    try:
+        return (given if isinstance(given, str) else np.dtype(given).name) in DTYPES
+    except (TypeError, ValueError):
+        return False
+
+
+DType: TypeAlias = Annotated["npt.DTypeLike", _is_dtype, f"one of {', '.join(DTYPES)}"]
+
 ADVICE = {
     "Dense": "most values are set, or a library needs it",
     "CSR": "row access, products and training",
@@ -52,20 +62,15 @@ _SHARED_INTEGERS = 257
 
 @dataclass(frozen=True)
 class Values:
+    """How cells become a matrix's values."""
+
     dtype: np.dtype[Any]
     missing: Missing = "nan"
     rounding: bool = False
 
-    @classmethod
-    def of(cls, dtype: npt.DTypeLike, missing: Missing, rounding: bool) -> Self:
-        name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-        if name not in DTYPES:
-            raise AliquotError(f"dtype is {name!r}; choose from {', '.join(DTYPES)}.")
-        if missing not in get_args(Missing):
-            raise AliquotError(f"missing_as is {missing!r}; choose nan, zero or error.")
-        if rounding and np.dtype(name).kind != "f":
-            raise AliquotError(f"Rounding applies to float32 and float64, not to {name}.")
-        return cls(np.dtype(name), missing, rounding)
+    def __post_init__(self) -> None:
+        if self.rounding and self.dtype.kind != "f":
+            raise AliquotError(f"Rounding applies to float32 and float64, not to {self.dtype}.")
 
     def numbers(self, column: str, parsed: pl.Series) -> Array:
         """A column for NumPy, with zero where it is null."""
@@ -127,6 +132,8 @@ def index_dtype(*sizes: int) -> np.dtype[Any]:
 
 @dataclass(frozen=True)
 class Shape:
+    """What a matrix takes in each format, in bytes."""
+
     rows: int
     columns: int
     stored: int
@@ -155,7 +162,9 @@ class Shape:
     @property
     def lil(self) -> int:
         """Two lists a row, which point to a Python number for each index and each value."""
-        entry = 2 * _POINTER + _FLOAT + _integer_bytes(self.columns)
+        # Python keeps one copy of each small integer.
+        index = _INTEGER * max(0, 1 - _SHARED_INTEGERS / max(self.columns, 1))
+        entry = 2 * _POINTER + _FLOAT + index
         return round(self.rows * 2 * (_POINTER + _LIST) + self.stored * entry)
 
     @property
@@ -173,11 +182,6 @@ class Shape:
     @property
     def _index(self) -> int:
         return index_dtype(self.rows, self.columns, self.stored).itemsize
-
-
-def _integer_bytes(below: int) -> float:
-    """Python keeps one copy of each small integer."""
-    return _INTEGER * max(0, 1 - _SHARED_INTEGERS / max(below, 1))
 
 
 class Entries(NamedTuple):
@@ -208,14 +212,11 @@ class Encoder:
         entries = [self._entries(part, cells(stored, part.column)) for part in parts]
         return Encoded(
             assemble(entries, self.vocabulary.offsets, stored.height, self.values.dtype),
-            None if target is None else self._parsed(stored, target).alias(target),
-            Counter(
-                {p.column: e.unknown for p, e in zip(parts, entries, strict=True) if e.unknown}
-            ),
+            None
+            if target is None
+            else self.schema[target].parse(cells(stored, target)).alias(target),
+            Counter({p.column: e.unknown for p, e in zip(parts, entries, strict=True)}),
         )
-
-    def _parsed(self, stored: pl.DataFrame, name: str) -> pl.Series:
-        return self.schema[name].parse(cells(stored, name))
 
     def _entries(self, part: Part, stored: pl.Series) -> Entries:
         column = self.schema[part.column]

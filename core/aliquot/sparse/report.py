@@ -4,10 +4,6 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
-from itertools import repeat
-from operator import add
-from typing import Self
 
 import numpy as np
 import polars as pl
@@ -17,6 +13,7 @@ from aliquot.engine.results import Figure, Result, plain
 from aliquot.io.matrices import Array, Csr
 from aliquot.io.reader import Reader
 from aliquot.io.table import Table
+from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sparse.encoding import ADVICE, DTYPES, ESTIMATED, Encoder, Shape, Values
 from aliquot.sparse.vocabulary import Selection, Vocabulary
 from aliquot.stats.intervals import z_score
@@ -42,34 +39,43 @@ class Tally:
     """The types that hold every value exactly."""
     frame_bytes: int
 
-    @classmethod
-    def of(cls, matrix: Csr, frame_bytes: int = 0) -> Self:
+
+@dataclass(frozen=True)
+class StoredCounts(Aggregate[Tally, "Sparsity"]):
+    """What converting rows would store. Only a batch at a time is converted."""
+
+    selection: Selection
+    vocabulary: Vocabulary
+
+    def partial(self, batch: Batch) -> Tally:
+        rows, floats = batch.stored(), Values(np.dtype(np.float64), rounding=True)
+        matrix = Encoder(batch.schema, self.vocabulary, floats)(rows).matrix
         gaps = np.flatnonzero(np.isnan(matrix.data))
         positions, stored = column_counts(matrix)
-        absent = np.bincount(
-            np.searchsorted(positions, matrix.indices[gaps]), minlength=len(positions)
-        )
+        places = np.searchsorted(positions, matrix.indices[gaps])
+        absent = np.bincount(places, minlength=len(positions))
         by_column = {"position": positions, "nonzero": stored - absent, "missing": absent}
         missing = np.diff(np.searchsorted(gaps, matrix.indptr))
         by_row = pl.DataFrame({"nonzero": np.diff(matrix.indptr) - missing, "missing": missing})
-        return cls(
+        plain_columns = (part.column for part in self.vocabulary.parts if part.kind != "vector")
+        return Tally(
             pl.DataFrame(by_column).cast(pl.Int64),
             by_row.group_by("nonzero", "missing").len("rows").cast(pl.Int64),
             _fitting(matrix.data),
-            frame_bytes,
+            int(sum(rows.get_column(name).estimated_size() for name in plain_columns)),
         )
 
-    def __add__(self, other: Self) -> "Tally":
+    def merge(self, a: Tally, b: Tally) -> Tally:
         return Tally(
-            pl.concat([self.by_column, other.by_column]).group_by("position").sum(),
-            pl.concat([self.by_row, other.by_row]).group_by("nonzero", "missing").sum(),
-            self.dtypes & other.dtypes,
-            self.frame_bytes + other.frame_bytes,
+            pl.concat([a.by_column, b.by_column]).group_by("position").sum(),
+            pl.concat([a.by_row, b.by_row]).group_by("nonzero", "missing").sum(),
+            a.dtypes & b.dtypes,
+            a.frame_bytes + b.frame_bytes,
         )
 
-    @property
-    def rows(self) -> int:
-        return int(self.by_row["rows"].sum())
+    def result(self, state: Tally, sample: Sample) -> "Sparsity":
+        notes = [*sample.notes, *self.selection.notes(sample.schema, self.vocabulary)]
+        return Sparsity(self.vocabulary, state, sample.table_rows, notes)
 
 
 def column_counts(matrix: Csr) -> tuple[Array, Array]:
@@ -94,13 +100,20 @@ def _fitting(data: Array) -> frozenset[str]:
 
 @dataclass(frozen=True, repr=False)
 class Sparsity(Result):
-    """Missing cells are counted apart from zeros. They are stored, as NaN, and so take memory."""
+    """How much of a table is zero, and what it would take in each format.
+
+    Missing cells are counted apart from zeros. They are stored, as NaN, and so take memory.
+
+    >>> report = aq.sparsity(pl.DataFrame({"x": [0, 0, 0, 5], "y": [0, None, 0, 0]}))
+    >>> report.zeros, report.missing, report.pays
+    (0.75, 0.125, True)
+    """
 
     vocabulary: Vocabulary
     tally: Tally
     n_rows: int
-    disk_bytes: int | None
     notes: list[str]
+    disk_bytes: int | None = None
     parts: Mapping[str, "Sparsity"] = field(default_factory=dict)
     """The parts of a split."""
     is_planned: bool = False
@@ -112,27 +125,32 @@ class Sparsity(Result):
 
     @property
     def n_columns(self) -> int:
+        """The columns of the matrix."""
         return self.vocabulary.width
 
     @property
     def rows_read(self) -> int:
-        return self.tally.rows
+        """The rows that were counted."""
+        return int(self.tally.by_row["rows"].sum())
 
     @property
     def exact(self) -> bool:
+        """Whether they are all of its rows."""
         return self.rows_read == self.n_rows and not self.is_planned
 
     @property
     def nonzero(self) -> float:
-        """Like `missing` and `zeros`, a share of all cells."""
+        """The share of cells that hold any other value."""
         return self._share("nonzero")
 
     @property
     def missing(self) -> float:
+        """The share of cells that are missing or in error."""
         return self._share("missing")
 
     @property
     def zeros(self) -> float:
+        """The share of cells that are zero."""
         return 1 - self.density
 
     @property
@@ -157,6 +175,7 @@ class Sparsity(Result):
 
     @property
     def shape(self) -> Shape:
+        """The matrix's sizes, with float64 values."""
         return Shape(self.n_rows, self.n_columns, int(self.stored.value))
 
     @property
@@ -171,30 +190,43 @@ class Sparsity(Result):
 
     @property
     def pays(self) -> bool:
+        """Whether CSR is smaller than a dense array."""
         return self.shape.csr < self.shape.dense
 
     def to_frame(self) -> pl.DataFrame:
-        """Each column's shares. Of over a million columns, those with only zeros are left out."""
+        """Each column's shares. Of over a million columns, those with only zeros are left out.
+
+        >>> report.to_frame().row(1, named=True)
+        {'column': 'y', 'zeros': 0.75, 'missing': 0.25, 'nonzero': 0.0}
+        """
         counts = self.tally.by_column
         if self.n_columns <= _SHOWN_COLUMNS:
             every = pl.int_range(self.n_columns, eager=True).to_frame("position")
             counts = every.join(counts, "position", "left").fill_null(0)
         counts, rows = counts.sort("position"), max(self.rows_read, 1)
         return counts.select(
-            pl.Series("column", map(self.vocabulary.name, counts["position"]), pl.String),
+            pl.Series("column", self.vocabulary.names(counts["position"]), pl.String),
             zeros=1 - (pl.col("nonzero") + pl.col("missing")) / rows,
             missing=pl.col("missing") / rows,
             nonzero=pl.col("nonzero") / rows,
         )
 
     def by_row(self) -> pl.DataFrame:
-        """How many of the rows read have each number of zero, missing and other cells."""
+        """How many of the rows read have each number of zero, missing and other cells.
+
+        >>> report.by_row().row(0, named=True)
+        {'zeros': 2, 'missing': 0, 'nonzero': 0, 'rows': 2}
+        """
         zeros = self.n_columns - pl.col("nonzero") - pl.col("missing")
         rows = self.tally.by_row.select(zeros.alias("zeros"), "missing", "nonzero", "rows")
         return rows.sort("nonzero", "missing")
 
     def memory(self) -> pl.DataFrame:
-        """Bytes in each form, with float64 values and with the narrowest, for each part."""
+        """Bytes in each form, with float64 values and with the narrowest, for each part.
+
+        >>> report.memory().filter(form="CSR").select("bytes", "narrow_bytes").row(0)
+        (44, 36)
+        """
         parts = [(WHOLE, self), *self.parts.items()]
         lines = [(name, *line) for name, part in parts for line in part._lines(self.narrowest)]
         schema = {"part": str, "form": str, "bytes": int, "narrow_bytes": int, "exact": bool}
@@ -202,12 +234,12 @@ class Sparsity(Result):
             suits=pl.col("form").replace_strict(ADVICE, default=None)
         )
 
-    def planned(self, share: float) -> "Sparsity":
-        """What to expect of a random part with this share of the rows."""
-        rows = round(self.n_rows * share)
-        return replace(self, n_rows=rows, disk_bytes=None, parts={}, is_planned=True)
-
     def to_json(self) -> str:
+        """The summary and the three frames.
+
+        >>> report.to_json()
+        '{"n_rows": 4, "n_columns": 2, ...}'
+        """
         summary = {name: getattr(self, name) for name in _SUMMARY}
         frames = {"memory": self.memory(), "columns": self.to_frame(), "rows": self.by_row()}
         return json.dumps(plain(summary | frames))
@@ -231,24 +263,16 @@ class Sparsity(Result):
         return count / max(self.rows_read * self.n_columns, 1)
 
 
-def measure(
-    source: Table, selection: Selection, disk_bytes: int | None, progress: Progress
-) -> Sparsity:
+def measure(source: Table, selection: Selection, progress: Progress) -> Sparsity:
     """Count in one pass and in bounded memory what converting the source would store."""
-    reader, values = Reader(source), Values(np.dtype(np.float64), rounding=True)
+    reader = Reader(source)
+    found = execute(
+        reader, lambda: StoredCounts(selection, selection.fit(reader, progress)), progress=progress
+    )
+    rows = round(found.n_rows / (source.share or 1))
+    return replace(found, n_rows=rows, disk_bytes=source.disk_bytes())
 
-    def attempt() -> Sparsity:
-        vocabulary = selection.fit(reader, progress)
-        encoder = Encoder(reader.schema, vocabulary, values)
-        plain_columns = [p.column for p in vocabulary.parts if p.kind != "vector"]
 
-        def count(rows: pl.DataFrame) -> Tally:
-            size = sum(rows.get_column(name).estimated_size() for name in plain_columns)
-            return Tally.of(encoder(rows).matrix, int(size))
-
-        no_rows = count(reader.schema.stored.to_frame())
-        tally = reduce(add, reader.map(repeat(count), progress=progress), no_rows)
-        notes = [*reader.notes, *selection.notes(reader.schema, vocabulary)]
-        return Sparsity(vocabulary, tally, tally.rows, disk_bytes, notes)
-
-    return reader.settle(attempt)
+def random_part(whole: Sparsity, share: float) -> Sparsity:
+    """What to expect of a random part with this share of the rows."""
+    return replace(whole, n_rows=round(whole.n_rows * share), disk_bytes=None, is_planned=True)

@@ -11,6 +11,7 @@ from aliquot.engine.results import Result
 from aliquot.errors import AliquotError
 from aliquot.io.matrices import Array, Csr
 from aliquot.sparse.report import column_counts
+from aliquot.sparse.vocabulary import Vocabulary
 
 ROW_BINS, COLUMN_BINS = 40, 100
 _LOOKUP_COLUMNS = 2**24
@@ -34,7 +35,7 @@ class Spy(Result):
 
 def spy(
     matrix: Csr,
-    name: Callable[[int], str],
+    vocabulary: Vocabulary,
     rows: Span | None,
     columns: Span | None,
     *,
@@ -63,9 +64,10 @@ def spy(
 
     def names(places: Array) -> pl.Series:
         positions = places if order is None else order[places]
-        return pl.Series([name(position) for position in positions.tolist()], dtype=pl.String)
+        return pl.Series(vocabulary.names(positions.tolist()), dtype=pl.String)
 
     down, across = np.nonzero(stored)
+    areas = np.outer(np.diff(row_edges) * 1.0, np.diff(column_edges))
     frame = pl.DataFrame(
         {
             "row": row_edges[down],
@@ -76,9 +78,7 @@ def spy(
             "last_name": names(column_edges[1:] - 1)[across],
             "stored": stored[down, across],
             "missing": missing[down, across],
-            "density": (stored / np.outer(np.diff(row_edges) * 1.0, np.diff(column_edges)))[
-                down, across
-            ],
+            "density": (stored / areas)[down, across],
             "value": pl.Series(values[down, across], nan_to_null=True),
         }
     )

@@ -1,7 +1,7 @@
-"""SparseTable: a CSR matrix that knows its columns' names and its rows' labels, streamed from any table."""
+"""SparseTable: a CSR matrix with its columns' names and its rows' labels, and its files."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, repeat
@@ -9,11 +9,13 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
+from pydantic import PositiveFloat
 from scipy import io, sparse
 
 from aliquot.engine.executor import Progress, silent
 from aliquot.engine.formatting import counted, format_bytes
 from aliquot.engine.limits import check_memory
+from aliquot.engine.options import Seed, validated
 from aliquot.engine.results import Result
 from aliquot.errors import AliquotError
 from aliquot.io import matrices
@@ -105,6 +107,14 @@ def _for_svmlight(values: Array) -> Array:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SparseTable(Result):
+    """A `scipy.sparse.csr_array` as `matrix`, with its `vocabulary` and its rows' `labels`.
+
+    >>> frame = pl.DataFrame({"x": [0, 3] * 20, "y": 0, "label": [0, 1] * 20})
+    >>> table = aq.to_sparse(frame, target="label")
+    >>> table.matrix.shape, table.matrix.nnz, table.names
+    ((40, 2), 20, ['x', 'y'])
+    """
+
     matrix: Csr
     vocabulary: Vocabulary
     labels: pl.Series | None = None
@@ -115,12 +125,14 @@ class SparseTable(Result):
 
     @property
     def summary(self) -> str:
+        """Its shape and size, in words."""
         rows, columns = self.matrix.shape
         stored = f"{self.matrix.nnz:,} stored {self.matrix.dtype} values"
         return f"{rows:,} × {columns:,}: {stored} in {format_bytes(self.n_bytes)}"
 
     @property
     def n_bytes(self) -> int:
+        """The memory that the matrix takes."""
         return self.matrix.data.nbytes + self.matrix.indices.nbytes + self.matrix.indptr.nbytes
 
     @cached_property
@@ -130,30 +142,57 @@ class SparseTable(Result):
 
     @property
     def names(self) -> list[str]:
-        return [self.vocabulary.name(position) for position in range(self.matrix.shape[1])]
+        """The columns' names."""
+        return self.vocabulary.names(range(self.matrix.shape[1]))
 
     def to_frame(self) -> pl.DataFrame:
-        """One line for each stored value: its row, its column's position, and the value."""
+        """One line for each stored value: its row, its column's position, and the value.
+
+        >>> table.to_frame().row(0)
+        (1, 0, 3.0)
+        """
         entries = self.matrix.tocoo(copy=False)
         return pl.DataFrame({"row": entries.row, "column": entries.col, "value": entries.data})
 
+    @validated
     def save(self, path: Location, *, overwrite: bool = False) -> None:
-        """Write .npz, which keeps the vocabulary too, Matrix Market (.mtx) or svmlight (.svm)."""
+        """Write .npz, which keeps the vocabulary too, Matrix Market (.mtx) or svmlight (.svm).
+
+        The end of `path` gives the format. A file that exists is replaced only with `overwrite`.
+
+        >>> table.save("table.npz")
+        >>> aq.read_sparse("table.npz").names
+        ['x', 'y']
+        """
         target = locate(path)
         write = writer_for(target)
         with new_file(target, overwrite=overwrite) as draft, draft.open("wb") as file:
             write(file, self.matrix, self.labels, self.vocabulary)
 
+    @validated
     def spy(
         self, *, rows: Span | None = None, columns: Span | None = None, by_density: bool = False
     ) -> Spy:
-        """Where the values lie within a window. `by_density` puts the fullest columns first."""
-        return spy(self.matrix, self.vocabulary.name, rows, columns, by_density=by_density)
+        """Where the values lie, in a grid of bins or, up close, of single cells.
 
+        `rows` and `columns` each give a start and an end. `by_density` puts the fullest columns first.
+
+        >>> table.spy(rows=(0, 4)).to_frame().select("row", "first_name", "value").rows()
+        [(1, 'x', 3.0), (3, 'x', 3.0)]
+        """
+        return spy(self.matrix, self.vocabulary, rows, columns, by_density=by_density)
+
+    @validated
     def time_training(
-        self, *, seconds: float = 20, seed: int = 0, progress: Progress = silent
+        self, *, seconds: PositiveFloat = 20, seed: Seed = 0, progress: Progress = silent
     ) -> "Trial":
-        """Train three classifiers on this matrix and on its dense twin, within a time budget."""
+        """Time three classifiers on this matrix and on the same numbers in a dense array.
+
+        `seconds` is the budget for all of them, and `seed` draws the training and test rows.
+
+        >>> table.time_training(seconds=0.01).to_frame()["model"].to_list()
+        ['LogisticRegression', 'LinearSVC', 'GradientBoostingClassifier']
+        """
         from aliquot.sparse.timing import run_trial
 
         if self.labels is None:
@@ -162,6 +201,7 @@ class SparseTable(Result):
 
 
 def convert(source: Table, selection: Selection, values: Values, progress: Progress) -> SparseTable:
+    """Stream a table into one matrix, in the order in which its rows come."""
     reader = Reader(source)
 
     def attempt() -> SparseTable:
@@ -174,7 +214,11 @@ def convert(source: Table, selection: Selection, values: Values, progress: Progr
             stack.add(batch.matrix)
             labels += [] if batch.labels is None else [batch.labels]
             unknown += batch.unknown
-        notes = [*reader.notes, *selection.notes(reader.schema, vocabulary), *_unknown(unknown)]
+        notes = [*reader.notes, *selection.notes(reader.schema, vocabulary)]
+        notes += [
+            f"The vocabulary has no column for {counted(count, 'value')} of {name!r}: left out."
+            for name, count in unknown.items()
+        ]
         return SparseTable(stack.matrix(), vocabulary, pl.concat(labels) if labels else None, notes)
 
     table = reader.settle(attempt)
@@ -183,11 +227,6 @@ def convert(source: Table, selection: Selection, values: Values, progress: Progr
             f"{source.name} has no numeric column to convert. The option one_hot encodes text."
         )
     return table
-
-
-def _unknown(counts: Counter[str]) -> Iterable[str]:
-    for column, count in counts.items():
-        yield f"The vocabulary has no column for {counted(count, 'value')} of {column!r}: left out."
 
 
 class _Stack:

@@ -84,8 +84,6 @@ class _Rows:
 def run_trial(
     matrix: Csr, labels: pl.Series, seconds: float, seed: int, progress: Progress
 ) -> Trial:
-    if not seconds > 0 or seed < 0:
-        raise AliquotError(f"The budget is {seconds} s and the seed {seed}; give positive numbers.")
     rows, start = _divide(matrix, labels, seed), time.perf_counter()
 
     def spent() -> float:

@@ -1,15 +1,12 @@
-"""Which of a table's columns and categories become which columns of a matrix.
-
-It is fitted once and kept, so that a test part gets the same columns as its training part.
-"""
+"""Vocabulary: which of a table's columns and categories become which columns of a matrix."""
 
 import io
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
-from itertools import accumulate, repeat
-from typing import Annotated, Literal, Self
+from functools import cached_property
+from itertools import accumulate
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -18,18 +15,17 @@ from pydantic import BaseModel, Field
 from aliquot.engine.columns import Integers, cells, check_names
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted
+from aliquot.engine.options import validated
 from aliquot.errors import AliquotError, LimitError, SourceError, first_line
 from aliquot.io import matrices, spellings
 from aliquot.io.checksums import dump_versioned, load_versioned
-from aliquot.io.files import FileTable
-from aliquot.io.matrices import is_npz
 from aliquot.io.reader import Reader
 from aliquot.io.schema import TEXT_PLACEHOLDERS, Column, TableSchema
 from aliquot.io.storage import Location, locate
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Table
 from aliquot.io.transaction import new_file
-from aliquot.sampling.blocks import Blocks
+from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 
 UNKNOWN = -1
 _MEMBER = "vocabulary.npy"
@@ -115,6 +111,8 @@ class Vector(BaseModel, frozen=True):
     column: str
     start: int = 0
     stop: int
+    has_size: bool = Field(default=True, exclude=True)
+    """Whether the rows declare their size. If not, `start` is a guess."""
 
     @classmethod
     def fit(cls, column: str, values: pl.Series) -> Self:
@@ -122,11 +120,8 @@ class Vector(BaseModel, frozen=True):
         _, indices, _ = matrices.unpack(values)
         size = values.struct.field("size").drop_nulls().to_numpy().max(initial=0)
         start = 0 if size else indices.min(initial=1)
-        return cls(column=column, start=int(start), stop=int(max(size, indices.max(initial=0) + 1)))
-
-    def __or__(self, other: Self) -> "Vector":
-        start, stop = min(self.start, other.start), max(self.stop, other.stop)
-        return Vector(column=self.column, start=start, stop=stop)
+        stop = max(size, indices.max(initial=0) + 1)
+        return cls(column=column, start=int(start), stop=int(stop), has_size=bool(size))
 
     @property
     def width(self) -> int:
@@ -159,41 +154,43 @@ def count_categories(values: pl.Series) -> pl.DataFrame:
 
 
 class Vocabulary(BaseModel, frozen=True):
+    """The columns of a matrix. Pass it to `to_sparse` to give another table the same ones.
+
+    >>> train = pl.DataFrame({"fare": [7.5, 0], "vendor": ["a", "b"]})
+    >>> vocabulary = aq.to_sparse(train, one_hot=True).vocabulary
+    >>> aq.to_sparse(train.tail(1), vocabulary=vocabulary).names
+    ['fare', 'vendor=a', 'vendor=b']
+    """
+
     format_version: Literal[1] = 1
     parts: Sequence[Annotated[Part, Field(discriminator="kind")]]
     target: str | None = None
     """The column that is kept beside the matrix, as its labels."""
 
     @classmethod
+    @validated
     def load(cls, path: Location) -> "Vocabulary":
-        """Read what `save` wrote, or the vocabulary inside an .npz file that Aliquot wrote."""
+        """Read the file at `path`: one that `save` wrote, or an .npz file of Aliquot's.
+
+        >>> vocabulary.save("columns.json", overwrite=True)
+        >>> vocabulary.load("columns.json").width
+        3
+        """
         file = File(locate(path))
         with reading(str(file)):
             is_archive = file.head(2) == b"PK"
         if not is_archive:
             return load_versioned(cls, file.path, SourceError, _REMEDY)
-        if (found := cls.inside(file)) is None:
+        if (found := vocabulary_in(file)) is None:
             raise SourceError(f"{file} holds no vocabulary: it is damaged, or not Aliquot's.")
         return found
 
-    @classmethod
-    def inside(cls, file: File) -> "Vocabulary | None":
-        with reading(str(file)):
-            try:
-                if not is_npz(file):
-                    return None
-                with file.archive() as archive:
-                    if _MEMBER not in archive.namelist():
-                        return None
-                    # Reading a member to its end checks its CRC.
-                    array = np.load(io.BytesIO(archive.read(_MEMBER)))
-                return cls.model_validate_json(array.tobytes())
-            except (ValueError, RuntimeError) as error:
-                raise SourceError(
-                    f"{file} holds no vocabulary of version 1 ({first_line(error)}). {_REMEDY}"
-                ) from None
-
+    @validated
     def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write it to `path` as JSON. A file that exists is replaced only with `overwrite`.
+
+        >>> vocabulary.save("columns.json", overwrite=True)
+        """
         with new_file(locate(path), overwrite=overwrite) as draft:
             draft.write_bytes(dump_versioned(self))
 
@@ -204,29 +201,55 @@ class Vocabulary(BaseModel, frozen=True):
 
     @property
     def width(self) -> int:
+        """How many columns the matrix has."""
         return self.offsets[-1]
 
-    def name(self, position: int) -> str:
-        """One column's name. A hashed matrix has too many to list them all."""
-        index = bisect_right(self.offsets, position) - 1
-        return self.parts[index].name(position - self.offsets[index])
+    @validated
+    def names(self, positions: Iterable[int]) -> list[str]:
+        """The names of the columns at these `positions`. A hashed matrix has too many to list all.
+
+        >>> vocabulary.names([0, 2])
+        ['fare', 'vendor=b']
+        """
+        places = ((bisect_right(self.offsets, position) - 1, position) for position in positions)
+        return [self.parts[part].name(position - self.offsets[part]) for part, position in places]
+
+
+def vocabulary_in(file: File) -> Vocabulary | None:
+    """That of an .npz file which Aliquot wrote."""
+    with reading(str(file)):
+        try:
+            if not matrices.is_npz(file):
+                return None
+            with file.archive() as archive:
+                if _MEMBER not in archive.namelist():
+                    return None
+                # Reading a member to its end checks its CRC.
+                array = np.load(io.BytesIO(archive.read(_MEMBER)))
+            return Vocabulary.model_validate_json(array.tobytes())
+        except (ValueError, RuntimeError) as error:
+            raise SourceError(
+                f"{file} holds no vocabulary of version 1 ({first_line(error)}). {_REMEDY}"
+            ) from None
 
 
 _Findings = dict[str, pl.DataFrame | Vector]
+"""By column: the counts of its categories, or the range of its indices."""
 
 
 @dataclass(frozen=True)
-class Selection:
-    columns: Sequence[str] | None = None
+class Selection(Aggregate[_Findings, Vocabulary]):
+    """The user's choice of columns. As an aggregate, it searches a table for their categories."""
+
+    features: Sequence[str] | None = None
     target: str | None = None
     one_hot: bool | Sequence[str] = False
     max_categories: int | None = None
     vocabulary: Vocabulary | None = None
+    zero_based: bool | None = None
 
     def __post_init__(self) -> None:
-        if self.max_categories is not None and self.max_categories < 1:
-            raise AliquotError(f"max_categories is {self.max_categories}; it must be 1 or more.")
-        if self.vocabulary and (self.columns or self.one_hot or self.max_categories):
+        if self.vocabulary and (self.features or self.one_hot or self.max_categories):
             raise AliquotError(
                 "A vocabulary fixes the columns, so leave out columns, one_hot and max_categories."
             )
@@ -235,31 +258,53 @@ class Selection:
         """The table, with text that the vocabulary matches left as text if its files are at hand."""
         parts = self.vocabulary.parts if self.vocabulary else ()
         names = [part.column for part in parts if isinstance(part, OneHot) and part.is_text]
-        files = (source.original() if names and isinstance(source, Blocks) else None) or source
-        if not names or not isinstance(files, FileTable):
+        if not names:
             return source
-        schema = source.schema if isinstance(source, Blocks) else Reader(source).schema
+        files = source.original() or source
+        if (spelled := files.keeping_text(names)) is files:
+            return source
+        schema = (Reader(source) if source.blocks is None else source.blocks).schema
         is_typed = any(name in schema and schema[name].kind != "text" for name in names)
-        return files.keeping_text(names) if is_typed else source
+        return spelled if is_typed else source
 
     def fit(self, reader: Reader, progress: Progress) -> Vocabulary:
-        """The vocabulary for the reader's present layout. Call it inside `Reader.settle`."""
+        """The vocabulary for the reader's present column types. Call it inside `Reader.settle`."""
         if self.vocabulary:
             return self._reused(self.vocabulary, reader.schema)
-        found: _Findings = {}
-        if any(map(self._needs_pass, self._chosen(reader.schema))):
-            found = reader.settle(lambda: self._survey(reader, progress))
-        parts = [self._part(c, found.get(c.name)) for c in self._chosen(reader.schema)]
-        return Vocabulary(parts=[p for p in parts if p], target=self._target(reader.schema))
+        if self._searched(reader.schema):
+            return execute(reader, self, progress=progress)
+        return self._vocabulary(reader.schema, {})
+
+    def partial(self, batch: Batch) -> _Findings:
+        rows = batch.stored()
+        return {
+            column.name: Vector.fit(column.name, cells(rows, column.name))
+            if matrices.is_vector(column.dtype)
+            else count_categories(categories_of(column, cells(rows, column.name)))
+            for column in self._searched(batch.schema)
+        }
+
+    def merge(self, a: _Findings, b: _Findings) -> _Findings:
+        return {name: _merged(name, a[name], b[name]) for name in a}
+
+    def result(self, state: _Findings, sample: Sample) -> Vocabulary:
+        return self._vocabulary(sample.schema, state)
 
     def notes(self, schema: TableSchema, vocabulary: Vocabulary) -> list[str]:
-        used = {part.column for part in vocabulary.parts}
-        chosen = [] if self.vocabulary else self._chosen(schema)
-        if not (left := [column for column in chosen if column.name not in used]):
+        if self.vocabulary:
             return []
-        names = listed([column.name for column in left])
-        hint = " One-hot encoding takes in text." * any(c.kind == "text" for c in left)
-        return [f"Left out {counted(len(left), 'column')} without numbers: {names}.{hint}"]
+        notes = [
+            f"{part.column!r} holds the index 0, so its indices count from 0. A file without one "
+            "counts from 1: read it with vocabulary= or zero_based=True to get the same columns."
+            for part in vocabulary.parts
+            if isinstance(part, Vector) and not part.has_size and part.start == 0
+        ]
+        used = {part.column for part in vocabulary.parts}
+        if left := [column for column in self._chosen(schema) if column.name not in used]:
+            names = listed([column.name for column in left])
+            hint = " One-hot encoding takes in text." * any(c.kind == "text" for c in left)
+            notes.append(f"Left out {counted(len(left), 'column')} without numbers: {names}.{hint}")
+        return notes
 
     def _reused(self, vocabulary: Vocabulary, schema: TableSchema) -> Vocabulary:
         check_names((part.column for part in vocabulary.parts), dict.fromkeys(schema.names))
@@ -274,30 +319,34 @@ class Selection:
     def _chosen(self, schema: TableSchema) -> list[Column]:
         check_names(self._listed, schema.names)
         beside = {self._target(schema), *([matrices.QUERY] if default_target(schema) else [])}
-        chosen = schema if self.columns is None else schema.select([*self.columns, *self._listed])
+        chosen = schema if self.features is None else schema.select([*self.features, *self._listed])
         return [column for column in chosen if column.name not in beside]
 
     @property
     def _listed(self) -> Sequence[str]:
         return () if isinstance(self.one_hot, bool) else self.one_hot
 
+    def _searched(self, schema: TableSchema) -> list[Column]:
+        chosen = self._chosen(schema)
+        return [c for c in chosen if self._is_encoded(c) or matrices.is_vector(c.dtype)]
+
     def _is_encoded(self, column: Column) -> bool:
         if column.name in self._listed and column.kind == "other":
             raise AliquotError(f"Column {column.name!r} holds {column.type_name}, not categories.")
         return column.name in self._listed or (self.one_hot is True and column.kind == "text")
 
-    def _needs_pass(self, column: Column) -> bool:
-        return self._is_encoded(column) or matrices.is_vector(column.dtype)
-
-    def _survey(self, reader: Reader, progress: Progress) -> _Findings:
-        work = partial(_find, list(filter(self._needs_pass, self._chosen(reader.schema))))
-        no_rows = work(reader.schema.stored.to_frame())
-        return reduce(_merge, reader.map(repeat(work), progress=progress), no_rows)
+    def _vocabulary(self, schema: TableSchema, found: _Findings) -> Vocabulary:
+        parts = (self._part(column, found.get(column.name)) for column in self._chosen(schema))
+        return Vocabulary(parts=list(filter(None, parts)), target=self._target(schema))
 
     def _part(self, column: Column, found: pl.DataFrame | Vector | None) -> Part | None:
         if isinstance(found, pl.DataFrame):
             part = OneHot.fit(column.name, found, self.max_categories)
             return part.model_copy(update={"is_text": column.kind == "text"})
+        if found and not found.has_size and self.zero_based is not None:
+            if found.start == 0 and not self.zero_based:
+                raise SourceError(f"{column.name!r} holds the index 0, but zero_based is False.")
+            return Vector(column=column.name, start=int(not self.zero_based), stop=found.stop)
         return found or (Number(column=column.name) if holds_numbers(column) else None)
 
 
@@ -312,29 +361,17 @@ def default_target(schema: TableSchema) -> str | None:
     return matrices.LABEL if is_labelled else None
 
 
-def _find(columns: list[Column], rows: pl.DataFrame) -> _Findings:
-    return {
-        column.name: Vector.fit(column.name, cells(rows, column.name))
-        if matrices.is_vector(column.dtype)
-        else count_categories(categories_of(column, cells(rows, column.name)))
-        for column in columns
-    }
-
-
-def _merge(first: _Findings, second: _Findings) -> _Findings:
-    merged: _Findings = {}
-    for name, one in first.items():
-        other = second[name]
-        if isinstance(one, Vector) and isinstance(other, Vector):
-            merged[name] = one | other
-        elif isinstance(one, pl.DataFrame) and isinstance(other, pl.DataFrame):
-            merged[name] = counts = pl.concat([one, other]).group_by("value").sum()
-            if counts.height > MOST_CATEGORIES:
-                raise LimitError(
-                    f"Column {name!r} has over {MOST_CATEGORIES:,} categories, the limit for "
-                    "one-hot encoding. Name the columns to encode, and leave this one out."
-                )
-    return merged
+def _merged(name: str, a: Any, b: Any) -> pl.DataFrame | Vector:
+    if isinstance(a, Vector):
+        start, stop = min(a.start, b.start), max(a.stop, b.stop)
+        return Vector(column=name, start=start, stop=stop, has_size=a.has_size or b.has_size)
+    counts: pl.DataFrame = pl.concat([a, b]).group_by("value").sum()
+    if counts.height > MOST_CATEGORIES:
+        raise LimitError(
+            f"Column {name!r} has over {MOST_CATEGORIES:,} categories, the limit for "
+            "one-hot encoding. Name the columns to encode, and leave this one out."
+        )
+    return counts
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
