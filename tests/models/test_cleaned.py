@@ -19,7 +19,7 @@ RULES = aq.Rules(
 @pytest.mark.parametrize("way", [{}, {"group": "area"}, {"time": "day"}])
 def test_rules_learn_from_training_rows_alone(orders, shop, way):
     model = orders.clean(RULES).train("amount", model="linear", drop="large", **way)
-    holdout = model.evidence.holdout
+    holdout = model.held_out.holdout
     trained_on = holdout.collect(holdout.training)[ROW]
     assert model.rules.rules[-1].fitted["price"] == pytest.approx(shop[trained_on]["price"].mean())
 

@@ -78,7 +78,7 @@ def test_no_held_out_row_is_trained_on(shuffled, way, block_rows):
     model = shuffled(frame, block_rows=block_rows).train("y", model=Recorder(), **way)
     seen = set().union(*(member.estimator.seen_ for member in model.ensemble.members))
     train = frame.filter(pl.col("y").is_in(seen))
-    parts = [train, model.evidence.validation, model.evidence.test]
+    parts = [train, model.held_out.validation, model.held_out.test]
     column = way.get("group", "y")
     assert sum(part[column].n_unique() for part in parts) == frame[column].n_unique()
     assert [part.height for part in parts] == pytest.approx([1400, 200, 400], abs=60)
@@ -115,7 +115,8 @@ def test_rare_labels_get_larger_members_and_a_metric_that_suits(shuffled, monkey
 def test_sparse_features_stay_sparse(shuffled, tmp_path, model):
     rng = np.random.default_rng(0)
     signal = rng.integers(2, size=(600, 2))
-    x = sparse.hstack([sparse.csr_array(signal), sparse.random_array((600, 3000), density=1e-3)])
+    noise = sparse.random_array((600, 3000), density=1e-3, rng=rng)
+    x = sparse.hstack([sparse.csr_array(signal), noise])
     dump_svmlight_file(x.tocsr(), signal.prod(axis=1), str(path := tmp_path / "wide.svm"))
     params = {"n_estimators": 5} if model == "boosting" else None
     trained = shuffled(path).train("label", model=model, params=params)
@@ -151,7 +152,7 @@ def test_a_feature_that_gives_the_target_away_is_named(shop, shuffled, target, l
 def test_importance_finds_what_matters(classifier, monkeypatch):
     ranking = classifier.importance()
     assert ranking["feature"].gather([0, -1]).to_list() == ["price", "noise"]
-    monkeypatch.setattr("aliquot.models.trained.MOST_FEATURES", 3)
+    monkeypatch.setattr("aliquot.models.evaluation.MOST_FEATURES", 3)
     assert classifier.importance().equals(ranking[:3])
 
 
@@ -206,7 +207,7 @@ def test_awkward_names_and_types(shuffled, model):
         ("large", {"time": "zip"}, "no dates or numbers"),
         ("amount", {"group": "large"}, "2 distinct values"),
         ("large", {"rows": 5}, "no option 'rows'"),
-        ("large", {"batch": 0}, "1 or more"),
+        ("large", {"batch": 0}, "at least 1"),
     ],
 )
 def test_bad_requests(orders, target, options, message):
@@ -227,6 +228,6 @@ def test_a_group_named_by_text_among_numbers_is_held_out_whole(write, shuffled):
         for g in rng.integers(400, size=8000)
     )
     dataset = shuffled(write("user,number,x,y\n" + "".join(rows)))
-    evidence = dataset.train("y", group="user", model="logistic").evidence
-    trained_on = evidence.holdout.collect(evidence.holdout.training)
-    assert not set(trained_on["number"]) & set(evidence.test["number"])
+    held_out = dataset.train("y", group="user", model="logistic").held_out
+    trained_on = held_out.holdout.collect(held_out.holdout.training)
+    assert not set(trained_on["number"]) & set(held_out.test["number"])

@@ -108,6 +108,38 @@ def test_a_record_that_is_not_a_row_keeps_its_place(model, folder, write, tmp_pa
         assert rounded(pl.read_csv(io.StringIO(printed))) == [101, None, 3, 104]
 
 
+def test_a_dataset_is_predicted_from_its_source_or_says_that_rows_are_absent(model, tmp_path):
+    (path := tmp_path / "new.csv").write_text("x,c\n1,red\n2,red,extra\n3,blue\n4,red\n")
+    with pytest.warns(UserWarning, match="1 row could not be read"):
+        dataset = aq.partition(path, tmp_path / "new.aq")
+    for message, expected in [
+        ("None has a prediction", [101, None, 3, 104]),
+        ("do not line up", [101, 3, 104]),
+    ]:
+        with pytest.warns(UserWarning, match=message):
+            assert rounded(model.predict(dataset)) == expected
+        with pytest.warns(UserWarning, match=message):
+            write_predictions(model, dataset, tmp_path / "p.parquet", overwrite=True)
+        assert rounded(pl.read_parquet(tmp_path / "p.parquet")) == expected
+        path.unlink(missing_ok=True)
+
+
+def test_categories_that_look_like_numbers_keep_their_spelling_in_a_dataset(tmp_path):
+    rows = pl.DataFrame({"c": ["1.10", "A", "7"] * 300, "y": [10.5, 20.5, 30.5] * 300})
+    training = aq.partition(rows, tmp_path / "train.aq")
+    (path := tmp_path / "new.csv").write_text("c,y\n1.10,10.5\n7,30.5\n")
+    dataset = aq.partition(path, tmp_path / "new.aq")
+    model = training.train("y", model="tree", test=dataset, metric="mae")
+    assert model.score.value == 0
+    assert model.predict(dataset)["prediction"].to_list() == [10.5, 30.5]
+    path.unlink()
+    with (
+        pytest.warns(UserWarning, match="'c' held text in training, and .* stores it as number"),
+        pytest.warns(UserWarning, match="has not learnt"),
+    ):
+        model.predict(dataset)
+
+
 def test_places_hold_across_files(model, tmp_path):
     (tmp_path / "a.csv").write_text("x,c\n1,blue\n,\n2,blue\n3,blue\n4,blue,extra\n")
     (tmp_path / "b.csv").write_text("x,c\n5,blue\n6,blue,extra\n7,blue,extra\n8,blue\n9,blue\n")

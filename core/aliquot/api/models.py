@@ -1,10 +1,13 @@
-"""Loading a saved model, and writing its predictions for a table of any size."""
+"""Models as users hold them: training one, examining it, saving it, and predicting with it."""
 
+import json
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Unpack
 
+import numpy as np
 import polars as pl
 
 from aliquot.api import workspace
@@ -14,67 +17,315 @@ from aliquot.cleaning.rules import Check, DropDuplicates, Filter, is_learned
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import ROW
 from aliquot.engine.executor import THREADS, Progress, cluster, silent
+from aliquot.engine.options import Columns, Count, as_names, validated
+from aliquot.engine.results import Figure, Result, plain
 from aliquot.errors import AliquotError
+from aliquot.io.folders import cache_folder
+from aliquot.io.options import ReadKeywords
 from aliquot.io.storage import Location, locate
 from aliquot.io.table import Table
 from aliquot.io.transaction import check_absent, new_file
 from aliquot.io.writers import SEPARATORS, appending
-from aliquot.models import storage
-from aliquot.models.model import Model, dropped_rows
+from aliquot.models import metrics, storage
+from aliquot.models.evaluation import HeldOut, permutation_importance
+from aliquot.models.learners import Ensemble
+from aliquot.models.metrics import METRICS
+from aliquot.models.prediction import dataset_warnings, predict
+from aliquot.models.preprocessing import Preprocessor
+from aliquot.models.report import Curve, Report
+from aliquot.models.settings import Settings
+from aliquot.models.training import Watch, fit_ensemble
+from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.spill import in_source_order
 
+_COMPARED_ROWS = 1000
 _warn = partial(warnings.warn, stacklevel=2)
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class Model(Result):
+    """An ensemble with what training found, ready to predict for any table.
+
+    >>> model = ds.train("air_time", model="linear", features="distance", fraction=0.05)
+    >>> model.target, model.features, model.metric
+    ('air_time', ['distance'], 'r2')
+    """
+
+    preprocessor: Preprocessor
+    ensemble: Ensemble
+    report: Report
+
+    def __repr__(self) -> str:
+        members = f"{len(self.ensemble.members)} × {self.report.estimator}"
+        score = f"{self.metric} {self.score} from {self.rows_used:,} rows"
+        return "\n".join([f"Model({self.target!r}, {members}: {score})", *self.notes])
+
+    @property
+    def target(self) -> str:
+        """The column that it predicts."""
+        return self.ensemble.target.name
+
+    @property
+    def features(self) -> list[str]:
+        """The columns that it predicts from."""
+        return self.ensemble.features.columns
+
+    @property
+    def rules(self) -> Rules:
+        """The cleaning that comes before every prediction, as fitted on the training rows."""
+        return self.preprocessor.rules
+
+    @property
+    def metric(self) -> str:
+        """What `score` and `baseline` measure."""
+        return self.curve.metric
+
+    @property
+    def score(self) -> Figure:
+        """On test rows that neither training nor stopping saw."""
+        return self.report.score
+
+    @property
+    def baseline(self) -> float:
+        """The score of always answering with the training rows' mean, or their class shares."""
+        return self.report.baseline
+
+    @property
+    def curve(self) -> Curve:
+        """The score on the validation rows after each member."""
+        return self.report.curve
+
+    @property
+    def rows_used(self) -> int:
+        """The rows that members were trained on."""
+        return self.curve.steps[-1].rows
+
+    @property
+    def notes(self) -> list[str]:
+        """What to know before trusting the score."""
+        return self.report.notes
+
+    def to_frame(self) -> pl.DataFrame:
+        """The learning curve, with a row for each member.
+
+        >>> model.to_frame().columns
+        ['members', 'rows', 'seconds', 'score', 'member_score']
+        """
+        return self.curve.to_frame()
+
+    def to_json(self) -> str:
+        """The target, the features and the report.
+
+        >>> model.to_json()
+        '{"target": "air_time", "task": "regression", ...}'
+        """
+        target = self.ensemble.target
+        about = {"target": target.name, "task": target.task, "classes": target.classes}
+        found = {"features": self.features, "metric": self.metric, "rows_used": self.rows_used}
+        return json.dumps(plain(about | found | self.report.model_dump()))
+
+    @validated
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write a file for `aq.load_model`. An existing one is replaced only with `overwrite`.
+
+        >>> model.save("model.aqm")
+        >>> aq.load_model("model.aqm").score == model.score
+        True
+        """
+        storage.save(locate(path), self.preprocessor, self._portable(), self.report, overwrite)
+
+    @validated
+    def predict(
+        self,
+        table: TableLike,
+        *,
+        keep: Columns = (),
+        progress: Progress = silent,
+        **read: Unpack[ReadKeywords],
+    ) -> pl.DataFrame:
+        """The `prediction` for each row in source order, and for classes each one's probability.
+
+        A record that is not a row gets nulls. Cells that the model cannot use give a warning.
+
+        Args:
+            table: Any table with the model's features, read with the options of `aq.scan`.
+            keep: Columns of the table to put before the predictions.
+
+        >>> predictions = model.predict(pl.DataFrame({"distance": [500, 2500]}))
+        >>> [round(minutes, -1) for minutes in predictions["prediction"]]
+        [80.0, 330.0]
+        """
+        source = self.preprocessor.source(as_table(table, read))
+        concat = partial(pl.concat, how="diagonal")
+        found = predict(self.preprocessor, self.ensemble, source, concat, as_names(keep), progress)
+        for warning in (
+            *dataset_warnings(self.preprocessor, self.features, source),
+            *found.warnings,
+        ):
+            warnings.warn(warning, stacklevel=3)
+        return found.kept.sort(ROW).drop(ROW) if source.is_shuffled else found.kept
+
+    def _portable(self) -> Ensemble:
+        return self.ensemble
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class TrainedModel(Model):
+    """A model fresh from `Dataset.train`, which still has its held-out rows to be examined on.
+
+    >>> model = ds.train("air_time", model="linear", features=["distance", "day"], fraction=0.05)
+    >>> model.scores["metric"].to_list()
+    ['r2', 'rmse', 'mae']
+    """
+
+    held_out: HeldOut
+
+    @cached_property
+    def scores(self) -> pl.DataFrame:
+        """Every metric that suits the task, on the test rows."""
+        held, lines = self.held_out, []
+        for metric in METRICS.values():
+            if metric.task == self.ensemble.target.task:
+                score = held.evaluation.figure(metric, held.folds, self.report.confidence)
+                baseline = held.baseline.value(metric)
+                lines.append((metric.name, score.value, score.low, score.high, baseline))
+        return pl.DataFrame(lines, ["metric", "value", "low", "high", "baseline"], orient="row")
+
+    def confusion(self) -> pl.DataFrame:
+        """How many test rows of each class were given each class.
+
+        >>> ds.train("origin", model="tree", features="carrier", fraction=0.05).confusion().columns
+        ['actual', 'predicted', 'rows']
+        """
+        test = self.held_out.evaluation
+        if not test.target.is_classes:
+            raise AliquotError("A regression has no classes to confuse. See its residuals.")
+        classes, counts = test.target.classes, metrics.confusion(test.truth, test.outputs)
+        actual, predicted = np.repeat(classes, len(classes)), np.tile(classes, len(classes))
+        return pl.DataFrame({"actual": actual, "predicted": predicted, "rows": counts.ravel()})
+
+    def residuals(self) -> pl.DataFrame:
+        """Each test row's value, its prediction, and the first less the second.
+
+        >>> model.residuals().columns
+        ['actual', 'predicted', 'residual']
+        """
+        test = self.held_out.evaluation
+        if test.target.is_classes:
+            raise AliquotError("A classification has no residuals. See its confusion matrix.")
+        frame = pl.DataFrame({"actual": test.truth, "predicted": test.outputs})
+        return frame.with_columns(residual=test.truth - test.outputs)
+
+    @validated
+    def importance(self, *, rows: Count = 10_000, progress: Progress = silent) -> pl.DataFrame:
+        """What the score loses when each feature is shuffled among `rows` validation rows.
+
+        Of more than 50 features, only the 50 that the members lean on most are tried.
+
+        >>> model.importance()["feature"].to_list()
+        ['distance', 'day']
+        """
+        if rows < 2:
+            raise AliquotError(f"rows is {rows}; shuffling needs 2 or more.")
+        sample, seed = self.held_out.validation[:rows], self.held_out.seed
+        return permutation_importance(self.ensemble, sample, METRICS[self.metric], seed, progress)
+
+    @validated
+    def with_reference(self, *, progress: Progress = silent) -> "TrainedModel":
+        """The same model, with the scores of one that is trained in memory on all the data.
+
+        >>> round(model.with_reference().report.reference.score.value, 2)
+        0.98
+        """
+        reference = self.held_out.reference(self.ensemble, self.report, progress)
+        return replace(self, report=self.report.model_copy(update={"reference": reference}))
+
+    def _portable(self) -> Ensemble:
+        sample = self.ensemble.features.transform(self.held_out.validation[:_COMPARED_ROWS])
+        return self.ensemble.portable(sample)
+
+
+def train(
+    blocks: Blocks,
+    target: str,
+    test: TableLike | None,
+    settings: Settings,
+    watch: Watch | None,
+    progress: Progress,
+) -> TrainedModel:
+    table = None if test is None else as_table(test, {})
+    return TrainedModel(*fit_ensemble(blocks, target, table, settings, watch, progress))
+
+
+@validated
 def load_model(path: Location, *, trust: Sequence[str] = ()) -> Model:
     """Load a model without running any of the file's code.
 
-    An estimator with types that are not scikit-learn's own loads only if `trust` names them.
+    Args:
+        path: A file that `Model.save` wrote.
+        trust: The types that the file may hold beyond scikit-learn's own. The error that refuses
+            a file lists them.
+
+    >>> ds.train("air_time", model="linear", features="distance", fraction=0.05).save("model.aqm")
+    >>> aq.load_model("model.aqm").features
+    ['distance']
     """
     return Model(*storage.load(locate(path), trust))
 
 
+@validated
 def write_predictions(
     model: Model,
     source: TableLike,
     target: Location,
     *,
-    keep: Sequence[str] = (),
+    keep: Columns = (),
     rules: Rules | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
     warn: Callable[[Warning], object] = _warn,
-    **read: Any,
+    **read: Unpack[ReadKeywords],
 ) -> int:
-    """Stream `model.predict` to a .parquet or .csv file, and return the number of rows.
+    """Stream `model.predict` to a file, for a table of any size, and return the number of rows.
 
-    `rules` are for a model that learnt from a table that was written clean. They drop no row.
+    Args:
+        source: Any table with the model's features, read with the options of `aq.scan`.
+        target: A .parquet, .csv or .tsv file. An existing one is replaced only with `overwrite`.
+        keep: Columns of the table to put before the predictions.
+        rules: For a model that learnt from a table that was written clean. They drop no row.
+        warn: Takes each warning about cells and rows that the model cannot use.
+
+    >>> from aliquot.api.models import write_predictions
+    >>> model = ds.train("air_time", model="linear", features="distance", fraction=0.05)
+    >>> write_predictions(model, pl.DataFrame({"distance": [500, 2500]}), "predictions.csv")
+    2
     """
-    path, table = locate(target), model.intake.source(as_table(source, read), {})
+    path, given, preprocessor = locate(target), as_table(source, read), model.preprocessor
     if path.suffix.lower() not in (".parquet", *SEPARATORS):
         raise AliquotError(f"Cannot tell a format from {path}. End it with .parquet or .csv.")
     check_absent(path, overwrite=overwrite)
-    table.check_apart(path)
+    given.check_apart(path)
+    table = preprocessor.source(given)
     if rules is not None:
-        rules = None if model.intake.has_rules(rules) else _for_cells(rules, table, progress)
+        rules = None if preprocessor.has_rules(rules) else _for_cells(rules, table, progress)
     with (
         cluster(THREADS),
-        in_source_order(table, workspace.folder("scratch"), progress) as ordered,
+        in_source_order(table, cache_folder("scratch"), progress) as ordered,
         new_file(path, overwrite=overwrite) as draft,
     ):
 
-        def write(batches: Iterator[pl.DataFrame]) -> int:
-            frames, rows = (batch.drop(ROW, strict=False) for batch in batches), 0
-            with appending(draft, path.suffix, next(frames).schema) as add:
+        def write(frames: Iterator[pl.DataFrame]) -> pl.DataFrame:
+            no_rows = next(frames)
+            with appending(draft, path.suffix, no_rows.schema) as add:
                 for frame in frames:
                     add(frame)
-                    rows += frame.height
-            return rows
+            return no_rows
 
-        rows, problems = model.stream(ordered, write, keep=keep, rules=rules, progress=progress)
-    for problem in (*dropped_rows(table), *problems):
-        warn(problem)
-    return rows
+        names = as_names(keep)
+        found = predict(preprocessor, model.ensemble, ordered, write, names, progress, rules)
+    for warning in (*dataset_warnings(preprocessor, model.features, table), *found.warnings):
+        warn(warning)
+    return found.rows
 
 
 def _for_cells(rules: Rules, table: Table, progress: Progress) -> Rules:

@@ -53,7 +53,7 @@ class Number(BaseModel, frozen=True):
         mean, density = float(present.mean()), np.count_nonzero(numbers) / len(numbers)
         centre = mean if is_signed else 0
         if density <= 0.5:
-            # Centring would fill in the zeros, and dividing by the deviation inflate a rare column.
+            # Centring would fill in the zeros, and dividing by the spread inflate a rare column.
             centre, spread = 0, math.sqrt(np.square(present).mean() / density)
         return cls(
             column=column,

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
 from typing import Literal
 
 import numpy as np
@@ -23,11 +22,11 @@ from aliquot.engine.executor import Executor
 from aliquot.errors import AliquotError
 from aliquot.io.matrices import Array
 from aliquot.io.reader import Reader
-from aliquot.io.storage import AnyPath
 from aliquot.io.table import Table
 from aliquot.models.features import Features
-from aliquot.models.preprocessing import Preprocessor, unreadable_notes
+from aliquot.models.preprocessing import Converter, Preprocessor, unreadable_notes
 from aliquot.models.settings import Settings
+from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
 from aliquot.sparse.vocabulary import as_categories, categories_of
 from aliquot.stats.intervals import JACKKNIFE_GROUPS
@@ -37,10 +36,9 @@ Role = Literal["train", "validation", "test"]
 _VALIDATION, _TEST = 0.1, 0.2
 _FEWEST_BLOCKS, _FEWEST_FOLDS = 10, 5
 _KEY_SAMPLE = 100_000
+_TEST_BYTES = 5 * 10**8
 _GROUP = "__aliquot_group__"
 """Holds the name of each row's group, which the parsed view may have lost."""
-
-_TEST_BYTES = 5 * 10**8
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ class Holdout:
         self._order: list[int] = blocks.order(settings.seed).tolist()
         self._held = 0
         self._cuts = self._cut() if settings.key or len(blocks) < _FEWEST_BLOCKS else None
-        if isinstance(blocks, CleanedBlocks) and blocks.has_learned:
+        if blocks.has_learned:
             self.blocks = blocks.fitted_on(self._for_rules(blocks))
 
     @property
@@ -93,7 +91,7 @@ class Holdout:
         return rows.filter(self._cuts.holds(role, self._keys(rows))) if self._cuts else rows
 
     def collect(self, indices: Sequence[int]) -> pl.DataFrame:
-        return pl.concat(Executor().run(partial(self.read, index) for index in indices))
+        return pl.concat(Executor().map(self.read, indices))
 
     def hold(self, role: Role, rows: int) -> pl.DataFrame:
         """Set aside about this many rows, or the role's share of a smaller table."""
@@ -115,8 +113,8 @@ class Holdout:
         folds = places * JACKKNIFE_GROUPS // (places.max() + 1)
         return folds if len(np.unique(folds)) >= _FEWEST_FOLDS else None
 
-    def _for_rules(self, cleaned: CleanedBlocks) -> Training:
-        """The rows that fill values and fences may be learnt from."""
+    def _for_rules(self, cleaned: Blocks) -> Training:
+        """The rows that fill values and outlier bounds may be learnt from."""
         among = fitting_blocks(cleaned, 1, np.array(self.spare))
         if self._cuts is None:
             return Training(among)
@@ -202,45 +200,63 @@ def _scatter(numbers: Array, seed: int) -> Floats:
 
 
 def read_test(
-    source: Table,
+    table: Table,
     blocks: Blocks,
-    intake: Preprocessor,
+    preprocessor: Preprocessor,
     features: Features,
-    names: list[str],
-    seed: int,
-    notes: list[str],
-) -> pl.DataFrame:
-    """The rows that have a value in the first of `names`: all, or as large a sample as fits."""
-    original = blocks.base.original() if isinstance(blocks, CleanedBlocks) else blocks.original()
-    if _resolved(source.paths) & _resolved((*blocks.paths, *(original.paths if original else ()))):
+    target: str,
+    settings: Settings,
+) -> tuple[pl.DataFrame, list[str]]:
+    """A test table's rows that have a target, or as large a sample as fits, and notes on them."""
+    source = preprocessor.source(table)
+    if _files(table, source) & _files(blocks, blocks.base.original()):
         raise AliquotError(
-            f"{source.name} is the training table, or shares files with it. Give other test rows."
+            f"{table.name} is the training table, or shares files with it. Give other test rows."
         )
-    reader = Reader(source)
+    reader, names = Reader(source), [target, *features.columns, *filter(None, [settings.key])]
     share = min(1, _TEST_BYTES / max(reader.info.size, 1))
 
-    def attempt() -> list[tuple[pl.DataFrame, Counter[str]]]:
-        passage = intake.bind(reader.schema, source.name, names, "clean")
+    def aggregate() -> _TestRows:
+        converter = preprocessor.bind(reader.schema, table.name, names, "clean")
+        return _TestRows(converter, target, share, settings.seed)
 
-        def labelled(stored: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
-            drawn = stored if share == 1 else stored.sample(fraction=share, seed=seed)
-            rows, unreadable = passage(drawn)
-            return rows.filter(col(names[0]).is_not_null()), unreadable
-
-        return list(reader.map(repeat(labelled)))
-
-    batches = reader.settle(attempt)
-    if not (frames := [rows for rows, _ in batches if rows.height]):
-        raise AliquotError(f"No row of {source.name} has a value of {names[0]!r} to test on.")
-    rows, unreadable = pl.concat(frames), sum((found for _, found in batches), Counter[str]())
-    found = [
+    frames, unreadable = execute(reader, aggregate, executor=Executor())
+    if not frames:
+        raise AliquotError(f"No row of {table.name} has a value of {target!r} to test on.")
+    rows = pl.concat(frames)
+    notes = [
         *filter(None, [reader.account.rejection()]),
+        *preprocessor.spelling_notes(source, names),
         *unreadable_notes(unreadable),
         *features.unknown_notes(features.count_unknown(rows), rows.height),
     ]
-    notes += [f"In the test table, {text[0].lower()}{text[1:]}" for text in found]
-    return rows
+    return rows, [f"In the test table, {note[0].lower()}{note[1:]}" for note in notes]
 
 
-def _resolved(paths: tuple[AnyPath, ...]) -> set[AnyPath]:
-    return {path.resolve() for path in paths}
+def _files(*tables: Table | None) -> set[object]:
+    return {path.resolve() for table in tables if table is not None for path in table.paths}
+
+
+_Labelled = tuple[list[pl.DataFrame], Counter[str]]
+"""Rows that have a target, and by column how many cells could not be read."""
+
+
+@dataclass
+class _TestRows(Aggregate[_Labelled, _Labelled]):
+    converter: Converter
+    target: str
+    share: float
+    seed: int
+
+    def partial(self, batch: Batch) -> _Labelled:
+        stored = batch.stored()
+        drawn = stored if self.share == 1 else stored.sample(fraction=self.share, seed=self.seed)
+        rows, unreadable = self.converter(drawn)
+        labelled = rows.filter(col(self.target).is_not_null())
+        return [labelled] if labelled.height else [], unreadable
+
+    def merge(self, a: _Labelled, b: _Labelled) -> _Labelled:
+        return a[0] + b[0], a[1] + b[1]
+
+    def result(self, state: _Labelled, sample: Sample) -> _Labelled:
+        return state

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -190,7 +190,7 @@ class Ensemble:
             with sharing_cores(workers, "openmp"):
                 return self.target.spread(member.outputs(matrix), member.classes)
 
-        for outputs in Executor(workers).run(partial(ask, m) for m in self.members if len(total)):
+        for outputs in Executor(workers).map(ask, self.members if len(total) else ()):
             total += outputs
         return total / len(self.members)
 

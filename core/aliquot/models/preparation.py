@@ -20,7 +20,7 @@ from aliquot.models.metrics import Metric
 from aliquot.models.settings import Settings, Target, Task
 from aliquot.sparse.vocabulary import listed
 
-TELLING = 0.95
+_LEAK_SCORE = 0.95
 _ROWS, _FEWEST_ROWS, _MOST_BINS = 4000, 40, 64
 
 _MEMBER_ROWS, _MEMBER_BYTES = 100_000, 3 * 10**8
@@ -43,11 +43,11 @@ def find_leaks(rows: pl.DataFrame, features: Features, target: Target) -> list[s
     leaks = []
     for part in features.parts:
         if isinstance(part, Sparse):
-            leaks += _telling_indices(part, rows, truth, target)
+            leaks += _leaking_indices(part, rows, truth, target)
             continue
         values = part.raw(rows)
         bins = _bins(values) if isinstance(part, Number) else np.nan_to_num(values + 1).astype(int)
-        if (_recall if target.is_classes else _explained)(bins, truth) >= TELLING:
+        if (_recall if target.is_classes else _explained)(bins, truth) >= _LEAK_SCORE:
             leaks.append(part.column)
     return list(dict.fromkeys(leaks))
 
@@ -88,7 +88,7 @@ def _explained(bins: Array, truth: Floats) -> float:
     return float(1 - ((centred[1::2] - guesses) ** 2).sum() / total) if total else 0
 
 
-def _telling_indices(part: Sparse, rows: pl.DataFrame, truth: Array, target: Target) -> list[str]:
+def _leaking_indices(part: Sparse, rows: pl.DataFrame, truth: Array, target: Target) -> list[str]:
     """Sparse rows have too many indices for a table each, so their correlations are taken."""
     at, indices, values, _ = part.entries(rows)
     used, places = np.unique(indices % part.encoding.width, return_inverse=True)
@@ -96,12 +96,12 @@ def _telling_indices(part: Sparse, rows: pl.DataFrame, truth: Array, target: Tar
     centred = answer - answer.mean()
     spread = np.bincount(places, values**2) - np.bincount(places, values) ** 2 / len(answer)
     shared = np.bincount(places, values * centred[at]) ** 2
-    is_telling = (shared > TELLING * spread * (centred**2).sum()) & (spread > 1e-9)
-    return [part.encoding.name(offset) for offset in used[is_telling].tolist()]
+    is_leak = (shared > _LEAK_SCORE * spread * (centred**2).sum()) & (spread > 1e-9)
+    return [part.encoding.name(offset) for offset in used[is_leak].tolist()]
 
 
 @dataclass(frozen=True)
-class Preparation:
+class Plan:
     target: Target
     features: Features
     learner: Learner

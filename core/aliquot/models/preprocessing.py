@@ -9,11 +9,9 @@ from typing import Any, Self
 import polars as pl
 from pydantic import BaseModel
 
-from aliquot.api.inputs import as_table
 from aliquot.cleaning.compiler import Cleaner, CompiledRules, Mode
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import Check, DropDuplicates, Filter
-from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import ROW, cells
 from aliquot.engine.formatting import counted
 from aliquot.errors import AliquotError
@@ -36,13 +34,11 @@ class Preprocessor(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, blocks: Blocks) -> Self:
-        base, rules = (
-            (blocks.base, blocks.rules) if isinstance(blocks, CleanedBlocks) else (blocks, ())
-        )
+        schema = blocks.base.schema
         return cls(
-            arrow_schema=encode_schema(base.schema.stored),
-            readings=[(column.spelling, column.placeholders) for column in base.schema],
-            rule_file=Rules(rules).to_toml(),
+            arrow_schema=encode_schema(schema.stored),
+            readings=[(column.spelling, column.placeholders) for column in schema],
+            rule_file=Rules(blocks.rules).to_toml(),
         )
 
     @cached_property
@@ -56,12 +52,31 @@ class Preprocessor(BaseModel, frozen=True):
         columns = zip(schema.items(), self.readings, strict=True)
         return TableSchema(tuple(Column(*typed, *reading) for typed, reading in columns))
 
-    def source(self, table: Any, read: dict[str, Any]) -> Table:
-        """Any table. In a file, what was text in training stays text, whatever it looks like."""
-        source = as_table(table, read).keeping_text(self.table_schema.of_kind("text"))
-        if isinstance(source, CleanedBlocks) and self.has_rules(source.given):
-            return source.base
-        return source
+    def source(self, table: Table) -> Table:
+        """The table to read in place of one that a user gave.
+
+        A dataset has settled its types and set aside the lines that were not rows, so its files
+        are read while they last. In a file, what was text in training stays text.
+        """
+        blocks = table.blocks
+        if blocks is not None and blocks.is_cleaned and self.has_rules(blocks.given):
+            table = blocks.base
+        return (table.original() or table).keeping_text(self.table_schema.of_kind("text"))
+
+    def spelling_notes(self, source: Table, names: Sequence[str]) -> Iterator[str]:
+        """On a dataset that is read without its files, and has typed what was text in training."""
+        if (blocks := source.blocks) is None or blocks.manifest.origin is None:
+            return
+        needed = set(self._cleaner(names, "predict").inputs) & set(
+            self.table_schema.of_kind("text")
+        )
+        for column in blocks.base.schema:
+            if column.name in needed and column.kind != "text" and not column.is_held_as_text:
+                yield (
+                    f"Column {column.name!r} held text in training, and {source.name} stores it as "
+                    f"{column.type_name}, so a category such as 1.10 may have lost its spelling. "
+                    "Give the dataset's source, or partition it with that column as text."
+                )
 
     def has_rules(self, rules: Rules) -> bool:
         """Whether it cleans by these rules already. It cannot follow both them and others."""
@@ -72,20 +87,24 @@ class Preprocessor(BaseModel, frozen=True):
             )
         return len(self.rules) > 0
 
-    def bind(self, found: TableSchema, origin: str, names: Sequence[str], mode: Mode) -> "Passage":
-        """The way from another table's stored rows to these of the model's columns."""
-        trained = Cleaner.of(CompiledRules.of(self.table_schema, self.rules, mode), names)
+    def bind(
+        self, found: TableSchema, origin: str, names: Sequence[str], mode: Mode
+    ) -> "Converter":
+        trained = self._cleaner(names, mode)
         if absent := [name for name in trained.inputs if name not in found]:
             raise AliquotError(f"The model needs columns that {origin} lacks: {listed(absent)}.")
         columns = (
             _reading(c, found[c.name]) if c.name in trained.inputs else c for c in self.table_schema
         )
-        cleaning = Cleaning.of(TableSchema(tuple(columns)), self.rules, mode, names)
-        return Passage(found, cleaning, trained.compiled.schema.select(names))
+        cleaning = AuditedCleaner.of(TableSchema(tuple(columns)), self.rules, mode, names)
+        return Converter(found, cleaning, trained.compiled.schema.select(names))
+
+    def _cleaner(self, names: Sequence[str], mode: Mode) -> Cleaner:
+        return Cleaner.of(CompiledRules.of(self.table_schema, self.rules, mode), names)
 
 
 @dataclass(frozen=True)
-class Cleaning:
+class AuditedCleaner:
     """Rules, and a second run of them that finds the cells which they would blank or fill unread."""
 
     cleaner: Cleaner
@@ -112,9 +131,11 @@ class Cleaning:
 
 
 @dataclass(frozen=True)
-class Passage:
+class Converter:
+    """Turns another table's stored rows into the model's columns, cleaned and parsed."""
+
     found: TableSchema
-    cleaning: Cleaning
+    cleaning: AuditedCleaner
     wanted: TableSchema
 
     def __call__(self, stored: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
@@ -126,9 +147,8 @@ class Passage:
         }
         cleaned, unreadable = self.cleaning(pl.DataFrame(inputs))
         rows = cleaner.compiled.schema.parse(cleaned)
-        return pl.DataFrame(
-            {c.name: _like(c, cells(rows, c.name)) for c in self.wanted}
-        ), unreadable
+        wanted = {column.name: _like(column, cells(rows, column.name)) for column in self.wanted}
+        return pl.DataFrame(wanted), unreadable
 
 
 def unreadable_notes(unreadable: Counter[str]) -> Iterator[str]:
@@ -169,7 +189,7 @@ def _stored_as(column: Column, found: Column, stored: pl.Series) -> pl.Series:
 
 
 def _like(trained: Column, parsed: pl.Series) -> pl.Series:
-    """Truth values and times in training's type and zone, so that each still means the same."""
+    """Booleans and times in training's type and zone, so that each still means the same."""
     dtype = trained.parsed_dtype
     if pl.Boolean in (dtype, parsed.dtype):
         return parsed.cast(dtype)

@@ -1,15 +1,23 @@
 """What a user can say about training, and the column to predict."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Protocol, Self, TypedDict, runtime_checkable
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from aliquot.engine.columns import Floats, cells, check_names, floats
-from aliquot.engine.options import check_confidence, check_fraction, check_options
+from aliquot.engine.options import (
+    Columns,
+    Confidence,
+    Count,
+    NonNegative,
+    Options,
+    Seed,
+    Share,
+    as_names,
+)
 from aliquot.errors import AliquotError
 from aliquot.io import matrices
 from aliquot.io.matrices import Array
@@ -23,48 +31,64 @@ _FEW_VALUES = 20
 _BALANCED = 0.4
 
 
-@dataclass(frozen=True)
-class Settings:
+@runtime_checkable
+class Estimator(Protocol):
+    """A classifier or a regressor of scikit-learn's kind."""
+
+    def fit(self, *arguments: Any) -> Any: ...
+
+
+class TrainKeywords(TypedDict, total=False):
+    """`Settings`, as the keywords of `Dataset.train`, which explains them."""
+
+    model: str | Estimator
+    params: Mapping[str, Any]
+    task: Task
+    metric: str
+    features: Columns
+    drop: Columns
+    group: str
+    time: str
+    member_rows: Count
+    batch: Count
+    tolerance: NonNegative
+    fraction: Share
+    seconds: NonNegative
+    confidence: Confidence
+    seed: Seed
+
+
+class Settings(Options, frozen=True):
     model: Any = "boosting"
-    """boosting, linear, logistic, tree or forest, or any scikit-learn estimator."""
-    params: Mapping[str, Any] = field(default_factory=dict)
+    params: Mapping[str, Any] = {}
     task: Task | None = None
     metric: str | None = None
-    features: Sequence[str] | None = None
-    drop: Sequence[str] = ()
+    features: Columns = ()
+    drop: Columns = ()
     group: str | None = None
     time: str | None = None
-    member_rows: int | None = None
-    batch: int = 2
+    member_rows: Count | None = None
+    batch: Count = 2
     """How many members are trained side by side between two decisions to go on."""
-    tolerance: float = 0.002
+    tolerance: NonNegative = 0.002
     """The share of the score that is too small a gain to go on for."""
-    fraction: float = 1
-    seconds: float | None = None
-    confidence: float = 0.95
-    seed: int = 0
+    fraction: Share = 1
+    seconds: NonNegative | None = None
+    confidence: Confidence = 0.95
+    seed: Seed = 0
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
-        check_options(given, cls)
-        lists = {n: [given[n]] for n in ("features", "drop") if isinstance(given.get(n), str)}
-        return cls(
-            **{name: value for name, value in {**given, **lists}.items() if value is not None}
-        )
+    def of(cls, mapping: Mapping[str, Any] = {}, /, **given: Any) -> Self:  # TEMPORARY
+        return super().of(**mapping, **given)
 
-    def __post_init__(self) -> None:
-        check_confidence(self.confidence)
-        check_fraction(self.fraction)
-        if self.task not in (None, *get_args(Task)):
-            raise AliquotError(f"task is {self.task!r}; choose classification or regression.")
-        for name, least in {"member_rows": 1, "batch": 1, "tolerance": 0, "seconds": 0}.items():
-            if (value := getattr(self, name)) is not None and not value >= least:
-                raise AliquotError(f"{name} is {value}; it must be {least} or more.")
+    @model_validator(mode="after")
+    def _holds_out_one_way(self) -> Self:
         if self.group and self.time:
             raise AliquotError(
                 "Rows are held out by group or by time, not both. For both, make the parts with "
                 "`split` and give the test part as `test`."
             )
+        return self
 
     @property
     def key(self) -> str | None:
@@ -72,9 +96,9 @@ class Settings:
         return self.group or self.time
 
     def feature_names(self, schema: TableSchema, target: str) -> list[str]:
-        named = [target, *(self.features or ()), *self.drop, *filter(None, [self.key])]
-        check_names(named, schema.names)
-        if target in (*(self.features or ()), self.key):
+        features, drop = as_names(self.features), as_names(self.drop)
+        check_names([target, *features, *drop, *filter(None, [self.key])], schema.names)
+        if target in (*features, self.key):
             raise AliquotError(f"{target!r} is the target, so it cannot be a feature or a key too.")
         if self.time and schema[self.time].kind not in ("time", "number"):
             raise AliquotError(f"Column {self.time!r} holds no dates or numbers to order rows by.")
@@ -83,8 +107,8 @@ class Settings:
                 f"Column {self.group!r} holds no text, numbers or dates to group by."
             )
         keys = (target, self.group, default_target(schema) and matrices.QUERY)
-        chosen = self.features or [name for name in schema.names if name not in keys]
-        return [name for name in dict.fromkeys(chosen) if name not in self.drop]
+        chosen = features or [name for name in schema.names if name not in keys]
+        return [name for name in dict.fromkeys(chosen) if name not in drop]
 
 
 class Target(BaseModel, frozen=True):
@@ -174,4 +198,4 @@ def _kind(name: str, values: pl.Series) -> Literal["boolean", "integer", "number
         return "boolean"
     if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null):
         return "text"
-    raise AliquotError(f"{name!r} holds {dtype}. A target holds numbers, text or truth values.")
+    raise AliquotError(f"{name!r} holds {dtype}. A target holds numbers, text or booleans.")

@@ -42,6 +42,8 @@ _TRUSTED = (
 
 
 class _Description(BaseModel, ser_json_inf_nan="constants"):
+    """The archive's JSON entry. Its keys are part of the format."""
+
     format_version: Literal[1, 2]
     scikit_learn: str
     intake: Preprocessor
@@ -54,13 +56,13 @@ class _Description(BaseModel, ser_json_inf_nan="constants"):
 
 
 def save(
-    path: AnyPath, intake: Preprocessor, ensemble: Ensemble, report: Report, overwrite: bool
+    path: AnyPath, preprocessor: Preprocessor, ensemble: Ensemble, report: Report, overwrite: bool
 ) -> None:
     estimators = [member.estimator for member in ensemble.members]
     description = _Description(
         format_version=2,
         scikit_learn=sklearn.__version__,
-        intake=intake,
+        intake=preprocessor,
         features=ensemble.features,
         target=ensemble.target,
         member_classes=[member.classes for member in ensemble.members],

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -17,66 +17,76 @@ from aliquot.engine.columns import Floats, Integers
 from aliquot.engine.executor import Executor, Progress, cores
 from aliquot.engine.formatting import counted
 from aliquot.errors import first_line
+from aliquot.io.table import Table
+from aliquot.models.evaluation import Evaluation, HeldOut
 from aliquot.models.features import Matrix
 from aliquot.models.holdout import Holdout, read_test
 from aliquot.models.learners import Ensemble, Member, sharing_cores
-from aliquot.models.preparation import Preparation
+from aliquot.models.preparation import Plan
 from aliquot.models.preprocessing import Preprocessor
 from aliquot.models.report import Curve, Report, Step
 from aliquot.models.settings import Settings
-from aliquot.models.trained import Evidence, Exam, TrainedModel
 from aliquot.sampling.blocks import Blocks
 from aliquot.stats.intervals import JACKKNIFE_GROUPS
+
+if TYPE_CHECKING:
+    from aliquot.api.models import TrainedModel
 
 Watch = Callable[[Curve], object]
 """Called with the curve after each member. If it returns True, training ends with that batch."""
 
 
-def train(
+def train(*arguments: Any) -> "TrainedModel":  # TEMPORARY
+    from aliquot.api import models
+
+    return models.train(*arguments)
+
+
+def fit_ensemble(
     blocks: Blocks,
     target: str,
-    test: Any,
+    test: Table | None,
     settings: Settings,
     watch: Watch | None,
     progress: Progress,
-) -> TrainedModel:
+) -> tuple[Preprocessor, Ensemble, Report, HeldOut]:
     start = time.perf_counter()
     names = settings.feature_names(blocks.schema, target)
     schema = blocks.schema.select([*names, target, *filter(None, [settings.key])])
     progress("Reading the first blocks", 0)
     holdout = Holdout(blocks, schema.names, target, settings, has_test=test is not None)
-    intake = Preprocessor.of(holdout.blocks)
+    preprocessor = Preprocessor.of(holdout.blocks)
     budget = max(1, math.floor(settings.fraction * len(blocks) + 1e-9))
-    plan = Preparation.fit(holdout, holdout.spare[:budget], target, names, settings)
-    notes = list(plan.notes)
+    plan = Plan.fit(holdout, holdout.spare[:budget], target, names, settings)
     if test is None:
-        test_rows = holdout.hold("test", plan.held_rows)
+        test_rows, notes = holdout.hold("test", plan.held_rows), list[str]()
     else:
-        needed = [target, *plan.features.columns, *filter(None, [settings.key])]
-        source = intake.source(test, {})
-        test_rows = read_test(source, blocks, intake, plan.features, needed, settings.seed, notes)
+        test_rows, notes = read_test(test, blocks, preprocessor, plan.features, target, settings)
+    notes = [*plan.notes, *notes]
     validation = holdout.hold("validation", plan.held_rows // 2)
 
-    growth = _Growth(plan, holdout, validation, settings, start)
+    trainer = _Trainer(plan, holdout, validation, settings, start)
     with _warnings_as(notes):
-        stopped = growth.run(holdout.training[:budget], watch, progress)
+        stopped = trainer.run(holdout.training[:budget], watch, progress)
     progress("Scoring on the test rows", 1)
-    target_seen = plan.target.including(c for member in growth.members for c in member.classes)
-    ensemble = Ensemble(plan.features, target_seen, growth.members)
-    exam = Exam.of(ensemble, test_rows)
+    target_seen = plan.target.including(c for member in trainer.members for c in member.classes)
+    ensemble = Ensemble(plan.features, target_seen, trainer.members)
+    evaluation = Evaluation.of(ensemble, test_rows)
+    constant = np.repeat(plan.constant[None], test_rows.height, axis=0)
+    baseline = evaluation.with_outputs(constant, plan.target.classes)
     if (folds := holdout.folds(test_rows)) is None:
         folds = np.arange(test_rows.height) % JACKKNIFE_GROUPS
         notes.append(
             f"The test rows have few values of {settings.key!r}, so the interval leaves out how "
             "much the score varies between them."
         )
-    score = exam.figure(plan.metric, folds, settings.confidence)
+    score = evaluation.figure(plan.metric, folds, settings.confidence)
     report = Report(
         estimator=plan.learner.name,
         score=score,
-        baseline=exam.baseline(plan.metric, plan.constant, plan.target.classes),
+        baseline=baseline.value(plan.metric),
         confidence=settings.confidence,
-        curve=growth.curve,
+        curve=trainer.curve,
         stopped=stopped,
         seconds=time.perf_counter() - start,
         table_rows=blocks.table_rows,
@@ -84,25 +94,17 @@ def train(
         test_rows=test_rows.height,
         held_out=_held_out(settings) if test is None else "of the test table",
         leaks=plan.leaks,
-        notes=[*notes, *_class_notes(ensemble, exam, score.value)],
+        notes=[*notes, *_class_notes(ensemble, evaluation, score.value)],
     )
-    evidence = Evidence(
-        holdout,
-        plan.learner,
-        validation,
-        test_rows,
-        folds,
-        exam,
-        plan.constant,
-        plan.target.classes,
-        settings.seed,
+    held_out = HeldOut(
+        holdout, plan.learner, validation, test_rows, folds, evaluation, baseline, settings.seed
     )
-    return TrainedModel(intake, ensemble, report, evidence)
+    return preprocessor, ensemble, report, held_out
 
 
 @dataclass
-class _Growth:
-    plan: Preparation
+class _Trainer:
+    plan: Plan
     holdout: Holdout
     validation: pl.DataFrame
     settings: Settings
@@ -165,7 +167,7 @@ class _Growth:
 
 
 def _fit(
-    plan: Preparation,
+    plan: Plan,
     holdout: Holdout,
     validation: Matrix,
     seed: int,
@@ -197,10 +199,16 @@ def _held_out(settings: Settings) -> str:
     return f"of unseen {settings.group!r}" if settings.group else "drawn at random"
 
 
-def _class_notes(ensemble: Ensemble, exam: Exam, score: float) -> Iterator[str]:
-    if unseen := [name for name in exam.target.classes if name not in ensemble.target.classes]:
+def _class_notes(ensemble: Ensemble, evaluation: Evaluation, score: float) -> Iterator[str]:
+    if unseen := [
+        name for name in evaluation.target.classes if name not in ensemble.target.classes
+    ]:
         yield f"Training never saw {len(unseen)} of the test rows' classes, such as {unseen[0]!r}."
-    tested = {exam.target.classes[code] for code in np.unique(exam.truth) if exam.target.is_classes}
+    tested = {
+        evaluation.target.classes[code]
+        for code in np.unique(evaluation.truth)
+        if evaluation.target.is_classes
+    }
     if untested := [name for name in ensemble.target.classes if name not in tested]:
         yield (
             f"The test rows lack {len(untested)} of the classes, such as {untested[0]!r}, so the "
