@@ -37,7 +37,7 @@ class Preprocessor(BaseModel, frozen=True):
         schema = blocks.base.schema
         return cls(
             arrow_schema=encode_schema(schema.stored),
-            readings=[(column.spelling, column.placeholders) for column in schema],
+            readings=[(c.for_other_rows().spelling, c.placeholders) for c in schema],
             rule_file=Rules(blocks.rules).to_toml(),
         )
 
