@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import time
@@ -19,8 +20,8 @@ from polars.testing import assert_frame_equal
 import aliquot as aq
 from aliquot.errors import StorageError
 from aliquot.io import storage
-from aliquot.store import creation, leases
 from aliquot.store import database as db
+from aliquot.store import folder, leases
 from aliquot.store.spec import StoreError
 from commands import aliquot
 from samples import every_type
@@ -121,7 +122,7 @@ held = store.scan()
 """
 
 
-def test_racing_writers_beside_upkeep_lose_no_cell(bucket, catalog):
+def test_racing_writers_beside_maintenance_lose_no_cell(bucket, catalog):
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, bucket, catalog, n]) for n in "abc"]
     store = aq.SampleStore.create(
         bucket, key="id", partition_by="hour", catalog=catalog, exist_ok=True
@@ -141,14 +142,14 @@ def test_racing_writers_beside_upkeep_lose_no_cell(bucket, catalog):
 def test_the_loser_of_a_race_to_create_leaves_the_winner_alone(
     bucket, catalog, tmp_path, monkeypatch
 ):
-    make = creation._make_catalog
+    make = folder._create
 
     def overtaken(*arguments):
-        monkeypatch.setattr(creation, "_make_catalog", make)
+        monkeypatch.setattr(folder, "_create", make)
         aq.SampleStore.create(bucket, key="id", catalog=tmp_path / "first.db").upsert(new_row("a"))
         return make(*arguments)
 
-    monkeypatch.setattr(creation, "_make_catalog", overtaken)
+    monkeypatch.setattr(folder, "_create", overtaken)
     with pytest.raises(StoreError, match="is a store already"):
         aq.SampleStore.create(bucket, key="id", catalog=catalog)
     assert aq.SampleStore.open(bucket).at().n_rows == 1
@@ -182,11 +183,27 @@ def test_a_catalog_must_be_named_new_and_the_stores_own(bucket, tmp_path, write)
     assert aq.SampleStore.open(f"{bucket}/a", catalog=moved).version == 0
 
 
+def test_a_copy_is_refused_unless_the_catalog_is_copied_too_or_the_original_is_gone(
+    bucket, catalog, tmp_path
+):
+    store = aq.SampleStore.create(f"{bucket}/a", key="id", catalog=catalog)
+    store.upsert(new_row("a"))
+    copy = store.path.parent / "b"
+    storage.copy((store.path / name, copy / name) for name in storage.files_under(store.path))
+    with pytest.raises(StoreError, match=f"{copy} is a copy of the store {store.path}"):
+        aq.SampleStore.open(copy)
+    if catalog != POSTGRES:
+        own = shutil.copy(catalog, tmp_path / "own.sqlite")
+        assert aq.SampleStore.open(copy, catalog=own).upsert(new_row("b")).version == 2
+    storage.remove_tree(store.path)
+    assert aq.SampleStore.open(copy).scan().collect().equals(new_row("a"))
+
+
 def test_vacuum_goes_through_over_a_thousand_objects(store):
     live = objects(store)
-    litter = [f"{'0f'[i % 2] * 24}-{i}.upsert.parquet" for i in range(1100)]
+    orphans = [f"{'0f'[i % 2] * 24}-{i}.upsert.parquet" for i in range(1100)]
     with ThreadPoolExecutor(storage.REQUESTS) as threads:
-        list(threads.map(lambda n: (store.path / "data" / n).write_bytes(b"1"), [*litter, "mine"]))
+        list(threads.map(lambda n: (store.path / "data" / n).write_bytes(b"1"), [*orphans, "mine"]))
     result = store.vacuum(grace="0")
     assert (result.files, result.size) == (1100, 1100)
     assert objects(store) == {*live, "mine"}
@@ -208,7 +225,7 @@ def test_vacuum_spares_another_processs_readers_and_writers(store):
 
 def test_a_lease_is_renewed_and_a_writer_that_lost_its_own_commits_nothing(store, monkeypatch):
     def expiries():
-        with store._table.catalog.database.reading() as connection:
+        with store._catalog.database.reading() as connection:
             return connection.execute(sa.select(db.leases.c.expires)).scalars().all()
 
     def asleep():
@@ -221,7 +238,7 @@ def test_a_lease_is_renewed_and_a_writer_that_lost_its_own_commits_nothing(store
         with monkeypatch.context() as patch:
             later = time.time() + 2 * leases.TERM
             patch.setattr(time, "time", lambda: later)
-            assert store._table.catalog.leases.held() == set()
+            assert store._catalog.leases.held() == set()
         assert store.vacuum(grace="0").files == 1
 
     with pytest.raises(StoreError, match="out of touch with the catalog"):

@@ -14,9 +14,9 @@ ROW = pl.DataFrame({"id": [1]})
 
 
 def test_a_writer_gives_up_on_a_lock_that_stays(create, monkeypatch):
-    monkeypatch.setattr(database, "_PATIENCE", 0.1)
+    monkeypatch.setattr(database, "_LOCK_WAIT", 0.1)
     store = create()
-    with store._table.catalog.database.writing(), pytest.raises(StoreError, match="too long"):
+    with store._catalog.database.writing(), pytest.raises(StoreError, match="too long"):
         store.upsert(ROW)
     assert store.upsert(ROW).version == 1
 

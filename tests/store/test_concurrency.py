@@ -32,7 +32,7 @@ def test_four_racing_writers_beside_a_compactor_lose_no_cell(processes, tmp_path
     store = aq.SampleStore.create(
         tmp_path, key="id", partition_by="hour", buckets=2, catalog=catalog, exist_ok=True
     )
-    compactor = started(processes, workers.tidy, tmp_path, stop)
+    compactor = started(processes, workers.maintain, tmp_path, stop)
     while any(writer.is_alive() for writer in writers):
         version = store.at()
         if version.version:
@@ -74,7 +74,7 @@ def test_a_writer_killed_at_any_point_leaves_whole_commits(processes, create):
 
 def test_a_forked_process_leaves_its_parents_connections_alone(store, monkeypatch):
     def connection():
-        with store._table.catalog.database.reading() as opened:
+        with store._catalog.database.reading() as opened:
             return opened.connection.dbapi_connection
 
     parents = connection()

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import aliquot as aq
+from aliquot.io import checksums
 from aliquot.store import files as datafiles
 from aliquot.store.spec import StoreError
 from commands import aliquot
@@ -83,7 +84,7 @@ def test_a_long_run_is_checked(create, runs):
 
 
 def test_a_long_run_of_an_earlier_release_is_checked(create, monkeypatch):
-    monkeypatch.setattr(datafiles, "add_checksums", lambda file: file.tell())
+    monkeypatch.setattr(checksums, "add_checksums", lambda file: file.tell())
     test_a_long_run_is_checked(create, 2)
 
 

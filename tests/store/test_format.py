@@ -43,7 +43,7 @@ def test_a_store_of_the_first_release_reads_right(old):
     assert (old.at(3).n_rows, old.verify()) == (4, 5)
 
 
-def test_it_takes_upserts_and_upkeep(old):
+def test_it_takes_upserts_and_maintenance(old):
     assert old.upsert(pl.DataFrame({"id": ["a"]}), batch_id="features").is_replay
     old.upsert(
         pl.DataFrame({"id": ["a", "c", "d"], "at": [10, 10, 30], "label": [False, True, True]})

@@ -59,4 +59,4 @@ def test_ranks_agree_with_a_full_comparison(rows, in_runs):
         ranks = rank(frame[:, list(order)], frame["g"].to_numpy(), in_runs=in_runs)
         distinct = sorted(set(keys))
         assert ranks.of_rows.tolist() == [distinct.index(key) for key in keys]
-        assert [keys[row] for row in ranks.examples] == distinct
+        assert [keys[row] for row in ranks.representatives] == distinct

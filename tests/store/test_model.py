@@ -38,9 +38,9 @@ class Machine(RuleBasedStateMachine):
         self.versions, self.horizon = [({}, set())], 0
         self.snapshots, self.readers, self.batch_ids = {}, [], set()
 
-    @initialize(buckets=st.sampled_from([1, 3]), portion=st.sampled_from([100, 10**6]), rows=ROWS)
-    def start(self, buckets, portion, rows):
-        self.monkeypatch.setattr(merge, "PORTION_BYTES", portion)
+    @initialize(buckets=st.sampled_from([1, 3]), task=st.sampled_from([100, 10**6]), rows=ROWS)
+    def start(self, buckets, task, rows):
+        self.monkeypatch.setattr(merge, "TASK_BYTES", task)
         self.monkeypatch.setattr(merge, "_SAMPLES", 2)
         self.store = self.create(partition_by="hour", buckets=buckets, event_time="t")
         self.upsert([(rows, {"x"})], pl.Int8, None)
@@ -113,7 +113,7 @@ class Machine(RuleBasedStateMachine):
     def finish_a_slow_compaction(self, data):
         if self.readers:
             old = data.draw(st.sampled_from(self.readers))
-            maintenance.compact(self.store._table.catalog, old, old.choose(None), silent)
+            maintenance.rewrite(self.store._catalog, old.state, None, silent)
 
     @rule()
     def vacuum(self):

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -10,22 +11,20 @@ from polars.testing import assert_frame_equal
 
 import aliquot as aq
 from aliquot.api import workspace
-from aliquot.sql import sandbox
-from aliquot.store import files, reports
-from aliquot.store import merge as portions
+from aliquot.store import files, merge, reports
 from aliquot.store.merge import Merger
 
 
 @pytest.fixture
 def reads(monkeypatch):
     """The partition, number of rows and columns of each read of a file."""
-    log, read = [], files.Files.read
+    log, read = [], files.RunReader.read
 
     def logged(self, run, schema):
         log.append((run.partition, run.rows, set(schema)))
         return read(self, run, schema)
 
-    monkeypatch.setattr(files.Files, "read", logged)
+    monkeypatch.setattr(files.RunReader, "read", logged)
     return log
 
 
@@ -76,15 +75,15 @@ def test_partitions_of_several_columns_sort_by_value(create):
 
 
 @pytest.mark.parametrize("buckets", [1, 4])
-def test_a_partition_larger_than_memory_is_merged_in_portions(create, monkeypatch, buckets):
+def test_a_partition_larger_than_memory_is_merged_in_tasks(create, monkeypatch, buckets):
     store = create(["id", "n"], buckets=buckets)
     whole, at_once = scattered(store), store.scan().collect()
-    sizes, merge = [], Merger.merge
-    monkeypatch.setattr(portions, "PORTION_BYTES", 50_000)
+    sizes, original = [], Merger._merge
+    monkeypatch.setattr(merge, "TASK_BYTES", 50_000)
     monkeypatch.setattr(
         Merger,
-        "merge",
-        lambda *a, **k: sizes.append(sum(run.memory for run in a[1])) or merge(*a, **k),
+        "_merge",
+        lambda *a, **k: sizes.append(sum(run.memory for run in a[1])) or original(*a, **k),
     )
     assert_frame_equal(at_once, whole, check_row_order=False)
     assert_frame_equal(store.scan().collect(), at_once)
@@ -114,7 +113,7 @@ def test_keys_come_in_any_form(store):
         assert store.get(keys)["x"].to_list() == [1, 3]
     with pytest.raises(aq.AliquotError, match="Give the keys to delete"):
         store.delete()
-    with pytest.raises(aq.AliquotError, match="a dict as keys"):
+    with pytest.raises(aq.AliquotError, match=r"keys is {.*it must be one key"):
         store.delete({"a": ["b"]})
 
 
@@ -149,8 +148,9 @@ def test_sql_sees_the_merged_table_and_nothing_else(store):
 def test_sql_reads_only_the_partitions_that_its_where_admits(store, reads, query, hours):
     whole = store.scan().collect()
     reads.clear()
-    expected = sandbox.run_select(query, lambda names: [whole[names]], whole.schema)
-    assert sorted(store.sql(query).rows()) == sorted(expected.rows())
+    with duckdb.connect() as plain:
+        expected = plain.register("data", whole.to_arrow()).sql(query).fetchall()
+    assert sorted(store.sql(query).rows()) == sorted(expected)
     if hours is not None:
         assert {partition for partition, _, _ in reads} == {f"[{hour}]" for hour in hours}
 
@@ -196,7 +196,7 @@ def test_a_store_its_path_and_its_snapshots_are_sources(store, create):
             aq.scan(around)
 
 
-def test_a_snapshot_shuffles_the_same_after_upkeep(create, shuffled):
+def test_a_snapshot_shuffles_the_same_after_compaction(create, shuffled):
     store = create(["id", "n"], buckets=3)
     scattered(store)
     store.upsert(pl.DataFrame({"id": ["zz"], "n": [0], "rare": ["value"]}))
@@ -209,13 +209,13 @@ def test_a_snapshot_shuffles_the_same_after_upkeep(create, shuffled):
 
 
 @pytest.mark.parametrize("size", [700, 30_000, 10**7])
-def test_pieces_travel_without_their_rows_or_the_catalog(create, monkeypatch, size):
+def test_fragments_travel_without_their_rows_or_the_catalog(create, monkeypatch, size):
     store = create("id", partition_by="n", buckets=3)
     whole = scattered(store, 900)
     store.compact(partitions=[0, 1])
     store.delete(whole["id", "n"].filter(pl.col("n") > 0)[::4])
     store.upsert(whole["id", "n"].filter(n=2)[:9].with_columns(z=pl.lit("a rare value")))
-    monkeypatch.setattr(portions, "PORTION_BYTES", 20_000)
+    monkeypatch.setattr(merge, "TASK_BYTES", 20_000)
     version = store.at()
     sent = [
         pickle.dumps(fragment) for fragment in pickle.loads(pickle.dumps(version)).fragments(size)

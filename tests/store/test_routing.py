@@ -21,7 +21,7 @@ def test_a_writer_finds_keys_as_the_store_changes(store, monkeypatch, scarce, co
         monkeypatch.setattr(key_index, scarce, 0)
     if collides:
         monkeypatch.setattr(
-            key_index, "_tags", lambda keys: np.arange(keys.height, dtype=np.uint64)
+            key_index, "_hashes", lambda keys: np.arange(keys.height, dtype=np.uint64)
         )
     store.drop_columns("y")
     other = aq.SampleStore.open(store.path)
@@ -38,8 +38,8 @@ def test_a_writer_finds_keys_as_the_store_changes(store, monkeypatch, scarce, co
 def test_a_writer_reads_each_files_keys_once(store, monkeypatch):
     label(store, ["a"], True)
     store.upsert(pl.DataFrame({"id": ["e"], "hour": 3}))
-    seen, read = [], files.Files.read
-    monkeypatch.setattr(files.Files, "read", lambda *a: seen.append(a[1].partition) or read(*a))
+    seen, read = [], files.RunReader.read
+    monkeypatch.setattr(files.RunReader, "read", lambda *a: seen.append(a[1].partition) or read(*a))
     for _ in range(3):
         assert label(store, ["b", "e"], True).rows == 2
     assert seen == ["[3]"]

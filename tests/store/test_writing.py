@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 import aliquot as aq
 from aliquot.errors import RejectedRowsWarning
-from aliquot.store import writer
+from aliquot.io import storage
 from samples import every_type, odd_names
 
 
@@ -42,6 +42,8 @@ def test_absent_columns_stay_nulls_overwrite_and_the_last_row_wins(store):
         ({"id": ["a", "zz"], "y": True}, r"does not have 1 key \('zz'\).*Add 'hour'"),
         ({"id": ["a"], "s": [[{}]]}, "a struct without members"),
         ({"id": ["a"], "__aliquot_x": 1}, "reserved"),
+        ({"id": ["a"], "a\0": 1}, "holds a NUL character"),
+        ({"id": ["a"], "s": [[{"a\0": 1}]]}, "holds a NUL character"),
     ],
 )
 def test_a_bad_batch_commits_nothing_not_even_the_batches_before_it(store, batch, message):
@@ -226,7 +228,7 @@ def test_any_source_can_be_upserted(create, tmp_path, shuffled):
         store.delete([1])
         store.upsert(source)
         assert column(store, "v") == [499]
-    with pytest.raises(aq.AliquotError, match="Cannot read a dict"):
+    with pytest.raises(aq.AliquotError, match=r"source is {.*it must be a table"):
         store.upsert({"id": [1]})
 
 
@@ -235,9 +237,9 @@ def test_text_files_are_read_in_the_light_of_the_store(create, write):
     store.upsert(write("id,zip,later\n007,0870,\nx1,1000,\n"))
     store.upsert(write("id,zip,later\n12,2000,1.5\n"))
     assert store.get("12").rows() == [("12", "2000", 1.5)]
-    with pytest.warns(RejectedRowsWarning):
+    with pytest.warns(RejectedRowsWarning) as caught:
         commit = store.upsert(write("id,later\n007,1\n12,2,3\nx1,4\n"))
-    assert commit.rows == 2
+    assert (commit.rows, caught[0].filename) == (2, __file__)
     assert "1 row could not be read" in commit.notes[0]
 
 
@@ -253,12 +255,14 @@ def test_a_column_held_as_text_keeps_its_intended_type(create, write):
     assert aq.profile(store)["kg"].type == "integer"
 
 
-def test_a_full_disk_commits_nothing(store, monkeypatch):
+@pytest.mark.parametrize("is_folder", [False, True])
+def test_a_full_disk_commits_nothing(store, monkeypatch, is_folder):
     def full(path):
-        raise OSError(28, "No space left on device")
+        if path.is_dir() == is_folder:
+            raise OSError(28, "No space left on device")
 
     before = files(store)
-    monkeypatch.setattr(writer, "sync", full)
+    monkeypatch.setattr(storage, "sync", full)
     with pytest.raises(aq.AliquotError, match="No space left"):
         store.upsert(pl.DataFrame({"id": ["a"], "x": [0]}))
     assert (store.version, files(store)) == (2, before)

@@ -27,7 +27,7 @@ def race(path, catalog, writer, commits, start):
         store.upsert(rows.drop("hour") if i % 5 == 4 else rows, batch_id=str(writer * 1000 + i))
 
 
-def tidy(path, stop):
+def maintain(path, stop):
     store = aq.SampleStore.open(path)
     while not stop.wait(0.05):
         store.compact()
@@ -35,7 +35,7 @@ def tidy(path, stop):
 
 
 def work(path, value, acknowledged, calls=None, seconds=None):
-    """Commit two files at a time and tidy up, until killed after some calls or some time."""
+    """Commit two files at a time, compact and vacuum, until killed after some calls or some time."""
     store, counter = aq.SampleStore.open(path), itertools.count()
 
     def watch(frame, event, _):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 LEASES = "leases"
-UPKEEP_LOCK = "upkeep.lock"
+COMPACTION_LOCK = "upkeep.lock"
 
 
 class Lease:
@@ -49,7 +49,7 @@ class Leases(Protocol):
     def confirm(self, lease: Lease, connection: "Connection") -> None:
         """Refuse a transaction that adds a lease's files, if a vacuum may have removed them."""
 
-    def upkeep(self) -> AbstractContextManager[bool]:
+    def compaction_lock(self) -> AbstractContextManager[bool]:
         """Whether the block is the only automatic compaction."""
 
 
@@ -84,9 +84,9 @@ class FileLeases:
         """A lock does not run out."""
 
     @contextmanager
-    def upkeep(self) -> Iterator[bool]:
+    def compaction_lock(self) -> Iterator[bool]:
         try:
-            lock = FileLock(self._store / UPKEEP_LOCK, blocking=False).acquire()
+            lock = FileLock(self._store / COMPACTION_LOCK, blocking=False).acquire()
         except Timeout:
             yield False
         else:

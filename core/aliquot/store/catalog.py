@@ -6,7 +6,8 @@ ends some runs at the version that it read, and starts their replacements there.
 
 import re
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,9 +21,11 @@ from aliquot.store import database as db
 from aliquot.store.leases import CatalogLeases
 from aliquot.store.records import Commit, DataFile, Operation, Run, State
 from aliquot.store.schema import Schema, decode
-from aliquot.store.spec import StoreError
+from aliquot.store.spec import Spec, StoreError
 
-SNAPSHOT_NAME = r"[A-Za-z][A-Za-z0-9_.-]{0,99}"
+SQLITE = "aliquot-catalog.sqlite"
+_SQLITE_FILE = re.compile(r"(?!.*(://|:.*@|password ?=)).*\.(sqlite3?|db)", re.IGNORECASE)
+_SNAPSHOT_NAME = r"[A-Za-z][A-Za-z0-9_.-]{0,99}"
 
 _VERSION = sa.bindparam("at", type_=sa.BigInteger)
 _SCHEMA = (
@@ -34,10 +37,12 @@ _SCHEMA = (
 _VISIBLE = (db.runs.c.until > _VERSION) & (db.runs.c.since <= _VERSION)
 _RUNS = db.runs.select().where(_VISIBLE).order_by(db.runs.c.since, db.runs.c.position)
 _TIME = sa.select(db.commits.c.time).where(db.commits.c.version == _VERSION)
+_ADD_FILES, _ADD_RUNS, _ADD_COMMIT = db.files.insert(), db.runs.insert(), db.commits.insert()
+_SET_HEAD = db.head.update()
 _BATCH = db.commits.select().where(db.commits.c.batch_id == sa.bindparam("id"))
 
-Choice = sa.ColumnElement[bool]
-WITH_KEYS: Choice = (
+RunFilter = sa.ColumnElement[bool]
+WITH_KEYS: RunFilter = (
     sa.exists()
     .where(db.files.c.name == db.runs.c.file, db.files.c.kind != "update")
     .correlate(db.runs)
@@ -45,21 +50,30 @@ WITH_KEYS: Choice = (
 """The runs that make or remove rows."""
 
 
-def in_partitions(names: Collection[str]) -> Choice:
-    return db.runs.c.partition.in_(names)
-
-
 class Catalog:
-    def __init__(self, database: db.Database, folder: AnyPath) -> None:
-        self.database = database
-        self.leases: Leases = (
-            FileLeases(folder) if isinstance(folder, Path) else CatalogLeases(database)
-        )
+    """`location` is a PostgreSQL URL, a SQLite file, or None for the one in the folder."""
 
-    def create(self, schema: Schema) -> None:
+    def __init__(self, folder: AnyPath, spec: Spec, location: str | None) -> None:
+        self.folder, self.spec = folder, spec
+        self.database: db.Database
+        self.leases: Leases
+        if isinstance(folder, Path):
+            if location is None:
+                self.database = db.Sqlite(folder / SQLITE, with_leases=False)
+            else:
+                self.database = db.Postgres(location, spec.id, with_leases=False)
+            self.leases = FileLeases(folder)
+        else:
+            self.database = _database_for_s3(folder, spec.id, location or "")
+            self.leases = CatalogLeases(self.database)
+
+    def create(self) -> None:
+        schema = Schema.untyped(self.spec.identity)
         with self.database.creating() as connection:
             connection.execute(db.head.insert(), {"version": 0, "horizon": 0, "removals": 0})
             connection.execute(db.schemas.insert(), {"version": 0, "content": schema.encode()})
+            if self.database.with_leases:
+                connection.execute(db.owner.insert(), {"id": self.spec.id})
             _record(connection, 0, "create", 0, list(schema.fields), None)
 
     def head(self) -> sa.Row[Any]:
@@ -70,13 +84,21 @@ class Catalog:
         with self.database.reading() as connection:
             return _schema(connection, db.FOREVER)
 
-    def state(self, wanted: int | str | None, *only: Choice) -> tuple[State, int]:
-        """A version or a snapshot, or some of its runs, and how often runs had been removed."""
+    def state(self, wanted: int | str | None = None, *only: RunFilter) -> State:
+        """A version or a snapshot, or some of its runs, under a lease on their files."""
+        while True:
+            state, removals = self._state(wanted, *only)
+            files = {run.file.name for run in state.runs}
+            # Who may not write relies on the grace period.
+            with suppress(OSError, StoreError):
+                state = replace(state, lease=self.leases.take(files))
+            if self.head().removals == removals or files <= self.file_names():
+                return state
+
+    def _state(self, wanted: int | str | None, *only: RunFilter) -> tuple[State, int]:
+        """With how often runs had been removed."""
         names = sa.select(db.runs.c.file).where(_VISIBLE, *only)
-        files_query, runs_query = (
-            db.files.select().where(db.files.c.name.in_(names)),
-            _RUNS.where(*only),
-        )
+        files_query = db.files.select().where(db.files.c.name.in_(names))
         with self.database.reading() as connection:
             head = connection.execute(db.head.select()).one()
             version = _resolve(connection, head, wanted)
@@ -87,7 +109,7 @@ class Catalog:
             schema = _schema(connection, version)
             committed = connection.execute(_TIME, {"at": version}).scalar_one()
             file_rows = connection.execute(files_query, {"at": version}).all()
-            run_rows = connection.execute(runs_query, {"at": version}).all()
+            run_rows = connection.execute(_RUNS.where(*only), {"at": version}).all()
         files = {
             name: DataFile(name, kind, frozenset(columns), rows, size, row_bytes, clocks)
             for name, kind, columns, clocks, rows, size, row_bytes in file_rows
@@ -96,14 +118,17 @@ class Catalog:
             Run(files[r.file], r.partition, r.since, r.start, tuple(map(tuple, r.buckets)))
             for r in run_rows
         )
-        return State(version, committed, schema, runs), head.removals
+        return State(self.folder, self.spec, version, committed, schema, runs), head.removals
 
     def file_names(self) -> set[str]:
         with self.database.reading() as connection:
             self.database.check(connection, db.LIVE_RUNS, db.FILE_NAMES)
             return set(connection.execute(sa.select(db.files.c.name)).scalars())
 
-    def replayed(self, batch_id: str) -> Commit | None:
+    def replayed(self, batch_id: str | None) -> Commit | None:
+        """The commit that has this batch id already."""
+        if batch_id is None:
+            return None
         with self.database.reading() as connection:
             return self._replayed(connection, batch_id)
 
@@ -130,7 +155,7 @@ class Catalog:
                     db.schemas.insert(), {"version": version, "content": after.encode()}
                 )
             add_runs(connection, runs, version)
-            connection.execute(db.head.update(), {"version": version})
+            connection.execute(_SET_HEAD, {"version": version})
             rows = sum(run.rows for run in runs)
             return _record(connection, version, operation, rows, columns, batch_id)
 
@@ -144,8 +169,8 @@ class Catalog:
         with self.database.reading() as connection:
             return named_versions(connection)
 
-    def add_snapshot(self, name: str, wanted: int | str | None) -> int:
-        if not re.fullmatch(SNAPSHOT_NAME, name):
+    def add_snapshot(self, name: str, wanted: int | str | None) -> None:
+        if not re.fullmatch(_SNAPSHOT_NAME, name):
             raise StoreError(
                 f"A snapshot cannot be called {name!r}. Start with a letter, and go on with up to "
                 "99 letters, digits, dots, dashes or underscores."
@@ -161,7 +186,6 @@ class Catalog:
                     f"The snapshot {name!r} is of version {taken}, and never moves. Choose another "
                     "name, or drop it first."
                 )
-        return version
 
     def drop_snapshot(self, name: str) -> None:
         with self.database.writing() as (connection, head):
@@ -172,6 +196,17 @@ class Catalog:
         self.database.check_history(connection, db.commits)
         row = connection.execute(_BATCH, {"id": batch_id}).mappings().first()
         return replace(_commit(row), is_replay=True) if row else None
+
+
+def _database_for_s3(folder: AnyPath, store_id: str, location: str) -> db.Database:
+    if _SQLITE_FILE.fullmatch(location):
+        return db.Sqlite(Path(location).expanduser().absolute(), with_leases=True)
+    if location.startswith("postgres"):
+        return db.Postgres(location, store_id, with_leases=True)
+    raise StoreError(
+        f"The catalog of {folder} cannot be on S3, which has no transactions. Give as its catalog "
+        "a PostgreSQL URL, or a local file whose name ends in .sqlite if one machine uses the store."
+    )
 
 
 def add_runs(connection: sa.Connection, runs: Sequence[Run], version: int) -> None:
@@ -194,8 +229,8 @@ def add_runs(connection: sa.Connection, runs: Sequence[Run], version: int) -> No
         }
         for position, run in enumerate(runs)
     ]
-    connection.execute(db.files.insert(), files)
-    connection.execute(db.runs.insert(), rows)
+    connection.execute(_ADD_FILES, files)
+    connection.execute(_ADD_RUNS, rows)
 
 
 def named_versions(connection: sa.Connection) -> dict[str, int]:
@@ -241,7 +276,7 @@ def _record(
         "columns": list(columns),
         "batch_id": batch_id,
     }
-    connection.execute(db.commits.insert(), row)
+    connection.execute(_ADD_COMMIT, row)
     return _commit(row)
 
 

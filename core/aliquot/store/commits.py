@@ -1,57 +1,210 @@
-"""An open store: committing to it, and keeping it tidy."""
+"""From a table to a commit: reading its batches, routing them by key, and writing their files."""
 
-import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
-from aliquot.engine.columns import Integers, cells, check_names
-from aliquot.engine.executor import Progress, part_of, silent
+from aliquot.engine.columns import Integers, cells
+from aliquot.engine.executor import Progress, part_of
 from aliquot.engine.formatting import counted
-from aliquot.errors import AliquotError, RejectedRowsWarning
+from aliquot.errors import AliquotError, RejectedRowsWarning, writing
+from aliquot.io.folders import cache_folder
 from aliquot.io.frames import FrameTable, row_bytes
 from aliquot.io.inference import is_loose, typed_placeholders
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import Reader
 from aliquot.io.schema import Column
-from aliquot.io.storage import AnyPath, is_remote
+from aliquot.io.storage import AnyPath
 from aliquot.io.streams import reading
-from aliquot.io.table import Fragment, SourceInfo, Table
+from aliquot.io.table import Table
+from aliquot.io.transaction import Transaction
+from aliquot.io.views import view
 from aliquot.sampling.spill import in_source_order
-from aliquot.store import maintenance
-from aliquot.store.catalog import WITH_KEYS, Catalog, Choice, in_partitions
-from aliquot.store.database import Database, Given, address_of
-from aliquot.store.frames import numbered, pick, take
+from aliquot.store import files, partitions
+from aliquot.store.catalog import WITH_KEYS, Catalog
+from aliquot.store.folder import open_store
+from aliquot.store.frames import memory_of, numbered, pick, take
 from aliquot.store.key_index import KeyIndex
-from aliquot.store.records import Commit, Operation
+from aliquot.store.keys import buckets_of, is_latest, last_rows, rank
+from aliquot.store.records import Buckets, Commit, DataFile, FileKind, Operation, Run, State
 from aliquot.store.schema import Field, Schema, conform
-from aliquot.store.spec import BatchError, CompactionWarning, Names, Spec, StoreError, names_in
+from aliquot.store.spec import RESERVED, BatchError, StoreError
 from aliquot.store.version import StoreVersion
-from aliquot.store.writer import PENDING, Draft
 
 Batch = tuple[pl.DataFrame, dict[str, Column]]
 """Rows, and the meaning of those text columns whose source knows it."""
 
 FILE_BYTES = 64 * 10**6
+FILE_NAME = r"([0-9a-f]{24})-[0-9]+\.(upsert|update|delete|base)\.parquet"
+"""It starts with the id of its writer's lease."""
+_PENDING = 2**62
+"""The version of runs that have none yet."""
 
-_UPKEEP_EVERY = 8
-_LONGEST_BATCH_ID = 500
+
+class StoreTransaction(Transaction):
+    """New data files under a lease. They are removed again unless the catalog may have taken them."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        super().__init__()
+        self._catalog, self._spec = catalog, catalog.spec
+        self.runs: list[Run] = []
+        self.n_files = 0
+        with writing(catalog.folder):
+            self.lease = catalog.leases.take()
+        self._cleanup.callback(self.lease.release)
+
+    def upsert(
+        self, batches: Iterable[Batch], index: KeyIndex, batch_id: str | None, *, skip_unknown: bool
+    ) -> Commit:
+        schema, given, skipped = self._catalog.schema(), dict[str, Field](), 0
+        for batch, meanings in batches:
+            rows, fields = conform(batch, self._spec, schema)
+            for name in fields.keys() & meanings:
+                fields[name] = fields[name].meaning(meanings[name])
+            schema = schema.evolve(fields.values(), _PENDING)
+            given |= fields
+            if set(self._spec.partition_by) <= fields.keys():
+                self._add(rows, "upsert")
+            else:
+                rows = _route(rows, self._keys(schema), index, skip_unknown=skip_unknown)
+                skipped += batch.height - rows.height
+                self._add(rows, "update")
+        commit = self._commit("upsert", [schema.fields[name] for name in given], batch_id)
+        return replace(commit, skipped=skipped)
+
+    def delete(
+        self, batches: Iterable[pl.DataFrame], index: KeyIndex, batch_id: str | None
+    ) -> Commit:
+        """Keys without a partition are deleted wherever they are."""
+        state = self._catalog.state(None, WITH_KEYS)
+        for keys in batches:
+            self._add(index.locate(state, keys), "delete")
+        return self._commit("delete", [], batch_id)
+
+    def _keys(self, schema: Schema) -> State:
+        """The keys of the latest version, and of the batches so far."""
+        state = self._catalog.state(None, WITH_KEYS)
+        widened = state.schema.evolve((schema.fields[n] for n in self._spec.identity), _PENDING)
+        return replace(state, schema=widened, runs=(*state.runs, *self.runs))
+
+    def _commit(self, operation: Operation, fields: list[Field], batch_id: str | None) -> Commit:
+        def change(schema: Schema, version: int) -> Schema:
+            try:
+                return schema.evolve(fields, version)
+            except AliquotError:
+                self.roll_back()
+                raise
+
+        self.prepare()
+        columns = [field.name for field in fields if field.name not in self._spec.identity]
+        commit = self._catalog.commit(
+            operation, change, columns=columns, runs=self.runs, lease=self.lease, batch_id=batch_id
+        )
+        if commit.is_replay:
+            self.roll_back()
+        return commit
+
+    def _add(self, rows: pl.DataFrame, kind: FileKind) -> None:
+        is_small = rows.estimated_size() <= FILE_BYTES
+        for part in [rows] if is_small else rows.iter_slices(max(1, FILE_BYTES // row_bytes(rows))):
+            if part.height:
+                self._sort_and_write(part, kind)
+
+    def _sort_and_write(self, rows: pl.DataFrame, kind: FileKind) -> None:
+        """Write a batch that has all identity columns, keeping one row of each key."""
+        spec, clock = self._spec, self._spec.event_time
+        keys = pick(rows, spec.key)
+        groups, names = buckets_of(keys, spec.buckets), [partitions.WHOLE]
+        if spec.partition_by:
+            values = pick(rows, spec.partition_by)
+            places = rank(values)
+            names = partitions.encode(take(values, places.representatives))
+            groups += places.of_rows * spec.buckets
+        ranks = rank(keys, groups)
+        kept = ranks.representatives
+        if clock not in rows.columns:
+            clock = None
+        if len(ranks) < rows.height:
+            latest = is_latest(ranks.of_rows, cells(rows, clock))[0] if clock else None
+            kept = last_rows(ranks.of_rows, len(ranks), latest)
+        groups = groups[kept]
+        edges = np.searchsorted(groups, np.arange(len(names) + 1) * spec.buckets)
+        buckets = [groups[start:stop] % spec.buckets for start, stop in pairwise(edges)]
+        clocks = {name: clock for name in rows.columns if clock and name not in spec.identity}
+        self.write(take(rows, kept), kind, dict(zip(names, buckets, strict=True)), clocks)
+
+    def write(
+        self,
+        rows: pl.DataFrame,
+        kind: FileKind,
+        buckets: Mapping[str, Integers],
+        clocks: Mapping[str, str],
+    ) -> None:
+        """Write sorted rows, given the bucket of each row of each of their partitions."""
+        name = f"{self.lease.id}-{self.n_files}.{kind}.parquet"
+        path = self.in_place(self._catalog.folder / files.DATA / name)
+        self.n_files += 1
+        starts: Sequence[int] = np.cumsum([0, *map(len, buckets.values())])[:-1].tolist()
+        size = files.write(rows, path, self._spec.key, starts=starts, is_base=kind == "base")
+        columns = {n for n in rows.columns if not n.startswith(RESERVED)} - {*self._spec.identity}
+        each = memory_of(rows) // rows.height + 1
+        file = DataFile(path.name, kind, frozenset(columns), rows.height, size, each, clocks)
+        self.runs += [
+            Run(file, partition, _PENDING, start, _count_buckets(of_rows))
+            for (partition, of_rows), start in zip(buckets.items(), starts, strict=True)
+        ]
 
 
-def batches(
-    source: Table, schema: Schema, scratch: Path, notes: list[str], progress: Progress
+def _count_buckets(buckets: Integers) -> Buckets:
+    counts = np.bincount(buckets)
+    return tuple((bucket, int(counts[bucket])) for bucket in np.flatnonzero(counts).tolist())
+
+
+def _route(
+    rows: pl.DataFrame, state: State, index: KeyIndex, *, skip_unknown: bool
+) -> pl.DataFrame:
+    """The rows, each with the partition in which the store has its key."""
+    keys = pick(rows, (name for name in state.spec.identity if name in rows.columns))
+    lacking = [name for name in state.spec.partition_by if name not in rows.columns]
+    matched, places = index.find(state, keys)
+    columns = " and ".join(map(repr, lacking))
+    if len(repeated := matched[1:][matched[1:] == matched[:-1]]):
+        raise BatchError(
+            f"The store has {_some(keys, repeated)} in several partitions, so "
+            f"the batch does not say which row to update. Add {columns} to it."
+        )
+    if len(matched) < rows.height:
+        if not skip_unknown:
+            unknown = np.delete(np.arange(rows.height), matched)
+            raise BatchError(
+                f"The store does not have {_some(keys, unknown)}, so their partition is unknown. "
+                f"Add {columns} to the batch, upsert their rows first, or ask to skip unknown keys."
+            )
+        rows = take(rows, matched)
+    return rows.hstack(pick(places, lacking))
+
+
+def _some(keys: pl.DataFrame, rows: Integers) -> str:
+    distinct = numbered(take(keys, rows)).unique(maintain_order=True)
+    shown = [repr(row if keys.width > 1 else row[0]) for row in distinct.head(3).rows()]
+    more = ", ..." if distinct.height > 3 else ""
+    return f"{counted(distinct.height, 'key')} ({', '.join(shown)}{more})"
+
+
+def read_batches(
+    source: Table, schema: Schema, notes: list[str], progress: Progress
 ) -> Iterator[Batch]:
     """A source's rows in their order, as the last row of a key wins. `notes` gains the reader's."""
-    with in_source_order(_AsStored(source, schema), scratch) as ordered:
+    with in_source_order(_as_stored(source, schema), cache_folder("scratch")) as ordered:
         reader = Reader(ordered)
         rows = reader.scan(part_of(progress, 0, 0.4))
         notes += reader.notes
         if rejection := reader.account.rejection():
-            warnings.warn(rejection, RejectedRowsWarning, stacklevel=5)
+            warnings.warn(rejection, RejectedRowsWarning, stacklevel=7)
         meanings = {column.name: column for column in reader.schema if column.dtype == pl.String}
         loose = [name for name in meanings if is_loose(reader.info, name, pl.String())]
         typed = [n for n in loose if schema.dtypes.get(n, pl.Null) not in (pl.Null, pl.String)]
@@ -83,202 +236,26 @@ def typed_keys(texts: Sequence[str], version: StoreVersion) -> pl.DataFrame:
         raise StoreError(f"Each key needs a value for each of {list(key)!r}, in that order.")
     columns = {name: pl.Series(texts[i :: len(key)], dtype=pl.String) for i, name in enumerate(key)}
     source = FrameTable(pl.DataFrame(columns), ReadOptions(), frozenset(key))
-    return Reader(_AsStored(source, version.state.schema)).collect()
+    return Reader(_as_stored(source, version.state.schema)).collect()
 
 
-class _AsStored(Table):
-    """A source in which the store's text columns stay text, though this batch has only digits."""
-
-    def __init__(self, source: Table, schema: Schema) -> None:
-        self.name, self.paths = source.name, source.paths
-        self._source, self._dtypes = source, schema.dtypes
-
-    def fingerprint(self) -> str | None:
-        return self._source.fingerprint()
-
-    def fragments(self, size: int) -> Iterator[Fragment]:
-        return self._source.fragments(size)
-
-    def info(self) -> SourceInfo:
-        info = self._source.info()
-        text = {
-            name: "text"
-            for name, dtype in info.schema.items()
-            if is_loose(info, name, dtype) and self._dtypes.get(name) == pl.String
-        }
-        options = info.options.model_copy(update={"types": text | info.options.types})
-        return replace(info, options=options)
-
-
-def route(
-    rows: pl.DataFrame, version: StoreVersion, key_index: KeyIndex, *, skip_unknown: bool
-) -> pl.DataFrame:
-    """The rows, each with the partition in which the store has its key."""
-    keys = pick(rows, (name for name in version.spec.identity if name in rows.columns))
-    lacking = [name for name in version.spec.partition_by if name not in rows.columns]
-    matched, places = version.find(keys, key_index)
-    columns = " and ".join(map(repr, lacking))
-    if len(repeated := matched[1:][matched[1:] == matched[:-1]]):
-        raise BatchError(
-            f"The store has {_some(keys, repeated)} in several partitions, so "
-            f"the batch does not say which row to update. Add {columns} to it."
-        )
-    if len(matched) < rows.height:
-        if not skip_unknown:
-            unknown = np.delete(np.arange(rows.height), matched)
-            raise BatchError(
-                f"The store does not have {_some(keys, unknown)}, so their partition is unknown. "
-                f"Add {columns} to the batch, upsert their rows first, or ask to skip unknown keys."
-            )
-        rows = take(rows, matched)
-    return rows.hstack(pick(places, lacking))
-
-
-def _some(keys: pl.DataFrame, rows: Integers) -> str:
-    distinct = numbered(take(keys, rows)).unique(maintain_order=True)
-    shown = [repr(row if keys.width > 1 else row[0]) for row in distinct.head(3).rows()]
-    more = ", ..." if distinct.height > 3 else ""
-    return f"{counted(distinct.height, 'key')} ({', '.join(shown)}{more})"
+def _as_stored(source: Table, schema: Schema) -> Table:
+    """The store's text columns stay text, though this batch has only digits in them."""
+    info = source.info()
+    text = {
+        name: "text"
+        for name, dtype in info.schema.items()
+        if is_loose(info, name, dtype) and schema.dtypes.get(name) == pl.String
+    }
+    options = info.options.model_copy(update={"types": text | info.options.types})
+    return view(source, info=replace(info, options=options))
 
 
 class Store:
-    def __init__(self, folder: AnyPath, catalog: Given = None, auto_compact: bool = True) -> None:
-        self.folder, self.spec = folder.absolute(), Spec.load(folder)
-        self.auto_compact, self._finder = auto_compact, KeyIndex()
-        if catalog is not None and self.spec.catalog is None:
-            raise StoreError(f"The store {folder} has its catalog in its folder. Give no URL.")
-        address = address_of(self.folder, catalog or self.spec.catalog)
-        database = Database(address, self.spec.id, for_s3=is_remote(folder))
-        self.catalog = Catalog(database, self.folder)
-        if isinstance(address, Path) and is_remote(folder):
-            database.check_owner()
+    """Until api/inputs.py opens a SampleStore."""
 
-    def at(self, wanted: int | str | None = None, *only: Choice) -> StoreVersion:
-        name = str(self.folder) + ("" if wanted is None else f"@{wanted}")
-        while True:
-            state, removals = self.catalog.state(wanted, *only)
-            files = {run.file.name for run in state.runs}
-            try:
-                lease = self.catalog.leases.take(files)
-            except (OSError, StoreError):  # Who may not write relies on the grace period.
-                lease = None
-            if self.catalog.head().removals == removals or files <= self.catalog.file_names():
-                return StoreVersion(self.folder, self.spec, state, name, lease)
+    def __init__(self, folder: AnyPath) -> None:
+        self._catalog = open_store(folder)
 
-    def upsert(
-        self, batches: Iterable[Batch], *, batch_id: str | None, skip_unknown: bool
-    ) -> Commit:
-        if earlier := self._replayed(batch_id):
-            return earlier
-        schema, given, skipped = self.catalog.schema(), dict[str, Field](), 0
-        with Draft(self.folder, self.spec, self.catalog.leases) as draft:
-            for batch, meanings in batches:
-                rows, fields = conform(batch, self.spec, schema)
-                fields |= {n: fields[n].meaning(meanings[n]) for n in fields.keys() & meanings}
-                schema = schema.admit(fields.values(), PENDING)
-                given |= fields
-                is_placed = set(self.spec.partition_by) <= fields.keys()
-                if not is_placed:
-                    keys = self._keys_with(draft, schema)
-                    rows = route(rows, keys, self._finder, skip_unknown=skip_unknown)
-                    del keys  # Its lease would keep the bases that a compaction replaces.
-                    skipped += batch.height - rows.height
-                for part in _slices(rows):
-                    draft.add(part, "upsert" if is_placed else "update")
-            brought = [schema.fields[name] for name in given]
-            commit = self._commit(draft, "upsert", brought, batch_id)
-        return self._tidy(replace(commit, skipped=skipped), draft)
-
-    def delete(self, batches: Iterable[pl.DataFrame], *, batch_id: str | None) -> Commit:
-        """Keys without a partition are deleted wherever they are."""
-        if earlier := self._replayed(batch_id):
-            return earlier
-        version = self.at(None, WITH_KEYS)
-        with Draft(self.folder, self.spec, self.catalog.leases) as draft:
-            for keys in batches:
-                for part in _slices(version.locate(keys, self._finder)):
-                    draft.add(part, "delete")
-            commit = self._commit(draft, "delete", [], batch_id)
-        del version
-        return self._tidy(commit, draft)
-
-    def drop_columns(self, names: Names) -> Commit:
-        names = names_in(names)
-
-        def change(schema: Schema, _: int) -> Schema:
-            check_names(names, schema.fields)
-            for name in names:
-                if role := self.spec.roles.get(name):
-                    raise BatchError(f"{name!r} is the store's {role} column, so it has to stay.")
-            return schema.without(names)
-
-        return self.catalog.commit("drop", change, columns=names)
-
-    def compact(
-        self, partitions: object = None, progress: Progress = silent, *only: Choice
-    ) -> maintenance.Compaction:
-        version = self.at(None, *only)
-        result = maintenance.compact(self.catalog, version, version.choose(partitions), progress)
-        del version  # Its lease would keep the bases that were just replaced.
-        maintenance.sweep(self.catalog, self.folder, ".base.parquet", time.time())
-        return result
-
-    def _keys_with(self, draft: Draft, schema: Schema) -> StoreVersion:
-        """The keys of the latest version, and of the batches that a commit has written so far."""
-        version = self.at(None, WITH_KEYS)
-        state = version.state
-        widened = state.schema.admit((schema.fields[n] for n in self.spec.identity), PENDING)
-        return version.with_state(replace(state, schema=widened, runs=(*state.runs, *draft.runs)))
-
-    def _replayed(self, batch_id: str | None) -> Commit | None:
-        if batch_id is None:
-            return None
-        if not (0 < len(batch_id) <= _LONGEST_BATCH_ID and batch_id.isprintable()):
-            raise BatchError(
-                f"Cannot use the batch id {batch_id[:40]!r}: give 1 to {_LONGEST_BATCH_ID} "
-                "printable characters."
-            )
-        return self.catalog.replayed(batch_id)
-
-    def _commit(
-        self, draft: Draft, operation: Operation, fields: list[Field], batch_id: str | None
-    ) -> Commit:
-        def change(schema: Schema, version: int) -> Schema:
-            try:
-                return schema.admit(fields, version)
-            except AliquotError:
-                draft.withdraw()
-                raise
-
-        columns = [field.name for field in fields if field.name not in self.spec.identity]
-        commit = self.catalog.commit(
-            operation,
-            change,
-            columns=columns,
-            runs=draft.offer(),
-            lease=draft.lease,
-            batch_id=batch_id,
-        )
-        if commit.is_replay:
-            draft.withdraw()
-        return commit
-
-    def _tidy(self, commit: Commit, draft: Draft) -> Commit:
-        """Now and then a writer compacts what is due, unless another is doing so."""
-        is_turn = commit.version % _UPKEEP_EVERY == 0 or draft.n_files >= _UPKEEP_EVERY
-        if self.auto_compact and is_turn:
-            try:
-                written = sum(run.memory for run in draft.runs)
-                with self.catalog.leases.upkeep() as is_alone:
-                    if is_alone and (chosen := maintenance.due(self.catalog, written)):
-                        self.compact(None, silent, in_partitions(chosen))
-            except (AliquotError, OSError) as error:
-                message = f"Version {commit.version} is committed, but compaction failed: {error}"
-                warnings.warn(message, CompactionWarning, stacklevel=4)
-        return commit
-
-
-def _slices(rows: pl.DataFrame) -> Iterable[pl.DataFrame]:
-    if rows.estimated_size() <= FILE_BYTES:
-        return [rows] if rows.height else []
-    return rows.iter_slices(max(1, FILE_BYTES // row_bytes(rows)))
+    def at(self, wanted: int | str | None) -> StoreVersion:
+        return StoreVersion(self._catalog.state(wanted), wanted)

@@ -5,16 +5,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from aliquot.api.sample_store import SampleStore
 from aliquot.engine.columns import Integers
 from aliquot.engine.executor import Progress
 from aliquot.io.storage import AnyPath
-from aliquot.store.commits import Store
-from aliquot.store.creation import create
 from aliquot.store.spec import StoreError
 
 HOURS = 24
@@ -22,16 +20,16 @@ _REQUESTS = 2000
 """In one hour, which is one batch of features."""
 _HOURS_LATE = 2.5
 _EVER_LABELLED = 0.92
-_PATIENCE = 60
+_WAIT_SECONDS = 60
 
 
 def create_demo(folder: AnyPath) -> None:
-    create(folder, key="request_id", partition_by="hour", buckets=4)
+    SampleStore.create(folder, key="request_id", partition_by="hour", buckets=4)
 
 
 def run_demo(folder: AnyPath, seconds: float, progress: Progress) -> None:
     """Play a day of requests into a store from `create_demo`, in about this much time."""
-    table = Store(folder)
+    store = SampleStore.open(folder)
     with ExitStack() as stack:
         writers = []
         for name in _STREAMS:
@@ -39,7 +37,7 @@ def run_demo(folder: AnyPath, seconds: float, progress: Progress) -> None:
             writers.append(stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE)))
             stack.callback(writers[-1].kill)
         while any(writer.poll() is None for writer in writers):
-            progress("Writing", min(1, table.catalog.head().version / (2 * HOURS + 1)))
+            progress("Writing", min(1, store.version / (2 * HOURS + 1)))
             time.sleep(0.1)
         for writer in writers:
             if writer.returncode:
@@ -58,7 +56,7 @@ def _requests(numbers: Integers) -> pl.DataFrame:
     )
 
 
-def _features(table: Store) -> Iterator[pl.DataFrame]:
+def _features(store: SampleStore) -> Iterator[pl.DataFrame]:
     rng = np.random.default_rng(1)
     for numbers in np.arange(HOURS * _REQUESTS).reshape(HOURS, -1):
         yield _requests(numbers).with_columns(
@@ -68,34 +66,34 @@ def _features(table: Store) -> Iterator[pl.DataFrame]:
             position=rng.integers(1, 11, _REQUESTS),
         )
     # A feature that was thought of later, backfilled over the afternoon and evening.
-    old = table.at().scan(columns=["request_id", "hour", "price"]).filter(pl.col("hour") >= 12)
+    old = store.scan(columns=["request_id", "hour", "price"]).filter(pl.col("hour") >= 12)
     yield old.select("request_id", "hour", price_rank=pl.col("price").rank().over("hour")).collect()
 
 
-def _labels(table: Store) -> Iterator[pl.DataFrame]:
+def _labels(store: SampleStore) -> Iterator[pl.DataFrame]:
     """They know their request's id, but not its hour."""
     rng, numbers = np.random.default_rng(2), np.arange(HOURS * _REQUESTS)
     arrivals = (numbers / _REQUESTS + rng.exponential(_HOURS_LATE, len(numbers))).astype(int)
     arrivals[rng.random(len(numbers)) > _EVER_LABELLED] = -1
     for hour in range(HOURS):
-        deadline = time.monotonic() + _PATIENCE
-        while len(table.at().runs) <= hour and time.monotonic() < deadline:
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while len(store.at().runs) <= hour and time.monotonic() < deadline:
             time.sleep(0.05)
         late = _requests(np.flatnonzero(arrivals == hour))
         clicked = rng.random(late.height) < 8 / (8 + late["price"].to_numpy())
         yield late.select("request_id", clicked=clicked)
 
 
-_STREAMS: dict[str, Callable[[Store], Iterator[pl.DataFrame]]] = {
+_STREAMS: dict[str, Callable[[SampleStore], Iterator[pl.DataFrame]]] = {
     "features": _features,
     "labels": _labels,
 }
 
 
 def _write(name: str, folder: str, seconds: str) -> None:
-    table = Store(Path(folder))
-    for number, rows in enumerate(_STREAMS[name](table)):
-        table.upsert([(rows, {})], batch_id=f"{name}-{number}", skip_unknown=False)
+    store = SampleStore.open(folder)
+    for number, rows in enumerate(_STREAMS[name](store)):
+        store.upsert(rows, batch_id=f"{name}-{number}")
         time.sleep(float(seconds) / HOURS)
 
 

@@ -1,7 +1,5 @@
 """A store's Parquet files: written once and durably, and read a run of rows at a time."""
 
-import io
-import os
 import threading
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -9,18 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import accumulate, pairwise
-from pathlib import Path
-from typing import IO, Any
+from itertools import accumulate, compress, pairwise
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from aliquot.engine.executor import Executor
+from aliquot.engine.executor import Executor, Progress
 from aliquot.errors import first_line, writing
 from aliquot.io import storage
-from aliquot.io.checksums import CheckedParquet, add_checksums
+from aliquot.io.checksums import CheckedParquet, open_parquet, write_parquet
 from aliquot.io.storage import AnyPath
 from aliquot.sampling.packing import is_integral, to_arrow
 from aliquot.store.frames import pick, recast
@@ -30,32 +27,13 @@ from aliquot.store.spec import StoreError
 DATA = "data"
 _FEWEST_ROWS, _MOST_ROWS, _MOST_BYTES = 2048, 2**17, 2**24
 """The bounds of a row group."""
-_EAGER_BYTES, _BUFFER = 2**20, 2**18
-_KEPT_BYTES = 256 * 10**6
+_CACHE_BYTES = 256 * 10**6
 _LONG_RUN = 2**14
 """Polars decodes faster than PyArrow, but takes longer to start."""
 _DAMAGE = (
     *(OSError, LookupError, UnicodeError, pa.ArrowException),
     *(pl.exceptions.PolarsError, pl.exceptions.PanicException),
 )
-
-
-class _EagerFile(io.FileIO):
-    """Sends data on to the disk while more is being encoded, which leaves `sync` little to do."""
-
-    _written = _sent = 0
-
-    def write(self, data: Any) -> int:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[super().write(rest) :]
-        self._written += len(data)
-        if self._written - self._sent >= _EAGER_BYTES and hasattr(os, "posix_fadvise"):
-            # On pages that are still dirty, this starts their writing and evicts nothing.
-            length = self._written - self._sent
-            os.posix_fadvise(self.fileno(), self._sent, length, os.POSIX_FADV_DONTNEED)
-            self._sent = self._written
-        return len(data)
 
 
 def write(
@@ -72,10 +50,14 @@ def write(
     text = [name for name, dtype in plain.items() if dtype == pl.String and name not in key]
     integers = [n for n, dtype in plain.items() if is_integral(dtype) and not dtype.is_decimal()]
     longest = max(1, min(_MOST_ROWS, _MOST_BYTES * rows.height // max(table.nbytes, 1)))
-    with writing(path), _durable(path) as file:
-        with pq.ParquetWriter(
-            buffered := pa.output_stream(file, buffer_size=_BUFFER),
+    groups = pairwise([*_group_starts(starts), rows.height])
+    with writing(path):
+        return write_parquet(
+            path,
             table.schema,
+            (table.slice(start, stop - start) for start, stop in groups),
+            row_group_size=longest,
+            durable=True,
             use_dictionary=text,
             compression=dict.fromkeys(text, "snappy"),
             column_encoding={} if is_base else dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
@@ -83,23 +65,7 @@ def write(
             write_batch_size=2**13,
             max_rows_per_page=_MOST_ROWS,
             write_page_checksum=True,
-        ) as writer:
-            for start, stop in pairwise([*_group_starts(starts), rows.height]):
-                writer.write_table(table.slice(start, stop - start), longest)
-        buffered.flush()
-        return add_checksums(file)
-
-
-@contextmanager
-def _durable(path: AnyPath) -> Iterator[IO[bytes]]:
-    """A new file that outlasts a power cut once the block has ended."""
-    if isinstance(path, Path):
-        with _EagerFile(path, "x+b") as file:
-            yield file
-        storage.sync(path)
-    else:
-        yield (content := io.BytesIO())
-        path.write_bytes(content.getvalue())
+        )
 
 
 def _with_required(table: pa.Table) -> pa.Table:
@@ -120,62 +86,79 @@ def _group_starts(starts: Sequence[int]) -> list[int]:
     return kept
 
 
-class Files:
+class RunReader:
     """Reads runs under their checksums, for one pass that is going to need about those `expected`."""
 
     def __init__(self, store: AnyPath, expected: Iterable[Run]) -> None:
-        self._folder = store / DATA
+        self._folder, self._executor = store / DATA, storage.executor_for(store)
         self._footer = lru_cache(4096)(partial(_footer, self._folder))
-        self._kept = {file: threading.Lock() for file in _worth_keeping(expected)}
-        self._wholes: dict[tuple[DataFile, tuple[str, ...]], pl.DataFrame] = {}
+        self._locks = {file: threading.Lock() for file in _worth_caching(expected)}
+        self._cache: dict[tuple[DataFile, tuple[str, ...]], pl.DataFrame] = {}
 
     def read(self, run: Run, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
         """Columns of a run, in types that may have widened since it was written."""
         names, file = tuple(schema), run.file
         with self._reading(file):
-            if file not in self._kept:
+            if file not in self._locks:
                 return recast(self._rows(file, names, run.start, run.rows), schema)
-            with self._kept[file]:
-                if (file, names) not in self._wholes:
-                    self._wholes[file, names] = self._rows(file, names, 0, file.rows)
-            return recast(self._wholes[file, names].slice(run.start, run.rows), schema)
+            with self._locks[file]:
+                if (file, names) not in self._cache:
+                    self._cache[file, names] = self._rows(file, names, 0, file.rows)
+            return recast(self._cache[file, names].slice(run.start, run.rows), schema)
 
     def read_all(
         self, runs: Sequence[Run], schemas: Sequence[Mapping[str, pl.DataType]]
     ) -> list[pl.DataFrame]:
-        pairs = list(zip(runs, schemas, strict=True))
-        if storage.is_remote(self._folder):
-            return list(Executor(storage.REQUESTS).run(partial(self.read, *pair) for pair in pairs))
-        # Polars starts up once for all. If that fails, reading each run alone names the file.
-        frames: dict[int, pl.DataFrame] = {}
-        long = [
-            at
-            for at, run in enumerate(runs)
-            if run.file not in self._kept and self._suits_polars(run.file, run.rows)
-        ]
-        if len(long) > 1:
-            with suppress(*_DAMAGE):
-                scans = [
-                    self._scan(runs[at].file, list(schemas[at]), runs[at].start, runs[at].rows)
-                    for at in long
-                ]
-                frames = dict(zip(long, pl.collect_all(scans), strict=True))
-        return [
-            recast(frames[at], schema) if at in frames else self.read(run, schema)
-            for at, (run, schema) in enumerate(pairs)
-        ]
+        frames = self._read_long(runs, schemas)
 
-    def verify(self, file: DataFile) -> None:
+        def read(at: int) -> pl.DataFrame:
+            run, schema = runs[at], schemas[at]
+            return recast(frames[at], schema) if at in frames else self.read(run, schema)
+
+        return list(self._executor.map(read, range(len(runs))))
+
+    def verify(self, files: Sequence[DataFile], progress: Progress) -> None:
+        for done, _ in enumerate(Executor().map(self._verify, files), 1):
+            progress("Checking", done / len(files))
+
+    def ranges(self, run: Run, name: str) -> Iterator[tuple[int, int, tuple[Any, Any] | None]]:
+        """The run's rows in each row group, with the range of a column there if it is known."""
+        with self._reading(run.file):
+            footer = self._footer(run.file)
+        for group in footer.groups(run.start, run.rows):
+            known = footer.metadata.row_group(group).column(footer.leaves[name][0]).statistics
+            span = (known.min, known.max) if known and known.has_min_max else None
+            start, stop = footer.starts[group] - run.start, footer.starts[group + 1] - run.start
+            yield max(start, 0), min(stop, run.rows), span
+
+    def _verify(self, file: DataFile) -> None:
         with self._reading(file), self._opened(file) as opened:
-            reader = opened.reader(pre_buffer=storage.is_remote(self._folder))
+            reader = opened.reader()
             for group in range(reader.num_row_groups):
                 reader.read_row_group(group, use_threads=False)
 
+    def _read_long(
+        self, runs: Sequence[Run], schemas: Sequence[Mapping[str, pl.DataType]]
+    ) -> dict[int, pl.DataFrame]:
+        """Polars starts up once for all. If that fails, reading each run alone names the file."""
+        suits = self._executor.map(
+            lambda run: run.file not in self._locks and self._suits_polars(run.file, run.rows), runs
+        )
+        long = dict(compress(enumerate(runs), list(suits)))
+        with suppress(*_DAMAGE):
+            if len(long) > 1:
+                scans = [
+                    self._scan(run.file, list(schemas[at]), run.start, run.rows)
+                    for at, run in long.items()
+                ]
+                return dict(zip(long, pl.collect_all(scans), strict=True))
+        return {}
+
     def _suits_polars(self, file: DataFile, rows: int) -> bool:
-        if rows < _LONG_RUN or storage.is_remote(self._folder):
+        if rows < _LONG_RUN:
             return False
         with self._reading(file):
-            return not self._footer(file).needs_reader
+            return self._footer(file).suits_polars
 
     def _scan(self, file: DataFile, names: Sequence[str], start: int, count: int) -> pl.LazyFrame:
         footer = self._footer(file)
@@ -190,8 +173,7 @@ class Files:
         footer = self._footer(file)
         groups = footer.groups(start, count)
         with self._opened(file) as opened:
-            # Buffering joins neighbouring columns into one request.
-            reader = opened.reader(pre_buffer=storage.is_remote(self._folder)).reader
+            reader = opened.reader().reader
             table = reader.read_row_groups(groups, footer.leaves_of(names), use_threads=False)
         table = table.slice(start - footer.starts[groups[0]], count)
         if table.num_rows != count:
@@ -203,17 +185,7 @@ class Files:
         return frame if frame.columns == list(names) else pick(frame, names)
 
     def _opened(self, file: DataFile) -> AbstractContextManager[CheckedParquet]:
-        return _parquet(self._folder, file, self._footer(file).metadata)
-
-    def ranges(self, run: Run, name: str) -> Iterator[tuple[int, int, tuple[Any, Any] | None]]:
-        """The run's rows in each row group, with the range of a column there if it is known."""
-        with self._reading(run.file):
-            footer = self._footer(run.file)
-        for group in footer.groups(run.start, run.rows):
-            known = footer.metadata.row_group(group).column(footer.leaves[name][0]).statistics
-            span = (known.min, known.max) if known and known.has_min_max else None
-            start, stop = footer.starts[group] - run.start, footer.starts[group + 1] - run.start
-            yield max(start, 0), min(stop, run.rows), span
+        return open_parquet(self._folder / file.name, file.size, self._footer(file).metadata)
 
     @contextmanager
     def _reading(self, file: DataFile) -> Iterator[None]:
@@ -233,8 +205,7 @@ class _Footer:
     starts: list[int]
     """The first row of each row group."""
     leaves: dict[str, list[int]]
-    needs_reader: bool
-    """Release 0.2.0 wrote only Parquet's page checksums, which Polars does not check."""
+    suits_polars: bool
 
     def groups(self, start: int, count: int) -> range:
         return range(bisect_right(self.starts, start) - 1, bisect_left(self.starts, start + count))
@@ -243,26 +214,16 @@ class _Footer:
         return [leaf for name in names for leaf in self.leaves[name]]
 
 
-@contextmanager
-def _parquet(
-    folder: AnyPath, file: DataFile, metadata: pq.FileMetaData | None = None
-) -> Iterator[CheckedParquet]:
-    with storage.open_input(folder / file.name, file.size) as source:
-        if source.size() != file.size:
-            raise OSError(f"it has {source.size():,} bytes instead of {file.size:,}")
-        yield CheckedParquet(source, metadata)
-
-
 def _footer(folder: AnyPath, file: DataFile) -> _Footer:
-    with _parquet(folder, file) as opened:
+    with open_parquet(folder / file.name, file.size) as opened:
         metadata, leaves = opened.metadata, dict[str, list[int]]()
         for leaf, (name, *_) in enumerate(opened.reader().reader.column_paths):
             leaves.setdefault(name, []).append(leaf)
         sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
-        return _Footer(metadata, list(accumulate(sizes, initial=0)), leaves, opened.needs_reader)
+        return _Footer(metadata, list(accumulate(sizes, initial=0)), leaves, opened.suits_polars)
 
 
-def _worth_keeping(runs: Iterable[Run]) -> set[DataFile]:
+def _worth_caching(runs: Iterable[Run]) -> set[DataFile]:
     """Files that are tiny or mostly wanted, in short runs: decoding each once is far quicker."""
     counts, rows = Counter[DataFile](), Counter[DataFile]()
     for run in runs:
@@ -275,4 +236,4 @@ def _worth_keeping(runs: Iterable[Run]) -> set[DataFile]:
     ]
     shared.sort(key=lambda file: file.rows * file.row_bytes)
     totals = list(accumulate(file.rows * file.row_bytes for file in shared))
-    return set(shared[: bisect_right(totals, _KEPT_BYTES)])
+    return set(shared[: bisect_right(totals, _CACHE_BYTES)])

@@ -1,6 +1,6 @@
 """Small operations on frames whose column names are users' text."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import numpy.typing as npt
@@ -16,16 +16,16 @@ def numbered(rows: pl.DataFrame) -> pl.DataFrame:
 
 def pick(rows: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     """Some columns, without the cost of a query."""
-    return side_by_side(rows.get_column(name) for name in names)
+    return from_columns(rows.get_column(name) for name in names)
 
 
-def side_by_side(columns: Iterable[pl.Series]) -> pl.DataFrame:
+def from_columns(columns: Iterable[pl.Series]) -> pl.DataFrame:
     """Given a list of them, Polars would rename a column whose name is empty."""
     return pl.DataFrame({column.name: column for column in columns})
 
 
 def integers(values: pl.Series) -> npt.NDArray[np.integer]:
-    """The numbers that stand for integers, truth values, dates or times."""
+    """The numbers that stand for integers, booleans, dates or times."""
     numbers: npt.NDArray[np.integer] = (
         values if values.dtype.is_integer() else values.cast(pl.Int64)
     ).to_numpy()
@@ -61,28 +61,14 @@ def memory_of(rows: pl.DataFrame) -> int:
     return int(rows.estimated_size()) + 16 * rows.height * rows.dtypes.count(pl.String())
 
 
-def spans(starts: Integers, sizes: Integers) -> Integers:
+def concat_ranges(starts: Integers, sizes: Integers) -> Integers:
     """The numbers of several ranges, end to end."""
     numbers: Integers = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
     return numbers + np.arange(len(numbers))
 
 
-def among(rows: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
+def semi_join(rows: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
     """The rows that agree with one of the keys, in their own order."""
     own = numbered(rows[keys.columns]).with_row_index("row")
     kept = own.join(numbered(keys), on=own.columns[1:], how="semi")
     return rows[kept["row"].sort()]
-
-
-def regroup(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
-    """The same rows in frames of exactly this many, and a last one of the rest."""
-    held: list[pl.DataFrame] = []
-    count = 0
-    for frame in frames:
-        while count + frame.height >= rows:
-            yield pl.concat([*held, frame.head(rows - count)])
-            frame, held, count = frame.slice(rows - count), [], 0
-        held.append(frame)
-        count += frame.height
-    if count:
-        yield pl.concat(held)

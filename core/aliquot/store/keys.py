@@ -10,19 +10,22 @@ import polars as pl
 
 from aliquot.engine.columns import Integers
 from aliquot.sampling.packing import to_array
-from aliquot.store.frames import integers, numbered, spans, take
+from aliquot.store.frames import concat_ranges, integers, numbered, take
 
 Words = npt.NDArray[np.uint64]
+Hashes = npt.NDArray[np.uint32]
 Mask = npt.NDArray[np.bool_]
 
 _WORD = 8
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(_WORD + 1)], np.uint64)
 
-Hashes = npt.NDArray[np.uint32]
+# glibc hands freed memory back to the system once it exceeds twice the largest block freed so far.
+# Freeing one large block, never touched, saves each merge from faulting its arrays in anew.
+np.empty(31 * 10**6, np.uint8)
 
 
-class Strings:
-    """At least one cell, and no null."""
+class _Strings:
+    """The bytes of a text or binary column, for NumPy. It has at least one cell, and no null."""
 
     def __init__(self, values: pl.Series) -> None:
         array = to_array(values.alias(""))
@@ -43,7 +46,7 @@ class Strings:
         found: npt.NDArray[Any] = every[positions]
         return found.astype(found.dtype.newbyteorder("="), copy=False)
 
-    def leads(self) -> tuple[Words, int]:
+    def prefixes(self) -> tuple[Words, int]:
         """Each cell's first eight bytes after those that all share, as a number that sorts alike.
 
         The second result is how many bytes they share.
@@ -60,9 +63,9 @@ class Strings:
         """Which of these cells differ from the one before them, in length or from a byte on."""
         changes = np.zeros(len(rows), bool)
         if self._shortest < self._longest:
-            mark_changes(changes, self.lengths[rows])
+            _mark_changes(changes, self.lengths[rows])
         for at in range(start, self._shortest, _WORD):
-            mark_changes(changes, self._word(at, rows))
+            _mark_changes(changes, self._word(at, rows))
         at = start + _WORD * len(range(start, self._shortest, _WORD))
         if at < self._longest:
             # A cell whose neighbour drops out here differs from it in length.
@@ -91,11 +94,11 @@ class Strings:
         return words
 
 
-def mark_changes(changes: Mask, values: npt.NDArray[Any]) -> None:
+def _mark_changes(changes: Mask, values: npt.NDArray[Any]) -> None:
     changes[1:] |= values[1:] != values[:-1]
 
 
-def is_text(values: pl.Series) -> bool:
+def _is_text(values: pl.Series) -> bool:
     return values.dtype in (pl.String, pl.Binary)
 
 
@@ -106,10 +109,11 @@ def buckets_of(keys: pl.DataFrame, buckets: int) -> Integers:
 
 
 def hash_keys(keys: pl.DataFrame) -> Hashes:
+    """32-bit MurmurHash3, in which each column's hash is the next one's seed."""
     state = np.zeros(keys.height, np.uint32)
     for column in keys:
         state = (
-            _of_bytes(Strings(column), state) if is_text(column) else _of_integers(column, state)
+            _of_bytes(_Strings(column), state) if _is_text(column) else _of_integers(column, state)
         )
     return state
 
@@ -120,7 +124,7 @@ def _of_integers(values: pl.Series, state: Hashes) -> Hashes:
     return _finish(_absorb(_absorb(state, halves[0::2]), halves[1::2]) ^ np.uint32(8))
 
 
-def _of_bytes(strings: Strings, seeds: Hashes) -> Hashes:
+def _of_bytes(strings: _Strings, seeds: Hashes) -> Hashes:
     state, whole = seeds.copy(), strings.lengths & ~3
     shortest = int(whole.min())
     for at in range(0, shortest, 4):
@@ -153,11 +157,6 @@ def _finish(state: Hashes) -> Hashes:
     return state ^ (state >> np.uint32(16))
 
 
-# glibc hands freed memory back to the system once it exceeds twice the largest block freed so far.
-# Freeing one large block, never touched, saves each merge from faulting its arrays in anew.
-np.empty(31 * 10**6, np.uint8)
-
-
 @dataclass(frozen=True)
 class Ranks:
     order: Integers
@@ -175,12 +174,12 @@ class Ranks:
         return ranks
 
     @cached_property
-    def examples(self) -> Integers:
+    def representatives(self) -> Integers:
         """For each distinct key in order, some row that has it."""
         return self.order if self.is_new.all() else self.order[np.flatnonzero(self.is_new)]
 
     def __len__(self) -> int:
-        return len(self.examples)
+        return len(self.representatives)
 
 
 def rank(keys: pl.DataFrame, groups: Integers | None = None, *, in_runs: bool = False) -> Ranks:
@@ -189,15 +188,15 @@ def rank(keys: pl.DataFrame, groups: Integers | None = None, *, in_runs: bool = 
     Rows that come `in_runs`, each sorted already, are quicker to merge than to sort.
     """
     first, *others = keys.get_columns()
-    text = Strings(first) if is_text(first) else None
-    leads, shared = text.leads() if text else (_leads(first), 0)
+    text = _Strings(first) if _is_text(first) else None
+    prefixes, shared = text.prefixes() if text else (_prefixes(first), 0)
     if bits := 0 if groups is None else int(groups.max()).bit_length():
         assert groups is not None
-        leads >>= np.uint64(bits)
-        leads |= groups.view(np.uint64) << np.uint64(64 - bits)
-    order, leads = _merge(leads) if in_runs else _sort(leads)
-    is_new = np.concatenate([[True], leads[1:] != leads[:-1]])
-    del leads
+        prefixes >>= np.uint64(bits)
+        prefixes |= groups.view(np.uint64) << np.uint64(64 - bits)
+    order, prefixes = _merge(prefixes) if in_runs else _sort(prefixes)
+    is_new = np.concatenate([[True], prefixes[1:] != prefixes[:-1]])
+    del prefixes
     is_tied = ~(is_new & np.append(is_new[1:], True))
     if count := np.count_nonzero(is_tied):
         tied = np.flatnonzero(is_tied) if 2 * count < len(order) else slice(None)
@@ -206,7 +205,7 @@ def rank(keys: pl.DataFrame, groups: Integers | None = None, *, in_runs: bool = 
         for column in others if text else keys:
             differs[tied] |= _changes(column, rows)
         if len(conflicts := np.flatnonzero(differs & ~is_new)):
-            _settle(numbered(keys), order, is_new, conflicts)
+            _break_ties(numbered(keys), order, is_new, conflicts)
     return Ranks(order, is_new)
 
 
@@ -218,7 +217,7 @@ def last_rows(ranks: Integers, count: int, among: Mask | None = None) -> Integer
     return last
 
 
-def is_timely(ranks: Integers, times: pl.Series) -> tuple[Mask, pl.Series]:
+def is_latest(ranks: Integers, times: pl.Series) -> tuple[Mask, pl.Series]:
     """Which rows no later event overrules, and the latest time of each row's key."""
     rows = pl.DataFrame({"rank": ranks, "time": times})
     latest = rows.select(pl.col("time").max().over("rank")).to_series()
@@ -230,14 +229,14 @@ def index_bits(count: int) -> np.uint64:
     return np.uint64(2 ** count.bit_length() - 1)
 
 
-def tagged(words: Words) -> Words:
+def with_indices(words: Words) -> Words:
     """Each word with its index in place of its low bits."""
     packed: Words = words & ~index_bits(len(words))
     packed |= np.arange(len(words), dtype=np.uint64)
     return packed
 
 
-def _leads(values: pl.Series) -> Words:
+def _prefixes(values: pl.Series) -> Words:
     """Integers or times, moved to the top of a word."""
     words = integers(values).astype(np.uint64)
     words -= words[integers(values).argmin()]
@@ -252,7 +251,7 @@ def _sort(words: Words) -> tuple[Integers, Words]:
     """
     if _is_sorted(words):
         return np.arange(len(words)), words
-    packed = tagged(words)
+    packed = with_indices(words)
     packed.sort()
     packed &= index_bits(len(words))
     order = packed.view(np.int64)
@@ -268,21 +267,21 @@ def _is_sorted(words: Words) -> bool:
 
 
 def _merge(words: Words) -> tuple[Integers, Words]:
-    """Like `_sort`. NumPy's stable sort finds the stretches that are in order, and merges them."""
+    """Like `_sort`. NumPy's stable sort finds the runs that are in order, and merges them."""
     order = np.argsort(words, kind="stable")
     return order, words[order]
 
 
-def _settle(keys: pl.DataFrame, order: Integers, is_new: Mask, conflicts: Integers) -> None:
-    """Sort each stretch of tied rows in which some keys differ, in place."""
+def _break_ties(keys: pl.DataFrame, order: Integers, is_new: Mask, conflicts: Integers) -> None:
+    """Sort each group of tied rows in which some keys differ, in place."""
     edges = np.append(np.flatnonzero(is_new), len(order))
-    stretches = np.searchsorted(edges, conflicts) - 1
-    stretches = stretches[np.diff(stretches, prepend=-1) > 0]
-    starts, sizes = edges[stretches], edges[stretches + 1] - edges[stretches]
-    mixed = spans(starts, sizes)
+    ties = np.searchsorted(edges, conflicts) - 1
+    ties = ties[np.diff(ties, prepend=-1) > 0]
+    starts, sizes = edges[ties], edges[ties + 1] - edges[ties]
+    mixed = concat_ranges(starts, sizes)
     rows = take(keys, order[mixed])
-    ranked = rows.with_columns(stretch=np.repeat(starts, sizes))
-    within = ranked.select(pl.arg_sort_by("stretch", *keys.columns)).to_series().to_numpy()
+    ranked = rows.with_columns(tie=np.repeat(starts, sizes))
+    within = ranked.select(pl.arg_sort_by("tie", *keys.columns)).to_series().to_numpy()
     order[mixed] = order[mixed][within]
     for column in rows:
         is_new[mixed] |= _changes(column, within.astype(np.int64))
@@ -290,8 +289,8 @@ def _settle(keys: pl.DataFrame, order: Integers, is_new: Mask, conflicts: Intege
 
 def _changes(values: pl.Series, rows: Integers) -> Mask:
     """Which of these rows differ from the one before them."""
-    if is_text(values):
-        return Strings(values).changes(rows)
+    if _is_text(values):
+        return _Strings(values).changes(rows)
     changes = np.zeros(len(rows), bool)
-    mark_changes(changes, integers(values)[rows])
+    _mark_changes(changes, integers(values)[rows])
     return changes

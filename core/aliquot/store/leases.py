@@ -21,7 +21,8 @@ from aliquot.store.spec import StoreError
 TERM = 15 * 60
 """Seconds. It also has to cover the difference between two machines' clocks."""
 _RENEW_EVERY = 60
-_UPKEEP = "upkeep"
+_COMPACTING = "upkeep"
+"""In place of files, the lease of an automatic compaction lists this."""
 
 
 class CatalogLeases:
@@ -30,16 +31,16 @@ class CatalogLeases:
         self._live: set[str] = set()
         # A lease may end in a garbage collection, in the middle of this thread's own transaction.
         self._ended: deque[str] = deque()
-        self._keeper: threading.Thread | None = None
+        self._heartbeat: threading.Thread | None = None
         self._lock = threading.Lock()
 
     def take(self, files: Iterable[str] = ()) -> Lease:
-        with self._turn() as connection:
+        with self._transaction() as connection:
             lease_id = _add(connection, files)
-        return self._kept(lease_id)
+        return self._renewed(lease_id)
 
     def held(self) -> set[str]:
-        with self._turn() as connection:
+        with self._transaction() as connection:
             rows = connection.execute(db.leases.select()).all()
         return {name for row in rows for name in (row.id, *row.files)}
 
@@ -51,11 +52,11 @@ class CatalogLeases:
             )
 
     @contextmanager
-    def upkeep(self) -> Iterator[bool]:
-        with self._turn() as connection:
+    def compaction_lock(self) -> Iterator[bool]:
+        with self._transaction() as connection:
             others = connection.execute(sa.select(db.leases.c.files)).scalars().all()
-            lease_id = None if [_UPKEEP] in others else _add(connection, [_UPKEEP])
-        lease = self._kept(lease_id) if lease_id else None
+            lease_id = None if [_COMPACTING] in others else _add(connection, [_COMPACTING])
+        lease = self._renewed(lease_id) if lease_id else None
         try:
             yield lease is not None
         finally:
@@ -63,7 +64,7 @@ class CatalogLeases:
                 lease.release()
 
     @contextmanager
-    def _turn(self) -> Iterator[sa.Connection]:
+    def _transaction(self) -> Iterator[sa.Connection]:
         """A transaction in which the leases that ended or ran out are gone."""
         with self._lock:
             ended = [self._ended.popleft() for _ in range(len(self._ended))]
@@ -73,17 +74,17 @@ class CatalogLeases:
             connection.execute(db.leases.delete().where(is_over))
             yield connection
 
-    def _kept(self, lease_id: str) -> Lease:
+    def _renewed(self, lease_id: str) -> Lease:
         with self._lock:
-            if not (self._keeper and self._keeper.is_alive()):
+            if not (self._heartbeat and self._heartbeat.is_alive()):
                 self._live = set()  # After a fork, any that are left belong to the parent.
-                self._keeper = threading.Thread(target=self._keep, daemon=True)
-                self._keeper.start()
+                self._heartbeat = threading.Thread(target=self._beat, daemon=True)
+                self._heartbeat.start()
                 atexit.register(self._end_all)
             self._live.add(lease_id)
         return Lease(lease_id, partial(self._ended.append, lease_id))
 
-    def _keep(self) -> None:
+    def _beat(self) -> None:
         renewed = time.time()
         while True:
             time.sleep(1)
@@ -94,16 +95,16 @@ class CatalogLeases:
             with self._lock:
                 if not self._live:
                     atexit.unregister(self._end_all)
-                    self._keeper = None
+                    self._heartbeat = None
                     return
 
     def _renew(self) -> None:
-        with self._turn() as connection:
+        with self._transaction() as connection:
             own = db.leases.update().where(db.leases.c.id.in_(self._live.copy()))
             connection.execute(own, {"expires": time.time() + TERM})
 
     def _end_all(self) -> None:
-        if self._keeper and self._keeper.is_alive():
+        if self._heartbeat and self._heartbeat.is_alive():
             self._ended.extend(self._live.copy())
             with suppress(StoreError):
                 self._renew()

@@ -1,135 +1,35 @@
 """Merging runs: each cell comes from the last run that set it, unless a later event overrules."""
 
-from bisect import bisect_left
+import operator
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
-from typing import Any
+from functools import partial
+from itertools import accumulate, chain, groupby, pairwise
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from aliquot.engine.columns import Integers, cells
-from aliquot.store.files import Files
-from aliquot.store.frames import numbered, pick, side_by_side, take
-from aliquot.store.keys import Mask, Ranks, buckets_of, is_timely, last_rows, rank
-from aliquot.store.records import Run, Section, marks_for, row_buckets
-from aliquot.store.schema import Field, Schema
-from aliquot.store.spec import Spec
+from aliquot.engine.executor import Executor
+from aliquot.store.files import RunReader
+from aliquot.store.frames import from_columns, numbered, pick, take
+from aliquot.store.key_index import KeyFilter
+from aliquot.store.keys import Mask, Ranks, is_latest, last_rows, rank
+from aliquot.store.records import Run, State
+from aliquot.store.schema import Field
 
-PORTION_BYTES = 64 * 10**6
+TASK_BYTES = 64 * 10**6
 _SAMPLES = 64
-"""How many sampled keys stand for one portion."""
-_FEW_KEYS = 10_000
+"""How many sampled keys stand for one task."""
+_INDEX_STEPS = 16
 
-_Holders = tuple[tuple[int, str | None], ...]
+T = TypeVar("T")
+
+_Sources = tuple[tuple[int, str | None], ...]
 """The runs that hold a column, by position, each with the column of its event times if any."""
-
-
-def portions(runs: Sequence[Run], files: Files, key: pl.Schema) -> Iterator[Sequence[Run]]:
-    if all(run.file.kind == "base" for run in runs):
-        yield from ([run] for run in runs)
-    elif sum(run.memory for run in runs) <= PORTION_BYTES:
-        yield runs
-    else:
-        for first, last, size in _bucket_spans(runs):
-            within = [part for run in runs if (part := run.within(first, last)).rows]
-            yield from [within] if size <= PORTION_BYTES else _by_key(within, files, key)
-
-
-def bundles(runs: Iterable[Run]) -> Iterator[list[Run]]:
-    """Neighbouring runs that fit a portion together."""
-    bundle, size = list[Run](), 0
-    for run in runs:
-        if bundle and size + run.memory > PORTION_BYTES:
-            yield bundle
-            bundle, size = [], 0
-        bundle.append(run)
-        size += run.memory
-    if bundle:
-        yield bundle
-
-
-def _bucket_spans(runs: Sequence[Run]) -> list[tuple[int, int, int]]:
-    """Neighbouring buckets that fit a portion together, or one that does not, with their size."""
-    sizes: Counter[int] = Counter()
-    for run in runs:
-        sizes.update({bucket: rows * run.file.row_bytes for bucket, rows in run.buckets})
-    spans: list[tuple[int, int, int]] = []
-    for bucket, size in sorted(sizes.items()):
-        if spans and spans[-1][2] + size <= PORTION_BYTES:
-            spans[-1] = (spans[-1][0], bucket, spans[-1][2] + size)
-        else:
-            spans.append((bucket, bucket, size))
-    return spans
-
-
-def _by_key(runs: Sequence[Run], files: Files, key: pl.Schema) -> Iterator[list[Run]]:
-    """Cut one bucket at keys that a sample shows to be a portion apart."""
-
-    def keys_of(run: Run) -> pl.Series:
-        keys = numbered(files.read(run, key))
-        return keys.to_struct() if keys.width > 1 else keys.to_series()
-
-    samples, passed = [], 0
-    for run in runs:
-        step = max(1, PORTION_BYTES // _SAMPLES // run.file.row_bytes)
-        # Through Python, so that the sample does not keep the whole column's text alive.
-        keys = keys_of(run)
-        samples.append(
-            pl.Series(keys.gather_every(step, -passed % step).to_list(), dtype=keys.dtype)
-        )
-        passed += run.rows
-    cuts = pl.concat(samples).sort().gather_every(_SAMPLES, _SAMPLES)
-    bounds = [pairwise([0, *keys_of(run).search_sorted(cuts), run.rows]) for run in runs]
-    for spans in zip(*bounds, strict=True):
-        yield [run.cut(a, b) for run, (a, b) in zip(runs, spans, strict=True) if a < b]
-
-
-class Sought:
-    """Keys to look up, and where in a run they can be."""
-
-    def __init__(self, keys: pl.DataFrame, buckets: int) -> None:
-        self._name, self._firsts = keys.columns[0], dict[int, list[Any]]()
-        dtype = keys.dtypes[0]
-        # Parquet's statistics come back as Python values, which only for these sort as stored.
-        self._is_ranged = dtype.is_integer() or dtype in (pl.String, pl.Binary)
-        self._is_selective = keys.height <= _FEW_KEYS
-        if self._is_selective:
-            pairs = zip(
-                buckets_of(keys, buckets).tolist(),
-                numbered(keys).to_series().to_physical(),
-                strict=True,
-            )
-            for bucket, first in sorted(pairs):
-                self._firsts.setdefault(bucket, []).append(first)
-
-    def narrow(self, runs: Sequence[Run], files: Files) -> Sequence[Run]:
-        """The parts of the runs that may hold the keys, among other rows."""
-        if not self._is_selective:
-            return runs
-        return [part for run in runs for part in self._narrow(run, files)]
-
-    def _narrow(self, run: Run, files: Files) -> list[Run]:
-        kept: list[Run] = []
-        for bucket, _ in run.buckets:
-            if bucket in self._firsts:
-                for part in self._parts(run.within(bucket, bucket), self._firsts[bucket], files):
-                    is_next = kept and kept[-1].start + kept[-1].rows == part.start
-                    kept.append(kept.pop().followed_by(part) if is_next else part)
-        return kept
-
-    def _parts(self, run: Run, firsts: list[Any], files: Files) -> Iterator[Run]:
-        if run.file.kind != "base" or not self._is_ranged:
-            yield run
-            return
-        for start, stop, span in files.ranges(run, self._name):
-            if span:
-                after = bisect_left(firsts, span[0])
-                if after == len(firsts) or firsts[after] > span[1]:
-                    continue
-            yield run.cut(start, stop)
 
 
 @dataclass(frozen=True)
@@ -142,85 +42,179 @@ class Merged:
 
 
 @dataclass(frozen=True)
-class Merger:
-    spec: Spec
-    schema: Schema
-    files: Files
+class SparseIndex:
+    """The runs of a merge task, and a few places at which they can all be cut."""
 
-    def merge(self, runs: Sequence[Run], names: Sequence[str]) -> Merged | None:
-        """Merge runs of one partition, oldest first. None stands for no rows."""
-        fields = [self.schema.fields[name] for name in names if name not in self.spec.identity]
+    runs: Sequence[Run]
+    offsets: Integers
+    """How many merged rows come before each place, from none to all."""
+    cuts: Sequence[Integers]
+    """For each run, how many of its own rows do."""
+
+    @property
+    def rows(self) -> int:
+        return int(self.offsets[-1])
+
+    def around(self, start: int, stop: int) -> tuple[list[Run], int]:
+        """Runs that hold these merged rows, and how many others come before them there."""
+        first = int(np.searchsorted(self.offsets, start, "right")) - 1
+        last = int(np.searchsorted(self.offsets, stop))
+        spans = ((int(cuts[first]), int(cuts[last])) for cuts in self.cuts)
+        runs = [run.cut(a, b) for run, (a, b) in zip(self.runs, spans, strict=True) if a < b]
+        return runs, start - int(self.offsets[first])
+
+
+def row_ranges(indexes: Sequence[SparseIndex], size: int) -> Iterator[tuple[list[Run], int, int]]:
+    """For each `size` rows: runs that hold them, the rows to skip in their merge, and their number."""
+    starts = list(accumulate((index.rows for index in indexes), initial=0))
+    for start in range(0, starts[-1], size):
+        stop = min(start + size, starts[-1])
+        parts = [
+            indexes[i].around(max(start - starts[i], 0), min(stop, starts[i + 1]) - starts[i])
+            for i in range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
+        ]
+        yield [run for runs, _ in parts for run in runs], parts[0][1], stop - start
+
+
+def _offsets(rows: int) -> Integers:
+    return np.append(np.arange(0, rows, rows // _INDEX_STEPS + 1), rows)
+
+
+class Merger:
+    """One pass over some partitions of a version, in the order of partition, bucket and key."""
+
+    def __init__(
+        self,
+        state: State,
+        partitions: Collection[str] | None = None,
+        key_filter: KeyFilter | None = None,
+    ) -> None:
+        self._state, self._spec, self._schema = state, state.spec, state.schema
+        self._key, self._key_filter = state.schema.select(state.spec.key), key_filter
+        names = (p for p in state.partitions.names if partitions is None or p in partitions)
+        self._partitions = [state.by_partition[name] for name in names]
+        self._reader = RunReader(state.folder, chain(*self._partitions))
+
+    def stream(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """These columns of the merged rows."""
+        dtypes, fields = dict(self._schema.select(names)), self._value_fields(names)
+
+        def is_merged(runs: Sequence[Run]) -> bool:
+            return len(runs) == 1 and runs[0].file.makes_rows and all(map(runs[0].holds, fields))
+
+        def merge(runs: Sequence[Run]) -> list[pl.DataFrame]:
+            if not (merged := self._merge(runs, names)):
+                return []
+            fixed = self._state.partitions.constants(runs[0].partition, names, merged.rows.height)
+            return [pick(merged.rows.hstack(fixed), names)]
+
+        def tasks() -> Iterator[Callable[[], list[pl.DataFrame]]]:
+            for is_done, alike in groupby(self._tasks(), is_merged):
+                if is_done:
+                    for runs in _read_tasks(chain.from_iterable(alike)):
+                        yield partial(self._reader.read_all, runs, [dtypes] * len(runs))
+                else:
+                    yield from (partial(merge, runs) for runs in alike)
+
+        for frames in Executor().map(operator.call, tasks()):
+            yield from frames
+
+    def merged(self, names: Sequence[str]) -> Iterator[tuple[str, Merged | None]]:
+        """Each merge task's partition and result. None stands for no rows."""
+        return self._map(lambda runs: (runs[0].partition, self._merge(runs, names)))
+
+    def count(self) -> int:
+        indexes = self._map(lambda runs: self._index([r for r in runs if r.file.kind != "update"]))
+        return sum(index.rows for index in indexes if index)
+
+    def indexes(self) -> list[SparseIndex]:
+        return [index for index in self._map(self._index) if index]
+
+    def _map(self, work: Callable[[Sequence[Run]], T]) -> Iterator[T]:
+        return Executor().map(work, self._tasks())
+
+    def _tasks(self) -> Iterator[Sequence[Run]]:
+        for runs in self._partitions:
+            wanted = self._key_filter.narrow(runs, self._reader) if self._key_filter else runs
+            yield from filter(None, merge_tasks(wanted, self._reader, self._key))
+
+    def _value_fields(self, names: Sequence[str]) -> list[Field]:
+        return [self._schema.fields[name] for name in names if name not in self._spec.identity]
+
+    def _merge(self, runs: Sequence[Run], names: Sequence[str]) -> Merged | None:
+        """Merge runs of one partition, oldest first."""
+        fields = self._value_fields(names)
         runs = [run for run in runs if run.file.kind != "update" or any(map(run.holds, fields))]
         if not any(run.file.makes_rows for run in runs):
             return None
         groups = _by_history(fields, runs)
-        unset = self.schema.select(groups.pop((), ())).to_frame()
+        unset = self._schema.select(groups.pop((), ())).to_frame()
         frames, buckets = self._read(runs, groups), self._buckets(runs)
         if len(runs) == 1:
-            parts = [pick(frames[0], chain(self.spec.key, *groups.values()))]
+            parts = [pick(frames[0], chain(self._spec.key, *groups.values()))]
             clocks = [(group, cells(frames[0], at)) for ((_, at),), group in groups.items() if at]
         else:
-            keys = _stack(frames, self.spec.key).rechunk()
+            keys = _stack(frames, self._spec.key).rechunk()
             history = _History(runs, rank(keys, buckets, in_runs=True))
-            parts, clocks = [take(keys, history.examples)], []
-            buckets = None if buckets is None else buckets[history.examples]
-            for holders, group in groups.items():
-                winners, latest = history.winners(holders, self._times(frames, holders))
-                parts.append(take(_stack([frames[i] for i, _ in holders], group), winners))
+            parts, clocks = [take(keys, history.representatives)], []
+            buckets = None if buckets is None else buckets[history.representatives]
+            for sources, group in groups.items():
+                winners, latest = history.winners(sources, self._times(frames, sources))
+                parts.append(take(_stack([frames[i] for i, _ in sources], group), winners))
                 clocks += [] if latest is None else [(group, latest)]
-        rows = side_by_side(chain(*parts, unset.clear(parts[0].height)))
+        rows = from_columns(chain(*parts, unset.clear(parts[0].height)))
         buckets = np.zeros(rows.height, np.int64) if buckets is None else buckets
         return Merged(rows, buckets, clocks) if rows.height else None
 
-    def count(self, runs: Sequence[Run]) -> int:
-        runs = [run for run in runs if run.file.kind != "update"]
-        return section.rows if (section := self.section(runs)) else 0
-
-    def section(self, runs: Sequence[Run]) -> Section | None:
+    def _index(self, runs: Sequence[Run]) -> SparseIndex | None:
         """Where the runs can be cut, which their keys alone tell. None stands for no rows."""
         if not any(run.file.makes_rows for run in runs):
             return None
         if len(runs) == 1:
-            return Section(runs, marks := marks_for(runs[0].rows), [marks])
+            return SparseIndex(runs, offsets := _offsets(runs[0].rows), [offsets])
         keys = pl.concat(self._read(runs, {}))
-        return _History(runs, rank(keys, self._buckets(runs), in_runs=True)).section()
+        return _History(runs, rank(keys, self._buckets(runs), in_runs=True)).index()
 
     def _buckets(self, runs: Sequence[Run]) -> Integers | None:
-        return row_buckets(runs) if self.spec.buckets > 1 else None
+        """Each row's bucket, if there are several."""
+        if self._spec.buckets == 1:
+            return None
+        buckets, counts = zip(*(entry for run in runs for entry in run.buckets), strict=True)
+        return np.repeat(np.array(buckets, np.int64), counts)
 
-    def _read(self, runs: Sequence[Run], groups: dict[_Holders, list[str]]) -> list[pl.DataFrame]:
-        wanted = [dict(self.schema.select(self.spec.key)) for _ in runs]
-        for holders, names in groups.items():
-            dtypes = self.schema.select(names)
-            for position, clock in holders:
+    def _read(self, runs: Sequence[Run], groups: dict[_Sources, list[str]]) -> list[pl.DataFrame]:
+        wanted = [dict(self._key) for _ in runs]
+        for sources, names in groups.items():
+            dtypes = self._schema.select(names)
+            for position, clock in sources:
                 wanted[position] |= {**dtypes, clock: self._time_type} if clock else dtypes
-        return self.files.read_all(runs, wanted)
+        return self._reader.read_all(runs, wanted)
 
     @property
     def _time_type(self) -> pl.DataType:
-        assert self.spec.event_time is not None
-        return self.schema.dtypes[self.spec.event_time]
+        assert self._spec.event_time is not None
+        return self._schema.dtypes[self._spec.event_time]
 
-    def _times(self, frames: list[pl.DataFrame], holders: _Holders) -> pl.Series | None:
-        if not any(clock for _, clock in holders):
+    def _times(self, frames: list[pl.DataFrame], sources: _Sources) -> pl.Series | None:
+        if not any(clock for _, clock in sources):
             return None
         untimed = pl.Series(dtype=self._time_type)
         return pl.concat(
             cells(frames[i], clock) if clock else untimed.clear(frames[i].height)
-            for i, clock in holders
+            for i, clock in sources
         )
 
 
-def _by_history(fields: Sequence[Field], runs: Sequence[Run]) -> dict[_Holders, list[str]]:
+def _by_history(fields: Sequence[Field], runs: Sequence[Run]) -> dict[_Sources, list[str]]:
     """Columns that were always written together are merged as one."""
     groups = defaultdict(list)
     for column in fields:
-        holders = (
+        sources = (
             (position, run.file.clocks.get(column.name))
             for position, run in enumerate(runs)
             if run.holds(column)
         )
-        groups[tuple(holders)].append(column.name)
+        groups[tuple(sources)].append(column.name)
     return groups
 
 
@@ -230,8 +224,8 @@ class _History:
     def __init__(self, runs: Sequence[Run], ranks: Ranks) -> None:
         sizes = [run.rows for run in runs]
         self._runs, self._ranks, self._edges = runs, ranks, np.cumsum([0, *sizes])
-        self._counts: Mask | None = None
-        self._living: Integers | slice = slice(None)
+        self._is_visible: Mask | None = None
+        self._live: Integers | slice = slice(None)
         if not all(run.file.makes_rows for run in runs):
             makes = np.repeat([run.file.makes_rows for run in runs], sizes)
             deletes = np.repeat([run.file.kind == "delete" for run in runs], sizes)
@@ -240,33 +234,94 @@ class _History:
             makers = np.flatnonzero(makes & (rows > last_rows(keys, len(ranks), deletes)[keys]))
             births = np.full(len(ranks), len(rows))
             np.minimum.at(births, keys[makers], makers)
-            self._counts, self._living = rows >= births[keys], np.flatnonzero(births < len(rows))
-        self.examples = ranks.examples[self._living]
+            self._is_visible, self._live = rows >= births[keys], np.flatnonzero(births < len(rows))
+        self.representatives = ranks.representatives[self._live]
 
-    def section(self) -> Section | None:
-        if not len(self.examples):
+    def index(self) -> SparseIndex | None:
+        if not len(self.representatives):
             return None
-        ranks, marks = self._ranks.of_rows, marks_for(len(self.examples))
-        bounds = np.append(ranks[self.examples[marks[:-1]]], len(self._ranks))
+        ranks, offsets = self._ranks.of_rows, _offsets(len(self.representatives))
+        bounds = np.append(ranks[self.representatives[offsets[:-1]]], len(self._ranks))
         cuts = [np.searchsorted(ranks[a:b], bounds) for a, b in pairwise(self._edges)]
-        return Section(self._runs, marks, cuts)
+        return SparseIndex(self._runs, offsets, cuts)
 
     def winners(
-        self, holders: _Holders, times: pl.Series | None
+        self, sources: _Sources, times: pl.Series | None
     ) -> tuple[Integers, pl.Series | None]:
-        """For each living key, the row among the holders' that has its cell, and its time."""
-        spans = [slice(self._edges[i], self._edges[i + 1]) for i, _ in holders]
+        """For each live key, the row among the sources' that has its cell, and its time."""
+        spans = [slice(self._edges[i], self._edges[i + 1]) for i, _ in sources]
         keys = np.concatenate([self._ranks.of_rows[span] for span in spans])
         counts = None
-        if self._counts is not None:
-            counts = np.concatenate([self._counts[span] for span in spans])
+        if self._is_visible is not None:
+            counts = np.concatenate([self._is_visible[span] for span in spans])
         if times is None:
-            return last_rows(keys, len(self._ranks), counts)[self._living], None
-        timely, latest = is_timely(keys if counts is None else np.where(counts, keys, -1), times)
-        counts = timely if counts is None else counts & timely
-        winners = last_rows(keys, len(self._ranks), counts)[self._living]
+            return last_rows(keys, len(self._ranks), counts)[self._live], None
+        current, latest = is_latest(keys if counts is None else np.where(counts, keys, -1), times)
+        counts = current if counts is None else counts & current
+        winners = last_rows(keys, len(self._ranks), counts)[self._live]
         return winners, take(latest.to_frame(), winners).to_series()
 
 
 def _stack(frames: Sequence[pl.DataFrame], names: Sequence[str]) -> pl.DataFrame:
-    return side_by_side(pl.concat([f.get_column(name) for f in frames]) for name in names)
+    return from_columns(pl.concat([f.get_column(name) for f in frames]) for name in names)
+
+
+def merge_tasks(runs: Sequence[Run], reader: RunReader, key: pl.Schema) -> Iterator[Sequence[Run]]:
+    """One partition's runs, cut into ranges of buckets and keys that each fit in memory."""
+    if all(run.file.kind == "base" for run in runs):
+        yield from ([run] for run in runs)
+    elif sum(run.memory for run in runs) <= TASK_BYTES:
+        yield runs
+    else:
+        for first, last, size in _bucket_ranges(runs):
+            within = [part for run in runs if (part := run.within(first, last)).rows]
+            yield from [within] if size <= TASK_BYTES else _key_ranges(within, reader, key)
+
+
+def _read_tasks(runs: Iterable[Run]) -> Iterator[list[Run]]:
+    """Neighbouring runs that need no merging, and fit a task together."""
+    task, size = list[Run](), 0
+    for run in runs:
+        if task and size + run.memory > TASK_BYTES:
+            yield task
+            task, size = [], 0
+        task.append(run)
+        size += run.memory
+    if task:
+        yield task
+
+
+def _bucket_ranges(runs: Sequence[Run]) -> list[tuple[int, int, int]]:
+    """Neighbouring buckets that fit a task together, or one that does not, with their size."""
+    sizes: Counter[int] = Counter()
+    for run in runs:
+        sizes.update({bucket: rows * run.file.row_bytes for bucket, rows in run.buckets})
+    spans: list[tuple[int, int, int]] = []
+    for bucket, size in sorted(sizes.items()):
+        if spans and spans[-1][2] + size <= TASK_BYTES:
+            spans[-1] = (spans[-1][0], bucket, spans[-1][2] + size)
+        else:
+            spans.append((bucket, bucket, size))
+    return spans
+
+
+def _key_ranges(runs: Sequence[Run], reader: RunReader, key: pl.Schema) -> Iterator[list[Run]]:
+    """Cut one bucket at keys that a sample shows to be a task apart."""
+
+    def keys_of(run: Run) -> pl.Series:
+        keys = numbered(reader.read(run, key))
+        return keys.to_struct() if keys.width > 1 else keys.to_series()
+
+    samples, passed = [], 0
+    for run in runs:
+        step = max(1, TASK_BYTES // _SAMPLES // run.file.row_bytes)
+        # Through Python, so that the sample does not keep the whole column's text alive.
+        keys = keys_of(run)
+        samples.append(
+            pl.Series(keys.gather_every(step, -passed % step).to_list(), dtype=keys.dtype)
+        )
+        passed += run.rows
+    cuts = pl.concat(samples).sort().gather_every(_SAMPLES, _SAMPLES)
+    bounds = [pairwise([0, *keys_of(run).search_sorted(cuts), run.rows]) for run in runs]
+    for spans in zip(*bounds, strict=True):
+        yield [run.cut(a, b) for run, (a, b) in zip(runs, spans, strict=True) if a < b]

@@ -66,12 +66,13 @@ class Partitions:
 
     def choose(self, wanted: object) -> set[str]:
         """Find partitions by value, or by label. Several columns' values come as a tuple."""
+        if wanted is None:
+            return set(self.names)
         known: dict[object, str] = dict(zip(self.labels, self.names, strict=True))
         known |= zip(self.values.iter_rows(), self.names, strict=False)
         chosen = set()
-        for value in (
-            wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
-        ):
+        many = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+        for value in many:
             row = tuple(value) if isinstance(value, tuple | list) else (value,)
             if (name := known.get(row) or known.get(_label(row))) is None:
                 listed = "; ".join(self.labels[:8]) + ("; ..." if len(self.names) > 8 else "")
@@ -84,7 +85,7 @@ class Partitions:
         columns = self.values.columns
         return set(encode(numbered(rows[columns]).unique())) if columns else {WHOLE}
 
-    def satisfying(self, predicate: pl.Expr | None) -> set[str]:
+    def matching(self, predicate: pl.Expr | None) -> set[str]:
         """The partitions that may hold rows which pass a filter."""
         chosen = set(self.names)
         for condition in () if predicate is None else _conditions(predicate):
@@ -109,7 +110,7 @@ def _conditions(predicate: pl.Expr) -> Iterator[pl.Expr]:
         yield predicate
 
 
-def admitted(query: str, partitions: Partitions, schema: pl.Schema) -> set[str]:
+def matching_sql(query: str, partitions: Partitions, schema: pl.Schema) -> set[str]:
     """The partitions that the query may read rows of. Where in doubt, that is all of them."""
     nodes = list(sandbox.walk(sandbox.parse(query)))
     selects = [node for node in nodes if _is_table(node.get("from_table", {}))]
@@ -123,14 +124,14 @@ def admitted(query: str, partitions: Partitions, schema: pl.Schema) -> set[str]:
         return set(partitions.names)
     aliases = sandbox.sql_names(schema)
     aliases = {name: aliases[name] for name in partitions.values.columns}
-    return set().union(*(_admitted_by(select, partitions, aliases) for select in selects))
+    return set().union(*(_matching_select(select, partitions, aliases) for select in selects))
 
 
 def _is_table(node: Node) -> bool:
     return node.get("type") == "BASE_TABLE" and node["table_name"].lower() == sandbox.TABLE
 
 
-def _admitted_by(select: Node, partitions: Partitions, aliases: dict[str, str]) -> set[str]:
+def _matching_select(select: Node, partitions: Partitions, aliases: dict[str, str]) -> set[str]:
     chosen, table = set(partitions.names), select["from_table"]
     # A sample is drawn before the rows are filtered.
     if select.get("sample") or table["sample"] or table["column_name_alias"]:
@@ -139,7 +140,7 @@ def _admitted_by(select: Node, partitions: Partitions, aliases: dict[str, str]) 
     columns = {alias.lower() for alias in aliases.values()}
     values, source = partitions.values, f"{sandbox.TABLE} as {sandbox.identifier(called)}"
     for condition in _conjuncts(select.get("where_clause")):
-        if all(_is_fixed(node, called.lower(), columns) for node in sandbox.walk(condition)):
+        if all(_is_constant(node, called.lower(), columns) for node in sandbox.walk(condition)):
             # What fails here either fails again in the query, or is guarded there.
             with suppress(QueryError):
                 test = f"select ({sandbox.render(condition)})::boolean from {source}"
@@ -157,7 +158,7 @@ def _conjuncts(where: Node | None) -> Iterator[Node]:
         yield where
 
 
-def _is_fixed(node: Node, table: str, columns: Collection[str]) -> bool:
+def _is_constant(node: Node, table: str, columns: Collection[str]) -> bool:
     """Whether this part of an expression has one value for all rows of a partition, at any time."""
     kind: Any = node.get("class")
     if kind == "COLUMN_REF":
@@ -166,12 +167,12 @@ def _is_fixed(node: Node, table: str, columns: Collection[str]) -> bool:
     if kind == "FUNCTION":
         name = node["function_name"].lower()
         is_clock = name in _CLOCKS or "current" in name
-        return name in _steady_functions() and not is_clock
+        return name in _deterministic_functions() and not is_clock
     return kind is None or kind in _ROW_BY_ROW
 
 
 @cache
-def _steady_functions() -> frozenset[str]:
+def _deterministic_functions() -> frozenset[str]:
     query = (
         "select function_name from duckdb_functions() group by 1 "
         "having bool_and(function_type = 'scalar' and stability != 'VOLATILE')"

@@ -1,25 +1,23 @@
-"""What the catalog knows: commits, their files, and each file's rows by partition and bucket."""
+"""What the catalog knows: commits, their files, the runs of rows in those, and a version's runs."""
 
-from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from itertools import accumulate
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
-import numpy as np
-
-from aliquot.engine.columns import Integers
+from aliquot.io.leases import Lease
+from aliquot.io.storage import AnyPath
+from aliquot.store.partitions import Partitions
 from aliquot.store.schema import Field, Schema
+from aliquot.store.spec import Spec
 
 Operation = Literal["create", "upsert", "delete", "drop"]
 FileKind = Literal["upsert", "update", "delete", "base"]
 """An update was routed by key, and never makes a row. A base is what compaction writes."""
 Buckets = tuple[tuple[int, int], ...]
 """Each bucket that has rows, in order, with their number."""
-
-_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -101,58 +99,28 @@ class Run:
 class State:
     """All that a reader of one version needs."""
 
+    folder: AnyPath
+    spec: Spec
     version: int
     time: float
     """Tells it from the same version of a copy that has gone its own way."""
     schema: Schema
     runs: tuple[Run, ...]
     """Oldest first."""
+    lease: Lease | None = None
+    """Keeps a vacuum from the files, for as long as anything refers to it."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy needs no catalog. The original protects its files, as a lease cannot travel."""
+        return State, (self.folder, self.spec, self.version, self.time, self.schema, self.runs)
 
-def count_buckets(buckets: Integers) -> Buckets:
-    counts = np.bincount(buckets)
-    return tuple((bucket, int(counts[bucket])) for bucket in np.flatnonzero(counts).tolist())
+    @cached_property
+    def by_partition(self) -> dict[str, list[Run]]:
+        runs = defaultdict(list)
+        for run in self.runs:
+            runs[run.partition].append(run)
+        return runs
 
-
-def row_buckets(runs: Iterable[Run]) -> Integers:
-    buckets, counts = zip(*(entry for run in runs for entry in run.buckets), strict=True)
-    return np.repeat(np.array(buckets, np.int64), counts)
-
-
-@dataclass(frozen=True)
-class Section:
-    """The runs of a portion, and a few places at which they can all be cut."""
-
-    runs: Sequence[Run]
-    marks: Integers
-    """How many merged rows come before each place, from none to all."""
-    cuts: Sequence[Integers]
-    """For each run, how many of its own rows do."""
-
-    @property
-    def rows(self) -> int:
-        return int(self.marks[-1])
-
-    def around(self, start: int, stop: int) -> tuple[list[Run], int]:
-        """Runs that hold these merged rows, and how many others come before them there."""
-        first = int(np.searchsorted(self.marks, start, "right")) - 1
-        last = int(np.searchsorted(self.marks, stop))
-        spans = ((int(cuts[first]), int(cuts[last])) for cuts in self.cuts)
-        runs = [run.cut(a, b) for run, (a, b) in zip(self.runs, spans, strict=True) if a < b]
-        return runs, start - int(self.marks[first])
-
-
-def marks_for(rows: int) -> Integers:
-    return np.append(np.arange(0, rows, rows // _STEPS + 1), rows)
-
-
-def ranges(sections: Sequence[Section], size: int) -> Iterator[tuple[list[Run], int, int]]:
-    """For each `size` rows: runs that hold them, the rows to skip in their merge, and their number."""
-    starts = list(accumulate((section.rows for section in sections), initial=0))
-    for start in range(0, starts[-1], size):
-        stop = min(start + size, starts[-1])
-        parts = [
-            sections[i].around(max(start - starts[i], 0), min(stop, starts[i + 1]) - starts[i])
-            for i in range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
-        ]
-        yield [run for runs, _ in parts for run in runs], parts[0][1], stop - start
+    @cached_property
+    def partitions(self) -> Partitions:
+        return Partitions(self.by_partition, self.schema.select(self.spec.partition_by))

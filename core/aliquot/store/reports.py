@@ -1,7 +1,7 @@
 """Tables about a version: where its rows are stored, and what they lack or repeat."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,11 +9,11 @@ import polars as pl
 
 from aliquot.engine.columns import cells, check_names, distinct_names
 from aliquot.store.frames import numbered
-from aliquot.store.merge import PORTION_BYTES
+from aliquot.store.merge import TASK_BYTES, Merger
 from aliquot.store.records import Commit
 from aliquot.store.version import StoreVersion
 
-_KEYS_AT_ONCE = PORTION_BYTES // 16
+_KEYS_AT_ONCE = TASK_BYTES // 16
 _LABEL = re.compile("label|target|y|click(ed)?|conver(ted|sion)", re.IGNORECASE)
 
 
@@ -53,19 +53,11 @@ def history(commits: Sequence[Commit]) -> pl.DataFrame:
 
 
 def files(version: StoreVersion) -> pl.DataFrame:
-    labels = version.partitions.labels
     rows = [
-        (
-            label,
-            bucket,
-            run.version,
-            run.file.kind,
-            rows,
-            rows * run.file.size // run.file.rows,
-            run.file.name,
-        )
-        for partition, label in zip(version.partitions.names, labels, strict=True)
+        (label, bucket, run.version, file.kind, rows, rows * file.size // file.rows, file.name)
+        for partition, label in _labels(version).items()
         for run in version.runs[partition]
+        for file in [run.file]
         for bucket, rows in run.buckets
     ]
     whole, text = pl.Int64(), pl.String()
@@ -74,22 +66,18 @@ def files(version: StoreVersion) -> pl.DataFrame:
 
 
 def coverage(version: StoreVersion, names: Sequence[str]) -> pl.DataFrame:
-    layout = version.state.schema.table_schema
-    check_names(names, layout.names)
-    sizes: Counter[str] = Counter()
-    missing: dict[str, Counter[str]] = defaultdict(Counter)
-    for partition, merged in version.merged(names):
+    table = version.state.schema.table_schema
+    check_names(names, table.names)
+    sizes, missing = Counter[str](), Counter[tuple[str, str]]()
+    for partition, merged in Merger(version.state).merged(names):
         if merged:
             sizes[partition] += merged.rows.height
             for name in set(names) - set(version.spec.identity):
-                missing[name][partition] += int(
-                    layout[name].is_missing(cells(merged.rows, name)).sum()
-                )
+                is_missing = table[name].is_missing(cells(merged.rows, name))
+                missing[partition, name] += int(is_missing.sum())
     rows = [
-        (label, name, sizes[partition], sizes[partition] - missing[name][partition])
-        for partition, label in zip(
-            version.partitions.names, version.partitions.labels, strict=True
-        )
+        (label, name, sizes[partition], sizes[partition] - missing[partition, name])
+        for partition, label in _labels(version).items()
         for name in names
         if sizes[partition]
     ]
@@ -100,14 +88,13 @@ def coverage(version: StoreVersion, names: Sequence[str]) -> pl.DataFrame:
 
 def repeated_keys(version: StoreVersion) -> pl.DataFrame:
     """Keys are compared a share at a time, so that memory does not grow with the store."""
-    key = version.spec.key
-    labels = dict(zip(version.partitions.names, version.partitions.labels, strict=True))
+    key, labels = version.spec.key, _labels(version)
     no_keys = numbered(version.state.schema.select(key).to_frame())
     passes = sum(run.rows for run in version.state.runs if run.file.makes_rows) // _KEYS_AT_ONCE + 1
     found = []
     for share in range(passes):
         parts = [no_keys.with_columns(partition=pl.lit("", pl.String))]
-        for partition, merged in version.merged(key):
+        for partition, merged in Merger(version.state).merged(key):
             if merged:
                 keys = numbered(merged.rows[list(key)])
                 keys = keys.filter(keys.hash_rows() % passes == share) if passes > 1 else keys
@@ -117,3 +104,7 @@ def repeated_keys(version: StoreVersion) -> pl.DataFrame:
     repeated = pl.concat(found).group_by(no_keys.columns).agg("partition").sort(no_keys.columns)
     names = [*key, distinct_names([*key, "partitions"])[-1]]
     return pl.DataFrame(dict(zip(names, repeated, strict=True)))
+
+
+def _labels(version: StoreVersion) -> dict[str, str]:
+    return dict(zip(version.partitions.names, version.partitions.labels, strict=True))

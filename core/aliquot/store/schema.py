@@ -12,7 +12,7 @@ import pyarrow as pa
 from aliquot.engine import limits
 from aliquot.engine.columns import cells
 from aliquot.io.inference import EXACT_FLOATS, storable
-from aliquot.io.schema import TEXT_PLACEHOLDERS, Column, TableSchema
+from aliquot.io.schema import TEXT_PLACEHOLDERS, Column, TableSchema, check_schema
 from aliquot.sampling.manifest import encode_schema
 from aliquot.store.spec import RESERVED, BatchError, Spec
 
@@ -34,21 +34,21 @@ _NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
 _DECIMAL_DIGITS = 38
 
 
-def kept_as(dtype: pl.DataType) -> pl.DataType:
+def _stored_type(dtype: pl.DataType) -> pl.DataType:
     """Categories become text, as every writer has its own."""
     match dtype:
         case pl.Categorical() | pl.Enum():
             return pl.String()
         case pl.List(inner=pl.DataType() as inner):
-            return pl.List(kept_as(inner))
+            return pl.List(_stored_type(inner))
         case pl.Array(inner=pl.DataType() as inner):
-            return pl.Array(kept_as(inner), dtype.size)
+            return pl.Array(_stored_type(inner), dtype.size)
         case pl.Struct():
-            return pl.Struct({name: kept_as(inner) for name, inner in _members(dtype).items()})
+            return pl.Struct({name: _stored_type(inner) for name, inner in _members(dtype).items()})
     return storable(dtype)
 
 
-def is_vast(values: pl.Series) -> bool:
+def _is_large(values: pl.Series) -> bool:
     """Whether there are integers that floats would round, or times beyond nanoseconds' range."""
     if values.dtype in (pl.Int64, pl.UInt64):
         limit = EXACT_FLOATS
@@ -60,53 +60,53 @@ def is_vast(values: pl.Series) -> bool:
     return any(isinstance(end, int) and abs(end) > limit for end in (numbers.min(), numbers.max()))
 
 
-def wider(
-    one: pl.DataType, other: pl.DataType, vast: tuple[bool, bool] = (True, True)
+def _supertype(
+    one: pl.DataType, other: pl.DataType, large: tuple[bool, bool] = (True, True)
 ) -> pl.DataType | None:
-    """The narrowest type that loses no value of either, given which of them `is_vast`."""
+    """The narrowest type that loses no value of either, given which of them `_is_large`."""
     if one == other or pl.Null in (one, other):
         return other if one == pl.Null else one
-    sides = list(zip((one, other), vast, strict=True))
+    sides = list(zip((one, other), large, strict=True))
     if type(one) in _BITS and type(other) in _BITS:
-        return _number(sides)
+        return _number_supertype(sides)
     if isinstance(one, pl.Datetime | pl.Duration) and isinstance(other, type(one)):
-        return _time(sides)
+        return _time_supertype(sides)
     match one, other:
         case (pl.Decimal(), _) | (_, pl.Decimal()):
-            return _decimal(one, other)
+            return _decimal_supertype(one, other)
         case pl.List(inner=pl.DataType() as first), pl.List(inner=pl.DataType() as second):
-            return None if (inner := wider(first, second)) is None else pl.List(inner)
+            return None if (inner := _supertype(first, second)) is None else pl.List(inner)
         case pl.Array(inner=pl.DataType() as first), pl.Array(inner=pl.DataType() as second):
-            inner = wider(first, second) if one.size == other.size else None
+            inner = _supertype(first, second) if one.size == other.size else None
             return None if inner is None else pl.Array(inner, one.size)
         case pl.Struct(), pl.Struct():
-            return _struct(_members(one), _members(other))
+            return _struct_supertype(_members(one), _members(other))
     return None
 
 
-def _number(sides: list[tuple[pl.DataType, bool]]) -> pl.DataType | None:
+def _number_supertype(sides: list[tuple[pl.DataType, bool]]) -> pl.DataType | None:
     is_float = any(dtype.is_float() for dtype, _ in sides)
     is_signed = any(dtype.is_signed_integer() for dtype, _ in sides)
     bits = max(
-        min(_BITS[type(dtype)], 53) if is_float and not vast else _BITS[type(dtype)]
-        for dtype, vast in sides
+        min(_BITS[type(dtype)], 53) if is_float and not large else _BITS[type(dtype)]
+        for dtype, large in sides
     )
     family = "Float" if is_float else "Int" if is_signed else "UInt"
     fitting = (kind for kind in _BITS if kind.__name__.startswith(family) and _BITS[kind] >= bits)
     return next((kind() for kind in fitting), None)
 
 
-def _time(sides: list[tuple[pl.DataType, bool]]) -> pl.DataType | None:
+def _time_supertype(sides: list[tuple[pl.DataType, bool]]) -> pl.DataType | None:
     zones = [getattr(dtype, "time_zone", None) for dtype, _ in sides]
     units = [getattr(dtype, "time_unit") for dtype, _ in sides]  # noqa: B009
     finest = min(units, key=_NANOSECONDS.__getitem__)
-    overflows = any(vast and unit != finest for unit, (_, vast) in zip(units, sides, strict=True))
+    overflows = any(large and unit != finest for unit, (_, large) in zip(units, sides, strict=True))
     if overflows or zones.count(None) == 1:
         return None
     return pl.Duration(finest) if sides[0][0] == pl.Duration else pl.Datetime(finest, zones[0])
 
 
-def _decimal(*dtypes: pl.DataType) -> pl.DataType | None:
+def _decimal_supertype(*dtypes: pl.DataType) -> pl.DataType | None:
     whole = scale = 0
     for dtype in dtypes:
         if isinstance(dtype, pl.Decimal):
@@ -118,10 +118,12 @@ def _decimal(*dtypes: pl.DataType) -> pl.DataType | None:
     return pl.Decimal(whole + scale, scale) if whole + scale <= _DECIMAL_DIGITS else None
 
 
-def _struct(one: dict[str, pl.DataType], other: dict[str, pl.DataType]) -> pl.DataType | None:
+def _struct_supertype(
+    one: dict[str, pl.DataType], other: dict[str, pl.DataType]
+) -> pl.DataType | None:
     members = dict(one)
     for name, dtype in other.items():
-        if (both := wider(members.get(name, dtype), dtype)) is None:
+        if (both := _supertype(members.get(name, dtype), dtype)) is None:
             return None
         members[name] = both
     return pl.Struct(members)
@@ -131,7 +133,7 @@ def _members(dtype: pl.Struct) -> dict[str, pl.DataType]:
     return dict(pl.Schema(dtype.to_schema()))
 
 
-def exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
+def _cast_exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
     """The values in another type, unless that changes any of them."""
     converted = values.cast(dtype, strict=False)
     return converted if converted.cast(values.dtype, strict=False).equals(values) else None
@@ -143,7 +145,7 @@ class Field:
     dtype: pl.DataType
     since: int = 0
     """Older files hold a column of this name only if that one was dropped."""
-    is_vast: bool = False
+    is_large: bool = False
     """Whether some value keeps the type from widening, as 2**60 cannot become a float."""
     spelling: str | None = None
     placeholders: tuple[str, ...] = TEXT_PLACEHOLDERS
@@ -157,13 +159,14 @@ class Field:
     def widened(self, given: "Field") -> "Field | None":
         if self.dtype == pl.Null:
             return replace(given, since=self.since)
-        dtype = wider(self.dtype, given.dtype, (self.is_vast, given.is_vast))
-        is_vast = self.is_vast or given.is_vast
-        return None if dtype is None else replace(self, dtype=dtype, is_vast=is_vast)
+        dtype = _supertype(self.dtype, given.dtype, (self.is_large, given.is_large))
+        is_large = self.is_large or given.is_large
+        return None if dtype is None else replace(self, dtype=dtype, is_large=is_large)
 
     def meaning(self, column: Column) -> "Field":
-        """With what a source knows about its text."""
-        return replace(self, spelling=column.spelling, placeholders=column.placeholders)
+        """With what a table knows about its text."""
+        spelling = column.for_other_rows().spelling
+        return replace(self, spelling=spelling, placeholders=column.placeholders)
 
     def refusal(self, given: pl.DataType) -> BatchError:
         return BatchError(
@@ -191,7 +194,7 @@ class Schema:
     def select(self, names: Iterable[str]) -> pl.Schema:
         return pl.Schema({name: self.fields[name].dtype for name in names})
 
-    def admit(self, given: Iterable[Field], version: int) -> "Schema":
+    def evolve(self, given: Iterable[Field], version: int) -> "Schema":
         """The schema from `version` on, which brings these columns."""
         fields = dict(self.fields)
         for field in given:
@@ -211,7 +214,7 @@ class Schema:
             {
                 "name": field.name,
                 "since": field.since,
-                "is_vast": field.is_vast,
+                "is_vast": field.is_large,
                 "spelling": field.spelling,
                 "placeholders": field.column.placeholders,
             }
@@ -236,37 +239,37 @@ def conform(
 ) -> tuple[pl.DataFrame, dict[str, Field]]:
     """A batch in types that the store can take, and a description of each of its columns."""
     if missing := [name for name in spec.key if name not in rows.columns]:
+        listed = ", ".join(map(repr, rows.columns[:8])) + (", ..." if rows.width > 8 else "")
         raise BatchError(
-            f"The batch lacks the key column {missing[0]!r}. Its columns are "
-            f"{_listed(rows.columns)}. Add or rename that column."
+            f"The batch lacks the key column {missing[0]!r}. Its columns are {listed or 'none'}. "
+            "Add or rename that column."
         )
+    check_schema(rows.schema)
     columns, fields, roles = {}, {}, spec.roles
     for name, dtype in rows.schema.items():
         if name.startswith(RESERVED):
             raise BatchError(f"Names that start with {RESERVED} are reserved. Rename {name!r}.")
         if dtype == pl.Object:
             raise BatchError(f"Column {name!r} holds Python objects. Convert it first.")
-        if _is_hollow(dtype):
+        if _has_empty_struct(dtype):
             raise BatchError(
                 f"Column {name!r} is {dtype}, and Parquet cannot hold a struct without members. "
                 "Drop the column, or give it one."
             )
-        values = cells(rows, name)
-        if (kept := kept_as(dtype)) != dtype:
-            values = _converted(values, kept, name)
+        values = _converted(cells(rows, name), _stored_type(dtype), name)
         if name in roles:
-            values = _fit_for(roles[name], values, name)
-        columns[name], fields[name] = _fit_into(schema.fields.get(name), values, name)
+            values = _cast_for_role(roles[name], values, name)
+        columns[name], fields[name] = _cast_for_field(schema.fields.get(name), values, name)
     return pl.DataFrame(columns), fields
 
 
-def _is_hollow(dtype: object) -> bool:
+def _has_empty_struct(dtype: object) -> bool:
     if isinstance(dtype, pl.Struct):
-        return not dtype.fields or any(_is_hollow(member.dtype) for member in dtype.fields)
-    return isinstance(dtype, pl.List | pl.Array) and _is_hollow(dtype.inner)
+        return not dtype.fields or any(_has_empty_struct(member.dtype) for member in dtype.fields)
+    return isinstance(dtype, pl.List | pl.Array) and _has_empty_struct(dtype.inner)
 
 
-def _fit_for(role: str, values: pl.Series, name: str) -> pl.Series:
+def _cast_for_role(role: str, values: pl.Series, name: str) -> pl.Series:
     dtype = values.dtype
     if blank := values.null_count() + (values.is_nan().sum() if dtype.is_float() else 0):
         raise BatchError(
@@ -291,9 +294,9 @@ def _fit_for(role: str, values: pl.Series, name: str) -> pl.Series:
     return values
 
 
-def _fit_into(known: Field | None, values: pl.Series, name: str) -> tuple[pl.Series, Field]:
+def _cast_for_field(known: Field | None, values: pl.Series, name: str) -> tuple[pl.Series, Field]:
     """Where the store's column cannot widen, values that it holds exactly are still welcome."""
-    given = Field(name, values.dtype, is_vast=is_vast(values))
+    given = Field(name, values.dtype, is_large=_is_large(values))
     if known is None or known.widened(given):
         return values, given
     if values.null_count() == len(values):
@@ -301,22 +304,17 @@ def _fit_into(known: Field | None, values: pl.Series, name: str) -> tuple[pl.Ser
     is_alike = known.dtype.is_numeric() and values.dtype.is_numeric()
     if isinstance(known.dtype, pl.Datetime) and isinstance(values.dtype, pl.Datetime):
         is_alike = known.dtype.time_zone == values.dtype.time_zone
-    if not is_alike or (fitted := exactly(values, known.dtype)) is None:
+    if not is_alike or (fitted := _cast_exactly(values, known.dtype)) is None:
         raise known.refusal(values.dtype)
-    return fitted, Field(name, known.dtype, is_vast=is_vast(fitted))
+    return fitted, Field(name, known.dtype, is_large=_is_large(fitted))
 
 
 def _converted(values: pl.Series, dtype: pl.DataType, name: str) -> pl.Series:
     if values.dtype == dtype:
         return values
-    if (converted := exactly(values, dtype)) is None:
+    if (converted := _cast_exactly(values, dtype)) is None:
         raise BatchError(
             f"Column {name!r} is {values.dtype}, and the store keeps it as {dtype}, which would "
             "change some of its values. Round or cast them first."
         )
     return converted
-
-
-def _listed(names: Iterable[str]) -> str:
-    names = list(names)
-    return ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "") or "none"

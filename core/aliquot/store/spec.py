@@ -1,22 +1,23 @@
 """What never changes about a store, and the JSON file that makes a folder one."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
+from aliquot.engine.columns import check_storable
+from aliquot.engine.options import Options
 from aliquot.errors import AliquotError
-from aliquot.io.checksums import dump_versioned, load_versioned
+from aliquot.io.checksums import load_versioned
 from aliquot.io.listing import STORE
 from aliquot.io.storage import AnyPath
-from aliquot.io.transaction import new_file
 
 VERSION = 1
 MOST_BUCKETS = 1024
 RESERVED = "__aliquot_"
 
-Names = str | Sequence[str]
+BucketCount = Annotated[
+    int, Field(ge=1, le=MOST_BUCKETS, description=f"a whole number from 1 to {MOST_BUCKETS:,}")
+]
 
 
 class StoreError(AliquotError):
@@ -31,14 +32,14 @@ class CompactionWarning(UserWarning):
     """A commit stands, but the compaction that followed it failed."""
 
 
-class Spec(BaseModel, frozen=True):
+class Spec(Options, frozen=True):
     format_version: int = VERSION
     id: Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
     key: tuple[str, ...]
     partition_by: tuple[str, ...]
-    buckets: int
-    event_time: str | None
-    catalog: str | None
+    buckets: BucketCount
+    event_time: str | None = None
+    catalog: str | None = None
     """A PostgreSQL URL without its password, a SQLite file, or None for the one in the folder."""
 
     @property
@@ -58,9 +59,8 @@ class Spec(BaseModel, frozen=True):
     def _is_usable(self) -> Self:
         if not self.key:
             raise StoreError("A store needs a key. Name the column that identifies a sample.")
-        if not 1 <= self.buckets <= MOST_BUCKETS:
-            raise StoreError(f"Cannot have {self.buckets:,} buckets; give 1 to {MOST_BUCKETS:,}.")
         names = self.identity + ([] if self.event_time is None else [self.event_time])
+        check_storable(names)
         for name in names:
             if not name or name.startswith(RESERVED):
                 raise StoreError(f"A column cannot be called {name!r}. Choose another name.")
@@ -70,16 +70,6 @@ class Spec(BaseModel, frozen=True):
                     "each need columns of their own."
                 )
         return self
-
-    @classmethod
-    def of(cls, **settings: object) -> Self:
-        try:
-            return cls.model_validate(settings)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise StoreError(
-                f"Cannot use {problem['loc'][0]}={problem['input']!r}: {problem['msg']}."
-            ) from None
 
     def check_like(self, wanted: Self, folder: AnyPath) -> None:
         for name in ("key", "partition_by", "buckets", "event_time", "catalog"):
@@ -94,15 +84,3 @@ class Spec(BaseModel, frozen=True):
         if not (folder / STORE).exists():
             raise StoreError(f"There is no sample store at {folder}. Create one first.")
         return load_versioned(cls, folder / STORE, StoreError, "Restore it from a backup.")
-
-    def save(self, folder: AnyPath) -> None:
-        content = dump_versioned(self)
-        if not isinstance(folder, Path):
-            folder.fs.pipe_file((folder / STORE).path, content, mode="create")
-            return
-        with new_file(folder / STORE) as draft:
-            draft.write_bytes(content)
-
-
-def names_in(given: Names | None) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given or ())

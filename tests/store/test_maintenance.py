@@ -1,11 +1,8 @@
-import json
-import socket
 import time
 from datetime import timedelta
 
 import polars as pl
 import pytest
-import sqlalchemy as sa
 from polars.testing import assert_frame_equal
 
 import aliquot as aq
@@ -48,7 +45,7 @@ def test_compaction_happens_by_itself_and_keeps_only_its_latest_base(create):
 
 
 def test_a_writer_compacts_a_few_partitions_at_a_time(create, monkeypatch):
-    monkeypatch.setattr(maintenance, "_TURN_BYTES", 20 * 10**6)
+    monkeypatch.setattr(maintenance, "_ROUND_BYTES", 20 * 10**6)
     store, compacted = create(partition_by="hour"), []
     for i in range(40):
         store.upsert(pl.DataFrame({"id": i, "hour": range(3)}))
@@ -63,11 +60,12 @@ def test_a_failed_compaction_does_not_fail_its_commit(create):
     store = create()
     trickle(store, maintenance.FEWEST_RUNS - 1)
     (store.path / "data" / min(names(store))).unlink()
-    with pytest.warns(CompactionWarning, match="Version 32 is committed"):
+    with pytest.warns(CompactionWarning, match="Version 32 is committed") as caught:
         trickle(store, 1)
+    assert caught[0].filename == __file__
 
 
-def test_upkeep_erases_deleted_rows_and_dropped_columns_from_the_disk(store):
+def test_compaction_and_vacuum_erase_deleted_rows_and_dropped_columns_from_the_disk(store):
     store.delete(["c", "d"])
     store.compact()
     store.drop_columns("x")
@@ -89,7 +87,7 @@ def test_vacuum_respects_the_grace_period(store, monkeypatch):
     assert (result.files, result.oldest_version) == (2, 2)
     with pytest.raises(StoreError, match="Version 1 was vacuumed away"):
         store.at(1)
-    with pytest.raises(StoreError, match="not a grace period"):
+    with pytest.raises(aq.AliquotError, match=r"grace is .* must be a period"):
         store.vacuum(grace="-1d")
 
 
@@ -120,73 +118,3 @@ def test_a_snapshot_never_moves(store):
     for name in ("12", "../x", "a@b"):
         with pytest.raises(StoreError, match="cannot be called"):
             store.snapshot(name)
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"key": []}, "needs a key"),
-        ({"key": [1]}, "Cannot use key=1"),
-        ({"buckets": 0}, "give 1 to 1,024"),
-        ({"partition_by": "id"}, "named twice"),
-    ],
-)
-def test_bad_settings(create, settings, message):
-    with pytest.raises(StoreError, match=message):
-        create(**settings)
-
-
-def test_creating_replaces_nothing(store, catalog):
-    same = {"key": "id", "partition_by": "hour", "catalog": catalog}
-    with pytest.raises(StoreError, match="is a store already"):
-        aq.SampleStore.create(store.path, **same)
-    assert aq.SampleStore.create(store.path, **same, exist_ok=True).version == 2
-    with pytest.raises(StoreError, match="has buckets=1, not 2"):
-        aq.SampleStore.create(store.path, **same, buckets=2, exist_ok=True)
-    with pytest.raises(StoreError, match="new or empty folder"):
-        aq.SampleStore.create(store.path.parent, **same)
-
-
-def test_a_later_format_and_a_lost_catalog_are_refused(tmp_path):
-    aq.SampleStore.create(tmp_path, key="id")
-    (tmp_path / "aliquot-catalog.sqlite").unlink()
-    with pytest.raises(StoreError, match="Cannot use the catalog"):
-        aq.SampleStore.open(tmp_path).vacuum(grace="0")
-    (tmp_path / "aliquot-store.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(StoreError, match=r"format version 2.*Upgrade"):
-        aq.SampleStore.open(tmp_path)
-
-
-@pytest.mark.parametrize(
-    "url",
-    [
-        "postgresql://me:hunter2@127.0.0.1:{port}/db",
-        "postgresql://me@127.0.0.1:{port}/db?password=hunter2",
-        "postgresql://me:x@hunter2@127.0.0.1:{port}/db",
-        "postgresql://me:hunter2/db",
-        "mysql://me:hunter2@127.0.0.1:{port}/db",
-        "host=127.0.0.1 password=hunter2",
-    ],
-)
-def test_no_error_shows_a_password(tmp_path, url):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        with pytest.raises(StoreError) as raised:
-            aq.SampleStore.create(
-                tmp_path, key="id", catalog=url.format(port=closed.getsockname()[1])
-            )
-    assert "hunter2" not in str(raised.value)
-    assert raised.value.__cause__ is None
-    assert aq.SampleStore.create(tmp_path, key="id").version == 0
-
-
-def test_a_password_is_needed_and_no_file_holds_it(store, catalog, monkeypatch):
-    if not (password := catalog and sa.make_url(catalog).password):
-        pytest.skip("needs a PostgreSQL URL with a password")
-    for path in filter(lambda path: path.is_file(), store.path.rglob("*")):
-        assert password.encode() not in path.read_bytes()
-    assert password not in repr((store, store.spec, store.__reduce__()))
-    monkeypatch.delenv("PGPASSWORD")
-    assert aq.SampleStore.open(store.path, catalog=catalog).version == 2
-    with pytest.raises(StoreError, match="give a password in PGPASSWORD"):
-        aq.SampleStore.open(store.path).scan()
