@@ -145,6 +145,16 @@ def test_splitting(how, table, bucket, tmp_path):
     assert set(aq.sparsity(dataset, split=there.path).parts) == {"train", "test"}
 
 
+def test_a_split_that_lost_a_file_is_refused(bucket):
+    split = aq.split(pl.DataFrame({"k": range(50)}), f"{bucket}/out")
+    [file] = split.paths["train"].iterdir()
+    file.unlink()
+    for location in ("out", "out/train", "out/*/*.parquet"):
+        with pytest.raises(SourceError, match=f"{file.name} is missing"):
+            aq.scan(f"{bucket}/{location}")
+    assert split.scan("test").collect().height == 10
+
+
 def test_nothing_foreign_is_replaced(table, bucket):
     rows = table.head(100)
     locate(f"{bucket}/out/mine.csv").write_bytes(b"n\n1\n")
