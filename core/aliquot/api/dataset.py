@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import polars as pl
 
+from aliquot.api.inputs import TableLike
 from aliquot.cleaning.effect import Effect, preview
 from aliquot.cleaning.export import Cleaning, write_view
 from aliquot.cleaning.gate import Verdict, run_gate
@@ -21,6 +22,8 @@ from aliquot.engine.options import Columns, Confidence, Seed, Share, as_names, v
 from aliquot.errors import AliquotError
 from aliquot.io.reader import lazy_frame
 from aliquot.io.storage import AnyPath, Location, locate
+from aliquot.models.report import Curve
+from aliquot.models.settings import Settings, TrainKeywords
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.mapping import map_blocks, process_pool
 from aliquot.sql import planner, weighted
@@ -33,8 +36,7 @@ from aliquot.stats.profile import Profile, profile_blocks
 from aliquot.stats.randomness import Comparison, Randomness, check_randomness, compare_sampling
 
 if TYPE_CHECKING:
-    from aliquot.models.trained import TrainedModel
-    from aliquot.models.training import Watch
+    from aliquot.api.models import TrainedModel
 
 
 T = TypeVar("T")
@@ -455,15 +457,16 @@ class Dataset:
         with self._on(scheduler):
             return write_view(self._cleaned, locate(target), overwrite=overwrite, progress=progress)
 
+    @validated
     def train(
         self,
         target: str,
         *,
-        test: Any = None,
-        watch: "Watch | None" = None,
+        test: TableLike | None = None,
+        watch: Callable[[Curve], object] | None = None,
         scheduler: Scheduler = None,
         progress: Progress = silent,
-        **settings: Any,
+        **settings: Unpack[TrainKeywords],
     ) -> "TrainedModel":
         """Train a model on each of some random blocks, and average them until the score levels off.
 
@@ -490,11 +493,10 @@ class Dataset:
         >>> round(model.score.value, 2)
         0.99
         """
-        from aliquot.models.settings import Settings
-        from aliquot.models.training import train
+        from aliquot.api.models import train  # It brings scikit-learn with it.
 
         with self._on(scheduler):
-            return train(self.blocks, target, test, Settings.of(settings), watch, progress)
+            return train(self.blocks, target, test, Settings.of(**settings), watch, progress)
 
     @validated
     def randomness(self, *, seed: Seed = 0) -> Randomness:

@@ -76,7 +76,7 @@ def train(
             target,
             model=model,
             params={k: _value(v) for k, v in pairs(params or [], "NAME=VALUE").items()},
-            task=task,
+            task=task,  # type: ignore[arg-type]
             metric=metric,
             features=features,
             drop=drop,

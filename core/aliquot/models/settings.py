@@ -42,20 +42,20 @@ class TrainKeywords(TypedDict, total=False):
     """`Settings`, as the keywords of `Dataset.train`, which explains them."""
 
     model: str | Estimator
-    params: Mapping[str, Any]
-    task: Task
-    metric: str
-    features: Columns
-    drop: Columns
-    group: str
-    time: str
-    member_rows: Count
-    batch: Count
-    tolerance: NonNegative
-    fraction: Share
-    seconds: NonNegative
-    confidence: Confidence
-    seed: Seed
+    params: Mapping[str, Any] | None
+    task: Task | None
+    metric: str | None
+    features: Columns | None
+    drop: Columns | None
+    group: str | None
+    time: str | None
+    member_rows: Count | None
+    batch: Count | None
+    tolerance: NonNegative | None
+    fraction: Share | None
+    seconds: NonNegative | None
+    confidence: Confidence | None
+    seed: Seed | None
 
 
 class Settings(Options, frozen=True):
