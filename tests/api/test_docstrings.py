@@ -13,6 +13,7 @@ import pytest
 
 import aliquot as aq
 from aliquot import demo
+from aliquot.io.table import Table
 
 RESULTS = {
     "cleaning.effect": "Effect",
@@ -45,6 +46,8 @@ def members(thing):
     """Its own public methods and properties."""
     own = vars(thing) if inspect.isclass(thing) else {}
     found = {name: getattr(thing, name, None) for name in own if not name.startswith("_")}
+    if own and issubclass(thing, Table):  # What features ask of it is not for users.
+        found = {name: member for name, member in found.items() if not hasattr(Table, name)}
     return {
         n: m
         for n, m in found.items()

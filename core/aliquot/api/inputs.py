@@ -61,9 +61,9 @@ def as_table(table: TableLike, read: Mapping[str, Any]) -> Table:
     if is_location(table):
         path = locate(table)
         if store := store_address(path):
-            from aliquot.store.commits import Store as Store  # It brings SQLAlchemy with it.
+            from aliquot.api.sample_store import SampleStore  # It brings SQLAlchemy with it.
 
-            table = Store(store[0]).at(store[1])
+            table = SampleStore.open(store[0]).at(store[1])
         elif is_dataset(path):
             table = open_blocks(path)
         else:
