@@ -1,4 +1,4 @@
-"""The blocks are a uniform random partition of the table, and their facts are exact."""
+"""The blocks are a uniform random partition of the table, and their statistics are exact."""
 
 import math
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -16,11 +16,10 @@ import aliquot as aq
 from aliquot.engine.columns import ROW
 from aliquot.engine.limits import Budget
 from aliquot.io.reader import Reader
-from aliquot.sampling import spill as ordering
+from aliquot.sampling import spill
 from aliquot.sampling.packing import to_arrow
 from aliquot.sampling.shuffle import draw_slices
 from aliquot.sampling.sketches import BLOCK
-from aliquot.sampling.spill import Spill
 from samples import every_type, in_source_order, odd_names
 
 
@@ -107,7 +106,7 @@ def test_any_tool_reads_a_block(flights):
     assert pl.read_parquet(files).height == count
 
 
-def test_facts_of_any_blocks_equal_duckdbs(flights):
+def test_statistics_of_any_blocks_equal_duckdbs(flights):
     chosen = np.array([3, 50, 99])
     stats, rows = (
         flights.blocks.stats.of_blocks(chosen),
@@ -193,7 +192,7 @@ def test_impossible_options(shuffled, options, message):
 
 @pytest.mark.parametrize("frame", [every_type(), odd_names(30_000), every_type().clear()])
 def test_exports_undo_the_shuffle(shuffled, small_batches, tmp_path, frame):
-    with ordering.in_source_order(shuffled(frame).blocks, tmp_path) as source:
+    with spill.in_source_order(shuffled(frame).blocks, tmp_path) as source:
         assert Reader(source).collect().equals(frame)
     assert not list(tmp_path.iterdir())
 
@@ -210,8 +209,8 @@ def test_a_slice_of_a_spill_takes_little_more_than_its_own_bytes(tmp_path):
     table = to_arrow(
         pl.concat([every_type(70_000).head(rows.height), rows], how="horizontal").rechunk()
     )
-    spill = Spill.write(table, tmp_path / "spill", slices=50)
-    part = spill.slice(100_000, 4000)
+    written = spill.Spill.write(table, tmp_path / "spill", slices=50)
+    part = written.slice(100_000, 4000)
     assert pl.DataFrame(part.read())["words"].equals(rows["words"][100_000:104_000])
     assert part.header + part.pages[1] - part.pages[0] < 0.05 * table.nbytes
-    assert spill.path.stat().st_size < 1.1 * table.nbytes
+    assert written.path.stat().st_size < 1.1 * table.nbytes

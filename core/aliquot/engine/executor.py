@@ -1,4 +1,4 @@
-"""Running pure functions over many pieces of work, in order and in bounded memory."""
+"""Running pure functions over many tasks, in order and in bounded memory."""
 
 import operator
 import os
@@ -83,16 +83,17 @@ class _Pending(Protocol[T_co]):
 
 @dataclass(frozen=True)
 class Executor:
-    """Runs tasks on a cluster, on an executor, or on `workers` threads of its own: with 0, here."""
+    """Where tasks run: on `workers` threads of its own or, with 0, on the caller's."""
 
     workers: int = cores()
-    executor: futures.Executor | None = None
+    pool: futures.Executor | None = None
+    """The user's own, in place of those threads."""
     cluster: "Cluster | None" = None
 
     @classmethod
-    def anywhere(cls, workers: int = cores(), executor: futures.Executor | None = None) -> Self:
-        """For tasks that read and write shared storage and return little: on the cluster, if any."""
-        return cls(workers, executor, None if executor else current_cluster())
+    def anywhere(cls, workers: int = cores(), pool: futures.Executor | None = None) -> Self:
+        """On the cluster, if any: for tasks that use only shared storage, and return little."""
+        return cls(workers, pool, None if pool else current_cluster())
 
     @classmethod
     def for_rows(cls, rows: int) -> Self:
@@ -120,11 +121,11 @@ class Executor:
                 # Each worker thread has its next task at hand while a result travels.
                 submit, ahead = self.cluster.submitter(function), 2 * self.cluster.threads()
             else:
-                executor = self.executor or futures.ThreadPoolExecutor(self.workers)
-                if executor is not self.executor:
+                pool = self.pool or futures.ThreadPoolExecutor(self.workers)
+                if pool is not self.pool:
                     # The garbage collector may close this generator where a join would deadlock.
-                    stack.callback(executor.shutdown, wait=False)
-                submit, ahead = (lambda item: executor.submit(function, item)), self.workers
+                    stack.callback(pool.shutdown, wait=False)
+                submit, ahead = (lambda item: pool.submit(function, item)), self.workers
             stack.callback(_abandon, pending)
             for item in items:
                 pending.append(submit(item))

@@ -1,9 +1,8 @@
-"""Reading a dataset: its blocks, its facts and its tail index. It is also a source."""
+"""Reading a dataset: its random blocks, and what it knows exactly of the whole table."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,11 +18,19 @@ from aliquot.io import storage
 from aliquot.io.files import FileTable, is_same_version
 from aliquot.io.listing import MANIFEST
 from aliquot.io.options import ReadOptions
+from aliquot.io.reader import Reader
 from aliquot.io.schema import Column
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Address, Cells, Fragment, SourceInfo, Table
 from aliquot.sampling.column_stats import BlockStats, ColumnStats
-from aliquot.sampling.manifest import Manifest, block_name
+from aliquot.sampling.manifest import (
+    EXTREMES,
+    REJECTS,
+    STATS,
+    TAILS,
+    Manifest,
+    block_name,
+)
 from aliquot.sampling.packing import read_table, restore, to_arrow
 from aliquot.sampling.sketches import BLOCK, Range
 
@@ -34,14 +41,19 @@ _RUN_ROWS, _RUN_BYTES = 50_000, 4 * 10**7
 
 
 class Blocks(Table):
-    is_shuffled = True
+    """A table with random blocks of its rows: of all of them or, unless `is_complete`, of some.
+
+    `sizes`, `order` and whatever takes block indices are about the blocks. All else is about the
+    table, the statistics and the tail index included, and reads the source if it has to.
+    """
+
     given: Any = ()
-    """The `Rules` through which the stored rows are seen, as the user gave them."""
+    """The cleaning rules through which the stored rows are seen, as the user gave them."""
     rules: "Rules" = ()  # type: ignore[assignment]
     """The same rules with what they learned, so that they do the same to any other table."""
-    keeps_every_row = True
     definition = ""
-    """The rules through which the stored rows are seen, as text."""
+    """Those rules as text."""
+    keeps_every_row = True
 
     def __init__(self, folder: AnyPath) -> None:
         self.folder = folder.absolute()
@@ -83,21 +95,29 @@ class Blocks(Table):
     @cached_property
     def table_rows(self) -> int:
         """The rows of the table that the blocks are a sample of, before any rule drops some."""
-        return int(self.sizes.sum())
+        return self.manifest.table_rows or int(self.sizes.sum())
 
     @property
     def is_complete(self) -> bool:
         """Whether the blocks hold every row of that table."""
         return self.table_rows == int(self.sizes.sum())
 
+    @property
+    def is_shuffled(self) -> bool:  # type: ignore[override]
+        return self.is_complete
+
     def whole(self) -> Table:
         """A table of every row: the blocks if they are complete, and else their original."""
         if (table := self if self.is_complete else self.original()) is None:
-            raise DatasetError(f"{self.name} holds a sample, and its source is changed or gone.")
+            raise DatasetError(
+                f"This needs every row, but {self.name} holds only a sample, and its source has "
+                "changed or is gone. Restore the source, or partition it again."
+            )
         return table
 
     @cached_property
     def n_rows(self) -> int:
+        """The rows that the rules keep."""
         return self.table_rows
 
     def __len__(self) -> int:
@@ -105,9 +125,12 @@ class Blocks(Table):
 
     def order(self, seed: int) -> Integers:
         """The order in which blocks are drawn."""
-        if seed < 0:
-            raise AliquotError(f"The seed is {seed}; it must not be negative.")
         return np.random.default_rng(seed).permutation(len(self))
+
+    def count_for(self, fraction: float) -> int:
+        """How many blocks hold this share of the table. A sample may not have so many."""
+        held = 1 if self.is_complete else self.sizes.sum() / self.table_rows
+        return math.ceil(fraction * len(self) / held)
 
     def read(self, index: int, names: Sequence[str]) -> pl.DataFrame:
         """Columns of one block as they are stored. `ROW` may be among them."""
@@ -146,18 +169,32 @@ class Blocks(Table):
         return table
 
     def stream(self, indices: Iterable[int], names: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return Executor().run(partial(self.read, int(index), names) for index in indices)
+        """These blocks one at a time, read ahead on threads."""
+        return Executor().map(partial(self.read, names=names), map(int, indices))
 
     def collect(self, indices: Integers | Sequence[int], names: Sequence[str]) -> pl.DataFrame:
-        read = partial(self._read_table, names=names)
-        if tables := list(
-            Executor(cores() if len(indices) > 1 else 0).map(read, map(int, indices))
-        ):
+        """These blocks as one frame."""
+        executor = Executor(cores() if len(indices) > 1 else 0)
+        if tables := list(executor.map(partial(self._read_table, names=names), map(int, indices))):
             return restore(pa.concat_tables(tables), self.schema)
         schema = {**self.schema.stored, ROW: pl.Int64()}
         return pl.DataFrame(schema={name: schema[name] for name in names})
 
     def scan_parsed(self, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
+        """Every row of the table, as `read_parsed` gives them."""
+        if not self.is_complete:
+            return self._scan_source(names, progress)
+        return self._scan_blocks(names, progress)
+
+    def _scan_source(self, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
+        reader, done = Reader(self.whole()), 0
+        reader.assume(self.schema)
+        for rows in reader.stream(progress):
+            numbered = rows.with_columns(pl.int_range(done, done + rows.height).alias(ROW))
+            done += rows.height
+            yield to_arrow(self.schema.parse(numbered[list(names) or [ROW]]))
+
+    def _scan_blocks(self, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
         done, runs = 0, self.in_runs(np.arange(len(self)))
         for table in Executor().map(partial(self.read_parsed, names=names), runs):
             progress("Reading every row", done / self.sizes.sum())
@@ -173,7 +210,8 @@ class Blocks(Table):
 
     @cached_property
     def stats(self) -> BlockStats:
-        return BlockStats.from_frames(self.schema, self._side("facts"), self._side("extremes"))
+        """Of the whole table: each block's, and then those of any rows that no block holds."""
+        return BlockStats.from_frames(self.schema, self._side(STATS), self._side(EXTREMES))
 
     @cached_property
     def distinct(self) -> dict[str, Figure]:
@@ -181,13 +219,13 @@ class Blocks(Table):
 
     @cached_property
     def tail_rows(self) -> pl.DataFrame:
-        """The tail index as stored, with `ROW` and `BLOCK`."""
-        return restore(self._side("tails"), self.schema)
+        """The whole table's tail index, with `ROW` and `BLOCK`. A row need not be in any block."""
+        return restore(self._side(TAILS), self.schema)
 
     @cached_property
     def tail_places(self) -> pl.DataFrame:
         """`ROW` and `BLOCK` of every row in the tail index."""
-        return self._side("tails", [ROW, BLOCK])
+        return self._side(TAILS, [ROW, BLOCK])
 
     def has_tail(self, names: Iterable[str]) -> bool:
         return any(self._ranges.get(name) for name in names)
@@ -196,14 +234,14 @@ class Blocks(Table):
         """These columns of the tail index, with `ROW` and `BLOCK`; no rows if none has a tail."""
         if not self.has_tail(names):
             return self.collect([], [*names, ROW]).with_columns(pl.col(ROW).alias(BLOCK))
-        return restore(self._side("tails", [*names, ROW, BLOCK]), self.schema)
+        return restore(self._side(TAILS, [*names, ROW, BLOCK]), self.schema)
 
     def is_stored(self, name: str | None) -> bool:
         """Whether this is a column whose values are those that the shuffle measured."""
         return name is not None
 
     def known_stats(self, name: str) -> ColumnStats | None:
-        """A column's facts, if they are at hand without reading the table."""
+        """A column's statistics, if they are at hand without reading the table."""
         return self.stats[name]
 
     def known_distinct(self, name: str) -> Figure | None:
@@ -225,12 +263,11 @@ class Blocks(Table):
         return {column.name: column.range for column in self.manifest.columns}
 
     def rejects(self) -> pl.DataFrame:
-        return self._side("rejects")
+        return self._side(REJECTS)
 
     def _side(self, name: str, names: Sequence[str] | None = None) -> pl.DataFrame:
-        return pl.DataFrame(
-            read_table(self._run / f"{name}.parquet", f"The dataset's file of {name}", names=names)
-        )
+        what = f"The dataset's file of {name.removesuffix('.parquet')}"
+        return pl.DataFrame(read_table(self._run / name, what, names=names))
 
     def origin(self) -> Table | None:
         """The files that are now where those that were shuffled were, if there are any."""
@@ -275,16 +312,24 @@ class Blocks(Table):
         return self.manifest.run
 
     def info(self) -> SourceInfo:
-        declared = {column.name: column for column in self.schema}
-        rows = int(self.sizes.sum())
-        return SourceInfo(
-            self.schema.stored, rows, rows * self.manifest.row_bytes, declared=declared
-        )
+        if not self.is_complete:
+            return self.whole().info()
+        return self.info_of(self.table_rows)
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        for run in self.in_runs(np.arange(len(self)), size):
-            run_bytes = int(self.sizes[run].sum()) * self.manifest.row_bytes
-            yield Fragment(self.name, run_bytes, partial(self._cells, run))
+        if not self.is_complete:
+            return self.whole().fragments(size)
+        return map(self.fragment_of, self.in_runs(np.arange(len(self)), size))
+
+    def info_of(self, rows: int) -> SourceInfo:
+        """Of blocks with so many rows."""
+        declared = {column.name: column for column in self.schema}
+        size = rows * self.manifest.row_bytes
+        return SourceInfo(self.schema.stored, rows, size, declared=declared)
+
+    def fragment_of(self, indices: Integers) -> Fragment:
+        size = int(self.sizes[indices].sum()) * self.manifest.row_bytes
+        return Fragment(self.name, size, partial(self._cells, indices))
 
     def _cells(self, indices: Integers) -> Cells:
         return Cells(self.collect(indices, [*self.schema.names, ROW]).lazy())
@@ -300,23 +345,18 @@ def _reopened(folder: AnyPath, run: str) -> Blocks:
 
 
 class BlockSample(Table):
+    """A table of as many random blocks as hold a `fraction` of the rows."""
+
     is_shuffled = True
 
     def __init__(self, blocks: Blocks, fraction: float, seed: int) -> None:
-        self.name, self.paths = blocks.name, blocks.paths
-        self._blocks = blocks
-        self._drawn = blocks.order(seed)[: math.ceil(fraction * len(blocks))]
-        self.share = int(blocks.sizes[self._drawn].sum()) / max(blocks.table_rows, 1)
+        self.name, self.paths, self._blocks = blocks.name, blocks.paths, blocks
+        self._drawn = blocks.order(seed)[: blocks.count_for(fraction)]
+        self._rows = int(blocks.sizes[self._drawn].sum())
+        self.share = self._rows / max(blocks.table_rows, 1)
 
     def info(self) -> SourceInfo:
-        whole = self._blocks.info()
-        rows, size = round(whole.rows * self.share), round(whole.size * self.share)
-        return replace(whole, rows=rows, size=size)
+        return self._blocks.info_of(self._rows)
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        each = self.info().size // max(len(self._drawn), 1)
-        for index in self._drawn.tolist():
-            yield Fragment(self.name, each, partial(self._cells, index))
-
-    def _cells(self, index: int) -> Cells:
-        return Cells(self._blocks.read(index, [*self._blocks.schema.names, ROW]).lazy())
+        return map(self._blocks.fragment_of, self._drawn[:, None])

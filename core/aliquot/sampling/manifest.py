@@ -1,4 +1,4 @@
-"""A dataset's folder, and the JSON file that makes it one. That is written last: without it there is none."""
+"""A dataset's folder, and its manifest: the file that is written last and makes it a dataset."""
 
 import base64
 from collections.abc import Iterator
@@ -20,9 +20,12 @@ from aliquot.io.schema import Column, TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Address
 from aliquot.io.transaction import RUN_NAME, Transaction, is_run
-from aliquot.sampling.packing import to_arrow
+from aliquot.sampling.column_stats import BlockStats
+from aliquot.sampling.packing import to_arrow, write_frame
 
 VERSION = 1
+STATS, EXTREMES = "facts.parquet", "extremes.parquet"
+TAILS, REJECTS = "tails.parquet", "rejects.parquet"
 
 
 class ColumnEntry(BaseModel):
@@ -54,11 +57,15 @@ class Manifest(BaseModel):
     columns: list[ColumnEntry]
     block_rows: list[int]
     block_bytes: list[int]
+    table_rows: int | None = Field(default=None, exclude_if=lambda rows: rows is None)
+    """The rows of the table, if the blocks hold only a sample of them."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if len(self.block_rows) != len(self.block_bytes):
             raise ValueError("block_rows and block_bytes differ in length")
+        if self.table_rows is not None and self.table_rows < sum(self.block_rows):
+            raise ValueError("the blocks hold more than table_rows")
         self.table_schema()
         return self
 
@@ -107,7 +114,14 @@ class Run:
     folder: AnyPath
     transaction: Transaction
 
-    def commit(self, manifest: Manifest) -> None:
+    def commit(
+        self, manifest: Manifest, stats: BlockStats, tail_rows: pl.DataFrame, rejects: pl.DataFrame
+    ) -> None:
+        """Add what describes the whole table to the blocks, which are written already."""
+        write_frame(stats.to_frame(), self.folder / STATS)
+        write_frame(stats.extremes, self.folder / EXTREMES)
+        write_frame(tail_rows, self.folder / TAILS)
+        write_frame(rejects, self.folder / REJECTS)
         self.transaction.file(self.folder.parent / MANIFEST).write_bytes(dump_versioned(manifest))
 
 

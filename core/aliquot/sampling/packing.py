@@ -1,20 +1,18 @@
-"""Compact encodings of columns: in memory while they cross the shuffle, and in a dataset's Parquet files."""
+"""Compact encodings of columns: in memory during the shuffle, and in a dataset's files."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from aliquot.engine.columns import MANY_COLUMNS, Floats, Integers, floats, transposed
 from aliquot.errors import DatasetError, first_line
-from aliquot.io import storage
-from aliquot.io.checksums import CheckedParquet, add_checksums
+from aliquot.io.checksums import open_parquet, write_parquet
 from aliquot.io.schema import Column, TableSchema
 from aliquot.io.storage import AnyPath
 
@@ -33,6 +31,7 @@ def to_array(values: pl.Series | Integers) -> pa.Array:
 
 
 def is_integral(dtype: pl.DataType) -> bool:
+    """Whether its values are signed integers of up to 64 bits underneath."""
     if isinstance(dtype, pl.Decimal):
         return dtype.precision <= 18
     return dtype.is_signed_integer() or dtype.is_temporal()
@@ -59,6 +58,7 @@ def _narrow(values: pl.Series) -> pl.Series:
 
 
 def join(chunks: pa.ChunkedArray) -> pa.Array:
+    """Like `combine_chunks`, which would copy even a single one."""
     return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
 
 
@@ -183,22 +183,18 @@ def write_frame(frame: pl.DataFrame, path: AnyPath) -> None:
     _write(to_arrow(frame), path)
 
 
-def _write(table: pa.Table, path: AnyPath, **encodings: object) -> int:
-    with storage.open_for_update(path) as file:
-        # Without a buffer of its own, Arrow would wait for the GIL at each page.
-        buffered = pa.BufferedOutputStream(pa.PythonFile(file, "w"), 2**20)
-        pq.write_table(
-            table,
-            buffered,
-            row_group_size=max(table.num_rows, 1),
-            write_statistics=False,
-            store_decimal_as_integer=True,
-            write_batch_size=2**13,
-            max_rows_per_page=2**20,
-            **encodings,
-        )
-        buffered.detach()
-        return add_checksums(file)
+def _write(table: pa.Table, path: AnyPath, **encodings: Any) -> int:
+    return write_parquet(
+        path,
+        table.schema,
+        [table],
+        row_group_size=max(table.num_rows, 1),
+        write_statistics=False,
+        store_decimal_as_integer=True,
+        write_batch_size=2**13,
+        max_rows_per_page=2**20,
+        **encodings,
+    )
 
 
 def read_table(
@@ -206,14 +202,10 @@ def read_table(
 ) -> pa.Table:
     """Read one of a dataset's files, which is `size` bytes long if it is whole."""
     try:
-        with storage.open_input(path, size) as stored:
-            if size is not None and stored.size() != size:
-                raise OSError(f"it has {stored.size():,} bytes instead of {size:,}")
-            # Buffering joins the requests for neighbouring columns.
-            file = CheckedParquet(stored).reader(pre_buffer=storage.is_remote(path))
+        with open_parquet(path, size) as file:
             # Naming a column costs half as much as reading a short one.
             is_all = names is None or len(names) >= max(100, file.metadata.num_columns - 1)
-            table = file.read(None if is_all else names, use_threads=False)
+            table = file.reader().read(None if is_all else names, use_threads=False)
         return table if names is None else table.select(names)
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         state = "missing" if not path.exists() else f"damaged ({first_line(error)})"

@@ -1,7 +1,7 @@
 """The two-stage shuffle that turns any source into a Random Sample Partition.
 
 Stage one shuffles batches and spills each to one file. Only then is the number of rows known, so
-only then are the batches' slices dealt to buckets, each a few blocks. Stage two shuffles each
+only then are the batches' slices assigned to buckets, each a few blocks. Stage two shuffles each
 bucket and writes its blocks. Together that is a uniform permutation of all rows.
 """
 
@@ -9,9 +9,10 @@ import math
 from collections.abc import Iterator
 from concurrent import futures
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, count
+from itertools import chain
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -21,10 +22,8 @@ import pyarrow.compute as pc
 from aliquot.engine import limits
 from aliquot.engine.columns import ROW, Integers
 from aliquot.engine.executor import Executor, Progress, part_of, silent
-from aliquot.engine.limits import (
-    Budget,
-)
-from aliquot.errors import AliquotError, writing
+from aliquot.engine.limits import Budget
+from aliquot.errors import writing
 from aliquot.io import storage
 from aliquot.io.batches import as_codes
 from aliquot.io.exchange import exchange_in
@@ -33,6 +32,8 @@ from aliquot.io.schema import TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Table
 from aliquot.io.transaction import check_not_source
+from aliquot.sampling.aggregate import Batch, execute
+from aliquot.sampling.blockwise import Sketched, Sketching
 from aliquot.sampling.column_stats import BlockStats
 from aliquot.sampling.manifest import (
     ColumnEntry,
@@ -54,43 +55,189 @@ from aliquot.sampling.packing import (
     unbundle,
     unpack,
     write_block,
-    write_frame,
 )
-from aliquot.sampling.sketches import BLOCK, Candidates, Cutoffs, Range, Sketches, choose_ranges
+from aliquot.sampling.sketches import BLOCK, Cutoffs, Range, TableSketch, choose_ranges
 from aliquot.sampling.spill import Slice, Spill, read_slices
 
-Seed = tuple[int, ...]
-
 _FEW_VALUES = 2000
-_SCATTER, _DEAL, _GATHER = range(3)
+_SCATTER, _ASSIGN, _GATHER = range(3)
 """Keeps the stages' random streams apart."""
 
 
+def shuffle(
+    source: Table,
+    target: AnyPath,
+    *,
+    memory: int,
+    block_rows: int | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    progress: Progress = silent,
+    executor: futures.Executor | None = None,
+) -> Manifest:
+    budget, where = Budget(memory), Executor.anywhere(pool=executor)
+    check_not_source(target, source.paths)
+    check_target(target, overwrite=overwrite)
+    progress("Reading", 0.0)
+    reader = Reader(source)
+    with new_run(target, overwrite=overwrite) as run:
+        limits.check_disk(disk_needed(reader), target)
+        job = _Shuffle(reader, run.folder, seed, budget, where)
+        with exchange_in(run.folder) as exchange:
+            reader.source = source.for_workers(exchange)
+            spills, sketch = job.scatter(part_of(progress, 0, 0.5))
+            schema, rows = reader.schema, sum(spill.rows for spill in spills)
+            row_bytes = math.ceil(sum(spill.size for spill in spills) / max(rows, 1)) or 1
+            sizes = budget.block_sizes(rows, row_bytes, len(schema), block_rows)
+            writer = _BlockWriter.of(run.folder, sketch, sizes, row_bytes)
+            written = list(job.gather(spills, sizes, row_bytes, writer, part_of(progress, 0.5, 1)))
+        storage.remove_tree(run.folder / "spill")
+
+        stats = BlockStats.join(schema, (part.stats for part in written))
+        no_rows = pl.Schema({**schema.stored, ROW: pl.Int64(), BLOCK: pl.Int64()}).to_frame()
+        tail_rows = pl.concat([no_rows, *(part.tail_rows for part in written)], rechunk=True)
+        rejects = reader.account.rejects = source.rejects().vstack(reader.account.rejects)
+        manifest = Manifest(
+            seed=seed,
+            source=source.name,
+            fingerprint=reader.fingerprint,
+            origin=source.address(),
+            read_options=reader.info.options,
+            notes=reader.notes,
+            rejected_rows=rejects.height,
+            run=run.folder.name,
+            row_bytes=row_bytes,
+            arrow_schema=encode_schema(schema.stored),
+            columns=[
+                ColumnEntry(
+                    name=column.name,
+                    type=str(column.dtype),
+                    spelling=column.spelling,
+                    placeholders=column.placeholders,
+                    distinct=sketch.distinct[column.name].count(stats[column.name].count),
+                    range=writer.ranges.get(column.name),
+                )
+                for column in schema
+            ],
+            block_rows=sizes.tolist(),
+            block_bytes=[size for part in written for size in part.file_sizes],
+        )
+        run.commit(manifest, stats, tail_rows, rejects)
+    return manifest
+
+
+def disk_needed(reader: Reader) -> int:
+    """The spill holds every packed row, and the blocks take up to as much again."""
+    head = reader.head.with_columns(as_codes(repetitive_text(reader)))
+    return int(2 * reader.info.rows * sum(a.nbytes for a in pack(head)) // max(head.height, 1))
+
+
+def repetitive_text(reader: Reader) -> list[str]:
+    """The text columns that are cheaper to move as codes, judging by their first rows."""
+    return [
+        values.name
+        for values in reader.head
+        if values.dtype == pl.String == reader.schema[values.name].parsed_dtype
+        and 20 * values.n_unique() < len(values)
+    ]
+
+
 @dataclass(frozen=True)
-class Scattered:
-    spill: Spill | None
-    findings: Candidates
+class _Shuffle:
+    reader: Reader
+    run: AnyPath
+    seed: int
+    budget: Budget
+    executor: Executor
+
+    def scatter(self, progress: Progress) -> Sketched[Spill]:
+        """Stage one."""
+        reader, table_bytes = self.reader, self.reader.info.size
+        size = self.budget.batch_bytes(table_bytes, len(reader.schema))
+        (self.run / "spill").mkdir(exist_ok=True)
+        work = partial(_spill_batch, self.run, table_bytes // size + 1, self.seed)
+        return execute(
+            reader,
+            lambda: Sketching(reader.schema, work, repetitive_text(reader)),
+            budget=self.budget,
+            executor=self.executor,
+            progress=progress,
+        )
+
+    def gather(
+        self,
+        spills: list[Spill],
+        sizes: Integers,
+        row_bytes: int,
+        writer: "_BlockWriter",
+        progress: Progress,
+    ) -> Iterator["_Written"]:
+        """Stage two."""
+        block_bytes, width = int(sizes.max(initial=1)) * row_bytes, len(writer.schema)
+        bucket_bytes = self.budget.batch_bytes(int(sizes.sum()) * row_bytes, width)
+        each = max(1, bucket_bytes // block_bytes)
+        executor = replace(self.executor, workers=self.budget.workers(each * block_bytes, width))
+        with closing(executor.map(writer.write, self._buckets(spills, sizes, each))) as results:
+            for done, written in enumerate(results, start=1):
+                yield written
+                progress("Writing blocks", done * each / len(sizes))
+
+    def _buckets(self, spills: list[Spill], sizes: Integers, each: int) -> Iterator["_Bucket"]:
+        firsts = range(0, len(sizes), each)
+        groups = [sizes[first : first + each].tolist() for first in firsts]
+        rows = np.array([spill.rows for spill in spills], np.int64)
+        before = np.zeros_like(rows) if self.reader.is_numbered else rows.cumsum() - rows
+        draws = draw_slices(
+            rows, list(map(sum, groups)), np.random.default_rng((self.seed, _ASSIGN))
+        )
+        for first, group, (starts, counts) in zip(firsts, groups, draws, strict=True):
+            held = np.flatnonzero(counts).tolist()
+            slices = [spills[i].slice(int(starts[i]), int(counts[i])) for i in held]
+            yield _Bucket(first, group, slices, before[held].tolist(), (self.seed, _GATHER, first))
 
 
-def scatter(
-    path: AnyPath, slices: int, cutoffs: Cutoffs, seed: Seed, rows: pl.DataFrame
-) -> Scattered:
-    """Stage one: shuffle a batch and spill it."""
-    order = np.random.default_rng(seed).permutation(rows.height)
-    numbered = rows if ROW in rows.columns else rows.with_row_index(ROW)
-    names = [*cutoffs.schema.names, ROW]
+def _spill_batch(
+    run: AnyPath, slices: int, seed: int, cutoffs: Cutoffs, batch: Batch
+) -> Sketched[Spill]:
+    rows, schema = batch.stored(), batch.schema
+    order = np.random.default_rng((seed, _SCATTER, batch.index)).permutation(rows.height)
+    numbered, names = (
+        rows if ROW in rows.columns else rows.with_row_index(ROW),
+        [*schema.names, ROW],
+    )
     packed = pack(numbered[names], order)
-    findings = cutoffs.sift(packed[:-1])
+    sketch = cutoffs.sketch(packed[:-1])
     if rows.is_empty():
-        return Scattered(None, findings)
-    groups = [*bundles(cutoffs.schema), [len(cutoffs.schema)]]
+        return [], sketch
+    groups = [*bundles(schema), [len(schema)]]
     shuffled = pa.table({names[group[0]]: bundle([packed[i] for i in group]) for group in groups})
-    with writing(path.parent.parent.parent):
-        return Scattered(Spill.write(shuffled, path, slices), findings)
+    with writing(run.parent):
+        return [Spill.write(shuffled, run / "spill" / f"{batch.index}.arrow", slices)], sketch
+
+
+def draw_slices(
+    batch_rows: Integers, bucket_rows: list[int], rng: np.random.Generator
+) -> Iterator[tuple[Integers, Integers]]:
+    """For each bucket, where its slice of each shuffled batch starts, and how long it is.
+
+    The lengths are those of a simple random sample of the rows still left, so the whole shuffle
+    is a uniform permutation. NumPy's hypergeometric sampler stops at a billion rows. Instead a
+    binomial draw takes about the right number, and a few random rows make up the difference.
+    """
+    left = batch_rows.copy()
+    for wanted in bucket_rows:
+        taken = rng.binomial(left, wanted / left.sum())
+        surplus = int(taken.sum()) - wanted
+        pool = taken if surplus > 0 else left - taken
+        picks = rng.choice(int(pool.sum()), abs(surplus), replace=False)
+        owners = np.searchsorted(pool.cumsum(), picks, side="right")
+        taken -= np.sign(surplus) * np.bincount(owners, minlength=len(left))
+        yield batch_rows - left, taken
+        left = left - taken
 
 
 @dataclass(frozen=True)
-class Bucket:
+class _Bucket:
     """A few consecutive blocks, and the slices that fill them."""
 
     first_block: int
@@ -98,18 +245,18 @@ class Bucket:
     slices: list[Slice]
     rows_before: list[int]
     """What to add to each slice's row numbers to get the source's."""
-    seed: Seed
+    seed: tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Gathered:
+class _Written:
     file_sizes: list[int]
     stats: BlockStats
     tail_rows: pl.DataFrame
 
 
 @dataclass(frozen=True)
-class BlockWriter:
+class _BlockWriter:
     run: AnyPath
     schema: TableSchema
     ranges: dict[str, Range]
@@ -117,8 +264,21 @@ class BlockWriter:
     unique: frozenset[str]
     nullable: frozenset[str]
 
-    def write(self, bucket: Bucket) -> Gathered:
-        """Stage two: join a bucket's slices, shuffle them, and write them as blocks."""
+    @classmethod
+    def of(cls, run: AnyPath, sketch: TableSketch, sizes: Integers, row_bytes: int) -> Self:
+        rows, few = int(sizes.sum()), min(_FEW_VALUES, sizes.max(initial=0) // 4)
+        distinct = {name: own.count(rows).value for name, own in sketch.distinct.items()}
+        return cls(
+            run,
+            sketch.schema,
+            choose_ranges(sketch.tails, rows, row_bytes),
+            few_values=frozenset(name for name, count in distinct.items() if count <= few),
+            unique=frozenset(name for name, count in distinct.items() if count > 0.9 * rows),
+            nullable=sketch.nullable,
+        )
+
+    def write(self, bucket: _Bucket) -> _Written:
+        """Join a bucket's slices, shuffle them, and write them as blocks."""
         with writing(self.run.parent):
             *packed, row_numbers = self._shuffle(bucket)
             table = self._unpack(packed, row_numbers)
@@ -133,9 +293,9 @@ class BlockWriter:
         blocks = bucket.first_block + np.searchsorted(np.cumsum(bucket.sizes), tail, side="right")
         tail_rows = restore(table.take(to_array(tail)), self.schema)
         stats = BlockStats.of(self.schema, packed, bucket.sizes)
-        return Gathered(file_sizes, stats, tail_rows.with_columns(pl.Series(BLOCK, blocks)))
+        return _Written(file_sizes, stats, tail_rows.with_columns(pl.Series(BLOCK, blocks)))
 
-    def _shuffle(self, bucket: Bucket) -> list[pa.Array]:
+    def _shuffle(self, bucket: _Bucket) -> list[pa.Array]:
         spilled = pa.concat_tables(read_slices(bucket.slices), promote_options="permissive")
         *columns, row_numbers = spilled.columns
         before = np.repeat(bucket.rows_before, [s.count for s in bucket.slices])
@@ -171,207 +331,3 @@ class BlockWriter:
                 values = numbers(column, column.parse(pl.Series(array)))
                 is_tail |= (values < low) | (values > high)
         return np.flatnonzero(is_tail)
-
-
-def disk_needed(reader: Reader) -> int:
-    """The spill holds every packed row, and the blocks take up to as much again."""
-    head = reader.head.with_columns(as_codes(repetitive_text(reader)))
-    return int(2 * reader.info.rows * sum(a.nbytes for a in pack(head)) // max(head.height, 1))
-
-
-def repetitive_text(reader: Reader) -> list[str]:
-    """The text columns that are cheaper to move as codes, judging by their first rows."""
-    return [
-        values.name
-        for values in reader.head
-        if values.dtype == pl.String == reader.schema[values.name].parsed_dtype
-        and 20 * values.n_unique() < len(values)
-    ]
-
-
-def shuffle(
-    source: Table,
-    target: AnyPath,
-    *,
-    memory: int,
-    block_rows: int | None = None,
-    seed: int = 0,
-    overwrite: bool = False,
-    progress: Progress = silent,
-    executor: futures.Executor | None = None,
-) -> Manifest:
-    if block_rows is not None and block_rows < 1:
-        raise AliquotError(f"block_rows is {block_rows}; it must be at least 1.")
-    if seed < 0:
-        raise AliquotError(f"The seed is {seed}; it must not be negative.")
-    budget = Budget(memory)
-    check_not_source(target, source.paths)
-    check_target(target, overwrite=overwrite)
-    progress("Reading", 0.0)
-    reader = Reader(source)
-    with new_run(target, overwrite=overwrite) as run:
-        limits.check_disk(disk_needed(reader), target)
-        with exchange_in(run.folder) as exchange:
-            reader.source = source.for_workers(exchange)
-            job = _Shuffle(reader, run.folder, seed, budget, progress, executor)
-            manifest = job.write(block_rows)
-        run.commit(manifest)
-    return manifest
-
-
-@dataclass(frozen=True)
-class _Spilled:
-    spills: list[Spill]
-    sketches: Sketches
-
-    @property
-    def rows(self) -> Integers:
-        return np.array([spill.rows for spill in self.spills], np.int64)
-
-    @property
-    def row_bytes(self) -> int:
-        return math.ceil(sum(spill.size for spill in self.spills) / max(self.rows.sum(), 1)) or 1
-
-
-@dataclass(frozen=True)
-class _Shuffle:
-    reader: Reader
-    run: AnyPath
-    seed: int
-    budget: Budget
-    progress: Progress
-    executor: futures.Executor | None
-
-    def write(self, block_rows: int | None) -> Manifest:
-        spilled = self.reader.settle(self._scatter)
-        self.reader.account.rejects = self.reader.source.rejects().vstack(
-            self.reader.account.rejects
-        )
-        schema, rows = self.reader.schema, int(spilled.rows.sum())
-        sizes = self.budget.block_sizes(rows, spilled.row_bytes, len(schema), block_rows)
-        distinct = {name: s.count(rows).value for name, s in spilled.sketches.sketches.items()}
-        few = min(_FEW_VALUES, sizes.max(initial=0) // 4)
-        writer = BlockWriter(
-            self.run,
-            schema,
-            choose_ranges(spilled.sketches.tails, rows, spilled.row_bytes),
-            few_values=frozenset(name for name, count in distinct.items() if count <= few),
-            unique=frozenset(name for name, count in distinct.items() if count > 0.9 * rows),
-            nullable=frozenset(spilled.sketches.nullable),
-        )
-        gathered = list(self._gather(spilled, sizes, writer))
-        storage.remove_tree(self.run / "spill")
-        stats = self._write_side_files(gathered)
-        return Manifest(
-            seed=self.seed,
-            source=self.reader.source.name,
-            fingerprint=self.reader.fingerprint,
-            origin=self.reader.source.address(),
-            read_options=self.reader.info.options,
-            notes=self.reader.notes,
-            rejected_rows=self.reader.account.rejects.height,
-            run=self.run.name,
-            row_bytes=spilled.row_bytes,
-            arrow_schema=encode_schema(schema.stored),
-            columns=[
-                ColumnEntry(
-                    name=column.name,
-                    type=str(column.dtype),
-                    spelling=column.spelling,
-                    placeholders=column.placeholders,
-                    distinct=spilled.sketches.sketches[column.name].count(stats[column.name].count),
-                    range=writer.ranges.get(column.name),
-                )
-                for column in schema
-            ],
-            block_rows=sizes.tolist(),
-            block_bytes=[size for part in gathered for size in part.file_sizes],
-        )
-
-    def _scatter(self) -> _Spilled:
-        folder, table_bytes = self.run / "spill", self.reader.info.size
-        folder.mkdir(exist_ok=True)
-        schema = self.reader.schema
-        size, sketches = self.budget.batch_bytes(table_bytes, len(schema)), Sketches(schema)
-        works = (
-            partial(
-                scatter,
-                folder / f"{i}.arrow",
-                table_bytes // size + 1,
-                sketches.cutoffs(),
-                (self.seed, _SCATTER, i),
-            )
-            for i in count()
-        )
-        spills = []
-        for batch in self.reader.map(
-            works,
-            size=size,
-            executor=Executor.anywhere(self.budget.workers(size, len(schema)), self.executor),
-            progress=part_of(self.progress, 0, 0.5),
-            coded=repetitive_text(self.reader),
-        ):
-            sketches.add(batch.findings)
-            spills += [batch.spill] if batch.spill else []
-        return _Spilled(spills, sketches)
-
-    def _gather(
-        self, spilled: _Spilled, sizes: Integers, writer: BlockWriter
-    ) -> Iterator[Gathered]:
-        block_bytes = int(sizes.max(initial=1)) * spilled.row_bytes
-        bucket_bytes = self.budget.batch_bytes(
-            int(sizes.sum()) * spilled.row_bytes, len(writer.schema)
-        )
-        blocks_each = max(1, bucket_bytes // block_bytes)
-        workers = self.budget.workers(blocks_each * block_bytes, len(writer.schema))
-        executor = Executor.anywhere(workers, self.executor)
-        buckets = self._buckets(spilled, sizes, blocks_each)
-        with closing(executor.map(writer.write, buckets)) as results:
-            for done, gathered in enumerate(results, start=1):
-                yield gathered
-                self.progress(
-                    "Writing blocks", min(1.0, 0.5 + 0.5 * done * blocks_each / len(sizes))
-                )
-
-    def _buckets(self, spilled: _Spilled, sizes: Integers, blocks_each: int) -> Iterator[Bucket]:
-        firsts = range(0, len(sizes), blocks_each)
-        groups = [sizes[first : first + blocks_each].tolist() for first in firsts]
-        rows = spilled.rows
-        before = np.zeros_like(rows) if self.reader.is_numbered else rows.cumsum() - rows
-        hands = draw_slices(rows, list(map(sum, groups)), np.random.default_rng((self.seed, _DEAL)))
-        for first, group, (starts, counts) in zip(firsts, groups, hands, strict=True):
-            held = np.flatnonzero(counts).tolist()
-            slices = [spilled.spills[i].slice(int(starts[i]), int(counts[i])) for i in held]
-            yield Bucket(first, group, slices, before[held].tolist(), (self.seed, _GATHER, first))
-
-    def _write_side_files(self, gathered: list[Gathered]) -> BlockStats:
-        schema = self.reader.schema
-        stats = BlockStats.join(schema, (part.stats for part in gathered))
-        no_rows = pl.Schema({**schema.stored, ROW: pl.Int64(), BLOCK: pl.Int64()}).to_frame()
-        tail_rows = pl.concat([no_rows, *(part.tail_rows for part in gathered)], rechunk=True)
-        write_frame(stats.to_frame(), self.run / "facts.parquet")
-        write_frame(stats.extremes, self.run / "extremes.parquet")
-        write_frame(tail_rows, self.run / "tails.parquet")
-        write_frame(self.reader.account.rejects, self.run / "rejects.parquet")
-        return stats
-
-
-def draw_slices(
-    batch_rows: Integers, bucket_rows: list[int], rng: np.random.Generator
-) -> Iterator[tuple[Integers, Integers]]:
-    """For each bucket, where its slice of each shuffled batch starts, and how long it is.
-
-    The lengths are those of a simple random sample of the rows still left, so the whole shuffle
-    is a uniform permutation. NumPy's hypergeometric sampler stops at a billion rows. Instead a
-    coin per row draws about the right number, and a few random rows make up the difference.
-    """
-    left = batch_rows.copy()
-    for wanted in bucket_rows:
-        taken = rng.binomial(left, wanted / left.sum())
-        surplus = int(taken.sum()) - wanted
-        pool = taken if surplus > 0 else left - taken
-        picks = rng.choice(int(pool.sum()), abs(surplus), replace=False)
-        owners = np.searchsorted(pool.cumsum(), picks, side="right")
-        taken -= np.sign(surplus) * np.bincount(owners, minlength=len(left))
-        yield batch_rows - left, taken
-        left = left - taken

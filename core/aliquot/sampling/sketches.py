@@ -1,10 +1,11 @@
-"""What one pass learns about whole columns in bounded memory: their distinct values and their tails."""
+"""What one pass learns of whole columns in bounded memory: their distinct values and tails."""
 
 import heapq
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, product
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -31,6 +32,8 @@ _WORTHWHILE = math.log(1.05)
 
 @dataclass(frozen=True)
 class DistinctSketch:
+    """The smallest hashes seen, in rising order: a k-minimum-values sketch."""
+
     size: int
     hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
 
@@ -42,9 +45,8 @@ class DistinctSketch:
     def add(self, hashes: Hashes) -> "DistinctSketch":
         if not len(hashes):
             return self
-        return DistinctSketch(
-            self.size, _smallest(np.concatenate([self.hashes, hashes]), self.size)
-        )
+        both = np.concatenate([self.hashes, hashes])
+        return DistinctSketch(self.size, _smallest(both, self.size))
 
     def count(self, cells: int) -> Figure:
         """The number of distinct values among `cells` valid ones."""
@@ -57,12 +59,12 @@ class DistinctSketch:
         return Figure(value, min(low, round(cells * (1 - margin))), high)
 
 
-def sketch_size(columns: int) -> int:
+def _sketch_size(columns: int) -> int:
     """Within 1.5% for a table of up to 32 columns; wider ones share a fixed amount of work."""
     return max(512, min(2**14, 2**19 // max(columns, 1)))
 
 
-def small_hashes(parsed: pl.Series, cutoffs: Sequence[int], size: int) -> Iterator[Hashes]:
+def _small_hashes(parsed: pl.Series, cutoffs: Sequence[int], size: int) -> Iterator[Hashes]:
     """The hashes that may enter each sketch, of columns that are joined end to end."""
     if len(cutoffs) == 1:
         columns = [_hash(_thinned(present(parsed)))]
@@ -181,34 +183,64 @@ def choose_ranges(
 
 
 @dataclass(frozen=True)
-class Candidates:
-    hashes: dict[str, Hashes]
-    extremes: dict[str, tuple[Floats, Floats]]
-    nullable: set[str]
+class TableSketch:
+    schema: TableSchema
+    distinct: dict[str, DistinctSketch]
+    tails: dict[str, tuple[TailSketch, TailSketch]]
+    """The low and the high one of each column of numbers."""
+    nullable: frozenset[str] = frozenset()
+
+    @classmethod
+    def empty(cls, schema: TableSchema) -> Self:
+        tail = TailSketch(tail_size(len(schema)))
+        distinct = dict.fromkeys(schema.names, DistinctSketch(_sketch_size(len(schema))))
+        return cls(schema, distinct, dict.fromkeys(schema.of_kind("number"), (tail, tail)))
+
+    def merge(self, other: Self) -> "TableSketch":
+        distinct = {
+            name: own.add(other.distinct[name].hashes) for name, own in self.distinct.items()
+        }
+        tails = {
+            name: (low.add(other.tails[name][0].values), high.add(other.tails[name][1].values))
+            for name, (low, high) in self.tails.items()
+        }
+        return TableSketch(self.schema, distinct, tails, self.nullable | other.nullable)
+
+    def cutoffs(self) -> "Cutoffs":
+        return Cutoffs(
+            self.schema,
+            {name: sketch.cutoff for name, sketch in self.distinct.items()},
+            {name: (low.cutoff, high.cutoff) for name, (low, high) in self.tails.items()},
+        )
 
 
 @dataclass(frozen=True)
 class Cutoffs:
-    schema: TableSchema
-    hash_cutoffs: dict[str, int]
-    tail_cutoffs: dict[str, Range]
+    """What a hash or a value has to pass to change a `TableSketch`."""
 
-    def sift(self, packed: Sequence[pa.Array]) -> Candidates:
-        findings, width = Candidates({}, {}, set()), len(self.schema)
-        size, depth = sketch_size(width), tail_size(width)
+    schema: TableSchema
+    hashes: dict[str, int]
+    tails: dict[str, Range]
+
+    def sketch(self, packed: Sequence[pa.Array]) -> TableSketch:
+        """Of those cells of a batch that pass."""
+        size, tail = _sketch_size(len(self.schema)), TailSketch(tail_size(len(self.schema)))
+        all_names, distinct, tails = self.schema.names, {}, {}
         for positions, column, stack in stacks(self.schema, packed):
-            parsed, count = column.parse(_each_once_if_coded(stack)), len(positions)
-            names = [self.schema.columns[position].name for position in positions]
-            cutoffs = [self.hash_cutoffs[name] for name in names]
-            findings.hashes.update(zip(names, small_hashes(parsed, cutoffs, size), strict=True))
-            findings.nullable.update(
-                name for name, i in zip(names, positions, strict=True) if packed[i].null_count
-            )
-            if column.name in self.tail_cutoffs:
-                rows = numbers(column, parsed).reshape(count, -1)
+            names = [all_names[position] for position in positions]
+            parsed = column.parse(_each_once_if_coded(stack))
+            found = _small_hashes(parsed, [self.hashes[name] for name in names], size)
+            for name, hashes in zip(names, found, strict=True):
+                distinct[name] = DistinctSketch(size, hashes)
+            if column.name in self.tails:
+                rows = numbers(column, parsed).reshape(len(names), -1)
                 for name, values in zip(names, rows, strict=True):
-                    findings.extremes[name] = beyond(values, self.tail_cutoffs[name], depth)
-        return findings
+                    low, high = beyond(values, self.tails[name], tail.size)
+                    tails[name] = tail.add(low), tail.add(high)
+        nullable = (name for name, array in zip(all_names, packed, strict=True) if array.null_count)
+        return TableSketch(self.schema, distinct, tails, frozenset(nullable))
+
+    sift = sketch
 
 
 def _each_once_if_coded(packed: pa.Array) -> pl.Series:
@@ -217,24 +249,17 @@ def _each_once_if_coded(packed: pa.Array) -> pl.Series:
     return pl.Series(packed)
 
 
+Candidates = TableSketch
+
+
 class Sketches:
     def __init__(self, schema: TableSchema) -> None:
-        self._schema = schema
-        self.sketches = dict.fromkeys(schema.names, DistinctSketch(sketch_size(len(schema))))
-        empty = TailSketch(tail_size(len(schema)))
-        self.tails = dict.fromkeys(schema.of_kind("number"), (empty, empty))
-        self.nullable: set[str] = set()
+        self._own = TableSketch.empty(schema)
+        self.sketches = self._own.distinct
 
     def cutoffs(self) -> Cutoffs:
-        return Cutoffs(
-            self._schema,
-            {name: sketch.cutoff for name, sketch in self.sketches.items()},
-            {name: (low.cutoff, high.cutoff) for name, (low, high) in self.tails.items()},
-        )
+        return self._own.cutoffs()
 
-    def add(self, findings: Candidates) -> None:
-        self.nullable |= findings.nullable
-        for name, hashes in findings.hashes.items():
-            self.sketches[name] = self.sketches[name].add(hashes)
-        for name, (low, high) in findings.extremes.items():
-            self.tails[name] = self.tails[name][0].add(low), self.tails[name][1].add(high)
+    def add(self, other: TableSketch) -> None:
+        self._own = self._own.merge(other)
+        self.sketches = self._own.distinct

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, pairwise
 from typing import Self
@@ -19,7 +19,8 @@ from aliquot.io import storage
 from aliquot.io.reader import Reader
 from aliquot.io.schema import TableSchema
 from aliquot.io.storage import AnyPath
-from aliquot.io.table import Cells, Fragment, SourceInfo, Table
+from aliquot.io.table import Cells, Fragment, Table
+from aliquot.io.views import View
 from aliquot.sampling.packing import restore, to_array, to_arrow
 
 _SMALLEST_PAGE = 2**17
@@ -52,7 +53,7 @@ class Spill:
 
     @classmethod
     def write(cls, table: pa.Table, path: AnyPath, slices: int) -> Self:
-        """Spill a table whose columns are each in one piece."""
+        """Spill a table whose columns are each one chunk."""
         pages = max(1, min(2 * slices, table.nbytes // _SMALLEST_PAGE))
         page_rows, offsets = table.num_rows // pages + 1, []
         batches = table.to_batches(page_rows)
@@ -71,9 +72,7 @@ class Spill:
 
 
 def read_slices(slices: Sequence[Slice]) -> list[pa.Table]:
-    if slices and storage.is_remote(slices[0].path):
-        return list(Executor(storage.REQUESTS).map(Slice.read, slices))
-    return [part.read() for part in slices]
+    return list(storage.executor_for(slices[0].path).map(Slice.read, slices)) if slices else []
 
 
 _Sorted = tuple[Spill, Integers]
@@ -97,10 +96,8 @@ def in_source_order(
         batches = reader.settle(
             lambda: list(reader.map(works, size=size, executor=executor, progress=progress))
         )
-        info = replace(info, rows=reader.account.rows)
-        yield _Ordered(
-            source.name, source.paths, info, reader.schema, [b for b in batches if b], size
-        )
+        fragments = partial(_in_order, source.name, reader.schema, [b for b in batches if b], size)
+        yield View([source], replace(info, rows=reader.account.rows), lambda _: fragments())
 
 
 def _spill(path: AnyPath, slices: int, rows: pl.DataFrame) -> _Sorted | None:
@@ -111,35 +108,27 @@ def _spill(path: AnyPath, slices: int, rows: pl.DataFrame) -> _Sorted | None:
     return spill, rows[ROW].to_numpy()[:: spill.page_rows].copy()
 
 
-@dataclass(frozen=True)
-class _Ordered(Table):
-    name: str
-    paths: tuple[AnyPath, ...] = field()
-    _info: SourceInfo
-    schema: TableSchema
-    batches: list[_Sorted]
-    size: int
+def _in_order(
+    name: str, schema: TableSchema, batches: list[_Sorted], size: int
+) -> Iterator[Fragment]:
+    if not batches:
+        return
+    # Pages are about equally large, so their first rows mark off equal parts of the table.
+    marks = np.sort(np.concatenate([starts for _, starts in batches]))
+    total = sum(spill.size for spill, _ in batches)
+    cuts = np.unique(marks[:: max(1, len(marks) * size // max(total, 1))]).tolist()
+    for start, end in pairwise([*cuts, 2**63 - 1]):
+        load = partial(_read, schema, list(_slices(batches, start, end)), start, end)
+        yield Fragment(name, total // len(cuts), load)
 
-    def info(self) -> SourceInfo:
-        return self._info
 
-    def fragments(self, size: int) -> Iterator[Fragment]:
-        if not self.batches:
-            return
-        # Pages are about equally large, so their first rows mark off equal parts of the table.
-        marks = np.sort(np.concatenate([starts for _, starts in self.batches]))
-        total = sum(spill.size for spill, _ in self.batches)
-        cuts = np.unique(marks[:: max(1, len(marks) * self.size // max(total, 1))]).tolist()
-        for start, end in pairwise([*cuts, 2**63 - 1]):
-            load = partial(_read, self.schema, list(self._slices(start, end)), start, end)
-            yield Fragment(self.name, total // len(cuts), load)
-
-    def _slices(self, start: int, end: int) -> Iterator[Slice]:
-        for spill, starts in self.batches:
-            first = max(0, int(np.searchsorted(starts, start, side="right")) - 1) * spill.page_rows
-            last = min(spill.rows, int(np.searchsorted(starts, end)) * spill.page_rows)
-            if first < last:
-                yield spill.slice(first, last - first)
+def _slices(batches: list[_Sorted], start: int, end: int) -> Iterator[Slice]:
+    """The pages that may hold row numbers from `start` to before `end`."""
+    for spill, starts in batches:
+        first = max(0, int(np.searchsorted(starts, start, side="right")) - 1) * spill.page_rows
+        last = min(spill.rows, int(np.searchsorted(starts, end)) * spill.page_rows)
+        if first < last:
+            yield spill.slice(first, last - first)
 
 
 def _read(schema: TableSchema, slices: list[Slice], start: int, end: int) -> Cells:

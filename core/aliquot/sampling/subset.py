@@ -9,7 +9,6 @@ from aliquot.io.storage import AnyPath
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.column_stats import BlockStats, ColumnStats
 from aliquot.sampling.manifest import ColumnEntry, block_name, new_run
-from aliquot.sampling.packing import write_frame
 from aliquot.sampling.sketches import BLOCK
 
 
@@ -18,13 +17,10 @@ def write_subset(whole: Blocks, chosen: Integers, target: AnyPath) -> None:
     manifest, stats = whole.manifest, whole.stats.of_blocks(chosen)
     places = {block: place for place, block in enumerate(chosen.tolist())}
     tail_rows = whole.tail_rows.filter(pl.col(BLOCK).is_in(list(places)))
+    tail_rows = tail_rows.with_columns(pl.col(BLOCK).replace(places))
     with new_run(target, overwrite=False) as new:
         run, old = new.folder, whole.folder / manifest.run
         storage.copy((old / block_name(b), run / block_name(place)) for b, place in places.items())
-        write_frame(stats.to_frame(), run / "facts.parquet")
-        write_frame(stats.extremes, run / "extremes.parquet")
-        write_frame(tail_rows.with_columns(pl.col(BLOCK).replace(places)), run / "tails.parquet")
-        write_frame(whole.rejects().clear(), run / "rejects.parquet")
         own = {
             "source": whole.name,
             "fingerprint": whole.fingerprint(),
@@ -35,8 +31,9 @@ def write_subset(whole: Blocks, chosen: Integers, target: AnyPath) -> None:
             "columns": [_entry(column, whole.stats, stats) for column in manifest.columns],
             "block_rows": [manifest.block_rows[block] for block in places],
             "block_bytes": [manifest.block_bytes[block] for block in places],
+            "table_rows": None,
         }
-        new.commit(manifest.model_copy(update=own))
+        new.commit(manifest.model_copy(update=own), stats, tail_rows, whole.rejects().clear())
 
 
 def _entry(column: ColumnEntry, whole: BlockStats, part: BlockStats) -> ColumnEntry:

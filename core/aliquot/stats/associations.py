@@ -189,18 +189,20 @@ class MissingPattern:
 
 
 def missing_patterns(
-    stored: pl.DataFrame, gappy: TableSchema, total: int, confidence: float
+    stored: pl.DataFrame, with_nulls: TableSchema, total: int, confidence: float
 ) -> list[MissingPattern]:
-    """The commonest patterns among the `gappy` columns, from a sample of `total` rows."""
-    if not len(gappy) or stored.is_empty():
+    """The commonest patterns among these columns, from a sample of `total` rows."""
+    if not len(with_nulls) or stored.is_empty():
         return []
-    masks = np.array([column.is_missing(cells(stored, column.name)).to_numpy() for column in gappy])
+    masks = np.array(
+        [column.is_missing(cells(stored, column.name)).to_numpy() for column in with_nulls]
+    )
     octets = pl.DataFrame({str(i): octet for i, octet in enumerate(np.packbits(masks, axis=0))})
     seen = octets.group_by(pl.all()).len("rows")
     top = seen.sort("rows", *octets.columns, descending=True).head(MOST_PATTERNS)
-    bits = np.unpackbits(top.drop("rows").to_numpy(), axis=1, count=len(gappy))
+    bits = np.unpackbits(top.drop("rows").to_numpy(), axis=1, count=len(with_nulls))
     rows = intervals.counts(top["rows"].to_numpy(), stored.height, total, confidence)
-    names = gappy.names
+    names = with_nulls.names
     return [
         MissingPattern([names[i] for i in np.flatnonzero(pattern)], count)
         for pattern, count in zip(bits, rows, strict=True)

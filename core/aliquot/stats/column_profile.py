@@ -16,7 +16,6 @@ from aliquot.io.schema import Column, Kind, TableSchema
 from aliquot.sampling.column_stats import BlockStats, Moments
 from aliquot.sampling.packing import to_array
 from aliquot.stats import digits, intervals
-from aliquot.stats import intervals as ranks
 from aliquot.stats.intervals import Ordered
 
 BINS = 30
@@ -166,12 +165,12 @@ def summarise(
     if (is_long or valid.dtype.is_decimal()) and not unread:
         quantiles = _exact_quantiles(valid)
     else:
-        levels = ranks.quantiles(ordered, _LEVELS, unread, bounds, confidence)
+        levels = intervals.quantiles(ordered, _LEVELS, unread, bounds, confidence)
         if is_long:
             low, high = np.nextafter(levels.low, -np.inf), np.nextafter(levels.high, np.inf)
             levels = replace(levels, low=low, high=high)
         parts = [
-            scalars(as_times(part.tolist(), extremes)) if column.kind == "time" else part.tolist()
+            scalars(_as_times(part.tolist(), extremes)) if column.kind == "time" else part.tolist()
             for part in levels.parts
         ]
         quantiles = dict(
@@ -185,7 +184,7 @@ def summarise(
         middle = valid.sort()[len(valid) // 2]
         ordered = Ordered.of(digits.offsets(valid, middle))
         bounds = tuple(digits.offsets(extremes, middle))
-    [mad] = ranks.mad(ordered, unread, bounds, confidence).figures(exact=not unread)
+    [mad] = intervals.mad(ordered, unread, bounds, confidence).figures(exact=not unread)
     moments, mean = known.moments, digits.mean(known, valid.dtype)
     if known.min == known.max:
         mean = quantiles["median"].value
@@ -250,13 +249,13 @@ def _histogram(column: Column, ordered: Ordered, stats: BlockStats, confidence: 
     rows = intervals.counts(edges.count(ordered.values), len(ordered.values), total, confidence)
     marks = edges.values.tolist()
     if is_time:
-        marks = as_times(marks, cells(stats.extremes, column.name)).to_list()
+        marks = _as_times(marks, cells(stats.extremes, column.name)).to_list()
     return [
         Bin(marks[i], marks[i + 1], count, edges.is_overflow(i)) for i, count in enumerate(rows)
     ]
 
 
-def as_times(values: list[float], extremes: pl.Series) -> pl.Series:
+def _as_times(values: list[float], extremes: pl.Series) -> pl.Series:
     """Undo `floats`, staying within a column's extremes: a day after 9999-12-31 is no date."""
     ends = extremes.to_physical().drop_nulls().sort()
     whole = pl.Series(values, dtype=pl.Float64).round().cast(pl.Int128, strict=False)

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
@@ -13,13 +12,14 @@ from typing import Any, Literal, get_args
 import polars as pl
 
 from aliquot.engine.columns import ROW, Integers, cells, check_names
-from aliquot.engine.executor import Executor, Progress, silent
+from aliquot.engine.executor import Executor, Progress, silent, threads_for
 from aliquot.engine.formatting import counted, format_share
-from aliquot.engine.options import check_confidence, check_fraction
-from aliquot.engine.results import Figure, Result, plain
+from aliquot.engine.results import Result, plain
 from aliquot.errors import LimitError
 from aliquot.io.reader import Reader
+from aliquot.sampling.aggregate import Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
+from aliquot.sampling.blockwise import Listing
 from aliquot.sampling.column_stats import BlockStats
 from aliquot.sampling.packing import pack
 from aliquot.sql import expression_stats
@@ -60,7 +60,217 @@ class Alert:
     detail: str
 
 
-def find_alerts(
+@dataclass(frozen=True, repr=False)
+class Profile(Result):
+    """Every column's statistics, how the columns go together, and what stands out.
+
+    `profile[name]` gives one column. Its plain numbers are exact, and a `Figure` says whether it is.
+
+    >>> profile = aq.profile(pl.DataFrame({"fare": [4.5, 9.0, None, 13.5], "vendor": "A"}))
+    >>> profile["fare"].missing, profile["fare"].quantiles["median"].value
+    (1, 9.0)
+    >>> [(alert.kind, alert.columns) for alert in profile.alerts]
+    [('constant', ['vendor'])]
+    """
+
+    source: str
+    n_rows: int
+    rows_read: int
+    confidence: float
+    columns: dict[str, ColumnProfile]
+    associations: list[Association]
+    missing_patterns: list[MissingPattern]
+    alerts: list[Alert]
+    notes: list[str]
+
+    @property
+    def exact(self) -> bool:
+        """Whether every row was read."""
+        return self.rows_read == self.n_rows
+
+    def __getitem__(self, name: str) -> ColumnProfile:
+        check_names([name], self.columns)
+        return self.columns[name]
+
+    def __repr__(self) -> str:
+        return f"Profile of {self.n_rows:,} rows, {self.rows_read:,} read\n{self.to_frame()}"
+
+    def to_frame(self) -> pl.DataFrame:
+        """One row for each column. Estimates come with their `_low` and `_high`.
+
+        >>> profile.to_frame().select("column", "count", "mean", "median_low").row(0)
+        ('fare', 3, 9.0, 9.0)
+        """
+        figures = ("distinct", *QUANTILES, "mad")
+        schema = {
+            **dict.fromkeys(("column", "type"), pl.String),
+            **dict.fromkeys(("count", "missing", "errors", "zeros"), pl.Int64),
+            **dict.fromkeys(("min", "max"), pl.String),
+            **dict.fromkeys(("mean", "std", "skew", "kurtosis"), pl.Float64),
+            **{
+                name + end: pl.Int64 if name == "distinct" else pl.Float64
+                for name in figures
+                for end in ("", "_low", "_high")
+            },
+        }
+        return pl.DataFrame([_row(column) for column in self.columns.values()], schema)
+
+    def to_json(self) -> str:
+        """All of it, as `aliquot profile --json` prints it.
+
+        >>> profile.to_json()[:15]
+        '{"exact": true,'
+        """
+        return json.dumps({"exact": self.exact, **plain(self)}, ensure_ascii=False)
+
+
+def _row(column: ColumnProfile) -> dict[str, Any]:
+    ends = {"min": column.min, "max": column.max}
+    row = {**vars(column), "column": column.name}
+    row |= {name: None if end is None else str(end) for name, end in ends.items()}
+    figures = {"distinct": column.distinct}
+    if column.mad:
+        figures |= {**column.quantiles, "mad": column.mad}
+    for name, figure in figures.items():
+        row |= {name: figure.value, f"{name}_low": figure.low, f"{name}_high": figure.high}
+    return {name: float(cell) if isinstance(cell, Decimal) else cell for name, cell in row.items()}
+
+
+def is_small(rows: int, columns: int, size: int) -> bool:
+    return rows * columns <= EXACT_CELLS and size <= EXACT_BYTES
+
+
+def profile_table(reader: Reader, progress: Progress) -> Profile:
+    """Profile a table that fits in memory, exactly and without shuffling it."""
+    return execute(reader, _Profiler(reader.source.name), executor=Executor(), progress=progress)
+
+
+def profile_whole(reader: Reader, stored: pl.DataFrame) -> Profile:
+    sample = Sample(reader.schema, stored.height, stored.height, notes=reader.notes)
+    return _Profiler(reader.source.name).result([stored], sample)
+
+
+def profile_blocks(
+    blocks: Blocks,
+    tail_rows: Callable[[], pl.DataFrame] | None = None,
+    *,
+    fraction: float | None,
+    seed: int,
+    confidence: float,
+    progress: Progress,
+) -> Profile:
+    """Profile a dataset from a fixed amount of it, or from the `fraction` asked for.
+
+    `tail_rows` gives the rows that correlations evaluate exactly, if those are from a sample.
+    """
+    tail_rows = tail_rows or partial(expression_stats.tail_rows, blocks, progress)
+    names, order, row_bytes = blocks.schema.names, blocks.order(seed), blocks.manifest.row_bytes
+    usual = len(order)
+    if not is_small(blocks.table_rows, len(names), blocks.table_rows * row_bytes):
+        rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(names), EXACT_BYTES // row_bytes)
+        usual = min(usual, max(1, round(rows / blocks.sizes[0])))
+    count = usual if fraction is None else blocks.count_for(fraction)
+    drawn = order[:count] if count <= len(order) else None
+    rows_read = blocks.n_rows if drawn is None else _rows_in(blocks, drawn)
+    if rows_read > _MOST_ROWS:
+        raise LimitError(
+            f"A profile holds whole columns in memory, so it reads at most {_MOST_ROWS:,} rows, "
+            f"not {rows_read:,}. Give a fraction below {_MOST_ROWS / blocks.n_rows:.2g}."
+        )
+    here = Executor()
+    columns: dict[str, ColumnProfile] = {}
+    if count > usual:  # Only the columns' own profiles use more rows, a few columns at a time.
+        each = max(1, len(names) * EXACT_BYTES // max(rows_read * row_bytes, 1))
+        for start in range(0, len(names), each):
+            progress("Profiling", start / len(names))
+            some = _ColumnProfiler(blocks, names[start : start + each])
+            columns |= execute(blocks, some, drawn=drawn, confidence=confidence, executor=here)
+    profiler = _Profiler(blocks.manifest.source, blocks, tail_rows, columns)
+    drawn = order[: min(count, usual)]
+    profile = execute(blocks, profiler, drawn=drawn, confidence=confidence, executor=here)
+    return replace(profile, rows_read=rows_read)
+
+
+def _rows_in(blocks: Blocks, drawn: Integers) -> int:
+    sizes = blocks.sizes if blocks.keeps_every_row else blocks.stats.rows_by_block()
+    return int(sizes[drawn].sum())
+
+
+@dataclass(frozen=True)
+class _ColumnProfiler(Listing[pl.DataFrame, dict[str, ColumnProfile]]):
+    blocks: Blocks
+    columns: list[str]
+
+    def partial(self, batch: Batch) -> list[pl.DataFrame]:
+        return [batch.parsed()[self.columns]]
+
+    def result(self, state: list[pl.DataFrame], sample: Sample) -> dict[str, ColumnProfile]:
+        return _summarise(pl.concat(state), self.blocks.stats, self.blocks, sample.confidence)
+
+
+@dataclass(frozen=True)
+class _Profiler(Listing[pl.DataFrame, Profile]):
+    source: str
+    blocks: Blocks | None = None
+    """They know the whole table's statistics. Without them, the sample must be the whole table."""
+    tail_rows: Callable[[], pl.DataFrame] | None = None
+    known: Mapping[str, ColumnProfile] | None = None
+    """The columns' profiles, if they were made from a larger sample."""
+
+    def partial(self, batch: Batch) -> list[pl.DataFrame]:
+        return [batch.stored()]
+
+    def result(self, state: list[pl.DataFrame], sample: Sample) -> Profile:
+        schema, confidence = sample.schema, sample.confidence
+        stored = pl.concat(state[1:] or state, rechunk=True)
+        if self.blocks is None:
+            stored = stored[schema.names]
+            stats, total = BlockStats.of(schema, pack(stored), [stored.height]), stored.height
+        else:
+            stats, total = self.blocks.stats, self.blocks.n_rows
+        parsed, is_whole = schema.parse(stored), stored.height == total
+        columns = dict(self.known or _summarise(parsed, stats, self.blocks, confidence))
+        rest, tail = parsed, parsed.clear()
+        if self.tail_rows and not is_whole:
+            tail = schema.parse(self.tail_rows())
+            rest = parsed.filter(~parsed[ROW].is_in(tail[ROW].implode()))
+        associations = [
+            *correlations(rest, tail, total, columns, confidence),
+            *categorical_associations(parsed, total, columns, confidence),
+        ]
+        with_nulls = schema.select(name for name, column in columns.items() if column.missing)
+        duplicates = _duplicate_columns(parsed, stats)
+        return Profile(
+            source=self.source,
+            n_rows=total,
+            rows_read=stored.height,
+            confidence=confidence,
+            columns=columns,
+            associations=associations,
+            missing_patterns=missing_patterns(stored, with_nulls, total, confidence),
+            alerts=_find_alerts(columns, associations, duplicates, is_exact=is_whole),
+            notes=list(sample.notes),
+        )
+
+
+def _summarise(
+    parsed: pl.DataFrame, stats: BlockStats, blocks: Blocks | None, confidence: float
+) -> dict[str, ColumnProfile]:
+    distinct = {} if blocks is None else blocks.distinct
+
+    def scan(name: str) -> Iterator[pl.Series]:
+        assert blocks is not None, "only a sample needs the other rows"
+        return (pl.Series(part[name]) for part in blocks.scan_parsed([name], silent))
+
+    def one(name: str) -> ColumnProfile:
+        column, values = stats.schema[name], cells(parsed, name)
+        return summarise(column, values, stats, distinct.get(name), confidence, scan)
+
+    names = [name for name in parsed.columns if name != ROW]
+    return dict(zip(names, Executor(threads_for(parsed.height)).map(one, names), strict=True))
+
+
+def _find_alerts(
     columns: Mapping[str, ColumnProfile],
     associations: Sequence[Association],
     duplicates: Sequence[list[str]],
@@ -116,8 +326,8 @@ def _describe(pair: Association) -> str:
     return f"{measure} {'= ' if pair.strength.exact else ''}{pair.strength}"
 
 
-def duplicate_columns(parsed: pl.DataFrame, stats: BlockStats) -> list[list[str]]:
-    """Groups of varying columns that agree in a sample, and in the facts of every block."""
+def _duplicate_columns(parsed: pl.DataFrame, stats: BlockStats) -> list[list[str]]:
+    """Groups of varying columns that agree in a sample, and in the statistics of every block."""
     alike = defaultdict(list)
     for position, column in enumerate(stats.schema):
         known = stats[column.name]
@@ -132,173 +342,3 @@ def duplicate_columns(parsed: pl.DataFrame, stats: BlockStats) -> list[list[str]
             digest = hashlib.sha256(cells(parsed, name).hash().to_numpy().tobytes()).digest()
             equal[group, digest].append(name)
     return [names for names in equal.values() if len(names) > 1]
-
-
-@dataclass(frozen=True, repr=False)
-class Profile(Result):
-    source: str
-    n_rows: int
-    rows_read: int
-    confidence: float
-    columns: dict[str, ColumnProfile]
-    associations: list[Association]
-    missing_patterns: list[MissingPattern]
-    alerts: list[Alert]
-    notes: list[str]
-
-    @property
-    def exact(self) -> bool:
-        return self.rows_read == self.n_rows
-
-    def __getitem__(self, name: str) -> ColumnProfile:
-        check_names([name], self.columns)
-        return self.columns[name]
-
-    def __repr__(self) -> str:
-        return f"Profile of {self.n_rows:,} rows, {self.rows_read:,} read\n{self.to_frame()}"
-
-    def to_frame(self) -> pl.DataFrame:
-        """One row for each column. Estimates come with their `_low` and `_high`."""
-        figures = ("distinct", *QUANTILES, "mad")
-        schema = {
-            **dict.fromkeys(("column", "type"), pl.String),
-            **dict.fromkeys(("count", "missing", "errors", "zeros"), pl.Int64),
-            **dict.fromkeys(("min", "max"), pl.String),
-            **dict.fromkeys(("mean", "std", "skew", "kurtosis"), pl.Float64),
-            **{
-                name + end: pl.Int64 if name == "distinct" else pl.Float64
-                for name in figures
-                for end in ("", "_low", "_high")
-            },
-        }
-        return pl.DataFrame([_row(column) for column in self.columns.values()], schema)
-
-    def to_json(self) -> str:
-        return json.dumps({"exact": self.exact, **plain(self)}, ensure_ascii=False)
-
-
-def _row(column: ColumnProfile) -> dict[str, Any]:
-    ends = {"min": column.min, "max": column.max}
-    row = {**vars(column), "column": column.name}
-    row |= {name: None if end is None else str(end) for name, end in ends.items()}
-    figures = {"distinct": column.distinct}
-    if column.mad:
-        figures |= {**column.quantiles, "mad": column.mad}
-    for name, figure in figures.items():
-        row |= {name: figure.value, f"{name}_low": figure.low, f"{name}_high": figure.high}
-    return {name: float(cell) if isinstance(cell, Decimal) else cell for name, cell in row.items()}
-
-
-def is_small(rows: int, columns: int, size: int) -> bool:
-    return rows * columns <= EXACT_CELLS and size <= EXACT_BYTES
-
-
-def profile_blocks(
-    blocks: Blocks, *, fraction: float | None, seed: int, confidence: float, progress: Progress
-) -> Profile:
-    """Profile a dataset from a fixed amount of it, or from the `fraction` asked for."""
-    check_confidence(confidence)
-    schema, order, row_bytes = blocks.schema, blocks.order(seed), blocks.manifest.row_bytes
-    usual = len(order)
-    if not is_small(total := blocks.table_rows, len(schema), total * row_bytes):
-        rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(schema), EXACT_BYTES // row_bytes)
-        usual = max(1, round(rows / blocks.sizes[0]))
-    drawn = order[: usual if fraction is None else math.ceil(check_fraction(fraction) * len(order))]
-    rows_read = int(blocks.stats.rows_by_block()[drawn].sum())
-    if rows_read > _MOST_ROWS:
-        raise LimitError(
-            f"A profile holds whole columns in memory, so it reads at most {_MOST_ROWS:,} rows, "
-            f"not {rows_read:,}. Give a fraction below {_MOST_ROWS / blocks.n_rows:.2g}."
-        )
-    stored = blocks.collect(drawn[:usual], [*schema.names, ROW])
-    parts: Iterable[pl.DataFrame] = []
-    if len(drawn) > usual:
-        each = max(1, len(schema) * EXACT_BYTES // max(rows_read * row_bytes, 1))
-        parts = _column_groups(blocks, drawn, each, progress)
-    is_whole = stored.height == blocks.n_rows
-    tail_rows = None if is_whole else expression_stats.tail_rows(blocks, progress)
-    table = _Profiler(
-        blocks.stats, blocks.n_rows, blocks.distinct, tail_rows, partial(_scan, blocks)
-    )
-    profile = table.profile(stored, parts, confidence)
-    return replace(
-        profile, source=blocks.manifest.source, rows_read=rows_read, notes=blocks.manifest.notes
-    )
-
-
-def _scan(blocks: Blocks, name: str) -> Iterator[pl.Series]:
-    return (pl.Series(part[name]) for part in blocks.scan_parsed([name], silent))
-
-
-def _column_groups(
-    blocks: Blocks, drawn: Integers, each: int, progress: Progress
-) -> Iterator[pl.DataFrame]:
-    names = blocks.schema.names
-    for start in range(0, len(names), each):
-        progress("Profiling", start / len(names))
-        yield blocks.schema.parse(blocks.collect(drawn, names[start : start + each]))
-
-
-def profile_whole(reader: Reader, stored: pl.DataFrame) -> Profile:
-    """Profile a table that is in memory, exactly and without shuffling it."""
-    stats = BlockStats.of(reader.schema, pack(stored), [stored.height])
-    profile = _Profiler(stats, stored.height, {}, None).profile(stored, [], confidence=0.95)
-    return replace(profile, source=reader.source.name, notes=reader.notes)
-
-
-@dataclass(frozen=True)
-class _Profiler:
-    stats: BlockStats
-    n_rows: int
-    distinct: dict[str, Figure]
-    tail_rows: pl.DataFrame | None
-    scan: Callable[[str], Iterable[pl.Series]] = lambda _: ()
-
-    def profile(
-        self, stored: pl.DataFrame, more: Iterable[pl.DataFrame], confidence: float
-    ) -> Profile:
-        """Profile a sample. `more` may hold further rows, parsed, a few columns at a time."""
-        schema = self.stats.schema
-        parsed = schema.parse(stored.rechunk())
-        columns = {
-            c.name: c for part in more or [parsed] for c in self._summarise(part, confidence)
-        }
-        rest, tail = parsed, parsed.clear()
-        if self.tail_rows is not None:
-            tail = schema.parse(self.tail_rows)
-            rest = parsed.filter(~parsed[ROW].is_in(tail[ROW].implode()))
-        associations = [
-            *correlations(rest, tail, self.n_rows, columns, confidence),
-            *categorical_associations(parsed, self.n_rows, columns, confidence),
-        ]
-        gappy = schema.select(name for name, column in columns.items() if column.missing)
-        duplicates = duplicate_columns(parsed, self.stats)
-        return Profile(
-            source="",
-            n_rows=self.n_rows,
-            rows_read=stored.height,
-            confidence=confidence,
-            columns=columns,
-            associations=associations,
-            missing_patterns=missing_patterns(stored, gappy, self.n_rows, confidence),
-            alerts=find_alerts(
-                columns, associations, duplicates, is_exact=stored.height == self.n_rows
-            ),
-            notes=[],
-        )
-
-    def _summarise(self, parsed: pl.DataFrame, confidence: float) -> list[ColumnProfile]:
-        tasks = [
-            partial(
-                summarise,
-                c,
-                cells(parsed, c.name),
-                self.stats,
-                self.distinct.get(c.name),
-                confidence,
-                self.scan,
-            )
-            for c in self.stats.schema
-            if c.name in parsed
-        ]
-        return list(Executor.for_rows(parsed.height).run(tasks))

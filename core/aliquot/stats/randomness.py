@@ -2,16 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from aliquot.engine.columns import ROW, Floats, Integers, cells, floats, present
+from aliquot.engine.executor import Executor
 from aliquot.engine.formatting import format_number
 from aliquot.engine.results import Result
 from aliquot.errors import AliquotError
 from aliquot.io.schema import Column
+from aliquot.sampling.aggregate import Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
+from aliquot.sampling.blockwise import Listing
+
+R = TypeVar("R")
 
 RANDOM_BLOCKS, FILE_ORDER, RANDOM_ROWS = METHODS = (
     "Random blocks",
@@ -24,32 +30,49 @@ _MOST_COLUMNS = 200
 _FEWEST_EXPECTED = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Randomness(Result):
-    """A chi-square test of blocks by deciles for each column, corrected for their number."""
+    """A chi-square test of blocks by deciles for each column, corrected for their number.
+
+    >>> randomness = ds.randomness()
+    >>> randomness.blocks, randomness.passed
+    (62, True)
+    """
 
     blocks: int
+    """How many were tested."""
     p_values: dict[str, float | None]
     """Uncorrected. None for a column too near to constant to test."""
 
     @property
     def p_value(self) -> float | None:
+        """The smallest of `p_values`, with Bonferroni's correction."""
         tested = [p for p in self.p_values.values() if p is not None]
         return min(1.0, min(tested) * len(tested)) if tested else None
 
     @property
     def passed(self) -> bool:
-        """A true shuffle fails one time in twenty."""
+        """Whether `p_value` is at least 0.05. A true shuffle fails one time in twenty."""
         return self.p_value is None or self.p_value >= ALARM
 
     def to_frame(self) -> pl.DataFrame:
+        """A row for each column tested.
+
+        >>> randomness.to_frame().row(0)
+        ('year', None)
+        """
         rows = list(self.p_values.items())
         return pl.DataFrame(rows, {"column": pl.String, "p_value": pl.Float64}, orient="row")
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result):
-    """One column in equal parts, taken in each of the `METHODS`."""
+    """One column in equal parts: as random blocks, chunks of the file and row-level samples.
+
+    >>> comparison = ds.compare_sampling("arr_delay")
+    >>> [method for method, p in comparison.p_values.items() if p < 0.001]
+    ['File-order chunks']
+    """
 
     column: str
     statistic: str
@@ -62,54 +85,97 @@ class Comparison(Result):
     shares: pl.DataFrame
     """method, part, bin, share, overall"""
     p_values: dict[str, float | None]
-
-    def __repr__(self) -> str:
-        return f"The {self.statistic} of {self.column!r}; p-values: {self.p_values}\n{self.parts}"
+    """For each method, the chance of parts as unlike as its own, if they were random."""
 
     def to_frame(self) -> pl.DataFrame:
+        """The statistic in each part of each method.
+
+        >>> comparison.to_frame().columns
+        ['method', 'part', 'value']
+        """
         return self.parts
 
 
 def check_randomness(blocks: Blocks, seed: int) -> Randomness:
     names = blocks.schema.of_kind("number", "time", "boolean", "text")[:_MOST_COLUMNS]
-    drawn = draw_pool(blocks, len(names), seed)
-    stored, part = _read_parts(blocks, drawn, names)
-    rows = blocks.schema.parse(stored)
-    p_values = {
-        name: chi_square(_crosstab(part, decile_bins(blocks.schema[name], cells(rows, name))[0]))
-        for name in names
-    }
-    return Randomness(len(drawn), p_values)
+    return _Test(blocks, names, seed).run(draw_pool(blocks, len(names), seed))
 
 
 def compare_sampling(blocks: Blocks, name: str, seed: int) -> Comparison:
-    column, drawn = blocks.schema[name], draw_pool(blocks, 2, seed)
-    if column.kind == "other" or not blocks.n_rows:
+    if blocks.schema[name].kind == "other" or not blocks.n_rows:
         raise AliquotError(f"Column {name!r} has no numbers, dates or words to compare.")
-    rows, part = _read_parts(blocks, drawn, [name])
-    values = column.parse(cells(rows, name))
-    codes, labels = decile_bins(column, values)
-    overall = np.bincount(codes, minlength=len(labels)) / len(codes)
-    if column.kind == "number" and values.count():
-        statistic, truth, measured = "mean", blocks.stats[name].moments.mean, floats(values)
-    else:
-        commonest = int(overall.argmax())
-        statistic, truth = f"share of {labels[commonest]}", float(overall[commonest])
-        measured = (codes == commonest).astype(np.float64)
+    return _Compare(blocks, [name], seed).run(draw_pool(blocks, 2, seed))
 
-    orders = sampling_orders(rows[ROW], seed)
-    tables = {
-        method: _crosstab(part, codes[order], len(labels)) for method, order in orders.items()
-    }
-    return Comparison(
-        name,
-        statistic,
-        truth,
-        len(drawn) == len(blocks),
-        pl.concat(_means(method, part, measured[order]) for method, order in orders.items()),
-        pl.concat(_shares(method, table, labels, overall) for method, table in tables.items()),
-        {method: chi_square(table) for method, table in tables.items()},
-    )
+
+_Rows = tuple[pl.DataFrame, Integers]
+"""Some blocks' rows, and how many each block has."""
+
+
+class _AcrossBlocks(Listing[_Rows, R]):
+    """An aggregate that needs to know the block of each row."""
+
+    columns: list[str]
+
+    def __init__(self, blocks: Blocks, columns: list[str], seed: int) -> None:
+        self.blocks, self.columns, self.seed = blocks, columns, seed
+        self.by_block = not blocks.keeps_every_row
+
+    def run(self, drawn: Integers) -> R:
+        return execute(self.blocks, self, drawn=drawn, executor=Executor())
+
+    def partial(self, batch: Batch) -> list[_Rows]:
+        rows, sizes = batch.parsed(), self.blocks.sizes[batch.blocks]
+        return [(rows, np.full_like(sizes, rows.height) if self.by_block else sizes)]
+
+    def joined(self, state: list[_Rows]) -> tuple[pl.DataFrame, Integers]:
+        """All the rows, and for each the place of its block in the draw."""
+        frames, sizes = zip(*state, strict=True)
+        heights = np.concatenate(sizes)
+        return pl.concat(frames), np.arange(len(heights)).repeat(heights)
+
+
+class _Test(_AcrossBlocks[Randomness]):
+    def result(self, state: list[_Rows], sample: Sample) -> Randomness:
+        rows, part = self.joined(state)
+        p_values = {
+            name: chi_square(
+                _crosstab(part, decile_bins(sample.schema[name], cells(rows, name))[0])
+            )
+            for name in self.columns
+        }
+        return Randomness(len(sample.blocks), p_values)
+
+
+class _Compare(_AcrossBlocks[Comparison]):
+    def result(self, state: list[_Rows], sample: Sample) -> Comparison:
+        [name], (rows, part) = self.columns, self.joined(state)
+        column, values = sample.schema[name], cells(rows, name)
+        codes, labels = decile_bins(column, values)
+        overall = np.bincount(codes, minlength=len(labels)) / len(codes)
+        if column.kind == "number" and values.count():
+            statistic, truth, measured = (
+                "mean",
+                self.blocks.stats[name].moments.mean,
+                floats(values),
+            )
+        else:
+            commonest = int(overall.argmax())
+            statistic, truth = f"share of {labels[commonest]}", float(overall[commonest])
+            measured = (codes == commonest).astype(np.float64)
+
+        orders = sampling_orders(rows[ROW], self.seed)
+        tables = {
+            method: _crosstab(part, codes[order], len(labels)) for method, order in orders.items()
+        }
+        return Comparison(
+            name,
+            statistic,
+            truth,
+            sample.exact,
+            pl.concat(_means(method, part, measured[order]) for method, order in orders.items()),
+            pl.concat(_shares(method, table, labels, overall) for method, table in tables.items()),
+            {method: chi_square(table) for method, table in tables.items()},
+        )
 
 
 def sampling_orders(row_numbers: pl.Series, seed: int) -> dict[str, Integers]:
@@ -139,17 +205,6 @@ def draw_pool(blocks: Blocks, columns: int, seed: int) -> Integers:
     """As many random blocks as are quick to read."""
     fitting = _MOST_CELLS // (max(columns, 1) * int(blocks.sizes.max(initial=1)))
     return blocks.order(seed)[: min(_MOST_BLOCKS, max(4, fitting))]
-
-
-def _read_parts(blocks: Blocks, drawn: Integers, names: list[str]) -> tuple[pl.DataFrame, Integers]:
-    """The blocks' rows, and for each row the place of its block in the draw."""
-    if not blocks.keeps_every_row:
-        frames = list(blocks.stream(drawn, [*names, ROW]))
-        heights = np.array([frame.height for frame in frames], np.int64)
-        rows = pl.concat([blocks.collect([], [*names, ROW]), *frames])
-    else:
-        heights, rows = blocks.sizes[drawn], blocks.collect(drawn, [*names, ROW])
-    return rows, np.arange(len(drawn)).repeat(heights)
 
 
 def decile_bins(column: Column, values: pl.Series) -> tuple[Integers, list[str]]:
