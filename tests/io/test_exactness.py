@@ -63,8 +63,9 @@ def test_a_nul_in_a_name_is_refused(write, tmp_path, rows):
     sources = [table, pl.DataFrame(rows * 20), pd.DataFrame(rows * 20)]
     sources += [write(parquet(table).getvalue(), "t.pq"), write(json.dumps(rows[0]), "t.jsonl")]
     sources += [write("a\0b,c\n" + "1,2\n" * 20)]
+    store = aq.SampleStore.create(tmp_path / "store", key="c")
     features = [aq.partition, aq.split, lambda source, _: aq.profile(source)]
-    features += [lambda source, _: aq.to_sparse(source)]
+    features += [lambda source, _: store.upsert(source), lambda source, _: aq.to_sparse(source)]
     features += [lambda source, out: aq.clean(source, out.with_suffix(".parquet"), aq.Rules())]
     with pytest.raises(SourceError, match="NUL"):
         aq.split(iter([pl.DataFrame(rows)]), tmp_path / "out", coin=True)

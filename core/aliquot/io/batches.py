@@ -93,8 +93,8 @@ def load(
     matches = {name: counts for name, (counts, _) in examined.items()}
     readings = {name: readings for name, (_, readings) in examined.items()}
     rows = rows.with_columns(as_codes(name for name in coded if name in loose))
-    accounts = [Cells(pl.LazyFrame(), c.rejects, c.lines, c.empty_rows) for c in loaded]
-    return LoadedBatch(rows, TypeStats(schema, matches), readings), accounts
+    leftovers = [Cells(pl.LazyFrame(), c.rejects, c.lines, c.empty_rows) for c in loaded]
+    return LoadedBatch(rows, TypeStats(schema, matches), readings), leftovers
 
 
 def as_codes(names: Iterable[str]) -> list[pl.Expr]:

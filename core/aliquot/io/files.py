@@ -32,6 +32,7 @@ from aliquot.io.schema import agreed_columns
 from aliquot.io.storage import AnyPath, Location, Stamp
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Address, Cells, Fragment, SourceInfo, Table
+from aliquot.io.views import changing
 from aliquot.io.workbook import Workbook
 
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -63,9 +64,9 @@ class _OpenFile:
 
     def fragments(self, size: int) -> Iterator[Fragment]:
         is_current = partial(_has_stamp, self.file.path, self.stamp)
+        change = partial(_with_keys, self.keys, self.renames)
         for fragment in self.table.fragments(size):
-            load = partial(_load, fragment.load, self.keys, self.renames)
-            yield replace(fragment, load=load, is_current=is_current)
+            yield replace(changing(fragment, change), is_current=is_current)
 
 
 class FileTable(Table):
@@ -268,7 +269,6 @@ def _open(file: File, options: ReadOptions) -> _Format:
     return Delimited(file, options)
 
 
-def _load(load: Callable[[], Cells], keys: dict[str, str | None], renames: dict[str, str]) -> Cells:
-    cells = load()
+def _with_keys(keys: dict[str, str | None], renames: dict[str, str], cells: Cells) -> Cells:
     constants = [pl.lit(value, pl.String).alias(key) for key, value in keys.items()]
     return replace(cells, rows=cells.rows.rename(renames, strict=False).with_columns(constants))

@@ -67,7 +67,8 @@ class Account:
 @dataclass(frozen=True)
 class _BatchResult(Generic[T]):
     stats: TypeStats
-    accounts: list[tuple[str, Cells]]
+    leftovers: list[Cells]
+    """For each fragment, what was not a row."""
     rows: int
     results: list[T]
     """The work's result, unless the rows contradicted the schema."""
@@ -93,7 +94,7 @@ class Reader:
             self.info = source.info()
             schema = batches.storable_schema(self.info.schema)
             first = next(_group(source.fragments(_HEAD_BYTES), _HEAD_BYTES), [])
-            self._head, _ = batches.load([_shorten(p) for p in first], self.info, schema)
+            self._head, _ = batches.load(list(map(_shorten, first)), self.info, schema)
         self._infer(self._head.stats)
         if (stats := self._head.stats_for(self.schema)).digits:
             self._infer(stats)
@@ -148,12 +149,12 @@ class Reader:
         stats = TypeStats(self._raw)
         wanted = (work if self._is_whole else None for work in works)
         with closing(self._pass(wanted, executor or Executor(), progress, size, coded)) as outcomes:
-            for _, outcome in outcomes:
+            for fragments, outcome in outcomes:
                 stats += outcome.stats
                 limits.check_columns(len(stats.schema), self.source.name)
                 self.account.rows += outcome.rows
-                for origin, cells in outcome.accounts:
-                    self.account.add(origin, cells)
+                for fragment, leftover in zip(fragments, outcome.leftovers, strict=True):
+                    self.account.add(fragment.origin, leftover)
                 self._is_whole &= bool(outcome.results)
                 if self._is_whole:
                     yield from outcome.results
@@ -297,16 +298,11 @@ def _read(
     task: tuple[list[Fragment], Callable[[pl.DataFrame], T] | None],
 ) -> _BatchResult[T]:
     fragments, work = task
-    batch, accounts = batches.load(fragments, info, raw, coded)
+    batch, leftovers = batches.load(fragments, info, raw, coded)
     stats, count = batch.stats_for(schema), batch.rows.height
     rows = batch.typed(schema) if work else None
     del batch  # The text would otherwise stay in memory for as long as the work takes.
-    return _BatchResult(
-        stats,
-        [(fragment.origin, cells) for fragment, cells in zip(fragments, accounts, strict=True)],
-        count,
-        [work(rows)] if work and rows is not None else [],
-    )
+    return _BatchResult(stats, leftovers, count, [work(rows)] if work and rows is not None else [])
 
 
 def _read_again(

@@ -17,6 +17,8 @@ from aliquot.io.table import Cells, Fragment, SourceInfo, Table
 PART = "__aliquot_part__"
 """The reserved column that numbers each row's part."""
 
+Change = Callable[[Cells], Cells]
+
 
 @dataclass(eq=False)
 class View(Table):
@@ -41,7 +43,7 @@ class View(Table):
 
 
 def view(
-    source: Table, change: Callable[[Cells], Cells] | None = None, info: SourceInfo | None = None
+    source: Table, change: Change | None = None, info: SourceInfo | None = None
 ) -> Table:
     """A table in the same fragments, with `change` applied to each, or with another `info`."""
     fragments = partial(_changed, [(source, change)]) if change else source.fragments
@@ -118,13 +120,13 @@ def _select(names: Sequence[str], part: int, casts: Mapping[str, pl.Expr], cells
     return replace(cells, rows=rows.select(kept, number))
 
 
-def _changed(
-    sources: Iterable[tuple[Table, Callable[[Cells], Cells]]], size: int
-) -> Iterator[Fragment]:
-    for source, change in sources:
-        for fragment in source.fragments(size):
-            yield replace(fragment, load=partial(_load, fragment.load, change))
+def _changed(sources: Iterable[tuple[Table, Change]], size: int) -> Iterator[Fragment]:
+    return (changing(each, change) for source, change in sources for each in source.fragments(size))
 
 
-def _load(load: Callable[[], Cells], change: Callable[[Cells], Cells]) -> Cells:
+def changing(fragment: Fragment, change: Change) -> Fragment:
+    return replace(fragment, load=partial(_load, fragment.load, change))
+
+
+def _load(load: Callable[[], Cells], change: Change) -> Cells:
     return change(load())
