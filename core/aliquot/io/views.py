@@ -42,9 +42,7 @@ class View(Table):
         return iter(self.make_fragments(size))
 
 
-def view(
-    source: Table, change: Change | None = None, info: SourceInfo | None = None
-) -> Table:
+def view(source: Table, change: Change | None = None, info: SourceInfo | None = None) -> Table:
     """A table in the same fragments, with `change` applied to each, or with another `info`."""
     fragments = partial(_changed, [(source, change)]) if change else source.fragments
     return View([source], info or source.info(), fragments)
