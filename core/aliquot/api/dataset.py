@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import polars as pl
@@ -20,13 +21,13 @@ from aliquot.engine.columns import Integers
 from aliquot.engine.executor import Progress, Scheduler, cluster, silent
 from aliquot.engine.options import Columns, Confidence, Seed, Share, as_names, validated
 from aliquot.errors import AliquotError
-from aliquot.io.reader import lazy_frame
+from aliquot.io.reader import Reader, lazy_frame
 from aliquot.io.storage import AnyPath, Location, locate
 from aliquot.models.report import Curve
 from aliquot.models.settings import Settings, TrainKeywords
 from aliquot.sampling.blocks import Blocks
-from aliquot.sampling.mapping import map_blocks, process_pool
-from aliquot.sql import planner, weighted
+from aliquot.sampling.blockwise import map_blocks, process_pool
+from aliquot.sql import expression_stats, planner, weighted
 from aliquot.sql.bootstrap import Bootstrap, bootstrap_blocks
 from aliquot.sql.estimate import Estimate, Stop
 from aliquot.sql.planner import ExactRows
@@ -135,8 +136,11 @@ class Dataset:
         """
 
         def stream(names: list[str]) -> Iterator[pl.DataFrame]:
-            for frame in self.blocks.stream(range(self.n_blocks), names):
-                yield self._view(frame, parsed)
+            if self.blocks.is_complete:
+                frames = self.blocks.stream(range(self.n_blocks), names)
+            else:
+                frames = (rows[names] for rows in Reader(self.blocks).stream())
+            return (self._view(frame, parsed) for frame in frames)
 
         self.blocks.check_files()
         return lazy_frame(self.blocks.schema.parsed if parsed else self.schema, stream)
@@ -159,8 +163,14 @@ class Dataset:
         1048.36058
         """
         with self._on(scheduler):
+            tail_rows = partial(expression_stats.tail_rows, self.blocks, progress)
             return profile_blocks(
-                self.blocks, fraction=fraction, seed=seed, confidence=confidence, progress=progress
+                self.blocks,
+                tail_rows,
+                fraction=fraction,
+                seed=seed,
+                confidence=confidence,
+                progress=progress,
             )
 
     @validated

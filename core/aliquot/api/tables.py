@@ -32,7 +32,7 @@ from aliquot.io.reader import Reader
 from aliquot.io.storage import Location, locate
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.shuffle import shuffle
-from aliquot.stats.profile import Profile, is_small, profile_whole
+from aliquot.stats.profile import Profile, is_small, profile_table
 
 
 @validated
@@ -150,9 +150,9 @@ def profile(
     if not workspace.has_blocks(resolved):
         reader = Reader(resolved)
         if is_small(reader.info.rows, len(reader.schema), reader.info.size):
-            stored = reader.collect(progress)
+            whole = profile_table(reader, progress)
             _warn(reader.account.rejection())
-            return profile_whole(reader, stored)
+            return whole
     with (
         cluster(scheduler_of(source, scheduler)),
         workspace.blocks_of(resolved, progress) as blocks,
