@@ -8,7 +8,7 @@ is exact and records their range, so the runs measure every later question.
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -18,14 +18,11 @@ from scipy import stats
 import aliquot as aq
 from aliquot import demo
 from aliquot.engine.columns import ROW
-from aliquot.engine.executor import silent
-from aliquot.engine.stopping import StoppingRule, converge
-from aliquot.sampling.sketches import BLOCK
-from aliquot.sql import answer
-from aliquot.sql.answer import Answer
-from aliquot.sql.estimate import STEP_GROWTH
-from aliquot.sql.query import STATISTICS, Query, arity, evaluate
-from aliquot.sql.sample import Matches
+from aliquot.engine.stopping import STEP_GROWTH, Schedule, StoppingRule
+from aliquot.sampling.aggregate import execute
+from aliquot.sql.answer import Answering, from_sample
+from aliquot.sql.matching import Matcher
+from aliquot.sql.query import BOUNDED, STATISTICS, Query, arity, evaluate
 from aliquot.stats import delta_method
 from aliquot.stats.delta_method import Rows
 from benchmarks.harness import Line, scratch
@@ -33,7 +30,7 @@ from benchmarks.harness import Line, scratch
 RUNS = int(os.environ.get("COVERAGE_RUNS", 500))
 ROWS, BLOCKS = 200_000, 100
 READS = ("1%", "5%", "20%", "stop")
-WITH_INTERVALS = [name for name in STATISTICS if name not in answer.BOUNDED]
+WITH_INTERVALS = [name for name in STATISTICS if name not in BOUNDED]
 
 
 def table(kind, rows=ROWS):
@@ -111,26 +108,6 @@ TABLES_TRIED = (
 SHAPES = {"filtered": {"where": "u < 0.1"}, "grouped": {"by": "g"}}
 
 
-@dataclass(frozen=True)
-class Dealt(Matches):
-    """A sample whose blocks are runs of a permutation, and whose rows were all matched already."""
-
-    matched: Rows = None
-    matched_is_tail: np.ndarray = None
-    places: np.ndarray = None
-    """For each row in the permutation, its place in `matched`, or -1."""
-
-    def grown(self, blocks_read):
-        chosen = self.places[: self.blocks.sizes[:blocks_read].sum()]
-        chosen = chosen[chosen >= 0]
-        drawn = Rows(
-            self.matched.groups[chosen], {k: v[chosen] for k, v in self.matched.values.items()}
-        )
-        return replace(
-            self, drawn=drawn, is_tail=self.matched_is_tail[chosen], blocks_read=blocks_read
-        )
-
-
 class Trial:
     def __init__(self, dataset, statistics, x="x", **shape):
         blocks, schema = dataset.blocks, dataset.blocks.schema.parsed
@@ -145,60 +122,44 @@ class Trial:
             for name in statistics
         ]
         query = replace(queries[0], measures=tuple(q.measures[0] for q in queries))
-        self.whole = Matches.start(blocks, query, seed=0).grown(len(blocks))
-        exact = Answer.start(blocks, query, 0, 0.95).finished(silent)
-        order = (
-            [exact.keys.rows().index(key) for key in self.whole.keys.rows()] if query.keys else [0]
-        )
+        self.query, self.sizes, every = query, blocks.sizes, np.arange(len(blocks))
+        self.whole = execute(blocks, Matcher(blocks, query), drawn=every)
+        exact, seen = execute(blocks, Answering(blocks, query)), self.whole.matched.keys
+        order = [exact.keys.rows().index(key) for key in seen.rows()] if query.keys else [0]
         self.truths = [bands.value[order] for bands in exact.bands]
-        stored = blocks.collect(self.whole.order, [*query.columns, ROW])
+        stored = blocks.collect(every, [*query.columns, ROW])
         numbers = evaluate([ROW], query.expressions, stored, query.where)[ROW].to_numpy()
         self.place_of = np.full(blocks.n_rows, -1)
         self.place_of[numbers] = np.arange(len(numbers))
 
-    def deal(self, rng):
-        whole, sizes = self.whole, self.whole.blocks.sizes
-        permutation = rng.permutation(sizes.sum())
-        block_of = np.empty_like(permutation)
-        block_of[permutation] = np.arange(len(sizes)).repeat(sizes)
-        tail_index = whole.matcher.tail_index.with_columns(
-            pl.Series(BLOCK, block_of[whole.matcher.tail_index[ROW].to_numpy()])
-        )
-        fields = {name: getattr(whole, name) for name in Matches.__dataclass_fields__}
-        fields |= {
-            "order": np.arange(len(sizes)),
-            "matcher": replace(whole.matcher, tail_index=tail_index),
-        }
-        return Dealt(
-            **fields,
-            matched=whole.drawn,
-            matched_is_tail=whole.is_tail,
-            places=self.place_of[permutation],
-        ).grown(0)
+    def shuffled(self, rng):
+        """A function from a number of blocks to their matches, under a new shuffle of the rows."""
+        whole, permutation = self.whole, rng.permutation(self.sizes.sum())
+        tail_places = np.isin(permutation, whole.matcher.tail_places[ROW].to_numpy()).nonzero()[0]
+        places = self.place_of[permutation]
+
+        def first(blocks):
+            size = int(self.sizes[:blocks].sum())
+            chosen = places[:size][places[:size] >= 0]
+            values = {name: own[chosen] for name, own in whole.drawn.values.items()}
+            rows = Rows(whole.drawn.groups[chosen], values)
+            matched = replace(whole.matched, rows=rows, is_tail=whole.matched.is_tail[chosen])
+            sample = replace(whole.sample, rows=size, tail_rows_drawn=(tail_places < size).sum())
+            return replace(whole, matched=matched, sample=sample)
+
+        return first
 
 
-@dataclass(frozen=True)
-class Look:
-    """One measure on its way through the stopping rule. Reading everything is exact."""
-
-    sample: Dealt
-    measure: object
-    bands: object = None
-    exact: bool = False
-
-    @property
-    def blocks_read(self):
-        return self.sample.blocks_read
-
-    def shortfall(self, stopping):
-        return stopping.shortfall(self.bands) if self.bands else np.inf
-
-    def grown(self, blocks_read, progress):
-        sample = self.sample.grown(blocks_read)
-        return Look(sample, self.measure, answer.from_sample(self.measure, sample, 0.95))
-
-    def finished(self, progress):
-        return replace(self, exact=True)
+def at_stop(measure, first, sizes, rule, growth):
+    """The intervals at which a rule stops, or None if it comes to read every row."""
+    schedule = Schedule(rule, sizes, sizes.sum(), growth)
+    read, shortfall, bands = 0, np.inf, None
+    while read := schedule.next_look(read, shortfall):
+        if schedule.is_every_row(read):
+            return None
+        bands = from_sample(measure, first(read))
+        shortfall = rule.shortfall(bands)
+    return bands
 
 
 def holds(bands, truth):
@@ -223,26 +184,23 @@ def cells(kind, runs=RUNS, rows=ROWS):
         for shape, options in SHAPES.items():
             trial = Trial(dataset, WITH_INTERVALS, x, **options)
             for _ in range(runs):
-                start = trial.deal(rng)
-                samples = {read: start.grown(int(read[:-1])) for read in READS[:-1]}
-                for measure, truth in zip(start.query.measures, trial.truths, strict=True):
+                first = trial.shuffled(rng)
+                samples = {read: first(int(read[:-1])) for read in READS[:-1]}
+                for measure, truth in zip(trial.query.measures, trial.truths, strict=True):
                     name = measure.statistic
                     for read, sample in samples.items():
-                        hits[shape, name, read] += holds(
-                            answer.from_sample(measure, sample, 0.95), truth
-                        )
+                        hits[shape, name, read] += holds(from_sample(measure, sample), truth)
                     stopping = (
                         StoppingRule(abs_error=0.05)
                         if name in ("skew", "pearson", "spearman")
                         else StoppingRule(rel_error=0.05)
                     )
                     for read, growth in stops.items():
-                        look, sizes = Look(start, measure), dataset.blocks.sizes
-                        *_, last = converge(look, sizes, stopping, silent, growth)
+                        bands = at_stop(measure, first, trial.sizes, stopping, growth)
                         hits[shape, name, read] += (
-                            np.ones(len(truth), bool) if last.exact else holds(last.bands, truth)
+                            holds(bands, truth) if bands else np.ones(len(truth), bool)
                         )
-                        early[shape, name, read] += not last.exact
+                        early[shape, name, read] += bool(bands)
     return pl.DataFrame(
         [
             (kind, *cell, group, int(count), runs, early[cell])
@@ -285,14 +243,14 @@ def widths(trial, runs):
     """Each group's coverage and median width of a mean at 5% read, and the textbook's."""
     rng, found = np.random.default_rng(0), []
     for _ in range(runs):
-        sample = trial.deal(rng).grown(5)
-        bands = answer.from_sample(sample.query.measures[0], sample, 0.95)
+        sample = trial.shuffled(rng)(5)
+        bands = from_sample(trial.query.measures[0], sample)
         rows = pl.DataFrame({"g": sample.drawn.groups, "x": sample.drawn.values["a0"]}).drop_nans()
         each = rows.group_by("g").agg(mean=pl.mean("x"), error=pl.std("x") / pl.len().sqrt())
         each = pl.DataFrame({"g": range(sample.n_groups)}).join(
             each, "g", how="left", maintain_order="left"
         )
-        margin = 1.96 * each["error"].to_numpy() * sample.unread_share**0.5
+        margin = 1.96 * each["error"].to_numpy() * sample.sample.unread_share**0.5
         is_near = np.abs(each["mean"].to_numpy() - trial.truths[0]) <= margin
         found.append(
             [holds(bands, trial.truths[0]), is_near, (bands.high - bands.low) / (2 * margin)]

@@ -7,6 +7,7 @@ from scipy import stats
 
 import aliquot as aq
 from aliquot.sql.query import STATISTICS, arity
+from truths import truth_of
 
 
 @pytest.fixture(scope="module")
@@ -25,13 +26,13 @@ def dataset(frame, tmp_path_factory):
 @pytest.mark.parametrize(
     "statistic", [s for s in STATISTICS if s not in ("min", "max", "distinct")]
 )
-def test_weighted_statistics_agree_with_the_exact_ones(dataset, statistic):
+def test_weighted_statistics_agree_with_the_exact_ones(dataset, frame, statistic):
     columns, options = (
         ("abs(x)", "abs(y)")[: arity(statistic)],
         {"where": "z > 0", "q": 0.9 if statistic == "quantile" else None},
     )
     whole = dataset.bootstrap(statistic, *columns, blocks=100, **options)
-    exact = dataset.estimate(statistic, *columns, fraction=1, **options).value
+    exact = truth_of(statistic, *frame.filter(pl.col("z") > 0).select(pl.col("x", "y").abs()))
     assert whole.low == whole.high == pytest.approx(exact)
     wider = dataset.bootstrap(
         statistic, *columns, blocks=100, target="population", resamples=2, **options

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
-from scipy import stats
 
 import aliquot as aq
 from aliquot.engine import limits
@@ -15,23 +14,7 @@ from aliquot.errors import LimitError, QueryError
 from aliquot.sql.query import STATISTICS, Expression, arity, evaluate
 from aliquot.sql.ranges import range_of
 from samples import every_type, odd_names
-
-DUCKDB = {
-    "count": "count(x)",
-    "sum": "sum(x)",
-    "mean": "avg(x)",
-    "ratio": "sum(x) / sum(y)",
-    "std": "stddev(x)",
-    "skew": "skewness(x)",
-    "kurtosis": "kurtosis(x)",
-    "min": "min(x)",
-    "max": "max(x)",
-    "median": "median(x)",
-    "quantile": "quantile_cont(x, 0.9)",
-    "mad": "mad(x)",
-    "distinct": "count(distinct x)",
-    "pearson": "corr(x, y)",
-}
+from truths import truth_of
 
 
 def ask(dataset, statistic, **options):
@@ -41,33 +24,19 @@ def ask(dataset, statistic, **options):
     )
 
 
-@pytest.mark.parametrize("statistic", DUCKDB)
-def test_over_all_blocks_it_equals_duckdb(flights, flights_frame, statistic):
-    table = duckdb.from_arrow(flights_frame.rename({"arr_delay": "x", "distance": "y"}).to_arrow())
+@pytest.mark.parametrize("statistic", STATISTICS)
+def test_over_all_blocks_it_equals_numpy(flights, flights_frame, statistic):
+    pairs = flights_frame.select("arr_delay", "distance")
     whole = ask(flights, statistic, fraction=1)
     assert whole.exact
-    assert (
-        whole.low
-        == whole.value
-        == whole.high
-        == pytest.approx(table.aggregate(DUCKDB[statistic]).fetchall()[0][0])
-    )
+    assert whole.low == whole.value == whole.high == pytest.approx(truth_of(statistic, *pairs))
     grouped = ask(flights, statistic, where="month > 6", by="origin", fraction=1).to_frame()
-    truth = (
-        table.filter("month > 6")
-        .aggregate(f"origin, {DUCKDB[statistic]}")
-        .order("origin")
-        .fetchall()
-    )
-    assert grouped["value"].to_list() == pytest.approx([value for _, value in truth])
-
-
-def test_spearman_equals_scipys(flights, flights_frame):
-    rows = flights_frame.filter(origin="JFK").drop_nulls("arr_delay")
-    found = ask(flights, "spearman", by="origin", fraction=1).to_frame().filter(origin="JFK")
-    assert found["value"].item() == pytest.approx(
-        stats.spearmanr(rows["arr_delay"], rows["distance"]).statistic
-    )
+    origins = flights_frame.select(pl.when(pl.col("month") > 6).then("origin")).to_series()
+    truths = {
+        origin: truth_of(statistic, *pairs.filter(origins == origin))
+        for origin in ("EWR", "JFK", "LGA")
+    }
+    assert dict(grouped["origin", "value"].rows()) == pytest.approx(truths)
 
 
 @pytest.mark.parametrize("statistic", STATISTICS)
@@ -246,24 +215,30 @@ def test_sql_is_estimated_and_ends_at_duckdbs_answer(flights, flights_frame, que
     )
 
 
-@pytest.mark.parametrize(
-    "query",
-    [
-        "select origin from data group by 1 having count(*) > 110000",
-        "select dest, count(*) from data group by 1 order by 2 desc limit 1",
-        "select round(avg(distance)) from data",
-        "select count(*) from data where distance > (select avg(distance) from data)",
-        "select origin, count(*) from data group by rollup (origin)",
-    ],
-)
+DISTANCE = pl.col("distance")
+NOT_ESTIMATED = {
+    "select origin from data group by 1 having count(*) > 110000": lambda rows: (
+        rows["origin"].value_counts().filter(pl.col("count") > 110_000).drop("count")
+    ),
+    "select dest, count(*) from data group by 1 order by 2 desc limit 1": lambda rows: (
+        rows["dest"].value_counts(sort=True).head(1)
+    ),
+    "select round(avg(distance)) from data": lambda rows: rows.select(DISTANCE.mean().round()),
+    "select count(*) from data where distance > (select avg(distance) from data)": lambda rows: (
+        rows.select((DISTANCE.mean() < DISTANCE).sum())
+    ),
+    "select origin, count(*) from data group by rollup (origin)": lambda rows: pl.concat(
+        [rows["origin"].value_counts(), rows.select(count=pl.len())], how="diagonal"
+    ),
+}
+
+
+@pytest.mark.parametrize("query", NOT_ESTIMATED)
 def test_other_sql_runs_exactly_and_says_so(flights, flights_frame, query):
     result = flights.sql(query)
     assert result.exact
     assert result.notes[0].startswith("Ran exactly in DuckDB, because")
-    with duckdb.connect() as database:
-        assert set(result.to_frame().rows()) == set(
-            database.register("data", flights_frame).sql(query).fetchall()
-        )
+    assert set(result.to_frame().rows()) == set(NOT_ESTIMATED[query](flights_frame).rows())
 
 
 def test_filters_see_only_the_table(flights, write):

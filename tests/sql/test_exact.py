@@ -4,6 +4,7 @@ import json
 import statistics
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,9 @@ from scipy import stats
 
 import aliquot as aq
 from aliquot.display import formatting
+from aliquot.sql import exact
 from commands import aliquot
+from truths import truth_of
 
 STEPS = [0, 1, 1, 4, 9, 30]
 LONG = {
@@ -29,16 +32,16 @@ SQL = ["min", "max", "sum", "avg", "median"]
 
 
 def truths(values):
-    exact = [Fraction(value) for value in values]
-    median = statistics.median(exact)
-    offsets = [float(value - exact[0]) for value in exact]
-    found = [min(exact), max(exact), sum(exact), statistics.mean(exact), median]
+    values = [Fraction(value) for value in values]
+    median = statistics.median(values)
+    offsets = [float(value - values[0]) for value in values]
+    found = [min(values), max(values), sum(values), statistics.mean(values), median]
     spreads = {
         "std": statistics.stdev(offsets),
         "skew": stats.skew(offsets, bias=False),
         "kurtosis": stats.kurtosis(offsets, bias=False),
-        "mad": float(statistics.median(abs(value - median) for value in exact)),
-        "distinct": len(set(exact)),
+        "mad": float(statistics.median(abs(value - median) for value in values)),
+        "distinct": len(set(values)),
     }
     return dict(zip(("min", "max", "sum", "mean", "median"), found, strict=True)), spreads
 
@@ -130,6 +133,68 @@ def test_what_duckdb_rounds_is_not_called_exact(shuffled):
         assert not result.exact
         assert result.notes[-1].startswith("Not exact")
     assert dataset.sql("select max(whole), sum(x) from data limit 1").exact
+
+
+def test_what_parsing_rounds_is_not_called_exact(shuffled, write):
+    dataset = shuffled(write("x,g\n1234567890123456.78,1\n1e-30,1\n"))
+    for result in (
+        dataset.estimate("sum", "x"),
+        dataset.estimate("count", where="x > 0"),
+        dataset.sql("select x from data"),
+    ):
+        assert not result.exact
+        assert result.notes[-1].startswith("Not exact: the values of 'x'")
+    assert dataset.estimate("count", "x", by="g").exact
+
+
+@pytest.fixture
+def spread(monkeypatch):
+    """Answers as on a cluster, in tasks of two rows. Gives the queries that ran in one piece."""
+    whole, in_one_query = [], exact._in_one_query
+    monkeypatch.setattr(exact, "_TASK_ROWS", 2)
+    monkeypatch.setattr(exact, "_is_spread", lambda executor: True)
+    monkeypatch.setattr(exact, "_in_one_query", lambda *a: whole.append(a[1]) or in_one_query(*a))
+    return whole
+
+
+MERGED = ["count", "sum", "mean", "ratio", "std", "skew", "kurtosis", "min", "max", "pearson"]
+
+
+@pytest.mark.parametrize("dtype", [pl.Int8, pl.UInt64, pl.Float32, pl.Decimal(9, 2)])
+def test_partial_states_merge_to_the_truth(shuffled, spread, dtype):
+    x = pl.Series([*STEPS, 2, None, 7, 7, 7, 50, None])
+    frame = pl.DataFrame({"x": x, "y": np.arange(13) ** 2, "g": ["a"] * 6 + [None] * 6 + ["c"]})
+    dataset = shuffled(frame.cast({"x": dtype}), block_rows=2)
+    query = """select g, count(x), sum(x), avg(x), sum(x) / sum(y), stddev(x), skewness(x),
+        kurtosis(x), min(x), max(x), corr(x, y) from data group by g"""
+    found = dataset.sql(query, fraction=1).to_frame()[:, 1::3]
+    for row, rows in ((0, frame[:6]), (2, frame[6:12])):
+        assert found.row(row) == pytest.approx([truth_of(s, rows["x"], rows["y"]) for s in MERGED])
+    assert found.row(1) == (0, *[None] * 9)
+    assert dataset.estimate("count", where="y < 0", fraction=1).value == 0
+    assert not spread
+
+
+@pytest.mark.parametrize("kind", LONG)
+def test_partial_states_keep_every_digit(shuffled, spread, kind):
+    dataset = shuffled(pl.DataFrame({"x": LONG[kind], "y": 1}), block_rows=3)
+    values, spreads = truths(LONG[kind])
+    ask = partial(dataset.estimate, where="y = 1", fraction=1)
+    assert {s: digits(ask(s, "x").value) for s in values} == values
+    assert ask("std", "x").value == pytest.approx(spreads["std"])
+
+
+def test_blocks_that_hold_a_sample_answer_exactly_from_their_source(shuffled, write):
+    dataset = shuffled(
+        write("x,g\n" + "".join(f"{i},{i % 2}\n" for i in range(999))), block_rows=50
+    )
+    blocks = dataset.blocks
+    blocks.table_rows, blocks.sizes = 999, blocks.sizes[:2]
+    assert dataset.estimate("median", "x", by="g", fraction=1).to_frame()["value"].sum() == 998
+    assert dataset.estimate("mean", "pow(x, 2)").value == (np.arange(999) ** 2).mean()
+    assert dataset.sql("select count(*) from data limit 1").to_frame().item() == 999
+    fit = dataset.regression("x * x", "x", blocks=1)
+    assert (fit.exact, fit["x"].value) == (True, pytest.approx(998))
 
 
 def test_the_command_prints_every_digit_and_names_bounds(tmp_path):

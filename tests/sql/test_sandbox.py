@@ -1,6 +1,7 @@
 import polars as pl
 import pytest
 
+from aliquot.engine.executor import Executor
 from aliquot.errors import DatasetError, QueryError
 from aliquot.sql.sandbox import run, run_select
 from samples import every_type, odd_names
@@ -64,13 +65,19 @@ def test_the_database_is_locked_as_well(tmp_path):
             run(query, list, pl.DataFrame({"x": [1]}), {})
 
 
-def test_an_error_in_the_table_keeps_its_type():
-    def damaged(names):
-        yield pl.DataFrame({"x": [1]})
-        raise DatasetError("Block 3")
+@pytest.mark.parametrize("error", [DatasetError, TypeError, KeyboardInterrupt])
+@pytest.mark.parametrize("before", [0, 1, 50])
+def test_any_error_in_the_table_reaches_the_caller(error, before):
+    def part(number):
+        if number == before:
+            raise error("Block 3")
+        return pl.DataFrame({"x": [number]})
 
-    with pytest.raises(DatasetError, match="Block 3"):
-        run_select("select sum(x) from data", damaged, pl.Schema({"x": pl.Int64}))
+    def parts(names):
+        return Executor().map(part, range(100))
+
+    with pytest.raises(error, match="Block 3"):
+        run_select("select sum(x) from data", parts, pl.Schema({"x": pl.Int64}))
 
 
 def test_work_beyond_the_memory_budget_spills(monkeypatch, tmp_path):

@@ -103,6 +103,12 @@ def test_a_read_only_dataset_remembers_while_it_is_open(trips, monkeypatch):
     assert [trips.estimate("mean", MINUTES).rows_read for _ in range(2)] == [ROWS, 0]
 
 
+def test_an_unexpected_error_while_recording_reaches_the_caller(trips, monkeypatch):
+    monkeypatch.setattr(expression_stats, "beyond", None)
+    with pytest.raises(TypeError, match="not callable"):
+        trips.estimate("mean", MINUTES)
+
+
 def test_a_split_can_be_overwritten_after_a_question_about_a_part(trips, tmp_path):
     aq.split(trips, tmp_path / "out", blocks=True)
     assert aq.open(tmp_path / "out" / "train").estimate("mean", MINUTES).exact

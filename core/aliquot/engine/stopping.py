@@ -1,9 +1,9 @@
-"""The one loop: draw blocks, report, and stop or go on."""
+"""When an estimate stops, and how many blocks it reads at each look until then."""
 
 import math
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol, Self, TypedDict, TypeVar
+from typing import Any, Self, TypedDict, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from aliquot.engine.executor import Progress
 from aliquot.engine.options import NonNegative, Options, Share
 from aliquot.engine.results import Intervals
 
+T = TypeVar("T")
 _FIRST_ROWS = 5000
 _WORTH_SAMPLING = 0.2
 """Beyond this share of a table, a sample and its intervals cost as much as the exact answer."""
@@ -59,85 +60,76 @@ class StoppingRule(Options, frozen=True, strict=True):
         return float(ratios.max()) if len(ratios) else math.inf
 
 
-class State(Protocol):
-    """What is known after some blocks."""
-
-    @property
-    def blocks_read(self) -> int: ...
-
-    @property
-    def exact(self) -> bool: ...
-
-    def shortfall(self, stopping: StoppingRule) -> float: ...
-
-    def grown(self, blocks_read: int, progress: Progress) -> Self: ...
-
-    def finished(self, progress: Progress) -> Self: ...
-
-
-S = TypeVar("S", bound=State)
-
-
-def converge(
-    state: S,
-    sizes: Integers,
-    stopping: StoppingRule,
-    progress: Progress,
-    growth: float | None = None,
-    table_rows: int = 0,
-) -> Iterator[S]:
-    """Yield a state for each look at the table, until the goal is reached.
+class Schedule:
+    """How many blocks to have read after each look.
 
     With a `growth`, each look reads at most that many times the blocks of the one before.
     """
-    block_rows = int(sizes.max(initial=1))
-    count = math.ceil(table_rows / block_rows) if table_rows > sizes.sum() else len(sizes)
-    last = count if stopping.fraction is None else math.ceil(stopping.fraction * count - 1e-9)
-    # Half is the most that is ever sampled: a short unread part is too uneven to predict.
-    most = max(1, min(_MOST_ROWS // block_rows, math.ceil(count / 2), len(sizes)))
-    if last * block_rows > _QUICK_ROWS and last > _WORTH_SAMPLING * count:
-        last = count
-    if stopping.asks_precision and last == count:
-        most = min(most, max(1, int(_WORTH_SAMPLING * count)))
-    deadline = time.perf_counter() + (math.inf if stopping.seconds is None else stopping.seconds)
-    pace = 0.0
-    while not state.exact:
-        read = state.blocks_read
-        shortfall = state.shortfall(stopping) if stopping.asks_precision else math.inf
+
+    def __init__(
+        self, rule: StoppingRule, sizes: Integers, table_rows: int, growth: float | None = None
+    ) -> None:
+        self._rule, self._growth = rule, growth
+        self._block_rows = rows = int(sizes.max(initial=1))
+        count = math.ceil(table_rows / rows) if table_rows > sizes.sum() else len(sizes)
+        last = count if rule.fraction is None else math.ceil(rule.fraction * count - 1e-9)
+        if last * rows > _QUICK_ROWS and last > _WORTH_SAMPLING * count:
+            last = count
+        # Half is the most that is ever sampled: a short unread part is too uneven to predict.
+        most = min(_MOST_ROWS // rows, math.ceil(count / 2), len(sizes))
+        if rule.asks_precision and last == count:
+            most = min(most, int(_WORTH_SAMPLING * count))
+        self._count, self._most = count, max(1, most)
+        self.last = last
+        """The blocks after which the rule's fraction is reached."""
+        self._deadline = time.perf_counter() + (math.inf if rule.seconds is None else rule.seconds)
+
+    def next_look(self, read: int, shortfall: float, pace: float = 0) -> int | None:
+        """None once the rule is met. `pace` is the seconds that a block took in the last look."""
+        rule, count, most, last = self._rule, self._count, self._most, self.last
         if shortfall <= 1 or read >= last > 0:
-            return
+            return None
         wanted = last
-        if stopping.asks_precision or stopping.seconds is not None or growth:
-            wanted = min(last, _next_look(read, shortfall, block_rows, growth))
+        if rule.asks_precision or rule.seconds is not None or self._growth:
+            wanted = min(last, self._grown(read, shortfall, self._growth))
             # Where even a width that fell as 1 / rows would need too many, go straight there.
-            if read * shortfall > most and shortfall < math.inf and last == count and not growth:
+            if most < read * shortfall < math.inf and last == count and not self._growth:
                 wanted = count
         if pace:
-            affordable = (
-                int((deadline - time.perf_counter()) / pace) if deadline < math.inf else count
-            )
+            affordable = int(min(count, (self._deadline - time.perf_counter()) / pace))
             if wanted > most and affordable < count:
                 wanted = most
-            wanted = min(wanted, affordable)
-            if wanted <= read:
-                return
-        elif stopping.seconds is not None:
-            wanted = min(wanted, _next_look(read, math.inf, block_rows, 1.5))
-        if read < most < wanted < count and stopping.asks_precision:
-            wanted = most
+            if (wanted := min(wanted, affordable)) <= read:
+                return None
+        elif rule.seconds is not None:
+            wanted = min(wanted, self._grown(read, math.inf, STEP_GROWTH))
+        return most if read < most < wanted < count and rule.asks_precision else wanted
+
+    def is_every_row(self, blocks: int) -> bool:
+        """Whether a look at this many blocks should give way to the exact answer."""
+        return blocks > self._most or blocks >= self._count
+
+    def _grown(self, read: int, shortfall: float, growth: float | None) -> int:
+        if not read:
+            return 1 if growth else math.ceil(_FIRST_ROWS / self._block_rows)
+        # Widths fall as the root of the rows. A tenth more makes another look unlikely.
+        needed = max(1.1 * min(shortfall, 100) ** 2, 1.2)
+        return math.ceil(read * min(needed, growth or (8 if shortfall < math.inf else 4)))
+
+
+def converge(
+    state: T, sizes: Integers, rule: StoppingRule, progress: Progress, growth: float | None = None
+) -> Iterator[T]:
+    schedule, pace = Schedule(rule, sizes, 0, growth), 0.0
+    run: Any = state
+    while not run.exact:
+        read = run.blocks_read
+        shortfall = run.shortfall(rule) if rule.asks_precision else math.inf
+        if (wanted := schedule.next_look(read, shortfall, pace)) is None:
+            return
         started = time.perf_counter()
-        progress("Reading blocks", read / max(last, 1))
-        is_all = wanted > most or wanted >= count
-        state = state.finished(progress) if is_all else state.grown(wanted, progress)
+        progress("Reading blocks", read / max(schedule.last, 1))
+        is_all = schedule.is_every_row(wanted)
+        run = run.finished(progress) if is_all else run.grown(wanted, progress)
         pace = (time.perf_counter() - started) / max(wanted - read, 1)
-        yield state
-
-
-def _next_look(read: int, shortfall: float, block_rows: int, growth: float | None) -> int:
-    if not read:
-        return 1 if growth else math.ceil(_FIRST_ROWS / block_rows)
-    # Widths fall as the root of the rows. A tenth more makes another look unlikely.
-    factor = min(
-        max(1.1 * min(shortfall, 100) ** 2, 1.2), growth or (8 if shortfall < math.inf else 4)
-    )
-    return math.ceil(read * factor)
+        yield run

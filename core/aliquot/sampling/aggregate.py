@@ -1,6 +1,7 @@
 """Aggregate, which every statistic is, and `execute`, which runs one over a table."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -18,7 +19,7 @@ import pyarrow as pa
 from aliquot.engine.columns import ROW, Integers
 from aliquot.engine.executor import Executor, Progress, silent
 from aliquot.engine.limits import Budget
-from aliquot.engine.stopping import StoppingRule, converge
+from aliquot.engine.stopping import Schedule, StoppingRule
 from aliquot.io.reader import BATCH_BYTES, Reader
 from aliquot.io.schema import TableSchema
 from aliquot.io.table import Table
@@ -45,15 +46,15 @@ class Batch:
     blocks: Integers | None = None
     """The blocks that it consists of, if any. None is read until its cells are asked for."""
     tail_places: pl.DataFrame = field(default_factory=NO_TAIL.to_frame)
-    read_arrow: Callable[[], pa.Table] | None = None
+    read_arrow: Callable[[Sequence[str] | None], pa.Table] | None = None
 
     def parsed(self) -> pl.DataFrame:
         """The cells as statistics see them: in their intended types, or null."""
         return self.schema.parse(self.stored())
 
-    def arrow(self) -> pa.Table:
-        """`parsed`, for DuckDB or NumPy."""
-        return self.read_arrow() if self.read_arrow else to_arrow(self.parsed())
+    def arrow(self, names: Sequence[str] | None = None) -> pa.Table:
+        """`parsed`, for DuckDB or NumPy. It may leave out the columns that `names` lacks."""
+        return self.read_arrow(names) if self.read_arrow else to_arrow(self.parsed())
 
     def in_tail(self, rows: pl.DataFrame | pa.Table) -> npt.NDArray[np.bool_]:
         """Which of its rows the aggregate has already evaluated, in its `initial` state."""
@@ -115,6 +116,8 @@ class Aggregate(ABC, Generic[S, R]):
     """Those that it reads; by default all."""
     by_block = False
     """Whether each block is a batch of its own, however small."""
+    batch_rows: int | None = None
+    """How many rows of blocks to join into a batch, if its work has a high fixed cost."""
     coded: Sequence[str] = ()
     """The text columns that it can take as dictionary codes."""
     tail_places: pl.DataFrame = NO_TAIL.to_frame()
@@ -189,7 +192,7 @@ def execute(
     if isinstance(table, Reader):
         reader = table
     elif (blocks := table.blocks) is None:
-        reader = _reader(table, make())
+        reader = _reader(table, make().columns)
     else:
         run = replace(Execution.start(blocks, make(), seed, confidence), executor=executor)
         if drawn is not None:
@@ -218,7 +221,8 @@ class Execution(Generic[S, R]):
     """Where it was started, and so where it goes on."""
     state: S
     sample: Sample
-    earlier: tuple[tuple[Sample, R], ...] = ()
+    earlier: tuple[tuple[Sample, R], ...] | None = None
+    """None before the first look."""
 
     @classmethod
     def start(
@@ -226,7 +230,7 @@ class Execution(Generic[S, R]):
     ) -> "Execution[S, R]":
         """Before the first block."""
         order, tail, notes = blocks.order(seed), aggregate.tail_places, blocks.manifest.notes
-        state = _of_blocks(blocks, aggregate.columns, tail, (aggregate.initial, -1, order[:0]))
+        state = _of_blocks(blocks, aggregate, (aggregate.initial, -1, order[:0]))
         sample = Sample(
             blocks.schema, 0, blocks.table_rows, confidence, order[:0], notes, len(tail)
         )
@@ -239,7 +243,7 @@ class Execution(Generic[S, R]):
     @property
     def history(self) -> tuple[tuple[Sample, R], ...]:
         """After each look so far, this one included."""
-        return (*self.earlier, (self.sample, self.result)) if self.sample.rows else ()
+        return () if self.earlier is None else (*self.earlier, (self.sample, self.result))
 
     @property
     def blocks_read(self) -> int:
@@ -247,22 +251,34 @@ class Execution(Generic[S, R]):
 
     @property
     def exact(self) -> bool:
-        return self.sample.exact or self.aggregate.is_certain(self.result)
+        return (self.sample.exact and self.earlier is not None) or self.aggregate.is_certain(
+            self.result
+        )
 
     def steps(
         self, stop: StoppingRule, progress: Progress = silent, growth: float | None = None
     ) -> Iterator[Self]:
         """Go on until `stop` is met, yielding after each look. No block is read twice."""
-        return converge(self, self.blocks.sizes, stop, progress, growth, self.blocks.table_rows)
+        schedule = Schedule(stop, self.blocks.sizes, self.blocks.table_rows, growth)
+        run, pace = self, 0.0
+        while not run.exact:
+            read, shortfall = run.blocks_read, math.inf
+            if read and stop.asks_precision:
+                shortfall = self.aggregate.shortfall(run.result, stop)
+            if (wanted := schedule.next_look(read, shortfall, pace)) is None:
+                return
+            started = time.perf_counter()
+            progress("Reading blocks", read / max(schedule.last, 1))
+            is_all = schedule.is_every_row(wanted)
+            run = run.finished(progress) if is_all else run.grown(wanted, progress)
+            pace = (time.perf_counter() - started) / max(wanted - read, 1)
+            yield run
 
     def refine(
         self, stop: StoppingRule, progress: Progress = silent, growth: float | None = None
     ) -> Self:
         """The last of `steps`."""
         return (deque(self.steps(stop, progress, growth), maxlen=1) or [self])[-1]
-
-    def shortfall(self, stop: StoppingRule) -> float:
-        return self.aggregate.shortfall(self.result, stop) if self.blocks_read else math.inf
 
     def grown(self, blocks_read: int, progress: Progress = silent) -> Self:
         """After this many blocks in all, or after every row if no sample can be trusted."""
@@ -284,7 +300,7 @@ class Execution(Generic[S, R]):
             )
         if self.blocks.is_complete:
             return self.read(len(self.order), progress)
-        reader = _reader(self.blocks.whole(), self.aggregate)
+        reader = _source_reader(self.blocks, self.aggregate.columns)
         state = reader.settle(partial(_scan, reader, self.aggregate, self.executor, progress))
         return self.at(state, _all_rows(reader, self.sample.confidence))
 
@@ -292,8 +308,13 @@ class Execution(Generic[S, R]):
         """After this many blocks in all, whatever they show."""
         aggregate, drawn = self.aggregate, self.order[self.blocks_read : blocks_read]
         runs = list(drawn[:, None]) if aggregate.by_block else self.blocks.in_runs(drawn)
-        tasks = zip(aggregate.partials(), count(self.blocks_read), runs, strict=False)
-        work = partial(_of_blocks, self.blocks, aggregate.columns, aggregate.tail_places)
+        if aggregate.batch_rows:
+            each = max(1, aggregate.batch_rows // int(self.blocks.sizes.max(initial=1)))
+            runs = [drawn[start : start + each] for start in range(0, len(drawn), each)]
+        # A cluster gets the aggregate once, and a task carries only what is its own.
+        owns = (None if own == aggregate.partial else own for own in aggregate.partials())
+        tasks = zip(owns, count(self.blocks_read), runs, strict=False)
+        work = partial(_of_blocks, self.blocks, aggregate)
 
         def states() -> Generator[S]:
             yield self.state
@@ -304,8 +325,8 @@ class Execution(Generic[S, R]):
                     done += len(run)
                     progress("Reading blocks", done / len(self.order))
 
-        with closing(states()) as each:
-            return self.at(aggregate.fold(each), self.sample_of(blocks_read))
+        with closing(states()) as in_order:
+            return self.at(aggregate.fold(in_order), self.sample_of(blocks_read))
 
     def sample_of(self, blocks_read: int) -> Sample:
         """The first blocks in the order of drawing."""
@@ -321,19 +342,41 @@ class Execution(Generic[S, R]):
 
 def _of_blocks(
     blocks: Blocks,
-    columns: Sequence[str] | None,
-    tail_places: pl.DataFrame,
-    task: tuple[Callable[[Batch], S], int, Integers],
+    aggregate: Aggregate[S, R],
+    task: tuple[Callable[[Batch], S] | None, int, Integers],
 ) -> S:
-    work, index, run = task
-    names = [*(blocks.schema.names if columns is None else columns), ROW]
-    arrow = partial(blocks.read_parsed, run, names) if len(run) else None
+    own, index, run = task
+    names = [*(blocks.schema.names if aggregate.columns is None else aggregate.columns), ROW]
+    arrow = (lambda chosen: blocks.read_parsed(run, chosen or names)) if len(run) else None
     stored = partial(blocks.collect, run, names)
-    return work(Batch(blocks.schema, index, stored, run, tail_places, arrow))
+    batch = Batch(blocks.schema, index, stored, run, aggregate.tail_places, arrow)
+    return (own or aggregate.partial)(batch)
 
 
-def _reader(table: Table, aggregate: Aggregate[S, R]) -> Reader:
-    return Reader(table if aggregate.columns is None else only(table, aggregate.columns))
+def every_row(blocks: Blocks, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
+    """The parsed table in batches, for an engine such as DuckDB that pulls rows by itself."""
+    if not blocks.is_complete:
+        reader = _source_reader(blocks, names)
+        yield from (to_arrow(reader.schema.parse(rows)) for rows in reader.stream(progress))
+        return
+    runs = blocks.in_runs(np.arange(len(blocks)))
+    read = partial(blocks.read_parsed, names=names or [ROW])
+    with closing(Executor().map(read, runs)) as tables:
+        for done, table in enumerate(tables):
+            progress("Reading every row", done / len(runs))
+            yield table
+
+
+def _reader(table: Table, columns: Sequence[str] | None) -> Reader:
+    return Reader(table if columns is None else only(table, columns))
+
+
+def _source_reader(blocks: Blocks, columns: Sequence[str] | None) -> Reader:
+    """Of the table that the blocks are a sample of, in the types that they settled."""
+    reader = _reader(blocks.whole(), columns)
+    settled = {column.name: column for column in blocks.schema}
+    reader.assume(TableSchema(tuple(settled.get(own.name, own) for own in reader.schema)))
+    return reader
 
 
 def _scan(

@@ -9,55 +9,69 @@ statistic that Aliquot knows takes only its standard error from here, and its in
 estimator that was made for it.
 """
 
-import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 import numpy as np
 import polars as pl
+from pydantic import Field
 
-from aliquot.engine.columns import ROW, Floats, check_names
+from aliquot.engine.columns import ROW, Floats, Integers, check_names, floats
 from aliquot.engine.executor import Executor, Progress, silent
-from aliquot.engine.options import check_confidence, check_options
-from aliquot.engine.results import Figure, Intervals, Result, plain
+from aliquot.engine.options import Confidence, Options, Seed
+from aliquot.engine.results import Figure, Result
 from aliquot.errors import AliquotError, QueryError
+from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.sketches import BLOCK
-from aliquot.sql.estimate import Estimate
-from aliquot.sql.query import Expression, Measure, Query, evaluate
+from aliquot.sql.estimate import start_estimate
+from aliquot.sql.query import BOUNDED, Expression, Measure, Query, evaluate
 from aliquot.sql.ranges import UNKNOWN
-from aliquot.sql.regression import regress
-from aliquot.sql.sample import Matches
-from aliquot.sql.weighted import REGRESSION, OfWeights, Statistic, of_measure
 from aliquot.stats import intervals
+from aliquot.stats.delta_method import SMOOTH, monomial
 from aliquot.stats.intervals import t_score
 
-Target = Literal["table", "population"]
 BLOCKS, RESAMPLES = 10, 30
 
+Target = Literal["table", "population"]
+"""What an interval is for: this table's own value, or that of the process behind it."""
+Resamples = Annotated[int, Field(ge=2, description="a whole number of at least 2")]
+UserStatistic = Callable[
+    [pl.DataFrame, Floats], float | Sequence[float] | Floats | Mapping[str, float]
+]
+"""Takes rows and a weight for each, and gives one number or several."""
+_OfWeights = Callable[[Floats], dict[str, float]]
+_Statistic = Callable[[pl.DataFrame], _OfWeights]
+"""Does once for some rows whatever does not depend on their weights."""
 
-@dataclass(frozen=True)
-class Plan:
+
+class BootstrapKeywords(TypedDict, total=False):
+    """`BootstrapOptions` as the keywords of a public function."""
+
+    target: Target
+    resamples: Resamples
+    confidence: Confidence
+    seed: Seed
+
+
+class BootstrapOptions(Options, frozen=True):
     target: Target = "table"
-    """What the interval is for: this table's own value, or that of the process behind it."""
-    resamples: int = RESAMPLES
-    confidence: float = 0.95
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_confidence(self.confidence)
-        if self.target not in get_args(Target):
-            raise AliquotError(f"target is {self.target!r}; it must be 'table' or 'population'.")
-        if self.resamples < 2:
-            raise AliquotError(f"resamples is {self.resamples}; it must be at least 2.")
+    resamples: Resamples = RESAMPLES
+    confidence: Confidence = 0.95
+    seed: Seed = 0
 
 
 @dataclass(frozen=True, repr=False)
 class Bootstrap(Result):
-    """The value, interval and standard error of each term."""
+    """The value, interval and standard error of each term. Index it by a term's name.
+
+    >>> fit = ds.regression("air_time", "distance")
+    >>> round(fit["distance"].value, 3)
+    0.126
+    """
 
     figures: dict[str, Figure]
     std_errors: dict[str, float]
@@ -67,50 +81,61 @@ class Bootstrap(Result):
     approximate: bool
     """Whether values that were not seen could defeat the intervals."""
 
+    _json_fields = ("target", "exact", "approximate", "confidence", "rows_read", "notes")
+
     def __getitem__(self, term: str) -> Figure:
         check_names([term], self.figures)
         return self.figures[term]
 
     @property
     def exact(self) -> bool:
+        """Whether every term is the table's own value."""
         return all(figure.exact for figure in self.figures.values())
 
     @property
     def value(self) -> float:
+        """The estimate, if there is only one term."""
         return self._single().value
 
     @property
     def low(self) -> float:
+        """The lower end of its interval."""
         return self._single().low
 
     @property
     def high(self) -> float:
+        """The upper end of its interval."""
         return self._single().high
 
     @property
     def notes(self) -> list[str]:
-        advice = "it is undefined, or constant in the rows read. Read more blocks, or drop a redundant feature."
+        """What to know before relying on the intervals."""
         notes = [
-            f"{term} has no interval: {advice}"
+            f"{term} has no interval: it is undefined, or constant in the rows read. "
+            "Read more blocks, or drop a redundant feature."
             for term, figure in self.figures.items()
             if not math.isfinite(figure.high - figure.low)
         ]
-        unseen = "the rows read" if self.target == "table" else "the table"
-        caveat = f"The intervals are approximate: they cannot allow for values rarer than {unseen} can show."
-        return notes + [caveat] * self.approximate
+        if self.approximate:
+            unseen = "the rows read" if self.target == "table" else "the table"
+            notes.append(
+                "The intervals are approximate: "
+                f"they cannot allow for values rarer than {unseen} can show."
+            )
+        return notes
 
     def __repr__(self) -> str:
         heading = f"Bootstrap for the {self.target}, {self.rows_read:,} rows read"
         return "\n".join([heading, str(self.to_frame()), *self.notes])
 
     def to_frame(self) -> pl.DataFrame:
+        """A row for each term.
+
+        >>> fit.to_frame().columns
+        ['term', 'value', 'low', 'high', 'std_error']
+        """
         rows = [(t, f.value, f.low, f.high, self.std_errors[t]) for t, f in self.figures.items()]
         return pl.DataFrame(rows, ["term", "value", "low", "high", "std_error"], orient="row")
-
-    def to_json(self) -> str:
-        names = ("target", "exact", "approximate", "confidence", "rows_read", "notes")
-        fields = {name: getattr(self, name) for name in names}
-        return json.dumps(plain({**fields, "rows": self.to_frame()}))
 
     def _single(self) -> Figure:
         if len(self.figures) > 1:
@@ -120,158 +145,245 @@ class Bootstrap(Result):
         return next(iter(self.figures.values()))
 
 
-def bootstrap_blocks(
+def bootstrap(
     blocks: Blocks,
-    statistic: Statistic | Measure,
-    names: Sequence[str],
-    condition: str | None,
-    count: int | None,
-    options: Mapping[str, Any],
+    statistic: str | UserStatistic,
+    columns: Sequence[str],
+    *,
+    where: str | None = None,
+    q: float | None = None,
+    count: int | None = None,
     progress: Progress = silent,
+    **given: Unpack[BootstrapKeywords],
 ) -> Bootstrap:
-    check_options(options, Plan)
-    plan = Plan(**options)
-    where = Expression.parse(condition, blocks.schema.parsed) if condition else None
+    """From `count` blocks, of a statistic that is given by its name or as a function."""
+    options, schema = BootstrapOptions.of(**given), blocks.schema
+    drawn = draw(blocks, count, options.seed)
+    if isinstance(statistic, str):
+        query = Query.of(schema.parsed, statistic, columns, where=where, q=q)
+        return _named(blocks, query, drawn, options, progress)
+    names = (schema.select(columns) if columns else schema).names
+    condition = Expression.parse(where, schema.parsed) if where else None
+    return _Resampling(blocks, _of_function(statistic), names, condition, options).run(
+        drawn, progress
+    )
+
+
+def draw(blocks: Blocks, count: int | None, seed: int) -> Integers:
     count = min(BLOCKS, len(blocks)) if count is None else count
     if not 1 <= count <= len(blocks):
         raise AliquotError(f"Cannot draw {count:,} blocks from {len(blocks):,}.")
-    names = list(dict.fromkeys([*names, *(where.columns if where else ())]))
-    drawn = blocks.order(plan.seed)[:count]
-
-    def resample(prepared: Statistic) -> Bootstrap:
-        parts = zip(blocks.stream(drawn, [*names, ROW]), blocks.sizes[drawn].tolist(), strict=True)
-        return _resample(blocks, prepared, list(parts), where, plan, progress)
-
-    if not isinstance(statistic, Measure):
-        return resample(statistic)
-    query = Query((statistic,), where, ())
-    if statistic.statistic == REGRESSION:
-        return _regression(Matches.start(blocks, query, plan.seed).grown(count), plan, progress)
-    return _named(blocks, query, count, plan, partial(resample, of_measure(statistic)), progress)
+    return blocks.order(seed)[:count]
 
 
 def _named(
-    blocks: Blocks,
-    query: Query,
-    count: int,
-    plan: Plan,
-    resample: Callable[[], Bootstrap],
-    progress: Progress,
+    blocks: Blocks, query: Query, drawn: Integers, options: BootstrapOptions, progress: Progress
 ) -> Bootstrap:
-    [measure], estimate = query.measures, Estimate.start(blocks, query, plan.seed, plan.confidence)
-    label, sample = measure.label, estimate.answer.sample
-    if measure.statistic != "count" and not all(map(sample.matcher.is_numeric, measure.arguments)):
+    [measure], confidence = query.measures, options.confidence
+    if measure.statistic in BOUNDED:
+        raise QueryError(f"A bootstrap says nothing true of {measure.statistic}. Use estimate.")
+    estimate, label = start_estimate(blocks, query, options.seed, confidence), measure.label
+    matcher = estimate.answer.matcher
+    if not matcher.is_of_numbers(measure):
         raise QueryError(f"Only a statistic of numbers can be bootstrapped, not {label}.")
-    if plan.target == "population" and measure.statistic in ("median", "quantile", "mad"):
-        [values] = sample.grown(count).drawn.having(["a0"]).values.values()
-        ordered = intervals.Ordered.of(values)
-        bands = (
-            intervals.mad(ordered, 1, UNKNOWN, plan.confidence)
-            if measure.statistic == "mad"
-            else intervals.quantiles(ordered, measure.q, 1, UNKNOWN, plan.confidence)
-        )
-        return replace(
-            resample(), figures={label: bands.figures(exact=False)[0]}, approximate=False
-        )
 
-    estimate = estimate.refine(fraction=count / len(blocks), progress=progress)
+    def resample() -> Bootstrap:
+        prepare = partial(_of_measure, measure)
+        resampling = _Resampling(blocks, prepare, list(query.columns), query.where, options)
+        return resampling.run(drawn, progress)
+
+    if options.target == "population" and measure.statistic in ("median", "quantile", "mad"):
+        rows = execute(blocks, matcher, drawn=drawn).drawn
+        ordered = intervals.Ordered.of(rows.having(["a0"]).values["a0"])
+        bands = (
+            intervals.mad(ordered, 1, UNKNOWN, confidence)
+            if measure.statistic == "mad"
+            else intervals.quantiles(ordered, measure.q, 1, UNKNOWN, confidence)
+        )
+        [figure] = bands.figures(exact=False)
+        return replace(resample(), figures={label: figure}, approximate=False)
+
+    share_held = blocks.sizes.sum() / blocks.table_rows
+    estimate = estimate.refine(fraction=len(drawn) / len(blocks) * share_held, progress=progress)
     ends = (estimate.value, estimate.low, estimate.high)
     value, low, high = (math.nan if end is None else end for end in ends)
-    if plan.target == "population":
+    if options.target == "population":
         result = resample()
         low, high = min(result.low, float(low)), max(result.high, float(high))
         return replace(result, figures={label: Figure(result.value, low, high)})
     figures = {label: Figure(value, low, high, estimate.exact)}
-    errors = {label: 0.0} if estimate.exact else resample().std_errors
-    return Bootstrap(figures, errors, "table", plan.confidence, estimate.rows_read, False)
+    errors = {label: 0.0} if estimate.answer.exact else resample().std_errors
+    return Bootstrap(figures, errors, "table", confidence, estimate.rows_read, False)
 
 
-def _regression(sample: Matches, plan: Plan, progress: Progress) -> Bootstrap:
-    of_population = plan.target == "population"
-    found = regress(sample, plan.confidence, progress, of_population=of_population)
-    terms = ["(intercept)", *(feature.label for feature in sample.query.measures[0].arguments[:-1])]
-    is_exact = not of_population and found.rows_read == sample.total
-    bands = Intervals(found.values, found.values - found.margins, found.values + found.margins)
-    figures = dict(zip(terms, bands.figures(exact=is_exact), strict=True))
-    errors = dict(zip(terms, found.std_errors.tolist(), strict=True))
-    return Bootstrap(figures, errors, plan.target, plan.confidence, found.rows_read, of_population)
+_Parts = list[tuple[pl.DataFrame, int]]
+"""For each block, its matching rows outside the tail, and how many rows it has outside the tail."""
 
 
-def _resample(
-    blocks: Blocks,
-    statistic: Statistic,
-    parts: list[tuple[pl.DataFrame, int]],
-    where: Expression | None,
-    plan: Plan,
-    progress: Progress = silent,
-) -> Bootstrap:
-    """Bootstrap from stored rows, each part with how many of the table's rows it stands for."""
-    names = [name for name in parts[0][0].columns if name != ROW]
-    stored_tail = blocks.tail_rows_for(names).drop(BLOCK)
-    indexed = (blocks.tail_places if blocks.has_tail(names) else stored_tail)[ROW].implode()
+class _Resampling(Aggregate[_Parts, Bootstrap]):
+    by_block = True
 
-    def matching(stored: pl.DataFrame) -> pl.DataFrame:
-        rows = blocks.schema.parse(stored)
-        if where is None:
+    def __init__(
+        self,
+        blocks: Blocks,
+        statistic: _Statistic,
+        names: list[str],
+        where: Expression | None,
+        options: BootstrapOptions,
+    ) -> None:
+        self.blocks, self.statistic, self.where, self.options = blocks, statistic, where, options
+        self.columns = names = list(dict.fromkeys([*names, *(where.columns if where else ())]))
+        stored = blocks.tail_rows_for(names)
+        self.tail_places = blocks.tail_places if blocks.has_tail(names) else stored[ROW, BLOCK]
+        self.tail = self._matching(blocks.schema.parse(stored.drop(BLOCK)))
+        self.progress: Progress = silent
+
+    def run(self, drawn: Integers, progress: Progress) -> Bootstrap:
+        """On this machine, where the user's function is."""
+        self.progress = progress
+        return execute(self.blocks, self, drawn=drawn, executor=Executor())
+
+    def partial(self, batch: Batch) -> _Parts:
+        if batch.blocks is None or not len(batch.blocks):
+            return []
+        rows, [index] = batch.parsed(), batch.blocks
+        size = self.blocks.sizes[index] - (self.tail_places[BLOCK] == index).sum()
+        return [(self._matching(rows.filter(~batch.in_tail(rows))), int(size))]
+
+    def merge(self, a: _Parts, b: _Parts) -> _Parts:
+        return a + b
+
+    @np.errstate(all="ignore")
+    def result(self, state: _Parts, sample: Sample) -> Bootstrap:
+        options, read, total = self.options, sample.rest_rows, sample.rest_table_rows
+        pooled = pl.concat([self.tail, *(rows for rows, _ in state)])
+        heights = [self.tail.height, pooled.height - self.tail.height]
+        values = self.statistic(pooled)(np.repeat([1, total / max(read, 1)], heights))
+        is_exact = options.target == "table" and read == total
+        errors = margins = np.zeros(len(values))
+        if not is_exact:
+            # Drawn without replacement, n of N rows are as precise as nN / (N - n) drawn with it.
+            draws = round(read * total / (total - read)) if options.target == "table" else read
+            variances = []
+            for own in Executor().map(partial(self._variances, total, draws), enumerate(state)):
+                variances.append(own)
+                self.progress("Resampling", len(variances) / len(state))
+            errors = np.sqrt(np.mean(variances, axis=0))
+            score = t_score(options.confidence, len(state) * (options.resamples - 1))
+            margins = np.where(errors > 0, score * errors, np.inf)
+        figures = {
+            term: Figure(float(value), float(value - margin), float(value + margin), is_exact)
+            for (term, value), margin in zip(values.items(), margins, strict=True)
+        }
+        std_errors = dict(zip(values, errors.tolist(), strict=True))
+        return Bootstrap(
+            figures, std_errors, options.target, options.confidence, sample.rows_read, not is_exact
+        )
+
+    def _matching(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if self.where is None:
             return rows
-        return rows.filter(evaluate([f"{where.sql}::boolean"], [where], rows).to_series())
+        return rows.filter(evaluate([f"{self.where.sql}::boolean"], [self.where], rows).to_series())
 
-    tail = matching(stored_tail)
-    rests = [matching(rows.filter(~rows[ROW].is_in(indexed))) for rows, _ in parts]
-    sizes = [size - int(rows[ROW].is_in(indexed).sum()) for rows, size in parts]
-    read, total = sum(sizes), blocks.table_rows - len(indexed[0])
-    pooled = pl.concat([tail, *rests])
-    weights = np.repeat([1, total / max(read, 1)], [tail.height, pooled.height - tail.height])
-    with np.errstate(all="ignore"):
-        values = statistic(pooled)(weights)
+    @np.errstate(all="ignore")
+    def _variances(
+        self, total: int, draws: int, task: tuple[int, tuple[pl.DataFrame, int]]
+    ) -> Floats:
+        """Resample one block of `size` rows, of which `rest` passed the filter."""
+        (number, (rest, size)), tail, options = task, self.tail, self.options
+        rng = np.random.default_rng((options.seed, number))
+        of_weights = self.statistic(pl.concat([tail, rest]))
+        # The last chance is that of all the rows which did not pass.
+        chances = np.append(np.full(rest.height, 1 / max(size, 1)), 0)
+        results = []
+        for _ in range(options.resamples):
+            certain = np.ones(len(tail)) if options.target == "table" else rng.poisson(1, len(tail))
+            drawn = rng.multinomial(draws, chances)[:-1] * (total / max(draws, 1))
+            results.append(list(of_weights(np.concatenate([certain, drawn])).values()))
+        deviations = np.array(results, np.float64) - results[0]
+        variances: Floats = deviations.var(axis=0, ddof=1)
+        return variances
 
-    is_exact = plan.target == "table" and read == total
-    errors, margins = np.zeros(len(values)), np.zeros(len(values))
-    if not is_exact:
-        # Drawn without replacement, n of N rows are as precise as nN / (N - n) drawn with it.
-        draws = round(read * total / (total - read)) if plan.target == "table" else read
-        tasks = (
-            partial(_variances, statistic, tail, rest, size, total, draws, plan, number)
-            for number, (rest, size) in enumerate(zip(rests, sizes, strict=True))
+
+def _of_function(function: UserStatistic) -> _Statistic:
+    def named(rows: pl.DataFrame, weights: Floats) -> dict[str, float]:
+        result = function(rows, weights)
+        if isinstance(result, Mapping):
+            return dict(result)
+        values = np.ravel(result).tolist()
+        return (
+            {"value": values[0]} if len(values) == 1 else {str(i): v for i, v in enumerate(values)}
         )
-        variances = []
-        for variance in Executor().run(tasks):
-            variances.append(variance)
-            progress("Resampling", len(variances) / len(parts))
-        errors = np.sqrt(np.mean(variances, axis=0))
-        margins = np.where(
-            errors > 0, t_score(plan.confidence, len(parts) * (plan.resamples - 1)) * errors, np.inf
+
+    return lambda rows: partial(named, rows.drop(ROW))
+
+
+def _of_measure(measure: Measure, rows: pl.DataFrame) -> _OfWeights:
+    is_count = measure.statistic == "count"
+    form = "case when {} is not null then 1.0 end::double" if is_count else "{}::double"
+    select = [f"{form.format(e.sql)} as a{i}" for i, e in enumerate(measure.arguments)]
+    table = evaluate([*select, ROW], list(measure.arguments), rows).drop(ROW)
+    values = np.array([floats(column) for column in table]).reshape(len(select), rows.height)
+    if measure.statistic == "ratio":
+        values = np.nan_to_num(values)
+    is_whole = ~np.isnan(values).any(axis=0)
+    function = _weighted(measure, values[:, is_whole]) if is_whole.any() else lambda _: np.nan
+    return lambda weights: {measure.label: float(function(weights[is_whole]))}
+
+
+def _weighted(measure: Measure, values: Floats) -> Callable[[Floats], Any]:
+    statistic = measure.statistic
+    if statistic == "count":
+        return np.sum
+    if statistic in SMOOTH:
+        smooth = SMOOTH[statistic]
+        centres = values.mean(axis=1) * smooth.is_centred
+        terms = np.array([monomial(list(values - centres[:, None]), p) for p in smooth.powers])
+        return lambda weights: (
+            smooth.function(*terms @ weights) + centres[0] * (statistic == "mean")
         )
-    figures = {
-        term: Figure(float(value), float(value - margin), float(value + margin), is_exact)
-        for (term, value), margin in zip(values.items(), margins, strict=True)
-    }
-    std_errors = dict(zip(values, errors.tolist(), strict=True))
-    rows_read = read + len(indexed[0])
-    return Bootstrap(figures, std_errors, plan.target, plan.confidence, rows_read, not is_exact)
+    levels = [_Levels(*np.unique(column, return_inverse=True)) for column in values]
+    if statistic == "spearman":
+        return partial(_spearman, levels)
+    if statistic == "mad":
+        return partial(_mad, levels[0])
+    return lambda weights: _quantile(levels[0].values, levels[0].totals(weights), measure.q)
 
 
-@np.errstate(all="ignore")
-def _variances(
-    statistic: Statistic,
-    tail: pl.DataFrame,
-    rest: pl.DataFrame,
-    size: int,
-    total: int,
-    draws: int,
-    plan: Plan,
-    number: int,
-) -> Floats:
-    """Resample one part of `size` rows, of which `rest` passed the filter."""
-    rng = np.random.default_rng((plan.seed, number))
-    of_weights: OfWeights = statistic(pl.concat([tail, rest]))
-    # The last chance is that of all the rows which did not pass.
-    chances = np.append(np.full(rest.height, 1 / max(size, 1)), 0)
-    results = []
-    for _ in range(plan.resamples):
-        certain = np.ones(tail.height) if plan.target == "table" else rng.poisson(1, tail.height)
-        drawn = rng.multinomial(draws, chances)[:-1] * (total / max(draws, 1))
-        results.append(list(of_weights(np.concatenate([certain, drawn])).values()))
-    deviations = np.array(results, np.float64) - results[0]
-    variances: Floats = deviations.var(axis=0, ddof=1)
-    return variances
+@dataclass(frozen=True)
+class _Levels:
+    values: Floats
+    """The distinct values, rising."""
+    of_row: Any
+
+    def totals(self, weights: Floats) -> Floats:
+        return np.asarray(np.bincount(self.of_row, weights, len(self.values)), np.float64)
+
+
+def _quantile(rising: Floats, weights: Floats, q: float) -> float:
+    reached = weights.cumsum()
+    place = np.searchsorted(reached, max(q * reached[-1], 1e-300))
+    return float(rising[place]) if reached[-1] else np.nan
+
+
+def _mad(levels: _Levels, weights: Floats) -> float:
+    totals = levels.totals(weights)
+    distances = np.abs(levels.values - _quantile(levels.values, totals, 0.5))
+    order = np.argsort(distances, kind="stable")
+    return _quantile(distances[order], totals[order], 0.5)
+
+
+def _spearman(levels: list[_Levels], weights: Floats) -> float:
+    def centred_ranks(column: _Levels) -> Any:
+        totals = column.totals(weights)
+        return (totals.cumsum() - totals / 2 - totals.sum() / 2)[column.of_row]
+
+    x, y = map(centred_ranks, levels)
+    return float(weights @ (x * y) / np.sqrt((weights @ x**2) * (weights @ y**2)))
+
+
+def bootstrap_blocks(
+    blocks: Blocks, prepared: Any, _: Any, where: Any, count: Any, plan: Any, progress: Progress
+) -> Bootstrap:
+    result: Bootstrap = prepared(blocks, where=where, count=count, progress=progress, **plan)
+    return result

@@ -1,42 +1,34 @@
 """An estimate as users hold it: its values, how it came to them, and ways to take it further."""
 
-import json
 import math
 import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from typing import Any, Self, Unpack
 
 import numpy as np
 import polars as pl
 
-from aliquot.engine.columns import ROW, distinct_names
+from aliquot.engine.columns import distinct_names
 from aliquot.engine.executor import Progress, silent
 from aliquot.engine.formatting import counted
-from aliquot.engine.options import check_confidence
-from aliquot.engine.results import Bound, Figure, Result, plain, scalars
+from aliquot.engine.options import Seed, validated
+from aliquot.engine.results import Bound, Figure, Result, scalars
 from aliquot.engine.stopping import STEP_GROWTH as STEP_GROWTH
 from aliquot.engine.stopping import Stop as Stop
-from aliquot.engine.stopping import StoppingRule, converge
-from aliquot.errors import AliquotError, QueryError
+from aliquot.engine.stopping import StoppingRule
+from aliquot.errors import AliquotError
+from aliquot.sampling.aggregate import Execution
 from aliquot.sampling.blocks import Blocks
-from aliquot.sampling.packing import to_arrow
-from aliquot.sql import answer as measures
-from aliquot.sql import sandbox
-from aliquot.sql.answer import Answer
-from aliquot.sql.query import TOTALS, Query
-from aliquot.sql.sample import Matches
-from aliquot.stats import digits
+from aliquot.sql import diagnostics, exact
+from aliquot.sql.answer import Answer, Answering, State
+from aliquot.sql.query import BOUNDED, COUNTING, TOTALS, Measure, Query
 from aliquot.stats.intervals import z_score
-from aliquot.stats.randomness import draw_pool, sampling_orders
 
-ENDS = ("", "_low", "_high")
-
-_PART = "__aliquot_part__"
-_BLOCKS = 10
+_ENDS = ("", "_low", "_high")
 
 
 @dataclass(frozen=True)
@@ -78,107 +70,79 @@ class View:
             pairs.append((source, name))
             if source.startswith("m"):
                 pairs += [
-                    (source + a, b.format(name)) for a, b in zip(ENDS[1:], self.ends, strict=True)
+                    (source + a, b.format(name)) for a, b in zip(_ENDS[1:], self.ends, strict=True)
                 ]
         ranked = sorted(range(len(pairs)), key=lambda i: bool(re.match(self.yielding, pairs[i][0])))
         names = dict(zip(ranked, distinct_names(pairs[i][1] for i in ranked), strict=True))
         return pl.DataFrame({names[i]: working[source] for i, (source, _) in enumerate(pairs)})
 
 
-def block_values(sample: Matches, number: int) -> pl.DataFrame:
-    """Measure `number` in each of the first blocks drawn, with totals scaled to the table.
-
-    Their spread shows how samples vary. Their mean is no estimate: it can be biased.
-    """
-    blocks, query = sample.blocks, sample.query
-    drawn = sample.order[: len(draw_pool(blocks, len(query.columns), 0))]
-    frames = [
-        blocks.schema.parse(frame).with_columns(pl.lit(int(index)).alias(_PART))
-        for index, frame in zip(drawn, blocks.stream(drawn, [*query.columns, ROW]), strict=True)
-    ]
-    no_rows = blocks.schema.parse(blocks.collect([], [*query.columns, ROW])).with_columns(
-        pl.lit(0).alias(_PART)
-    )
-    sql = query.exact_sql(sample.matcher.types, [*(key.sql for key in query.keys), _PART])
-    values = sandbox.run(sql, lambda: frames, no_rows, query.columns)
-    block, value = values[f"k{len(query.keys)}"], values[f"m{number}"]
-    if query.measures[number].statistic in TOTALS:
-        value = value.cast(pl.Float64) * pl.Series(sample.total / blocks.sizes[block.to_numpy()])
-    return values.select(*query.key_names, block=block, value=value)
-
-
-@dataclass(frozen=True)
-class _Chosen(Matches):
-    """A sample of any rows, where a `Matches` has those of its first blocks."""
-
-    size: int = 0
-    tail_rows: int = 0
-
-    @property
-    def read(self) -> int:
-        return self.size
-
-    @cached_property
-    def rest_read(self) -> int:
-        return self.size - self.tail_rows
-
-
-def compare_methods(
-    sample: Matches, number: int, confidence: float, seed: int, progress: Progress
-) -> pl.DataFrame:
-    """Measure `number`, ungrouped, with its interval from equally many rows taken each way."""
-    blocks, measure = sample.blocks, sample.query.measures[number]
-    if measure.statistic in measures.BOUNDED:
-        raise QueryError(f"No sample gives {measure.label} an interval to compare.")
-    if measure.statistic != "count" and not all(map(sample.matcher.is_numeric, measure.arguments)):
-        raise QueryError(f"Only a statistic of numbers can be compared, not {measure.label}.")
-    query = Query((measure,), sample.query.where, ())
-    answer = Answer.start(blocks, query, seed, confidence)
-    truth = (answer if answer.exact else answer.finished(progress)).bands[0].value[0]
-    # Only now, as that pass may have recorded the arguments' ranges.
-    start = Matches.start(blocks, query, seed)
-    drawn = draw_pool(blocks, len(query.columns) + 1, seed)
-    pool = blocks.schema.parse(blocks.collect(drawn, [*query.columns, ROW]).rechunk())
-    share = max(1, min(_BLOCKS, len(drawn) // 4)) / max(len(drawn), 1)
-    # Rules may have dropped rows, so the chosen ones stand for more.
-    size, rows = round(blocks.sizes[drawn].sum() * share), []
-    for method, order in sampling_orders(pool[ROW], seed).items():
-        taken = pool[order[: round(pool.height * share)]]
-        matched = start.matcher.match(to_arrow(taken))
-        own = {name: getattr(start, name) for name in Matches.__dataclass_fields__}
-        own |= {"drawn": matched.rows, "is_tail": matched.is_tail}
-        in_tail = taken[ROW].is_in(start.matcher.tail_index[ROW].implode()).sum()
-        chosen = _Chosen(**own, size=size, tail_rows=int(in_tail))
-        ends = measures.from_sample(measure, chosen, confidence).parts
-        rows.append((method, *(float(end[0]) for end in ends), chosen.rows_read))
-    compared = pl.DataFrame(rows, ["method", "value", "low", "high", "rows_read"], orient="row")
-    return compared.with_columns(truth=truth)
+def start_estimate(
+    blocks: Blocks, query: Query, seed: int, confidence: float, view: View | None = None
+) -> "Estimate":
+    """An estimate that has read no block yet, to `refine`."""
+    run = Execution.start(blocks, Answering(blocks, query), seed, confidence)
+    return Estimate(run, view or View.of(query), run.result)
 
 
 @dataclass(frozen=True, repr=False)
 class Estimate(Result):
-    """An answer for the whole table. It never changes: `refine` and `steps` give new ones."""
+    """An answer for the whole table. It never changes: `refine` and `steps` give new ones.
 
-    answer: Answer
+    Where it holds several statistics, a method's `column` names one of them, as in `to_frame`.
+
+    >>> miles = ds.estimate("mean", "distance", where="month > 6", fraction=0.05)
+    >>> miles.low < miles.value < miles.high, miles.exact
+    (True, False)
+    >>> by_origin = ds.estimate("mean", "distance", by="origin", fraction=0.05)
+    """
+
+    run: Execution[State, Answer]
     view: View
-    earlier: tuple[pl.DataFrame, ...] = ()
+    _first: Answer
+    """Before any block was read. It has values if the column statistics give them."""
 
-    @classmethod
-    def start(
-        cls, blocks: Blocks, query: Query, seed: int, confidence: float, view: View | None = None
-    ) -> Self:
-        """An estimate that has read no block yet, to `refine`."""
-        return cls(
-            Answer.start(blocks, query, seed, check_confidence(confidence)), view or View.of(query)
-        )
+    _json_fields = (
+        *("exact", "approximate", "bounds", "confidence"),
+        *("rows_read", "fraction", "unseen_rows", "notes"),
+    )
+
+    start = staticmethod(start_estimate)
+
+    @property
+    def answer(self) -> Answer:
+        """What the latest look has found."""
+        return self.run.result
+
+    @property
+    def value(self) -> Any:
+        """The estimate, if there is one statistic and no grouping."""
+        return self._single("")
+
+    @property
+    def low(self) -> Any:
+        """The lower end of its interval."""
+        return self._single("_low")
+
+    @property
+    def high(self) -> Any:
+        """The upper end of its interval."""
+        return self._single("_high")
 
     @property
     def exact(self) -> bool:
-        return self.answer.exact and not self._rounded
+        """Whether the values are the table's own, to their last digit."""
+        return self.answer.exact and not self._roundings()
 
     @property
-    def _rounded(self) -> set[str]:
-        return self.answer.scanned.rounded if self.answer.scanned else set()
+    def approximate(self) -> bool:
+        """Always false: values with no known range are computed exactly, never sampled."""
+        return False
+
+    @property
+    def confidence(self) -> float:
+        """The chance that an interval holds the table's own value."""
+        return self.run.sample.confidence
 
     @property
     def rows_read(self) -> int:
@@ -187,24 +151,16 @@ class Estimate(Result):
 
     @property
     def fraction(self) -> float:
-        return self.rows_read / max(self.answer.sample.total, 1)
-
-    @property
-    def confidence(self) -> float:
-        return self.answer.confidence
-
-    @property
-    def approximate(self) -> bool:
-        """Always false: values with no known range are computed exactly, never sampled."""
-        return False
+        """The share of the table's rows that were read."""
+        return self.rows_read / max(self.run.sample.table_rows, 1)
 
     @property
     def bounds(self) -> dict[str, str]:
         """The columns that hold a bound and no estimate, each with "at least" or "at most"."""
-        if self.answer.exact or not self.answer.blocks_read:
+        if self.answer.exact or not self.rows_read:
             return {}
-        statistics = {name: self.statistic(name) for name in self.measure_names}
-        return {n: measures.BOUNDED[s] for n, s in statistics.items() if s in measures.BOUNDED}
+        statistics = {name: self._measure(name).statistic for name in self.measure_names}
+        return {name: BOUNDED[own] for name, own in statistics.items() if own in BOUNDED}
 
     @property
     def unseen_rows(self) -> int:
@@ -212,40 +168,33 @@ class Estimate(Result):
         return self.answer.unseen_rows
 
     @property
-    def value(self) -> Any:
-        return self._single("")
-
-    @property
-    def low(self) -> Any:
-        return self._single("_low")
-
-    @property
-    def high(self) -> Any:
-        return self._single("_high")
-
-    @property
     def is_grouped(self) -> bool:
+        """Whether it has a row for each group."""
         return bool(self.answer.query.keys)
 
     @property
     def measure_names(self) -> list[str]:
         """The columns of `to_frame` that hold a statistic."""
-        return [name for source, name in self.view.columns if source.startswith("m")]
+        return list(self._numbers())
+
+    @property
+    def assurance(self) -> str:
+        """What the low and high ends are."""
+        if self.answer.exact:
+            return "exact" if self.exact else "rounded"
+        are_bounds = len(self.bounds) == len(self.measure_names)
+        return "certain bounds" if are_bounds else f"{self.confidence:.0%} intervals"
 
     @property
     def notes(self) -> list[str]:
-        sample, notes = self.answer.sample, []
-        if self._rounded:
-            return digits.rounding_notes(self._rounded)
-        if self.exact:
-            is_odd = any(
-                not np.isfinite(np.nan_to_num(b.value, posinf=np.inf, neginf=np.inf)).all()
-                for b in self.answer.bands
-            )
-            return ["An expression overflows or divides by zero; see nullif."] * (
-                is_odd or not sample.is_finite
-            )
-        if sample.blocks_read and not len(sample.drawn.groups) + len(sample.tail.groups):
+        """What to know before relying on the values."""
+        answer, notes = self.answer, []
+        if answer.exact:
+            is_infinite = any(np.isinf(bands.value).any() for bands in answer.bands)
+            if is_infinite or not answer.matcher.tail.is_finite:
+                notes.append("An expression overflows or divides by zero; see nullif.")
+            return self._roundings() or notes
+        if answer.matches_nothing:
             notes.append("No row read so far passes the filter, so there are only bounds.")
         if self.unseen_rows:
             notes.append(
@@ -256,174 +205,202 @@ class Estimate(Result):
             for name, word in self.bounds.items()
         ]
 
-    @property
-    def assurance(self) -> str:
-        """What the low and high ends are."""
-        if self.answer.exact:
-            return "exact" if self.exact else "rounded"
-        are_bounds = len(self.bounds) == len(self.measure_names)
-        return "certain bounds" if are_bounds else f"{self.confidence:.0%} intervals"
-
     def __repr__(self) -> str:
         title = f"Estimate, {self.assurance}, {self.rows_read:,} rows read"
         return "\n".join([title, str(self.to_frame()), *self.notes])
 
     def to_frame(self) -> pl.DataFrame:
-        return self.view.show(self._working())
+        """A row for each group: its keys, and each statistic with the ends of its interval.
 
-    def to_json(self) -> str:
-        fields = (
-            "exact",
-            "approximate",
-            "bounds",
-            "confidence",
-            "rows_read",
-            "fraction",
-            "unseen_rows",
-            "notes",
-        )
-        return json.dumps(
-            plain({**{name: getattr(self, name) for name in fields}, "rows": self.to_frame()})
-        )
+        >>> by_origin.to_frame().columns
+        ['origin', 'value', 'low', 'high']
+        """
+        return self.view.show(self._working(self.answer))
 
     def history(self) -> pl.DataFrame:
-        """`to_frame` after each look so far, with the rows read by then."""
-        looks = self._looks()
+        """`to_frame` after each look so far, with the rows read by then.
+
+        >>> miles.refine(fraction=0.1).history().shape
+        (2, 4)
+        """
+        looks = self._looks(history=True)
         shown = self.view.show(looks)
         name = distinct_names([*shown.columns, "rows_read"])[-1]
         return shown.with_columns(looks["rows_read"].alias(name))
 
-    def _looks(self) -> pl.DataFrame:
-        return pl.concat([*self.earlier, self._look()], how="vertical_relaxed")
-
-    def _working(self) -> pl.DataFrame:
-        answer = self.answer
-        columns = answer.keys.to_dict()
-        for i, (measure, bands) in enumerate(zip(answer.query.measures, answer.bands, strict=True)):
-            for end, values in zip(ENDS, bands.parts, strict=True):
-                column = pl.Series(values).fill_nan(None)
-                if answer.scanned is not None:
-                    column = answer.scanned.rows[f"m{i}"]
-                columns[f"m{i}{end}"] = (
-                    column.cast(pl.Int64) if measure.statistic in measures.COUNTING else column
-                )
-        return self.view.arrange(pl.DataFrame(columns), answer.query.key_names)
-
-    def steps(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Iterator[Self]:
-        """Go on from here, yielding the estimate after each of many small looks."""
-        looks = self._converge(StoppingRule.of(stop), progress, STEP_GROWTH)
-        is_recorded = self.answer.bands and not self.answer.blocks_read
-        return chain([self] if is_recorded else [], looks)
-
+    @validated
     def refine(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Self:
-        """Go on from here, in as few looks as will do. No block is drawn twice."""
-        return (deque(self._converge(StoppingRule.of(stop), progress, None), maxlen=1) or [self])[
-            -1
-        ]
+        """Go on from here, in as few looks as will do. No block is drawn twice.
 
+        It stops as `Dataset.estimate` does, by default at a relative error of 1%.
+
+        >>> miles.refine(fraction=1).exact
+        True
+        """
+        return deque(chain([self], self._steps(stop, progress, None)), maxlen=1)[0]
+
+    @validated
+    def steps(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Iterator[Self]:
+        """Like `refine`, but yield the estimate after each of many small looks.
+
+        >>> [f"{step.fraction:.0%}" for step in miles.steps(fraction=0.1)]
+        ['8%', '10%']
+        """
+        is_recorded = self.answer.bands and not self.run.history
+        return chain([self] if is_recorded else [], self._steps(stop, progress, STEP_GROWTH))
+
+    @validated
     def difference(self, first: Any, second: Any, *, column: str | None = None) -> Figure:
-        """The first group's value minus the second's. A group of several keys is a tuple."""
-        working, names = self._working(), self.answer.query.key_names
-        source = self._measure_named(column)
-        statistic = self.statistic(column)
+        """The first group's value minus the second's. A group of several keys is a tuple.
+
+        >>> by_origin.difference("JFK", "LGA").low > 400
+        True
+        """
+        working, names = self._working(self.answer), self.answer.query.key_names
+        source, statistic = f"m{self._number(column)}", self._measure(column).statistic
         (a, a_low, a_high), (b, b_low, b_high) = (
             _group_row(working, names, key, source) for key in (first, second)
         )
         if self.answer.exact or first == second:
-            return Figure(a - b, a - b, a - b, not self._rounded)
-        if statistic in measures.BOUNDED:
+            return Figure(a - b, a - b, a - b, not self._roundings())
+        if statistic in BOUNDED:
             return Figure(a - b, a_low - b_high, a_high - b_low)
         # A row drawn for one group is not drawn for the other, so their totals vary oppositely.
-        sample = self.answer.sample
-        shared = 2 * max(a * b, 0) * sample.unread_share / sample.read * (statistic in TOTALS)
+        sample = self.run.sample
+        shared = 2 * max(a * b, 0) * sample.unread_share / sample.rows * (statistic in TOTALS)
         shared *= z_score(self.confidence) ** 2
         below = math.sqrt((a - a_low) ** 2 + (b_high - b) ** 2 + shared)
         above = math.sqrt((a_high - a) ** 2 + (b - b_low) ** 2 + shared)
         return Figure(a - b, a - b - below, a - b + above)
 
+    @validated
     def by_group(self, *, column: str | None = None, history: bool = False) -> pl.DataFrame:
-        """One statistic in a fixed form: group (a struct of the keys), value, low, high, rows_read."""
-        source, rows = self._measure_named(column), self._looks() if history else self._look()
-        ends = {
-            name: source + end for name, end in zip(("value", "low", "high"), ENDS, strict=True)
-        }
-        return rows.select(self._group(), **ends, rows_read="rows_read")
+        """One statistic in columns of fixed names. With `history`, after each look so far.
 
+        >>> by_origin.by_group().columns
+        ['group', 'value', 'low', 'high', 'rows_read']
+        """
+        source = f"m{self._number(column)}"
+        ends = {"value": source, "low": f"{source}_low", "high": f"{source}_high"}
+        return self._looks(history=history).select(self._group(), **ends, rows_read="rows_read")
+
+    @validated
     def figures(self, column: str | None = None) -> list[Figure]:
-        """One statistic in each group. A value that is only a bound is a `Bound`."""
-        working, source = self._working(), self._measure_named(column)
-        rows = zip(*(scalars(working[source + end]) for end in ENDS), strict=True)
+        """One statistic in each group. A value that is only a bound is a `Bound`.
+
+        >>> print(*ds.estimate("count", by="origin", fraction=1).figures())
+        120,835 111,279 104,662
+        """
+        working, source = self._working(self.answer), f"m{self._number(column)}"
+        rows = zip(*(scalars(working[source + end]) for end in _ENDS), strict=True)
         word = self.bounds.get(column or self.measure_names[0])
         figure = partial(Bound, word=word) if word else partial(Figure, exact=self.exact)
         return [figure(*row) for row in rows]
 
-    def block_values(self, *, column: str | None = None) -> pl.DataFrame:
-        """The statistic in each of up to a hundred blocks on its own: group, block and value."""
-        values = block_values(self.answer.sample, int(self._measure_named(column)[1:]))
-        return values.sort(*self.answer.query.key_names, "block").select(
-            self._group(), "block", "value"
-        )
-
+    @validated
     def label(self, column: str | None = None) -> str:
-        return self.answer.query.measures[int(self._measure_named(column)[1:])].label
+        """What a column holds.
 
+        >>> miles.label()
+        'mean(distance)'
+        """
+        return self._measure(column).label
+
+    @validated
     def statistic(self, column: str | None = None) -> str:
-        return self.answer.query.measures[int(self._measure_named(column)[1:])].statistic
+        """The name of a column's statistic.
+
+        >>> miles.statistic()
+        'mean'
+        """
+        return self._measure(column).statistic
+
+    @validated
+    def block_values(self, *, column: str | None = None) -> pl.DataFrame:
+        """The statistic in each of up to a hundred blocks on its own, to show how samples vary.
+
+        >>> miles.block_values().columns
+        ['group', 'block', 'value']
+        """
+        values = diagnostics.block_values(
+            self.answer.matcher, self._measure(column), self.run.order
+        )
+        return values.select(self._group(), "block", "value")
+
+    @validated
+    def compare_methods(
+        self, *, column: str | None = None, seed: Seed = 0, progress: Progress = silent
+    ) -> pl.DataFrame:
+        """The statistic of all groups together, from equally many rows taken in three ways.
+
+        >>> miles.compare_methods()["method"].to_list()
+        ['Random blocks', 'File-order chunks', 'Row-level samples']
+        """
+        matcher, measure = self.answer.matcher, self._measure(column)
+        return diagnostics.compare_methods(matcher, measure, self.confidence, seed, progress)
+
+    def _steps(self, stop: Stop, progress: Progress, growth: float | None) -> Iterator[Self]:
+        run, rule = self.run, StoppingRule.of(**stop).or_else(rel_error=0.01)
+        if self.answer.bands and not run.history:
+            # A sketch's distinct count beats any sample's, so only a scan improves on it.
+            is_too_wide = rule.asks_precision and run.aggregate.shortfall(self.answer, rule) > 1
+            if rule.fraction != 1 and not is_too_wide:
+                return iter(())
+            rule, growth = StoppingRule(fraction=1), None
+        return (replace(self, run=later) for later in run.steps(rule, progress, growth))
+
+    def _roundings(self) -> list[str]:
+        answer = self.answer
+        truncated = answer.scanned.rounded if answer.scanned else ()
+        return exact.rounding_notes(self.run.sample.schema, answer.query.valued_columns, truncated)
+
+    def _working(self, answer: Answer) -> pl.DataFrame:
+        columns = answer.keys.to_dict()
+        for i, (measure, bands) in enumerate(zip(answer.query.measures, answer.bands, strict=True)):
+            for end, values in zip(_ENDS, bands.parts, strict=True):
+                own = (
+                    answer.scanned.rows[f"m{i}"]
+                    if answer.scanned
+                    else pl.Series(values).fill_nan(None)
+                )
+                columns[f"m{i}{end}"] = own.cast(pl.Int64) if measure.statistic in COUNTING else own
+        return self.view.arrange(pl.DataFrame(columns), answer.query.key_names)
+
+    def _looks(self, *, history: bool) -> pl.DataFrame:
+        answers = [self._first, *(own for _, own in self.run.history)] if history else [self.answer]
+        frames = (
+            self._working(answer).with_columns(rows_read=pl.lit(answer.rows_read, pl.Int64))
+            for answer in answers
+            if answer.bands
+        )
+        return pl.concat(frames, how="vertical_relaxed")
 
     def _group(self) -> pl.Expr:
         query = self.answer.query
         names = distinct_names(key.column or key.label for key in query.keys)
-        keys = [
-            pl.col(source).alias(name) for source, name in zip(query.key_names, names, strict=True)
-        ]
-        return (pl.struct(keys) if keys else pl.lit(None)).alias("group")
-
-    def compare_methods(
-        self, *, column: str | None = None, seed: int = 0, progress: Progress = silent
-    ) -> pl.DataFrame:
-        """The statistic of all groups together, with its interval, from equally many
-        rows of random blocks, of the file's first chunks and of row-level samples."""
-        return compare_methods(
-            self.answer.sample,
-            int(self._measure_named(column)[1:]),
-            self.confidence,
-            seed,
-            progress,
-        )
-
-    def _converge(
-        self, stopping: StoppingRule, progress: Progress, growth: float | None
-    ) -> Iterator[Self]:
-        estimate, sizes = self, self.answer.sample.blocks.sizes
-        stopping = stopping.or_else(rel_error=0.01)
-        if self.answer.bands and not self.answer.exact and not self.answer.blocks_read:
-            # A sketch's distinct count beats any sample's, so only a scan improves on it.
-            if stopping.fraction != 1 and (
-                not stopping.asks_precision or self.answer.shortfall(stopping) <= 1
-            ):
-                return
-            stopping, growth = StoppingRule(fraction=1), None
-        for answer in converge(self.answer, sizes, stopping, progress, growth):
-            earlier = (*estimate.earlier, estimate._look()) if estimate.answer.bands else ()
-            yield (estimate := replace(estimate, answer=answer, earlier=earlier))
-
-    def _look(self) -> pl.DataFrame:
-        return self._working().with_columns(rows_read=pl.lit(self.rows_read, pl.Int64))
+        keys = map(pl.Expr.alias, map(pl.col, query.key_names), names)
+        return (pl.struct(keys) if query.keys else pl.lit(None)).alias("group")
 
     def _single(self, end: str) -> Any:
-        if self.answer.query.keys or len(self.answer.query.measures) > 1:
+        if self.is_grouped or len(self.answer.query.measures) > 1:
             raise AliquotError("This estimate has several values. Read them from to_frame().")
-        return scalars(self._working()[f"m0{end}"])[0]
+        return scalars(self._working(self.answer)[f"m0{end}"])[0]
 
-    def _measure_named(self, column: str | None) -> str:
-        sources = {name: source for source, name in self.view.columns if source.startswith("m")}
-        if column is None and len(sources) == 1:
-            return next(iter(sources.values()))
-        if column not in sources:
-            raise AliquotError(
-                f"Name the column to compare: one of {', '.join(map(repr, sources))}."
-            )
-        return sources[column]
+    def _numbers(self) -> dict[str, int]:
+        return {name: int(own[1:]) for own, name in self.view.columns if own.startswith("m")}
+
+    def _number(self, column: str | None) -> int:
+        """The place among the query's measures of the one that a column shows."""
+        numbers = self._numbers()
+        if column is None and len(numbers) == 1:
+            return next(iter(numbers.values()))
+        if column not in numbers:
+            listed = ", ".join(map(repr, numbers))
+            raise AliquotError(f"Name the column to compare: one of {listed}.")
+        return numbers[column]
+
+    def _measure(self, column: str | None) -> Measure:
+        return self.answer.query.measures[self._number(column)]
 
 
 def _group_row(working: pl.DataFrame, names: list[str], key: Any, source: str) -> tuple[float, ...]:
@@ -432,7 +409,7 @@ def _group_row(working: pl.DataFrame, names: list[str], key: Any, source: str) -
     if wanted not in keys:
         seen = ", ".join(repr(k if len(k) > 1 else k[0]) for k in keys[:10])
         raise AliquotError(f"No group {key!r} has been seen. The groups start with: {seen}.")
-    row = tuple(scalars(working[source + end])[keys.index(wanted)] for end in ENDS)
+    row = tuple(scalars(working[source + end])[keys.index(wanted)] for end in _ENDS)
     if row[0] is None:
         raise AliquotError(f"Group {key!r} has no value yet.")
     return row

@@ -1,17 +1,25 @@
 """A query's exact answer. DuckDB's own aggregates give it, unless they would round or not fit."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
 from aliquot.engine import limits
+from aliquot.engine.executor import Executor, Progress
 from aliquot.engine.results import has_nanoseconds
+from aliquot.io.schema import TableSchema
+from aliquot.sampling.aggregate import Aggregate, Batch, Sample, every_row, execute
+from aliquot.sampling.blocks import Blocks
 from aliquot.sql import sandbox
-from aliquot.sql.query import STATISTICS, Expression, Measure, Query
+from aliquot.sql.matching import Matcher
+from aliquot.sql.query import COUNTING, STATISTICS, Expression, Measure, Query
+from aliquot.sql.sandbox import Part
 from aliquot.stats import digits
 
 QUANTILES = ("median", "quantile")
@@ -19,7 +27,10 @@ MOMENTS = ("std", "skew", "kurtosis", "pearson")
 _WELL_CONDITIONED = {"std": 1e6, "pearson": 1e6, "mad": 1e6, "skew": 100, "kurtosis": 10}
 """Up to what ratio of the values' size to their range DuckDB's aggregate keeps nine digits."""
 _TICKS = "__aliquot_ticks_{}__"
-Parts = Callable[[], Iterable[pa.Table]]
+_MERGEABLE = ("count", "sum", "ratio", "mean", "min", "max", *MOMENTS)
+_PLAIN_TYPES = (pl.Boolean, pl.String, pl.Date, pl.Datetime)
+"""Beside numbers, those that leave DuckDB and come back with the same order."""
+_TASK_ROWS, _TASK_BYTES = 10**6, 2 * 10**8
 
 
 @dataclass(frozen=True)
@@ -30,22 +41,47 @@ class Exact:
     """The columns whose nanoseconds an expression has dropped."""
 
 
-def compute(query: Query, types: pl.Schema, parts: Parts, no_rows: pl.DataFrame) -> Exact:
+def rounding_notes(schema: TableSchema, read: Iterable[str], truncated: Iterable[str]) -> list[str]:
+    """Why an answer from every row is not exact: parsing or DuckDB has dropped digits."""
+    return digits.rounding_notes(truncated) + [
+        f"Not exact: the values of {name!r} have more digits than its type holds."
+        for name in read
+        if schema[name].is_rounded
+    ]
+
+
+def compute(matcher: Matcher, executor: Executor, progress: Progress) -> Exact:
+    """On a cluster, statistics that merge are spread over the workers. The rest is one query."""
+    blocks, query, types, no_rows = matcher.blocks, matcher.query, matcher.types, matcher.no_rows
+    plain = None
+    if _is_spread(executor) and _is_mergeable(matcher):
+        merging = _Merging(query, types, blocks.manifest.row_bytes)
+        plain = execute(blocks, merging, executor=executor, progress=progress)
+        if not _CarefulQuery(query, types).is_needed(plain):
+            return Exact(_typed(plain, query, types, {}), set())
+    task = partial(_in_one_query, blocks, query, types, no_rows, plain is not None)
+    return executor.call(task, progress)
+
+
+def _in_one_query(
+    blocks: Blocks,
+    query: Query,
+    types: pl.Schema,
+    no_rows: pl.DataFrame,
+    needs_care: bool,
+    progress: Progress,
+) -> Exact:
     """`types` are those of the keys and the arguments, and `no_rows` has the columns read."""
-    counted = _counted_in_ticks(query, no_rows.schema)
-    rounded: set[str] = set()
-    computed = {name for e in query.expressions if not e.column for name in e.columns}
-    risky = digits.may_lose_nanoseconds(no_rows.schema, types.values())
+    counted, rounded = _counted_in_ticks(query, no_rows.schema), set[str]()
+    watched = _may_be_rounded(query, types, no_rows.schema)
 
     def with_ticks() -> Iterator[pa.Table]:
-        for part in digits.watch_nanoseconds(parts(), [n for n in risky if n in computed], rounded):
+        parts = every_row(blocks, list(query.columns), progress)
+        for part in digits.watch_nanoseconds(parts, watched, rounded):
             yield _with_ticks(part, counted)
 
     def run(sql: str) -> pl.DataFrame:
-        empty = _with_ticks(no_rows.to_arrow(), counted)
-        rows = sandbox.run(f"{sql} limit {limits.GROUPS + 1}", with_ticks, empty, query.columns)
-        limits.check_groups(rows.height)
-        return rows
+        return _groups(sql, with_ticks, _with_ticks(no_rows.to_arrow(), counted), query.columns)
 
     def as_ticks(expression: Expression) -> Expression:
         name = counted.get(expression.column)  # type: ignore[arg-type]
@@ -53,24 +89,43 @@ def compute(query: Query, types: pl.Schema, parts: Parts, no_rows: pl.DataFrame)
 
     measures = (replace(m, arguments=tuple(map(as_ticks, m.arguments))) for m in query.measures)
     ticking = Query(tuple(measures), query.where, tuple(map(as_ticks, query.keys)))
-    keys, careful = [key.sql for key in ticking.keys], _CarefulQuery(ticking, types)
-    try:
-        rows = None if careful.has_times else run(ticking.exact_sql(types, keys, careful.checks))
-    except sandbox.OutOfMemory:  # DuckDB holds a quantile's values in memory, but spills a sort.
-        rows = None
+    careful, rows = _CarefulQuery(ticking, types), None
+    if not needs_care and not careful.has_times:
+        # DuckDB holds a quantile's values in memory, but spills a sort.
+        with suppress(sandbox.OutOfMemory):
+            rows = run(ticking.exact_sql(types, careful.checks))
     if rows is None or careful.is_needed(rows):
         rows = careful.finish(run(careful.sql()))
+    return Exact(_typed(rows, query, types, counted), rounded)
+
+
+def _groups(
+    sql: str, parts: Callable[[], Iterable[Part]], no_rows: Part, aliases: dict[str, str]
+) -> pl.DataFrame:
+    rows = sandbox.run(f"{sql} limit {limits.GROUPS + 1}", parts, no_rows, aliases)
+    limits.check_groups(rows.height)
+    return rows
+
+
+def _typed(
+    rows: pl.DataFrame, query: Query, types: pl.Schema, counted: dict[str, str]
+) -> pl.DataFrame:
     results = {name: rows[name].cast(types[name]) for name in query.key_names}
     for number, measure in enumerate(query.measures):
         values = rows[f"m{number}"]
-        if measure.statistic not in ("count", "distinct"):
+        if measure.statistic not in COUNTING:
             is_ticks = (
                 measure.statistic in ("min", "max") and measure.arguments[0].column in counted
             )
             dtype = types[query.name_of(measure.arguments[0])]
             values = values.cast(dtype) if is_ticks else digits.plainest(values)
         results[f"m{number}"] = values
-    return Exact(pl.DataFrame(results), rounded)
+    return pl.DataFrame(results)
+
+
+def _may_be_rounded(query: Query, types: pl.Schema, schema: pl.Schema) -> list[str]:
+    computed = {name for e in query.expressions if not e.column for name in e.columns}
+    return [n for n in digits.may_lose_nanoseconds(schema, types.values()) if n in computed]
 
 
 def _counted_in_ticks(query: Query, schema: pl.Schema) -> dict[str, str]:
@@ -99,7 +154,7 @@ class _CarefulQuery:
         self._query, self._types = query, types
         self._partition = f"partition by {', '.join(query.key_names) or 'null'}"
         self._at_risk = {
-            number: [query.name_of(argument) for argument in measure.arguments]
+            number: query.names_of(measure)
             for number, measure in enumerate(query.measures)
             if measure.statistic in ("mean", "mad", *QUANTILES, *MOMENTS)
             and all(map(self._is_number, measure.arguments))
@@ -136,8 +191,7 @@ class _CarefulQuery:
             for number, names in self._at_risk.items()
         }
         columns = [f"{sql} as {name}" for name, sql in windows.items()]
-        keys = [key.sql for key in query.keys]
-        return query.exact_sql(self._types, keys, windows=columns, replaced=aggregates)
+        return query.exact_sql(self._types, windows=columns, replaced=aggregates)
 
     def _aggregate(self, measure: Measure, names: list[str], windows: dict[str, str]) -> str:
         """A measure's SQL. The window functions that it reads are added to `windows`."""
@@ -167,11 +221,7 @@ class _CarefulQuery:
         return [f"min({name}) filter (where rank_{name} = {before} + {step})" for step in (1, 2)]
 
     def _widened(self, name: str, sql: str) -> str:
-        """A value of this argument, in a type that holds its difference from any other."""
-        dtype = self._types[name]
-        if isinstance(dtype, pl.Decimal):
-            return f"({sql})::decimal(38, {dtype.scale})"
-        return f"({sql})::{'double' if dtype.is_float() else 'hugeint'}"
+        return f"({sql})::{_wide_type(self._types[name])}"
 
     def finish(self, rows: pl.DataFrame) -> pl.DataFrame:
         for number, [name, *_] in self._at_risk.items():
@@ -191,3 +241,76 @@ def _value(measure: Measure, count: int, **parts: Any) -> Any:
         total = parts["sum"]
         return (total if isinstance(total, float) else Fraction(total)) / count
     return digits.interpolate(parts["below"], parts["above"], count, measure.q)
+
+
+def _is_spread(executor: Executor) -> bool:
+    """On one machine, a single query already uses every core."""
+    return executor.cluster is not None
+
+
+def _is_mergeable(matcher: Matcher) -> bool:
+    query, types, schema = matcher.query, matcher.types, matcher.no_rows.schema
+    uncounted = [a for m in query.measures if m.statistic != "count" for a in m.arguments]
+    dtypes = [*(types[name] for name in query.key_names), *map(matcher.type_of, uncounted)]
+    return (
+        all(measure.statistic in _MERGEABLE for measure in query.measures)
+        and all(dtype.is_numeric() or dtype in _PLAIN_TYPES for dtype in dtypes)
+        and all(m.statistic != "mean" or matcher.is_numeric(m.arguments[0]) for m in query.measures)
+        and not (_counted_in_ticks(query, schema) or _may_be_rounded(query, types, schema))
+    )
+
+
+class _Merging(Aggregate[pl.DataFrame, pl.DataFrame]):
+    """The plain query with its checks, from a row of DuckDB's own partial states for each group."""
+
+    def __init__(self, query: Query, types: pl.Schema, row_bytes: int) -> None:
+        self.columns, self._aliases = list(query.columns), query.columns
+        self.batch_rows = max(1, min(_TASK_ROWS, _TASK_BYTES // row_bytes))
+        checks = _CarefulQuery(query, types).checks
+        ends = [check.rpartition(" ")[2] for check in checks]
+        merged = {end: f"{end[:3]}({end})" for end in ends}
+        finished, partials = dict(merged), {}
+        for number, measure in enumerate(query.measures):
+            name = f"m{number}"
+            steps = _merge_steps(measure.statistic, query.names_of(measure), types, name)
+            partials[number], merged[name], finished[name] = steps
+        self._partial_sql = query.exact_sql(types, checks, replaced=partials)
+        self._merge_sql, self._result_sql = (
+            f"select {', '.join([*query.key_names, *(f'{own[n]} as {n}' for n in own)])} "
+            f"from {sandbox.TABLE} group by all"
+            for own in (merged, finished)
+        )
+
+    def partial(self, batch: Batch) -> pl.DataFrame:
+        return _groups(self._partial_sql, list, batch.arrow(self.columns), self._aliases)
+
+    def merge(self, a: pl.DataFrame, b: pl.DataFrame) -> pl.DataFrame:
+        return _groups(self._merge_sql, list, pl.concat([a, b], how="vertical_relaxed"), {})
+
+    def result(self, state: pl.DataFrame, sample: Sample) -> pl.DataFrame:
+        return _groups(self._result_sql, list, state, {})
+
+
+def _merge_steps(
+    statistic: str, names: list[str], types: pl.Schema, state: str
+) -> tuple[str, str, str]:
+    """SQL for a statistic's state of some rows, for the merger of states, and for its value."""
+    aggregate = STATISTICS[statistic].format(*names or "*")
+    if statistic in ("count", "sum", "min", "max"):
+        merged = f"sum({state})::bigint" if statistic == "count" else STATISTICS[statistic]
+        return aggregate, merged.format(state), merged.format(state)
+    if statistic == "ratio":
+        pair, parts = "{{'top': sum({}), 'bottom': sum({})}}", (f"{state}.top", f"{state}.bottom")
+        return pair.format(*names), pair.format(*parts), STATISTICS["ratio"].format(*parts)
+    wide = _wide_type(types[names[0]]) if statistic == "mean" else "double"
+    aggregate = STATISTICS[statistic].format(*(f"{name}::{wide}" for name in names))
+    function = aggregate.partition("(")[0]
+    merged = f"combine_aggr(to_aggregate_state({state}, '{function}', {[wide] * len(names)}))"
+    return f"{aggregate} export_state", merged, f"finalize({merged})"
+
+
+def _wide_type(dtype: pl.DataType) -> str:
+    """The type of DuckDB's that holds any sum or difference of such values."""
+    if isinstance(dtype, pl.Decimal):
+        return f"decimal(38, {dtype.scale})"
+    return "double" if dtype.is_float() else "hugeint"

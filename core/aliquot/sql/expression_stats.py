@@ -5,11 +5,13 @@ tail rows for that reason, and this does the same for values that are computed f
 """
 
 import hashlib
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -23,6 +25,7 @@ from aliquot.io.checksums import dump_versioned, load_versioned
 from aliquot.io.schema import Column, TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.transaction import INVENTORY
+from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.column_stats import BlockStats, ColumnStats
 from aliquot.sampling.packing import read_table, restore, to_array, write_frame
@@ -32,7 +35,8 @@ from aliquot.sql.query import Expression, evaluate
 from aliquot.sql.ranges import UNKNOWN
 
 _VALUE = "value"
-_LAYOUT = TableSchema((Column(_VALUE, pl.Float64()),))
+_SCHEMA = TableSchema((Column(_VALUE, pl.Float64()),))
+_NO_TAIL = TailSketch(tail_size(1))
 _CLOCK = re.compile(
     r"\b(now|today|ago|age)\"?\s*\(|current_(date|time|local)|localtime|transaction_timestamp",
     re.IGNORECASE,
@@ -67,7 +71,8 @@ def find(blocks: Blocks, argument: Expression, where: Expression | None = None) 
 
 def missing(blocks: Blocks, argument: Expression, where: Expression | None) -> list[Expression]:
     """What a pass has to record for `find` to succeed."""
-    if find(blocks, argument, where):
+    # Only blocks give the row numbers and the whole rows that a record needs.
+    if not blocks.is_complete or find(blocks, argument, where):
         return []
     return [e for e in _candidates(blocks, argument, where) if not _load(blocks, e)]
 
@@ -111,96 +116,98 @@ def _load(blocks: Blocks, expression: Expression) -> Record | None:
     return blocks.records.get(stem)
 
 
-def save(blocks: Blocks, records: Sequence[Record]) -> None:
-    """A dataset that cannot be written to keeps its records for as long as it is open."""
-    for record in records:
-        blocks.records[stem := _stem(blocks, record.expression)] = record
+def record(
+    blocks: Blocks, expressions: Sequence[Expression], executor: Executor, progress: Progress
+) -> None:
+    """Measure expressions in one pass. A read-only dataset keeps their records while it is open."""
+    if not expressions:
+        return
+    measuring, every = _Measuring(expressions), np.arange(len(blocks))
+    found = execute(blocks, measuring, drawn=every, executor=executor, progress=progress)
+    for expression, measured in zip(expressions, found, strict=True):
+        made = _record(blocks, expression, measured, executor)
+        blocks.records[stem := _stem(blocks, expression)] = made
         with suppress(AliquotError, OSError):
             # A split is only overwritten while it holds nothing but the files that it lists.
-            if (blocks.folder.parent / INVENTORY).exists():
-                continue
-            stats_path, rows_path = _paths(blocks, stem)
-            write_frame(record.tail_rows, rows_path)
-            stats_path.write_bytes(dump_versioned(record.stats))
+            if not (blocks.folder.parent / INVENTORY).exists():
+                stats_path, rows_path = _paths(blocks, stem)
+                write_frame(made.tail_rows, rows_path)
+                stats_path.write_bytes(dump_versioned(made.stats))
 
 
-class Pass:
-    """A scan of the parsed view that measures some expressions on its way."""
-
-    def __init__(
-        self, blocks: Blocks, names: list[str], expressions: list[Expression], progress: Progress
-    ) -> None:
-        self._blocks, self._progress = blocks, progress
-        self._measured = [_Measured(expression) for expression in expressions]
-        self._names = [*names, ROW] if expressions or not names else names
-        self._first = self._measuring()
-        self._is_started = False
-
-    def parts(self) -> Iterator[pa.Table]:
-        if self._is_started:
-            return self._blocks.scan_parsed(self._names, self._progress)
-        self._is_started = True
-        return self._first
-
-    def _measuring(self) -> Iterator[pa.Table]:
-        runs = self._blocks.in_runs(np.arange(len(self._blocks)))
-        tables = self._blocks.scan_parsed(self._names, self._progress)
-        for run, table in zip(runs, tables, strict=True):
-            for measured in self._measured:
-                measured.add(table, run)
-            yield table
-
-    def records(self) -> list[Record]:
-        if self._measured:
-            for _ in self._first:  # A query may have had no need of every row.
-                pass
-        return [measured.record(self._blocks) for measured in self._measured]
-
-
+@dataclass(frozen=True)
 class _Measured:
-    def __init__(self, expression: Expression) -> None:
-        self._expression, self._has_failed = expression, False
-        self._stats: list[BlockStats] = []
-        self._tails = TailSketch(tail_size(1)), TailSketch(tail_size(1))
-        self._extremes: list[tuple[Integers, pl.DataFrame]] = []
-        """Runs of blocks, with those of their rows that were extreme when they were read."""
+    stats: tuple[BlockStats, ...] = ()
+    low: TailSketch = _NO_TAIL
+    high: TailSketch = _NO_TAIL
+    extremes: tuple[tuple[Integers, pl.DataFrame], ...] = ()
+    """Runs of blocks, with those of their rows that may be in the tails."""
 
-    def add(self, table: pa.Table, run: Integers) -> None:
-        if self._has_failed or not table.num_rows:
-            return
-        select = [ROW, f"{self._expression.sql}::double as {sandbox.identifier(_VALUE)}"]
-        try:
-            rows = evaluate(select, [self._expression], table)
-        except QueryError:
-            self._has_failed = True
-            return
-        stats = BlockStats.of(_LAYOUT, [to_array(rows[_VALUE])], [rows.height])
-        self._has_failed = bool(stats[_VALUE].nan or stats[_VALUE].infinite)
-        self._stats.append(stats)
-        low, high = self._tails
-        below, above = beyond(floats(rows[_VALUE]), (low.cutoff, high.cutoff), low.size)
-        self._tails = low, high = low.add(below), high.add(above)
-        if len(below) or len(above):
-            self._extremes.append((run, _outside(rows, (-low.cutoff, high.cutoff))))
+    def __add__(self, later: Self) -> "_Measured":
+        low, high = self.low.add(later.low.values), self.high.add(later.high.values)
+        kept = ((run, _outside(rows, (-low.cutoff, high.cutoff))) for run, rows in later.extremes)
+        extremes = (*self.extremes, *((run, rows) for run, rows in kept if rows.height))
+        return _Measured(self.stats + later.stats, low, high, extremes)
 
-    def record(self, blocks: Blocks) -> Record:
-        names = [*blocks.schema.names, ROW]
-        no_rows = blocks.collect([], names).with_columns(pl.col(ROW).alias(BLOCK))
-        if self._has_failed:
-            return Record(self._expression, ExpressionStats(), no_rows)
-        stats = BlockStats.join(_LAYOUT, self._stats)[_VALUE]
-        ranges = choose_ranges({_VALUE: self._tails}, stats.count, blocks.manifest.row_bytes)
-        rest = ranges.get(_VALUE, (stats.min, stats.max) if stats.count else (0, 0))
 
-        def whole_rows(task: tuple[int, pl.Series]) -> pl.DataFrame:
-            index, wanted = task
-            rows = blocks.read(index, names).filter(pl.col(ROW).is_in(wanted.implode()))
-            return rows.with_columns(pl.lit(index, pl.Int64).alias(BLOCK))
+_State = list[_Measured | None]
+"""For each expression; None if it fails or is not finite in some row."""
 
-        found = ((run, _outside(rows, rest)[ROW]) for run, rows in self._extremes)
-        tasks = ((index, wanted) for run, wanted in found if len(wanted) for index in run.tolist())
-        tail_rows = pl.concat([no_rows, *Executor().map(whole_rows, tasks)], rechunk=True)
-        return Record(self._expression, ExpressionStats(stats=stats, rest_range=rest), tail_rows)
+
+class _Measuring(Aggregate[_State, _State]):
+    def __init__(self, expressions: Sequence[Expression]) -> None:
+        self.expressions = expressions
+        self.columns = list({name: None for e in expressions for name in e.columns})
+
+    def partial(self, batch: Batch) -> _State:
+        table = batch.arrow()
+        return [_measure(expression, table, batch.blocks) for expression in self.expressions]
+
+    def merge(self, a: _State, b: _State) -> _State:
+        return [first and second and first + second for first, second in zip(a, b, strict=True)]
+
+    def result(self, state: _State, sample: Sample) -> _State:
+        return state
+
+
+def _measure(expression: Expression, table: pa.Table, run: Integers | None) -> _Measured | None:
+    if run is None or not table.num_rows:
+        return _Measured()
+    select = [ROW, f"{expression.sql}::double as {sandbox.identifier(_VALUE)}"]
+    try:
+        rows = evaluate(select, [expression], table)
+    except QueryError:
+        return None
+    stats = BlockStats.of(_SCHEMA, [to_array(rows[_VALUE])], [rows.height])
+    if stats[_VALUE].nan or stats[_VALUE].infinite:
+        return None
+    ends = beyond(floats(rows[_VALUE]), (-math.inf, -math.inf), _NO_TAIL.size)
+    low, high = map(_NO_TAIL.add, ends)
+    return _Measured((stats,), low, high, ((run, _outside(rows, (-low.cutoff, high.cutoff))),))
+
+
+def _record(
+    blocks: Blocks, expression: Expression, measured: _Measured | None, executor: Executor
+) -> Record:
+    no_rows = blocks.collect([], [*blocks.schema.names, ROW]).with_columns(pl.col(ROW).alias(BLOCK))
+    if measured is None:
+        return Record(expression, ExpressionStats(), no_rows)
+    stats = BlockStats.join(_SCHEMA, measured.stats)[_VALUE]
+    tails = {_VALUE: (measured.low, measured.high)}
+    ranges = choose_ranges(tails, stats.count, blocks.manifest.row_bytes)
+    rest = ranges.get(_VALUE, (stats.min, stats.max) if stats.count else (0, 0))
+    found = ((run, _outside(rows, rest)[ROW]) for run, rows in measured.extremes)
+    tasks = ((index, wanted) for run, wanted in found if len(wanted) for index in run.tolist())
+    rows = pl.concat([no_rows, *executor.map(partial(_whole_rows, blocks), tasks)], rechunk=True)
+    return Record(expression, ExpressionStats(stats=stats, rest_range=rest), rows)
+
+
+def _whole_rows(blocks: Blocks, task: tuple[int, pl.Series]) -> pl.DataFrame:
+    index, wanted = task
+    rows = blocks.read(index, [*blocks.schema.names, ROW])
+    return rows.filter(pl.col(ROW).is_in(wanted.implode())).with_columns(
+        pl.lit(index, pl.Int64).alias(BLOCK)
+    )
 
 
 def _outside(rows: pl.DataFrame, bounds: Range) -> pl.DataFrame:
@@ -215,17 +222,10 @@ def tail_rows(blocks: Blocks, progress: Progress) -> pl.DataFrame:
         for name in blocks.schema.of_kind("number")
         if not blocks.is_stored(name) and not np.isfinite(blocks.rest_range(name)).all()
     ]
-    if wanted := [e for column in columns for e in missing(blocks, column, None)]:
-        names = [name for expression in wanted for name in expression.columns]
-        save(blocks, Executor.anywhere().call(partial(_records, blocks, names, wanted), progress))
-    tails = [record.tail_rows for column in columns if (record := find(blocks, column))]
+    wanted = [expression for column in columns for expression in missing(blocks, column, None)]
+    record(blocks, wanted, Executor.anywhere(), progress)
+    tails = [found.tail_rows for column in columns if (found := find(blocks, column))]
     return joined_tails(blocks.tail_rows, tails)
-
-
-def _records(
-    blocks: Blocks, names: list[str], expressions: list[Expression], progress: Progress
-) -> list[Record]:
-    return Pass(blocks, names, expressions, progress).records()
 
 
 def joined_tails(rows: pl.DataFrame, tails: list[pl.DataFrame]) -> pl.DataFrame:

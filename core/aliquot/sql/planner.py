@@ -13,13 +13,14 @@ import polars as pl
 import pyarrow as pa
 
 from aliquot.engine.executor import Executor, Progress, silent
-from aliquot.engine.options import check_confidence
+from aliquot.engine.options import validated
 from aliquot.engine.results import Result, has_nanoseconds, plain
-from aliquot.engine.stopping import StoppingRule
+from aliquot.engine.stopping import Stop
 from aliquot.errors import QueryError
+from aliquot.sampling.aggregate import every_row
 from aliquot.sampling.blocks import Blocks
-from aliquot.sql import sandbox
-from aliquot.sql.estimate import Estimate, Sort, Stop, View
+from aliquot.sql import exact, sandbox
+from aliquot.sql.estimate import Estimate, Sort, View, start_estimate
 from aliquot.sql.query import Expression, Measure, Query, arity
 from aliquot.sql.sandbox import Node
 from aliquot.stats import digits
@@ -42,7 +43,12 @@ _IN_FLOATS = re.compile(
 
 @dataclass(frozen=True, repr=False)
 class ExactRows(Result):
-    """The result of a query that could not be estimated."""
+    """The result of a query that could not be estimated. Its `notes` say why.
+
+    >>> top = ds.sql("select dest, count(*) from data group by 1 order by 2 desc limit 1")
+    >>> top.exact, top.notes
+    (True, ['Ran exactly in DuckDB, because it has LIMIT or DISTINCT.'])
+    """
 
     rows: pl.DataFrame
     rows_read: int
@@ -53,13 +59,28 @@ class ExactRows(Result):
         return "\n".join([str(self.rows), *self.notes])
 
     def to_frame(self) -> pl.DataFrame:
+        """The query's rows.
+
+        >>> top.to_frame().row(0)
+        ('ORD', 17283)
+        """
         return self.rows
 
     def to_json(self) -> str:
+        """The rows and the other fields as one line of JSON.
+
+        >>> top.to_json()
+        '{"rows": [{"dest": "ORD", ...}], "rows_read": 336776, ...}'
+        """
         return json.dumps(plain(self))
 
+    @validated
     def refine(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Self:
-        StoppingRule.of(stop)
+        """The same result, so that any answer to a query can be refined.
+
+        >>> top.refine(rel_error=0.001) is top
+        True
+        """
         return self
 
 
@@ -74,7 +95,7 @@ def start(blocks: Blocks, text: str, seed: int, confidence: float) -> Estimate |
     names = sandbox.run_select(text, lambda _: [], schema).columns if _is_plain(tree) else []
     try:
         query, view = _translate(tree, schema, names)
-        return Estimate.start(blocks, query, seed, confidence, view)
+        return start_estimate(blocks, query, seed, confidence, view)
     except _NotEstimable as reason:
         return str(reason)
     except QueryError:
@@ -89,9 +110,6 @@ def run(
     progress: Progress = silent,
     **stop: Unpack[Stop],
 ) -> Estimate | ExactRows:
-    StoppingRule.of(stop)
-    check_confidence(confidence)
-    blocks.order(seed)
     started = start(blocks, text, seed, confidence)
     if isinstance(started, Estimate):
         return started.refine(progress=progress, **stop)
@@ -100,7 +118,9 @@ def run(
 
 def run_exactly(blocks: Blocks, text: str, reason: str, progress: Progress) -> ExactRows:
     rows, truncated = Executor.anywhere().call(partial(_select, blocks, text), progress)
-    flaws = digits.rounding_notes(truncated) + list(_roundings(blocks, sandbox.parse(text)))
+    tree = sandbox.parse(text)
+    read = sandbox.columns_used(tree, sandbox.sql_names(blocks.schema.names))
+    flaws = [*exact.rounding_notes(blocks.schema, read, truncated), *_roundings(blocks, tree)]
     ran = f"Ran {'over every row' if flaws else 'exactly'} in DuckDB, because {reason}."
     return ExactRows(rows, blocks.table_rows, [ran, *dict.fromkeys(flaws)], not flaws)
 
@@ -111,7 +131,7 @@ def _select(blocks: Blocks, text: str, progress: Progress) -> tuple[pl.DataFrame
 
     def stream(names: list[str]) -> Iterator[pa.Table]:
         watched = [name for name in names if has_nanoseconds(schema[name])]
-        return digits.watch_nanoseconds(blocks.scan_parsed(names, progress), watched, fine)
+        return digits.watch_nanoseconds(every_row(blocks, names, progress), watched, fine)
 
     rows = sandbox.run_select(text, stream, schema)
     return rows, fine.intersection(digits.may_lose_nanoseconds(schema, rows.dtypes))

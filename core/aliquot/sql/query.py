@@ -38,6 +38,9 @@ STATISTICS = {
 }
 """Each statistic is what this SQL gives. Spearman's is given ranks."""
 
+COUNTING = ("count", "distinct")
+BOUNDED = {"min": "at most", "max": "at least", "distinct": "at least"}
+"""No sample gives these an honest interval. The value seen so far is a bound instead."""
 TOTALS = ("count", "sum")
 """The statistics that grow with the number of rows."""
 
@@ -209,9 +212,28 @@ class Query:
         return {name: alias for e in self.expressions for name, alias in e.columns.items()}
 
     @property
+    def valued_columns(self) -> list[str]:
+        """Those whose values matter, and not only whether a cell has one."""
+        measures = (
+            m
+            for m in self.measures
+            if m.statistic != "count" or not all(a.column for a in m.arguments)
+        )
+        return list(replace(self, measures=tuple(measures)).columns)
+
+    @property
     def key_names(self) -> list[str]:
         """What the keys are called in working frames."""
         return [f"k{i}" for i in range(len(self.keys))]
+
+    @property
+    def working(self) -> dict[str, Expression]:
+        """The keys and the arguments, by their names in working frames."""
+        keys = dict(zip(self.key_names, self.keys, strict=True))
+        return keys | {self.name_of(argument): argument for argument in self.arguments}
+
+    def names_of(self, measure: Measure) -> list[str]:
+        return list(map(self.name_of, measure.arguments))
 
     def name_of(self, argument: Expression) -> str:
         return f"a{[a.sql for a in self.arguments].index(argument.sql)}"
@@ -219,19 +241,18 @@ class Query:
     def exact_sql(
         self,
         types: pl.Schema,
-        keys: Sequence[str],
         also: Sequence[str] = (),
         *,
         windows: Sequence[str] = (),
         replaced: Mapping[int, str] | None = None,
     ) -> str:
-        """SQL for the exact answer, grouped by these SQL `keys`. Measure i is the column `m{i}`.
+        """SQL for the exact answer, in which measure i is the column `m{i}`.
 
         It selects the aggregates in `also` too. Measures may be `replaced` by other aggregates,
         which can read `windows` over the keys, the arguments and the earlier windows.
         """
-        key_names = [f"k{i}" for i in range(len(keys))]
-        columns = [f"{key} as {name}" for key, name in zip(keys, key_names, strict=True)]
+        key_names = self.key_names
+        columns = [f"{key.sql} as {name}" for key, name in zip(self.keys, key_names, strict=True)]
         for argument in self.arguments:
             name = self.name_of(argument)
             columns.append(
@@ -243,12 +264,12 @@ class Query:
             rows = f"select *, {window} from ({rows})"
         results = [*also]
         for number, measure in enumerate(self.measures):
-            names = [self.name_of(argument) for argument in measure.arguments]
+            names = self.names_of(measure)
             if measure.statistic == "spearman":
                 rows, names = _ranked(rows, names, key_names), ["r0", "r1"]
             aggregate = (replaced or {}).get(number) or _aggregate(measure, names, types)
             results.append(f"{aggregate} as m{number}")
-        grouping = f" group by {', '.join(key_names)}" if keys else ""
+        grouping = f" group by {', '.join(key_names)}" if key_names else ""
         return f"select {', '.join(key_names + results)} from ({rows}){grouping}"
 
 
