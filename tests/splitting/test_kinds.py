@@ -58,10 +58,10 @@ def test_plain_parts_are_exact_in_every_partition(split, short_partitions, rows,
 def test_every_row_is_equally_likely_in_each_part(short_partitions):
     keys, hits = Keys(None, None, [35]), np.zeros((35, 3))
     for seed in range(1500):
-        deal = assignment.deal_rows(
+        assigned = assignment.assign_randomly(
             keys, SplitConfig(sizes={"a": 0.7, "b": 0.2, "c": 0.1}, seed=seed)
         )
-        hits[np.arange(35), np.concatenate(list(deal.labels()))] += 1
+        hits[np.arange(35), np.concatenate(list(assigned.labels()))] += 1
     assert chisquare(hits).pvalue.min() > 0.001
 
 
@@ -221,11 +221,11 @@ def test_a_gap_and_rows_without_a_time_are_set_aside(split, gap, dtype):
         ({"sizes": {"a": 1.0}}, "names 1"),
         ({"sizes": {"../a": 0.5, "b": 0.5}}, "cannot name"),
         ({"sizes": {"a": 0.5, "A": 0.5}}, "'A' is taken"),
-        ({"sizes": 0.2}, "sizes=0.2"),
+        ({"sizes": 0.2}, "sizes is 0.2"),
         ({"folds": 11}, "of 10 rows"),
         ({"folds": 2, "sizes": {"a": 0.5, "b": 0.5}}, "not both"),
-        ({"seed": -1}, "seed=-1"),
-        ({"format": "xml"}, "format='xml'"),
+        ({"seed": -1}, "seed is -1"),
+        ({"format": "xml"}, "format is 'xml'"),
         ({"stratify": "wrod"}, "The columns are 'word'"),
         ({"stratify": "word", "bins": 3}, "none in 'word'"),
         ({"stratify": "y", "min_per_class": 2}, "2 rows, and 2 of each of 2 classes make 4"),

@@ -12,10 +12,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import aliquot as aq
-from aliquot.engine.executor import Executor
+from aliquot.engine.limits import Budget
 from aliquot.io.frames import FrameTable
 from aliquot.io.options import ReadOptions
-from aliquot.splitting.keys import Batching
 from commands import aliquot
 from samples import every_type, in_source_order, odd_names
 
@@ -41,7 +40,8 @@ def test_only_the_seed_and_the_table_matter(split, shuffled, monkeypatch, tmp_pa
     frame.write_csv(tmp_path / "t.csv")
     expected = split(frame, seed=5, **options)[1]["test"]
     assert "time" in options or not split(frame, seed=6, **options)[1]["test"].equals(expected)
-    monkeypatch.setattr(Batching, "of", lambda *_: Batching(700_001, Executor(1)))
+    monkeypatch.setattr(Budget, "batch_bytes", lambda *_: 700_001)
+    monkeypatch.setattr(Budget, "workers", lambda *_: 1)
     for source in (tmp_path / "t.csv", shuffled(frame, block_rows=30_000), frame.lazy()):
         assert split(source, seed=5, memory="50MB", **options)[1]["test"].equals(expected)
 
@@ -86,7 +86,7 @@ def test_csv_refuses_what_it_cannot_hold(split):
 
 
 def test_a_late_cell_loses_nothing_and_keeps_the_intended_type(split, write, monkeypatch):
-    monkeypatch.setattr(Batching, "of", lambda *_: Batching(100_000, Executor(2)))
+    monkeypatch.setattr(Budget, "batch_bytes", lambda *_: 100_000)
     cells = [*(f"{n}.50" for n in range(80_000)), "12kg"]
     result, parts = split(write("\n".join(["weight", *cells])))
     assert sorted(pl.concat(parts.values())["weight"]) == sorted(cells)
@@ -206,3 +206,12 @@ def test_csv_parts_read_back_in_the_types_of_the_whole(write, tmp_path):
     source = write("k,day,zip\n" + rows)
     parts = aq.split(source, tmp_path / "out", time="k", format="csv")
     assert parts.scan("test").collect().equals(aq.scan(source).collect().tail(2))
+
+
+def test_rows_left_out_of_a_csv_split_have_a_checksum_too(tmp_path):
+    aq.split(pl.DataFrame({"t": range(100)}), tmp_path / "out", time="t", gap=5, format="csv")
+    path = tmp_path / "out" / "left_out" / "left_out.csv"
+    assert aq.scan(path).collect()["t"].to_list() == [75, 76, 77, 78, 79]
+    path.write_text(path.read_text().replace("77", "11"))
+    with pytest.raises(aq.AliquotError, match="is damaged"):
+        aq.scan(path)

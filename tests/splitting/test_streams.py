@@ -1,4 +1,5 @@
 import io
+import struct
 from decimal import Decimal
 from itertools import count, islice
 
@@ -67,8 +68,21 @@ def test_a_key_keeps_its_part_as_data_grow_and_in_any_form(split, write):
         assert set(result.scan("test").collect()["id"]) - {3000} == expected
 
 
+def test_a_key_of_dates_or_fractions_is_hashed_as_text_in_csv_and_by_value_elsewhere(split, write):
+    days = pl.Series(range(500)).cast(pl.Date)
+    frame = pl.DataFrame({"id": range(500), "day": days, "x": [n + 0.5 for n in range(500)]})
+    values = {
+        "day": [n * 86_400 * 10**9 for n in range(500)],
+        "x": [int.from_bytes(struct.pack("<d", x), "little") for x in frame["x"]],
+    }
+    for key, bits in values.items():
+        for source, cells in [(frame, bits), (write(frame.write_csv()), frame[key].cast(str))]:
+            expected = [n for n, c in enumerate(cells) if mix(mix(0) ^ word(c)) >= 0.8 * 2**64]
+            assert split(source, key=key)[1]["test"]["id"].to_list() == expected
+
+
 @pytest.mark.parametrize("options", [{"coin": True}, {"key": "none"}], ids=str)
-def test_a_coin_is_fair_whatever_the_batches(split, options):
+def test_random_assignment_is_fair_whatever_the_batches(split, options):
     frame = pl.DataFrame({"id": range(60_000), "none": ""})
     whole = split(frame, **options)[1]["test"]
     assert split(frame.iter_slices(999), **options)[1]["test"].equals(whole)

@@ -3,49 +3,78 @@
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, TypeAlias, cast
+from typing import IO, Annotated, Any, TypeAlias, Unpack, cast
 
 import polars as pl
 import pyarrow as pa
 
-from aliquot.api import tables, workspace
+from aliquot.api import tables
 from aliquot.api.dataset import Dataset
-from aliquot.api.inputs import TableLike, as_table, scheduler_of
+from aliquot.api.inputs import TableLike, as_table, is_table, scheduler_of
 from aliquot.engine.columns import ROW
-from aliquot.engine.executor import Executor, Progress, Scheduler, cluster, silent
+from aliquot.engine.executor import Progress, Scheduler, cluster, silent
 from aliquot.engine.formatting import parse_bytes
 from aliquot.engine.limits import DEFAULT_MEMORY, Budget
+from aliquot.engine.options import Columns, Seed, Size, validated
 from aliquot.engine.results import Result
-from aliquot.errors import AliquotError, OutputError, writing
+from aliquot.errors import AliquotError, writing
 from aliquot.io import storage
 from aliquot.io.delimited import CsvPipe
-from aliquot.io.files import is_same_version
+from aliquot.io.files import change_since, is_same_version
+from aliquot.io.folders import cache_folder
 from aliquot.io.frames import FrameTable, without_reserved
-from aliquot.io.listing import checksum_of
-from aliquot.io.options import ReadOptions
+from aliquot.io.options import ReadKeywords, ReadOptions
 from aliquot.io.reader import Reader
 from aliquot.io.storage import AnyPath, Location, locate
 from aliquot.io.table import Table
 from aliquot.io.transaction import Transaction
-from aliquot.sampling.blocks import Blocks
-from aliquot.splitting.config import Format, Roles, SplitConfig, SplitManifest
+from aliquot.splitting.config import (
+    Bins,
+    Folds,
+    Format,
+    Minimum,
+    Roles,
+    Sizes,
+    SplitConfig,
+    SplitManifest,
+)
 from aliquot.splitting.keys import PARTITION_ROWS
-from aliquot.splitting.parts import Parts, csv_options, keep_rejects, label, split_stream
+from aliquot.splitting.parts import label
 from aliquot.splitting.report import SplitReport, check_parts
-from aliquot.splitting.splitter import split_blocks, split_rows
+from aliquot.splitting.splitter import check_apart, split_blocks, split_rows, split_stream
 
-Columns: TypeAlias = str | Sequence[str] | None
-Stream: TypeAlias = "IO[bytes] | Iterable[TableLike]"
+
+def _is_stream(given: object) -> bool:
+    return isinstance(given, Iterable) and not (is_table(given) or isinstance(given, Mapping))
+
+
+def _are_named_tables(given: object) -> bool:
+    return isinstance(given, Mapping) and len(given) > 1 and all(map(is_table, given.values()))
+
+
+Stream: TypeAlias = Annotated[
+    "IO[bytes] | Iterable[TableLike]", _is_stream, "an iterator of frames, or a binary file of CSV"
+]
+NamedTables: TypeAlias = Annotated[
+    "Mapping[str, TableLike]",
+    _are_named_tables,
+    "two or more tables by name, as in {'train': ..., 'test': ...}",
+]
 
 
 @dataclass(frozen=True, repr=False)
 class Split(Result):
-    """The parts in a folder, and how they were made."""
+    """The parts in a folder, and how they were made.
+
+    >>> parts = aq.split(pl.DataFrame({"id": range(10)}), "parts")
+    >>> parts.sizes
+    {'train': 8, 'test': 2}
+    """
 
     path: AnyPath
     manifest: SplitManifest
@@ -56,14 +85,17 @@ class Split(Result):
 
     @property
     def sizes(self) -> dict[str, int]:
+        """Each part's rows."""
         return self.manifest.rows
 
     @property
     def notes(self) -> list[str]:
+        """How the table was read, and where the split differs from what was asked."""
         return self.manifest.notes
 
     @property
     def paths(self) -> dict[str, AnyPath]:
+        """Each part's folder."""
         return {name: self.path / name for name in self.sizes}
 
     @property
@@ -73,8 +105,13 @@ class Split(Result):
             name: tables.open(path, scheduler=self.scheduler) for name, path in self.paths.items()
         }
 
+    @validated
     def scan(self, *parts: str) -> pl.LazyFrame:
-        """The rows of one part, or of several, such as all folds but one."""
+        """The rows of one part, or of several, such as all folds but one.
+
+        >>> parts.scan("test").collect().height
+        2
+        """
         if not parts or not set(parts) <= set(self.sizes):
             raise AliquotError(f"Cannot scan {list(parts)}. The parts are {list(self.sizes)}.")
         if (csv := self.manifest.csv_options) is None:
@@ -90,17 +127,30 @@ class Split(Result):
         return pl.concat([whole.schema.stored.to_frame().lazy(), *map(Reader.lazy, readers)])
 
     def to_frame(self) -> pl.DataFrame:
-        """Each part's rows, their share of those in parts, and the share that was asked for."""
+        """Each part's rows, their share of those in parts, and the share that was asked for.
+
+        >>> parts.to_frame().rows()
+        [('train', 8, 0.8, 0.8), ('test', 2, 0.2, 0.2)]
+        """
         asked = map(float, self.manifest.recipe.shares.values())
         frame = pl.DataFrame({"part": list(self.sizes), "rows": list(self.sizes.values())})
         return frame.with_columns(share=pl.col("rows") / pl.sum("rows"), asked=pl.Series(asked))
 
     def to_json(self) -> str:
+        """The folder, the options and the outcome.
+
+        >>> parts.to_json()
+        '{"path": ..., "rows": {"train": 8, "test": 2}, ...}'
+        """
         summary = self.manifest.model_dump(mode="json", exclude={"partitions", "csv_checksums"})
         return json.dumps({"path": str(self.path), **summary}, ensure_ascii=False)
 
     def apportioning(self) -> pl.DataFrame:
-        """What each partition, a fixed run of source rows, gave to each part, beside its quota."""
+        """What each partition, a fixed run of source rows, gave to each part, beside its quota.
+
+        >>> parts.apportioning().select("partition", "part", "quota", "rows").rows()
+        [(0, 'train', 8.0, 8), (0, 'test', 2.0, 2)]
+        """
         total = sum(self.sizes.values())
         lines = [
             (index, index * PARTITION_ROWS, name, sum(counts) * size / total, rows)
@@ -116,37 +166,63 @@ class Split(Result):
         """Sizes, class balance, drift and leaks. The parts are read for it on first use."""
         return self.check()
 
-    def check(
-        self, *, memory: int | str = DEFAULT_MEMORY, progress: Progress = silent
-    ) -> SplitReport:
-        """Make the report afresh."""
-        recipe = self.manifest.recipe
+    @validated
+    def check(self, *, memory: Size = DEFAULT_MEMORY, progress: Progress = silent) -> SplitReport:
+        """Make the report afresh, within the budget `memory`.
+
+        >>> parts.check().passed
+        True
+        """
+        config = self.manifest.recipe
         return check_split(
             {name: self._source(name) for name in self.sizes},
-            stratify=recipe.stratify,
-            bins=recipe.bins,
-            group=recipe.group or recipe.key,
-            time=recipe.time,
+            stratify=config.stratify,
+            bins=config.bins,
+            group=config.group or config.key,
+            time=config.time,
             memory=memory,
             scheduler=self.scheduler,
             progress=progress,
         )
 
+    @validated
     def repeat(
-        self, target: Location, source: "TableLike | Stream | None" = None, **how: Any
+        self,
+        target: Location,
+        source: TableLike | Stream | None = None,
+        *,
+        memory: Size = DEFAULT_MEMORY,
+        overwrite: bool = False,
+        scheduler: Scheduler = None,
+        progress: Progress = silent,
+        **read: Unpack[ReadKeywords],
     ) -> "Split":
-        """Split the same table again, or another `source` in the same way."""
-        read = self.manifest.read_options.model_dump(exclude_defaults=True)
+        """Split the same table again into `target`, or another `source` in the same way.
+
+        The further options are those of `aq.split` that do not decide a row's part.
+
+        >>> parts.repeat("again", pl.DataFrame({"id": range(100)})).sizes
+        {'train': 80, 'test': 20}
+        """
+        known = self.manifest
+        first_read = known.read_options.model_dump(exclude_defaults=True)
         if source is None:
-            if (source := self.manifest.source) is None:
+            if (source := known.source) is None:
                 raise AliquotError(f"{self.path} was not split from files. Give the source.")
-            if not is_same_version(as_table(source, read), self.manifest.fingerprint):
+            if not is_same_version(table := as_table(source, first_read), known.fingerprint):
                 raise AliquotError(
-                    f"{source} has changed since it was split. Give it as the source to split it "
-                    "as it is now."
+                    f"{source} {change_since(table, known.fingerprint)} since it was split. Give "
+                    "it as the source to split it as it is now."
                 )
-        own: dict[str, Any] = {"scheduler": self.scheduler}
-        return split(source, target, **self.manifest.recipe.options, **(read | own | how))
+        return split(
+            source,
+            target,
+            memory=memory,
+            overwrite=overwrite,
+            scheduler=scheduler or self.scheduler,
+            progress=progress,
+            **{**known.recipe.options, **first_read, **read},
+        )
 
     def _source(self, name: str) -> Table | pl.DataFrame:
         csv = self.manifest.csv_options
@@ -155,42 +231,61 @@ class Split(Result):
         return as_table(self.paths[name], csv.model_dump() if csv else {})
 
 
+@validated
 def split(
-    source: "TableLike | Stream",
+    source: TableLike | Stream,
     target: Location,
     *,
-    sizes: Mapping[str, float] | None = None,
-    folds: int | None = None,
-    stratify: Columns = None,
-    bins: int | None = None,
-    min_per_class: int = 0,
-    group: Columns = None,
+    sizes: Sizes | None = None,
+    folds: Folds | None = None,
+    stratify: Columns | None = None,
+    bins: Bins | None = None,
+    min_per_class: Minimum = 0,
+    group: Columns | None = None,
     duplicates_together: bool = False,
     time: str | None = None,
     gap: timedelta | float | str | None = None,
     blocks: bool = False,
-    key: Columns = None,
+    key: Columns | None = None,
     coin: bool = False,
-    seed: int = 0,
+    seed: Seed = 0,
     format: Format | None = None,
-    memory: int | str = DEFAULT_MEMORY,
+    memory: Size = DEFAULT_MEMORY,
     overwrite: bool = False,
     scheduler: Scheduler = None,
     progress: Progress = silent,
-    **read: Any,
+    **read: Unpack[ReadKeywords],
 ) -> Split:
     """Write a table's rows to one folder in `target` for each part, by default 80% and 20%.
 
     Sizes are exact, and the table and the seed alone fix each row's part.
 
-    - `stratify` keeps every class's share in each part. `bins` cuts a number into classes.
-    - `group` keeps rows with the same value in one part, and `duplicates_together` identical ones.
-    - `time` puts the parts one after the other, and leaves out the `gap` before each cut.
-    - `blocks` deals out a dataset's whole blocks, and gives datasets.
-    - `key` and `coin` give sizes that are only near, but a row keeps its part as the table grows.
-      They alone can split a stream: an iterator of frames, or CSV from a binary file object.
+    Args:
+        source: Any table, read with the options of `aq.scan`. Or a stream, which passes once and
+            is split by `key` or `coin`: an iterator of frames, or CSV from a binary file object.
+        target: The folder for the parts. An earlier split is replaced only with `overwrite`.
+        sizes: Each part's share of the rows, by its name.
+        folds: This many equal parts instead.
+        stratify: Columns whose classes keep their shares in each part.
+        bins: Cut stratified numbers and times into this many classes.
+        min_per_class: The fewest rows of each class in each part.
+        group: Columns whose equal values stay in one part.
+        duplicates_together: Keep identical rows in one part.
+        time: A column by which the parts follow each other.
+        gap: Leave out this much time before each cut, like "7d".
+        blocks: Assign a dataset's whole blocks, and give datasets.
+        key: Columns whose hash decides the part. Sizes are then only near, but a row keeps its
+            part as the table grows.
+        coin: Assign each row at random by itself, with the same effect.
+        format: parquet, or csv, which is the default for a stream of CSV.
+        memory: The memory budget.
+        scheduler: A Dask cluster to do the work.
+
+    >>> parts = aq.split(demo.weather(), "parts", folds=3, group="origin")
+    >>> parts.scan("fold-1").collect()["origin"].n_unique()
+    1
     """
-    recipe = SplitConfig.of(
+    config = SplitConfig.of(
         sizes=sizes,
         folds=folds,
         stratify=stratify,
@@ -207,79 +302,106 @@ def split(
         format=format,
     )
     path, budget = locate(target).absolute(), Budget(parse_bytes(memory))
-    with cluster(scheduler := scheduler_of(source, scheduler)):
-        origin: dict[str, Any] = {"read_options": ReadOptions.of(read)}
-        table = None if _is_stream(source) else _read_once(cast("TableLike", source), read)
-        if table is not None:
-            origin |= {"source": _location(source), "fingerprint": table.fingerprint()}
-            _check_apart(table, path, recipe)
-        with Transaction(overwrite=overwrite) as transaction:
+    origin: dict[str, Any] = {"read_options": ReadOptions.of(read)}
+    scheduler = scheduler_of(source, scheduler)
+    with cluster(scheduler), Transaction(overwrite=overwrite) as transaction:
+        if _is_stream(source):
+            folder, config = transaction.folder(path), config.for_stream()
+            manifest = split_stream(_frames(cast(Stream, source), read), folder, config, progress)
+        else:
+            table = _read_once(cast(TableLike, source), read)
+            origin |= {"source": _location(source, table), "fingerprint": table.fingerprint()}
+            check_apart(table, path, config)
             folder = transaction.folder(path)
-            if table is None:
-                manifest = _split_stream(cast("Stream", source), folder, recipe, read, progress)
-            elif recipe.blocks:
-                manifest = split_blocks(table, folder, recipe)
+            if blocks:
+                manifest = split_blocks(table, folder, config)
             else:
-                manifest = split_rows(table, folder, recipe, budget, progress)
-            if csv := manifest.csv_options:
-                parts = Parts(folder, list(recipe.shares), csv)
-                sums = Executor.anywhere().map(checksum_of, map(parts.path, parts.names))
-                origin["csv_checksums"] = dict(zip(parts.names, sums, strict=True))
-            manifest = manifest.model_copy(update=origin)
-            manifest.save(folder)
+                manifest = split_rows(table, folder, config, budget, progress)
+        manifest = manifest.model_copy(update=origin)
+        manifest.save(folder)
     return Split(path, manifest, scheduler)
 
 
+@validated
 def split_batches(
     batches: Stream,
     *,
-    sizes: Mapping[str, float] | None = None,
-    folds: int | None = None,
-    key: Columns = None,
-    seed: int = 0,
-    **read: Any,
+    sizes: Sizes | None = None,
+    folds: Folds | None = None,
+    key: Columns | None = None,
+    seed: Seed = 0,
+    **read: Unpack[ReadKeywords],
 ) -> Iterator[dict[str, pl.DataFrame]]:
-    """Yield each batch of an endless stream as its parts, by the hash of `key` or else a coin."""
-    recipe = SplitConfig.of(sizes=sizes, folds=folds, key=key, seed=seed)
+    """Yield each batch of an endless stream as its parts, with nothing written.
+
+    Args:
+        batches: An iterator of frames, or CSV from a binary file object, read with the options of
+            `aq.scan`.
+        sizes: Each part's share of the rows, by default 80% and 20%. They are only near.
+        folds: This many equal parts instead.
+        key: Columns whose hash decides the part. Without it, each row is assigned at random.
+
+    >>> batches = pl.DataFrame({"user": [1, 2, 3, 1, 2, 3]}).iter_slices(3)
+    >>> [parts["fold-1"]["user"].to_list() for parts in aq.split_batches(batches, folds=2, key="user")]
+    [[1], [1]]
+    """
+    config = SplitConfig.of(sizes=sizes, folds=folds, key=key, seed=seed)
     return (
-        {name: rows.filter(pl.Series(labels == part)) for part, name in enumerate(recipe.shares)}
-        for rows, labels in label(_frames(batches, read), recipe)
+        {name: rows.filter(pl.Series(labels == part)) for part, name in enumerate(config.shares)}
+        for rows, labels in label(_frames(batches, read), config)
     )
 
 
+@validated
 def open_split(path: Location, *, scheduler: Scheduler = None) -> Split:
-    """Open a folder that `split` wrote."""
+    """Open a folder that `split` wrote. With a `scheduler`, a Dask cluster makes its report.
+
+    >>> _ = aq.split(pl.DataFrame({"id": range(10)}), "parts")
+    >>> aq.open_split("parts").sizes
+    {'train': 8, 'test': 2}
+    """
     folder = locate(path).absolute()
     return Split(folder, SplitManifest.load(folder), scheduler)
 
 
+@validated
 def check_split(
-    parts: Mapping[str, TableLike],
+    parts: NamedTables,
     *,
-    stratify: Columns = None,
-    bins: int | None = None,
-    group: Columns = None,
+    stratify: Columns | None = None,
+    bins: Bins | None = None,
+    group: Columns | None = None,
     time: str | None = None,
-    memory: int | str = DEFAULT_MEMORY,
+    memory: Size = DEFAULT_MEMORY,
     scheduler: Scheduler = None,
     progress: Progress = silent,
-    **read: Any,
+    **read: Unpack[ReadKeywords],
 ) -> SplitReport:
-    """Compare any tables with the first: their sizes, classes, drift, and what they share."""
-    if not isinstance(parts, Mapping) or len(parts) < 2:
-        raise AliquotError("Give two or more tables by name, as in {'train': ..., 'test': ...}.")
+    """Compare any tables with the first: their sizes, classes, drift, and what they share.
+
+    Args:
+        parts: Two or more tables by name, read with the options of `aq.scan`.
+        stratify: Columns whose classes are counted in each part.
+        bins: Cut stratified numbers and times into this many classes.
+        group: Columns whose values no two parts should share.
+        time: A column by which the parts should follow each other, in the order given.
+        memory: The memory budget.
+        scheduler: A Dask cluster to read the parts.
+
+    >>> train = pl.DataFrame({"user": [1, 2, 3], "paid": [5, 6, 7]})
+    >>> test = pl.DataFrame({"user": [3, 4], "paid": [8, 9]})
+    >>> report = aq.check_split({"train": train, "test": test}, group="user")
+    >>> [(leak.kind, leak.part, leak.rows) for leak in report.leaks]
+    [('shared groups', 'train', 1), ('shared groups', 'test', 1)]
+    """
     roles = Roles.of(stratify=stratify, bins=bins, group=group, time=time)
-    budget, home = Budget(parse_bytes(memory)), workspace.folder("scratch")
+    budget, home = Budget(parse_bytes(memory)), cache_folder("scratch")
     with cluster(scheduler), writing(home), storage.local_scratch(home) as scratch:
         sources = {str(name): as_table(part, read) for name, part in parts.items()}
         return check_parts(sources, roles, Path(scratch), budget, progress)
 
 
-def _is_stream(source: object) -> bool:
-    return isinstance(source, Iterator | list | tuple | pa.RecordBatchReader)
-
-
-def _read_once(table: TableLike, read: dict[str, Any]) -> Table:
+def _read_once(table: TableLike, read: Mapping[str, Any]) -> Table:
     if isinstance(table, pl.LazyFrame):
         # A query's order may differ between two runs. Numbered rows are read once, and spilled.
         numbered = without_reserved(table).with_columns(pl.int_range(pl.len()).alias(ROW))
@@ -287,20 +409,15 @@ def _read_once(table: TableLike, read: dict[str, Any]) -> Table:
     return as_table(table, read)
 
 
-def _location(source: object) -> str | None:
+def _location(source: object, table: Table) -> str | None:
     """Where the very same table can be opened again. A view of a dataset has no such place."""
-    place = source.path if isinstance(source, Dataset) and type(source.blocks) is Blocks else source
-    return workspace.Entry.of(place).location if storage.is_location(place) else None
+    if storage.is_location(source):
+        return str(locate(source).absolute())
+    address = None if table.blocks is None else table.address()
+    return address.location if address else None
 
 
-def _check_apart(table: Table, target: AnyPath, recipe: SplitConfig) -> None:
-    parts = Parts(target, list(recipe.shares), ReadOptions() if recipe.format == "csv" else None)
-    table.check_apart(target, [] if recipe.blocks else list(map(parts.path, parts.names)))
-    if table.blocks is not None and storage.is_within(target, table.blocks.folder):
-        raise OutputError(f"{target} is inside the source, {table.name}. Choose another path.")
-
-
-def _frames(stream: Stream, read: dict[str, Any]) -> Iterable[pl.DataFrame]:
+def _frames(stream: Stream, read: Mapping[str, Any]) -> Iterable[pl.DataFrame]:
     if isinstance(stream, CsvPipe):
         return stream
     if isinstance(stream, io.IOBase):
@@ -309,7 +426,7 @@ def _frames(stream: Stream, read: dict[str, Any]) -> Iterable[pl.DataFrame]:
     return (_frame(batch, read) for batch in stream)
 
 
-def _frame(batch: Any, read: dict[str, Any]) -> pl.DataFrame:
+def _frame(batch: Any, read: Mapping[str, Any]) -> pl.DataFrame:
     if isinstance(batch, pl.DataFrame):
         return batch
     if isinstance(batch, str | bytes | os.PathLike):
@@ -319,17 +436,3 @@ def _frame(batch: Any, read: dict[str, Any]) -> pl.DataFrame:
         )
     table = pa.table(batch) if isinstance(batch, pa.RecordBatch) else batch
     return Reader(as_table(table, read)).collect()
-
-
-def _split_stream(
-    stream: Stream, folder: AnyPath, recipe: SplitConfig, read: dict[str, Any], progress: Progress
-) -> SplitManifest:
-    recipe = recipe.for_stream()
-    frames = _frames(stream, read)
-    if not isinstance(frames, CsvPipe):
-        csv = csv_options(ReadOptions()) if recipe.format == "csv" else None
-        return split_stream(frames, folder, recipe, csv, progress)
-    csv = None if recipe.format == "parquet" else csv_options(frames.info.options)
-    manifest = split_stream(frames, folder, recipe, csv, progress)
-    notes = [*frames.notes, *keep_rejects(frames.account.rejects, folder)]
-    return manifest.model_copy(update={"notes": notes})

@@ -15,7 +15,7 @@ from aliquot.errors import AliquotError
 from aliquot.io.schema import Column
 from aliquot.splitting.apportion import confine, part_sizes, round_quotas
 from aliquot.splitting.config import LEFT_OUT, SplitConfig, gap_length
-from aliquot.splitting.hashing import hash_positions, nanoseconds, or_coins
+from aliquot.splitting.hashing import hash_positions, nanoseconds, or_positions
 from aliquot.splitting.keys import GROUP, TIME, Keys, Labels
 from aliquot.splitting.strata import Ranked, Strata, count_values, find_ranks, on_scale
 
@@ -32,55 +32,55 @@ class Assignment:
     """Whether some rows are in no part, and have the label after the last."""
 
 
-def deal_rows(keys: Keys, recipe: SplitConfig) -> Assignment:
-    totals, rng = part_sizes(keys.n_rows, recipe.shares), _rng(recipe, _QUOTAS)
+def assign_randomly(keys: Keys, config: SplitConfig) -> Assignment:
+    totals, rng = part_sizes(keys.n_rows, config.shares), _rng(config, _QUOTAS)
     quotas = round_quotas(keys.partition_sizes, totals, rng)
 
     def labels() -> Iterator[Labels]:
         parts = np.arange(len(totals), dtype=np.uint16)
         for index, quota in enumerate(quotas):
-            yield _rng(recipe, _PARTITION, index).permutation(parts.repeat(quota))
+            yield _rng(config, _PARTITION, index).permutation(parts.repeat(quota))
 
     return Assignment(labels)
 
 
-def deal_strata(keys: Keys, recipe: SplitConfig) -> Assignment:
-    totals, strata = part_sizes(keys.n_rows, recipe.shares), Strata.of(keys, recipe)
-    quotas = _class_quotas(strata.sizes, totals, recipe)
+def assign_strata(keys: Keys, config: SplitConfig) -> Assignment:
+    totals, strata = part_sizes(keys.n_rows, config.shares), Strata.of(keys, config)
+    quotas = _class_quotas(strata.sizes, totals, config)
 
     def labels() -> Iterator[Labels]:
         left = quotas.copy()
         for index, rows in enumerate(keys.partitions(*strata.keys)):
-            yield _draw(strata.codes(rows), left, _rng(recipe, _PARTITION, index))
+            yield _draw(strata.codes(rows), left, _rng(config, _PARTITION, index))
 
-    return Assignment(labels, _class_notes(strata, quotas, recipe))
+    return Assignment(labels, _class_notes(strata, quotas, config))
 
 
-def deal_hashes(keys: Keys, recipe: SplitConfig) -> Assignment:
+def assign_hashes(keys: Keys, config: SplitConfig) -> Assignment:
     def labels() -> Iterator[Labels]:
         starts = keys.partition_starts
-        if recipe.key:
+        if config.key:
             for start, rows in zip(starts, keys.partitions(GROUP), strict=True):
-                yield by_hash(or_coins(rows[GROUP], start, recipe.seed), recipe.shares)
+                yield hash_labels(or_positions(rows[GROUP], start, config.seed), config.shares)
         else:
             for start, size in zip(starts, keys.partition_sizes, strict=True):
-                yield by_hash(hash_positions(start, size, recipe.seed), recipe.shares)
+                yield hash_labels(hash_positions(start, size, config.seed), config.shares)
 
     return Assignment(labels)
 
 
-def by_hash(hashes: Hashes, shares: Mapping[str, Fraction]) -> Labels:
+def hash_labels(hashes: Hashes, shares: Mapping[str, Fraction]) -> Labels:
     """The parts divide the range of hashes among them, in order."""
     edges = [int(share * 2**64) for share in accumulate(shares.values())][:-1]
     return np.searchsorted(np.array(edges, np.uint64), hashes, side="right").astype(np.uint16)
 
 
-def _rng(recipe: SplitConfig, *stream: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(recipe.seed, spawn_key=stream))
+def _rng(config: SplitConfig, *stream: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(config.seed, spawn_key=stream))
 
 
 def _draw(codes: Integers, left: Integers, rng: np.random.Generator) -> Labels:
-    """Deal a partition's rows in proportion to what is `left` of their strata's quotas."""
+    """Assign a partition's rows in proportion to what is `left` of their strata's quotas."""
     counts = np.bincount(codes)
     present = np.flatnonzero(counts)
     reach = left[present].cumsum(axis=1)
@@ -96,22 +96,22 @@ def _draw(codes: Integers, left: Integers, rng: np.random.Generator) -> Labels:
     return labels
 
 
-def _class_quotas(sizes: Integers, totals: Integers, recipe: SplitConfig) -> Integers:
+def _class_quotas(sizes: Integers, totals: Integers, config: SplitConfig) -> Integers:
     """The rows of each stratum in each part. The totals always hold.
 
     In order of precedence come the minimum for each class, the bound of one row around its
     share, and classes of a single row going to the largest part.
     """
-    rng = _rng(recipe, _QUOTAS)
+    rng = _rng(config, _QUOTAS)
     quotas = round_quotas(sizes, totals, rng)
-    above, below = np.array([s.as_integer_ratio() for s in recipe.shares.values()], object).T
+    above, below = np.array([s.as_integer_ratio() for s in config.shares.values()], object).T
     exact = np.outer(sizes.astype(object), above)
     low, high = (exact // below).astype(np.int64), -(-exact // below).astype(np.int64)
     if (near := confine(quotas, low, high)) is not None:
         quotas = near
     low, high = np.minimum(low, quotas), np.maximum(high, quotas)
-    if recipe.min_per_class:
-        least = _minima(sizes, totals, recipe)
+    if config.min_per_class:
+        least = _minima(sizes, totals, config)
         # Other classes make room, all by the same share, which grows until it is enough.
         slack, give = np.zeros_like(low), 1 / sizes.max()
         while (
@@ -124,12 +124,12 @@ def _class_quotas(sizes: Integers, totals: Integers, recipe: SplitConfig) -> Int
     return _favour_largest(quotas, low, high, rng.permutation(np.flatnonzero(sizes == 1)))
 
 
-def _minima(sizes: Integers, totals: Integers, recipe: SplitConfig) -> Integers:
-    least = np.where(sizes >= recipe.min_per_class * len(totals), recipe.min_per_class, 0)
-    for name, total in zip(recipe.shares, totals.tolist(), strict=True):
+def _minima(sizes: Integers, totals: Integers, config: SplitConfig) -> Integers:
+    least = np.where(sizes >= config.min_per_class * len(totals), config.min_per_class, 0)
+    for name, total in zip(config.shares, totals.tolist(), strict=True):
         if total < least.sum():
             raise AliquotError(
-                f"Part {name!r} has {counted(total, 'row')}, and {recipe.min_per_class:,} of each "
+                f"Part {name!r} has {counted(total, 'row')}, and {config.min_per_class:,} of each "
                 f"of {np.count_nonzero(least):,} classes make {least.sum():,}. Give it a larger "
                 "share, or lower min_per_class."
             )
@@ -151,8 +151,8 @@ def _favour_largest(quotas: Integers, low: Integers, high: Integers, single: Int
     return quotas
 
 
-def _class_notes(strata: Strata, quotas: Integers, recipe: SplitConfig) -> list[str]:
-    notes, parts, is_single = [], list(recipe.shares), strata.sizes == 1
+def _class_notes(strata: Strata, quotas: Integers, config: SplitConfig) -> list[str]:
+    notes, parts, is_single = [], list(config.shares), strata.sizes == 1
     if is_single.any():
         largest = quotas.sum(axis=0).argmax()
         others = int(is_single.sum() - quotas[is_single, largest].sum())
@@ -163,12 +163,12 @@ def _class_notes(strata: Strata, quotas: Integers, recipe: SplitConfig) -> list[
             + (" For a number, set bins." if 2 * is_single.sum() > strata.sizes.sum() else "")
         )
     absences = strata.absences(quotas, parts)
-    if not recipe.min_per_class:
+    if not config.min_per_class:
         return notes + [f"{note} min_per_class sets a minimum." for note in absences]
-    if (is_short := strata.sizes < recipe.min_per_class * len(parts)).any():
+    if (is_short := strata.sizes < config.min_per_class * len(parts)).any():
         notes.append(
             f"There are too few rows of {strata.mention(is_short)} to give each part "
-            f"{recipe.min_per_class:,}."
+            f"{config.min_per_class:,}."
         )
     return notes + absences
 
@@ -181,10 +181,10 @@ def check_time(column: Column) -> None:
         )
 
 
-def deal_times(keys: Keys, recipe: SplitConfig, column: Column) -> Assignment:
+def assign_times(keys: Keys, config: SplitConfig, column: Column) -> Assignment:
     check_time(column)
-    gap, dated, parts = _gap(recipe.gap, column), count_values(keys, TIME), list(recipe.shares)
-    wanted = part_sizes(dated, recipe.shares, "dated row").cumsum()[:-1].tolist()
+    gap, dated, parts = _gap(config.gap, column), count_values(keys, TIME), list(config.shares)
+    wanted = part_sizes(dated, config.shares, "dated row").cumsum()[:-1].tolist()
     cuts = list(map(_nearest_cut, find_ranks(keys, TIME, wanted), wanted))
     for name, (start, end) in zip(parts, pairwise([0, *cuts, dated]), strict=True):
         if start == end:
@@ -210,7 +210,7 @@ def deal_times(keys: Keys, recipe: SplitConfig, column: Column) -> Assignment:
         *sizes, left_out = np.sum(counts, axis=0).tolist()
         if 0 in sizes:
             raise AliquotError(
-                f"A gap of {recipe.gap} leaves nothing of {parts[sizes.index(0)]!r}. Shorten it."
+                f"A gap of {config.gap} leaves nothing of {parts[sizes.index(0)]!r}. Shorten it."
             )
         reasons["fall in a gap"] = left_out - reasons["have no time"]
     notes = [

@@ -2,13 +2,15 @@
 
 import math
 import re
+from collections.abc import Mapping
 from datetime import timedelta
 from fractions import Fraction
 from importlib.metadata import version
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
+from aliquot.engine.options import Options, Seed
 from aliquot.errors import AliquotError
 from aliquot.io.checksums import dump_versioned, load_versioned
 from aliquot.io.listing import SPLIT
@@ -25,29 +27,27 @@ LEFT_OUT = "left_out"
 """The folder for rows that a split by time puts in no part."""
 MOST_PARTS = 1000
 
+Bins = Annotated[int, Field(ge=2, le=100, description="a whole number from 2 to 100")]
+Folds = Annotated[
+    int, Field(ge=2, le=MOST_PARTS, description=f"a whole number from 2 to {MOST_PARTS:,}")
+]
+Minimum = Annotated[int, Field(ge=0, lt=2**31, description="a whole number that is not negative")]
+_SIZES = "each part's share, like {'train': 0.8, 'test': 0.2}"
+Sizes = Annotated[Mapping[str, float], lambda given: isinstance(given, Mapping), _SIZES]
+
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _NEEDS = {"bins": "stratify", "min_per_class": "stratify", "gap": "time"}
 _ALONE = ("time", "blocks", "key", "coin")
 _KINDS = (*_ALONE, "stratify", "group", "duplicates_together")
 
 
-class Roles(BaseModel, frozen=True, extra="forbid"):
+class Roles(Options, frozen=True):
     """The columns that a split balances, keeps together or orders by, and a report checks."""
 
     stratify: Names = ()
-    bins: Annotated[int, Field(ge=2, le=100)] | None = None
+    bins: Bins | None = None
     group: Names = ()
     time: str | None = None
-
-    @classmethod
-    def of(cls, **options: Any) -> Self:
-        try:
-            return cls(**{name: value for name, value in options.items() if value is not None})
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise AliquotError(
-                f"Cannot use {problem['loc'][0]}={problem['input']!r}: {problem['msg']}."
-            ) from None
 
     @model_validator(mode="after")
     def _has_what_it_needs(self) -> Self:
@@ -63,9 +63,9 @@ class Roles(BaseModel, frozen=True, extra="forbid"):
 
 
 class SplitConfig(Roles, frozen=True):
-    sizes: dict[str, float] = {}
-    folds: Annotated[int, Field(ge=2, le=MOST_PARTS)] | None = None
-    min_per_class: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    sizes: dict[str, float] = Field(default={}, description=_SIZES)
+    folds: Folds | None = None
+    min_per_class: Minimum = 0
     duplicates_together: bool = False
     gap: Annotated[
         float | str | None,
@@ -74,7 +74,7 @@ class SplitConfig(Roles, frozen=True):
     blocks: bool = False
     key: Names = ()
     coin: bool = False
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    seed: Seed = 0
     format: Format | None = None
 
     @model_validator(mode="before")
@@ -112,7 +112,7 @@ class SplitConfig(Roles, frozen=True):
         return [kind for kind in _KINDS if getattr(self, kind) not in (None, (), False)]
 
     def for_stream(self) -> Self:
-        """Without a key, a stream is split by a coin."""
+        """Without a key, a stream is split by random assignment."""
         if others := [kind for kind in self._kinds if kind not in ("key", "coin")]:
             raise AliquotError(
                 f"{others[0]} needs the whole table, and a stream passes only once. Save it to a "
@@ -184,6 +184,8 @@ def _releases() -> dict[str, str]:
 
 
 class SplitManifest(BaseModel, frozen=True):
+    """`split.json`. Its keys are part of the format."""
+
     format_version: int = 1
     releases: dict[str, str] = Field(default_factory=_releases)
     source: str | None = None
@@ -191,6 +193,7 @@ class SplitManifest(BaseModel, frozen=True):
     fingerprint: str | None = None
     read_options: ReadOptions = ReadOptions()
     recipe: SplitConfig
+    """The options that were given."""
     csv_options: ReadOptions | None = None
     """How to read the parts, if they are CSV."""
     csv_checksums: dict[str, str] = {}

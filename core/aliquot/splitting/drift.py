@@ -36,7 +36,7 @@ class Drift:
 
 
 @dataclass(frozen=True)
-class Spread:
+class Distribution:
     """The share of each part's rows in each of a column's tenths or commonest values."""
 
     bins: list[str]
@@ -45,7 +45,7 @@ class Spread:
 
 def measure_drift(
     schema: TableSchema, sample: pl.DataFrame, sizes: dict[str, int]
-) -> tuple[list[Drift], dict[str, Spread]]:
+) -> tuple[list[Drift], dict[str, Distribution]]:
     """From a random sample of each part, which may be all of it. The farthest come first."""
     labels, parts = sample[PART].to_numpy().astype(np.int64), list(sizes)
     read = np.bincount(labels, minlength=len(parts))
@@ -60,7 +60,7 @@ def measure_drift(
         table = np.bincount(labels * len(bins) + codes, minlength=len(parts) * len(bins))
         table = table.reshape(len(parts), -1)
         is_used = table.any(axis=0)
-        spreads[column.name] = Spread(
+        spreads[column.name] = Distribution(
             np.array(bins)[is_used].tolist(),
             {parts[part]: (table[part, is_used] / read[part]).tolist() for part in filled},
         )
@@ -126,7 +126,7 @@ def _between_rare_values(table: Integers) -> tuple[float, float]:
     """The total variation beyond that of random parts, and the chance of as large a chi-square.
 
     Two samples of one table differ in many rare values, and in every unique one, so both are
-    measured against the same rows dealt to the parts at random.
+    measured against the same rows assigned to the parts at random.
     """
     from scipy.special import chdtrc, gammaln
 

@@ -13,7 +13,7 @@ from aliquot.errors import AliquotError, LimitError
 from aliquot.splitting.apportion import part_sizes
 from aliquot.splitting.assignment import Assignment
 from aliquot.splitting.config import SplitConfig
-from aliquot.splitting.hashing import or_coins
+from aliquot.splitting.hashing import or_positions
 from aliquot.splitting.keys import GROUP, Keys, Labels
 from aliquot.splitting.strata import Strata
 
@@ -32,8 +32,8 @@ _NOTABLE_MISS = 0.01
 def balance(groups: Integers, totals: Integers, rng: np.random.Generator) -> Integers:
     """The part of each group. `groups` holds their rows by class, and `totals` the parts' sizes."""
     targets = np.outer(totals / totals.sum(), groups.sum(axis=0))
-    search = _Search(groups, targets, _draft(groups, targets, rng), rng)
-    if len(groups) <= search.handful(len(totals)):
+    search = _Search(groups, targets, _greedy(groups, targets, rng), rng)
+    if len(groups) <= search.step_size(len(totals)):
         search.improve(len(totals))
         return search.owners
     idle = 0
@@ -44,7 +44,7 @@ def balance(groups: Integers, totals: Integers, rng: np.random.Generator) -> Int
     return search.owners
 
 
-def _draft(groups: Integers, targets: Floats, rng: np.random.Generator) -> Integers:
+def _greedy(groups: Integers, targets: Floats, rng: np.random.Generator) -> Integers:
     """Large groups go first, each to a random part that has room. The rest fill what is left."""
     sizes, main = groups.sum(axis=1), groups.argmax(axis=1)
     order = rng.permutation(len(groups))
@@ -71,6 +71,8 @@ def _draft(groups: Integers, targets: Floats, rng: np.random.Generator) -> Integ
 
 
 class _Search:
+    """A local search, each step of which tries every placing of a few groups."""
+
     def __init__(
         self, groups: Integers, targets: Floats, owners: Integers, rng: np.random.Generator
     ) -> None:
@@ -85,7 +87,7 @@ class _Search:
         misses = self._held - self._targets
         return bool(np.abs(misses.sum(axis=1)).max() < 0.5 and np.abs(misses).max() < 1)
 
-    def handful(self, parts: int) -> int:
+    def step_size(self, parts: int) -> int:
         """How many groups one step can place among this many parts."""
         return max(2, int(math.log(_CELLS_A_STEP / len(self._classes), parts) + 1e-9))
 
@@ -96,7 +98,7 @@ class _Search:
         members = np.flatnonzero(np.isin(self.owners, parts))
         # Large groups mend large misses, and small ones small.
         weights = self._sizes[members] ** self._rng.choice([-1.0, 0.0, 1.0])
-        moved = members[self._pick(weights, self.handful(count))]
+        moved = members[self._pick(weights, self.step_size(count))]
 
         rest = self._held.copy()
         np.subtract.at(rest, self.owners[moved], self._groups[moved])
@@ -130,6 +132,8 @@ class _Search:
 
 @dataclass(frozen=True)
 class _Units:
+    """What is assigned as one: each group or, if there are too many, ranges of their hashes."""
+
     bits: int
     groups: Hashes | None
     """Every group's hash, in order, if there are no more than units."""
@@ -143,9 +147,9 @@ class _Units:
         return np.searchsorted(self.groups, hashes)
 
 
-def deal_groups(keys: Keys, recipe: SplitConfig) -> Assignment:
-    totals, parts = part_sizes(keys.n_rows, recipe.shares), list(recipe.shares)
-    strata = Strata.of(keys, recipe) if recipe.stratify else None
+def assign_groups(keys: Keys, config: SplitConfig) -> Assignment:
+    totals, parts = part_sizes(keys.n_rows, config.shares), list(config.shares)
+    strata = Strata.of(keys, config) if config.stratify else None
     classes = len(strata) if strata else 1
     if classes > MOST_CLASSES:
         raise LimitError(
@@ -155,7 +159,7 @@ def deal_groups(keys: Keys, recipe: SplitConfig) -> Assignment:
 
     def partitions(*names: str) -> Iterator[tuple[Hashes, pl.DataFrame]]:
         for start, rows in zip(keys.partition_starts, keys.partitions(GROUP, *names), strict=True):
-            yield or_coins(rows[GROUP], start, recipe.seed), rows
+            yield or_positions(rows[GROUP], start, config.seed), rows
 
     bits = min(_UNIT_BITS, _CELL_BITS - (classes - 1).bit_length())
     units = _find_units((hashes for hashes, _ in partitions()), bits)
@@ -171,16 +175,16 @@ def deal_groups(keys: Keys, recipe: SplitConfig) -> Assignment:
             "Ask for fewer parts, or group by something finer."
         )
     owners = np.zeros(len(units), np.uint16)
-    owners[is_used] = balance(table[is_used], totals, np.random.default_rng(recipe.seed))
+    owners[is_used] = balance(table[is_used], totals, np.random.default_rng(config.seed))
 
     def labels() -> Iterator[Labels]:
         return (owners[units.of(hashes)] for hashes, _ in partitions())
 
     counts = np.zeros((len(parts), classes), np.int64)
     np.add.at(counts, owners, table)
-    notes = _miss(counts.sum(axis=1) / keys.n_rows, table, recipe)
+    notes = _miss(counts.sum(axis=1) / keys.n_rows, table, config)
     if ungrouped:
-        notes.append(f"Rows without a group ({ungrouped:,}) were dealt one by one.")
+        notes.append(f"Rows without a group ({ungrouped:,}) were assigned one by one.")
     return Assignment(labels, notes + (strata.absences(counts.T, parts) if strata else []))
 
 
@@ -193,13 +197,13 @@ def _find_units(partitions: Iterator[Hashes], bits: int) -> _Units:
     return _Units(bits, groups.sort().to_numpy())
 
 
-def _miss(shares: np.ndarray, table: Integers, recipe: SplitConfig) -> list[str]:
-    asked = np.array(list(recipe.shares.values()), np.float64)
+def _miss(shares: np.ndarray, table: Integers, config: SplitConfig) -> list[str]:
+    asked = np.array(list(config.shares.values()), np.float64)
     worst = np.abs(shares - asked).argmax()
     if abs(shares - asked)[worst] <= _NOTABLE_MISS:
         return []
     return [
-        f"Groups stay whole, so {list(recipe.shares)[worst]!r} has {format_share(shares[worst])} "
+        f"Groups stay whole, so {list(config.shares)[worst]!r} has {format_share(shares[worst])} "
         f"of the rows instead of {format_share(asked[worst])}. The largest group holds "
         f"{format_share(table.sum(axis=1).max() / table.sum())}."
     ]

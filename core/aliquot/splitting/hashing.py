@@ -11,7 +11,7 @@ _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6}
 
 
 def hash_positions(start: int, count: int, seed: int) -> Hashes:
-    """A coin for each of `count` rows, the first of which is row `start`."""
+    """A hash for each of `count` rows, the first of which is row `start`."""
     return mix(_seeded(seed) + np.arange(start, start + count, dtype=np.uint64) * STEP)
 
 
@@ -30,11 +30,11 @@ def hash_keys(rows: pl.DataFrame, seed: int) -> pl.Series:
     return hashes.set(rows.select(pl.all_horizontal(pl.all().is_null())).to_series(), None)
 
 
-def or_coins(hashes: pl.Series, start: int, seed: int) -> Hashes:
-    """Rows without a key are not one group: each gets the coin of its position."""
+def or_positions(hashes: pl.Series, start: int, seed: int) -> Hashes:
+    """Rows without a key are not one group: each gets the hash of its position."""
     if hashes.has_nulls():
-        coins = pl.Series(hash_positions(start, len(hashes), seed))
-        hashes = hashes.zip_with(hashes.is_not_null(), coins)
+        positions = pl.Series(hash_positions(start, len(hashes), seed))
+        hashes = hashes.zip_with(hashes.is_not_null(), positions)
     return hashes.to_numpy()
 
 

@@ -1,10 +1,8 @@
 """The first pass: count a table's rows, and keep on disk the few keys that decide their parts."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import count
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,34 +10,17 @@ import numpy.typing as npt
 import polars as pl
 
 from aliquot.engine.columns import Integers, cells
-from aliquot.engine.executor import Executor, Progress
-from aliquot.engine.limits import Budget
-from aliquot.io.reader import Reader
 from aliquot.io.schema import TableSchema
+from aliquot.sampling.aggregate import Aggregate, Batch, Sample
 from aliquot.splitting.config import Roles
 from aliquot.splitting.hashing import hash_keys
 
 PARTITION_ROWS = 50_000
-"""Parts are dealt in runs of this many source rows, however the table is read."""
+"""Parts are assigned in runs of this many source rows, however the table is read."""
 GROUP, TIME = "group", "time"
 
 Labels = npt.NDArray[np.uint16]
 """The number of each row's part."""
-Sampler = Callable[[int, pl.DataFrame], pl.DataFrame]
-Extract = Callable[[TableSchema, pl.DataFrame], dict[str, pl.Series]]
-
-
-@dataclass(frozen=True)
-class Batching:
-    """Passes that share this get the same batches."""
-
-    size: int
-    executor: Executor
-
-    @classmethod
-    def of(cls, reader: Reader, budget: Budget) -> "Batching":
-        size = budget.batch_bytes(reader.info.size, len(reader.schema))
-        return cls(size, Executor.anywhere(budget.workers(size)))
 
 
 @dataclass(frozen=True)
@@ -49,6 +30,7 @@ class Keys:
     folder: Path
     heights: list[int]
     """The rows of each batch."""
+    sample: pl.DataFrame = field(default_factory=pl.DataFrame)
 
     @property
     def n_rows(self) -> int:
@@ -69,40 +51,45 @@ class Keys:
                     yield pl.read_ipc(file, columns=list(names))
 
     def partitions(self, *names: str) -> Iterator[pl.DataFrame]:
-        return recut(self.batches(*names), self.partition_sizes.tolist())
+        return rebatch(self.batches(*names), self.partition_sizes.tolist())
 
 
-def survey(
-    reader: Reader,
-    extract: Extract,
-    folder: Path,
-    batching: Batching,
-    progress: Progress,
-    sample: Sampler = lambda *_: pl.DataFrame(),
-) -> tuple[Keys, pl.DataFrame]:
-    """Spill the keys of each batch into `folder`. What `sample` picks stays in memory."""
-
-    def attempt() -> tuple[Keys, pl.DataFrame]:
-        works = (partial(_take, extract, sample, reader.schema, index) for index in count())
-        taken = reader.map(works, size=batching.size, executor=batching.executor, progress=progress)
-        heights, samples = [], []
-        for index, (height, keys, picked) in enumerate(taken):
-            if keys:
-                (folder / str(index)).write_bytes(keys)
-            heights.append(height)
-            samples.append(picked)
-        return Keys(reader.schema, folder, heights), pl.concat(samples or [pl.DataFrame()])
-
-    return reader.settle(attempt)
+@dataclass(frozen=True)
+class _State:
+    heights: list[int]
+    sample: pl.DataFrame
+    keys: bytes = b""
+    """One batch's, on their way from a worker to the local disk."""
 
 
-def _take(
-    extract: Extract, sample: Sampler, schema: TableSchema, index: int, rows: pl.DataFrame
-) -> tuple[int, bytes, pl.DataFrame]:
-    file = io.BytesIO()
-    if rows.height and (keys := extract(schema, rows)):
-        pl.DataFrame(keys).write_ipc(file, compat_level=pl.CompatLevel.oldest())
-    return rows.height, file.getvalue(), sample(index, rows)
+@dataclass
+class KeyPass(Aggregate[_State, Keys]):
+    """Spills each batch's `keys` into a local folder. By itself it only counts the rows."""
+
+    folder: Path
+
+    def keys(self, schema: TableSchema, rows: pl.DataFrame) -> dict[str, pl.Series]:
+        return {}
+
+    def sample(self, index: int, rows: pl.DataFrame) -> pl.DataFrame:
+        """The rows to keep in memory."""
+        return pl.DataFrame()
+
+    def partial(self, batch: Batch) -> _State:
+        rows, file = batch.stored(), io.BytesIO()
+        if batch.index < 0:
+            return _State([], pl.DataFrame())
+        if rows.height and (keys := self.keys(batch.schema, rows)):
+            pl.DataFrame(keys).write_ipc(file, compat_level=pl.CompatLevel.oldest())
+        return _State([rows.height], self.sample(batch.index, rows), file.getvalue())
+
+    def merge(self, a: _State, b: _State) -> _State:
+        if b.keys:
+            (self.folder / str(len(a.heights))).write_bytes(b.keys)
+        return _State(a.heights + b.heights, a.sample.vstack(b.sample))
+
+    def result(self, state: _State, sample: Sample) -> Keys:
+        return Keys(sample.schema, self.folder, state.heights, state.sample)
 
 
 def role_keys(
@@ -139,7 +126,7 @@ def _name(schema: TableSchema, rows: pl.DataFrame, name: str) -> pl.Series:
     return values.zip_with(~is_missing, values.clear(1)) if is_missing.any() else values
 
 
-def recut(frames: Iterable[pl.DataFrame], heights: Iterable[int]) -> Iterator[pl.DataFrame]:
+def rebatch(frames: Iterable[pl.DataFrame], heights: Iterable[int]) -> Iterator[pl.DataFrame]:
     """The same rows in frames of other heights."""
     frames = iter(frames)
     held = next(frames)

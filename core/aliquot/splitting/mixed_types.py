@@ -24,12 +24,12 @@ _REWRITES = {
 """1.50 is 1.5, true is 1, and a day is its midnight. A leading zero stays: 042 is not 42."""
 
 
-def mixed_columns(layouts: Sequence[TableSchema]) -> Mixed:
-    shared = [name for name in layouts[0].names if all(name in schema for schema in layouts)]
+def mixed_columns(schemas: Sequence[TableSchema]) -> Mixed:
+    shared = [name for name in schemas[0].names if all(name in schema for schema in schemas)]
     return {
-        name: sorted({own for schema in layouts if (own := schema[name].spelling)})
+        name: sorted({own for schema in schemas if (own := schema[name].spelling)})
         for name in shared
-        if len({schema[name].dtype for schema in layouts} - {pl.Null()}) > 1
+        if len({schema[name].dtype for schema in schemas} - {pl.Null()}) > 1
     }
 
 

@@ -1,42 +1,43 @@
-"""Writing rows into the folders of their parts: a table's batches, or a stream that passes once."""
+"""Writing rows into the folders of their parts: as Parquet files, or as one CSV file each."""
 
 import io
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import chain, repeat
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from aliquot.engine.columns import check_names
-from aliquot.engine.executor import Executor, Progress
-from aliquot.errors import AliquotError, writing
+from aliquot.engine.columns import Integers, check_names
+from aliquot.engine.executor import Executor
+from aliquot.errors import writing
 from aliquot.io import storage
 from aliquot.io.checksums import add_checksums
 from aliquot.io.exchange import Exchange, Parcel
+from aliquot.io.listing import checksum_of
 from aliquot.io.options import NO_SEPARATOR, ReadOptions
-from aliquot.io.reader import BATCH_BYTES
+from aliquot.io.reader import Reader, changed
 from aliquot.io.schema import TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.transaction import new_file
 from aliquot.io.writers import check_fits_csv
+from aliquot.sampling.aggregate import Aggregate, Batch, Sample
 from aliquot.sampling.manifest import encode_schema
-from aliquot.splitting.assignment import by_hash
-from aliquot.splitting.config import SplitConfig, SplitManifest
-from aliquot.splitting.hashing import hash_keys, hash_positions, or_coins
-from aliquot.splitting.keys import Labels
+from aliquot.sampling.shuffle import repetitive_text
+from aliquot.splitting.assignment import Assignment, hash_labels
+from aliquot.splitting.config import SplitConfig
+from aliquot.splitting.hashing import hash_keys, hash_positions, or_positions
+from aliquot.splitting.keys import Labels, rebatch
 
 _REJECTS = "_rejects.csv"
 """Readers of folders skip such a name."""
 
 Lines = dict[str, Parcel[bytes]]
 """A batch's CSV for each part."""
-
-_WORKERS, _MOST_JOINED = 2, 1000
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,10 @@ class Parts:
 
     def write(self, schema: TableSchema, index: int, labels: Labels, rows: pl.DataFrame) -> Lines:
         """One worker's job. Lines must be appended in order, so they are left to `gather`."""
-        parts = divide(rows, labels, self.names)
+        parts = (
+            (self.names[part], rows.filter(pl.Series(labels == part)))
+            for part in np.flatnonzero(np.bincount(labels)).tolist()
+        )
         if self.csv:
             return {name: self.exchange.put(self.encode(schema, own)) for name, own in parts}
         for name, own in parts:
@@ -95,6 +99,17 @@ class Parts:
     def path(self, name: str, index: int = 0) -> AnyPath:
         return self.folder / name / (f"{name}.csv" if self.csv else f"part-{index:06}.parquet")
 
+    def checksums(self) -> dict[str, str]:
+        """Of the CSV files. Parquet holds its own."""
+        names = self.names if self.csv else ()
+        sums = Executor.anywhere().map(checksum_of, map(self.path, names))
+        return dict(zip(names, sums, strict=True))
+
+    def check_disk(self, reader: Reader) -> None:
+        head = reader.head
+        some, none = (len(self.encode(reader.schema, rows)) for rows in (head, head.clear()))
+        storage.check_disk((some - none) * reader.info.rows // max(head.height, 1), self.folder)
+
 
 @lru_cache(1)
 def _metadata(schema: TableSchema) -> dict[str, str]:
@@ -102,12 +117,48 @@ def _metadata(schema: TableSchema) -> dict[str, str]:
     return {"ARROW:schema": encode_schema(schema.stored), **schema.metadata()}
 
 
-def divide(
-    rows: pl.DataFrame, labels: Labels, names: Sequence[str]
-) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Each part that has any of the rows, with those rows in their order."""
-    for part in np.flatnonzero(np.bincount(labels)).tolist():
-        yield names[part], rows.filter(pl.Series(labels == part))
+class WritePass(Aggregate[Lines, Integers]):
+    """Sends each batch off with its labels. Gives the rows that each partition gave to each part.
+
+    `heights` are those of the key pass, whose batches this one must get too.
+    """
+
+    def __init__(
+        self, reader: Reader, parts: Parts, assignment: Assignment, heights: list[int]
+    ) -> None:
+        self.coded = () if parts.csv else repetitive_text(reader)
+        self._name, self._schema = reader.source.name, reader.schema
+        self._parts, self._assignment, self._heights = parts, assignment, heights
+        self._counts: list[Integers] = []
+
+    def partial(self, batch: Batch) -> Lines:
+        """Only the batch of no rows comes here. The others need their labels."""
+        return {}
+
+    def partials(self) -> Iterator[Callable[[Batch], Lines]]:
+        batches = (frame["part"].to_numpy() for frame in rebatch(self._labels(), self._heights))
+        for labels in chain(batches, repeat(np.empty(0, np.uint16))):
+            yield partial(_write_batch, self._name, self._parts, labels)
+
+    def fold(self, states: Iterator[Lines]) -> Lines:
+        self._parts.gather(self._schema, states)
+        return {}
+
+    def result(self, state: Lines, sample: Sample) -> Integers:
+        if sample.rows != sum(self._heights):
+            raise changed(self._name)
+        return np.array(self._counts)
+
+    def _labels(self) -> Iterator[pl.DataFrame]:
+        for labels in self._assignment.labels():
+            self._counts.append(np.bincount(labels, minlength=len(self._parts.names)))
+            yield pl.DataFrame({"part": labels})
+
+
+def _write_batch(origin: str, parts: Parts, labels: Labels, batch: Batch) -> Lines:
+    if (rows := batch.stored()).height != len(labels):
+        raise changed(origin)
+    return parts.write(batch.schema, batch.index, labels, rows[batch.schema.names])
 
 
 def keep_rejects(rejects: pl.DataFrame, folder: AnyPath) -> list[str]:
@@ -146,60 +197,14 @@ def key_cells(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
 
 
 def label(
-    batches: Iterable[pl.DataFrame], recipe: SplitConfig
+    batches: Iterable[pl.DataFrame], config: SplitConfig
 ) -> Iterator[tuple[pl.DataFrame, Labels]]:
     """Each batch as it comes, with the labels of its rows."""
-    start, shares = 0, recipe.shares
+    start, shares = 0, config.shares
     for rows in batches:
-        if recipe.key:
-            hashes = hash_keys(key_cells(rows, recipe.key), recipe.seed)
-            yield rows, by_hash(or_coins(hashes, start, recipe.seed), shares)
+        if config.key:
+            hashes = hash_keys(key_cells(rows, config.key), config.seed)
+            yield rows, hash_labels(or_positions(hashes, start, config.seed), shares)
         else:
-            yield rows, by_hash(hash_positions(start, rows.height, recipe.seed), shares)
+            yield rows, hash_labels(hash_positions(start, rows.height, config.seed), shares)
         start += rows.height
-
-
-def split_stream(
-    batches: Iterable[pl.DataFrame],
-    folder: AnyPath,
-    recipe: SplitConfig,
-    csv: ReadOptions | None,
-    progress: Progress,
-) -> SplitManifest:
-    joined = _joined(batches)
-    if (first := next(joined, None)) is None:
-        raise AliquotError("The stream has no rows to split.")
-    parts, counts = Parts(folder, list(recipe.shares), csv), np.zeros(len(recipe.shares), np.int64)
-
-    def tasks() -> Iterator[partial[Lines]]:
-        for index, (rows, labels) in enumerate(label(chain([first], joined), recipe)):
-            counts[:] += np.bincount(labels, minlength=len(counts))
-            progress(f"Split {counts.sum():,} rows", 0.0)
-            yield partial(parts.write, TableSchema.of(rows.schema), index, labels, rows)
-
-    parts.gather(TableSchema.of(first.schema), Executor(_WORKERS).run(tasks()))
-    rows = dict(zip(parts.names, counts.tolist(), strict=True))
-    return SplitManifest(recipe=recipe, csv_options=csv, rows=rows)
-
-
-def _joined(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Small batches in a row become one, lest each make a file."""
-    names: list[str] = []
-    held: list[pl.DataFrame] = []
-    size = 0
-    for rows in filter(len, batches):
-        names = names or rows.columns
-        if odd := set(names) ^ set(rows.columns):
-            raise AliquotError(
-                f"Column {min(odd)!r} is in some batches only. Give all the same columns."
-            )
-        rows = rows[names]
-        if held and (size >= BATCH_BYTES or rows.schema != held[0].schema):
-            yield pl.concat(held, rechunk=True)
-            held, size = [], 0
-        held.append(rows)
-        size += int(rows.estimated_size())
-        if len(held) > _MOST_JOINED:
-            held = [pl.concat(held, rechunk=True)]
-    if held:
-        yield pl.concat(held, rechunk=True)

@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,10 +18,11 @@ from aliquot.io.reader import Reader
 from aliquot.io.schema import TableSchema
 from aliquot.io.table import Table
 from aliquot.io.views import PART, stacked
+from aliquot.sampling.aggregate import execute
 from aliquot.splitting.assignment import check_time
 from aliquot.splitting.config import Roles
-from aliquot.splitting.drift import Drift, Spread, measure_drift
-from aliquot.splitting.keys import GROUP, TIME, Batching, Keys, role_keys, survey
+from aliquot.splitting.drift import Distribution, Drift, measure_drift
+from aliquot.splitting.keys import GROUP, TIME, KeyPass, Keys, role_keys
 from aliquot.splitting.mixed_types import Mixed, mixed_columns, respelled
 from aliquot.splitting.strata import Strata
 
@@ -35,6 +35,11 @@ _BYTES_A_ROW = 300
 _CONTENT = "content"
 _SAMPLE_ROWS = 100_000
 """Of each part, unless that takes too much of the memory."""
+_DRIFT = {
+    **dict.fromkeys(("column", "part"), pl.String),
+    **dict.fromkeys(("distance", "low", "high", "p_value"), pl.Float64),
+    "drifts": pl.Boolean,
+}
 _BALANCE = pl.Schema({"class": pl.String, "part": pl.String, "rows": pl.Int64, "share": pl.Float64})
 
 
@@ -59,17 +64,148 @@ class Span:
     last: Any
 
 
-def shared_hashes(
+@dataclass(frozen=True, repr=False)
+class SplitReport(Result):
+    """Parts compared with each other: their sizes, class balance, drift and leaks.
+
+    >>> train, test = pl.DataFrame({"user": [1, 2, 3]}), pl.DataFrame({"user": [3, 4]})
+    >>> report = aq.check_split({"train": train, "test": test})
+    >>> report.sizes, report.passed
+    ({'train': 3, 'test': 2}, False)
+    """
+
+    sizes: dict[str, int]
+    balance: pl.DataFrame
+    """class, part, rows, and their share of the part."""
+    drift: list[Drift]
+    spreads: dict[str, Distribution]
+    checks: list[Leak]
+    spans: list[Span]
+    notes: list[str]
+
+    @property
+    def leaks(self) -> list[Leak]:
+        """The checks that found rows."""
+        return [check for check in self.checks if check.rows]
+
+    @property
+    def drifting(self) -> list[str]:
+        """The columns that drift in some part, the farthest first."""
+        return list(dict.fromkeys(drift.column for drift in self.drift if drift.drifts))
+
+    @property
+    def passed(self) -> bool:
+        """Whether nothing leaks. Drift is no failure: a split by time is meant to show it."""
+        return not self.leaks
+
+    def __repr__(self) -> str:
+        leaks = list(dict.fromkeys(leak.kind for leak in self.leaks))
+        return f"SplitReport(sizes={self.sizes}, leaks={leaks}, drifting={self.drifting})"
+
+    def to_frame(self) -> pl.DataFrame:
+        """The drift of each column in each part but the first.
+
+        >>> report.to_frame().select("column", "part", "drifts").rows()
+        [('user', 'test', False)]
+        """
+        rows = [
+            (d.column, d.part, *astuple(d.distance)[:3], d.p_value, d.drifts) for d in self.drift
+        ]
+        return pl.DataFrame(rows, _DRIFT, orient="row")
+
+    def to_json(self) -> str:
+        """Every field, and whether the parts passed.
+
+        >>> report.to_json()
+        '{"passed": false, "sizes": {"train": 3, "test": 2}, ...}'
+        """
+        return json.dumps({"passed": self.passed, **plain(self)}, ensure_ascii=False)
+
+
+def check_parts(
+    parts: Mapping[str, Table], roles: Roles, scratch: Path, budget: Budget, progress: Progress
+) -> SplitReport:
+    """Read every row once. All is exact but the drift of large parts, which a sample tells."""
+    progress("Checking", 0.0)
+    for part in parts.values():
+        check_names(roles.columns, part.info().schema)
+    source, unshared = stacked(parts)
+    reader, names = Reader(source), list(parts)
+    mixed = mixed_columns([Reader(part).schema for part in parts.values()])
+    keys = execute(
+        reader,
+        _ReportKeys(scratch, roles, mixed, _sampling_rates(parts, budget)),
+        budget=budget,
+        progress=lambda _, done: part_of(progress, 0, 0.8)("Checking", done),
+    )
+    if not keys.n_rows:
+        raise AliquotError(f"{source.name} have no rows to compare.")
+    counts = np.sum([np.bincount(b[PART], minlength=len(names)) for b in keys.batches(PART)], 0)
+    sizes = dict(zip(names, counts.tolist(), strict=True))
+
+    progress("Looking for leaks", 0.8)
+    checks, spans = _shared_hashes(keys, _CONTENT, "identical rows", names, budget), list[Span]()
+    if roles.group:
+        checks += _shared_hashes(keys, GROUP, "shared groups", names, budget)
+    if roles.time is not None:
+        check_time(keys.schema[roles.time])
+        overlaps, spans = _overlapping_times(keys, names)
+        checks += overlaps
+
+    progress("Measuring drift", 0.95)
+    balance, absences = _balance(keys, roles, names)
+    notes = [note for note in (reader.account.rejection(),) if note] + absences
+    if unshared:
+        listed = ", ".join(map(repr, unshared[:8])) + (", ..." if len(unshared) > 8 else "")
+        notes.append(f"Columns that some parts lack were not compared: {listed}.")
+    # The columns that divide the parts differ by design, and were checked for leaks instead.
+    others = [name for name in keys.schema.names if name not in (PART, roles.time, *roles.group)]
+    compared = keys.schema.select(others)
+    sample = respelled(keys.sample, mixed, compared.of_kind("text"))
+    drift, spreads = measure_drift(compared, sample, sizes)
+    return SplitReport(sizes, balance, drift, spreads, checks, spans, notes)
+
+
+@dataclass
+class _ReportKeys(KeyPass):
+    """A hash of each row beside the keys of its roles, and a sample of each part for the drift."""
+
+    roles: Roles
+    mixed: Mixed
+    rates: Floats
+
+    def keys(self, schema: TableSchema, rows: pl.DataFrame) -> dict[str, pl.Series]:
+        parsed_later = {self.roles.time, *(self.roles.stratify if self.roles.bins else ())}
+        rows = respelled(rows, self.mixed, set(schema.names) - parsed_later)
+        # Polars' own hash will do, as these never leave one run of the program.
+        numbered = {str(i): rows[name] for i, name in enumerate(schema.names) if name != PART}
+        keys = role_keys(self.roles, 0, schema, rows)
+        return keys | {PART: rows[PART], _CONTENT: pl.DataFrame(numbered).hash_rows()}
+
+    def sample(self, index: int, rows: pl.DataFrame) -> pl.DataFrame:
+        draws = np.random.default_rng(index).random(rows.height)
+        picked = rows.filter(pl.Series(draws < self.rates[rows[PART].to_numpy()]))
+        # A copy, as filtered text would keep the whole batch's in memory.
+        return pl.read_ipc(picked.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue())
+
+
+def _sampling_rates(parts: Mapping[str, Table], budget: Budget) -> Floats:
+    infos = [part.info() for part in parts.values()]
+    room = budget.memory / (10 * len(parts))
+    return np.array([min(_SAMPLE_ROWS / (o.rows or 1), room / (o.size or 1)) for o in infos])
+
+
+def _shared_hashes(
     keys: Keys, key: str, kind: Kind, parts: Sequence[str], budget: Budget
 ) -> list[Leak]:
     """Equal hashes meet in the same bucket on disk, and one bucket is counted at a time."""
     buckets = keys.n_rows * _BYTES_A_ROW // budget.memory + 1
     for batch in keys.batches(key, PART):
         tally = batch.drop_nulls().group_by(pl.col(key).alias("hash"), PART).len("rows")
-        fragments = tally.with_columns(bucket=pl.col("hash") % buckets).partition_by(
+        by_bucket = tally.with_columns(bucket=pl.col("hash") % buckets).partition_by(
             "bucket", include_key=False, as_dict=True
         )
-        for (bucket,), records in fragments.items():
+        for (bucket,), records in by_bucket.items():
             with (keys.folder / f"{key}-{bucket}").open("ab") as file:
                 file.write(records.to_numpy(structured=True).astype(_RECORD).data)
     totals = np.zeros((3, len(parts)), np.int64)
@@ -96,7 +232,7 @@ def _count(records: np.ndarray, parts: int) -> np.ndarray:
     return np.stack([by_part(shared[PART], shared["rows"]), by_part(shared[PART]), distinct])
 
 
-def overlapping_times(keys: Keys, parts: Sequence[str]) -> tuple[list[Leak], list[Span]]:
+def _overlapping_times(keys: Keys, parts: Sequence[str]) -> tuple[list[Leak], list[Span]]:
     """The parts are meant to follow each other in the order given."""
     time = pl.col(TIME)
     ends = pl.concat(
@@ -116,129 +252,6 @@ def overlapping_times(keys: Keys, parts: Sequence[str]) -> tuple[list[Leak], lis
         [Leak("overlapping time", *own) for own in zip(parts, early.tolist(), strict=True)],
         [Span(parts[part], first, last) for part, first, last in spans.iter_rows()],
     )
-
-
-@dataclass(frozen=True, repr=False)
-class SplitReport(Result):
-    sizes: dict[str, int]
-    balance: pl.DataFrame
-    """class, part, rows, and their share of the part."""
-    drift: list[Drift]
-    spreads: dict[str, Spread]
-    checks: list[Leak]
-    spans: list[Span]
-    notes: list[str]
-
-    @property
-    def leaks(self) -> list[Leak]:
-        return [check for check in self.checks if check.rows]
-
-    @property
-    def drifting(self) -> list[str]:
-        return list(dict.fromkeys(drift.column for drift in self.drift if drift.drifts))
-
-    @property
-    def passed(self) -> bool:
-        """Whether nothing leaks. Drift is no failure: a split by time is meant to show it."""
-        return not self.leaks
-
-    def __repr__(self) -> str:
-        leaks = list(dict.fromkeys(leak.kind for leak in self.leaks))
-        return f"SplitReport(sizes={self.sizes}, leaks={leaks}, drifting={self.drifting})"
-
-    def to_frame(self) -> pl.DataFrame:
-        """The drift of each column in each part but the first."""
-        schema = {
-            **dict.fromkeys(("column", "part"), pl.String),
-            **dict.fromkeys(("distance", "low", "high", "p_value"), pl.Float64),
-            "drifts": pl.Boolean,
-        }
-        rows = [
-            (
-                d.column,
-                d.part,
-                d.distance.value,
-                d.distance.low,
-                d.distance.high,
-                d.p_value,
-                d.drifts,
-            )
-            for d in self.drift
-        ]
-        return pl.DataFrame(rows, schema, orient="row")
-
-    def to_json(self) -> str:
-        return json.dumps({"passed": self.passed, **plain(self)}, ensure_ascii=False)
-
-
-def check_parts(
-    parts: Mapping[str, Table], roles: Roles, scratch: Path, budget: Budget, progress: Progress
-) -> SplitReport:
-    """Read every row once. All is exact but the drift of large parts, which a sample tells."""
-    progress("Checking", 0.0)
-    for part in parts.values():
-        check_names(roles.columns, part.info().schema)
-    source, unshared = stacked(parts)
-    reader, names = Reader(source), list(parts)
-    mixed = mixed_columns([Reader(part).schema for part in parts.values()])
-    keys, sample = survey(
-        reader,
-        partial(_extract, roles, mixed),
-        scratch,
-        Batching.of(reader, budget),
-        lambda _, done: part_of(progress, 0, 0.8)("Checking", done),
-        partial(_sample, _sampling_rates(parts, budget)),
-    )
-    if not keys.n_rows:
-        raise AliquotError(f"{source.name} have no rows to compare.")
-    counts = np.sum([np.bincount(b[PART], minlength=len(names)) for b in keys.batches(PART)], 0)
-    sizes = dict(zip(names, counts.tolist(), strict=True))
-
-    progress("Looking for leaks", 0.8)
-    checks, spans = shared_hashes(keys, _CONTENT, "identical rows", names, budget), list[Span]()
-    if roles.group:
-        checks += shared_hashes(keys, GROUP, "shared groups", names, budget)
-    if roles.time is not None:
-        check_time(keys.schema[roles.time])
-        overlaps, spans = overlapping_times(keys, names)
-        checks += overlaps
-
-    progress("Measuring drift", 0.95)
-    balance, absences = _balance(keys, roles, names)
-    notes = [note for note in (reader.account.rejection(),) if note] + absences
-    if unshared:
-        listed = ", ".join(map(repr, unshared[:8])) + (", ..." if len(unshared) > 8 else "")
-        notes.append(f"Columns that some parts lack were not compared: {listed}.")
-    # The columns that divide the parts differ by design, and were checked for leaks instead.
-    others = [name for name in keys.schema.names if name not in (PART, roles.time, *roles.group)]
-    compared = keys.schema.select(others)
-    sample = respelled(sample, mixed, compared.of_kind("text"))
-    drift, spreads = measure_drift(compared, sample, sizes)
-    return SplitReport(sizes, balance, drift, spreads, checks, spans, notes)
-
-
-def _extract(
-    roles: Roles, mixed: Mixed, schema: TableSchema, rows: pl.DataFrame
-) -> dict[str, pl.Series]:
-    parsed_later = {roles.time, *(roles.stratify if roles.bins else ())}
-    rows = respelled(rows, mixed, set(schema.names) - parsed_later)
-    # Polars' own hash will do, as these never leave one run of the program.
-    numbered = {str(i): rows[name] for i, name in enumerate(schema.names) if name != PART}
-    keys = role_keys(roles, 0, schema, rows)
-    return keys | {PART: rows[PART], _CONTENT: pl.DataFrame(numbered).hash_rows()}
-
-
-def _sampling_rates(parts: Mapping[str, Table], budget: Budget) -> Floats:
-    infos = [part.info() for part in parts.values()]
-    room = budget.memory / (10 * len(parts))
-    return np.array([min(_SAMPLE_ROWS / (o.rows or 1), room / (o.size or 1)) for o in infos])
-
-
-def _sample(rates: Floats, index: int, rows: pl.DataFrame) -> pl.DataFrame:
-    coins = np.random.default_rng(index).random(rows.height)
-    picked = rows.filter(pl.Series(coins < rates[rows[PART].to_numpy()]))
-    # A copy, as filtered text would keep the whole batch's in memory.
-    return pl.read_ipc(picked.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue())
 
 
 def _balance(keys: Keys, roles: Roles, parts: list[str]) -> tuple[pl.DataFrame, list[str]]:

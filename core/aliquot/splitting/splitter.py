@@ -1,230 +1,268 @@
-"""Splitting a table that can be read twice, by its rows or by its blocks."""
+"""Splitting into a staged folder: a table by its rows or its blocks, or a stream.
 
-from collections.abc import Iterator
+A split by rows takes three steps. A first pass spills the keys that decide the parts (`keys`).
+From those, each row gets its part's label (`assignment`, `groups`). A second pass writes the rows
+by their labels (`parts`).
+"""
+
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from aliquot.cleaning.fitting import Training
-from aliquot.cleaning.view import CleanedBlocks
-from aliquot.engine import limits
-from aliquot.engine.columns import ROW, Integers, check_names
-from aliquot.engine.executor import Progress, part_of, silent
+from aliquot.engine.columns import ROW, check_names
+from aliquot.engine.executor import Executor, Progress, part_of
 from aliquot.engine.limits import Budget
-from aliquot.errors import AliquotError
+from aliquot.errors import AliquotError, OutputError
 from aliquot.io import storage, views
+from aliquot.io.delimited import CsvPipe
 from aliquot.io.exchange import exchange_in
-from aliquot.io.reader import Reader, changed
+from aliquot.io.options import ReadOptions
+from aliquot.io.reader import BATCH_BYTES, Reader
 from aliquot.io.schema import TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Table
+from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
-from aliquot.sampling.shuffle import repetitive_text
 from aliquot.sampling.spill import in_source_order
 from aliquot.sampling.subset import write_subset
 from aliquot.splitting.apportion import part_sizes
-from aliquot.splitting.assignment import Assignment, deal_hashes, deal_rows, deal_strata, deal_times
-from aliquot.splitting.config import LEFT_OUT, SplitConfig, SplitManifest
-from aliquot.splitting.groups import deal_groups
-from aliquot.splitting.hashing import hash_keys, hash_rows
-from aliquot.splitting.keys import (
-    GROUP,
-    Batching,
-    Keys,
-    Labels,
-    identities,
-    recut,
-    role_keys,
-    survey,
+from aliquot.splitting.assignment import (
+    Assignment,
+    assign_hashes,
+    assign_randomly,
+    assign_strata,
+    assign_times,
 )
-from aliquot.splitting.parts import Lines, Parts, csv_options, keep_rejects, key_cells
+from aliquot.splitting.config import LEFT_OUT, SplitConfig, SplitManifest
+from aliquot.splitting.groups import assign_groups
+from aliquot.splitting.hashing import hash_keys, hash_rows
+from aliquot.splitting.keys import GROUP, KeyPass, Keys, Labels, identities, role_keys
+from aliquot.splitting.parts import (
+    Lines,
+    Parts,
+    WritePass,
+    csv_options,
+    keep_rejects,
+    key_cells,
+    label,
+)
 
 RULES = "rules.toml"
 _WAY_OUT = "Split the uncleaned table, clean the training rows, and apply their rules to the rest."
+_STREAM_WORKERS, _MOST_JOINED = 2, 1000
 
 
-def refit(
-    view: CleanedBlocks, deal: Assignment, recipe: SplitConfig, folder: AnyPath
-) -> tuple[CleanedBlocks, str]:
+def check_apart(source: Table, target: AnyPath, config: SplitConfig) -> None:
+    parts = Parts(target, list(config.shares), ReadOptions() if config.format == "csv" else None)
+    source.check_apart(target, [] if config.blocks else list(map(parts.path, parts.names)))
+    if source.blocks is not None and storage.is_within(target, source.blocks.folder):
+        raise OutputError(f"{target} is inside the source, {source.name}. Choose another path.")
+
+
+def split_rows(
+    source: Table, folder: AnyPath, config: SplitConfig, budget: Budget, progress: Progress
+) -> SplitManifest:
+    progress("Reading", 0.0)
+    check_names([*config.columns, *config.key], source.info().schema)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(storage.local_scratch(folder)))
+        exchange = stack.enter_context(exchange_in(folder))
+
+        def in_order(table: Table) -> tuple[Table, Reader]:
+            sorting = in_source_order(table, folder, part_of(progress, 0, 0.15), budget)
+            ordered = stack.enter_context(sorting)
+            return ordered, Reader(views.as_text(ordered) if config.format == "csv" else ordered)
+
+        ordered, reader = in_order(source.for_workers(exchange))
+        csv = csv_options(source.info().options) if config.format == "csv" else None
+        parts = Parts(folder, list(config.shares), csv, exchange)
+        parts.check_disk(reader)
+        # One size for every pass, so that they all get the same batches.
+        size = budget.batch_bytes(reader.info.size, len(reader.schema))
+        run = partial(execute, budget=budget, batch_bytes=size)
+
+        key_reader = Reader(_key_columns(ordered, config))
+        keys = run(key_reader, _SplitKeys(scratch, config), progress=part_of(progress, 0.15, 0.3))
+        if not keys.n_rows:
+            raise AliquotError(f"{source.name} has no rows to split.")
+
+        assignment, heights = _assign(keys, config), keys.heights
+        if assignment.leaves_out:
+            parts = replace(parts, names=[*parts.names, LEFT_OUT])
+        if source.blocks is not None and source.blocks.has_learned:
+            refitted, note = _refit(source.blocks, assignment, config, folder)
+            assignment.notes.append(note)
+            ordered, reader = in_order(refitted)
+            # Other values make other batches, so these are counted anew.
+            heights = run(Reader(views.only(ordered, [])), KeyPass(scratch)).heights
+
+        counts = run(
+            reader,
+            partial(WritePass, reader, parts, assignment, heights),
+            progress=lambda _, done: part_of(progress, 0.3, 1)("Writing parts", done),
+        )
+    kept = counts[:, : len(config.shares)]
+    return SplitManifest(
+        recipe=config,
+        csv_options=csv,
+        csv_checksums=parts.checksums(),
+        rows=dict(zip(config.shares, kept.sum(axis=0).tolist(), strict=True)),
+        left_out=int(counts.sum() - kept.sum()),
+        notes=[*reader.notes, *keep_rejects(reader.account.rejects, folder), *assignment.notes],
+        partitions=kept.tolist(),
+    )
+
+
+def _key_columns(source: Table, config: SplitConfig) -> Table:
+    if config.key:
+        # A key is hashed as it is spelled: as a file grows, its columns' types may change.
+        return views.only(views.as_text(source), config.key)
+    return source if config.duplicates_together else views.only(source, config.columns)
+
+
+@dataclass
+class _SplitKeys(KeyPass):
+    config: SplitConfig
+
+    def keys(self, schema: TableSchema, rows: pl.DataFrame) -> dict[str, pl.Series]:
+        config = self.config
+        if config.key:
+            return {GROUP: hash_keys(key_cells(rows, config.key), config.seed)}
+        keys = role_keys(config, config.seed, schema, rows)
+        if not config.duplicates_together:
+            return keys
+        # Identical rows share their group if they have one. Otherwise they are one.
+        whole = pl.Series(hash_rows(identities(schema, rows, schema.names), config.seed))
+        return keys | {GROUP: keys[GROUP].fill_null(whole) if config.group else whole}
+
+
+def _assign(keys: Keys, config: SplitConfig) -> Assignment:
+    if config.key or config.coin:
+        return assign_hashes(keys, config)
+    if config.time is not None:
+        return assign_times(keys, config, keys.schema[config.time])
+    if config.keeps_together:
+        return assign_groups(keys, config)
+    return assign_strata(keys, config) if config.stratify else assign_randomly(keys, config)
+
+
+def _refit(
+    view: Blocks, assignment: Assignment, config: SplitConfig, folder: AnyPath
+) -> tuple[Blocks, str]:
     """The same rows, cleaned with values from the part `train` or else the first, and a note."""
-    if recipe.folds:
+    if config.folds:
         raise AliquotError(
             f"The rules learn from rows, and folds share no training part. {_WAY_OUT}"
         )
-    parts = list(recipe.shares)
+    parts = list(config.shares)
     training = parts.index("train") if "train" in parts else 0
-    kept = _kept_rows(view)
+    kept = execute(view, _KeptRows())
     is_training = np.zeros_like(kept)
-    is_training[kept] = np.concatenate([labels == training for labels in deal.labels()])
+    is_training[kept] = np.concatenate([labels == training for labels in assignment.labels()])
 
     def among_training(numbers: pl.Series) -> pl.Series:
         known = numbers.to_numpy()
         return pl.Series(is_training.take(known, mode="clip") & (known < len(kept)))
 
     refitted = view.fitted_on(Training(rows=among_training))
-    if not np.array_equal(kept, _kept_rows(refitted)):
+    if not np.array_equal(kept, execute(refitted, _KeptRows())):
         raise AliquotError(f"Which rows the rules drop depends on what they learn. {_WAY_OUT}")
     refitted.rules.save(folder / RULES)
     return refitted, f"The rules learned from {parts[training]!r} alone. They are in {RULES}."
 
 
-def _kept_rows(view: CleanedBlocks) -> np.ndarray:
-    """For each of the source's row numbers, up to the last in the view, whether it is there."""
+class _KeptRows(Aggregate[np.ndarray, np.ndarray]):
+    """For each of the source's row numbers, up to the last in a view, whether it is there."""
 
-    def numbers() -> Iterator[np.ndarray]:
-        return (rows[ROW].to_numpy() for rows in view.stream(range(len(view)), [ROW]))
+    columns = ()
 
-    kept = np.zeros(max(own.max(initial=0) for own in numbers()) + 1, bool)
-    for own in numbers():
-        kept[own] = True
-    return kept
+    def partial(self, batch: Batch) -> np.ndarray:
+        return batch.stored()[ROW].to_numpy()
+
+    def fold(self, states: Iterator[np.ndarray]) -> np.ndarray:
+        kept = np.zeros(1, bool)
+        for numbers in states:
+            if (missing := numbers.max(initial=0) + 1 - len(kept)) > 0:
+                kept = np.pad(kept, (0, missing))
+            kept[numbers] = True
+        return kept
+
+    def result(self, state: np.ndarray, sample: Sample) -> np.ndarray:
+        return state
 
 
-def split_blocks(source: Table, folder: AnyPath, recipe: SplitConfig) -> SplitManifest:
+def split_blocks(source: Table, folder: AnyPath, config: SplitConfig) -> SplitManifest:
     # A cleaned view has no files that a part could share.
-    if isinstance(source, CleanedBlocks) or not isinstance(source, Blocks):
+    if (blocks := source.blocks) is None or blocks.is_cleaned:
         raise AliquotError(
-            f"{source.name} has no blocks of its own to split by. Partition it first, or split its rows."
+            f"{source.name} has no blocks of its own to split by. Partition it first, or split "
+            "its rows."
         )
-    source.check_files()
-    counts = part_sizes(len(source), recipe.shares, "block")
-    drawn = np.split(source.order(recipe.seed), counts.cumsum()[:-1])
-    rows = {}
-    for name, blocks in zip(recipe.shares, drawn, strict=True):
-        write_subset(source, np.sort(blocks), folder / name)
-        rows[name] = int(source.sizes[blocks].sum())
-    return SplitManifest(recipe=recipe, rows=rows)
+    blocks.check_files()
+    counts = part_sizes(len(blocks), config.shares, "block")
+    drawn, rows = np.split(blocks.order(config.seed), counts.cumsum()[:-1]), {}
+    for name, indices in zip(config.shares, drawn, strict=True):
+        write_subset(blocks, np.sort(indices), folder / name)
+        rows[name] = int(blocks.sizes[indices].sum())
+    return SplitManifest(recipe=config, rows=rows)
 
 
-def split_rows(
-    source: Table, folder: AnyPath, recipe: SplitConfig, budget: Budget, progress: Progress
+def split_stream(
+    batches: Iterable[pl.DataFrame], folder: AnyPath, config: SplitConfig, progress: Progress
 ) -> SplitManifest:
-    progress("Reading", 0.0)
-    check_names([*recipe.columns, *recipe.key], source.info().schema)
-    with ExitStack() as stack:
+    """One pass does it all, as a row's hash alone decides its part. CSV stays CSV by default."""
+    pipe = batches if isinstance(batches, CsvPipe) else None
+    is_csv = config.format == "csv" if config.format else pipe is not None
+    csv = csv_options(pipe.info.options if pipe else ReadOptions()) if is_csv else None
+    joined = _joined(batches)
+    if (first := next(joined, None)) is None:
+        raise AliquotError("The stream has no rows to split.")
+    parts, counts = Parts(folder, list(config.shares), csv), np.zeros(len(config.shares), np.int64)
 
-        def in_order(table: Table) -> tuple[Table, Reader]:
-            ordered = stack.enter_context(
-                in_source_order(table, folder, part_of(progress, 0, 0.15), budget)
-            )
-            return ordered, Reader(views.as_text(ordered) if recipe.format == "csv" else ordered)
+    def tasks() -> Iterator[tuple[int, Labels, pl.DataFrame]]:
+        for index, (rows, labels) in enumerate(label(chain([first], joined), config)):
+            counts[:] += np.bincount(labels, minlength=len(counts))
+            progress(f"Split {counts.sum():,} rows", 0.0)
+            yield index, labels, rows
 
-        scratch = stack.enter_context(storage.local_scratch(folder))
-        exchange = stack.enter_context(exchange_in(folder))
-        ordered, reader = in_order(source.for_workers(exchange))
-        csv = csv_options(source.info().options) if recipe.format == "csv" else None
-        parts = Parts(folder, list(recipe.shares), csv, exchange)
-        _check_disk(reader, parts)
-        batching = Batching.of(reader, budget)
-        keys, _ = survey(
-            Reader(_key_columns(ordered, recipe)),
-            partial(_extract, recipe),
-            Path(scratch),
-            batching,
-            part_of(progress, 0.15, 0.3),
-        )
-        if not keys.n_rows:
-            raise AliquotError(f"{source.name} has no rows to split.")
-        deal, heights = _deal(keys, recipe), keys.heights
-        if isinstance(source, CleanedBlocks) and source.has_learned:
-            refitted, note = refit(source, deal, recipe, folder)
-            ordered, reader = in_order(refitted)
-            # Other values make other batches, so these are counted anew.
-            counter = Reader(views.only(ordered, []))
-            batches, _ = survey(counter, lambda *_: {}, Path(scratch), batching, silent)
-            deal, heights = replace(deal, notes=[*deal.notes, note]), batches.heights
-        if deal.leaves_out:
-            parts = replace(parts, names=[*parts.names, LEFT_OUT])
-        writing = partial(_report_writing, part_of(progress, 0.3, 1))
-        counts = reader.settle(partial(_write, reader, heights, deal, parts, batching, writing))
-    kept = counts[:, : len(recipe.shares)]
+    def write(task: tuple[int, Labels, pl.DataFrame]) -> Lines:
+        return parts.write(TableSchema.of(task[2].schema), *task)
+
+    parts.gather(TableSchema.of(first.schema), Executor(_STREAM_WORKERS).map(write, tasks()))
     return SplitManifest(
-        recipe=recipe,
+        recipe=config,
         csv_options=csv,
-        rows=dict(zip(recipe.shares, kept.sum(axis=0).tolist(), strict=True)),
-        left_out=int(counts.sum() - kept.sum()),
-        notes=[*reader.notes, *keep_rejects(reader.account.rejects, folder), *deal.notes],
-        partitions=kept.tolist(),
+        csv_checksums=parts.checksums(),
+        rows=dict(zip(parts.names, counts.tolist(), strict=True)),
+        notes=[*pipe.notes, *keep_rejects(pipe.account.rejects, folder)] if pipe else [],
     )
 
 
-def _check_disk(reader: Reader, parts: Parts) -> None:
-    head = reader.head
-    some, none = (len(parts.encode(reader.schema, rows)) for rows in (head, head.clear()))
-    limits.check_disk((some - none) * reader.info.rows // max(head.height, 1), parts.folder)
-
-
-def _key_columns(source: Table, recipe: SplitConfig) -> Table:
-    if recipe.key:
-        # A key is hashed as it is spelled: as a file grows, its columns' types may change.
-        return views.only(views.as_text(source), recipe.key)
-    return source if recipe.duplicates_together else views.only(source, recipe.columns)
-
-
-def _extract(recipe: SplitConfig, schema: TableSchema, rows: pl.DataFrame) -> dict[str, pl.Series]:
-    if recipe.key:
-        return {GROUP: hash_keys(key_cells(rows, recipe.key), recipe.seed)}
-    keys = role_keys(recipe, recipe.seed, schema, rows)
-    if not recipe.duplicates_together:
-        return keys
-    # Identical rows share their group if they have one. Otherwise they are one.
-    whole = pl.Series(hash_rows(identities(schema, rows, schema.names), recipe.seed))
-    return keys | {GROUP: keys[GROUP].fill_null(whole) if recipe.group else whole}
-
-
-def _deal(keys: Keys, recipe: SplitConfig) -> Assignment:
-    if recipe.key or recipe.coin:
-        return deal_hashes(keys, recipe)
-    if recipe.time is not None:
-        return deal_times(keys, recipe, keys.schema[recipe.time])
-    if recipe.keeps_together:
-        return deal_groups(keys, recipe)
-    return deal_strata(keys, recipe) if recipe.stratify else deal_rows(keys, recipe)
-
-
-def _write(
-    reader: Reader,
-    heights: list[int],
-    deal: Assignment,
-    parts: Parts,
-    batching: Batching,
-    progress: Progress,
-) -> Integers:
-    """The second pass. Gives the rows that each partition gave to each part."""
-    schema, counts = reader.schema, []
-
-    def dealt() -> Iterator[pl.DataFrame]:
-        for labels in deal.labels():
-            counts.append(np.bincount(labels, minlength=len(parts.names)))
-            yield pl.DataFrame({"part": labels})
-
-    batches = (frame["part"].to_numpy() for frame in recut(dealt(), heights))
-    works = (
-        partial(_write_batch, reader.source.name, parts, schema, index, labels)
-        for index, labels in enumerate(chain(batches, repeat(np.empty(0, np.uint16))))
-    )
-    coded = () if parts.csv else repetitive_text(reader)
-    written = reader.map(
-        works, size=batching.size, executor=batching.executor, progress=progress, coded=coded
-    )
-    parts.gather(schema, written)
-    if reader.account.rows != sum(heights):
-        raise changed(reader.source.name)
-    return np.array(counts)
-
-
-def _write_batch(
-    origin: str, parts: Parts, schema: TableSchema, index: int, labels: Labels, rows: pl.DataFrame
-) -> Lines:
-    if rows.height != len(labels):
-        raise changed(origin)
-    return parts.write(schema, index, labels, rows[schema.names])
-
-
-def _report_writing(progress: Progress, _: str, done: float) -> None:
-    progress("Writing parts", done)
+def _joined(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Small batches in a row become one, lest each make a file."""
+    names: list[str] = []
+    held: list[pl.DataFrame] = []
+    size = 0
+    for rows in filter(len, batches):
+        names = names or rows.columns
+        if odd := set(names) ^ set(rows.columns):
+            raise AliquotError(
+                f"Column {min(odd)!r} is in some batches only. Give all the same columns."
+            )
+        rows = rows[names]
+        if held and (size >= BATCH_BYTES or rows.schema != held[0].schema):
+            yield pl.concat(held, rechunk=True)
+            held, size = [], 0
+        held.append(rows)
+        size += int(rows.estimated_size())
+        if len(held) > _MOST_JOINED:
+            held = [pl.concat(held, rechunk=True)]
+    if held:
+        yield pl.concat(held, rechunk=True)
