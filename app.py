@@ -2,11 +2,10 @@
 
 import streamlit as st
 
-from aliquot.api import workspace
 from aliquot.app import home, navigation, page
-from aliquot.app.home import recent
 from aliquot.app.widgets import escape
 from aliquot.engine.formatting import format_bytes
+from aliquot.io.folders import cache_home, data_home
 
 with page.page("Home") as entry:
     st.title("Aliquot", anchor=False)
@@ -25,9 +24,9 @@ with page.page("Home") as entry:
 
     home.preload()
 
-    if recents := recent():
+    if recents := home.recent():
         st.subheader("Recent tables", anchor=False)
-        places = {workspace.folder("tables").parent, workspace.data_folder("tables").parent}
+        places = {cache_home(), data_home()}
         st.caption(
             f"They take {format_bytes(sum(recent.size for recent in recents))} in "
             f"{' and '.join(map(escape, sorted(places)))}."

@@ -3,8 +3,8 @@
 import streamlit as st
 
 from aliquot.app import models, page, widgets
-from aliquot.app.widgets import escape
-from aliquot.display import models as wording
+from aliquot.app.widgets import draw, escape
+from aliquot.display import models as display
 
 with page.table_page("Models", train=True) as table:
     request = models.form(table)
@@ -24,8 +24,6 @@ with page.table_page("Models", train=True) as table:
         )
         st.stop()
     model = models.trained(request)
-    st.markdown(f"**Predicting {escape(model.target)}.** {escape(wording.headline(model))}")
-    st.caption(escape(wording.effort(model)))
-    widgets.notes(model.notes, st.warning if model.report.leaks else st.info)
+    draw(display.describe_model(model))
     widgets.tabs("models-tab", models.TABS, request, model)
     widgets.reproduce(request.python, request.command)

@@ -3,9 +3,12 @@
 import streamlit as st
 
 from aliquot.app import navigation, page, read_options, widgets
-from aliquot.app import profile as profiling
-from aliquot.app.widgets import python_call
-from aliquot.display import formatting
+from aliquot.app import profile as tabs
+from aliquot.app.widgets import draw, python_call
+from aliquot.display import profile as display
+from aliquot.display.document import (
+    Notes,
+)
 from aliquot.io.writers import spreadsheet_csv
 
 with page.table_page("Profile") as table:
@@ -13,9 +16,9 @@ with page.table_page("Profile") as table:
         headline = st.container()
         fraction = None if table.is_small else widgets.amount("profile", table.version)
     profile = table.profile(fraction)
-    headline.write(formatting.headline(profile))
-    widgets.notes(table.dataset.notes)
-    widgets.tabs("tab", profiling.TABS, table, profile)
+    headline.write(display.headline(profile))
+    draw(Notes(table.dataset.notes, "warning"))
+    widgets.tabs("tab", tabs.TABS, table, profile)
 
     with st.container(horizontal=True, vertical_alignment="center"):
         st.download_button("Download as JSON", profile.to_json, "profile.json", "application/json")

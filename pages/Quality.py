@@ -3,11 +3,10 @@
 import streamlit as st
 
 from aliquot.app import page, records, widgets
-from aliquot.app import quality as faults
-from aliquot.app.widgets import Code, escape, python_call
+from aliquot.app.quality import inside
+from aliquot.app.widgets import Expression, draw, escape, python_call
 from aliquot.cleaning.rules import Method
-from aliquot.display import formatting
-from aliquot.display import quality as charts
+from aliquot.display import quality as display
 
 OUTLIERS: dict[Method, str] = {
     "default": "Outliers: only the glaring ones",
@@ -26,28 +25,21 @@ with page.table_page("Quality") as table:
         )
         zoom = st.toggle("Zoom in on the faults", True)
     quality = table.quality(checks, method, fraction)
-    headline.write(
-        escape(f"{formatting.quality_cells(quality)} {formatting.quality_headline(quality)}")
-    )
+    headline.write(escape(display.headline(quality)))
 
     overview, detail = st.columns([3, 2], gap="large")
     with overview:
-        widgets.draw(charts.ratios(quality, zoom=zoom))
-        is_cut = len(table.schema) > charts.MOST_COLUMNS
-        st.caption(
-            "An error does not fit its column's type or breaks one of your checks. An outlier lies "
-            "far from the rest." + f" These are the {charts.MOST_COLUMNS} worst columns." * is_cut
-        )
+        draw(display.dirtiest(quality, zoom=zoom))
     with detail:
-        faults.inside(quality, (table.version, repr(checks), method, fraction))
+        inside(quality, (table.version, repr(checks), method, fraction))
     shares = st.expander("All shares, with their intervals", key="shares", on_change="rerun")
     if shares.open:
         with shares:
-            widgets.lines(formatting.quality_lines(quality))
+            draw(display.shares(quality))
 
     options = {"fraction": fraction, "outliers": None if method == "default" else method}
     path = str(table.entry.rules_path) if checks else None
-    given = [Code(python_call("aq.Rules.load", path))] if path else []
+    given = [Expression(python_call("aq.Rules.load", path))] if path else []
     widgets.reproduce(
         f"{table.python}\n{python_call('ds.quality', *given, **options)}.to_frame()",
         # The command judges rows by rules, and does not clean them first.

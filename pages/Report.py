@@ -2,16 +2,19 @@
 
 import streamlit as st
 
-from aliquot.app import navigation, widgets
-from aliquot.app import page as frame
-from aliquot.app import report as reporting
-from aliquot.app import table as defaults
+from aliquot.app import navigation, page, widgets
+from aliquot.app.report import gather
 from aliquot.app.widgets import escape
 from aliquot.display import formatting
+from aliquot.display.document import (
+    Document,
+)
 from aliquot.display.html import report
 from aliquot.display.identifiers import in_profiles
+from aliquot.display.profile import headline
+from aliquot.display.quality import cells
 
-with frame.table_page("Report") as table:
+with page.table_page("Report") as table:
     with st.container(horizontal=True, vertical_alignment="center"):
         st.container().markdown(
             "One HTML file that opens offline: the steps below, the Python that repeats them, and "
@@ -20,7 +23,7 @@ with frame.table_page("Report") as table:
         fraction = None if table.is_small else widgets.amount("report", table.version)
         download = st.container(width="content")
     profile, quality = table.profile(fraction), table.quality(fraction=fraction)
-    raw = reporting.uncleaned(table).profile() if table.rules else profile
+    raw = table.uncleaned.profile() if table.rules else profile
     identifiers = False
     if names := in_profiles(profile, raw):
         identifiers = st.checkbox(
@@ -29,20 +32,20 @@ with frame.table_page("Report") as table:
             ),
             **widgets.kept("identifiers", table.entry.key),
         )
-    steps, chosen = reporting.gather(table), []
+    steps, chosen = gather(table), []
 
-    def step(title: str, about: str, sentence: str, key: str | None) -> bool:
+    def is_included(step: Document, key: str | None) -> bool:
         with st.container(border=True):
             label, words = st.columns([2, 7], vertical_alignment="center")
-            words.markdown(f"{escape(sentence)}  \n:small[:gray[{escape(about)}]]")
+            words.markdown(f"{escape(step.summary)}  \n:small[:gray[{escape(step.subtitle)}]]")
             box = widgets.kept("include", table.entry.key, key)
-            return label.checkbox(f"**{title}**", True, disabled=key is None, **box)
+            return label.checkbox(f"**{step.title}**", True, disabled=key is None, **box)
 
-    summary = f"{formatting.headline(profile)} {formatting.quality_cells(quality)}"
-    step("Profile and quality", table.title, summary, None)
-    for name, section in steps.current.items():
-        if step(section.title, section.table, section.sentences[0], name):
-            chosen.append(section)
+    summary = f"{headline(profile)} {cells(quality)}"
+    is_included(Document([], "Profile and quality", table.title, summary), None)
+    for name, taken in steps.current.items():
+        if is_included(taken.document, name):
+            chosen.append(taken)
     for words, pages in {
         "Left out, as the table, its rules or its parts have changed since:": steps.outdated,
         "Not done yet:": steps.untaken,
@@ -50,15 +53,15 @@ with frame.table_page("Report") as table:
         if pages:
             with st.container(horizontal=True, vertical_alignment="center"):
                 st.markdown(words)
-                for page in pages:
-                    navigation.link(page, table.entry)
+                for name in pages:
+                    navigation.link(name, table.entry)
 
     download.download_button(
         "Download the report",
         lambda: report(
             profile, quality, chosen, name=table.title, identifiers=identifiers, raw=raw
         ),
-        f"{defaults.stem(table)}-report.html",
+        f"{table.stem()}-report.html",
         "text/html",
         on_click="ignore",
         type="primary",

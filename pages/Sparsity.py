@@ -3,10 +3,11 @@
 import streamlit as st
 
 from aliquot.app import page, report, sparsity, widgets
-from aliquot.app import sparsity as sparse_tabs
 from aliquot.app.widgets import escape
-from aliquot.display import document
-from aliquot.display import sparse as wording
+from aliquot.display import sparse as display
+from aliquot.display.document import (
+    describe,
+)
 from aliquot.display.formatting import listing
 
 with page.table_page("Sparsity", train=True) as table:
@@ -21,13 +22,13 @@ with page.table_page("Sparsity", train=True) as table:
         if not result.n_rows or not result.n_columns:
             st.info("There are no numbers here to make a matrix of. Choose columns to encode.")
             st.stop()
-        headline.write(wording.headline(result))
-        (st.success if result.pays else st.info)(wording.verdict(result))
+        headline.write(display.headline(result))
+        (st.success if result.pays else st.info)(display.verdict(result))
         explained = "CSR, or compressed sparse rows, is a matrix that stores no zeros."
         encoded = [f"One-hot encoded: {listing(list(request.one_hot))}."] * bool(request.one_hot)
         st.caption(escape(" ".join([explained, *encoded, *result.notes])))
     try:
-        widgets.tabs("sparsity-tab", sparse_tabs.TABS, request, result)
+        widgets.tabs("sparsity-tab", sparsity.TABS, request, result)
     finally:  # Last, as it takes a moment, but also if a tab stops the page.
-        report.note(table, "sparsity", document.sparsity(result), request.python)
+        report.note(table, "sparsity", describe(result), request.python)
     widgets.reproduce(request.python, table.command("sparse", **request.options))

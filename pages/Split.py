@@ -3,9 +3,12 @@
 import streamlit as st
 
 from aliquot.app import jobs, page, records, split, widgets
-from aliquot.app.widgets import escape
-from aliquot.display import split as charts
-from aliquot.display import split as wording
+from aliquot.app.widgets import draw, escape
+from aliquot.display import split as display
+from aliquot.display.document import (
+    Plot,
+    Text,
+)
 
 with page.table_page("Split") as table:
     answer, side = st.columns([5, 2], gap="large")
@@ -15,7 +18,7 @@ with page.table_page("Split") as table:
     if written and written.basis == table.version:
         request = split.request_of(table, written.split)
         with side:
-            st.write(escape(wording.recipe(written.split)))
+            draw(Text(display.method(written.split)))
             st.button(
                 "Split it another way",
                 on_click=split.start_over,
@@ -31,7 +34,7 @@ with page.table_page("Split") as table:
                     else "Folds have no one train part, so Sparsity and Models use the whole table."
                 )
             )
-            widgets.draw(charts.sizes(written.split))
+            draw(Plot(display.sizes(written.split)))
             split.verdicts(jobs.awaited(split.checked(table, written.split)))
     else:
         with side:
@@ -53,6 +56,6 @@ with page.table_page("Split") as table:
                 f"A trial on {'every row' if is_whole else f'{rows:,} random rows'}. Nothing is "
                 "written yet: write the parts to carry them on to Sparsity and Models."
             )
-            widgets.draw(charts.sizes(outcome.split, outcome.scale))
+            draw(Plot(display.sizes(outcome.split, outcome.scale)))
             split.verdicts(outcome)
     widgets.reproduce(request.python, request.command)

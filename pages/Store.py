@@ -4,10 +4,11 @@ import streamlit as st
 
 from aliquot.api.workspace import Entry
 from aliquot.app import home, page, store_tabs, widgets
-from aliquot.app import store as store_opening
 from aliquot.app import store as stores
-from aliquot.app.widgets import escape
-from aliquot.display import store as wording
+from aliquot.app.widgets import draw, escape
+from aliquot.display.document import (
+    describe,
+)
 
 with page.page("Store"):
     heading = st.container(horizontal=True, vertical_alignment="bottom")
@@ -18,12 +19,12 @@ with page.page("Store"):
             "Features come from one stream, and labels later from another. Upsert each into one "
             "table by key, from as many processes as you like, and read them joined."
         )
-        store_opening.ways_in()
+        stores.ways_in()
         st.stop()
 
     heading.title(f"Sample store {escape(store.path.name)}", anchor=False)
     heading.button("Another store", on_click=stores.close)
-    if demo := store_opening.running_demo(store):
+    if demo := stores.running_demo(store):
         store_tabs.live(store, demo)
         st.stop()
     stores.outcome(store)
@@ -39,9 +40,8 @@ with page.page("Store"):
     )
     shown = stores.Shown(store, store.at(wanted), wanted)
     with answer:
+        draw(shown.result("headline", describe))
         rows = shown.result("rows", lambda version: version.n_rows)
-        st.write(wording.headline(shown.version, rows))
-        st.caption(escape(wording.settings(shown.version)))
     if onward.button("Profile this version", type="primary", disabled=not rows, width="stretch"):
         home.open_table(Entry.of(f"{store.path}@{wanted or shown.version.version}"))
 

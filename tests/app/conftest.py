@@ -3,7 +3,6 @@ from streamlit.testing.v1 import AppTest
 
 from aliquot.api.workspace import Entry
 from aliquot.app import current, jobs, models
-from aliquot.app import jobs as scheduler
 from aliquot.bundled import app_folder
 
 
@@ -13,7 +12,7 @@ def visit(monkeypatch):
     monkeypatch.setattr(jobs.Job.wait, "__defaults__", (None,))
     monkeypatch.setattr(jobs, "_jobs", {})
     monkeypatch.setattr(current, "_chosen", {})
-    monkeypatch.setattr(scheduler, "_chosen", {})
+    monkeypatch.setattr(jobs, "_chosen", {})
     monkeypatch.delenv("ALIQUOT_SCHEDULER", raising=False)
     monkeypatch.setattr(models, "_asked", {})
 

@@ -6,7 +6,6 @@ import pytest
 
 import aliquot as aq
 from aliquot.display import estimate, models, profile, quality, sparse, split, store
-from aliquot.display import profile as sampling
 
 MOST = 4000
 
@@ -39,8 +38,8 @@ def test_many_groups_and_blocks(long, tmp_path):
         estimate.convergence(answer.refine(fraction=0.5).by_group(history=True), is_exact=False),
         estimate.block_values(answer.block_values()),
         *map(profile.distribution, long.profile().columns.values()),
-        sampling.part_values(comparison, comparison.parts["method"][0]),
-        sampling.part_shares(comparison, comparison.parts["method"][0]),
+        profile.part_values(comparison, comparison.parts["method"][0]),
+        profile.part_shares(comparison, comparison.parts["method"][0]),
         split.sizes(parts),
         split.apportioning(parts),
         split.balance(parts.report),

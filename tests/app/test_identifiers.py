@@ -2,8 +2,9 @@ import polars as pl
 import pytest
 
 import aliquot as aq
-from aliquot.display import document
-from aliquot.display.html import report
+from aliquot.display.document import describe
+from aliquot.display.html import Step, report
+from aliquot.display.quality import cleaning_step
 from commands import aliquot
 
 ROWS = range(600)
@@ -53,30 +54,32 @@ def test_no_step_of_a_report_shows_them(dataset, tmp_path):
     cleaned, condition = dataset.clean(RULES), "who = 'Secret Person3'"
     parts = aq.split(dataset, tmp_path / "parts", stratify="CustomerId")
     steps = [
-        document.estimate(dataset.estimate("mean", "n", by="upper(who)"), ""),
-        document.estimate(dataset.estimate("max", "who"), ""),
-        document.estimate(dataset.estimate("count", where=condition), condition),
-        document.estimate(dataset.sql("select * from data"), "select * from data"),
-        document.cleaning(cleaned.effect(), dataset.quality(), cleaned.quality()),
-        document.split(parts, parts.report),
-        document.sparsity(aq.sparsity(dataset, one_hot=True)),
+        describe(dataset.estimate("mean", "n", by="upper(who)")),
+        describe(dataset.estimate("max", "who")),
+        describe(dataset.estimate("count", where=condition), where=condition),
+        describe(dataset.sql("select * from data"), query="select * from data").cut(50),
+        cleaning_step(cleaned.effect(), dataset.quality(), cleaned.quality()),
+        describe(parts, report=parts.report),
+        describe(aq.sparsity(dataset, one_hot=True)),
     ]
     profile, raw = cleaned.profile(), dataset.profile()
-    for step in steps:
-        assert shows_identifiers(step.model_dump_json())
-        assert not shows_identifiers(report(profile, None, [step], raw=raw)), step.title
-    harmless = document.estimate(dataset.estimate("distinct", "who", by="city"), "")
-    page = report(profile, None, [harmless, steps[4]], raw=raw)
+    blank = aq.profile(PEOPLE[["n"]])
+    for step in map(Step, steps):
+        assert shows_identifiers(report(blank, None, [step], identifiers=True))
+        assert not shows_identifiers(report(profile, None, [step], raw=raw)), step.document.summary
+    harmless = describe(dataset.estimate("distinct", "who", by="city"))
+    page = report(profile, None, [Step(harmless), Step(steps[4])], raw=raw)
     assert "distinct(who) for each city" in page
     assert "with &#39;Bergen&#39;" in page
 
 
-def test_nor_does_another_results_page(dataset):
+def test_nor_does_another_results_page(dataset, tmp_path):
     for result in (
         dataset.estimate("count", by="who"),
         dataset.estimate("max", "CustomerId"),
         dataset.sql("select * from data"),
         dataset.clean(RULES).effect(),
+        aq.split(dataset, tmp_path / "parts", stratify="CustomerId").report,
         aq.sparsity(dataset, columns=["who"], one_hot=True),
     ):
         assert shows_identifiers(result.to_html(identifiers=True))

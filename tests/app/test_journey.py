@@ -15,7 +15,7 @@ from aliquot.api.workspace import Entry
 from aliquot.app import jobs, records, report
 from aliquot.app.table import PageTable
 from aliquot.app.widgets import command
-from aliquot.display.document import script
+from aliquot.display.html import script
 from aliquot.engine.executor import silent
 from commands import aliquot
 
@@ -59,10 +59,16 @@ def test_the_parts_reach_the_model_and_the_reports_code_repeats_it_all(visit, sp
     assert "500 predictions" in words(click(app, "Predict", **tab))
 
     sections = list(steps(split).current.values())
-    assert [s.title for s in sections] == ["Estimate", "Cleaning", "Split", "Sparsity", "Model"]
+    assert [s.document.title for s in sections] == [
+        "Estimate",
+        "Cleaning",
+        "Split",
+        "Sparsity",
+        "Model",
+    ]
     shutil.rmtree("t-split")
     exec(script(sections), names := {})
-    assert f"{names['model'].score.value:.4g}" in sections[-1].sentences[0]
+    assert f"{names['model'].score.value:.4g}" in sections[-1].document.summary
     cleaned = aq.partition("t.csv", "again.aq").clean(RULES)
     assert pl.read_parquet("t-predictions.parquet").equals(names["model"].predict(cleaned))
 

@@ -1,6 +1,6 @@
 import polars as pl
 import pytest
-from tests.app.user import click, fill
+from tests.app.user import click, fill, words
 
 import aliquot as aq
 from aliquot.app import store as store_list
@@ -38,7 +38,7 @@ def test_upserting_a_file_and_its_refusal(store, show, write):
     app = fill(show("Upsert"), "A file", str(write("id,label\n1,1\n3,0\n")))
     assert "does not have 1 key" in click(app, "Upsert").error[0].value
     store.upsert(pl.DataFrame({"id": [1], "label": [1], "z": [None]}))
-    assert "**50%** of the rows have a value in label" in show("Label coverage").markdown[1].value
+    assert "50% of the rows have a value in label" in words(show("Label coverage"))
 
 
 def test_upkeep_and_earlier_versions(store, show):

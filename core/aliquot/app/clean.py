@@ -7,14 +7,12 @@ from typing import Any, Literal, get_args, get_origin
 import streamlit as st
 
 from aliquot.app import jobs, records, widgets
-from aliquot.app import table as defaults
 from aliquot.app.table import PageTable
-from aliquot.app.widgets import escape
+from aliquot.app.widgets import draw, escape
 from aliquot.cleaning.effect import Effect
 from aliquot.cleaning.rule_file import KINDS, Rules
 from aliquot.cleaning.rules import describe
-from aliquot.display import formatting
-from aliquot.display import quality as charts
+from aliquot.display import quality as display
 from aliquot.errors import AliquotError
 
 _PAGE = 8
@@ -39,7 +37,7 @@ def listing(table: PageTable, rules: Rules, effect: Effect | None) -> None:
         first : first + _PAGE
     ]:
         with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
-            changed = formatting.rule_count(rule, effect.counts[index]) if effect else ""
+            changed = display.rule_count(rule, effect.counts[index]) if effect else ""
             count = changed and f"  \n:small[:gray[{escape(changed)}]]"
             st.container().markdown(f"**{index + 1}.** {escape(describe(rule))}{count}")
             for name, icon, edited in (
@@ -117,7 +115,7 @@ def _ask(name: str, annotation: Any, columns: list[str]) -> Any:
 
 
 def _value(text: str) -> Any:
-    """A number, date or truth value if it is written as one, else the text."""
+    """A number, date or boolean if it is written as one, else the text."""
     try:
         return tomllib.loads(f"v = {text}")["v"]
     except tomllib.TOMLDecodeError:
@@ -167,7 +165,7 @@ def suggestions(table: PageTable, rules: Rules) -> None:
             )
             if len(found) > _MOST_SUGGESTIONS:
                 with st.popover("List them all"), st.container(width=700):
-                    widgets.preview(found.to_frame())
+                    draw(display.describe_suggestions(found))
     if search or not found.has_searched_duplicates:
         st.checkbox("Look for duplicate rows, which reads every row", key=key)
 
@@ -175,15 +173,7 @@ def suggestions(table: PageTable, rules: Rules) -> None:
 def before_and_after(table: PageTable, effect: Effect) -> None:
     st.subheader("Before and after", anchor=False)
     name = st.selectbox("Column", effect.columns, width=320)
-    figures, bars = table.result(
-        ("column", name), lambda _: (effect.statistics(name), effect.distribution(name))
-    )
-    numbers, before, after = st.columns([4, 3, 3])
-    with numbers:
-        widgets.lines(formatting.before_and_after(figures))
-    for when, place in (("before", before), ("after", after)):
-        with place:
-            widgets.draw(charts.distribution(bars, when), f"No values {when}.")
+    draw(table.result(("column", name), lambda _: display.before_and_after(effect, name)))
 
 
 def export(table: PageTable) -> None:
@@ -193,7 +183,7 @@ def export(table: PageTable) -> None:
     with st.form("write", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
         target, overwrite = widgets.destination(
             "Write a .parquet, .csv or .aq to",
-            defaults.output(table, "clean", ".parquet"),
+            table.output_name("clean", ".parquet"),
             key="to",
         )
         if st.form_submit_button("Write"):
@@ -201,6 +191,4 @@ def export(table: PageTable) -> None:
                 key, lambda p: table.dataset.write(target, overwrite=overwrite, progress=p)
             )
     if report := jobs.outcome(key):
-        written = f"Wrote {report.rows_out:,} of {report.rows_in:,} rows to {report.path}."
-        st.success(escape(" ".join([written, *report.notes])))
-        widgets.preview(report.to_frame())
+        draw(display.describe_cleaning(report))

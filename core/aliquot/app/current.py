@@ -8,11 +8,12 @@ import streamlit as st
 from aliquot.api import workspace
 from aliquot.api.dataset import Dataset
 from aliquot.api.workspace import Entry
-from aliquot.app import jobs
+from aliquot.app import jobs, widgets
 from aliquot.app.table import PageTable
 from aliquot.app.widgets import escape
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import format_bytes
+from aliquot.io.folders import cache_folder
 from aliquot.sampling.blocks import Blocks
 
 ASK_ABOVE = 5 * 10**9
@@ -23,12 +24,10 @@ _makers: dict[str, Callable[[Progress], object]] = {}
 
 def table_entry() -> Entry | None:
     """The table that the address names, or else the one that this tab had last."""
-    key = st.query_params.get("table") or st.session_state.get("table") or ""
+    key = widgets.from_address("table")
     entry = _chosen.get(key) or workspace.find(key)
     if entry:
-        st.session_state["table"] = key
-        if st.query_params.get("table") != key:
-            st.query_params["table"] = key
+        widgets.set_address("table", key)
     return entry
 
 
@@ -40,7 +39,7 @@ def choose(entry: Entry, make: Callable[[Progress], object] | None = None) -> No
     _chosen[entry.key] = entry
     if make:
         _makers[entry.key] = make
-    st.session_state["table"] = st.query_params["table"] = entry.key
+    widgets.set_address("table", entry.key)
 
 
 def delete(entry: Entry) -> None:
@@ -48,8 +47,7 @@ def delete(entry: Entry) -> None:
     _chosen.pop(entry.key, None)
     entry.delete()
     if st.session_state.get("table") == entry.key:
-        del st.session_state["table"]
-        st.query_params.pop("table", None)
+        widgets.set_address("table", None)
 
 
 def ready(entry: Entry) -> PageTable:
@@ -81,7 +79,7 @@ def _confirm_size(entry: Entry) -> None:
     if needed > ASK_ABOVE and entry.key not in agreed:
         st.warning(
             f"Opening this table writes up to {format_bytes(needed)} to "
-            f"{escape(workspace.folder('tables'))}. At least half is freed again at the end, and "
+            f"{escape(cache_folder('tables'))}. At least half is freed again at the end, and "
             "you can delete the rest from the home page."
         )
         st.button("Go ahead", type="primary", on_click=partial(agreed.add, entry.key))

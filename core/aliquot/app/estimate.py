@@ -1,18 +1,22 @@
 """The Estimate page: a question from choices or in SQL, and its answer as it narrows."""
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 import streamlit as st
 
 from aliquot.app import jobs, report, widgets
-from aliquot.app import table as defaults
 from aliquot.app.table import PageTable
-from aliquot.app.widgets import escape, python_call
-from aliquot.display import document, formatting
-from aliquot.display import estimate as charts
+from aliquot.app.widgets import draw, escape, python_call
+from aliquot.display import estimate as display
+from aliquot.display import formatting
+from aliquot.display.document import (
+    Notes,
+    Plot,
+    describe,
+)
 from aliquot.engine.executor import Progress
 from aliquot.engine.results import scalars
 from aliquot.errors import Cancelled
@@ -24,8 +28,6 @@ from aliquot.sql.sandbox import identifier, sql_names
 
 _PRECISIONS = {"within 5%": 0.05, "within 1%": 0.01, "within 0.1%": 0.001}
 _ALL_ROWS = "(all rows)"
-
-_MOST_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ def ask(table: PageTable) -> Question:
 def _choose(
     table: PageTable, remembered: Callable[[str], dict[str, Any]]
 ) -> tuple[str, list[str], dict[str, Any]]:
-    names, measure = table.dataset.columns, defaults.measure(table)
+    names, measure = table.dataset.columns, table.likely_measure()
     first, second, third, fourth = st.columns([2, 3, 3, 3])
     statistics = list(STATISTICS)
     statistic = first.selectbox(
@@ -144,7 +146,7 @@ def _choose(
     by = fourth.multiselect(
         "For each",
         names,
-        defaults.group(table),
+        table.likely_group(),
         accept_new_options=True,
         placeholder="no groups",
         **remembered("by"),
@@ -154,10 +156,8 @@ def _choose(
 
 def _example(table: PageTable) -> str:
     names = sql_names(table.dataset.columns)
-    keys = [identifier(names[name]) for name in [defaults.group(table)] if name]
-    means = [
-        f"avg({identifier(names[name])}) as mean" for name in [defaults.measure(table)] if name
-    ]
+    keys = [identifier(names[name]) for name in [table.likely_group()] if name]
+    means = [f"avg({identifier(names[name])}) as mean" for name in [table.likely_measure()] if name]
     return f"select {', '.join([*keys, 'count(*) as rows', *means])}\nfrom data\ngroup by all"
 
 
@@ -183,13 +183,13 @@ def answer(question: Question) -> None:
     if job.latest is None:
         st.button("Start again", on_click=jobs.forget, args=(question.key,))
         return
-    section = document.estimate(job.latest, question.condition)
-    report.note(question.table, "estimate", section, question.python)
     if isinstance(job.latest, ExactRows):
-        st.info(escape(" ".join(job.latest.notes)))
-        widgets.preview(job.latest.rows.head(_MOST_ROWS))
-        st.caption(f"{job.latest.rows.height:,} rows; at most {_MOST_ROWS:,} are shown.")
+        query = replace(describe(job.latest, query=question.condition), title="Query")
+        report.note(question.table, "estimate", query, question.python)
+        draw(describe(job.latest))
         return
+    estimate = describe(job.latest, where=question.condition, most=report.MOST_LINES)
+    report.note(question.table, "estimate", estimate, question.python)
     column = _show(job.latest, lambda: _steer(question, job.latest, was_stopped=bool(job.error)))
     views = {"Values": _values, "Block by block": _blocks, "Why blocks?": _methods}
     widgets.tabs("estimate-tab", views, question, job.latest, column)
@@ -237,35 +237,30 @@ def _steer(question: Question, estimate: Estimate, *, was_stopped: bool) -> None
 def _show(estimate: Estimate, controls: Callable[[], None]) -> str:
     """The answer and its pictures. Gives the column that they are about."""
     with st.container(horizontal=True, vertical_alignment="center"):
-        asked, basis = escape(formatting.question(estimate)), escape(formatting.basis(estimate))
+        asked, basis = escape(display.question(estimate)), escape(display.basis(estimate))
         st.markdown(f"**{asked}.** {basis}", width="stretch")
         controls()
-    for note in estimate.notes:
-        st.caption(escape(note))
+    draw(Notes(estimate.notes, "caption"))
     names = estimate.measure_names
     column = st.selectbox("Draw", names, len(names) - 1, width=300) if len(names) > 1 else names[0]
     history = estimate.by_group(column=column, history=True)
-    curves = charts.convergence(history, is_exact=estimate.exact)
+    curves = display.convergence(history, is_exact=estimate.exact)
     places = st.columns(2 if curves else 1, gap="large")
     with places[0]:
         if estimate.is_grouped:
-            groups = estimate.by_group(column=column)
-            bound = estimate.bounds.get(column)
-            widgets.draw(charts.intervals(groups, is_exact=estimate.exact, bound=bound))
+            draw(display.groups(estimate, column))
         else:
-            line = formatting.estimate_lines(estimate)[0]
+            line = display.estimate_lines(estimate)[0]
             st.metric(escape(estimate.label(column)), escape(line[column] or "no value"))
             st.caption(escape(line.get(f"{column} interval", "")))
     if curves:
         with places[1]:
-            st.caption("How the answer and its interval settled as more rows were read")
-            widgets.draw(curves)
+            draw(Plot(curves, "How the answer and its interval settled as more rows were read."))
     return column
 
 
 def _values(question: Question, estimate: Estimate, column: str) -> None:
-    if lines := formatting.estimate_lines(estimate, _MOST_ROWS):
-        widgets.lines(lines)
+    draw(display.values(estimate))
     _difference(estimate, column)
 
 
@@ -277,7 +272,7 @@ def _blocks(question: Question, estimate: Estimate, column: str) -> None:
     found = jobs.result(
         ("blocks", question.key, column), lambda _: estimate.block_values(column=column)
     )
-    widgets.draw(charts.block_values(found), "There are no numbers to draw.")
+    draw(Plot(display.block_values(found), otherwise="There are no numbers to draw."))
 
 
 def _methods(question: Question, estimate: Estimate, column: str) -> None:
@@ -290,11 +285,11 @@ def _methods(question: Question, estimate: Estimate, column: str) -> None:
         lambda progress: estimate.compare_methods(column=column, progress=progress),
     )
     groups = rows.with_columns(group=pl.struct("method"))
-    widgets.draw(charts.intervals(groups, is_exact=False, truth=rows["truth"][0]))
+    draw(Plot(display.intervals(groups, is_exact=False, truth=rows["truth"][0])))
 
 
 def _difference(estimate: Estimate, column: str) -> None:
-    groups = estimate.by_group(column=column).drop_nulls("value").head(_MOST_ROWS)
+    groups = estimate.by_group(column=column).drop_nulls("value").head(widgets.MOST_ROWS)
     if groups.height < 2 or not groups["value"].dtype.is_numeric():
         return
     keys = scalars(groups["group"])

@@ -24,6 +24,7 @@ from aliquot.app.widgets import escape
 from aliquot.engine import limits
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import format_bytes
+from aliquot.io.folders import cache_folder
 from aliquot.io.streams import File, reading
 from aliquot.io.transaction import new_file
 
@@ -137,7 +138,7 @@ def demos(then: str | None = "Profile") -> None:
 
 
 def _generate(kind: str, rows: int, then: str | None) -> None:
-    path = workspace.folder("demos") / f"{kind}-{rows}" / f"synthetic-{kind}-{rows}.parquet"
+    path = cache_folder("demos") / f"{kind}-{rows}" / f"synthetic-{kind}-{rows}.parquet"
 
     def make(progress: Progress) -> None:
         if not path.exists():

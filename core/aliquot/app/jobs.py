@@ -13,8 +13,6 @@ from aliquot.app.widgets import escape
 from aliquot.engine.executor import Progress, cluster
 from aliquot.errors import AliquotError, Cancelled, ClusterError, QueryError, RuleError
 
-_chosen: dict[str, str] = {}
-
 T = TypeVar("T")
 
 _PATIENCE = 0.3
@@ -24,52 +22,8 @@ _STANDING_BY = 3
 _KEPT = 50
 _jobs: dict[Hashable, "Job[Any]"] = {}
 _lock = threading.Lock()
-
-
-def address() -> str | None:
-    """None means this machine's threads. An address that may hold a secret is never used."""
-    given = _given()
-    return None if _may_hold_a_secret(given) else given or None
-
-
-def scheduler_setting(on_change: Callable[[], None]) -> None:
-    label = "Dask cluster: on" if address() else "Dask cluster: off"
-    with st.sidebar.popover(label, icon=":material/lan:", type="tertiary"), st.container(width=400):
-        with st.form("scheduler", border=False):
-            typed = st.text_input(
-                "A Dask scheduler's address", address() or "", placeholder="tcp://10.0.0.5:8786"
-            )
-            st.caption(
-                "Leave it empty to work on this machine. Workers must see your tables and the "
-                "app's workspace under the same paths."
-            )
-            is_clicked = st.form_submit_button("Use it", type="primary")
-        try:
-            if is_clicked:
-                _connect(typed.strip())
-                on_change()
-                st.rerun()
-        except AliquotError as error:
-            st.error(escape(error))
-    if _may_hold_a_secret(_given()):
-        st.sidebar.warning("ALIQUOT_SCHEDULER is not a plain address, so it is not used.")
-
-
-def _given() -> str:
-    return _chosen.get("address", os.environ.get("ALIQUOT_SCHEDULER", ""))
-
-
-def _may_hold_a_secret(text: str) -> bool:
-    return "@" in text or "?" in text
-
-
-def _connect(text: str) -> None:
-    if _may_hold_a_secret(text):
-        raise ClusterError(
-            "Give only the protocol, the host and the port. Credentials belong in Dask's settings."
-        )
-    with st.spinner("Connecting…"), cluster(text or None):
-        _chosen["address"] = text
+_chosen: dict[str, str] = {}
+"""The scheduler that the user chose, for every tab."""
 
 
 class Job(Generic[T]):
@@ -145,7 +99,7 @@ def forget(key: Hashable) -> None:
         job.wait(None)
 
 
-def forget_failures() -> None:
+def _forget_failures() -> None:
     with _lock:
         for key in [key for key, job in _jobs.items() if job.error]:
             del _jobs[key]
@@ -208,3 +162,52 @@ def _progress(job: Job[Any]) -> None:
         st.rerun()
     st.progress(job.done, _status(job))
     st.button("Cancel", on_click=job.cancel, disabled=job.is_cancelled)
+
+
+def address() -> str | None:
+    """The Dask scheduler that jobs run on.
+
+    None means this machine's threads. An address that may hold a secret is never used.
+    """
+    given = _given()
+    return None if _may_hold_a_secret(given) else given or None
+
+
+def scheduler_setting() -> None:
+    label = "Dask cluster: on" if address() else "Dask cluster: off"
+    with st.sidebar.popover(label, icon=":material/lan:", type="tertiary"), st.container(width=400):
+        with st.form("scheduler", border=False):
+            typed = st.text_input(
+                "A Dask scheduler's address", address() or "", placeholder="tcp://10.0.0.5:8786"
+            )
+            st.caption(
+                "Leave it empty to work on this machine. Workers must see your tables and the "
+                "app's workspace under the same paths."
+            )
+            is_clicked = st.form_submit_button("Use it", type="primary")
+        try:
+            if is_clicked:
+                _connect(typed.strip())
+                _forget_failures()
+                st.rerun()
+        except AliquotError as error:
+            st.error(escape(error))
+    if _may_hold_a_secret(_given()):
+        st.sidebar.warning("ALIQUOT_SCHEDULER is not a plain address, so it is not used.")
+
+
+def _given() -> str:
+    return _chosen.get("address", os.environ.get("ALIQUOT_SCHEDULER", ""))
+
+
+def _may_hold_a_secret(text: str) -> bool:
+    return "@" in text or "?" in text
+
+
+def _connect(text: str) -> None:
+    if _may_hold_a_secret(text):
+        raise ClusterError(
+            "Give only the protocol, the host and the port. Credentials belong in Dask's settings."
+        )
+    with st.spinner("Connecting…"), cluster(text or None):
+        _chosen["address"] = text

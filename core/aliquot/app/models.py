@@ -8,24 +8,28 @@ from typing import TYPE_CHECKING, Any, get_args
 import polars as pl
 import streamlit as st
 
-from aliquot.api import workspace
 from aliquot.app import jobs, report, widgets
-from aliquot.app import table as defaults
 from aliquot.app.table import PageTable
-from aliquot.app.widgets import escape, python_call
+from aliquot.app.widgets import draw, python_call
 from aliquot.cleaning.rule_file import Rules
-from aliquot.display import document
-from aliquot.display import models as charts
-from aliquot.display import models as wording
+from aliquot.display import models as display
+from aliquot.display.document import (
+    Document,
+    Notes,
+    Plot,
+    Text,
+    describe,
+)
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted
+from aliquot.io.folders import cache_folder
 from aliquot.models.metrics import METRICS
 from aliquot.models.report import Curve
 from aliquot.models.settings import Task
 from aliquot.splitting.splitter import RULES
 
 if TYPE_CHECKING:
-    from aliquot.models.trained import TrainedModel
+    from aliquot.api.models import TrainedModel
 
 
 _HOLDOUTS = {
@@ -66,7 +70,7 @@ class Request:
     def note(self, model: "TrainedModel", ranking: pl.DataFrame | None = None) -> None:
         """Put the model in the report, unless another has been asked for since."""
         if _asked[self.table.version].key == self.key:
-            report.note(self.table, "model", document.model(model, ranking), self.python)
+            report.note(self.table, "model", describe(model, ranking=ranking), self.python)
 
 
 @dataclass
@@ -91,7 +95,7 @@ def form(table: PageTable) -> Request | None:
     last: Request | None = st.session_state.get(key) or _asked.get(table.version)
     earlier = last.options if last else {}
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        likely = targets.index(last.target if last else defaults.target(table, targets))
+        likely = targets.index(last.target if last else table.likely_target(targets))
         target = st.selectbox("Predict", targets, likely, key=f"{key}-target")
         usual = list(_MODELS).index(earlier.get("model", "boosting"))
         model = st.selectbox("With", _MODELS, usual, _MODELS.__getitem__, key=f"{key}-model")
@@ -115,8 +119,8 @@ def form(table: PageTable) -> Request | None:
 def _test_rows(table: PageTable, others: list[str], key: str) -> dict[str, Any]:
     if table.written:
         # The rows that decide when to stop are held out the way that the test part was.
-        recipe = table.written.split.manifest.recipe
-        keys = {"time": recipe.time, "group": recipe.group[0] if len(recipe.group) == 1 else None}
+        config = table.written.split.manifest.recipe
+        keys = {"time": config.time, "group": config.group[0] if len(config.group) == 1 else None}
         held_by = {way: name for way, name in keys.items() if name in others}
         return {"test": table.written.entry("test").location, **held_by}
     left, right = st.columns(2)
@@ -188,7 +192,7 @@ def _follow(job: "jobs.Job[TrainedModel]") -> None:
         live.is_enough |= st.button("Stop and keep", disabled=is_ending)
         st.button("Cancel", on_click=job.cancel, disabled=job.is_cancelled)
     if live.curve:
-        widgets.draw(charts.learning_curve(live.curve))
+        draw(Plot(display.learning_curve(live.curve)))
 
 
 def features(request: Request, model: "TrainedModel") -> None:
@@ -196,41 +200,24 @@ def features(request: Request, model: "TrainedModel") -> None:
         request.note(model, ranking := model.importance(progress=progress))
         return ranking
 
-    st.caption(wording.IMPORTANCE)
-    widgets.draw(charts.importance(jobs.result(("importance", model), work)))
+    draw(display.features(jobs.result(("importance", model), work)))
 
 
 def curve(request: Request, model: "TrainedModel") -> None:
     picture = st.empty()
     with picture:
-        widgets.draw(
-            charts.learning_curve(model.curve),
-            "There is no curve: one member learnt from all the rows that were to be used.",
-        )
+        no_curve = "There is no curve: one member learnt from all the rows that were to be used."
+        draw(Plot(display.learning_curve(model.curve), otherwise=no_curve))
     if st.toggle("Compare with one model trained on all the rows", key=f"all-{id(model)}"):
         compared = jobs.result(("reference", model), lambda p: model.with_reference(progress=p))
         with picture:
-            widgets.draw(charts.learning_curve(model.curve, compared.report.reference))
-        st.write(wording.reference(compared))
-
-
-def mistakes(request: Request, model: "TrainedModel") -> None:
-    picture, numbers = st.columns(2, gap="large")
-    with picture:
-        if model.ensemble.target.is_classes:
-            st.caption("Test rows by their class and the likeliest one")
-            widgets.draw(charts.confusion(model.confusion()))
-        else:
-            st.caption("Residuals of test rows drawn at random")
-            widgets.draw(charts.residuals(model.residuals()))
-    with numbers:
-        st.caption("The baseline is the score of a model that ignores the features")
-        widgets.lines(wording.score_lines(model))
+            draw(Plot(display.learning_curve(model.curve, compared.report.reference)))
+        draw(Text(display.reference(compared)))
 
 
 def use(request: Request, model: "TrainedModel") -> None:
     def saved() -> bytes:
-        with tempfile.TemporaryDirectory(dir=workspace.folder("scratch")) as scratch:
+        with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
             model.save(path := Path(scratch, "model"))
             return path.read_bytes()
 
@@ -245,12 +232,12 @@ def use(request: Request, model: "TrainedModel") -> None:
         )
         path, overwrite = widgets.destination(
             "Write a .parquet or .csv to",
-            defaults.output(request.table, "predictions", ".parquet"),
+            request.table.output_name("predictions", ".parquet"),
             key="to",
         )
         is_clicked = st.form_submit_button("Predict", type="primary")
 
-    def predict(progress: Progress) -> tuple[str, list[Warning]]:
+    def predict(progress: Progress) -> Document:
         from aliquot.api.models import write_predictions  # It brings scikit-learn with it.
 
         problems: list[Warning] = []
@@ -263,15 +250,12 @@ def use(request: Request, model: "TrainedModel") -> None:
             progress=progress,
             warn=problems.append,
         )
-        return f"Wrote {counted(rows, 'prediction')} to {path}.", problems
+        written = Text(f"Wrote {counted(rows, 'prediction')} to {path}.", "success")
+        return Document.of(written, Notes(list(map(str, problems)), "warning"))
 
     if is_clicked:
         jobs.restart(("predict", model), predict)
-    if outcome := jobs.outcome(("predict", model)):
-        written, problems = outcome
-        st.success(escape(written))
-        for problem in problems:
-            st.warning(escape(problem))
+    draw(jobs.outcome(("predict", model)))
 
 
 def _rules_of_parts(request: Request) -> Rules | None:
@@ -286,6 +270,6 @@ def _rules_of_parts(request: Request) -> Rules | None:
 TABS = {
     "Features": features,
     "Learning curve": curve,
-    "Scores and mistakes": mistakes,
+    "Scores and mistakes": lambda _, model: draw(display.mistakes(model)),
     "Save and predict": use,
 }

@@ -8,7 +8,6 @@ import streamlit as st
 
 from aliquot.api.workspace import Entry, discard
 from aliquot.app import current, home, jobs, navigation, read_options, records
-from aliquot.app import jobs as scheduler
 from aliquot.app.table import PageTable, title_of
 from aliquot.engine.formatting import counted
 from aliquot.errors import (
@@ -29,7 +28,7 @@ def page(name: str) -> Iterator[Entry | None]:
     try:
         entry = current.table_entry()
         navigation.sidebar(entry)
-        scheduler.scheduler_setting(jobs.forget_failures)
+        jobs.scheduler_setting()
         yield entry
     except AliquotError as error:
         jobs.show(error)

@@ -4,8 +4,12 @@ import polars as pl
 import streamlit as st
 
 from aliquot.app import jobs, widgets
+from aliquot.app.widgets import draw
 from aliquot.cleaning.quality import FAULTS, Quality
-from aliquot.display import quality as charts
+from aliquot.display import quality as display
+from aliquot.display.document import (
+    Plot,
+)
 
 _MOST_EXAMPLES, _LONGEST = 8, 200
 
@@ -30,16 +34,15 @@ def inside(quality: Quality, key: object) -> None:
     if examples.is_empty():
         st.caption("None was found.")
     else:
-        widgets.lines(
+        widgets.text_table(
             [
                 {"Source row, from 0": f"{row:,}", "Value": _spelled(value)}
                 for row, value in examples.rows()
             ]
         )
     has_faults = any(shares[kind] for kind in FAULTS)
-    if has_faults and not quality.exact and (curves := charts.ratio_convergence(quality, name)):
-        st.caption("This column's shares and their intervals, as more rows were read")
-        widgets.draw(curves)
+    if has_faults and not quality.exact and (curves := display.ratio_convergence(quality, name)):
+        draw(Plot(curves, "This column's shares and their intervals, as more rows were read."))
 
 
 def _spelled(value: object) -> str:

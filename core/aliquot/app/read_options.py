@@ -6,14 +6,15 @@ from typing import Any, get_args
 import streamlit as st
 
 from aliquot.api.workspace import Entry
-from aliquot.app import current, widgets
+from aliquot.app import current
 from aliquot.app.table import PageTable
+from aliquot.app.widgets import draw
+from aliquot.display.document import Rows
 from aliquot.engine.formatting import counted
 from aliquot.io.options import SEPARATOR_NAMES, ReadOptions, TypeName
 
 _SEPARATORS = {mark: name for name, mark in SEPARATOR_NAMES.items()}
 _AS_FOUND = "as found"
-_MOST_REJECTS = 1000
 
 
 def panel(table: PageTable) -> None:
@@ -27,7 +28,7 @@ def panel(table: PageTable) -> None:
     with expander:
         if rejected := dataset.blocks.manifest.rejected_rows:
             st.caption(f"{counted(rejected, 'line')} that did not fit the table")
-            widgets.preview(dataset.rejects().head(_MOST_REJECTS))
+            draw(Rows(dataset.rejects()))
         if table.is_ours:
             form(table.entry, table)
         else:

@@ -1,21 +1,33 @@
-"""The results that were reached with a table, kept in the workspace and gathered into its report."""
+"""The results that were reached with a table, kept in its journal and gathered into its report."""
 
 import hashlib
+import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from aliquot.api.dataset import Dataset
 from aliquot.app import records
 from aliquot.app.table import PageTable
-from aliquot.display import document
-from aliquot.display.document import Section
+from aliquot.display.charts import Chart
+from aliquot.display.document import (
+    Document,
+    Part,
+    Plot,
+    Text,
+    TextTable,
+    beside,
+)
+from aliquot.display.formatting import Line
+from aliquot.display.html import Step
+from aliquot.display.quality import cleaning_step
+from aliquot.engine.results import plain
 from aliquot.errors import writing
 from aliquot.io.transaction import new_file
 
-_MOST_ESTIMATES = 10
+MOST_LINES, _MOST_COLUMNS, _MOST_ESTIMATES = 50, 12, 10
 
 STEPS = {
     "estimate": "Estimate",
@@ -27,18 +39,54 @@ STEPS = {
 """Each step, in order, with the page where it is taken."""
 
 
-class Note(BaseModel, frozen=True):
-    format_version: int = 1
+class Note(BaseModel, frozen=True, arbitrary_types_allowed=True):
+    format_version: Literal[2] = 2
     step: str
     basis: str
     """The version of the table that the step worked on."""
-    section: Section
+    document: Document
+    python: str
 
 
-def note(table: PageTable, step: str, section: Section, python: str) -> None:
+class _Section(BaseModel):
+    title: str
+    sentences: list[str]
+    charts: list[dict[str, Any]] = []
+    lines: list[Line] = []
+    table: str = ""
+    python: str = ""
+    quotes: str | None = None
+    """None stands for any column that it mentions."""
+
+
+class _NoteOfVersion1(BaseModel):
+    """As release 0.2.0 wrote it."""
+
+    step: str
+    basis: str
+    section: _Section
+
+    def upgraded(self) -> Note:
+        old = self.section
+        mentioned = "\n".join([old.python, *old.sentences, *(old.lines[0] if old.lines else ())])
+        document = Document.of(
+            *map(Text, old.sentences),
+            beside(*(Plot(Chart(spec, spec.pop("data")["values"])) for spec in old.charts)),
+            TextTable(old.lines),
+            title=old.title,
+            subtitle=old.table,
+            summary=old.sentences[0],
+            quotes=mentioned if old.quotes is None else old.quotes,
+        )
+        return Note(step=self.step, basis=self.basis, document=document, python=old.python)
+
+
+def note(table: PageTable, step: str, document: Document, python: str) -> None:
     """Keep a step's result in place of its last one. Estimates gather, one for each question."""
-    section = section.model_copy(update={"table": table.title, "python": python})
-    text = Note(step=step, basis=table.version, section=section).model_dump_json()
+    document = replace(document, title=document.title or step.capitalize(), subtitle=table.title)
+    stored = document.cut(MOST_LINES, _MOST_COLUMNS).map(_built)
+    record = Note(step=step, basis=table.version, document=stored, python=python)
+    text = json.dumps(plain(dict(record)))
     digest = hashlib.sha256(python.encode(errors="replace")).hexdigest()[:16]
     path = _folder(table) / (f"{step}-{digest}.json" if step == "estimate" else f"{step}.json")
     with writing(path):
@@ -51,12 +99,20 @@ def note(table: PageTable, step: str, section: Section, python: str) -> None:
             old.unlink(missing_ok=True)
 
 
+def _built(part: Part) -> Part:
+    return (
+        replace(part, chart=part.chart.built()) if isinstance(part, Plot) and part.chart else part
+    )
+
+
 def saved_notes(table: PageTable) -> dict[str, Note]:
     """By name, oldest first. One that cannot be read is as if its step had not been taken."""
     found = {}
     for path in _oldest_first(table, "*.json"):
-        with suppress(OSError, ValidationError):
-            found[path.stem] = Note.model_validate_json(path.read_bytes())
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            record = json.loads(path.read_bytes())
+            is_old = record["format_version"] == 1
+            found[path.stem] = _NoteOfVersion1(**record).upgraded() if is_old else Note(**record)
     return found
 
 
@@ -70,24 +126,22 @@ def _oldest_first(table: PageTable, pattern: str) -> list[Path]:
 
 @dataclass(frozen=True)
 class Steps:
-    current: dict[str, Section]
+    current: dict[str, Step]
     """By name, in an order in which their code runs."""
     outdated: list[str]
     """The pages whose result came from other rules, parts or data than the table has now."""
     untaken: list[str]
 
 
-def uncleaned(table: PageTable) -> PageTable:
-    return PageTable(table.entry, Dataset(table.stored))
-
-
 def gather(table: PageTable) -> Steps:
-    raw = uncleaned(table)
+    raw = table.uncleaned
     notes = saved_notes(table)
     if table.rules:
-        section = document.cleaning(table.effect(), raw.quality(), table.quality())
-        section = section.model_copy(update={"table": raw.title, "python": table.python})
-        notes["cleaning"] = Note(step="cleaning", basis=table.version, section=section)
+        document = cleaning_step(table.effect(), raw.quality(), table.quality())
+        document = replace(document, title="Cleaning", subtitle=raw.title)
+        notes["cleaning"] = Note(
+            step="cleaning", basis=table.version, document=document, python=table.python
+        )
 
     stages, written = [raw.version, table.version], records.find_split(table.entry)
     if written is None or written.basis != table.version:
@@ -107,7 +161,7 @@ def gather(table: PageTable) -> Steps:
     current = sorted((name for name, note in notes.items() if is_current(note)), key=place)
     taken, kept = {note.step for note in notes.values()}, {notes[name].step for name in current}
     return Steps(
-        {name: notes[name].section for name in current},
+        {name: Step(notes[name].document, notes[name].python) for name in current},
         [page for step, page in STEPS.items() if step in taken - kept],
         [page for step, page in STEPS.items() if step not in taken],
     )

@@ -10,13 +10,16 @@ import streamlit as st
 from scipy.sparse import csr_array
 
 import aliquot as aq
-from aliquot.api.inputs import TableLike as AnyTable
+from aliquot.api.inputs import TableLike
 from aliquot.app import jobs, widgets
-from aliquot.app import table as defaults
 from aliquot.app.table import PageTable
-from aliquot.app.widgets import Code, escape, python_call
-from aliquot.display import sparse as charts
-from aliquot.display import sparse as wording
+from aliquot.app.widgets import Expression, draw, escape, python_call
+from aliquot.display import sparse as display
+from aliquot.display.document import (
+    Plot,
+    beside,
+    describe,
+)
 from aliquot.engine.executor import Progress
 from aliquot.io.matrices import Array
 from aliquot.io.storage import locate
@@ -48,7 +51,7 @@ class Request:
     def key(self) -> tuple[object, ...]:
         return self.table.version, self.one_hot
 
-    def source(self, fraction: float) -> AnyTable:
+    def source(self, fraction: float) -> TableLike:
         """The file itself where it will do, as the sizes are compared with its own."""
         is_as_filed = fraction == 1 and not self.table.rules
         return self.table.entry.source() if is_as_filed else self.table.dataset
@@ -80,8 +83,8 @@ class Request:
 
     @property
     def python(self) -> str:
-        measure = python_call("aq.sparsity", Code("ds"), **self.options)
-        convert = python_call("aq.to_sparse", Code("ds"), one_hot=self.options["one_hot"])
+        measure = python_call("aq.sparsity", Expression("ds"), **self.options)
+        convert = python_call("aq.to_sparse", Expression("ds"), one_hot=self.options["one_hot"])
         return f"{self.table.python}\n{measure}.memory()\nmatrix = {convert}.matrix"
 
     def reading_as_asked(self) -> Self:
@@ -96,7 +99,7 @@ def settings(table: PageTable) -> Request:
     one_hot = st.multiselect(
         "Columns to one-hot encode",
         schema.of_kind("text", "number", "boolean", "time"),
-        defaults.with_values(table, schema.of_kind("text"), 2, most),
+        table.with_values(schema.of_kind("text"), 2, most),
         help="Each value of such a column becomes a column of zeros and ones.",
         **widgets.kept(key, "one-hot"),
     )
@@ -113,7 +116,7 @@ def settings(table: PageTable) -> Request:
 
 
 @st.fragment
-def editor() -> None:
+def csr_editor() -> None:
     left, right = st.columns(2, gap="large")
     with left:
         st.caption("Change any cell, or add a row. An empty cell is missing, and is stored as NaN.")
@@ -177,7 +180,7 @@ def plot(table: SparseTable, key: str) -> None:
         )
         chart = f"{key}-{rows}-{columns}"
         st.vega_lite_chart(
-            spec=charts.spy(view, is_dark=st.context.theme.type == "dark").spec(),
+            spec=display.spy(view, is_dark=st.context.theme.type == "dark").spec(),
             width="stretch",
             key=chart,
             on_select=partial(_zoom, key, chart, view),
@@ -204,7 +207,7 @@ def _zoom(key: str, chart: str, view: Spy) -> None:
         start = min(max(math.floor(min(ends)), within[0]), within[1] - 1)
         return start, min(max(math.ceil(max(ends)), start + 1), within[1])
 
-    if dragged := st.session_state[chart].selection.get(charts.BRUSH):
+    if dragged := st.session_state[chart].selection.get(display.BRUSH):
         _show(key, span(dragged["row"], view.rows), span(dragged["column"], view.columns))
 
 
@@ -221,11 +224,7 @@ def pattern(request: Request, result: Sparsity) -> None:
 
 
 def shares(request: Request, result: Sparsity) -> None:
-    columns, rows = st.columns(2, gap="large")
-    with columns:
-        widgets.draw(charts.by_column(result))
-    with rows:
-        widgets.draw(charts.by_row(result))
+    draw(beside(Plot(display.by_column(result)), Plot(display.by_row(result))))
     frame = result.to_frame().sort("zeros", maintain_order=True)
     percent = st.column_config.NumberColumn(format="percent")
     st.dataframe(
@@ -238,23 +237,22 @@ def shares(request: Request, result: Sparsity) -> None:
 
 
 def memory(request: Request, result: Sparsity) -> None:
-    widgets.draw(charts.memory(result))
-    widgets.lines(wording.memory_lines(result))
+    draw(Plot(display.memory(result)), display.sizes(result))
     st.caption(
-        f"{wording.narrowing(result)} Sizes without ≈ are SciPy's own, to the byte. LIL and DOK "
+        f"{display.narrowing(result)} Sizes without ≈ are SciPy's own, to the byte. LIL and DOK "
         "hold Python objects, so theirs are always estimates. Build in COO, LIL or DOK, then convert."
     )
 
 
 def training(request: Request, result: Sparsity) -> None:
     names = request.table.schema.of_kind("text", "number", "boolean")
-    labels = defaults.with_values(request.table, names, 2, _FEW_CLASSES)
+    labels = request.table.with_values(names, 2, _FEW_CLASSES)
     if not labels:
         st.info(f"Timing needs a target: a column with 2 to {_FEW_CLASSES} classes.")
         return
     st.caption("Train the same models on the dense array and on CSR, and compare their times.")
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        likely = labels.index(defaults.target(request.table, labels))
+        likely = labels.index(request.table.likely_target(labels))
         target = st.selectbox("Target", labels, likely, width=300)
         seconds = st.number_input("Budget in seconds", 1, 600, 20, width=160)
         is_clicked = st.button("Time the training", type="primary")
@@ -268,17 +266,7 @@ def training(request: Request, result: Sparsity) -> None:
             seconds=seconds, progress=p
         ),
     )
-    for race, column in zip(trial.races, st.columns(len(trial.races)), strict=True):
-        with column:
-            st.markdown(f"**{race.model}**")
-            colour = {"CSR": "green", "dense": "red", "neither": "gray"}[race.winner]
-            st.markdown(f":{colour}-badge[{wording.outcome(race)}]")
-            widgets.draw(charts.race(race.dense_seconds, race.csr_seconds))
-    widgets.lines(wording.trial_lines(trial))
-    st.caption(
-        "Measured on this machine, each model on as many rows as its share of the budget allowed, "
-        f"and scored on {trial.test_rows:,} other rows."
-    )
+    draw(describe(trial))
     options: dict[str, Any] = {"one_hot": request.options["one_hot"], "target": target}
     st.code(request.table.command("sparse", **options, time_training=seconds), "bash")
 
@@ -298,7 +286,7 @@ def export(request: Request, result: Sparsity) -> None:
             "rounding": st.checkbox("Allow a float type to round"),
         }
         path, overwrite = widgets.destination(
-            "Write an .npz, .mtx or .svm to", defaults.output(table, "matrix", ".npz"), key="to"
+            "Write an .npz, .mtx or .svm to", table.output_name("matrix", ".npz"), key="to"
         )
         is_clicked = st.form_submit_button("Write", type="primary")
 
@@ -329,6 +317,6 @@ TABS = {
     "Columns and rows": shares,
     "Memory": memory,
     "Training time": training,
-    "How CSR works": lambda *_: editor(),
+    "How CSR works": lambda *_: csr_editor(),
     "Write a file": export,
 }

@@ -8,18 +8,21 @@ from typing import Any
 
 import streamlit as st
 
-from aliquot.api import workspace
 from aliquot.api.splitting import Split, split
 from aliquot.app import jobs, records, widgets
-from aliquot.app import jobs as scheduler
-from aliquot.app import report as journal
-from aliquot.app import table as defaults
+from aliquot.app.report import note
 from aliquot.app.table import PageTable
-from aliquot.app.widgets import Code, command, escape, python_call
-from aliquot.display import document
-from aliquot.display import split as charts
-from aliquot.display import split as wording
+from aliquot.app.widgets import Expression, command, draw, escape, python_call
+from aliquot.display import split as display
+from aliquot.display.document import (
+    Notes,
+    Plot,
+    Rows,
+    Text,
+    describe,
+)
 from aliquot.engine.executor import Progress, part_of
+from aliquot.io.folders import cache_folder
 from aliquot.io.storage import locate
 from aliquot.splitting.keys import PARTITION_ROWS
 from aliquot.splitting.report import SplitReport
@@ -30,8 +33,6 @@ ROWS, TIME, KEY, BLOCKS = KINDS = ("At random", "By time", "By a key's hash", "B
 TWO, THREE, FOLDS = SHAPES = ("Train, test", "Train, validation, test", "Folds")
 _FORMATS = {"Parquet": None, "CSV": "csv"}
 _FEW_VALUES = 20
-
-_MOST_LEAKS, _MOST_LINES = 10, 10_000
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Request:
         if self._needs_blocks:
             start, call = (
                 table.python,
-                python_call("aq.split", Code("ds"), self.target, **self.options),
+                python_call("aq.split", Expression("ds"), self.target, **self.options),
             )
         else:
             options = self.options | table.options
@@ -71,7 +72,7 @@ class Request:
         table = self.table
         if self._needs_blocks and table.is_ours and not table.rules:
             again = command(
-                "split", "table.aq", self.target, **self.options, scheduler=scheduler.address()
+                "split", "table.aq", self.target, **self.options, scheduler=jobs.address()
             )
             return f"{table.command('partition', 'table.aq')}\n{again}"
         return table.command("split", self.target, **self.options)
@@ -80,7 +81,7 @@ class Request:
         """The split of every row, or of a sample that takes a moment, written nowhere."""
 
         def work(progress: Progress) -> Outcome:
-            with tempfile.TemporaryDirectory(dir=workspace.folder("scratch")) as scratch:
+            with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
                 target, first = str(Path(scratch, "split")), part_of(progress, 0, 0.6)
                 tried, scale = (
                     (self._split(target, first), 1.0) if is_whole else self._sample(target)
@@ -131,7 +132,7 @@ def checked(table: PageTable, written: Split) -> jobs.Job[Outcome]:
     def work(progress: Progress) -> Outcome:
         report = written.check(progress=progress)
         python = request_of(table, written).python
-        journal.note(table, "split", document.split(written, report), python)
+        note(table, "split", describe(written, report=report), python)
         return Outcome(written, report)
 
     return jobs.start(checking(written), work)
@@ -158,7 +159,7 @@ def ask(table: PageTable) -> Request:
     if kind != BLOCKS:
         options["format"] = _FORMATS[form.selectbox("Format", _FORMATS, **widgets.kept("as", key))]
     target, overwrite = widgets.destination(
-        "Folder for the parts", defaults.output(table, "split"), **widgets.kept("folder", key)
+        "Folder for the parts", table.output_name("split"), **widgets.kept("folder", key)
     )
     where.caption(f"to the folder {escape(locate(target))}")
     request = Request(table, {name: own for name, own in options.items() if own}, target)
@@ -198,7 +199,7 @@ def _at_random(table: PageTable) -> dict[str, Any]:
     )
     options: dict[str, Any] = {"stratify": stratify}
     ordered = [name for name in stratify if table.schema[name].kind in ("number", "time")]
-    if defaults.with_values(table, ordered, _FEW_VALUES + 1, float("inf")):
+    if table.with_values(ordered, _FEW_VALUES + 1, float("inf")):
         options["bins"] = st.number_input("Classes to cut a number into", 2, 100, 10)
     options["group"] = st.multiselect(
         "Keep each group in one part",
@@ -238,55 +239,41 @@ def verdicts(outcome: Outcome) -> None:
     report = outcome.report
     # A sample that shows no leak does not clear the table, and its parts differ more by chance.
     basis, good = ("", "green") if outcome.scale == 1 else ("In the sample: ", "gray")
-    leaks, drift = wording.leak_verdict(report), escape(wording.drift_verdict(report))
+    leaks, drift = display.leak_verdict(report), escape(display.drift_verdict(report))
     st.markdown(
         f":{good if report.passed else 'red'}-background[{basis}{leaks}] "
         f":{'orange' if report.drifting else good}-background[{drift}]"
     )
-    widgets.notes(outcome.split.notes, st.info)
+    draw(Notes(outcome.split.notes))
     views = {"Drift": _drift, "Class balance": _balance, "Leaks": _leaks}
     exact = {"Apportioning": _apportioning} if outcome.scale == 1 else {}
     widgets.tabs("view", views | exact, outcome.split, report)
 
 
 def _drift(split: Split, report: SplitReport) -> None:
-    st.caption(
-        "How far a column's values differ between the parts, from 0 (alike) to 1 (apart). A dot "
-        "turns red if it is beyond the dashes and chance does not explain that. Lines are 95% "
-        "bounds where a sample was read."
-    )
-    widgets.draw(charts.drift(report), "There is nothing to compare.")
+    draw(display.drifting(report))
     if columns := list(dict.fromkeys(own.column for own in report.drift)):
-        widgets.draw(charts.spread(report, st.selectbox("Look closer at", columns)))
+        draw(Plot(display.spread(report, st.selectbox("Look closer at", columns))))
 
 
 def _balance(split: Split, report: SplitReport) -> None:
-    widgets.draw(charts.balance(report), "Choose a column whose classes to keep even.")
-    if lines := wording.balance_lines(report):
-        st.caption(wording.hidden_classes(report))
-        widgets.lines(lines)
+    unasked = Text("Choose a column whose classes to keep even.", "caption")
+    draw(display.classes(report) if report.balance.height else unasked)
 
 
 def _leaks(split: Split, report: SplitReport) -> None:
     st.caption("A leak lets a model see in training what it is later tested on.")
-    if report.passed:
-        st.write(wording.leak_verdict(report))
-    else:
-        widgets.draw(charts.leaks(report))
-    for leak in report.leaks[:_MOST_LEAKS]:
-        st.write(escape(wording.leak_sentence(leak, report)))
-    if report.spans:
-        widgets.lines(wording.spans(report))
+    draw(display.leakage(report))
 
 
 def _apportioning(split: Split, report: SplitReport) -> None:
     if not split.manifest.partitions:
-        st.caption("Whole blocks were dealt, so no rows were apportioned.")
+        st.caption("Whole blocks were assigned, so no rows were apportioned.")
         return
     st.caption(
-        f"Rows are dealt in partitions of {PARTITION_ROWS:,}. In a plain split each gives a part "
+        f"Rows are assigned in partitions of {PARTITION_ROWS:,}. In a plain split each gives a part "
         "its quota, rounded at random so that the totals are exact."
     )
     if len(split.manifest.partitions) > 1:
-        widgets.draw(charts.apportioning(split))
-    widgets.preview(split.apportioning().head(_MOST_LINES))
+        draw(Plot(display.apportioning(split)))
+    draw(Rows(split.apportioning()))

@@ -18,7 +18,10 @@ from aliquot.api.sample_store import SampleStore
 from aliquot.api.workspace import Entry
 from aliquot.app import current, jobs, widgets
 from aliquot.app.home import recent
-from aliquot.app.widgets import command, escape, python_call
+from aliquot.app.widgets import command, draw, escape, python_call
+from aliquot.display.document import (
+    Part,
+)
 from aliquot.engine.executor import Progress
 from aliquot.errors import AliquotError, writing
 from aliquot.io.listing import is_store
@@ -107,12 +110,10 @@ class Shown:
 
 def current_store() -> SampleStore | None:
     """The store that the address names, or else the one that this tab had last."""
-    key = st.query_params.get("store") or st.session_state.get("store") or ""
+    key = widgets.from_address("store")
     if not (path := known().get(key)):
         return None
-    st.session_state["store"] = key
-    if st.query_params.get("store") != key:
-        st.query_params["store"] = key
+    widgets.set_address("store", key)
     try:
         return reopen(key, path)
     except AliquotError as error:
@@ -129,24 +130,19 @@ def reopen(key: str, path: str) -> SampleStore:
     return _opened[key]
 
 
-def release(key: str) -> None:
-    _opened.pop(key, None)
-
-
 def choose(store: SampleStore) -> None:
     key = remember(store.path)
     _opened[key] = store
-    st.session_state["store"] = st.query_params["store"] = key
+    widgets.set_address("store", key)
     st.rerun()
 
 
 def close() -> None:
-    st.session_state.pop("store", None)
-    st.query_params.pop("store", None)
+    widgets.set_address("store", None)
 
 
-def act(store: SampleStore, work: Callable[[Progress], str]) -> None:
-    """Start a change to the store, whose result is a sentence for `outcome` to show."""
+def act(store: SampleStore, work: Callable[[Progress], Part]) -> None:
+    """Start a change to the store, whose result is for `outcome` to show."""
     jobs.start(("change", store.path), work)
     st.rerun()
 
@@ -156,9 +152,9 @@ def outcome(store: SampleStore) -> None:
     place = st.container()  # Always there, so that the tabs below keep their state.
     if jobs.find(key := ("change", store.path)):
         with place:
-            if sentence := jobs.outcome(key):
+            if done := jobs.outcome(key):
                 jobs.forget(key)
-                st.success(escape(sentence))
+                draw(done)
 
 
 def ways_in() -> None:
@@ -248,5 +244,5 @@ def _open() -> None:
 
 def _remove(key: str, location: str) -> None:
     jobs.forget(("demo", location))
-    release(key)
+    _opened.pop(key, None)
     remove(key, location)

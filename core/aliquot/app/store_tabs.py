@@ -2,24 +2,27 @@
 
 from collections.abc import Callable
 
-import polars as pl
 import streamlit as st
 
 from aliquot.api.sample_store import SampleStore
 from aliquot.app import home, jobs, widgets
 from aliquot.app import store as stores
 from aliquot.app.store import Shown
-from aliquot.app.widgets import escape, python_call
-from aliquot.display import store as charts
-from aliquot.display import store as wording
+from aliquot.app.widgets import MOST_ROWS, draw, escape, python_call
+from aliquot.display import store as display
+from aliquot.display.document import (
+    Document,
+    Plot,
+    Rows,
+    Text,
+    describe,
+)
 from aliquot.engine.executor import Progress
-from aliquot.engine.formatting import counted, format_share
+from aliquot.engine.formatting import counted
 from aliquot.io.storage import locate
 from aliquot.store import reports
 from aliquot.store.commits import typed_keys
 from aliquot.store.version import StoreVersion
-
-_MOST_ROWS = 1000
 
 
 def coverage(shown: Shown) -> None:
@@ -34,26 +37,9 @@ def coverage(shown: Shown) -> None:
         width=320,
     )
     with answer:
-        _draw_coverage(
-            shown.result(("coverage", name), lambda v: reports.coverage(v, [name])), name
-        )
+        shares = shown.result(("coverage", name), lambda v: reports.coverage(v, [name]))
+        draw(display.label_coverage(shares, name))
     shown.reproduce(shown.call("coverage", name), "coverage", name)
-
-
-def _draw_coverage(shares: pl.DataFrame, name: str) -> None:
-    if shares.is_empty():
-        st.info("There are no rows.")
-        return
-    share = sum(shares["present"]) / sum(shares["rows"])
-    least = shares.sort("coverage").row(0, named=True)
-    lowest = f" The least is {format_share(least['coverage'])}, in partition {escape(least['partition'])}."
-    st.write(
-        f"**{format_share(share)}** of the rows have a value in {escape(name)}."
-        + lowest * (shares.height > 1)
-    )
-    widgets.draw(charts.coverage(shares))
-    if shares.height > charts.MOST_PARTITIONS:
-        st.caption(f"The last {charts.MOST_PARTITIONS} of {shares.height:,} partitions.")
 
 
 @st.fragment(run_every=0.7)
@@ -62,11 +48,11 @@ def live(store: SampleStore, job: jobs.Job[None]) -> None:
     if not job.is_running:
         st.rerun()
     version = store.at()
-    st.write(wording.headline(version, version.n_rows))
+    draw(describe(version))
     st.progress(job.done, "Two processes are writing, and this page reads beside them.")
     if "clicked" in version.schema:
-        _draw_coverage(reports.coverage(version, ["clicked"]), "clicked")
-    widgets.preview(store.history(limit=5))
+        draw(display.label_coverage(reports.coverage(version, ["clicked"]), "clicked"))
+    draw(Rows(store.history(limit=5)))
     st.button("Stop the writers", on_click=job.cancel)
 
 
@@ -82,20 +68,20 @@ def rows(shown: Shown) -> None:
         shown.reproduce(shown.call("get", typed.rows()), "get", *keys)
     else:
         found = shown.result(
-            ("rows", str(chosen)), lambda v: v.scan(partitions=chosen).head(_MOST_ROWS).collect()
+            ("rows", str(chosen)), lambda v: v.scan(partitions=chosen).head(MOST_ROWS).collect()
         )
         shown.reproduce(
             shown.call("scan", partitions=chosen) + ".collect()", "rows", partition=chosen
         )
     with answer:
-        _preview(found)
+        draw(Rows(found))
 
 
 def sql(shown: Shown) -> None:
     with st.form("sql", border=False):
         query = st.text_area("One SELECT over the table data", "select count(*) from data")
         st.form_submit_button("Run")
-    _preview(shown.result(("sql", query), lambda v: v.sql(query).head(_MOST_ROWS)))
+    draw(Rows(shown.result(("sql", query), lambda v: v.sql(query).head(MOST_ROWS))))
     shown.reproduce(shown.call("sql", query), "sql", query)
 
 
@@ -114,11 +100,11 @@ def upsert(shown: Shown) -> None:
             kept = upload and home.keep_upload(upload.name, upload)
             source = kept.location if kept else widgets.required_path(location)
 
-            def work(progress: Progress) -> str:
+            def work(progress: Progress) -> Document:
                 commit = shown.store.upsert(
                     source, batch_id=batch_id, skip_unknown=skip, progress=progress
                 )
-                return " ".join([wording.committed(commit), *commit.notes])
+                return describe(commit)
 
             stores.act(shown.store, work)
     path = str(locate(widgets.typed_path(location) or "labels.csv"))
@@ -127,11 +113,11 @@ def upsert(shown: Shown) -> None:
 
 
 def schema(shown: Shown) -> None:
-    widgets.preview(reports.columns(shown.version))
+    draw(Rows(reports.columns(shown.version)))
     with st.popover("Drop columns"):
         names = st.multiselect("Earlier versions keep them", _value_columns(shown.store.at()))
         if st.button("Drop", disabled=not names):
-            stores.act(shown.store, lambda _: wording.committed(shown.store.drop_columns(names)))
+            stores.act(shown.store, lambda _: describe(shown.store.drop_columns(names)))
     shown.reproduce(shown.call("at") + ".schema", "show")
 
 
@@ -140,22 +126,22 @@ def files(shown: Shown) -> None:
     if listed.height:
         most = max(listed.group_by("partition", "bucket").len()["len"])
         st.write(f"A read merges up to **{counted(most, 'file')}** in a partition and bucket.")
-        widgets.draw(charts.files(listed))
+        draw(Plot(display.files(listed)))
     with st.container(horizontal=True):
         if st.button("Compact", type="primary", disabled=listed.is_empty()):
-            stores.act(store, lambda progress: wording.compacted(store.compact(progress=progress)))
+            stores.act(store, lambda progress: describe(store.compact(progress=progress)))
         with st.popover("Vacuum"):
             st.write("This gives up older versions for good, except named snapshots.")
             grace = st.text_input("Keep the versions of the last", "7d")
             if st.button("Remove their files"):
-                stores.act(store, lambda _: wording.vacuumed(store.vacuum(grace=grace)))
-    _preview(listed)
+                stores.act(store, lambda _: describe(store.vacuum(grace=grace)))
+    draw(Rows(listed))
     shown.reproduce(shown.call("files"), "files")
 
 
 def history(shown: Shown) -> None:
     store = shown.store
-    _preview(store.history(limit=_MOST_ROWS))
+    draw(Rows(store.history(limit=MOST_ROWS)))
     st.caption("A named snapshot outlasts every vacuum, and keeps an experiment repeatable.")
     with (
         st.form("snapshot", border=False),
@@ -166,9 +152,14 @@ def history(shown: Shown) -> None:
         )
         if st.form_submit_button("Take a snapshot"):
             number = shown.version.version
-            stores.act(store, lambda _: f"Read it as {store.snapshot(name, version=number).name}")
+            stores.act(
+                store,
+                lambda _: Text(
+                    f"Read it as {store.snapshot(name, version=number).name}", "success"
+                ),
+            )
     if named := store.snapshots():
-        widgets.preview(reports.snapshots(named))
+        draw(Rows(reports.snapshots(named)))
     shown.reproduce_change("store.history()", "history")
 
 
@@ -181,18 +172,12 @@ def repeated_keys(shown: Shown) -> None:
             f"{counted(repeated.height, 'key')} in several partitions. Each occurrence is a row of "
             "its own, so an update of one has to name its partition."
         )
-        _preview(repeated)
+        draw(Rows(repeated))
     shown.reproduce(shown.call("repeated_keys"), "repeated-keys")
 
 
 def _value_columns(version: StoreVersion) -> list[str]:
     return [name for name in version.schema if name not in version.spec.roles]
-
-
-def _preview(frame: pl.DataFrame) -> None:
-    widgets.preview(frame.head(_MOST_ROWS))
-    if frame.height >= _MOST_ROWS:
-        st.caption(f"The first {_MOST_ROWS:,} rows.")
 
 
 TABS: dict[str, Callable[[Shown], None]] = {

@@ -10,14 +10,12 @@ from typing import Any, TypeVar
 from aliquot.api.dataset import Dataset
 from aliquot.api.workspace import Entry, is_cached
 from aliquot.app import jobs
-from aliquot.app import jobs as scheduler
 from aliquot.app.records import Written
 from aliquot.app.widgets import command, python_call
 from aliquot.cleaning.effect import Effect
 from aliquot.cleaning.quality import Quality
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import Method
-from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.executor import Progress
 from aliquot.io.schema import TableSchema
 from aliquot.sampling.blocks import Blocks
@@ -72,8 +70,11 @@ class PageTable:
     @property
     def stored(self) -> Blocks:
         """The blocks before cleaning."""
-        blocks = self.dataset.blocks
-        return blocks.base if isinstance(blocks, CleanedBlocks) else blocks
+        return self.dataset.blocks.base
+
+    @property
+    def uncleaned(self) -> "PageTable":
+        return PageTable(self.entry, Dataset(self.stored))
 
     @property
     def read(self) -> dict[str, Any]:
@@ -83,12 +84,12 @@ class PageTable:
     @property
     def options(self) -> dict[str, Any]:
         """What any call or command that reads the source is told."""
-        return self.read | {"scheduler": scheduler.address()}
+        return self.read | {"scheduler": jobs.address()}
 
     @property
     def python(self) -> str:
         """Code that leaves this table in `ds`."""
-        call = python_call("aq.open", self.entry.location, scheduler=scheduler.address())
+        call = python_call("aq.open", self.entry.location, scheduler=jobs.address())
         if self.is_ours:
             target = "train.aq" if self.parent else "table.aq"
             call = python_call("aq.partition", self.entry.location, target, **self.options)
@@ -124,7 +125,7 @@ class PageTable:
                 checks.to_toml() if checks else None,
                 outliers,
                 fraction,
-                scheduler.address(),
+                jobs.address(),
             ),
             lambda p: self.dataset.quality(
                 checks, outliers=outliers, fraction=1 if self.is_small else fraction, progress=p
@@ -134,59 +135,56 @@ class PageTable:
     def effect(self) -> Effect:
         return self.result("effect", lambda _: self.dataset.effect())
 
+    def with_values(self, names: list[str], least: int, most: float) -> list[str]:
+        """The columns with this many distinct values. One that a rule renamed is let through."""
+        distinct = self.stored.distinct
+        return [n for n in names if n not in distinct or least <= distinct[n].value <= most]
+
+    def likely_measure(self) -> str | None:
+        """A number to show first: amounts and delays are skewed, keys and years are not."""
+        varied = self._among_stored(
+            self.with_values(self.schema.of_kind("number"), 21, float("inf"))
+        )
+        skewed = (name for name in varied if abs(self.stored.stats[name].moments.skew) > 1)
+        return next(skewed, next(iter(varied), None))
+
+    def likely_group(self) -> str | None:
+        """The text column with the fewest values, if it has a few."""
+        few = self._among_stored(self.with_values(self.schema.of_kind("text"), 2, 12))
+        return min(few, key=lambda name: self.stored.distinct[name].value, default=None)
+
+    def likely_target(self, among: list[str]) -> str:
+        """What is likeliest to be predicted: the split's classes, a label, a yes or no, a measure."""
+        schema, stats = self.schema, self.stored.stats
+        flags = self._among_stored(self.with_values(schema.of_kind("number"), 2, 2))
+        guesses = [
+            *(self.written.split.manifest.recipe.stratify if self.written else ()),
+            default_target(schema),
+            *(name for name in among if name.lower() in _TARGET_NAMES),
+            *schema.of_kind("boolean"),
+            *(name for name in flags[::-1] if stats.bounds(name) == (0, 1)),
+            self.likely_measure(),
+        ]
+        offered = set(among)
+        return next((name for name in guesses if name and name in offered), among[-1])
+
+    def stem(self) -> str:
+        """The table's name, fit to begin a file's."""
+        return (
+            re.sub(r"[^\w-]+", "-", self.whole.entry.name.partition(".")[0]).strip("-") or "table"
+        )
+
+    def output_name(self, word: str, suffix: str = "") -> str:
+        """A name in the server's folder that is not taken."""
+        name, number = f"{self.stem()}-{word}{suffix}", 1
+        while Path(name).exists():
+            number += 1
+            name = f"{self.stem()}-{word}-{number}{suffix}"
+        return name
+
+    def _among_stored(self, names: list[str]) -> list[str]:
+        return [name for name in names if name in self.stored.schema]
+
 
 def title_of(entry: Entry, *, is_cleaned: bool) -> str:
     return entry.name + ", cleaned" * is_cleaned
-
-
-def with_values(table: PageTable, names: list[str], least: int, most: float) -> list[str]:
-    """The columns with this many distinct values. One that a rule renamed is let through."""
-    distinct = table.stored.distinct
-    return [n for n in names if n not in distinct or least <= distinct[n].value <= most]
-
-
-def measure(table: PageTable) -> str | None:
-    """A number to show first: amounts and delays are skewed, keys and years are not."""
-    varied = _stored(table, with_values(table, table.schema.of_kind("number"), 21, float("inf")))
-    skewed = (name for name in varied if abs(table.stored.stats[name].moments.skew) > 1)
-    return next(skewed, next(iter(varied), None))
-
-
-def group(table: PageTable) -> str | None:
-    """The text column with the fewest values, if it has a few."""
-    few = _stored(table, with_values(table, table.schema.of_kind("text"), 2, 12))
-    return min(few, key=lambda name: table.stored.distinct[name].value, default=None)
-
-
-def target(table: PageTable, among: list[str]) -> str:
-    """What is likeliest to be predicted: the split's classes, a label, a yes or no, a measure."""
-    schema, stats = table.schema, table.stored.stats
-    flags = _stored(table, with_values(table, schema.of_kind("number"), 2, 2))
-    guesses = [
-        *(table.written.split.manifest.recipe.stratify if table.written else ()),
-        default_target(schema),
-        *(name for name in among if name.lower() in _TARGET_NAMES),
-        *schema.of_kind("boolean"),
-        *(name for name in flags[::-1] if stats.bounds(name) == (0, 1)),
-        measure(table),
-    ]
-    offered = set(among)
-    return next((name for name in guesses if name and name in offered), among[-1])
-
-
-def stem(table: PageTable) -> str:
-    """The table's name, fit to begin a file's."""
-    return re.sub(r"[^\w-]+", "-", table.whole.entry.name.partition(".")[0]).strip("-") or "table"
-
-
-def output(table: PageTable, word: str, suffix: str = "") -> str:
-    """A name in the server's folder that is not taken."""
-    name, number = f"{stem(table)}-{word}{suffix}", 1
-    while Path(name).exists():
-        number += 1
-        name = f"{stem(table)}-{word}-{number}{suffix}"
-    return name
-
-
-def _stored(table: PageTable, names: list[str]) -> list[str]:
-    return [name for name in names if name in table.stored.schema]

@@ -1,4 +1,7 @@
-"""Small pieces that several pages share. Most of Streamlit's labels render Markdown, so users' text is escaped."""
+"""Drawing Documents in Streamlit, and the controls that pages share.
+
+Most of Streamlit's labels render Markdown, so users' text passes through `escape`.
+"""
 
 import re
 import shlex
@@ -10,15 +13,16 @@ import polars as pl
 import streamlit as st
 
 from aliquot.display.charts import ESTIMATE, Chart
+from aliquot.display.document import Code, Document, Notes, Part, Plot, Rows, Style, Text, TextTable
 from aliquot.errors import AliquotError
 
 WORD_JOINER = "\u2060"
 
 _AMOUNTS = {"A quick look": None, "10% of rows": 0.1, "Every row": 1.0}
-_ROW_HEIGHT, _MOST_ROWS = 35, 20
+_ROW_HEIGHT, _VISIBLE_ROWS = 35, 20
 _MOST_COLOURED_ROWS = 200
 _MOST_COLUMNS, _LONGEST_CELL = 200, 500
-_MOST_NOTES = 8
+MOST_ROWS = 1000
 
 
 def escape(text: object) -> str:
@@ -32,7 +36,70 @@ def escape(text: object) -> str:
     return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", line)
 
 
-class Code(str):
+def draw(*parts: Part | None) -> None:
+    for part in parts:
+        match part:
+            case Text(text, style) if text:
+                _writer(style)(escape(text))
+            case Notes(notes, style) if notes:
+                bullet = "- " * (len(notes) > 1)
+                _writer(style)("\n".join(bullet + escape(note) for note in part.first))
+            case TextTable(lines) if lines:
+                text_table(lines)
+            case Rows(frame):
+                _rows(frame)
+            case Plot(None, _, otherwise):
+                draw(Text(otherwise, "caption"))
+            case Plot(Chart() as chart, caption):
+                draw(Text(caption, "caption"))
+                st.vega_lite_chart(spec=chart.spec(), width="stretch")
+            case Code(code, label):
+                (st.expander(escape(label)) if label else st).code(code, None, wrap_lines=True)
+            case Document():
+                _document(part)
+
+
+def _writer(style: Style) -> Callable[[str], object]:
+    return st.markdown if style == "plain" else getattr(st, style)
+
+
+def _document(document: Document) -> None:
+    if document.title:
+        subtitle = document.subtitle and f" :gray[{escape(document.subtitle)}]"
+        st.subheader(escape(document.title) + subtitle, anchor=False)
+    if not (document.side_by_side and document.parts):
+        draw(*document.parts)
+        return
+    for place, part in zip(
+        st.columns(len(document.parts), gap="large"), document.parts, strict=True
+    ):
+        with place:
+            draw(part)
+
+
+def text_table(rows: Sequence[Mapping[str, Any]], **settings: Any) -> None:
+    """A table of text in which estimates look different from exact numbers."""
+    frame = pl.DataFrame(rows, infer_schema_length=None).to_pandas()
+    if len(rows) <= _MOST_COLOURED_ROWS:
+        is_estimate = frame.map(lambda cell: isinstance(cell, str) and cell.startswith("≈"))
+        if is_estimate.any(axis=None):
+            colours = is_estimate.map(lambda estimate: f"color: {ESTIMATE}" if estimate else "")
+            frame = frame.style.apply(lambda _: colours, axis=None)
+    height = _ROW_HEIGHT * (min(len(rows), _VISIBLE_ROWS) + 1) + 3
+    st.dataframe(frame, hide_index=True, height=height, **settings)
+
+
+def _rows(frame: pl.DataFrame) -> None:
+    """Cut to what a browser shows quickly."""
+    shown = frame[:MOST_ROWS, :_MOST_COLUMNS]
+    st.dataframe(shown.with_columns(pl.selectors.string().str.head(_LONGEST_CELL)), hide_index=True)
+    if frame.height >= MOST_ROWS:
+        st.caption(f"At most the first {MOST_ROWS:,} rows are shown.")
+    if frame.width > shown.width:
+        st.caption(f"The first {shown.width} of {frame.width:,} columns.")
+
+
+class Expression(str):
     """An argument of `python_call` that is code itself, and so takes no quotes."""
 
     __repr__ = str.__str__
@@ -105,41 +172,23 @@ def required_path(text: str) -> str:
     return path
 
 
-def notes(found: Sequence[str], show: Callable[[str], object] = st.warning) -> None:
-    more = [f"… and {len(found) - _MOST_NOTES:,} more."] if len(found) > _MOST_NOTES else []
-    if shown := [*found[:_MOST_NOTES], *more]:
-        show("\n".join("- " * (len(shown) > 1) + escape(note) for note in shown))
-
-
-def draw(drawing: Chart | None, otherwise: str = "") -> None:
-    if drawing:
-        st.vega_lite_chart(spec=drawing.spec(), width="stretch")
-    elif otherwise:
-        st.caption(otherwise)
-
-
-def lines(rows: Sequence[Mapping[str, Any]], **settings: Any) -> None:
-    """A table of text in which estimates look different from exact numbers."""
-    frame = pl.DataFrame(rows, infer_schema_length=None).to_pandas()
-    if len(rows) <= _MOST_COLOURED_ROWS:
-        is_estimate = frame.map(lambda cell: isinstance(cell, str) and cell.startswith("≈"))
-        if is_estimate.any(axis=None):
-            colours = is_estimate.map(lambda estimate: f"color: {ESTIMATE}" if estimate else "")
-            frame = frame.style.apply(lambda _: colours, axis=None)
-    height = _ROW_HEIGHT * (min(len(rows), _MOST_ROWS) + 1) + 3
-    st.dataframe(frame, hide_index=True, height=height, **settings)
-
-
-def preview(rows: pl.DataFrame) -> None:
-    """Rows of the user's table, cut to what a browser shows quickly."""
-    shown = rows[:, :_MOST_COLUMNS]
-    st.dataframe(shown.with_columns(pl.selectors.string().str.head(_LONGEST_CELL)), hide_index=True)
-    if rows.width > shown.width:
-        st.caption(f"The first {shown.width} of {rows.width:,} columns.")
-
-
 def reproduce(python: str, command: str | None = None) -> None:
     with st.expander("Do this in Python" + (" or on the command line" if command else "")):
         st.code(python, "python", wrap_lines=True)
         if command:
             st.code(command, "bash", wrap_lines=True)
+
+
+def from_address(name: str) -> str:
+    """The key that the page's address gives for `name`, or else the one that this tab had last."""
+    return st.query_params.get(name) or st.session_state.get(name) or ""
+
+
+def set_address(name: str, key: str | None) -> None:
+    if key is None:
+        st.session_state.pop(name, None)
+        st.query_params.pop(name, None)
+        return
+    st.session_state[name] = key
+    if st.query_params.get(name) != key:
+        st.query_params[name] = key

@@ -1,7 +1,4 @@
-"""The command line. Results go to standard output, progress and notes to standard error.
-
-Commands import the engine only when they run, so that `--help` is instant.
-"""
+"""The command line. Commands import the engine only when they run, so that `--help` is instant."""
 
 import logging
 import signal

@@ -1,15 +1,28 @@
 """`aliquot estimate`, `aliquot sql` and `aliquot bootstrap`"""
 
-from typing import TYPE_CHECKING, Annotated, Any
+import sys
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from aliquot.cli import terminal
-from aliquot.cli.options import Confidence, Json, Seed, Source, open_dataset, reads_a_table
+from aliquot.cli.options import (
+    Confidence,
+    Group,
+    Json,
+    Names,
+    Reading,
+    Seed,
+    Source,
+    open_dataset,
+    reads_a_table,
+)
 from aliquot.errors import AliquotError
 
 if TYPE_CHECKING:
-    from aliquot.sql.estimate import Estimate, Stop
+    import polars as pl
+
+    from aliquot.sql.estimate import Estimate
 
 Statistic = Annotated[
     str,
@@ -17,15 +30,22 @@ Statistic = Annotated[
         help="count sum mean ratio std skew kurtosis min max median quantile mad distinct pearson spearman"
     ),
 ]
-Columns = Annotated[list[str] | None, Argument(help="Column names or SQL expressions.")]
+Columns = Annotated[Names, Argument(help="Column names or SQL expressions.")]
 Where = Annotated[str | None, Option(help="A SQL condition.")]
 Level = Annotated[float | None, Option("--q", help="A quantile's level, from 0 to 1.")]
-RelError = Annotated[
-    float | None, Option(help="Stop within this share of the value. [default: 0.01]")
-]
-AbsError = Annotated[float | None, Option(help="Stop within this much of the value.")]
-Fraction = Annotated[float | None, Option(help="Stop after this share of the rows; 1 is exact.")]
-Seconds = Annotated[float | None, Option(help="Stop after about this long.")]
+
+
+_STOPPING = {
+    "rel_error": Annotated[
+        float | None, Option(help="Stop within this share of the value. [default: 0.01]")
+    ],
+    "abs_error": Annotated[float | None, Option(help="Stop within this much of the value.")],
+    "fraction": Annotated[
+        float | None, Option(help="Stop after this share of the rows; 1 is exact.")
+    ],
+    "seconds": Annotated[float | None, Option(help="Stop after about this long.")],
+}
+Stopping = Annotated[Group, _STOPPING]
 
 
 @reads_a_table
@@ -35,14 +55,9 @@ def estimate(
     columns: Columns = None,
     *,
     where: Where = None,
-    by: Annotated[
-        list[str] | None, Option(help="A column or expression to group by. Repeatable.")
-    ] = None,
+    by: Annotated[Names, Option(help="A column or expression to group by. Repeatable.")] = None,
     q: Level = None,
-    rel_error: RelError = None,
-    abs_error: AbsError = None,
-    fraction: Fraction = None,
-    seconds: Seconds = None,
+    stop: Stopping,
     confidence: Confidence = 0.95,
     seed: Seed = 0,
     steps: Annotated[bool, Option("--steps", help="Print the answer after every look.")] = False,
@@ -56,24 +71,17 @@ def estimate(
         bool, Option("--compare", help="Compare blocks with other samples.")
     ] = False,
     as_json: Json = False,
-    read: dict[str, Any],
+    read: Reading,
 ) -> None:
     """Estimate a statistic, with an interval."""
-    stop: Stop = {
-        "rel_error": rel_error,
-        "abs_error": abs_error,
-        "fraction": fraction,
-        "seconds": seconds,
-    }
+    question: Group = {
+        "where": where,
+        "by": by,
+        "q": q,
+        "confidence": confidence,
+        "seed": seed,
+    } | stop
     with open_dataset(source, read) as dataset:
-        question: dict[str, Any] = {
-            "where": where,
-            "by": by,
-            "q": q,
-            "confidence": confidence,
-            "seed": seed,
-            **stop,
-        }
         if steps:
             for result in dataset.estimate_steps(statistic, *columns or (), **question):
                 _print(result, as_json)
@@ -81,13 +89,13 @@ def estimate(
         with terminal.progress_bar() as progress:
             result = dataset.estimate(statistic, *columns or (), progress=progress, **question)
         if difference:
-            terminal.rows([_difference(result, difference)], as_json=as_json)
+            terminal.show_rows(_difference(result, difference), as_json)
         elif per_block:
             values = result.block_values()
             flat = values.unnest("group", separator=".") if by else values.drop("group")
-            terminal.rows(flat.to_dicts(), as_json=as_json)
+            terminal.show_rows(flat, as_json)
         elif compare:
-            terminal.rows(result.compare_methods(seed=seed).to_dicts(), as_json=as_json)
+            terminal.show_rows(result.compare_methods(seed=seed), as_json)
         else:
             _print(result, as_json)
 
@@ -97,35 +105,21 @@ def sql(
     source: Source,
     query: Annotated[str, Argument(help="One SELECT from the table called data.")],
     *,
-    rel_error: RelError = None,
-    abs_error: AbsError = None,
-    fraction: Fraction = None,
-    seconds: Seconds = None,
+    stop: Stopping,
     confidence: Confidence = 0.95,
     seed: Seed = 0,
     as_json: Json = False,
-    read: dict[str, Any],
+    read: Reading,
 ) -> None:
     """Run SQL: estimated if it is plain aggregates, else exact."""
-    from aliquot.engine.results import records
     from aliquot.sql.planner import ExactRows
 
-    stop: Stop = {
-        "rel_error": rel_error,
-        "abs_error": abs_error,
-        "fraction": fraction,
-        "seconds": seconds,
-    }
     with open_dataset(source, read) as dataset, terminal.progress_bar() as progress:
         result = dataset.sql(query, confidence=confidence, seed=seed, progress=progress, **stop)
-    if not isinstance(result, ExactRows):
-        _print(result, as_json)
-        return
-    terminal.notes(result.notes)
-    if as_json:
-        print(result.to_json())
+    if isinstance(result, ExactRows):
+        terminal.show(result, as_json)
     else:
-        terminal.rows(records(result.rows), as_json=False)
+        _print(result, as_json)
 
 
 @reads_a_table
@@ -145,10 +139,10 @@ def bootstrap(
     confidence: Confidence = 0.95,
     seed: Seed = 0,
     as_json: Json = False,
-    read: dict[str, Any],
+    read: Reading,
 ) -> None:
     """Bootstrap a statistic, or the coefficients of a linear regression."""
-    plan: dict[str, Any] = {
+    plan: Group = {
         "where": where,
         "blocks": blocks,
         "target": target,
@@ -160,25 +154,19 @@ def bootstrap(
             result = dataset.regression(*columns or [""], progress=progress, **plan)
         else:
             result = dataset.bootstrap(statistic, *columns or (), q=q, progress=progress, **plan)
-    terminal.notes(result.notes)
-    if as_json:
-        print(result.to_json())
-    else:
-        terminal.rows(result.to_frame().to_dicts(), as_json=False)
+    terminal.show(result, as_json)
 
 
 def _print(result: "Estimate", as_json: bool) -> None:
-    from aliquot.display import formatting
-
     if as_json:
         print(result.to_json(), flush=True)
-        return
-    terminal.say(formatting.basis(result))
-    terminal.table(formatting.estimate_lines(result))
-    terminal.notes(result.notes)
+    else:
+        terminal.show(result, most=sys.maxsize)
 
 
-def _difference(result: "Estimate", labels: tuple[str, str]) -> dict[str, Any]:
+def _difference(result: "Estimate", labels: tuple[str, str]) -> "pl.DataFrame":
+    import polars as pl
+
     from aliquot.display.formatting import group_label
     from aliquot.engine.results import scalars
 
@@ -192,4 +180,4 @@ def _difference(result: "Estimate", labels: tuple[str, str]) -> dict[str, Any]:
             f"No group {unknown[0]!r} was seen. The first are: {'; '.join(list(groups)[:10])}."
         )
     figure = result.difference(*(groups[label] for label in labels))
-    return {"groups": " minus ".join(labels), **vars(figure)}
+    return pl.DataFrame([{"groups": " minus ".join(labels), **vars(figure)}])

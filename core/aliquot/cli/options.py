@@ -1,10 +1,10 @@
-"""The options that several commands share, above all those for reading a file."""
+"""The options that several commands share, and opening the table that a command reads."""
 
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from typer import Argument, BadParameter, Option
 
@@ -22,12 +22,17 @@ Confidence = Annotated[float, Option(help="The level of the intervals.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 
+Memory = Annotated[str, Option(help="The memory budget.")]
+Names = list[str] | None
+Group = dict[str, Any]
+"""`Annotated[Group, {name: option}]` stands for several options, and holds those that were given."""
+
 RuleFile = Annotated[str | None, Option(help="A rule file to clean the table with first.")]
 Scheduler = Annotated[
     str | None,
     Option(envvar="ALIQUOT_SCHEDULER", help="The address of a Dask scheduler to work on."),
 ]
-_READING: dict[str, Any] = {
+_READING = {
     "separator": Annotated[str | None, Option(help="A character, tab, spaces or none.")],
     "quote": Annotated[str | None, Option(help="The quote character; '' for none.")],
     "encoding": Annotated[str | None, Option(help="Such as utf-8, utf-16 or cp1252.")],
@@ -40,42 +45,58 @@ _READING: dict[str, Any] = {
         bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")
     ],
     "date_format": Annotated[str | None, Option(help="Such as %d/%m/%y.")],
-    "missing": Annotated[list[str] | None, Option(help="Text that means missing. Repeatable.")],
-    "types": Annotated[
-        list[str] | None, Option("--types", help="COLUMN=TYPE, as in zip=text. Repeatable.")
-    ],
+    "missing": Annotated[Names, Option(help="Text that means missing. Repeatable.")],
+    "types": Annotated[Names, Option("--types", help="COLUMN=TYPE, as in zip=text. Repeatable.")],
 }
 
 
+Reading = Annotated[Group, _READING]
+
+
 def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
-    """Add `--scheduler` and the reading options to a command, which gets those as the dict `read`.
+    """Spell out a command's groups of options, and add `--scheduler`. It must take `read: Reading`.
 
     Unless the command has a use of its own for `--rules`, that makes its source a cleaned dataset.
     """
-
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "read"]
-    takes_rules = any(parameter.name == "rules" for parameter in own)
-    extra = {"scheduler": Scheduler} | ({} if takes_rules else {"rules": RuleFile}) | _READING
+    parameters = inspect.signature(command).parameters
+    groups = {name: group for name, own in parameters.items() if (group := _group(own))}
+    added = {"scheduler": Scheduler} | ({} if "rules" in parameters else {"rules": RuleFile})
+    groups["read"] = added | groups["read"]
 
     @wraps(command)
     def with_options(**arguments: Any) -> None:
-        read = {name: value for name in extra if (value := arguments.pop(name)) is not None}
+        for name, group in groups.items():
+            values = {option: arguments.pop(option) for option in group}
+            arguments[name] = {n: v for n, v in values.items() if v != _default(group[n])}
+        read = arguments["read"]
         if "types" in read:
             read["types"] = pairs(read["types"], "COLUMN=TYPE")
         with cluster(read.pop("scheduler", None)):
             if "rules" not in read:
-                return command(**arguments, read=read)
+                return command(**arguments)
             rules = aq.Rules.load(read.pop("rules"))
-            with open_dataset(arguments.pop("source"), read) as dataset:
-                return command(source=dataset.clean(rules), **arguments, read={})
+            with open_dataset(arguments["source"], read) as dataset:
+                return command(**arguments | {"source": dataset.clean(rules), "read": {}})
 
-    added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in extra.items()
-    ]
-    with_options.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {p.name: p.annotation for p in own + added}
+    spelled: list[inspect.Parameter] = []
+    for name, own in parameters.items():
+        spelled += [
+            own.replace(name=option, annotation=annotation, default=_default(annotation))
+            for option, annotation in groups.get(name, {}).items()
+        ] or [own]
+    with_options.__signature__ = inspect.Signature(spelled)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {p.name: p.annotation for p in spelled}
     return with_options
+
+
+def _group(parameter: inspect.Parameter) -> dict[str, Any]:
+    parts = get_args(parameter.annotation)
+    return parts[1] if parts[:1] == (Group,) else {}
+
+
+def _default(option: Any) -> object:
+    """That of an option in a group."""
+    return {bool: False, int: 0}.get(get_args(option)[0])
 
 
 @contextmanager

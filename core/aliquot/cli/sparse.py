@@ -1,17 +1,40 @@
 """`aliquot sparse`"""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
 import aliquot as aq
 from aliquot.cli import terminal
-from aliquot.cli.options import Json, Overwrite, Seed, Source, check_output, pairs, reads_a_table
+from aliquot.cli.options import (
+    Group,
+    Json,
+    Names,
+    Overwrite,
+    Reading,
+    Seed,
+    Source,
+    check_output,
+    pairs,
+    reads_a_table,
+)
 
 if TYPE_CHECKING:
     from aliquot.sparse.report import Sparsity
     from aliquot.sparse.table import SparseTable
+
+
+_MATRIX = {
+    "columns": Annotated[Names, Option(help="Use only this column. Repeatable.")],
+    "target": Annotated[str | None, Option(help="The column to keep apart as labels.")],
+    "one_hot": Annotated[Names, Option(help="Encode this column. Repeatable.")],
+    "one_hot_text": Annotated[bool, Option("--one-hot-text", help="Encode every text column.")],
+    "max_categories": Annotated[int | None, Option(help="Pool a column's rarer ones.")],
+    "vocabulary": Annotated[
+        str | None, Option(help="Repeat the columns of this .npz or saved vocabulary.")
+    ],
+}
 
 
 @reads_a_table
@@ -21,22 +44,13 @@ def sparse(
         str | None, Argument(help="Convert the table to this .npz, .mtx or .svm file.")
     ] = None,
     *,
-    columns: Annotated[list[str] | None, Option(help="Use only this column. Repeatable.")] = None,
-    target: Annotated[str | None, Option(help="The column to keep apart as labels.")] = None,
-    one_hot: Annotated[list[str] | None, Option(help="Encode this column. Repeatable.")] = None,
-    one_hot_text: Annotated[
-        bool, Option("--one-hot-text", help="Encode every text column.")
-    ] = False,
-    max_categories: Annotated[int | None, Option(help="Pool a column's rarer ones.")] = None,
-    vocabulary: Annotated[
-        str | None, Option(help="Repeat the columns of this .npz or saved vocabulary.")
-    ] = None,
+    matrix: Annotated[Group, _MATRIX],
     save_vocabulary: Annotated[str | None, Option(help="Write the vocabulary as JSON.")] = None,
     dtype: Annotated[str, Option(help="The type of the values written.")] = "float64",
     rounding: Annotated[bool, Option("--rounding", help="Let a float dtype round.")] = False,
     missing_as: Annotated[str, Option(help="nan, zero or error.")] = "nan",
     split: Annotated[
-        list[str] | None,
+        Names,
         Option(help="Size a split's parts too: its folder, or NAME=SHARE for each part."),
     ] = None,
     time_training: Annotated[
@@ -46,7 +60,7 @@ def sparse(
     seed: Seed = 0,
     as_json: Json = False,
     overwrite: Overwrite = False,
-    read: dict[str, Any],
+    read: Reading,
 ) -> None:
     """Say whether a sparse format pays for a table, or convert it to one."""
     from aliquot.api.inputs import as_table
@@ -54,23 +68,17 @@ def sparse(
     from aliquot.sparse.table import writer_for
 
     is_converting = output is not None or time_training is not None
-    if one_hot and one_hot_text:
-        raise BadParameter("give --one-hot or --one-hot-text, not both")
+    if matrix.pop("one_hot_text", False):
+        if "one_hot" in matrix:
+            raise BadParameter("give --one-hot or --one-hot-text, not both")
+        matrix["one_hot"] = True
     if split and is_converting:
         raise BadParameter("--split only compares sizes; convert each part by itself")
     if output:
         writer_for(locate(output))
     for path in filter(None, (output, save_vocabulary)):
         check_output(path, as_table(source, read), overwrite=overwrite)
-    options: dict[str, Any] = read | {
-        "columns": columns,
-        "target": target,
-        "one_hot": one_hot or one_hot_text,
-        "max_categories": max_categories,
-        "vocabulary": vocabulary,
-        "fraction": fraction,
-        "seed": seed,
-    }
+    options: Group = read | matrix | {"fraction": fraction, "seed": seed}
     result: Sparsity | SparseTable
     if is_converting:
         options |= {"dtype": dtype, "rounding": rounding, "missing_as": missing_as}
@@ -78,18 +86,16 @@ def sparse(
             result = aq.to_sparse(source, progress=progress, **options)
             if output:
                 result.save(output, overwrite=overwrite)
-        terminal.notes(result.notes)
         _print_matrix(result, time_training, seed, as_json)
     else:
         with terminal.progress_bar() as progress:
             result = aq.sparsity(source, split=_split(split), progress=progress, **options)
-        terminal.notes(result.notes)
-        _print_sparsity(result, as_json)
+        terminal.show(result, as_json)
     if save_vocabulary:
         result.vocabulary.save(save_vocabulary, overwrite=overwrite)
 
 
-def _split(words: list[str] | None) -> str | dict[str, float] | None:
+def _split(words: Names) -> str | dict[str, float] | None:
     if not words or len(words) == 1:
         return words[0] if words else None
     try:
@@ -98,21 +104,7 @@ def _split(words: list[str] | None) -> str | dict[str, float] | None:
         raise BadParameter(f"the shares in {words} must be numbers, as in test=0.2") from None
 
 
-def _print_sparsity(result: "Sparsity", as_json: bool) -> None:
-    from aliquot.display import sparse as wording
-
-    if as_json:
-        print(result.to_json())
-        return
-    for sentence in (wording.headline, wording.verdict, wording.narrowing):
-        terminal.say(sentence(result))
-    terminal.say()
-    terminal.table(wording.memory_lines(result), left=2)
-
-
 def _print_matrix(table: "SparseTable", seconds: float | None, seed: int, as_json: bool) -> None:
-    from aliquot.display import sparse as wording
-
     trial = None
     if seconds is not None:
         with terminal.progress_bar() as progress:
@@ -120,9 +112,9 @@ def _print_matrix(table: "SparseTable", seconds: float | None, seed: int, as_jso
     if as_json:
         summary = {"shape": table.matrix.shape, "stored": table.matrix.nnz, "bytes": table.n_bytes}
         races = trial.to_frame().to_dicts() if trial else None
+        terminal.notes(table.notes)
         print(json.dumps(summary | {"notes": table.notes, "training": races}))
         return
-    terminal.say(f"{table.summary}.")
+    terminal.show(table)
     if trial:
-        terminal.say()
-        terminal.table(wording.trial_lines(trial), left=2)
+        terminal.show(trial)

@@ -10,18 +10,53 @@ from typer import Argument, BadParameter, Exit, Option
 
 import aliquot as aq
 from aliquot.cli import terminal
-from aliquot.cli.options import Json, Overwrite, RuleFile, Seed, open_dataset, pairs, reads_a_table
+from aliquot.cli.options import (
+    Group,
+    Json,
+    Memory,
+    Names,
+    Overwrite,
+    Reading,
+    RuleFile,
+    Seed,
+    open_dataset,
+    pairs,
+    reads_a_table,
+)
 
 if TYPE_CHECKING:
     from aliquot.splitting.report import SplitReport
 
-Columns = list[str] | None
 
 LEAKS_FOUND = 1
 _STDIN = "-"
-_MOST_LINES = 10
+
 _CHECKED = ("stratify", "bins", "group", "time")
 _STREAMED = ("sizes", "folds", "key", "coin", "seed")
+
+
+_SPLITTING = {
+    "sizes": Annotated[
+        Names, Option(help="NAME=SHARE, by default train=0.8,test=0.2. Repeatable.")
+    ],
+    "folds": Annotated[int | None, Option(help="This many equal parts instead.")],
+    "stratify": Annotated[Names, Option(help="Keep this column's classes even. Repeatable.")],
+    "bins": Annotated[int | None, Option(help="Cut stratified numbers into classes.")],
+    "min_per_class": Annotated[int, Option(help="The fewest rows of a class in a part.")],
+    "group": Annotated[Names, Option(help="Keep equal values in one part. Repeatable.")],
+    "duplicates_together": Annotated[
+        bool, Option("--duplicates-together", help="Keep identical rows in one part.")
+    ],
+    "time": Annotated[str | None, Option(help="Order the parts by this column.")],
+    "gap": Annotated[str | None, Option(help="Leave this out before each cut, as in 7d.")],
+    "blocks": Annotated[bool, Option("--blocks", help="Assign a dataset's whole blocks.")],
+    "key": Annotated[
+        Names, Option(help="Hash this column: rows keep their parts as data grow. Repeatable.")
+    ],
+    "coin": Annotated[bool, Option("--coin", help="Assign each row at random, as for a stream.")],
+    "seed": Seed,
+    "format": Annotated[str | None, Option(help="parquet, or csv, the default for -.")],
+}
 
 
 @reads_a_table
@@ -34,28 +69,7 @@ def split(
         ),
     ],
     *,
-    sizes: Annotated[
-        Columns, Option(help="NAME=SHARE, by default train=0.8,test=0.2. Repeatable.")
-    ] = None,
-    folds: Annotated[int | None, Option(help="This many equal parts instead.")] = None,
-    stratify: Annotated[
-        Columns, Option(help="Keep this column's classes even. Repeatable.")
-    ] = None,
-    bins: Annotated[int | None, Option(help="Cut stratified numbers into classes.")] = None,
-    min_per_class: Annotated[int, Option(help="The fewest rows of a class in a part.")] = 0,
-    group: Annotated[Columns, Option(help="Keep equal values in one part. Repeatable.")] = None,
-    duplicates_together: Annotated[
-        bool, Option("--duplicates-together", help="Keep identical rows in one part.")
-    ] = False,
-    time: Annotated[str | None, Option(help="Order the parts by this column.")] = None,
-    gap: Annotated[str | None, Option(help="Leave this out before each cut, as in 7d.")] = None,
-    blocks: Annotated[bool, Option("--blocks", help="Deal a dataset's whole blocks.")] = False,
-    key: Annotated[
-        Columns, Option(help="Hash this column: rows keep their parts as data grow. Repeatable.")
-    ] = None,
-    coin: Annotated[bool, Option("--coin", help="A coin for each row, as for a stream.")] = False,
-    seed: Seed = 0,
-    format: Annotated[str | None, Option(help="parquet, or csv, the default for -.")] = None,
+    given: Annotated[Group, _SPLITTING],
     rules: RuleFile = None,
     part: Annotated[
         str | None, Option(help="With - and no TARGET: print this part as the rows arrive.")
@@ -67,30 +81,14 @@ def split(
         bool, Option("--repeat", help="SOURCE is an earlier split's folder: make it again.")
     ] = False,
     report: Annotated[bool, Option(help="Read the parts for their drift and leaks.")] = True,
-    memory: Annotated[str, Option(help="The memory budget.")] = "1GB",
+    memory: Memory = "1GB",
     overwrite: Overwrite = False,
     as_json: Json = False,
-    read: dict[str, Any],
+    read: Reading,
 ) -> None:
     """Split a table into exact, reproducible parts, or check parts for leaks."""
-    options: dict[str, Any] = {
-        "sizes": sizes and _shares(sizes),
-        "folds": folds,
-        "stratify": stratify,
-        "bins": bins,
-        "min_per_class": min_per_class,
-        "group": group,
-        "duplicates_together": duplicates_together,
-        "time": time,
-        "gap": gap,
-        "blocks": blocks,
-        "key": key,
-        "coin": coin,
-        "seed": seed,
-        "format": format,
-    }
-    unset = {"min_per_class": 0, "seed": 0}
-    given = {n: v for n, v in options.items() if v is not False and v != unset.get(n)}
+    if "sizes" in given:
+        given["sizes"] = _shares(given["sizes"])
     if rules and (check or repeat or _STDIN in paths):
         raise BadParameter("--rules does not apply with --check, --repeat or standard input")
     if check:
@@ -136,8 +134,6 @@ def _only(given: dict[str, Any], allowed: tuple[str, ...], mode: str) -> dict[st
 
 
 def _check(paths: list[str], options: dict[str, Any], memory: str, as_json: bool) -> None:
-    from aliquot.display import split as wording
-
     if len(paths) == 1 and options:
         raise BadParameter("a split's folder is checked as it was made; for more, name its parts")
     if len(set(paths)) < len(paths):
@@ -150,12 +146,7 @@ def _check(paths: list[str], options: dict[str, Any], memory: str, as_json: bool
         else:
             parts = dict(zip(names, paths, strict=True))
             report = aq.check_split(parts, memory=memory, progress=progress, **options)
-    terminal.notes(report.notes)
-    if as_json:
-        print(report.to_json())
-    else:
-        terminal.table(wording.size_lines(report.sizes))
-        _print_report(report)
+    terminal.show(report, as_json)
     if not report.passed:
         raise Exit(LEAKS_FOUND)
 
@@ -168,45 +159,22 @@ def _print_part(paths: list[str], part: str, options: dict[str, Any], read: dict
 
     if paths != [_STDIN]:
         raise BadParameter("--part reads standard input: give - alone")
-    recipe = SplitConfig.of(**options)
-    if part not in (parts := list(recipe.shares)):
+    config = SplitConfig.of(**options)
+    if part not in (parts := list(config.shares)):
         raise BadParameter(f"there is no part {part!r}; the parts are {', '.join(parts)}")
     pipe = CsvPipe(sys.stdin.buffer, ReadOptions.of(read))
     csv = csv_options(pipe.info.options)
-    for index, (rows, labels) in enumerate(label(pipe, recipe)):
+    for index, (rows, labels) in enumerate(label(pipe, config)):
         sys.stdout.buffer.write(csv_lines(rows.filter(labels == parts.index(part)), csv, not index))
         sys.stdout.buffer.flush()
     terminal.notes(pipe.notes)
 
 
 def _print_split(result: "aq.Split", report: "SplitReport | None", as_json: bool) -> None:
-    from aliquot.display import split as wording
-
-    terminal.notes(result.notes)
     if as_json:
+        terminal.notes(result.notes)
         found = report and json.loads(report.to_json())
-        print(json.dumps({**json.loads(result.to_json()), "report": found}))
-        return
-    terminal.say(f"Wrote {len(result.sizes):,} parts to {result.path}.")
-    terminal.say()
-    terminal.table(wording.sizes_as_asked(result))
-    if report:
-        _print_report(report)
-
-
-def _print_report(report: "SplitReport") -> None:
-    from aliquot.display import split as wording
-
-    for lines in filter(None, (wording.balance_lines(report), wording.spans(report))):
-        terminal.say()
-        terminal.table(lines)
-    if hidden := wording.hidden_classes(report):
-        terminal.say(hidden)
-    terminal.say()
-    terminal.say(wording.leak_verdict(report))
-    for leak in report.leaks[:_MOST_LINES]:
-        terminal.say(f"  {wording.leak_sentence(leak, report)}")
-    terminal.say(wording.drift_verdict(report))
-    if drifts := [wording.drift_line(drift) for drift in report.drift if drift.drifts]:
-        terminal.say()
-        terminal.table(drifts[:_MOST_LINES], left=2)
+        terminal.print_json(json.loads(result.to_json()) | {"report": found})
+    else:
+        terminal.say(f"Wrote {len(result.sizes):,} parts to {result.path}.")
+        terminal.show(result, report=report)

@@ -1,17 +1,22 @@
 """`aliquot store ...`"""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option, Typer
 
 import aliquot as aq
 from aliquot.cli import terminal
-from aliquot.cli.options import Json, Overwrite, Source, reads_a_table
+from aliquot.cli.options import (
+    Json,
+    Names,
+    Overwrite,
+    Reading,
+    Source,
+    reads_a_table,
+)
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from aliquot.api.sample_store import Version
     from aliquot.store.records import Commit
 
@@ -23,13 +28,9 @@ commands = Typer(
 
 Store = Annotated[str, Argument(help="The store's folder, local or s3://.")]
 At = Annotated[str, Argument(help="The store's folder, or FOLDER@VERSION or FOLDER@SNAPSHOT.")]
-Keys = Annotated[
-    list[str] | None, Argument(help="Keys. Give a key of several columns as a value for each.")
-]
-Columns = Annotated[list[str] | None, Option("--column", help="Only this column. Repeatable.")]
-Partitions = Annotated[
-    list[str] | None, Option("--partition", help="Only this partition. Repeatable.")
-]
+Keys = Annotated[Names, Argument(help="Keys. Give a key of several columns as a value for each.")]
+Columns = Annotated[Names, Option("--column", help="Only this column. Repeatable.")]
+Partitions = Annotated[Names, Option("--partition", help="Only this partition. Repeatable.")]
 BatchId = Annotated[str | None, Option(help="A name for the batch, which makes a replay harmless.")]
 Limit = Annotated[int, Option(min=0, help="Print at most this many.")]
 
@@ -39,7 +40,7 @@ def create(
     store: Store,
     *,
     key: Annotated[list[str], Option(help="The column that identifies a sample. Repeatable.")],
-    partition_by: Annotated[list[str] | None, Option(help="Such as the hour. Repeatable.")] = None,
+    partition_by: Annotated[Names, Option(help="Such as the hour. Repeatable.")] = None,
     buckets: Annotated[int, Option(help="Hash buckets in each partition.")] = 1,
     event_time: Annotated[
         str | None, Option(help="The column by which a newer update outranks an older one.")
@@ -77,7 +78,7 @@ def upsert(
         bool, Option("--skip-unknown", help="Leave out rows whose partition cannot be found.")
     ] = False,
     as_json: Json = False,
-    read: dict[str, Any],
+    read: Reading,
 ) -> None:
     """Set a table's columns for its keys, in one commit."""
     with terminal.progress_bar() as progress:
@@ -96,7 +97,7 @@ def delete(
     source: Annotated[str | None, Option("--from", help="A table of the keys.")] = None,
     batch_id: BatchId = None,
     as_json: Json = False,
-    read: dict[str, Any],
+    read: Reading,
 ) -> None:
     """Delete rows by key."""
     from aliquot.store.commits import typed_keys
@@ -117,7 +118,7 @@ def drop_columns(store: Store, columns: list[str], *, as_json: Json = False) -> 
 @commands.command()
 def show(store: At, *, as_json: Json = False) -> None:
     """Print the size, the settings and the schema."""
-    from aliquot.display import store as wording
+    from aliquot.display.document import Rows, describe
     from aliquot.store import reports
 
     opened, wanted = _open(store)
@@ -127,10 +128,7 @@ def show(store: At, *, as_json: Json = False) -> None:
         stats = {"version": version.version, "n_rows": version.n_rows}
         print(json.dumps({**opened.spec.model_dump(), **stats, "columns": columns.to_dicts()}))
     else:
-        terminal.say(wording.headline(version, version.n_rows))
-        terminal.say(wording.settings(version))
-        terminal.say()
-        _print(columns, as_json)
+        terminal.draw(describe(version), Rows(columns))
 
 
 @commands.command()
@@ -145,7 +143,7 @@ def rows(
     as_json: Json = False,
 ) -> None:
     """Print the first merged rows, or export them all."""
-    from aliquot.io.checksums import add_checksums
+    from aliquot.io.checksums import parquet_output
     from aliquot.io.storage import is_within, locate
     from aliquot.io.transaction import new_file
 
@@ -153,14 +151,12 @@ def rows(
     version = opened.at(wanted)
     merged = version.scan(columns=columns, partitions=partitions or None)
     if output is None:
-        _print(merged.head(limit).collect(), as_json)
+        terminal.show_rows(merged.head(limit).collect(), as_json)
         return
     if is_within(target := locate(output), opened.path):
         raise BadParameter(f"{output} is inside the store; choose another path")
-    with new_file(target, overwrite=overwrite) as draft:
-        merged.sink_parquet(draft, metadata=version.state.schema.table_schema.metadata())
-        with draft.open("r+b") as file:
-            add_checksums(file)
+    with new_file(target, overwrite=overwrite) as draft, parquet_output(draft) as file:
+        merged.sink_parquet(file, metadata=version.state.schema.table_schema.metadata())
     terminal.note(f"Wrote {output}.")
 
 
@@ -171,41 +167,41 @@ def get(store: At, keys: Keys, *, columns: Columns = None, as_json: Json = False
 
     opened, wanted = _open(store)
     version = opened.at(wanted)
-    _print(version.get(typed_keys(keys or [], version), columns=columns), as_json)
+    terminal.show_rows(version.get(typed_keys(keys or [], version), columns=columns), as_json)
 
 
 @commands.command()
 def sql(store: At, query: str, *, partitions: Partitions = None, as_json: Json = False) -> None:
     """Answer a SELECT exactly. The table is called data."""
     opened, version = _open(store)
-    _print(opened.sql(query, partitions=partitions or None, version=version), as_json)
+    terminal.show_rows(opened.sql(query, partitions=partitions or None, version=version), as_json)
 
 
 @commands.command()
 def history(store: Store, *, limit: Limit = 50, as_json: Json = False) -> None:
     """List the commits, latest first."""
-    _print(aq.SampleStore.open(store).history(limit=limit), as_json)
+    terminal.show_rows(aq.SampleStore.open(store).history(limit=limit), as_json)
 
 
 @commands.command()
 def files(store: At, *, as_json: Json = False) -> None:
     """List what a read merges, by partition and bucket."""
     opened, version = _open(store)
-    _print(opened.files(version=version), as_json)
+    terminal.show_rows(opened.files(version=version), as_json)
 
 
 @commands.command()
 def coverage(store: At, columns: list[str], *, as_json: Json = False) -> None:
     """Print the share of each partition's rows that have a label, or any column."""
     opened, version = _open(store)
-    _print(opened.coverage(columns, version=version), as_json)
+    terminal.show_rows(opened.coverage(columns, version=version), as_json)
 
 
 @commands.command()
 def repeated_keys(store: At, *, as_json: Json = False) -> None:
     """List the keys that occur in several partitions."""
     opened, version = _open(store)
-    _print(opened.repeated_keys(version=version), as_json)
+    terminal.show_rows(opened.repeated_keys(version=version), as_json)
 
 
 @commands.command()
@@ -229,19 +225,17 @@ def snapshots(store: Store, *, as_json: Json = False) -> None:
     """List the named versions."""
     from aliquot.store import reports
 
-    _print(reports.snapshots(aq.SampleStore.open(store).snapshots()), as_json)
+    terminal.show_rows(reports.snapshots(aq.SampleStore.open(store).snapshots()), as_json)
 
 
 @commands.command()
 def compact(store: Store, *, partitions: Partitions = None) -> None:
     """Merge each partition's files, so that reads are quick."""
-    from aliquot.display import store as wording
-
     with terminal.progress_bar() as progress:
         result = aq.SampleStore.open(store).compact(
             partitions=partitions or None, progress=progress
         )
-    terminal.say(wording.compacted(result))
+    terminal.show(result)
 
 
 @commands.command()
@@ -251,9 +245,7 @@ def vacuum(
     grace: Annotated[str, Option(help="Keep the versions of this long: 7d, 12h, 0.")] = "7d",
 ) -> None:
     """Give up old, unnamed versions and free their files."""
-    from aliquot.display import store as wording
-
-    terminal.say(wording.vacuumed(aq.SampleStore.open(store).vacuum(grace=grace)))
+    terminal.show(aq.SampleStore.open(store).vacuum(grace=grace))
 
 
 @commands.command()
@@ -292,21 +284,8 @@ def _open(address: str) -> tuple["aq.SampleStore", "Version"]:
 
 
 def _report(commit: "Commit", as_json: bool) -> None:
-    from aliquot.display import store as wording
-    from aliquot.engine.results import plain
-
-    terminal.notes(commit.notes)
     if as_json:
-        print(json.dumps(plain(commit)))
+        terminal.notes(commit.notes)
+        terminal.print_json(commit)
     else:
-        terminal.say(wording.committed(commit))
-
-
-def _print(frame: "pl.DataFrame", as_json: bool) -> None:
-    from aliquot.engine.results import plain
-
-    if as_json:
-        print(json.dumps(plain(frame)))
-    else:
-        lines = frame.iter_rows(named=True)
-        terminal.table([{n: "" if v is None else str(v) for n, v in row.items()} for row in lines])
+        terminal.show(commit)

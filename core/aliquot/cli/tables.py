@@ -1,11 +1,10 @@
 """`aliquot app`, `aliquot demo`, `aliquot partition` and `aliquot profile`"""
 
-import json
 import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -15,7 +14,10 @@ from aliquot.cli import terminal
 from aliquot.cli.options import (
     Confidence,
     Json,
+    Memory,
+    Names,
     Overwrite,
+    Reading,
     Scheduler,
     Seed,
     Source,
@@ -27,10 +29,7 @@ from aliquot.engine.formatting import counted
 from aliquot.errors import AliquotError
 
 if TYPE_CHECKING:
-    from aliquot.stats.profile import Profile
-
-
-_MOST_LINES = 20
+    pass
 
 
 def app(
@@ -91,10 +90,10 @@ def partition(
         int | None, Option(help="Rows in a block; by default, what suits the table.")
     ] = None,
     seed: Seed = 0,
-    memory: Annotated[str, Option(help="The memory budget.")] = "1GB",
+    memory: Memory = "1GB",
     overwrite: Overwrite = False,
     as_json: Json = False,
-    read: dict[str, Any],
+    read: Reading,
 ) -> None:
     """Shuffle a table into random blocks."""
     with terminal.progress_bar() as progress:
@@ -118,7 +117,7 @@ def partition(
             "columns": dataset.columns,
             "notes": dataset.notes,
         }
-        print(json.dumps(summary))
+        terminal.print_json(summary)
     else:
         rows, blocks = counted(dataset.n_rows, "row"), counted(dataset.n_blocks, "block")
         terminal.say(f"Wrote {rows} in {blocks} to {target}.")
@@ -128,9 +127,7 @@ def partition(
 def profile(
     source: Source,
     *,
-    column: Annotated[
-        list[str] | None, Option(help="Show this column in full. Repeatable.")
-    ] = None,
+    column: Annotated[Names, Option(help="Show this column in full. Repeatable.")] = None,
     fraction: Annotated[
         float | None, Option(help="The share of a large table to read; 1 is exact.")
     ] = None,
@@ -143,10 +140,12 @@ def profile(
         Option("--identifiers", help="Let the report show e-mail addresses, names and the like."),
     ] = False,
     overwrite: Overwrite = False,
-    read: dict[str, Any],
+    read: Reading,
 ) -> None:
     """Summarise every column of a table."""
     from aliquot.api.inputs import as_table
+    from aliquot.display import profile as profiles
+    from aliquot.display.document import Notes, Text, describe
     from aliquot.io.storage import locate
     from aliquot.io.transaction import new_file
 
@@ -156,7 +155,6 @@ def profile(
         result = aq.profile(
             source, fraction=fraction, seed=seed, confidence=confidence, progress=progress, **read
         )
-    terminal.notes(result.notes)
     if html:
         from aliquot.display.html import report
 
@@ -168,42 +166,10 @@ def profile(
             draft.write_text(report(result, quality, identifiers=identifiers), encoding="utf-8")
         terminal.note(f"Wrote {html}.")
     if as_json:
-        print(result.to_json())
+        terminal.show(result, as_json)
     elif column:
-        _print_columns(result, column)
+        columns = [profiles.column(result[name], result, top_values=True) for name in column]
+        terminal.draw(Text(profiles.headline(result)), Notes(result.notes), *columns)
     else:
-        _print_overview(result)
-
-
-def _print_overview(result: "Profile") -> None:
-    from aliquot.display import formatting
-
-    terminal.say(formatting.headline(result))
-    terminal.say()
-    terminal.table([formatting.overview(c, result.n_rows) for c in result.columns.values()], left=2)
-    if result.alerts:
-        terminal.say()
-        terminal.table(
-            [formatting.alert_line(alert) for alert in result.alerts[:_MOST_LINES]], left=3
-        )
-    if len(result.alerts) > _MOST_LINES:
-        terminal.say(
-            f"... and {len(result.alerts) - _MOST_LINES:,} more, which --json and --html list."
-        )
-    terminal.say()
-    terminal.say("--column NAME shows one column's quantiles, commonest values and intervals.")
-
-
-def _print_columns(result: "Profile", names: list[str]) -> None:
-    from aliquot.display import formatting
-
-    columns = [result[name] for name in names]
-    terminal.say(formatting.headline(result))
-    for column in columns:
-        top = [
-            formatting.line(f"Rows of {formatting.shorten(t.value)!r}", t.rows)
-            for t in column.top_values
-        ]
-        terminal.say()
-        terminal.say(f"{column.name} ({column.type})")
-        terminal.table(formatting.details(column, result.n_rows) + top)
+        hint = "--column NAME shows one column in full; --json and --html hold everything."
+        terminal.draw(describe(result), Text(hint))

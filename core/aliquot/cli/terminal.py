@@ -1,24 +1,24 @@
-"""Writing to the terminal. Users' text stays text: no markup, and no control characters."""
+"""Writing to the terminal. Results go to standard output, progress and notes to standard error."""
 
 import io
 import json
 import re
+import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from aliquot.engine.executor import Progress, silent
+from aliquot.engine.formatting import printable
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+if TYPE_CHECKING:
+    import polars as pl
+
+    from aliquot.display.document import Part
+
+
 _RUN_OF_TEXT = re.compile("[^\t\n]+")
-_PIPE_WIDTH = 400
-_MOST_ALIGNED = 2000
-"""Longer tables are printed with tabs, as aligning them is slow."""
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class _Terminal(io.RawIOBase):
@@ -67,7 +67,7 @@ def _unescaped(stream: TextIO) -> TextIO:
     return buffer.stream if isinstance(buffer, _Terminal) else stream
 
 
-def say(text: str = "") -> None:
+def say(text: str) -> None:
     print(printable(text))
 
 
@@ -80,43 +80,44 @@ def notes(texts: Iterable[str]) -> None:
         note(f"Note: {text}")
 
 
-def table(lines: Sequence[Mapping[str, str]], *, left: int = 1) -> None:
-    """Print lines under their keys. All but the first `left` columns are set to the right."""
-    if not lines:
-        say("(no rows)")
-        return
-    if len(lines) > _MOST_ALIGNED:
-        for cells in (list(lines[0]), *(list(line.values()) for line in lines)):
-            print("\t".join(map(printable, cells)))
-        return
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+def show(result: Any, as_json: bool = False, **options: Any) -> None:
+    """Print a result as its Document, which takes the `options`, or as JSON."""
+    if as_json:
+        notes(getattr(result, "notes", ()))
+        print(result.to_json(), flush=True)
+    else:
+        from aliquot.display.document import describe
 
-    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
-    for position, heading in enumerate(lines[0]):
-        justify = "left" if position < left else "right"
-        grid.add_column(Text(printable(heading)), justify=justify, overflow="fold")  # type: ignore[arg-type]
-    for line in lines:
-        grid.add_row(
-            *(Text(printable(c), "italic blue" if c[:1] == "≈" else "") for c in line.values())
-        )
-    width = None if sys.stdout.isatty() else _PIPE_WIDTH
-    Console(file=_unescaped(sys.stdout), width=width).print(grid)
+        draw(describe(result, **options))
 
 
-def rows(records: Iterable[dict[str, Any]], *, as_json: bool) -> None:
-    """Print plain values, as a table or as JSON."""
-    from aliquot.engine.results import plain
-
-    def text(value: Any) -> str:
-        return "" if value is None else f"{value:.10g}" if isinstance(value, float) else str(value)
+def show_rows(frame: "pl.DataFrame", as_json: bool) -> None:
+    from aliquot.display.document import Rows
 
     if as_json:
-        print(json.dumps(plain(list(records))))
+        print_json(frame)
     else:
-        table([{name: text(value) for name, value in record.items()} for record in records])
+        draw(Rows(frame))
+
+
+def print_json(value: object) -> None:
+    from aliquot.engine.results import plain
+
+    print(json.dumps(plain(value)))
+
+
+def draw(*parts: "Part") -> None:
+    from aliquot.display.document import Document, Notes
+    from aliquot.display.text import render
+
+    document = Document(list(parts))
+    notes(text for part in document.walk() if isinstance(part, Notes) for text in part.notes)
+    answer = document.map(lambda part: Notes([]) if isinstance(part, Notes) else part)
+    if sys.stdout.isatty():
+        text = render(answer, width=shutil.get_terminal_size().columns, colours=True)
+    else:
+        text = render(answer)
+    print(text, file=_unescaped(sys.stdout), flush=True)
 
 
 @contextmanager

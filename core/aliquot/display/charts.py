@@ -3,37 +3,57 @@
 Users' text reaches a chart only as data, never as a field's name or inside an expression.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
-
-import altair as alt
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from aliquot.display.formatting import shorten
 from aliquot.engine.results import plain
 
+
+class _Altair:
+    """Imports Altair on first use, so that a terminal, which draws no chart, never waits for it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(import_module("altair"), name)
+
+
+if TYPE_CHECKING:
+    import altair as alt
+else:
+    alt = _Altair()
+
+__all__ = ["alt"]
+
 EXACT, ESTIMATE, MUTED, ACCENT = "#2a9d8f", "#6c7ae0", "#9aa3ad", "#e76f51"
 """Legible on light and on dark backgrounds."""
 
-Design = Callable[..., alt.Chart | alt.LayerChart | alt.FacetChart]
+Design = Callable[..., Any]
+"""Gives an Altair chart without data."""
 
 
 @dataclass(frozen=True)
 class Chart:
-    design: Design
+    design: Design | dict[str, Any]
+    """Or, once it is `built`, the Vega-Lite that it gave."""
     rows: list[dict[str, Any]]
     settings: tuple[Hashable, ...] = ()
     """The design's arguments."""
 
+    def built(self) -> Chart:
+        """The same chart in JSON's types, so that it can be stored."""
+        return Chart(self._template(), plain(self.rows))
+
     def spec(self) -> dict[str, Any]:
         """The chart in Vega-Lite."""
-        return {**_build(self.design, self.settings), "data": {"values": plain(self.rows)}}
+        return {**self._template(), "data": {"values": plain(self.rows)}}
 
-
-def canvas() -> alt.Chart:
-    """A chart whose rows come later, from its `Chart`."""
-    return alt.Chart()
+    def _template(self) -> dict[str, Any]:
+        return self.design if isinstance(self.design, dict) else _build(self.design, self.settings)
 
 
 def placed(place: int, label: str) -> str:
@@ -57,7 +77,7 @@ def bars(amounts: Iterable[tuple[str, float, str, str]]) -> Chart:
 
 def _bars(count: int, longest: float) -> alt.LayerChart:
     with_room_for_labels = alt.Scale(domain=[0, 1.25 * longest], nice=False)
-    base = canvas().encode(
+    base = alt.Chart().encode(
         alt.Y("key:N", title=None, axis=placed_axis()),
         alt.X("amount:Q", axis=None, scale=with_room_for_labels),
     )

@@ -1,184 +1,164 @@
-"""Each step's result as a section of the report: plain data, which can wait on disk."""
+"""The Document: what a result says about itself, as plain data that holds no markup.
 
-import re
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+To show a new result everywhere, write one function in the display module of its package:
+
+    @describes
+    def describe_verdict(verdict: Verdict) -> Document:
+        return Document.of(Text("Passed." if verdict.passed else "Failed."), Rows(verdict.findings))
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Any, Literal, Self, TypeVar
 
 import polars as pl
-from pydantic import BaseModel
 
-from aliquot.api.splitting import Split
-from aliquot.cleaning.effect import Effect
-from aliquot.cleaning.quality import Quality
-from aliquot.cleaning.rules import describe
-from aliquot.display import estimate as estimate_charts
-from aliquot.display import formatting, models, sparse
-from aliquot.display import models as models_wording
-from aliquot.display import sparse as sparse_charts
-from aliquot.display import split as split_charts
-from aliquot.display import split as split_wording
 from aliquot.display.charts import Chart
-from aliquot.display.identifiers import Redactor
-from aliquot.engine.formatting import counted
-from aliquot.engine.results import records
-from aliquot.sparse.report import Sparsity
-from aliquot.splitting.report import SplitReport
-from aliquot.sql.answer import COUNTING
-from aliquot.sql.estimate import Estimate
-from aliquot.sql.planner import ExactRows
+from aliquot.display.formatting import Line, cell_lines
 
-if TYPE_CHECKING:
-    from aliquot.models.trained import TrainedModel
+F = TypeVar("F", bound=Callable[..., "Document"])
+Style = Literal["plain", "caption", "info", "success", "warning"]
+
+_MOST_NOTES = 8
 
 
-_MOST_LINES, _MOST_COLUMNS, _MOST_NOTES = 50, 12, 8
+@dataclass(frozen=True)
+class Text:
+    text: str
+    style: Style = "plain"
 
 
-class Section(BaseModel, frozen=True):
-    title: str
-    sentences: list[str]
-    """The first one stands for the section in the summary."""
-    charts: list[dict[str, Any]] = []
-    lines: list[dict[str, str]] = []
-    rule_file: str = ""
-    table: str = ""
-    """What the step worked on."""
-    python: str = ""
-    quotes: str | None = None
-    """Text that names the columns whose values it shows. If None, any column that it mentions."""
+@dataclass(frozen=True)
+class Notes:
+    """What to know besides the answer. A command prints them to standard error."""
+
+    notes: list[str]
+    style: Style = "info"
+
+    @property
+    def first(self) -> list[str]:
+        """As many as a page has room for."""
+        hidden = len(self.notes) - _MOST_NOTES
+        return self.notes[:_MOST_NOTES] + ([f"… and {hidden:,} more."] if hidden > 0 else [])
 
 
-def redacted(section: Section, redactor: Redactor) -> Section:
-    """A step that shows identifiers is left out whole; of the rules, only those that may."""
-    changes: dict[str, Any] = {}
-    said = [section.python, *section.sentences, *(section.lines[0] if section.lines else ())]
-    if section.rule_file:
-        tables = [
-            f"# Here stood {redactor.rule(table)}\n" if redactor.named_in(table) else table
-            for table in re.split(r"\n(?=\[\[)", section.rule_file)
-        ]
-        lines = [line | {"Rule": redactor.rule(line["Rule"])} for line in section.lines]
-        changes = {"rule_file": "\n".join(tables), "lines": lines}
-    elif names := redactor.named_in("\n".join(said) if section.quotes is None else section.quotes):
-        sentence = f"Left out, as it shows values of {formatting.listing(names)}."
-        changes = {"sentences": [sentence], "charts": [], "lines": []}
-        if section.title in ("Estimate", "Query"):  # Their code holds the filter.
-            changes["python"] = ""
-    return Section(**redactor.tree(section.model_dump() | changes))
+@dataclass(frozen=True)
+class TextTable:
+    lines: list[Line]
+    left: int = 1
+    """How many columns hold words. A terminal sets the others to the right."""
+    quoting: str | None = None
+    """The heading of the cells that quote values of whichever columns their line names."""
 
 
-def quoted_in(answer: Estimate) -> str:
-    """The parts of a question whose values show in it or in its answer. A count shows none."""
-    query = answer.answer.query
-    shown = [a for m in query.measures if m.statistic not in COUNTING for a in m.arguments]
-    shown += [a for a in query.arguments if not a.column]
-    parts = [*query.keys, *shown, *filter(None, [query.where])]
-    return "\n".join(name for part in parts for name in part.columns)
+@dataclass(frozen=True)
+class Rows:
+    """Cells that keep their types, for a renderer that can sort and scroll them."""
+
+    frame: pl.DataFrame
 
 
-def script(sections: Iterable[Section]) -> str:
-    """The sections' code as one program, which opens and cleans each table only once."""
-    lines: list[str] = []
-    for section in sections:
-        own = [line for line in section.python.splitlines() if line]
-        lines += [n for n in own if n not in lines or not n.startswith(("import ", "ds = "))]
-        lines.append("")
-    return "\n".join(lines).strip()
+@dataclass(frozen=True)
+class Plot:
+    """A chart with its words. A renderer that cannot draw it leaves those out too."""
+
+    chart: Chart | None
+    caption: str = ""
+    otherwise: str = ""
+    """What the app says if there is no chart."""
 
 
-def estimate(answer: Estimate | ExactRows, condition: str) -> Section:
-    """`condition` is the filter or the query, which the answer itself does not spell out."""
-    if isinstance(answer, ExactRows):
-        rows = records(answer.rows[:_MOST_LINES, :_MOST_COLUMNS])
-        size = counted(answer.rows.height, "row")
-        return Section(
-            title="Query",
-            sentences=[f"{condition}: {size}, exact."]
-            if answer.exact
-            else [f"{condition}: {size}.", *answer.notes],
-            lines=[{name: formatting.show(cell) for name, cell in row.items()} for row in rows],
-        )
-    last = answer.measure_names[-1]
-    groups, bound = answer.by_group(column=last), answer.bounds.get(last)
-    asked = formatting.question(answer) + (f" ({condition})" if condition else "")
-    return Section(
-        title="Estimate",
-        sentences=[
-            f"{asked}: {formatting.first_values(answer)}. {formatting.basis(answer)}",
-            *answer.notes,
-        ],
-        charts=_specs(
-            estimate_charts.intervals(groups, is_exact=answer.exact, bound=bound)
-            if answer.is_grouped
-            else None
-        ),
-        lines=formatting.estimate_lines(answer, _MOST_LINES),
-        quotes=quoted_in(answer),
-    )
+@dataclass(frozen=True)
+class Code:
+    code: str
+    label: str = ""
+    """If given, the code is folded away behind it."""
 
 
-def cleaning(effect: Effect, before: Quality, after: Quality) -> Section:
-    rules = effect.view.rules
-    return Section(
-        title="Cleaning",
-        sentences=[
-            f"{counted(len(rules), 'rule')}. Rows kept: {effect.rows_kept}.",
-            f"Before: {formatting.quality_cells(before)}",
-            f"After: {formatting.quality_cells(after)}",
-        ],
-        lines=[
-            {"Rule": describe(rule), "Effect": formatting.rule_count(rule, count)}
-            for rule, count in zip(rules, effect.counts, strict=True)
-        ],
-        rule_file=effect.view.given.to_toml(),
-    )
+@dataclass(frozen=True)
+class Document:
+    parts: "list[Part]"
+    title: str = ""
+    subtitle: str = ""
+    summary: str = ""
+    """A sentence that stands for it in a table of contents."""
+    quotes: str = ""
+    """Text that names the columns whose values it shows, in case they are identifiers."""
+    side_by_side: bool = False
+
+    @classmethod
+    def of(cls, *parts: "Part | None", **about: Any) -> Self:
+        """Of the parts that have something to show."""
+        return cls([part for part in parts if part and not _is_empty(part)], **about)
+
+    def walk(self) -> "Iterator[Part]":
+        """Itself and every part, however deep, in reading order."""
+        yield self
+        for part in self.parts:
+            yield from part.walk() if isinstance(part, Document) else [part]
+
+    def map(self, change: "Callable[[Part], Part]") -> "Document":
+        """With `change` applied to every part, however deep."""
+        inner = (part.map(change) if isinstance(part, Document) else part for part in self.parts)
+        return replace(self, parts=list(map(change, inner)))
+
+    def cut(self, most: int, widest: int | None = None) -> "Document":
+        """With every table as text, of at most so many lines and columns."""
+
+        def cut(part: Part) -> Part:
+            if isinstance(part, Rows):
+                lines = cell_lines(part.frame[:most, :widest])
+                return first_lines(TextTable(lines), most, part.frame.height)
+            return first_lines(part, most) if isinstance(part, TextTable) else part
+
+        return self.map(cut)
 
 
-def split(parts: Split, report: SplitReport) -> Section:
-    verdicts = f"{split_wording.leak_verdict(report)} {split_wording.drift_verdict(report)}"
-    return Section(
-        title="Split",
-        sentences=[
-            f"{split_wording.recipe(parts)} {verdicts}",
-            *(split_wording.leak_sentence(leak, report) for leak in report.leaks[:_MOST_NOTES]),
-            *parts.notes[:_MOST_NOTES],
-        ],
-        charts=_specs(split_charts.balance(report), split_charts.drift(report)),
-        lines=split_wording.sizes_as_asked(parts),
-        quotes="\n".join(parts.manifest.recipe.stratify),
-    )
+Part = Text | Notes | TextTable | Rows | Plot | Code | Document
 
 
-def sparsity(result: Sparsity) -> Section:
-    return Section(
-        title="Sparsity",
-        sentences=[sparse.verdict(result), sparse.headline(result), *result.notes],
-        charts=_specs(sparse_charts.by_column(result), sparse_charts.memory(result)),
-        quotes="",
-    )
+def beside(*parts: Part | None) -> Document:
+    return Document.of(*parts, side_by_side=True)
 
 
-def model(trained: "TrainedModel", ranking: pl.DataFrame | None = None) -> Section:
-    leaks = trained.report.leaks
-    doubt = f" The score may be too good: see the note on {formatting.listing(leaks)}." * bool(
-        leaks
-    )
-    return Section(
-        title="Model",
-        sentences=[
-            f"Predicting {trained.target}. {models_wording.headline(trained)}{doubt}",
-            models_wording.effort(trained),
-            *trained.notes[:_MOST_NOTES],
-            *([] if ranking is None else [f"The bars: {models_wording.IMPORTANCE}"]),
-        ],
-        charts=_specs(
-            models.learning_curve(trained.curve),
-            None if ranking is None else models.importance(ranking),
-        ),
-        lines=models_wording.score_lines(trained),
-        quotes=trained.target,
-    )
+def first_lines(table: TextTable, most: int, total: int | None = None) -> Part:
+    """Say so if lines are left out. `total` is their number, if the table lacks some already."""
+    total = total or len(table.lines)
+    if total <= most:
+        return table
+    rest = Text(f"The first {most:,} of {total:,} rows.", "caption")
+    return Document([replace(table, lines=table.lines[:most]), rest])
 
 
-def _specs(*drawings: Chart | None) -> list[dict[str, Any]]:
-    return [drawing.spec() for drawing in drawings if drawing]
+def _is_empty(part: Part) -> bool:
+    match part:
+        case Text("") | Notes([]) | TextTable([]) | Plot(None, _, "") | Document([]):
+            return True
+    return False
+
+
+_MODULES = {"stats": "profile", "sql": "estimate", "cleaning": "quality", "splitting": "split"}
+"""Where a package's results are described, if not in the module of its own name."""
+_describers: dict[str, Callable[..., Document]] = {}
+
+
+def describes(function: F) -> F:
+    """Register a function for the class of its first parameter.
+
+    Unlike `singledispatch` it goes by the name, so a module need not import all that it describes:
+    some results bring scikit-learn with them, and some lie above this package.
+    """
+    _describers[next(iter(function.__annotations__.values()))] = function
+    return function
+
+
+def describe(result: Any, **options: Any) -> Document:
+    """A result that has no description of its own is shown as its frame."""
+    package = type(result).__module__.removeprefix("aliquot.").removeprefix("api.").split(".")[0]
+    if package in (*_MODULES, "models", "sparse", "store"):
+        import_module(f"aliquot.display.{_MODULES.get(package, package)}")
+    for kind in type(result).__mro__:
+        if kind.__name__ in _describers:
+            return _describers[kind.__name__](result, **options)
+    return Document([Rows(result.to_frame())])

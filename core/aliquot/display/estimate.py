@@ -1,18 +1,163 @@
-"""The charts of an estimate."""
+"""Estimates, exact answers and bootstraps in words and charts."""
+
+from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import altair as alt
 import polars as pl
 
-from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, Chart, canvas, placed, placed_axis
-from aliquot.display.formatting import group_label, show
-from aliquot.engine.results import records
+from aliquot.display.charts import (
+    ACCENT,
+    ESTIMATE,
+    EXACT,
+    Chart,
+    alt,
+    placed,
+    placed_axis,
+)
+from aliquot.display.document import (
+    Document,
+    Notes,
+    Part,
+    Plot,
+    Rows,
+    Text,
+    TextTable,
+    describes,
+    first_lines,
+)
+from aliquot.display.formatting import group_label, interval, listing, show
+from aliquot.engine.columns import distinct_names
+from aliquot.engine.formatting import (
+    counted,
+    format_in_full,
+    format_share,
+)
+from aliquot.engine.results import Figure, records
+from aliquot.sql.answer import COUNTING
+
+if TYPE_CHECKING:
+    from aliquot.sql.bootstrap import Bootstrap
+    from aliquot.sql.estimate import Estimate
+    from aliquot.sql.planner import ExactRows
 
 MOST_CURVES, MOST_INTERVALS = 6, 40
-_NUMBER = ",.5~r"
-_TIPS = [alt.Tooltip(f"{field}:Q", format=_NUMBER) for field in ("value", "low", "high")]
+MOST_LINES = 1000
+_SHOWN_IN_FULL = ("sum", "min", "max", "median", "quantile")
+
+
+@describes
+def describe_estimate(estimate: Estimate, where: str = "", most: int = MOST_LINES) -> Document:
+    """`where` is the filter or the query, which the estimate itself does not spell out."""
+    asked = question(estimate) + (f" ({where})" if where else "")
+    return Document.of(
+        Text(f"{asked}. {basis(estimate)}"),
+        groups(estimate, estimate.measure_names[-1]) if estimate.is_grouped else None,
+        values(estimate, most),
+        Notes(estimate.notes),
+        summary=f"{asked}: {_first_values(estimate)}. {basis(estimate)}",
+        quotes=quoted_in(estimate),
+    )
+
+
+@describes
+def describe_rows(answer: ExactRows, query: str = "") -> Document:
+    size = f"{counted(answer.rows.height, 'row')}{', exact' * answer.exact}."
+    asked = f"{query}: {size}" if query else size
+    return Document.of(
+        Text(asked),
+        Rows(answer.rows),
+        Notes(answer.notes),
+        summary=asked,
+        quotes=query and "\n".join([query, *answer.rows.columns]),
+    )
+
+
+@describes
+def describe_bootstrap(result: Bootstrap) -> Document:
+    return Document.of(
+        Text(
+            f"Bootstrap for the {result.target}, with {result.confidence:.0%} intervals. "
+            f"Read {counted(result.rows_read, 'row')}."
+        ),
+        Rows(result.to_frame().with_columns(pl.selectors.float().round_sig_figs(10))),
+        Notes(result.notes),
+    )
+
+
+def question(estimate: Estimate) -> str:
+    """What was asked, but for its filter."""
+    keys = [key.column or key.label for key in estimate.answer.query.keys]
+    asked = listing([estimate.label(name) for name in estimate.measure_names])
+    return asked + (f" for each {listing(keys)}" if keys else "")
+
+
+def basis(estimate: Estimate) -> str:
+    if estimate.exact:
+        return "Exact." if estimate.rows_read else "Exact: it was recorded earlier."
+    read = f"Read {counted(estimate.rows_read, 'row')} ({format_share(estimate.fraction)})"
+    return f"{read if estimate.rows_read else 'Counted during the shuffle'}; {estimate.assurance}."
+
+
+def quoted_in(estimate: Estimate) -> str:
+    """The parts of a question whose values show in it or in its answer. A count shows none."""
+    query = estimate.answer.query
+    shown = [a for m in query.measures if m.statistic not in COUNTING for a in m.arguments]
+    shown += [a for a in query.arguments if not a.column]
+    parts = [*query.keys, *shown, *filter(None, [query.where])]
+    return "\n".join(name for part in parts for name in part.columns)
+
+
+def groups(estimate: Estimate, column: str) -> Plot:
+    found, bound = estimate.by_group(column=column), estimate.bounds.get(column)
+    return Plot(intervals(found, is_exact=estimate.exact, bound=bound))
+
+
+def values(estimate: Estimate, most: int = MOST_LINES) -> Part:
+    if not (lines := estimate_lines(estimate, most)):
+        return Text("(no rows)")
+    return first_lines(TextTable(lines), most, estimate.to_frame().height)
+
+
+def estimate_lines(estimate: Estimate, most: int = MOST_LINES) -> list[dict[str, str]]:
+    """A line for each group, with each statistic's interval beside it unless all is exact."""
+    frame, measured = estimate.to_frame().head(most), estimate.measure_names
+    columns, names = [], iter(frame.columns)
+    for name in names:
+        if name not in measured:
+            columns.append((name, [group_label(row) for row in records(frame[[name]])]))
+            continue
+        next(names), next(names)
+        columns.append((name, _labels(estimate, name, most)))
+        if not estimate.answer.exact:
+            heading = distinct_names([*frame.columns, f"{name} interval"])[-1]
+            columns.append((heading, list(map(interval, estimate.figures(name)[:most]))))
+    return [{name: cells[row] for name, cells in columns} for row in range(frame.height)]
+
+
+def _first_values(estimate: Estimate, most: int = 3) -> str:
+    """The last statistic in the first groups."""
+    name = estimate.measure_names[-1]
+    groups = estimate.by_group(column=name)
+    values = [
+        (f"{group_label(row['group'])} " if estimate.is_grouped else "") + (cell or "no value")
+        for row, cell in zip(records(groups.head(most)), _labels(estimate, name, most), strict=True)
+    ]
+    more = [f"and {groups.height - most:,} more"] if groups.height > most else []
+    return "; ".join(values + more) or "no rows"
+
+
+def _labels(estimate: Estimate, column: str, most: int) -> list[str]:
+    """A statistic in the first groups. An exact total or value of the column is not rounded."""
+    is_in_full = estimate.exact and estimate.statistic(column) in _SHOWN_IN_FULL
+
+    def label(figure: Figure) -> str:
+        if is_in_full and isinstance(figure.value, float):
+            return format_in_full(figure.value)
+        return "" if figure.value is None else show(figure)
+
+    return list(map(label, estimate.figures(column)[:most]))
 
 
 def _labelled(rows: pl.DataFrame, most: int) -> list[dict[str, Any]]:
@@ -54,6 +199,10 @@ def convergence(
     return Chart(_convergence, rows, settings)
 
 
+def _tips() -> list[alt.Tooltip]:
+    return [alt.Tooltip(f"{field}:Q", format=",.5~r") for field in ("value", "low", "high")]
+
+
 def _is_grouped(rows: list[dict[str, Any]]) -> bool:
     return len({row["group"] for row in rows}) > 1
 
@@ -70,7 +219,7 @@ def _by_group(is_grouped: bool, colours: tuple[tuple[str, str], ...] = ()) -> An
 
 def _convergence(
     floor: float, ceiling: float, is_grouped: bool, shares: tuple[tuple[str, str], ...]
-) -> alt.LayerChart:
+) -> Any:
     x = alt.X(
         "rows_read:Q",
         title="rows read",
@@ -79,14 +228,14 @@ def _convergence(
     )
     scale = alt.Scale(domain=[floor, ceiling], nice=False)
     ticks = alt.Axis(format="~%") if shares else alt.Axis()
-    base = canvas().encode(color=_by_group(is_grouped, shares))
+    base = alt.Chart().encode(color=_by_group(is_grouped, shares))
     band = base.mark_area(opacity=0.18, clip=True).encode(
         x, alt.Y("bottom:Q", scale=scale, axis=ticks, title=None, stack=None), y2="top"
     )
     tips = [
         alt.Tooltip("group:N"),
         alt.Tooltip("rows_read:Q", title="rows read", format=","),
-        *_TIPS,
+        *_tips(),
     ]
     line = base.mark_line(point=True, clip=True).encode(x, y="value:Q", tooltip=tips)
     truth = base.mark_rule(strokeDash=[6, 4], strokeWidth=1.5).encode(y="value:Q")
@@ -97,26 +246,26 @@ def intervals(
     groups: pl.DataFrame, *, is_exact: bool, truth: float | None = None, bound: str | None = None
 ) -> Chart | None:
     """`bound` is "at least" or "at most" for values that are only that."""
-    about = "" if is_exact else f"{bound or '≈'} "
+    mark = "" if is_exact else f"{bound or '≈'} "
     rows = [
         row
-        | {"key": placed(place, row["group"]), "label": about + show(row["value"]), "truth": truth}
+        | {"key": placed(place, row["group"]), "label": mark + show(row["value"]), "truth": truth}
         for place, row in enumerate(_labelled(groups, MOST_INTERVALS))
     ]
     return Chart(_intervals, rows, (len(rows), is_exact)) if rows else None
 
 
-def _intervals(count: int, is_exact: bool) -> alt.LayerChart:
+def _intervals(count: int, is_exact: bool) -> Any:
     colour = EXACT if is_exact else ESTIMATE
-    base = canvas().encode(
-        alt.Y("key:N", title=None, axis=placed_axis()), tooltip=[alt.Tooltip("group:N"), *_TIPS]
+    base = alt.Chart().encode(
+        alt.Y("key:N", title=None, axis=placed_axis()), tooltip=[alt.Tooltip("group:N"), *_tips()]
     )
     x = alt.X(
         "low:Q", title=None, scale=alt.Scale(zero=False, padding=40), axis=alt.Axis(tickCount=5)
     )
     bars = base.mark_rule(color=colour, strokeWidth=3, opacity=0.6).encode(x, x2="high")
     dots = base.mark_circle(color=colour, size=70, opacity=1).encode(x="value:Q")
-    truth = canvas().mark_rule(color=ACCENT, strokeDash=[6, 4]).encode(x="mean(truth):Q")
+    truth = alt.Chart().mark_rule(color=ACCENT, strokeDash=[6, 4]).encode(x="mean(truth):Q")
     labels = base.transform_filter("isValid(datum.value)").mark_text(
         dy=-12, color=colour, fontSize=13, fontWeight="bold"
     )
@@ -129,9 +278,9 @@ def block_values(values: pl.DataFrame) -> Chart | None:
     return Chart(_block_values, rows, (_is_grouped(rows),)) if rows else None
 
 
-def _block_values(is_grouped: bool) -> alt.Chart:
-    bars: alt.Chart = (
-        canvas()
+def _block_values(is_grouped: bool) -> Any:
+    return (
+        alt.Chart()
         .mark_bar(opacity=0.6)
         .properties(height=260)
         .encode(
@@ -140,4 +289,3 @@ def _block_values(is_grouped: bool) -> alt.Chart:
             color=_by_group(is_grouped),
         )
     )
-    return bars

@@ -7,11 +7,24 @@ from typing import Any
 
 import polars as pl
 
-from aliquot.display.formatting import listing
+from aliquot.cleaning.effect import Effect
+from aliquot.cleaning.export import Cleaning
+from aliquot.cleaning.suggestions import Suggestions
+from aliquot.display.charts import Chart
+from aliquot.display.document import Code, Document, Notes, Part, Plot, Text, TextTable, describe
+from aliquot.display.formatting import Line, listing
+from aliquot.display.split import CLASS
+from aliquot.engine.results import Result
 from aliquot.sampling.blocks import Blocks
+from aliquot.sparse.report import Sparsity
+from aliquot.sparse.spy import Spy
+from aliquot.sparse.vocabulary import OneHot
+from aliquot.splitting.report import SplitReport
+from aliquot.sql.estimate import Estimate
+from aliquot.sql.planner import ExactRows
 from aliquot.stats.column_profile import ColumnProfile
 from aliquot.stats.profile import Profile
-from aliquot.stats.randomness import draw_pool
+from aliquot.stats.randomness import Comparison, draw_pool
 
 LEFT_OUT = "(left out)"
 
@@ -58,9 +71,11 @@ def is_identifier(
     )
 
 
-def is_named_as_one(name: str) -> bool:
-    """For a column whose values are not at hand."""
-    return is_identifier(name, (), _FEW + 1, _SAMPLE_ROWS)
+def _named_as_ones(names: Iterable[str]) -> list[str]:
+    """For columns whose values are not at hand."""
+    return [
+        name for name in dict.fromkeys(names) if is_identifier(name, (), _FEW + 1, _SAMPLE_ROWS)
+    ]
 
 
 def in_profiles(*profiles: Profile) -> list[str]:
@@ -98,6 +113,42 @@ def in_blocks(blocks: Blocks) -> list[str]:
     return in_frame(blocks.schema.parse(blocks.collect(drawn, blocks.schema.names)))
 
 
+def in_result(result: Result) -> list[str]:
+    """The identifier-like columns whose values a result's document may show."""
+    match result:
+        case Estimate():
+            return Redactor(in_blocks(result.answer.sample.blocks)).named_in(
+                describe(result).quotes
+            )
+        case ExactRows():
+            return in_frame(result.rows)
+        case Suggestions():
+            return [
+                name for name in in_blocks(result.blocks) if name in result.to_frame()["column"]
+            ]
+        case Effect():
+            rules = "\n".join(result.to_frame()["description"])
+            return Redactor(in_blocks(result.view.base)).named_in(rules)
+        case Cleaning():
+            return _named_as_ones(n for rule in result.rules for n in getattr(rule, "columns", ()))
+        case Spy():
+            return _named_as_ones(
+                n.partition("=")[0] for n in result.bins["first_name"] if "=" in n
+            )
+        case Comparison():
+            return _named_as_ones([result.column])
+        case SplitReport():
+            return [CLASS] if result.balance.height else []
+        case Sparsity():
+            return [
+                part.column
+                for part in result.vocabulary.parts
+                if isinstance(part, OneHot)
+                and is_identifier(part.column, part.categories[:100], part.width, result.rows_read)
+            ]
+    return []
+
+
 @dataclass(frozen=True)
 class Redactor:
     """Leaves out the values of these columns, and whatever else looks like a way to reach someone."""
@@ -106,9 +157,11 @@ class Redactor:
 
     @property
     def notice(self) -> str:
+        if not self.columns:
+            return ""
         return (
-            f"The values of {listing(self.columns, 20)} are left out, as they look like "
-            "identifiers. The option identifiers includes them."
+            f"The values of {listing(self.columns, 20)} are left out, as they may be identifiers. "
+            "The option identifiers includes them."
         )
 
     def named_in(self, text: str) -> list[str]:
@@ -129,6 +182,47 @@ class Redactor:
         columns = {name: self.column(column) for name, column in profile.columns.items()}
         return replace(profile, columns=columns, notes=list(map(self.note, profile.notes)))
 
+    def document(self, document: Document) -> Document:
+        """A document that quotes one of the columns is left out whole; of a table, only cells.
+
+        Its rows must have been `cut` to text.
+        """
+        if names := self.named_in(document.quotes):
+            sentence = f"Left out, as it shows values of {listing(names)}."
+            return Document([Text(sentence)], document.title, document.subtitle, sentence)
+        parts = list(map(self._part, document.parts))
+        return replace(document, parts=parts, summary=self.text(document.summary))
+
+    def _part(self, part: Part) -> Part:
+        match part:
+            case Document():
+                return self.document(part)
+            case Text(text):
+                return replace(part, text=self.note(text))
+            case Notes(notes):
+                return replace(part, notes=list(map(self.note, notes)))
+            case TextTable(lines):
+                return replace(part, lines=[self._line(line, part.quoting) for line in lines])
+            case Plot(Chart() as chart):
+                built = chart.built()
+                return replace(part, chart=Chart(self.tree(built.design), self.tree(built.rows)))
+            case Plot():
+                return part
+            case Code(code):
+                rules = re.split(r"\n(?=\[\[)", code)
+                return replace(part, code="\n".join(map(self._rule, rules)))
+        raise TypeError(f"{type(part).__name__} cannot be redacted.")
+
+    def _line(self, line: Line, quoting: str | None) -> Line:
+        cells = {n: LEFT_OUT if n in self.columns else self.text(cell) for n, cell in line.items()}
+        if quoting and (names := self.named_in("\n".join(line.values()))):
+            cells[quoting] = f"(left out, as it shows values of {listing(names)})"
+        return cells
+
+    def _rule(self, toml: str) -> str:
+        names = self.named_in(toml)
+        return f"# Here stood a rule on {listing(names)} {LEFT_OUT}\n" if names else self.text(toml)
+
     def note(self, text: str) -> str:
         """A sentence that names one of the columns loses what else it quotes."""
 
@@ -138,10 +232,6 @@ class Redactor:
         if self.named_in(text):
             text = re.sub(r"""(?<!\w)(['"])(\\.|(?!\1)[^\\])*\1""", unless_named, text)
         return self.text(text)
-
-    def rule(self, description: str) -> str:
-        names = self.named_in(description)
-        return f"a rule on {listing(names)} {LEFT_OUT}" if names else self.text(description)
 
     def text(self, text: str) -> str:
         # One-hot columns are named for their values.

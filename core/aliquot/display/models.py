@@ -1,37 +1,83 @@
 """A model in words and charts: its scores, learning curve, features and mistakes."""
 
-import math
-from typing import TYPE_CHECKING
+from __future__ import annotations
 
-import altair as alt
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
 import polars as pl
 
-from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, bars, canvas
-from aliquot.display.formatting import interval, show
-from aliquot.engine.formatting import counted, format_number, format_share
+from aliquot.display.charts import (
+    ACCENT,
+    ESTIMATE,
+    EXACT,
+    MUTED,
+    Chart,
+    alt,
+    bars,
+)
+from aliquot.display.document import (
+    Document,
+    Notes,
+    Plot,
+    Rows,
+    Text,
+    TextTable,
+    beside,
+    describes,
+)
+from aliquot.display.formatting import interval, listing, show
+from aliquot.engine.formatting import (
+    counted,
+    format_number,
+    format_share,
+)
 from aliquot.engine.results import Figure
 from aliquot.models.metrics import METRICS
-from aliquot.models.report import Curve, Reference
 
 if TYPE_CHECKING:
-    from aliquot.models.model import Model
-    from aliquot.models.trained import TrainedModel
+    from aliquot.api.models import Model, TrainedModel
+    from aliquot.models.report import Curve, Reference
 
 
-IMPORTANCE = (
-    "How much of the score is lost when a feature is shuffled, on validation rows. Features that "
-    "say the same thing cover for each other."
-)
-
-_MOST_FEATURES, _MOST_CLASSES, _MOST_POINTS = 12, 20, 2000
+_MOST_FEATURES, _MOST_CLASSES, _MOST_POINTS = 15, 20, 2000
 _SERIES = {"ensemble": EXACT, "each member alone": MUTED, "one model on all rows": ACCENT}
 
 
-def headline(model: "Model") -> str:
+@describes
+def describe_model(model: Model) -> Document:
+    summary = f"Predicting {model.target}. {headline(model)}"
+    if leaks := model.report.leaks:
+        summary += f" The score may be too good: see the note on {listing(leaks)}."
+    return Document.of(
+        Text(summary),
+        Text(effort(model), "caption"),
+        Text(reference(model)),
+        Notes(model.notes, "warning" if leaks else "info"),
+        summary=summary,
+        quotes=model.target,
+    )
+
+
+@describes
+def describe_trained(model: TrainedModel, ranking: pl.DataFrame | None = None) -> Document:
+    """`ranking` is the features' importance, if that was measured."""
+    opening = describe_model(model)
+    charts = [Plot(learning_curve(model.curve)), None if ranking is None else features(ranking)]
+    return replace(opening, parts=[*opening.parts, beside(*charts), scores(model)])
+
+
+@describes
+def describe_curve(curve: Curve) -> Document:
+    return Document.of(Plot(learning_curve(curve)), Rows(curve.to_frame()))
+
+
+def headline(model: Model) -> str:
     report, target = model.report, model.ensemble.target
-    about = f" for {target.positive!r}" if len(target.classes) == 2 else ""
-    metric = f"{METRICS[model.metric].label}{about}"
+    positive = f" for {target.positive!r}" if len(target.classes) == 2 else ""
+    metric = f"{METRICS[model.metric].label}{positive}"
     rows = f"{counted(report.test_rows, 'test row')} {report.held_out}"
     if math.isnan(model.score.value):
         return f"{metric} cannot be measured on {rows}."
@@ -41,7 +87,7 @@ def headline(model: "Model") -> str:
     )
 
 
-def effort(model: "Model") -> str:
+def effort(model: Model) -> str:
     report = model.report
     return (
         f"{counted(len(model.ensemble.members), 'member')} ({report.estimator}) learnt from "
@@ -50,17 +96,17 @@ def effort(model: "Model") -> str:
     )
 
 
-def reference(model: "Model") -> str | None:
+def reference(model: Model) -> str:
     if (single := model.report.reference) is None:
-        return None
+        return ""
     return (
         f"One model on all {single.rows:,} training rows scores {show(single.score)} "
         f"({interval(single.score)}), and took {single.seconds:.3g} s."
     )
 
 
-def score_lines(model: "TrainedModel") -> list[dict[str, str]]:
-    return [
+def scores(model: TrainedModel) -> TextTable:
+    lines = [
         {
             "Metric": METRICS[name].label,
             "Test score": show(Figure(value, low, high)),
@@ -69,6 +115,32 @@ def score_lines(model: "TrainedModel") -> list[dict[str, str]]:
         }
         for name, value, low, high, baseline in model.scores.rows()
     ]
+    return TextTable(lines)
+
+
+def features(ranking: pl.DataFrame) -> Plot:
+    return Plot(
+        importance(ranking),
+        "How much of the score is lost when a feature is shuffled, on validation rows. Features "
+        "that say the same thing cover for each other.",
+    )
+
+
+def ranking_table(ranking: pl.DataFrame) -> TextTable:
+    """What `features` draws, for a terminal."""
+    top = ranking.head(_MOST_FEATURES).rows()
+    return TextTable([{"Feature": name, "Score lost": f"{loss:.4f}"} for name, loss in top])
+
+
+def mistakes(model: TrainedModel) -> Document:
+    if model.ensemble.target.is_classes:
+        errors = Plot(
+            confusion(model.confusion()), "Test rows by their class and the likeliest one."
+        )
+    else:
+        errors = Plot(residuals(model.residuals()), "Residuals of test rows drawn at random.")
+    baseline = Text("The baseline is the score of a model that ignores the features.", "caption")
+    return beside(errors, Document([baseline, scores(model)]))
 
 
 def learning_curve(curve: Curve, reference: Reference | None = None) -> Chart | None:
@@ -85,10 +157,10 @@ def learning_curve(curve: Curve, reference: Reference | None = None) -> Chart | 
     return Chart(_learning_curve, rows, (METRICS[curve.metric].label, reference is not None))
 
 
-def _learning_curve(label: str, has_reference: bool) -> alt.LayerChart:
+def _learning_curve(label: str, has_reference: bool) -> Any:
     names = list(_SERIES)[: 2 + has_reference]
     scale = alt.Scale(domain=names, range=[_SERIES[name] for name in names])
-    base = canvas().encode(
+    base = alt.Chart().encode(
         alt.Y(
             "score:Q", title=f"{label}, validation rows", scale=alt.Scale(zero=False, padding=20)
         ),
@@ -133,8 +205,8 @@ def confusion(counts: pl.DataFrame) -> Chart:
     return Chart(_confusion, rows.to_dicts())
 
 
-def _confusion() -> alt.LayerChart:
-    base = canvas().encode(
+def _confusion() -> Any:
+    base = alt.Chart().encode(
         alt.X("predicted:N", sort=None, axis=alt.Axis(orient="top", labelAngle=0)),
         alt.Y("actual:N", sort=None),
         tooltip=["actual:N", "predicted:N", "rows:Q", alt.Tooltip("share:Q", format=".1%")],
@@ -150,9 +222,9 @@ def residuals(frame: pl.DataFrame) -> Chart:
     return Chart(_residuals, frame[drawn].to_dicts())
 
 
-def _residuals() -> alt.LayerChart:
+def _residuals() -> Any:
     points = (
-        canvas()
+        alt.Chart()
         .mark_circle(size=16, opacity=0.4, color=EXACT)
         .encode(
             alt.X("predicted:Q", scale=alt.Scale(zero=False)),
@@ -160,5 +232,5 @@ def _residuals() -> alt.LayerChart:
             tooltip=[alt.Tooltip(f"{name}:Q", format=",.4~r") for name in ("actual", "predicted")],
         )
     )
-    zero = canvas().transform_sample(1).mark_rule(color=ACCENT).encode(y=alt.datum(0))
+    zero = alt.Chart().transform_sample(1).mark_rule(color=ACCENT).encode(y=alt.datum(0))
     return alt.LayerChart(layer=[points, zero], height=340)

@@ -1,10 +1,12 @@
-"""The charts of a profile, and of random blocks beside other samples."""
+"""A profile in words and charts, and random blocks beside other samples."""
 
+from __future__ import annotations
+
+import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import altair as alt
 import polars as pl
 
 from aliquot.display.charts import (
@@ -13,21 +15,195 @@ from aliquot.display.charts import (
     EXACT,
     MUTED,
     Chart,
-    canvas,
+    alt,
     placed,
     placed_axis,
 )
-from aliquot.display.formatting import interval, pattern_name, shorten, show
+from aliquot.display.document import (
+    Document,
+    Notes,
+    Plot,
+    Text,
+    TextTable,
+    beside,
+    describes,
+    first_lines,
+)
+from aliquot.display.formatting import interval, listing, shorten, show
+from aliquot.engine.formatting import (
+    counted,
+    format_number,
+    format_share,
+)
 from aliquot.engine.results import Figure
-from aliquot.stats.associations import Association
-from aliquot.stats.column_profile import ColumnProfile
-from aliquot.stats.profile import Profile
-from aliquot.stats.randomness import Comparison
+from aliquot.stats.column_profile import QUANTILES, ColumnProfile
+
+if TYPE_CHECKING:
+    from aliquot.stats.associations import Association
+    from aliquot.stats.profile import Profile
+    from aliquot.stats.randomness import Comparison, Randomness
 
 _DAY = 86_400_000
-_COUNT_TIPS = [alt.Tooltip("shown:N", title="Rows"), alt.Tooltip("interval:N", title="Interval")]
 
-_MOST_PARTS = 40
+
+_MOST_ALERTS, _MOST_PARTS = 20, 40
+_UNLIKELY = 0.001
+
+
+@describes
+def describe_profile(profile: Profile) -> Document:
+    return Document.of(
+        Text(headline(profile)),
+        Notes(profile.notes),
+        overview(profile),
+        first_lines(alerts(profile), _MOST_ALERTS),
+    )
+
+
+def headline(profile: Profile) -> str:
+    shape = f"{counted(profile.n_rows, 'row')} × {counted(len(profile.columns), 'column')}."
+    if profile.exact:
+        return f"{shape} Every row was read, so every number is exact."
+    return (
+        f"{shape} Read {format_share(profile.rows_read / profile.n_rows)} of the rows: numbers "
+        f"marked ≈ are estimates with {profile.confidence:.0%} intervals, and all others are exact."
+    )
+
+
+def overview(profile: Profile) -> TextTable:
+    return TextTable([_overview_line(c, profile.n_rows) for c in profile.columns.values()], left=2)
+
+
+def _overview_line(column: ColumnProfile, rows: int) -> dict[str, str]:
+    spans_weeks = isinstance(column.min, datetime) and (column.max - column.min).days > 14
+
+    def brief(value: Any) -> str:
+        return re.sub(" [0-9]{2}:.*", "", show(value)) if spans_weeks else show(value)
+
+    return {
+        "Column": column.name,
+        "Type": column.type,
+        "Missing": format_share(column.missing / rows) if column.missing else "",
+        "Distinct": show(column.distinct),
+        "Mean": show(column.mean),
+        "Std. dev.": show(column.std),
+        "Minimum": brief(column.min),
+        "Median": brief(column.quantiles.get("median")),
+        "Maximum": brief(column.max),
+    }
+
+
+def alerts(profile: Profile) -> TextTable:
+    lines = [
+        {"Alert": alert.kind, "Columns": listing(alert.columns), "Detail": alert.detail}
+        for alert in profile.alerts
+    ]
+    return TextTable(lines, left=3)
+
+
+def column(own: ColumnProfile, profile: Profile, *, top_values: bool = False) -> Document:
+    """One column in full. With `top_values`, its table lists what its chart would draw."""
+    values = list(_statistics(own, profile.n_rows).items())
+    if top_values:
+        values += [(f"Rows of {shorten(top.value)!r}", top.rows) for top in own.top_values]
+    lines = [{"Statistic": name, "Value": show(value)} for name, value in values]
+    bounds = [interval(v) if isinstance(v, Figure) and not v.exact else "" for _, v in values]
+    if any(bounds):
+        lines = [line | {"Interval": ends} for line, ends in zip(lines, bounds, strict=True)]
+    chart = Plot(distribution(own), otherwise="There are no values to draw, or none that repeat.")
+    return Document([TextTable(lines), chart], own.name, own.type, side_by_side=True)
+
+
+def _statistics(column: ColumnProfile, rows: int) -> dict[str, Any]:
+    def with_share(count: int | None) -> object:
+        return f"{count:,} ({format_share(count / rows)})" if count else count
+
+    values = {
+        "Missing": with_share(column.missing),
+        "Errors": with_share(column.errors or None),
+        "Zeros": with_share(column.zeros),
+        "Distinct": column.distinct,
+        "Mean": column.mean,
+        "Standard deviation": column.std,
+        "Skewness": column.skew and round(column.skew, 9),
+        "Excess kurtosis": column.kurtosis,
+        "Median abs. deviation": column.mad,
+        "Minimum": column.min,
+        **{
+            "Median" if name == "median" else f"{QUANTILES[name]:.0%} quantile": figure
+            for name, figure in column.quantiles.items()
+        },
+        "Maximum": column.max,
+    }
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def associations(profile: Profile) -> dict[str, Plot]:
+    """How the columns go together, by title."""
+    return {
+        "Correlations between numbers": Plot(
+            heatmap(profile, "pearson"),
+            "From −1 (one falls as the other rises) to 1. A wide table shows its closest pairs.",
+            "Fewer than two numeric columns vary.",
+        ),
+        "Associations between categories": Plot(
+            heatmap(profile, "cramers_v"),
+            "From 0 (unrelated) to 1 (one determines the other).",
+            "Fewer than two columns have few values.",
+        ),
+    }
+
+
+def missing_values(profile: Profile) -> Plot:
+    patterns = [
+        (listing(pattern.columns) or "(nothing missing)", pattern.rows)
+        for pattern in profile.missing_patterns
+    ]
+    return Plot(
+        ranking(patterns) if patterns else None,
+        "The commonest sets of columns that are missing in the same row.",
+        "No cell is missing.",
+    )
+
+
+@describes
+def describe_randomness(test: Randomness) -> Document:
+    if test.p_value is None:
+        return Document([Text("No column varies enough to test the blocks.", "info")])
+    verdict = "are as alike as random samples" if test.passed else "differ more than expected"
+    sentence = (
+        f"Over {counted(len(test.p_values), 'column')}, {test.blocks} blocks {verdict} (chi-square "
+        f"test, corrected p = {test.p_value:.2g}). A true shuffle fails one time in twenty."
+    )
+    return Document([Text(sentence, "success" if test.passed else "warning")])
+
+
+@describes
+def describe_comparison(comparison: Comparison) -> Document:
+    def method(name: str, p_value: float | None) -> Document:
+        if p_value is None:
+            verdict = Text("Too nearly constant to test.", "info")
+        elif p_value >= _UNLIKELY:
+            verdict = Text(f"Like random samples (p = {p_value:.2g}).", "success")
+        else:
+            verdict = Text(f"Not like random samples (p < {_UNLIKELY}).", "warning")
+        shares = "Its rows by the table's deciles or commonest values; even bands are fair."
+        charts = (
+            Plot(part_values(comparison, name), "Each part (dots) against the whole table (line)."),
+            Plot(part_shares(comparison, name), shares),
+        )
+        return Document([verdict, *charts], name)
+
+    return Document.of(
+        Text(
+            f"The {comparison.statistic} of {comparison.column} is "
+            f"{format_number(comparison.truth)} in the whole table. Here the table is cut into "
+            f"equal parts in {len(comparison.p_values)} ways."
+        ),
+        None if comparison.is_whole else Text("Drawn from a sample of the blocks.", "caption"),
+        beside(*(method(name, p_value) for name, p_value in comparison.p_values.items())),
+        quotes=comparison.column,
+    )
 
 
 def distribution(column: ColumnProfile) -> Chart | None:
@@ -84,7 +260,11 @@ def _counted(rows: Figure) -> dict[str, Any]:
     }
 
 
-def _histogram(axis: str, has_tail: bool) -> alt.LayerChart:
+def _count_tips() -> list[alt.Tooltip]:
+    return [alt.Tooltip("shown:N", title="Rows"), alt.Tooltip("interval:N", title="Interval")]
+
+
+def _histogram(axis: str, has_tail: bool) -> Any:
     title = {"time": "hour of the day", "duration": "seconds"}.get(axis)
     title = title or ("grey: a long tail, gathered in one bar" if has_tail else None)
     if axis == "dates":
@@ -93,7 +273,7 @@ def _histogram(axis: str, has_tail: bool) -> alt.LayerChart:
         kind, scale = "Q", alt.Scale(zero=False, nice=False)
         ticks = alt.Axis(grid=False, tickMinStep=1 if axis == "integer" else 0, labelSeparation=8)
     bars = (
-        canvas()
+        alt.Chart()
         .mark_rect(stroke="transparent", opacity=0.9)
         .encode(
             alt.X(f"start:{kind}", title=title, scale=scale, axis=ticks),
@@ -101,10 +281,10 @@ def _histogram(axis: str, has_tail: bool) -> alt.LayerChart:
             alt.Y("rows:Q", title="rows", axis=alt.Axis(format="~s", tickMinStep=1)),
             alt.Y2(datum=0),
             alt.Color("colour:N", scale=None),
-            tooltip=[alt.Tooltip("label:N", title="Values"), *_COUNT_TIPS],
+            tooltip=[alt.Tooltip("label:N", title="Values"), *_count_tips()],
         )
     )
-    whiskers = canvas().mark_rule(color=ACCENT).encode(x=f"middle:{kind}", y="low:Q", y2="high")
+    whiskers = alt.Chart().mark_rule(color=ACCENT).encode(x=f"middle:{kind}", y="low:Q", y2="high")
     return alt.LayerChart(layer=[bars, whiskers], height=280)
 
 
@@ -121,20 +301,15 @@ def ranking(counts: Sequence[tuple[str, Figure]]) -> Chart:
     return Chart(_ranking, rows, (len(rows),))
 
 
-def _ranking(count: int) -> alt.LayerChart:
-    base = canvas().encode(alt.Y("key:N", title=None, axis=placed_axis(320)))
+def _ranking(count: int) -> Any:
+    base = alt.Chart().encode(alt.Y("key:N", title=None, axis=placed_axis(320)))
     bars = base.mark_bar(opacity=0.9).encode(
         alt.X("rows:Q", title="rows", axis=alt.Axis(format="~s", tickMinStep=1)),
         alt.Color("colour:N", scale=None),
-        tooltip=[alt.Tooltip("label:N", title="Value"), *_COUNT_TIPS],
+        tooltip=[alt.Tooltip("label:N", title="Value"), *_count_tips()],
     )
     whiskers = base.mark_rule(color=ACCENT).encode(x="low:Q", x2="high")
     return alt.LayerChart(layer=[bars, whiskers], height=60 + 26 * count)
-
-
-def missingness(profile: Profile) -> Chart | None:
-    patterns = [(pattern_name(pattern), pattern.rows) for pattern in profile.missing_patterns]
-    return ranking(patterns) if patterns else None
 
 
 def heatmap(profile: Profile, measure: Literal["pearson", "cramers_v"]) -> Chart | None:
@@ -157,19 +332,19 @@ def heatmap(profile: Profile, measure: Literal["pearson", "cramers_v"]) -> Chart
     return Chart(_heatmap, list(map(cell, pairs)), (measure, len(keys))) if pairs else None
 
 
-def _heatmap(measure: str, size: int) -> alt.LayerChart:
+def _heatmap(measure: str, size: int) -> Any:
     title = "Pearson's r" if measure == "pearson" else "Cramér's V"
     colours = alt.Scale(domain=[-1, 0, 1], range=[ACCENT, "#eef0f2", EXACT], interpolate="rgb")
     if measure != "pearson":
         colours = alt.Scale(domain=[0, 1], range=["#eef0f2", EXACT], interpolate="rgb")
-    base = canvas().encode(
+    base = alt.Chart().encode(
         alt.X("x:N", title=None, axis=placed_axis(170, labelAngle=-45)),
         alt.Y("y:N", title=None, axis=placed_axis(170)),
     )
     tips = [
         alt.Tooltip("pair:N", title="Columns"),
         alt.Tooltip("shown:N", title=title),
-        _COUNT_TIPS[1],
+        _count_tips()[1],
     ]
     layers = [
         base.mark_rect().encode(alt.Color("value:Q", title=title, scale=colours), tooltip=tips)
@@ -187,10 +362,10 @@ def part_values(comparison: Comparison, method: str) -> Chart:
     return Chart(_part_values, rows.to_dicts(), (min(values), max(values)))
 
 
-def _part_values(low: float, high: float) -> alt.LayerChart:
+def _part_values(low: float, high: float) -> Any:
     scale = alt.Scale(domain=[low, high], zero=False, padding=10)
     dots = (
-        canvas()
+        alt.Chart()
         .mark_circle(color=EXACT, size=40, opacity=0.9)
         .encode(
             alt.X("part:Q", title="part", axis=alt.Axis(grid=False, tickMinStep=1)),
@@ -198,7 +373,7 @@ def _part_values(low: float, high: float) -> alt.LayerChart:
             tooltip=["part:Q", alt.Tooltip("value:Q", format=",.4~r")],
         )
     )
-    truth = canvas().mark_rule(color=ACCENT, strokeWidth=2).encode(y="mean(truth):Q")
+    truth = alt.Chart().mark_rule(color=ACCENT, strokeWidth=2).encode(y="mean(truth):Q")
     return alt.LayerChart(layer=[dots, truth], height=230)
 
 
@@ -218,10 +393,10 @@ def part_shares(comparison: Comparison, method: str) -> Chart:
     return Chart(_part_shares, rows.to_dicts())
 
 
-def _part_shares() -> alt.Chart:
+def _part_shares() -> Any:
     first_only = alt.Axis(labelExpr="datum.value < 0 ? 'table' : ''", labelAngle=0, ticks=False)
-    bars: alt.Chart = (
-        canvas()
+    return (
+        alt.Chart()
         .mark_bar()
         .properties(height=230)
         .encode(
@@ -237,4 +412,3 @@ def _part_shares() -> alt.Chart:
             ],
         )
     )
-    return bars

@@ -1,27 +1,188 @@
-"""The charts of a table's quality, and of what rules do to it."""
+"""A table's quality, and what rules do to it, in words and charts."""
 
-import altair as alt
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
 import polars as pl
 
-from aliquot.cleaning.quality import FAULTS, Quality
+from aliquot.cleaning.gate import NO_ROWS
+from aliquot.cleaning.quality import CLASSES, FAULTS
+from aliquot.cleaning.rules import describe, unit
 from aliquot.display.charts import (
     ACCENT,
     ESTIMATE,
     EXACT,
     MUTED,
     Chart,
-    canvas,
+    alt,
     placed,
     placed_axis,
 )
+from aliquot.display.document import (
+    Code,
+    Document,
+    Notes,
+    Plot,
+    Text,
+    TextTable,
+    describes,
+)
 from aliquot.display.estimate import convergence
+from aliquot.display.formatting import about, show
+from aliquot.engine.formatting import (
+    counted,
+    format_share,
+)
+from aliquot.engine.results import Figure
+
+if TYPE_CHECKING:
+    from aliquot.cleaning.effect import Effect
+    from aliquot.cleaning.export import Cleaning
+    from aliquot.cleaning.gate import Verdict
+    from aliquot.cleaning.quality import Quality
+    from aliquot.cleaning.rules import Rule
+    from aliquot.cleaning.suggestions import Suggestions
 
 MOST_COLUMNS, _ALL_LABELS = 20, 12
 _COLOURS = {"missing": MUTED, "error": "#d1495b", "outlier": "#edae49", "valid": EXACT}
 
 
+@describes
+def describe_quality(quality: Quality) -> Document:
+    return Document.of(
+        Text(headline(quality)), dirtiest(quality), shares(quality), summary=cells(quality)
+    )
+
+
+def headline(quality: Quality) -> str:
+    rows = quality.valid_rows
+    valid = _share_figure(rows.value, rows.low, rows.high) or "0%"
+    read = f"Read {format_share(quality.fraction)} of the rows; {quality.confidence:.0%} intervals."
+    basis = "Every row was read." if quality.exact else read
+    return f"{cells(quality)} Fully valid rows: {valid}. {basis}"
+
+
+def cells(quality: Quality) -> str:
+    """One empty column leaves no row fully valid, so the cells say more."""
+    frame = quality.to_frame()
+
+    def share(kind: str) -> str:
+        value, low, high = (frame[kind + end].to_numpy().mean() for end in ("", "_low", "_high"))
+        return about(high - low <= 1e-12) + format_share(float(value))
+
+    missing, errors, outliers = map(share, FAULTS)
+    return f"Of all cells, {missing} are missing, {errors} are errors and {outliers} are outliers."
+
+
+def dirtiest(quality: Quality, *, zoom: bool = True) -> Plot:
+    is_cut = quality.to_frame().height > MOST_COLUMNS
+    return Plot(
+        ratios(quality, zoom=zoom),
+        "An error does not fit its column's type or breaks one of your checks. An outlier lies far "
+        "from the rest." + f" These are the {MOST_COLUMNS} worst columns." * is_cut,
+    )
+
+
+def shares(quality: Quality) -> TextTable:
+    lines = [
+        {"Column": row["column"]}
+        | {
+            kind.capitalize(): _share_figure(row[kind], row[f"{kind}_low"], row[f"{kind}_high"])
+            for kind in CLASSES
+        }
+        for row in quality.to_frame().iter_rows(named=True)
+    ]
+    return TextTable(lines)
+
+
+def _share_figure(value: float, low: float, high: float) -> str:
+    if high - low < 1e-12:
+        return format_share(value) if value > 1e-12 else ""
+    return f"≈ {format_share(value)} ({format_share(low)} to {format_share(high)})"
+
+
+@describes
+def describe_verdict(verdict: Verdict) -> Document:
+    if NO_ROWS in verdict.findings["fault"]:
+        return Document([Text("Failed: there are no rows to judge.", "warning")])
+    rows = f"certain after {counted(verdict.rows_read, 'row')}"
+    failures = (
+        Text(
+            f"{column or 'Rows'}: at least {format_share(least)} {fault}; "
+            f"the limit is {format_share(limit)}."
+        )
+        for column, fault, limit, least, _, _ in verdict.findings.filter(passed=False).rows()
+    )
+    if verdict.passed:
+        return Document([Text(f"Passed, {rows}.", "success")])
+    return Document([Text(f"Failed, {rows}.", "warning"), *failures])
+
+
+@describes
+def describe_suggestions(found: Suggestions) -> Document:
+    lines = [
+        {"Suggestion": own.kind, "Column": own.column or "", "Evidence": own.evidence}
+        for own in found
+    ]
+    table = TextTable(lines, left=3, quoting="Evidence")
+    return Document([table if lines else Text("Nothing to suggest.")])
+
+
+@describes
+def describe_effect(effect: Effect) -> Document:
+    kept = f"{counted(len(effect.view.rules), 'rule')}. Rows kept: {effect.rows_kept}."
+    return Document.of(Text(kept), _rules(effect.view.rules, effect.counts), summary=kept)
+
+
+@describes
+def describe_cleaning(done: Cleaning) -> Document:
+    written = f"Wrote {done.rows_out:,} of {counted(done.rows_in, 'row')} to {done.path}."
+    counts = map(Figure.exactly, done.counts)
+    return Document.of(Text(written, "success"), Notes(done.notes), _rules(done.rules, counts))
+
+
+def cleaning_step(effect: Effect, before: Quality, after: Quality) -> Document:
+    described = describe_effect(effect)
+    return Document.of(
+        described,
+        Text(f"Before: {cells(before)}"),
+        Text(f"After: {cells(after)}"),
+        Code(effect.view.given.to_toml(), "The rule file"),
+        summary=described.summary,
+    )
+
+
+def _rules(rules: Iterable[Rule], counts: Iterable[Figure]) -> TextTable:
+    lines = [
+        {"Rule": describe(rule), "Effect": rule_count(rule, count)}
+        for rule, count in zip(rules, counts, strict=True)
+    ]
+    return TextTable(lines, quoting="Rule")
+
+
+def rule_count(rule: Rule, count: Figure) -> str:
+    """How much a rule changes. Nothing, if it works on whole columns."""
+    what = unit(rule).replace("s ", " ", count.exact and count.value == 1)
+    return f"{count} {what}" if what else ""
+
+
+def before_and_after(effect: Effect, column: str) -> Document:
+    """It reads the column's blocks."""
+    figures, counts = effect.statistics(column), effect.distribution(column)
+    titles = {"count": "Values", "std": "Standard deviation", "min": "Minimum", "max": "Maximum"}
+    lines = [
+        {"Statistic": titles.get(name, name.capitalize())}
+        | {when.capitalize(): show(found.get(name)) for when, found in figures.items()}
+        for name in figures["before"] | figures["after"]
+    ]
+    charts = (Plot(distribution(counts, when), "", f"No values {when}.") for when in figures)
+    return Document([TextTable(lines), *charts], quotes=column, side_by_side=True)
+
+
 def ratios(quality: Quality, *, zoom: bool) -> Chart:
-    """Stacked shares of the dirtiest columns. Zoomed, the axis ends where the dirt does."""
+    """Stacked shares of the dirtiest columns. Zoomed, the axis ends with the faults."""
     rows, columns = [], quality.to_frame().sort("valid", maintain_order=True).head(MOST_COLUMNS)
     for place, column in enumerate(columns.iter_rows(named=True)):
         start = 0.0
@@ -42,14 +203,14 @@ def ratios(quality: Quality, *, zoom: bool) -> Chart:
                 }
             )
             start += share
-    dirt = 1 - min(columns["valid_low"], default=1)
+    faults = 1 - min(columns["valid_low"], default=1)
     return Chart(
-        _ratios, rows, (columns.height, min(1.0, 1.15 * dirt) if zoom and dirt > 1e-12 else 1.0)
+        _ratios, rows, (columns.height, min(1.0, 1.15 * faults) if zoom and faults > 1e-12 else 1.0)
     )
 
 
-def _ratios(count: int, reach: float) -> alt.LayerChart:
-    base = canvas().encode(alt.Y("key:N", title=None, axis=placed_axis(180)))
+def _ratios(count: int, reach: float) -> Any:
+    base = alt.Chart().encode(alt.Y("key:N", title=None, axis=placed_axis(180)))
     colours = alt.Scale(domain=list(_COLOURS), range=list(_COLOURS.values()))
     bars = base.mark_bar(clip=True).encode(
         alt.X(
@@ -94,10 +255,10 @@ def distribution(bars: pl.DataFrame, when: str) -> Chart | None:
     return Chart(_distribution, rows, (when, len(rows))) if rows else None
 
 
-def _distribution(when: str, count: int) -> alt.Chart:
+def _distribution(when: str, count: int) -> Any:
     labels = placed_axis(110, labelAngle=-45, labelOverlap=count > _ALL_LABELS and "greedy")
-    bars: alt.Chart = (
-        canvas()
+    return (
+        alt.Chart()
         .mark_bar(color=ACCENT if when == "before" else EXACT, opacity=0.85)
         .properties(height=240)
         .encode(
@@ -106,4 +267,3 @@ def _distribution(when: str, count: int) -> alt.Chart:
             tooltip=[alt.Tooltip("label:N", title="from"), alt.Tooltip("rows:Q", format=",")],
         )
     )
-    return bars

@@ -1,18 +1,43 @@
 """Sparsity in words and charts: a matrix's pattern, its columns and rows, its size and its speed."""
 
-from typing import TYPE_CHECKING
+from __future__ import annotations
 
-import altair as alt
+from typing import TYPE_CHECKING, Any
+
 import polars as pl
 
-from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, bars, canvas
-from aliquot.engine.formatting import counted, format_bytes, format_share
-from aliquot.sparse.report import WHOLE, Sparsity
-from aliquot.sparse.spy import Span, Spy
+from aliquot.display.charts import (
+    ACCENT,
+    ESTIMATE,
+    EXACT,
+    MUTED,
+    Chart,
+    alt,
+    bars,
+)
+from aliquot.display.document import (
+    Document,
+    Notes,
+    Plot,
+    Rows,
+    Text,
+    TextTable,
+    beside,
+    describes,
+)
+from aliquot.display.formatting import about
+from aliquot.engine.formatting import (
+    counted,
+    format_bytes,
+    format_share,
+)
+from aliquot.sparse.report import WHOLE
 
 if TYPE_CHECKING:
+    from aliquot.sparse.report import Sparsity
+    from aliquot.sparse.spy import Span, Spy
+    from aliquot.sparse.table import SparseTable
     from aliquot.sparse.timing import Race, Trial
-
 
 _BARELY = 0.9
 
@@ -24,12 +49,35 @@ _SHADES = {False: ["#c4e8e2", "#12625a"], True: ["#1d4a44", "#5fd4c4"]}
 """On a light and on a dark page. Emptier is nearer to the page's own colour."""
 
 
+@describes
+def describe_sparsity(result: Sparsity) -> Document:
+    return Document.of(
+        Text(headline(result)),
+        Text(verdict(result), "success" if result.pays else "info"),
+        Text(narrowing(result)),
+        Notes(result.notes),
+        beside(Plot(by_column(result)), Plot(memory(result))),
+        sizes(result),
+        summary=verdict(result),
+    )
+
+
+@describes
+def describe_matrix(table: SparseTable) -> Document:
+    return Document.of(Text(f"A sparse matrix of {table.summary}."), Notes(table.notes))
+
+
+@describes
+def describe_spy(view: Spy) -> Document:
+    return Document([Plot(spy(view)), Rows(view.to_frame())])
+
+
 def headline(result: Sparsity) -> str:
-    about = "" if result.exact else "≈ "
+    mark = about(result.exact)
     text = (
         f"{counted(result.n_rows, 'row')} × {counted(result.n_columns, 'column')}: "
-        f"{about}{format_share(result.zeros)} of the cells are zero, and "
-        f"{about + format_share(result.missing) if result.missing else 'none are'} missing."
+        f"{mark}{format_share(result.zeros)} of the cells are zero, and "
+        f"{mark + format_share(result.missing) if result.missing else 'none are'} missing."
     )
     if result.exact:
         return text
@@ -38,7 +86,7 @@ def headline(result: Sparsity) -> str:
 
 def verdict(result: Sparsity) -> str:
     dense, csr = result.shape.dense, result.shape.csr
-    size = f"CSR takes {'' if result.exact else '≈ '}{format_bytes(csr)}"
+    size = f"CSR takes {about(result.exact)}{format_bytes(csr)}"
     comparison = (
         f"Sparse {'barely ' * (csr > _BARELY * dense)}pays: {size}, {format_share(csr / dense)} of"
         if result.pays
@@ -61,11 +109,11 @@ def narrowing(result: Sparsity) -> str:
     return f"The type {result.narrowest} holds {values} exactly."
 
 
-def memory_lines(result: Sparsity) -> list[dict[str, str]]:
+def sizes(result: Sparsity) -> TextTable:
     """A line for each form, and a column for each part."""
 
     def size(amount: int | None, exact: bool) -> str:
-        return "" if amount is None else ("" if exact else "≈ ") + format_bytes(amount)
+        return "" if amount is None else about(exact) + format_bytes(amount)
 
     narrow = [] if result.narrowest == "float64" else [f"As {result.narrowest}"]
     parts = {WHOLE: "Whole table", **{name: f"Part {name}" for name in result.parts}}
@@ -76,10 +124,10 @@ def memory_lines(result: Sparsity) -> list[dict[str, str]]:
         line[parts[part]] = size(amount, exact)
         if narrow and part == WHOLE:
             line[narrow[0]] = size(narrow_amount, exact)
-    return list(lines.values())
+    return TextTable(list(lines.values()), left=2)
 
 
-def outcome(race: "Race") -> str:
+def outcome(race: Race) -> str:
     ratio = race.dense_seconds / race.csr_seconds
     return {
         "CSR": f"CSR is {ratio:.1f} times as fast",
@@ -88,8 +136,14 @@ def outcome(race: "Race") -> str:
     }[race.winner]
 
 
-def trial_lines(trial: "Trial") -> list[dict[str, str]]:
-    return [
+@describes
+def describe_trial(trial: Trial) -> Document:
+    def chart(race: Race) -> Plot:
+        times = [("Dense", race.dense_seconds, MUTED), ("CSR", race.csr_seconds, EXACT)]
+        drawn = bars((name, seconds, f"{seconds:.3g} s", colour) for name, seconds, colour in times)
+        return Plot(drawn, f"{race.model}: {outcome(race)}")
+
+    lines = [
         {
             "Model": race.model,
             "Outcome": outcome(race),
@@ -101,6 +155,13 @@ def trial_lines(trial: "Trial") -> list[dict[str, str]]:
         }
         for race in trial.races
     ]
+    basis = (
+        "Measured on this machine, each model on as many rows as its share of the budget allowed, "
+        f"and scored on {trial.test_rows:,} other rows."
+    )
+    return Document.of(
+        beside(*map(chart, trial.races)), TextTable(lines, left=2), Text(basis, "caption")
+    )
 
 
 def spy(view: Spy, *, is_dark: bool = False) -> Chart:
@@ -122,9 +183,7 @@ def spy(view: Spy, *, is_dark: bool = False) -> Chart:
     return Chart(_spy, rows.to_dicts(), (view.rows, view.columns, view.is_cells, names, is_dark))
 
 
-def _spy(
-    rows: Span, columns: Span, is_cells: bool, names: tuple[str, ...], is_dark: bool
-) -> alt.Chart:
+def _spy(rows: Span, columns: Span, is_cells: bool, names: tuple[str, ...], is_dark: bool) -> Any:
     def axis(span: Span, *, reverse: bool = False) -> alt.Scale:
         return alt.Scale(domain=list(span), nice=False, zero=False, reverse=reverse)
 
@@ -155,8 +214,8 @@ def _spy(
             alt.Tooltip("missing:Q", title="missing cells", format=","),
         ]
     )
-    chart: alt.Chart = (
-        canvas()
+    return (
+        alt.Chart()
         .mark_rect(stroke="white", strokeWidth=0.5 if is_cells else 0, aria=False)
         .encode(
             alt.X("column:Q", title="column", scale=axis(columns), axis=named if names else ticks),
@@ -171,7 +230,6 @@ def _spy(
         # Thousands of SVG elements take a browser a second, and a canvas a moment.
         .properties(height=400, usermeta={"embedOptions": {"renderer": "canvas"}})
     )
-    return chart
 
 
 def by_column(sparsity: Sparsity) -> Chart:
@@ -191,11 +249,11 @@ def _kinds() -> alt.Color:
     return alt.Color("kind:N", title=None, scale=scale, legend=alt.Legend(orient="top"))
 
 
-def _by_column() -> alt.Chart:
+def _by_column() -> Any:
     shares = [alt.Tooltip(f"{name}:Q", format=".3~%") for name in ("zeros", "missing", "nonzero")]
     roots = alt.Axis(format="%", values=[0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 1])
-    chart: alt.Chart = (
-        canvas()
+    return (
+        alt.Chart()
         .mark_rect()
         .encode(
             alt.X("place:Q", title="columns, fullest first", scale=alt.Scale(nice=False)),
@@ -207,7 +265,6 @@ def _by_column() -> alt.Chart:
         )
         .properties(height=300)
     )
-    return chart
 
 
 def by_row(sparsity: Sparsity) -> Chart:
@@ -222,9 +279,9 @@ def by_row(sparsity: Sparsity) -> Chart:
     return Chart(_by_row, bins.sort("kind", "start").to_dicts())
 
 
-def _by_row() -> alt.Chart:
-    chart: alt.Chart = (
-        canvas()
+def _by_row() -> Any:
+    return (
+        alt.Chart()
         .mark_rect(opacity=0.85)
         .encode(
             alt.X("start:Q", title="cells in a row", axis=alt.Axis(tickMinStep=1)),
@@ -236,17 +293,11 @@ def _by_row() -> alt.Chart:
         )
         .properties(height=300)
     )
-    return chart
 
 
 def memory(sparsity: Sparsity) -> Chart:
-    sizes = sparsity.memory().filter(part=WHOLE)
+    whole = sparsity.memory().filter(part=WHOLE)
     return bars(
-        (form, size, ("" if exact else "≈ ") + format_bytes(size), EXACT if exact else ESTIMATE)
-        for form, size, exact in sizes.select("form", "bytes", "exact").rows()
+        (form, size, about(exact) + format_bytes(size), EXACT if exact else ESTIMATE)
+        for form, size, exact in whole.select("form", "bytes", "exact").rows()
     )
-
-
-def race(dense_seconds: float, csr_seconds: float) -> Chart:
-    times = [("Dense", dense_seconds, MUTED), ("CSR", csr_seconds, EXACT)]
-    return bars((name, seconds, f"{seconds:.3g} s", colour) for name, seconds, colour in times)

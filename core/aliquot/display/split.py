@@ -1,20 +1,43 @@
 """A split in words and charts: its sizes, classes, drift, leaks and apportioning."""
 
-from typing import Any
+from __future__ import annotations
 
-import altair as alt
+from typing import TYPE_CHECKING, Any
+
 import polars as pl
 
-from aliquot.api.splitting import Split
-from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, canvas
-from aliquot.display.formatting import listing, shorten, show
-from aliquot.engine.formatting import counted, format_share
-from aliquot.splitting.drift import NOTABLE, Drift
-from aliquot.splitting.report import Leak, SplitReport
+from aliquot.display.charts import (
+    ACCENT,
+    ESTIMATE,
+    EXACT,
+    MUTED,
+    Chart,
+    alt,
+)
+from aliquot.display.document import (
+    Document,
+    Notes,
+    Plot,
+    Text,
+    TextTable,
+    describes,
+)
+from aliquot.display.formatting import Line, about, listing, shorten, show
+from aliquot.engine.formatting import (
+    counted,
+    format_share,
+)
+from aliquot.splitting.drift import NOTABLE
 
-Lines = list[dict[str, str]]
+if TYPE_CHECKING:
+    from aliquot.api.splitting import Split
+    from aliquot.splitting.drift import Drift
+    from aliquot.splitting.report import Leak, SplitReport
 
-MOST_CLASSES = 12
+
+CLASS = "the classes"
+"""What a report calls the stratified columns, as it does not know their names."""
+MOST_CLASSES, _MOST_LINES = 12, 10
 _LEAKS = {
     "identical rows": "with an identical row in another part",
     "shared groups": "whose group is in another part too",
@@ -25,23 +48,85 @@ _MOST_PARTS, _MOST_COLUMNS, _MOST_PARTITIONS = 8, 12, 60
 _COLOURS = (EXACT, "#e9a23b", "#4e79a7", "#b07aa1", "#8cb369", "#9c755f", "#d37295", MUTED)
 
 
-def percent(share: float) -> str:
+@describes
+def describe_split(split: Split, report: SplitReport | None = None) -> Document:
+    """With its `report`, if the parts have been checked."""
+    asked = map(_percent, split.to_frame()["asked"])
+    lines = [line | {"Asked": own} for line, own in zip(_sizes_of(split.sizes), asked, strict=True)]
+    verdicts = [leak_verdict(report), drift_verdict(report)] if report else []
+    return Document.of(
+        Text(method(split)),
+        Notes(split.notes),
+        TextTable(lines),
+        _findings(report) if report else None,
+        summary=" ".join([method(split), *verdicts]),
+        quotes="\n".join(split.manifest.recipe.stratify) if report else "",
+    )
+
+
+@describes
+def describe_report(report: SplitReport) -> Document:
+    return Document.of(TextTable(_sizes_of(report.sizes)), Notes(report.notes), _findings(report))
+
+
+def _sizes_of(rows: dict[str, int]) -> list[Line]:
+    total = sum(rows.values())
+    return [{"Part": p, "Rows": f"{n:,}", "Share": _percent(n / total)} for p, n in rows.items()]
+
+
+def _findings(report: SplitReport) -> Document:
+    drifts = [_drift_line(own) for own in report.drift if own.drifts]
+    return Document.of(
+        classes(report),
+        leakage(report),
+        Text(drift_verdict(report)),
+        drifting(report),
+        TextTable(drifts[:_MOST_LINES], left=2),
+    )
+
+
+def classes(report: SplitReport) -> Document:
+    lines = [
+        {"Class ": shorten(own["class"][0])}  # No part's name has a space.
+        | {part: f"{rows:,} ({_percent(share)})" for _, part, rows, share, _ in own.iter_rows()}
+        for own in _largest_classes(report).iter_slices(len(report.sizes))
+    ]
+    count = report.balance.height // len(report.sizes)
+    hidden = f"The largest {MOST_CLASSES} of {count:,} classes." * (count > MOST_CLASSES)
+    return Document.of(
+        Plot(balance(report)), TextTable(lines), Text(hidden, "caption"), quotes=CLASS
+    )
+
+
+def leakage(report: SplitReport) -> Document:
+    spans = [
+        {"Part": s.part, "From": _moment(s.first), "To": _moment(s.last)} for s in report.spans
+    ]
+    return Document.of(
+        Text(leak_verdict(report)),
+        *(Text(_leak_sentence(leak, report)) for leak in report.leaks[:_MOST_LINES]),
+        None if report.passed else Plot(leaks(report)),
+        TextTable(spans),
+    )
+
+
+def drifting(report: SplitReport) -> Plot:
+    return Plot(
+        drift(report),
+        "How far a column's values differ between the parts, from 0 (alike) to 1 (apart). A dot "
+        "turns red if it is beyond the dashes and chance does not explain that. Lines are 95% "
+        "bounds where a sample was read.",
+        "There is nothing to compare.",
+    )
+
+
+def _percent(share: float) -> str:
     """With enough digits to tell a near miss from a hit."""
     return f"{share:.2%}" if share >= 0.001 or not share else format_share(share)
 
 
-def size_lines(rows: dict[str, int]) -> Lines:
-    total = sum(rows.values())
-    return [{"Part": p, "Rows": f"{n:,}", "Share": percent(n / total)} for p, n in rows.items()]
-
-
-def sizes_as_asked(split: Split) -> Lines:
-    asked = map(percent, split.to_frame()["asked"])
-    return [line | {"Asked": own} for line, own in zip(size_lines(split.sizes), asked, strict=True)]
-
-
-def recipe(split: Split) -> str:
-    """How the rows were dealt, and how many each part got."""
+def method(split: Split) -> str:
+    """How the rows were assigned, and how many each part got."""
     asked = split.manifest.recipe
     ways = {
         f"By {asked.time}": asked.time,
@@ -58,7 +143,7 @@ def recipe(split: Split) -> str:
     return f"{how}: {listing([f'{name} {rows:,}' for name, rows in split.sizes.items()])} rows."
 
 
-def largest_classes(report: SplitReport) -> pl.DataFrame:
+def _largest_classes(report: SplitReport) -> pl.DataFrame:
     """The balance of as many classes as can be shown, in their own order."""
     stratum = pl.int_range(pl.len()) // len(report.sizes)
     numbered = report.balance.with_columns(stratum=stratum)
@@ -67,26 +152,13 @@ def largest_classes(report: SplitReport) -> pl.DataFrame:
     return numbered.filter(pl.col("stratum").is_in(largest["stratum"].implode()))
 
 
-def balance_lines(report: SplitReport) -> Lines:
-    return [
-        {"Class ": shorten(own["class"][0])}  # No part's name has a space.
-        | {part: f"{rows:,} ({percent(share)})" for _, part, rows, share, _ in own.iter_rows()}
-        for own in largest_classes(report).iter_slices(len(report.sizes))
-    ]
-
-
-def hidden_classes(report: SplitReport) -> str:
-    classes = report.balance.height // len(report.sizes)
-    return f"The largest {MOST_CLASSES} of {classes:,} classes." if classes > MOST_CLASSES else ""
-
-
 def leak_verdict(report: SplitReport) -> str:
     if report.passed:
         return f"No leaks: no {', no '.join(dict.fromkeys(c.kind for c in report.checks))}."
     return f"Leaks: {', '.join(dict.fromkeys(leak.kind for leak in report.leaks))}."
 
 
-def leak_sentence(leak: Leak, report: SplitReport) -> str:
+def _leak_sentence(leak: Leak, report: SplitReport) -> str:
     share = format_share(leak.rows / report.sizes[leak.part])
     groups = f": {leak.shared:,} of its {leak.distinct:,}" if leak.kind == "shared groups" else ""
     return f"{leak.part} has {counted(leak.rows, 'row')} ({share}) {_LEAKS[leak.kind]}{groups}."
@@ -100,20 +172,16 @@ def drift_verdict(report: SplitReport) -> str:
     return f"Drift in {counted(len(report.drifting), 'column')}: {listing(report.drifting)}."
 
 
-def drift_line(drift: Drift) -> dict[str, str]:
+def _drift_line(drift: Drift) -> dict[str, str]:
     distance, p_value = drift.distance, drift.p_value
     return {
         "Column": shorten(drift.column),
         "Part": drift.part,
-        "Distance": f"{'' if distance.exact else '≈ '}{distance.value:.3f}",
+        "Distance": f"{about(distance.exact)}{distance.value:.3f}",
         "Interval": "exact" if distance.exact else f"{distance.low:.3f} to {distance.high:.3f}",
         "p": "" if p_value is None else "< 0.001" if p_value < 0.001 else f"{p_value:.2g}",
         "Drifts": "yes" if drift.drifts else "",
     }
-
-
-def spans(report: SplitReport) -> Lines:
-    return [{"Part": s.part, "From": _moment(s.first), "To": _moment(s.last)} for s in report.spans]
 
 
 def _moment(value: object) -> str:
@@ -131,7 +199,7 @@ def sizes(split: Split, scale: float = 1) -> Chart:
 
     def label(rows: int, share: float) -> str:
         if scale == 1:
-            return f"{rows:,} rows, {percent(share)}"
+            return f"{rows:,} rows, {_percent(share)}"
         return f"≈ {float(f'{rows * scale:.3g}'):,.0f} rows, {share:.0%}"
 
     rows = split.to_frame().head(_MOST_PARTS).to_dicts()
@@ -140,8 +208,8 @@ def sizes(split: Split, scale: float = 1) -> Chart:
     return Chart(_sizes, labelled, (len(rows), largest))
 
 
-def _sizes(count: int, largest: float) -> alt.LayerChart:
-    parts = canvas().encode(alt.Y("part:N", sort=None, title=None))
+def _sizes(count: int, largest: float) -> Any:
+    parts = alt.Chart().encode(alt.Y("part:N", sort=None, title=None))
     scale = alt.Scale(domain=[0, 1.45 * largest], nice=False)
     bars = parts.mark_bar().encode(alt.X("share:Q", axis=None, scale=scale), _by_part(legend=False))
     asked = parts.mark_tick(color=ACCENT, thickness=2).encode(
@@ -156,7 +224,7 @@ def _sizes(count: int, largest: float) -> alt.LayerChart:
 
 
 def balance(report: SplitReport) -> Chart | None:
-    shown = largest_classes(report).filter(pl.col("part").is_in(list(report.sizes)[:_MOST_PARTS]))
+    shown = _largest_classes(report).filter(pl.col("part").is_in(list(report.sizes)[:_MOST_PARTS]))
     return Chart(_shares, shown.rename({"class": "bin"}).to_dicts()) if shown.height else None
 
 
@@ -170,9 +238,9 @@ def spread(report: SplitReport, column: str) -> Chart:
     return Chart(_shares, rows)
 
 
-def _shares() -> alt.Chart:
-    bars: alt.Chart = (
-        canvas()
+def _shares() -> Any:
+    return (
+        alt.Chart()
         .mark_bar()
         .properties(height=300)
         .encode(
@@ -183,7 +251,6 @@ def _shares() -> alt.Chart:
             tooltip=["bin:N", "part:N", alt.Tooltip("share:Q", format=".2%")],
         )
     )
-    return bars
 
 
 def drift(report: SplitReport) -> Chart | None:
@@ -193,9 +260,9 @@ def drift(report: SplitReport) -> Chart | None:
     return Chart(_drift, rows, (len(rows),)) if rows else None
 
 
-def _drift(count: int) -> alt.LayerChart:
+def _drift(count: int) -> Any:
     every = alt.Axis(labelOverlap=False, labelFlush=False, labelLimit=220)
-    columns = canvas().encode(alt.Y("column:N", sort=None, title=None, axis=every))
+    columns = alt.Chart().encode(alt.Y("column:N", sort=None, title=None, axis=every))
     colour = (
         alt.when("datum.drifts")
         .then(alt.value(ACCENT))
@@ -213,7 +280,7 @@ def _drift(count: int) -> alt.LayerChart:
         color=colour,
         tooltip=["column:N", "part:N", alt.Tooltip("distance:Q", format=".3f")],
     )
-    notable = canvas().mark_rule(color=MUTED, strokeDash=[4, 4]).encode(x="mean(notable):Q")
+    notable = alt.Chart().mark_rule(color=MUTED, strokeDash=[4, 4]).encode(x="mean(notable):Q")
     return alt.LayerChart(layer=[notable, bounds, dots], height=70 + 22 * count)
 
 
@@ -232,9 +299,9 @@ def leaks(report: SplitReport) -> Chart:
     return Chart(_leaks, rows, (len(rows),))
 
 
-def _leaks(count: int) -> alt.LayerChart:
+def _leaks(count: int) -> Any:
     scale = alt.Scale(domain=[0, 1], padding=0)
-    checks = canvas().encode(
+    checks = alt.Chart().encode(
         alt.Y("check:N", sort=None, title=None),
         alt.YOffset("part:N", sort=None),
         alt.X("share:Q", title="share of the part's rows", scale=scale, axis=alt.Axis(format="%")),
@@ -256,9 +323,9 @@ def apportioning(split: Split) -> Chart:
     )
 
 
-def _apportioning() -> alt.Chart:
-    bars: alt.Chart = (
-        canvas()
+def _apportioning() -> Any:
+    return (
+        alt.Chart()
         .mark_bar()
         .properties(height=280)
         .encode(
@@ -269,4 +336,3 @@ def _apportioning() -> alt.Chart:
             tooltip=["part:N", alt.Tooltip("quota:Q", format=",.2f"), "rows:Q"],
         )
     )
-    return bars

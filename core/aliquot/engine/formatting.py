@@ -1,4 +1,4 @@
-"""Sizes and numbers as people write and read them."""
+"""Sizes, numbers and text as people write and read them."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from numbers import Real
 from aliquot.errors import AliquotError
 
 _PREFIXES = "KMGT"
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def parse_bytes(size: float | str) -> int:
@@ -56,3 +57,8 @@ def format_share(share: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """With its control characters spelled out, so that a terminal does not obey them."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

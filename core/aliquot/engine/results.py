@@ -12,6 +12,7 @@ import polars as pl
 
 from aliquot.engine.columns import Floats
 from aliquot.engine.formatting import format_in_full, format_number
+from aliquot.engine.options import validated
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Figure:
     exact: bool = False
 
     @classmethod
+    @validated
     def exactly(cls, value: Any) -> Self:
         """A value that is known, whether a number, a date or any other cell.
 
@@ -77,22 +79,25 @@ class Result(ABC):
         fields = {name: getattr(self, name) for name in self._json_fields}
         return json.dumps(plain(fields | {self._json_frame: self.to_frame()}))
 
+    @validated
     def to_html(self, *, identifiers: bool = False) -> str:
         """A page that stands alone, and opens offline.
 
         The values of columns that identify people or things are left out, unless `identifiers`.
         """
-        from aliquot.display.html import page
+        from aliquot import display
 
-        return page(self, identifiers=identifiers)
+        return display.as_page(self, identifiers=identifiers)
 
     def __repr__(self) -> str:
-        return str(self.to_frame())
+        from aliquot import display
+
+        return display.as_text(self)
 
     def _repr_html_(self) -> str:
-        from aliquot.display.html import view
+        from aliquot import display
 
-        return view(self)
+        return display.as_notebook(self)
 
 
 def has_nanoseconds(dtype: pl.DataType) -> bool:
