@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, TypeVar, Unpack
 
 import polars as pl
 
@@ -19,7 +19,8 @@ from aliquot.cleaning.suggestions import Suggestions, suggest
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import Integers
 from aliquot.engine.executor import Progress, Scheduler, cluster, silent
-from aliquot.engine.options import Columns, Confidence, Seed, Share, as_names, validated
+from aliquot.engine.options import Columns, Confidence, Count, Seed, Share, as_names, validated
+from aliquot.engine.stopping import Stop
 from aliquot.errors import AliquotError
 from aliquot.io.reader import Reader, lazy_frame
 from aliquot.io.storage import AnyPath, Location, locate
@@ -27,12 +28,12 @@ from aliquot.models.report import Curve
 from aliquot.models.settings import Settings, TrainKeywords
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.blockwise import map_blocks, process_pool
-from aliquot.sql import expression_stats, planner, weighted
-from aliquot.sql.bootstrap import Bootstrap, bootstrap_blocks
-from aliquot.sql.estimate import Estimate, Stop
+from aliquot.sql import expression_stats, planner
+from aliquot.sql.bootstrap import Bootstrap, BootstrapKeywords, UserStatistic, bootstrap
+from aliquot.sql.estimate import Estimate, start_estimate
 from aliquot.sql.planner import ExactRows
 from aliquot.sql.query import Query
-from aliquot.sql.weighted import UserStatistic
+from aliquot.sql.regression import regression
 from aliquot.stats.profile import Profile, profile_blocks
 from aliquot.stats.randomness import Comparison, Randomness, check_randomness, compare_sampling
 
@@ -209,7 +210,7 @@ class Dataset:
         """
         query = Query.of(self.blocks.schema.parsed, statistic, columns, where=where, by=by, q=q)
         with self._on(scheduler):
-            return Estimate.start(self.blocks, query, seed, confidence).refine(
+            return start_estimate(self.blocks, query, seed, confidence).refine(
                 progress=progress, **stop
             )
 
@@ -235,7 +236,7 @@ class Dataset:
         """
         query = Query.of(self.blocks.schema.parsed, statistic, columns, where=where, by=by, q=q)
         with self._on(scheduler):
-            return Estimate.start(self.blocks, query, seed, confidence).steps(
+            return start_estimate(self.blocks, query, seed, confidence).steps(
                 progress=progress, **stop
             )
 
@@ -260,15 +261,16 @@ class Dataset:
         with self._on(scheduler):
             return planner.run(self.blocks, query, seed, confidence, progress, **stop)
 
+    @validated
     def bootstrap(
         self,
         statistic: str | UserStatistic,
         *columns: str,
         where: str | None = None,
         q: float | None = None,
-        blocks: int | None = None,
+        blocks: Count | None = None,
         progress: Progress = silent,
-        **plan: Any,
+        **options: Unpack[BootstrapKeywords],
     ) -> Bootstrap:
         """An interval for any statistic, by the Bag of Little Bootstraps.
 
@@ -286,17 +288,26 @@ class Dataset:
         >>> round(ds.bootstrap(miles, "distance").to_frame()["value"].item(), -1)
         1040.0
         """
-        prepared, names = weighted.of_request(self.blocks.schema, statistic, columns, q)
-        return bootstrap_blocks(self.blocks, prepared, names, where, blocks, plan, progress)
+        return bootstrap(
+            self.blocks,
+            statistic,
+            columns,
+            where=where,
+            q=q,
+            count=blocks,
+            progress=progress,
+            **options,
+        )
 
+    @validated
     def regression(
         self,
         outcome: str,
         *features: str,
         where: str | None = None,
-        blocks: int | None = None,
+        blocks: Count | None = None,
         progress: Progress = silent,
-        **plan: Any,
+        **options: Unpack[BootstrapKeywords],
     ) -> Bootstrap:
         """The coefficients of a linear regression of `outcome` on `features`.
 
@@ -305,8 +316,9 @@ class Dataset:
         >>> round(ds.regression("air_time", "distance").to_frame()["value"][-1], 3)
         0.126
         """
-        prepared, names = weighted.regression(self.blocks.schema, outcome, features)
-        return bootstrap_blocks(self.blocks, prepared, names, where, blocks, plan, progress)
+        return regression(
+            self.blocks, outcome, features, where=where, count=blocks, progress=progress, **options
+        )
 
     @validated
     def map_blocks(
