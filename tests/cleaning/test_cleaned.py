@@ -119,6 +119,12 @@ def test_the_source_is_never_replaced_and_a_cancelled_write_leaves_nothing(write
     assert sorted(path.name for path in tmp_path.iterdir()) == ["t.aq", "table.csv"]
 
 
+def test_new_dropped_rows_are_as_private_as_the_output(write, tmp_path):
+    (target := write("old", "out.csv")).chmod(0o600)
+    report = aq.clean(write("x,y,g\n1,-1,a\n"), target, RULES, overwrite=True)
+    assert {path.stat().st_mode & 0o777 for path in (target, report.dropped_path)} == {0o600}
+
+
 def test_intended_types_go_into_outputs(shuffled, write, tmp_path):
     shuffled(write("x\n" + "2\n" * 20 + "12kg\n")).write(tmp_path / "out.parquet")
     column = aq.profile(tmp_path / "out.parquet")["x"]

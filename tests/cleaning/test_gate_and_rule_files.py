@@ -42,7 +42,7 @@ def test_positions_count_as_in_a_list():
         "bca",
         "bac",
     ]
-    for wrong in (3, -4, "a"):
+    for wrong in (3, -4):
         with pytest.raises(aq.AliquotError, match="Give -3 to 2"):
             rules.without(wrong)
         with pytest.raises(aq.AliquotError, match="Give -3 to 2"):

@@ -79,6 +79,11 @@ def test_a_value_comes_back_exactly_or_is_refused(value, refused, exact):
     assert (matrix.dtype, matrix.data.item()) == (exact, value)
 
 
+def test_a_long_integer_among_a_files_fractions_is_not_rounded_silently(write):
+    with pytest.raises(aq.AliquotError, match="9007199254740993"):
+        aq.to_sparse(write("x\n9007199254740993\n0.5\n"))
+
+
 def test_rounding_must_be_asked_for_and_never_overflows():
     assert dense(pl.DataFrame({"x": [0.1]}), dtype="float32", rounding=True) == np.float32(0.1)
     with pytest.raises(aq.AliquotError, match="cannot hold"):

@@ -125,8 +125,8 @@ def sparsity(
     `split` adds each part's sizes: exact ones for a folder that `aq.split` wrote, expected ones
     for shares such as `{"train": 0.8, "test": 0.2}`. The other options are those of `to_sparse`.
 
-    >>> aq.sparsity(pl.DataFrame({"x": [0, 0, 0, 5], "y": [0, None, 0, 0]}))
-    Sparsity(4 × 2: 75.0% zeros, 12.5% missing)
+    >>> aq.sparsity(pl.DataFrame({"x": [0, 0, 0, 5], "y": [0, None, 0, 0]})).zeros
+    0.75
     """
     selection = _selection(columns, target, one_hot, max_categories, vocabulary)
     shares, written = (_shares(split), {}) if isinstance(split, Mapping) else ({}, _parts(split))

@@ -11,9 +11,8 @@ from typing import Literal, Self
 import polars as pl
 
 from aliquot.cleaning import rules as kinds
-from aliquot.cleaning.cells import FieldError, Slot
-from aliquot.cleaning.edits import Reshape, edit, failure, within
-from aliquot.cleaning.rules import Rule
+from aliquot.cleaning.cells import FieldError, RangeChange, Slot, edit, failure, within
+from aliquot.cleaning.rules import Rule, columns_of
 from aliquot.engine.columns import ROW, check_names
 from aliquot.errors import AliquotError, RuleError, first_line
 from aliquot.io.schema import Column, TableSchema
@@ -35,7 +34,6 @@ class Op:
     """The working column that it writes. None if it gives the rows to drop."""
     expression: pl.Expr
     reads: frozenset[str]
-    only_blanks: bool
     is_counted: bool
     """Whether the cells that it changes are part of the rule's count."""
 
@@ -54,7 +52,7 @@ class CompiledRules:
     """How many rules come first that clean, whatever the mode of the rest."""
     rules: list[Rule] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
-    reshapes: dict[str, list[Reshape]] = field(default_factory=dict)
+    range_changes: dict[str, list[RangeChange]] = field(default_factory=dict)
     """By key. A column that no rule changed has no entry."""
 
     def __post_init__(self) -> None:
@@ -73,6 +71,10 @@ class CompiledRules:
     def schema(self) -> TableSchema:
         return TableSchema(tuple(slot.column for slot in self.slots.values()))
 
+    @property
+    def keeps_every_row(self) -> bool:
+        return None not in self._written
+
     def mode_of(self, index: int) -> Mode:
         return "clean" if index < self.cleaning else self.mode
 
@@ -85,19 +87,15 @@ class CompiledRules:
         return self.source.columns[int(self.slots[name].key)].name
 
     def check_columns(self, rule: Rule) -> None:
-        with blaming(
-            len(self.rules) + 1, rule, "column" if isinstance(rule, kinds.Rename) else "columns"
-        ):
-            check_names(
-                [rule.column] if isinstance(rule, kinds.Rename) else getattr(rule, "columns", []),
-                self.slots,
-            )
+        subject = "column" if isinstance(rule, kinds.Rename) else "columns"
+        with blaming(len(self.rules) + 1, rule, subject):
+            check_names(columns_of(rule), self.slots)
 
     def add(self, rule: Rule, duplicates: pl.Series | None = None) -> None:
         """Append a rule whose learned values are fitted. `duplicates` are the rows it drops."""
         self.check_columns(rule)
         self.rules.append(rule)
-        with blaming(len(self.rules), rule, "where" if getattr(rule, "where", None) else "columns"):
+        with blaming(len(self.rules), rule):
             self._compile(rule, duplicates)
 
     def _compile(self, rule: Rule, duplicates: pl.Series | None) -> None:
@@ -123,38 +121,26 @@ class CompiledRules:
                 for name in dict.fromkeys(rule.columns):
                     self._change(name, *edit(rule, self.slots[name]))
 
-    def _emit(
-        self,
-        target: str | None,
-        expression: pl.Expr,
-        *,
-        only_blanks: bool = False,
-        is_counted: bool = True,
-    ) -> None:
+    def _emit(self, target: str | None, expression: pl.Expr, *, is_counted: bool = True) -> None:
         self._written.add(target)
         reads = frozenset(expression.meta.root_names())
-        self.ops.append(Op(len(self.rules) - 1, target, expression, reads, only_blanks, is_counted))
+        self.ops.append(Op(len(self.rules) - 1, target, expression, reads, is_counted))
 
-    def _change(self, name: str, cells: pl.Expr, column: Column, reshape: Reshape) -> None:
+    def _change(self, name: str, cells: pl.Expr, column: Column, change: RangeChange) -> None:
         rule, before = self.rules[-1], self.slots[name]
         if self._is_auditing and isinstance(rule, kinds.Cast):
             self._flag(before, cells.is_null() & ~before.is_missing)
-        self._emit(before.key, cells, only_blanks=isinstance(rule, kinds.MarkMissing | kinds.Check))
+        self._emit(before.key, cells)
         after = self.slots[name] = Slot(before.key, column)
-        self.reshapes.setdefault(before.key, []).append(reshape)
+        self.range_changes.setdefault(before.key, []).append(change)
         if self.is_flagged(name) and not self._is_auditing:
-            self._emit(
-                flag_key(after.key),
-                pl.col(flag_key(after.key)) & ~after.is_missing,
-                is_counted=False,
-            )
+            flags = flag_key(after.key)
+            self._emit(flags, pl.col(flags) & ~after.is_missing, is_counted=False)
 
     def _flag(self, slot: Slot, fails: pl.Expr) -> None:
-        key = flag_key(slot.key)
-        self._emit(
-            key,
-            (fails | pl.col(key) if self.is_flagged(slot.column.name) else fails).fill_null(False),
-        )
+        if (flags := flag_key(slot.key)) in self._written:
+            fails |= pl.col(flags)
+        self._emit(flags, fails.fill_null(False))
 
     def _drop(self, where: pl.Expr) -> None:
         if self.mode != "predict":
@@ -173,14 +159,11 @@ class CompiledRules:
         condition = Expression.parse(sql, schema)
         used = list(condition.columns)
         cells = [self.slots[name].parsed.alias(str(i)) for i, name in enumerate(used)]
-        classifier = partial(_judge, condition, used)
-        with sandbox.naming_columns(schema):
-            classifier(
-                pl.DataFrame(
-                    schema={**{str(i): schema[n] for i, n in enumerate(used)}, ROW: pl.Int64}
-                ).to_struct()
-            )
-        return pl.struct(*cells, ROW).map_batches(classifier, pl.Boolean), used
+        holds = partial(_holds, condition, used)
+        types = {str(i): schema[name] for i, name in enumerate(used)}
+        with sandbox.naming_columns(schema):  # A mistake shows now, on no rows.
+            holds(pl.DataFrame(schema=types | {ROW: pl.Int64()}).to_struct())
+        return pl.struct(*cells, ROW).map_batches(holds, pl.Boolean), used
 
     def _check(self, rule: kinds.Check) -> None:
         holds, used = self._condition(rule.where) if rule.where else (None, [])
@@ -199,28 +182,30 @@ class CompiledRules:
             elif action == "blank":
                 self._change(slot.column.name, slot.blanked(fails), slot.column, within(rule, slot))
             elif self.mode != "predict":
-                self.reshapes.setdefault(slot.key, []).append(within(rule, slot))
+                self.range_changes.setdefault(slot.key, []).append(within(rule, slot))
 
     def is_flagged(self, name: str) -> bool:
         return flag_key(self.slots[name].key) in self._written
 
-    def reshape(self, name: str, before: Range, *, certain: bool) -> Range:
-        for step in self.reshapes.get(self.slots[name].key, []):
-            before = step(before, certain)
+    def range_of(self, name: str, before: Range, *, certain: bool) -> Range:
+        """Where a column's values lie after the rules, if they lay in `before`."""
+        for change in self.range_changes.get(self.slots[name].key, []):
+            before = change(before, certain=certain)
         return before
 
 
 @contextmanager
-def blaming(number: int, rule: Rule, field: str) -> Iterator[None]:
+def blaming(number: int, rule: Rule, field: str | None = None) -> Iterator[None]:
     """Turn what goes wrong inside into an error that names the rule and the field."""
     try:
         yield
     except (AliquotError, pl.exceptions.PolarsError) as error:
-        name = error.field if isinstance(error, FieldError) else field
+        usual = field or ("where" if getattr(rule, "where", None) else "columns")
+        name = error.field if isinstance(error, FieldError) else usual
         raise RuleError(f"Rule {number} ({rule.do}), field {name}: {first_line(error)}.") from None
 
 
-def _judge(condition: Expression, names: list[str], rows: pl.Series) -> pl.Series:
+def _holds(condition: Expression, names: list[str], rows: pl.Series) -> pl.Series:
     frame = rows.struct.unnest().rename({str(i): name for i, name in enumerate(names)})
     # The row number keeps an aggregate from passing for a row's own value.
     return evaluate([ROW, f"{condition.sql}::boolean"], [condition], frame).to_series(1)
@@ -233,18 +218,31 @@ def _is_listed(rising: pl.Series, numbers: pl.Series) -> pl.Series:
 
 
 @dataclass(frozen=True)
+class RuleCounts:
+    rows_in: int = 0
+    rows_out: int = 0
+    by_rule: Counter[int] = field(default_factory=Counter)
+    """The cells that each rule changed or flagged, or the rows that it dropped."""
+
+    def __add__(self, other: Self) -> "RuleCounts":
+        rows_in, rows_out = self.rows_in + other.rows_in, self.rows_out + other.rows_out
+        return RuleCounts(rows_in, rows_out, self.by_rule + other.by_rule)
+
+
+@dataclass(frozen=True)
 class Outcome:
     rows: pl.DataFrame
     flags: dict[str, pl.Series]
     """For each checked column, the cells that fail."""
-    counts: Counter[int]
-    """By rule: the cells that it changed or flagged, or the rows that it dropped."""
+    counts: RuleCounts
     dropped: list[tuple[int, pl.Series]]
     """A rule, and the numbers of the rows that it dropped."""
 
 
 @dataclass(frozen=True)
 class Cleaner:
+    """The ops that some columns need, in stages that each are one call of Polars."""
+
     compiled: CompiledRules
     outputs: dict[str, str]
     """Working keys, with the names that they come out under."""
@@ -274,11 +272,11 @@ class Cleaner:
 
     def run(self, stored: pl.DataFrame, *, counting: bool = False) -> Outcome:
         """Clean rows that have the `inputs` and `ROW`. Reserved columns pass through."""
+        if not self.compiled.rules:
+            return Outcome(stored, {}, RuleCounts(stored.height, stored.height), [])
         reserved = [name for name in stored.columns if name not in self.compiled.source]
-        rows = pl.DataFrame(
-            {key: stored[name] for name, key in self.inputs.items()}
-            | {n: stored[n] for n in reserved}
-        )
+        passing = dict(zip(reserved, reserved, strict=True))
+        rows = _renamed(stored, self.inputs | passing)
         counts: Counter[int] = Counter()
         dropped = []
         for stage in self.stages:
@@ -289,15 +287,13 @@ class Cleaner:
                 counts[stage[0].rule] += len(dropped[-1][1])
                 rows = before.filter(~rows["drop"]) if len(dropped[-1][1]) else before
             elif counting:
-                for op in stage:
-                    counts[op.rule] += _changes(op, before, rows) if op.is_counted else 0
+                for op in (op for op in stage if op.is_counted):
+                    counts[op.rule] += _changes(op, self.compiled.rules[op.rule], before, rows)
         flags = {
             name: rows[flag_key(key)] for key, name in self.outputs.items() if flag_key(key) in rows
         }
-        cleaned = {name: rows[key] for key, name in self.outputs.items()} | {
-            n: rows[n] for n in reserved
-        }
-        return Outcome(pl.DataFrame(cleaned), flags, counts, dropped)
+        counted = RuleCounts(stored.height, rows.height, counts)
+        return Outcome(_renamed(rows, self.outputs | passing), flags, counted, dropped)
 
     def _apply(self, stage: list[Op], rows: pl.DataFrame) -> pl.DataFrame:
         def run(ops: list[Op]) -> pl.DataFrame:
@@ -308,12 +304,14 @@ class Cleaner:
             return run(stage)
         except (AliquotError, pl.exceptions.PolarsError):
             for op in stage:
-                rule = self.compiled.rules[op.rule]
-                with blaming(
-                    op.rule + 1, rule, "where" if getattr(rule, "where", None) else "columns"
-                ):
+                with blaming(op.rule + 1, self.compiled.rules[op.rule]):
                     run([op])
             raise
+
+
+def _renamed(rows: pl.DataFrame, names: dict[str, str]) -> pl.DataFrame:
+    """Only these columns. Unlike `select`, it reads no name as a pattern."""
+    return pl.DataFrame({new: rows[old] for old, new in names.items()})
 
 
 def _stages(ops: list[Op]) -> list[list[Op]]:
@@ -327,12 +325,8 @@ def _stages(ops: list[Op]) -> list[list[Op]]:
         written: dict[str | None, int] = {}
         read: dict[str | None, int] = {}
         for op in run:
-            level = max(
-                [
-                    read.get(op.target, 0),
-                    *(written.get(key, -1) + 1 for key in (*op.reads, op.target)),
-                ]
-            )
+            last_written = max(written.get(key, -1) for key in (*op.reads, op.target))
+            level = max(read.get(op.target, 0), last_written + 1)
             levels[level].append(op)
             written[op.target] = level
             read |= {key: max(level, read.get(key, 0)) for key in op.reads}
@@ -340,13 +334,13 @@ def _stages(ops: list[Op]) -> list[list[Op]]:
     return stages
 
 
-def _changes(op: Op, before: pl.DataFrame, after: pl.DataFrame) -> int:
+def _changes(op: Op, rule: Rule, before: pl.DataFrame, after: pl.DataFrame) -> int:
     assert op.target is not None
     new = after[op.target]
     if not op.target.isdigit():
         return int(new.sum()) - int(before.get_column(op.target, default=pl.Series([0])).sum())
     old = before[op.target]
-    if op.only_blanks:
+    if isinstance(rule, kinds.MarkMissing | kinds.Check):
         return new.null_count() - old.null_count()
     if old.dtype == new.dtype or (old.dtype.is_numeric() and new.dtype.is_numeric()):
         return int(old.ne_missing(new).sum())

@@ -1,20 +1,26 @@
 """What rules do, judged on a few blocks before they are run over all."""
 
+import itertools
 import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from aliquot.cleaning.compiler import Cleaner
-from aliquot.cleaning.rules import describe, unit
+from aliquot.cleaning.compiler import Cleaner, RuleCounts
+from aliquot.cleaning.rules import Rule, describe, unit
 from aliquot.cleaning.view import CleanedBlocks
-from aliquot.engine.columns import ROW, Integers, cells, floats
+from aliquot.engine.columns import Integers, cells, floats
+from aliquot.engine.executor import Executor
 from aliquot.engine.formatting import format_number
+from aliquot.engine.options import validated
 from aliquot.engine.results import Figure, Result
 from aliquot.io.schema import Column
+from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
-from aliquot.sql.estimate import Estimate, View
+from aliquot.sql.estimate import Estimate, View, start_estimate
 from aliquot.sql.query import Measure, Query
 from aliquot.stats.column_profile import choose_edges
 from aliquot.stats.intervals import Ordered, count_bounds, counts
@@ -26,6 +32,13 @@ _TOP_VALUES = 12
 
 @dataclass(frozen=True, repr=False)
 class Effect(Result):
+    """What a cleaned dataset's rules do to the whole table, estimated from a few blocks.
+
+    >>> effect = ds.clean(aq.Rules().add(do="clip", column="distance", max=1000)).effect()
+    >>> effect.rows_kept.value
+    336776
+    """
+
     view: CleanedBlocks
     drawn: Integers
     counts: list[Figure]
@@ -34,6 +47,7 @@ class Effect(Result):
 
     @property
     def rows_read(self) -> int:
+        """The rows that the rules were tried on."""
         return int(self.view.sizes[self.drawn].sum())
 
     @property
@@ -43,69 +57,91 @@ class Effect(Result):
         last = {key: op.rule for op in compiled.ops for key in op.reads}
         return sorted(compiled.slots, key=lambda name: -last.get(compiled.slots[name].key, -1))
 
-    def __repr__(self) -> str:
-        return f"Rows kept: {self.rows_kept}\n{self.to_frame()}"
-
     def to_frame(self) -> pl.DataFrame:
-        rows = [
-            (number, describe(rule), count.value, count.low, count.high, unit(rule))
-            for number, (rule, count) in enumerate(
-                zip(self.view.rules, self.counts, strict=True), 1
-            )
-        ]
-        schema = {
-            "rule": pl.Int64,
-            "description": pl.String,
-            **dict.fromkeys(("count", "low", "high"), pl.Int64),
-            "of": pl.String,
-        }
-        return pl.DataFrame(rows, schema, orient="row")
+        """A row for each rule: the cells or rows that it affects, with their interval.
 
+        >>> effect.to_frame().select("description", "of").rows()
+        [('clip distance to be at most 1000', 'cells changed')]
+        """
+        counts = self.counts
+        low, high = [count.low for count in counts], [count.high for count in counts]
+        return rule_frame(self.view.rules, count=[c.value for c in counts], low=low, high=high)
+
+    @validated
     def statistics(self, column: str) -> dict[str, dict[str, Figure]]:
-        """A column's statistics `before` and `after`, for the whole table."""
-        return {
-            when: _statistics(blocks, name, len(self.drawn))
-            for when, blocks, name in self._sides(column)
-        }
+        """A `column`'s statistics before and after, for the whole table.
 
+        >>> {when: found["max"].value for when, found in effect.statistics("distance").items()}
+        {'before': 4983.0, 'after': 1000.0}
+        """
+        sides = self._sides(column)
+        return {when: _statistics(blocks, name, len(self.drawn)) for when, blocks, name in sides}
+
+    @validated
     def distribution(self, column: str) -> pl.DataFrame:
-        """The sample's values before and after: when, position, label and rows."""
-        sides = {}
+        """The bars of a histogram of the `column` in the rows read, before and after.
+
+        >>> effect.distribution("distance").columns
+        ['position', 'label', 'rows', 'when']
+        """
+        sides = []
         for when, blocks, name in self._sides(column):
             described = blocks.schema[name]
             values = described.parse(cells(blocks.collect(self.drawn, [name]), name)).drop_nulls()
-            sides[when] = (
+            sides.append(
                 _bars(described, values).with_row_index("position").with_columns(when=pl.lit(when))
             )
-        return pl.concat(sides.values())
+        return pl.concat(sides)
 
     def _sides(self, column: str) -> list[tuple[str, Blocks, str]]:
-        view = self.view
-        return [
-            ("before", view.base, view.compiled.origin(view.schema[column].name)),
-            ("after", view, column),
-        ]
+        origin = self.view.compiled.origin(self.view.schema[column].name)
+        return [("before", self.view.base, origin), ("after", self.view, column)]
 
 
-def preview(view: CleanedBlocks, confidence: float = 0.95) -> Effect:
-    cleaner = Cleaner.of(view.compiled, [], everything=True)
-    rows = min(_MOST_ROWS, _SAMPLE_CELLS // max(len(cleaner.inputs), 1))
+def rule_frame(rules: Iterable[Rule], **counts: Iterable[float]) -> pl.DataFrame:
+    """A row for each rule: its number and description, these counts, and what they count."""
+    lines = zip(itertools.count(1), map(describe, rules), *counts.values(), map(unit, rules))
+    schema = {"rule": int, "description": str, **dict.fromkeys(counts, int), "of": str}
+    return pl.DataFrame(list(lines), schema, orient="row")
+
+
+def preview(view: CleanedBlocks) -> Effect:
+    effects = _Effects(view)
+    rows = min(_MOST_ROWS, _SAMPLE_CELLS // max(len(effects.cleaner.inputs), 1))
     drawn = view.order(0)[: math.ceil(rows / view.sizes.max(initial=1))]
-    stored = view.base.collect(drawn, [*cleaner.inputs, ROW]).rechunk()
-    outcome, total = cleaner.run(stored, counting=True), view.base.n_rows
-    figures = []
-    for number in range(len(view.rules)):
-        # A rule's cells in one row may all change together, so they count as one trial.
-        width = max(1, sum(op.rule == number for op in view.compiled.ops))
-        figures.append(_scaled(outcome.counts[number], width, stored.height, total, confidence))
-    kept = counts([outcome.rows.height], stored.height, total, confidence)[0]
-    return Effect(view, drawn, figures, Figure.exactly(total) if view.keeps_every_row else kept)
+    return execute(view.base, effects, drawn=drawn, executor=Executor())
 
 
-def _scaled(cells: int, width: int, read: int, total: int, confidence: float) -> Figure:
-    if read == total:
+class _Effects(Aggregate[RuleCounts, Effect]):
+    def __init__(self, view: CleanedBlocks) -> None:
+        self.view, self.cleaner = view, Cleaner.of(view.compiled, [], everything=True)
+        self.columns = list(self.cleaner.inputs)
+
+    def partial(self, batch: Batch) -> RuleCounts:
+        return self.cleaner.run(batch.stored().rechunk(), counting=True).counts
+
+    def initial(self, no_rows: Batch) -> RuleCounts:
+        return RuleCounts()
+
+    def merge(self, a: RuleCounts, b: RuleCounts) -> RuleCounts:
+        return a + b
+
+    def result(self, state: RuleCounts, sample: Sample) -> Effect:
+        view, total = self.view, sample.table_rows
+        ops = Counter(op.rule for op in view.compiled.ops)
+        figures = [_scaled(state.by_rule[n], ops[n] or 1, sample) for n in range(len(view.rules))]
+        kept = counts([state.rows_out], sample.rows, total, sample.confidence)[0]
+        return Effect(
+            view, sample.blocks, figures, Figure.exactly(total) if view.keeps_every_row else kept
+        )
+
+
+def _scaled(cells: int, width: int, sample: Sample) -> Figure:
+    """A rule's `width` cells in one row may all change together, so they count as one trial."""
+    if sample.exact:
         return Figure.exactly(cells)
-    low, high = count_bounds(cells / width, read, total, confidence)
+    read, total = sample.rows, sample.table_rows
+    low, high = count_bounds(cells / width, read, total, sample.confidence)
     return Figure(round(cells * total / read), math.floor(low * width), math.ceil(high * width))
 
 
@@ -116,7 +152,7 @@ def _statistics(blocks: Blocks, name: str, count: int) -> dict[str, Figure]:
 
     def start(*chosen: Measure) -> Estimate:
         view = View(tuple((f"m{i}", measure.statistic) for i, measure in enumerate(chosen)))
-        return Estimate.start(blocks, Query(chosen, None, ()), 0, 0.95, view)
+        return start_estimate(blocks, Query(chosen, None, ()), 0, 0.95, view)
 
     estimates = {statistic: start(measure) for statistic, measure in measures.items()}
     if unknown := [statistic for statistic in wanted if not estimates[statistic].exact]:
@@ -126,19 +162,16 @@ def _statistics(blocks: Blocks, name: str, count: int) -> dict[str, Figure]:
 
 
 def _bars(column: Column, values: pl.Series) -> pl.DataFrame:
-    schema = {"label": pl.String, "rows": pl.Int64}
+    schema = pl.Schema({"label": pl.String, "rows": pl.Int64})
     if column.kind == "other" or values.is_empty():
         return pl.DataFrame(schema=schema)
     if values.dtype == pl.Duration:
         values = values.dt.to_string("polars")
     if column.kind != "number":
-        seen = (
-            values.cast(pl.String).rename("label").value_counts(name="rows").cast(pl.Schema(schema))
-        )
+        seen = values.cast(pl.String).rename("label").value_counts(name="rows").cast(schema)
         return seen.sort("rows", "label", descending=[True, False]).head(_TOP_VALUES)
     ordered = Ordered.of(floats(values))
-    edges = choose_edges(
-        ordered, (ordered.values[0], ordered.values[-1]), is_whole=values.dtype.is_integer()
-    )
+    ends = ordered.values[0], ordered.values[-1]
+    edges = choose_edges(ordered, ends, is_whole=values.dtype.is_integer())
     labels = [format_number(float(edge)) for edge in edges.values[:-1]]
     return pl.DataFrame({"label": labels, "rows": np.asarray(edges.count(ordered.values))}, schema)

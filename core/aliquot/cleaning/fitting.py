@@ -1,4 +1,4 @@
-"""Compiling rules for a dataset: learning fill values and fences, and finding duplicates."""
+"""Compiling rules for a dataset: learning fill values and outlier bounds, and finding duplicates."""
 
 import math
 import tempfile
@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,56 +16,24 @@ import polars as pl
 
 from aliquot.cleaning import outliers
 from aliquot.cleaning import rules as kinds
-from aliquot.cleaning.cells import FieldError
+from aliquot.cleaning.cells import FieldError, values_of
 from aliquot.cleaning.compiler import Cleaner, CompiledRules, Mode, blaming
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import Rule, is_learned
-from aliquot.engine.columns import ROW, Integers, cells, floats
-from aliquot.engine.executor import Executor, Progress, silent
+from aliquot.engine.columns import ROW, Integers, cells
+from aliquot.engine.executor import Progress, silent
 from aliquot.errors import writing
 from aliquot.io.schema import Column
+from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
-
-_ROWS_IN_MEMORY = 5 * 10**6
 
 T = TypeVar("T")
 
+_SEARCHING = "Looking for duplicates"
+_ROWS_IN_MEMORY = 5 * 10**6
 _ALL_ROWS, _ALL_CELLS = 10**6, 15 * 10**6
 _SAMPLE_CELLS, _FEWEST_ROWS, _MOST_ROWS = 3 * 10**6, 20_000, 500_000
 _remembered: OrderedDict[Hashable, Any] = OrderedDict()
-
-
-def signatures(rows: pl.DataFrame) -> pl.DataFrame:
-    """128 bits that stand for each row's cells, with its `ROW`."""
-    cells = rows.drop(ROW)
-    cells = cells.rename({name: str(i) for i, name in enumerate(cells.columns)})
-    return pl.DataFrame(
-        {"a": cells.hash_rows(1), "b": cells.hash_rows(2), ROW: rows[ROW].cast(pl.UInt64)}
-    )
-
-
-def later_copies(batches: Iterable[pl.DataFrame], total: int) -> pl.Series:
-    """From all rows' `signatures`, the rising numbers of those that repeat an earlier row."""
-    parts = total // _ROWS_IN_MEMORY + 1
-    with (
-        writing(Path(tempfile.gettempdir())),
-        tempfile.TemporaryDirectory(prefix="aliquot-") as folder,
-    ):
-        paths = [Path(folder, str(part)) for part in range(parts)]
-        for batch in batches:
-            for (part,), rows in batch.group_by((pl.col("a") % parts).alias("part")):
-                with paths[part].open("ab") as file:
-                    file.write(rows.select("a", "b", ROW).to_numpy(order="c").tobytes())
-        found = [
-            _repeats(np.fromfile(path, np.uint64).reshape(-1, 3)) for path in paths if path.exists()
-        ]
-    return pl.concat([pl.Series(ROW, dtype=pl.Int64), *found]).sort()
-
-
-def _repeats(table: np.typing.NDArray[np.uint64]) -> pl.Series:
-    rows = pl.DataFrame(dict(zip(("a", "b", ROW), table.T, strict=True)))
-    shared = rows.filter(pl.col("a").is_duplicated())
-    return shared.filter(pl.col(ROW) > pl.col(ROW).min().over("a", "b"))[ROW].cast(pl.Int64)
 
 
 def remember(key: Hashable, compute: Callable[[], T]) -> T:
@@ -107,38 +76,21 @@ def compile_rules(
     for index, rule in enumerate(rules):
         mode = compiled.mode_of(index)
         compiled.check_columns(rule)
-        key = (blocks.fingerprint(), mode, min(cleaning, index), repr(compiled.rules), repr(rule))
         duplicates = None
         if isinstance(rule, kinds.DropDuplicates) and mode == "clean":
-            duplicates = remember(
-                key, partial(find_duplicates, blocks, compiled, rule.columns, progress)
-            )
+            duplicates = find_duplicates(blocks, compiled, rule.columns, progress)
         elif is_learned(rule) and (mode != "audit" or isinstance(rule, kinds.Check)):
-            with blaming(len(compiled.rules) + 1, rule, "columns"):
+            with blaming(index + 1, rule, "columns"):
                 fit = partial(_fit, blocks, compiled, rule, training or Training())
-                rule = fit() if training else remember(key, fit)
+                rule = fit() if training else remember(_key(blocks, compiled, repr(rule)), fit)
         compiled.add(rule, duplicates)
     return compiled
 
 
-def find_duplicates(
-    blocks: Blocks, compiled: CompiledRules, names: list[str], progress: Progress
-) -> pl.Series:
-    cleaner = Cleaner.of(compiled, names or list(compiled.slots))
-
-    def all_signatures() -> Iterator[pl.DataFrame]:
-        runs = blocks.in_runs(blocks.order(0))
-        for done, batch in enumerate(
-            Executor.anywhere().map(partial(_sign, blocks, cleaner), runs)
-        ):
-            progress("Looking for duplicates", done / len(runs))
-            yield batch
-
-    return later_copies(all_signatures(), blocks.n_rows)
-
-
-def _sign(blocks: Blocks, cleaner: Cleaner, indices: Integers) -> pl.DataFrame:
-    return signatures(cleaner.run(blocks.collect(indices, [*cleaner.inputs, ROW])).rows)
+def _key(blocks: Blocks, compiled: CompiledRules, question: Hashable) -> Hashable:
+    """What an answer depends on: the rows, and the rules so far."""
+    modes = tuple(map(compiled.mode_of, range(len(compiled.rules))))
+    return blocks.fingerprint(), modes, repr(compiled.rules), question
 
 
 def _fit(blocks: Blocks, compiled: CompiledRules, rule: Rule, training: Training) -> Rule:
@@ -147,9 +99,8 @@ def _fit(blocks: Blocks, compiled: CompiledRules, rule: Rule, training: Training
     if not names:
         return rule
     cleaner = Cleaner.of(compiled, names)
-    stored = blocks.collect(
-        fitting_blocks(blocks, len(names), training.blocks), [*cleaner.inputs, ROW]
-    )
+    drawn = fitting_blocks(blocks, len(names), training.blocks)
+    stored = blocks.collect(drawn, [*cleaner.inputs, ROW])
     rows = cleaner.run(stored.filter(training.rows(stored[ROW])) if training.rows else stored).rows
     fitted: dict[str, Any] = dict(rule.fitted)
     for name in names:
@@ -158,27 +109,106 @@ def _fit(blocks: Blocks, compiled: CompiledRules, rule: Rule, training: Training
         if isinstance(rule, kinds.Fill):
             fitted[name] = _fill_value(values, column, rule.strategy)
         elif column.kind in ("number", "time"):
-            fitted[name] = outliers.fit(floats(values), rule.outliers or "default")
+            fitted[name] = outliers.fit_column(values, rule.outliers or "default")
     return rule.model_copy(update={"fitted": fitted})
 
 
 def _fill_value(values: pl.Series, column: Column, strategy: str | None) -> Any:
     if values.is_empty():
         raise FieldError("strategy", f"{column.name!r} has no value to take a {strategy} of")
-    if strategy == "mode" and column.kind != "other":
-        value = values.mode().sort()[0]
-    elif column.kind in ("number", "time"):
-        value = values.mean() if strategy == "mean" else values.median()
-    else:
-        raise FieldError(
-            "strategy", f"the {column.type_name} values of {column.name!r} have no {strategy}"
-        )
-    if column.parsed_dtype == pl.Date:
-        return pl.Series([value]).cast(pl.Date)[0]
-    if isinstance(column.dtype, pl.Decimal):
-        return round(float(value) if isinstance(value, Decimal | float) else 0, column.dtype.scale)
-    return (
-        int(value)
-        if isinstance(value, float) and column.dtype.is_integer() and value.is_integer()
-        else value
+    if column.kind not in ("number", "time") and (strategy != "mode" or column.kind == "other"):
+        raise FieldError("strategy", f"{values_of(column)} have no {strategy}")
+    dtype = values.dtype
+    if strategy == "mode":
+        return _as_value(values.mode().sort().head(1))
+    if dtype.is_float():
+        return values.mean() if strategy == "mean" else values.median()
+    centre = _exact_centre(values.to_physical(), is_mean=strategy == "mean")
+    if isinstance(dtype, pl.Decimal):
+        return _as_value(pl.Series([Decimal(f"{round(centre)}e-{dtype.scale}")]))
+    if dtype.is_integer():
+        # From 2**52 on, the nearest integer is nearer than the nearest float.
+        return round(centre) if centre.denominator == 1 or abs(centre) >= 2**52 else float(centre)
+    return _as_value(pl.Series([math.floor(centre)]).cast(dtype))
+
+
+def _exact_centre(integers: pl.Series, *, is_mean: bool) -> Fraction:
+    """Polars takes a mean or a median in floats, which have 16 digits."""
+    count = len(integers)
+    if not is_mean:
+        ordered = integers.sort()
+        return Fraction(ordered[count // 2] + ordered[(count - 1) // 2], 2)
+    is_short = abs(integers.cast(pl.Float64)).sum() < 1e37
+    return Fraction(int(integers.cast(pl.Int128).sum()) if is_short else sum(integers), count)
+
+
+def _as_value(cell: pl.Series) -> Any:
+    """As a rule file can hold it: in text, if a float or a datetime would lose digits."""
+    if cell.dtype == pl.Datetime and cell.dt.nanosecond()[0] % 1000:
+        return cell.dt.to_string("iso:strict")[0]
+    if isinstance(value := cell[0], Decimal):
+        return float(value) if Decimal(str(float(value))) == value else f"{value:f}"
+    return value
+
+
+def find_duplicates(
+    blocks: Blocks, compiled: CompiledRules, names: list[str], progress: Progress
+) -> pl.Series:
+    """The rising numbers of the cleaned rows that repeat an earlier one in `names`, or in all."""
+
+    def search() -> pl.Series:
+        cleaner = Cleaner.of(compiled, names or list(compiled.slots))
+        duplicates = _Duplicates(cleaner, blocks.table_rows)
+        return execute(blocks, duplicates, progress=lambda _, done: progress(_SEARCHING, done))
+
+    return remember(_key(blocks, compiled, tuple(names)), search)
+
+
+class _Duplicates(Aggregate[pl.DataFrame, pl.Series]):
+    def __init__(self, cleaner: Cleaner, table_rows: int) -> None:
+        self.cleaner, self.table_rows, self.columns = cleaner, table_rows, list(cleaner.inputs)
+
+    def partial(self, batch: Batch) -> pl.DataFrame:
+        return signatures(self.cleaner.run(batch.stored()).rows)
+
+    def fold(self, states: Iterator[pl.DataFrame]) -> pl.DataFrame:
+        return later_copies(states, self.table_rows).to_frame()
+
+    def result(self, state: pl.DataFrame, sample: Sample) -> pl.Series:
+        return state[ROW]
+
+
+def signatures(rows: pl.DataFrame) -> pl.DataFrame:
+    """128 bits that stand for each row's cells, with its `ROW`."""
+    cells = rows.drop(ROW)
+    cells = cells.rename({name: str(i) for i, name in enumerate(cells.columns)})
+    return pl.DataFrame(
+        {"a": cells.hash_rows(1), "b": cells.hash_rows(2), ROW: rows[ROW].cast(pl.UInt64)}
     )
+
+
+def later_copies(batches: Iterable[pl.DataFrame], total: int) -> pl.Series:
+    """From all rows' `signatures`, the rising numbers of those that repeat an earlier row.
+
+    They wait on the disk, in parts that each fit in memory.
+    """
+    parts = total // _ROWS_IN_MEMORY + 1
+    with (
+        writing(Path(tempfile.gettempdir())),
+        tempfile.TemporaryDirectory(prefix="aliquot-") as folder,
+    ):
+        paths = [Path(folder, str(part)) for part in range(parts)]
+        for batch in batches:
+            for (part,), rows in batch.group_by((pl.col("a") % parts).alias("part")):
+                with paths[part].open("ab") as file:
+                    file.write(rows.select("a", "b", ROW).to_numpy(order="c").tobytes())
+        found = [
+            _repeats(np.fromfile(path, np.uint64).reshape(-1, 3)) for path in paths if path.exists()
+        ]
+    return pl.concat([pl.Series(ROW, dtype=pl.Int64), *found]).sort()
+
+
+def _repeats(table: np.typing.NDArray[np.uint64]) -> pl.Series:
+    rows = pl.DataFrame(dict(zip(("a", "b", ROW), table.T, strict=True)))
+    shared = rows.filter(pl.col("a").is_duplicated())
+    return shared.filter(pl.col(ROW) > pl.col(ROW).min().over("a", "b"))[ROW].cast(pl.Int64)

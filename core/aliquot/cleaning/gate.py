@@ -1,20 +1,19 @@
 """A verdict for continuous integration. It is exact: no interval has a say in it."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Self
 
 import numpy as np
 import polars as pl
 
-from aliquot.cleaning.quality import FAULTS, Quality
+from aliquot.cleaning.quality import FAULTS, CellClassifier, Quality, Tally
 from aliquot.cleaning.rules import Threshold
 from aliquot.engine.columns import check_names
 from aliquot.engine.executor import Progress
-from aliquot.engine.results import Result, plain
+from aliquot.engine.results import Result
 from aliquot.errors import AliquotError, RuleError
+from aliquot.sampling.aggregate import Sample
 
 NO_ROWS = "no rows"
 _FINDINGS = {
@@ -25,60 +24,66 @@ _FINDINGS = {
 }
 
 
-@dataclass(frozen=True)
-class Limit:
-    column: str | None
-    """None for the limit on rows that are not fully valid."""
-    fault: str
-    most: Fraction
+_Limits = dict[tuple[str | None, str], Fraction]
+"""The largest share by column and fault. That of the rows that are not fully valid has no column."""
 
 
 @dataclass(frozen=True, repr=False)
 class Verdict(Result):
+    """Whether a table `passed` its thresholds, and the `rows_read` to be sure of it.
+
+    >>> verdict = ds.gate(aq.Rules(thresholds=[{"column": "air_time", "max_missing": 0.01}]))
+    >>> verdict.passed
+    False
+    """
+
     passed: bool
     rows_read: int
     findings: pl.DataFrame
-    """column, fault, limit, at_least, at_most, passed. `passed` is null where it was not settled."""
+
+    _json_fields = ("passed", "rows_read")
+    _json_frame = "findings"
 
     @classmethod
-    def without_rows(cls, rows_read: int = 0) -> Self:
-        """An empty table keeps any limit, and is the commonest sign of a broken export."""
-        finding = (None, NO_ROWS, None, None, None, False)
-        return cls(False, rows_read, pl.DataFrame([finding], _FINDINGS, orient="row"))
-
-    def __repr__(self) -> str:
-        return f"{'Passed' if self.passed else 'Failed'} after {self.rows_read:,} rows\n{self.findings}"
+    def without_rows(cls) -> "Verdict":
+        return no_rows_verdict()
 
     def to_frame(self) -> pl.DataFrame:
+        """A row for each limit, with the share's bounds. `passed` is null where it was not settled.
+
+        >>> verdict.to_frame().select("column", "fault", "limit", "passed").rows()
+        [('air_time', 'missing', 0.01, False)]
+        """
         return self.findings
 
-    def to_json(self) -> str:
-        return json.dumps(plain(self))
+
+def no_rows_verdict(rows_read: int = 0) -> Verdict:
+    """An empty table keeps any limit, and is the commonest sign of a broken export."""
+    finding = (None, NO_ROWS, None, None, None, False)
+    return Verdict(False, rows_read, pl.DataFrame([finding], _FINDINGS, orient="row"))
 
 
 def run_gate(quality: Quality, thresholds: Sequence[Threshold], progress: Progress) -> Verdict:
     """Read on until one limit is broken or all are kept, whatever the unread rows hold."""
-    blocks = quality.classifier.blocks
-    limits = _limits(thresholds, blocks.schema.names)
+    run, view = quality.run, quality.classifier.view
+    limits = _limits(thresholds, view.schema.names)
     while True:
-        seen = quality.rest.rows + quality.classifier.tail.rows
-        has_rows = seen or (blocks.keeps_every_row and quality.total)
-        if quality.exact and not has_rows:
-            return Verdict.without_rows(quality.rows_read)
-        findings = _findings(quality, limits)
+        seen = run.state[0] + run.state[1]
+        has_rows = seen.rows or (view.keeps_every_row and view.table_rows)
+        if run.exact and not has_rows:
+            return no_rows_verdict(run.sample.rows_read)
+        findings = _findings(quality.classifier, seen, run.sample, limits)
         outcomes = findings["passed"]
         if not outcomes.all() or (has_rows and not outcomes.has_nulls()):
-            return Verdict(outcomes.all(), quality.rows_read, findings)
-        step = max(1, min(quality.blocks_read, len(quality.order) // 20))
-        quality = quality.grown(min(len(quality.order), quality.blocks_read + step), progress)
+            return Verdict(outcomes.all(), run.sample.rows_read, findings)
+        wanted = run.blocks_read + max(1, min(run.blocks_read, len(view) // 20))
+        run = run.read(wanted, progress) if wanted < len(view) else run.finished(progress)
 
 
-def _limits(thresholds: Sequence[Threshold], names: list[str]) -> list[Limit]:
+def _limits(thresholds: Sequence[Threshold], names: list[str]) -> _Limits:
     """A threshold for named columns overrides one for all, and a later one an earlier one."""
-    found: dict[tuple[str | None, str], Fraction] = {}
-    for number, threshold in sorted(
-        enumerate(thresholds, 1), key=lambda item: bool(item[1].columns)
-    ):
+    found: _Limits = {}
+    for number, threshold in sorted(enumerate(thresholds, 1), key=lambda t: bool(t[1].columns)):
         try:
             check_names(threshold.columns, names)
         except AliquotError as error:
@@ -92,28 +97,24 @@ def _limits(thresholds: Sequence[Threshold], names: list[str]) -> list[Limit]:
             found[None, "not fully valid"] = 1 - Fraction(str(threshold.min_valid_rows))
     if not found:
         raise RuleError("A gate needs a threshold, such as max_error = 0.")
-    return [Limit(*subject, most) for subject, most in found.items()]
+    return found
 
 
-def _findings(quality: Quality, limits: list[Limit]) -> pl.DataFrame:
-    seen, blocks = quality.rest + quality.classifier.tail, quality.classifier.blocks
-    positions = {name: position for position, name in enumerate(blocks.schema.names)}
+def _findings(
+    classifier: CellClassifier, seen: Tally, sample: Sample, limits: _Limits
+) -> pl.DataFrame:
+    places = {name: place for place, name in enumerate(classifier.view.schema.names)}
     # A line that could not be read is an error in every column.
-    unread, rejected = quality.total - quality.rows_read, blocks.manifest.rejected_rows
+    unread, rejected = sample.table_rows - sample.rows_read, classifier.view.manifest.rejected_rows
     total, rows = max(seen.rows + unread + rejected, 1), []
-    for limit in limits:
+    for (column, fault), limit in limits.items():
         count, unknown = seen.rows - seen.valid_rows + rejected, unread
-        if limit.column is not None:
-            at = positions[limit.column], FAULTS.index(limit.fault)
-            count, unknown = (
-                (int(seen.faults[at]), unread)
-                if np.isnan(quality.known[at])
-                else (int(quality.known[at]), 0)
-            )
-            count += rejected * (limit.fault == "error")
+        if column is not None:
+            at = places[column], FAULTS.index(fault)
+            known = classifier.known[at]
+            count, unknown = (int(seen.faults[at]), unread) if np.isnan(known) else (int(known), 0)
+            count += rejected * (fault == "error")
         least, most = Fraction(count, total), Fraction(count + unknown, total)
-        passed = False if least > limit.most else True if most <= limit.most else None
-        rows.append(
-            (limit.column, limit.fault, float(limit.most), float(least), float(most), passed)
-        )
+        passed = False if least > limit else True if most <= limit else None
+        rows.append((column, fault, float(limit), float(least), float(most), passed))
     return pl.DataFrame(rows, _FINDINGS, orient="row")

@@ -1,12 +1,18 @@
-"""What counts as an outlier: values beyond two fences, and isolated spikes such as -999."""
+"""What counts as an outlier: values beyond two bounds, and sentinel values such as -999."""
+
+import math
+from decimal import Decimal
 
 import numpy as np
 import numpy.typing as npt
+import polars as pl
 
 from aliquot.cleaning.rules import Method, OutlierBounds
-from aliquot.engine.columns import Floats, Integers
+from aliquot.engine.columns import Floats, Integers, floats
+from aliquot.io.schema import Column
 from aliquot.sampling.sketches import Range
 
+_NO_RANGE = (np.nan, np.nan)
 _FEWEST_BEYOND = 30
 _FEWEST_REPEATS, _FEWEST_OTHERS, _NEIGHBOURS = 5, 10, 10
 _CODES = np.array(
@@ -21,33 +27,61 @@ _CODES = np.array(
 """What instruments and old programs write for "no value"."""
 
 
-def fit(values: Floats, method: Method, extremes: Range = (np.nan, np.nan)) -> OutlierBounds:
-    """Fences from a sample of a column's values. The column's `extremes` may show a rare spike."""
+def fit_column(parsed: pl.Series, method: Method, extremes: Range = _NO_RANGE) -> OutlierBounds:
+    """Like `fit`. Long values that lie too close for floats get whole numbers as their bounds."""
+    values = floats(parsed)
+    bounds = fit(values, method, extremes)
+    if not len(values) or parsed.dtype.is_float():
+        return bounds
+    first, middle, third = np.quantile(values[:1000], [0.25, 0.5, 0.75]).tolist()
+    if not 2**53 <= abs(middle) < 1e37 or third - first > abs(middle) / 2**40:
+        return bounds
+    origin, scale = int(middle), getattr(parsed.dtype, "scale", 0)
+    exact = (parsed.to_physical() if parsed.dtype.is_temporal() else parsed).cast(
+        pl.Decimal(38, scale)
+    )
+    offsets = exact.filter(~np.isin(values, bounds.spikes)) - pl.Series([Decimal(origin)])
+    near = fit(floats(offsets), method)
+    # No value within the bounds may be cut off by rounding them.
+    round_low, round_high = (math.floor, math.ceil) if scale else (math.ceil, math.floor)
+    return OutlierBounds(
+        low=origin + round_low(near.low) if math.isfinite(near.low) else near.low,
+        high=origin + round_high(near.high) if math.isfinite(near.high) else near.high,
+        spikes=bounds.spikes,
+    )
+
+
+def fit(values: Floats, method: Method, extremes: Range = _NO_RANGE) -> OutlierBounds:
+    """Bounds from a sample of a column's values. Its `extremes` may show a rare sentinel value."""
     if not len(values):
         return OutlierBounds()
     ordered = np.sort(values)
     if method != "default":
         low, high = _tukey(ordered) if method == "tukey" else _three_mad(ordered)
         return OutlierBounds(low=low, high=high) if low < high else OutlierBounds()
-    spikes = _spikes(ordered, extremes)
-    rest = ordered[~np.isin(ordered, spikes)] if spikes else ordered
+    sentinels = _sentinels(ordered, extremes)
+    rest = ordered[~np.isin(ordered, sentinels)] if sentinels else ordered
     median = float(rest[len(rest) // 2])
-    below, above = (
-        rest[: np.searchsorted(rest, median)],
-        rest[np.searchsorted(rest, median, "right") :],
-    )
-    return OutlierBounds(
-        low=median - _reach(median - below[::-1]),
-        high=median + _reach(above - median),
-        spikes=spikes,
-    )
+    below = rest[: np.searchsorted(rest, median)]
+    above = rest[np.searchsorted(rest, median, "right") :]
+    low, high = median - _reach(median - below[::-1]), median + _reach(above - median)
+    return OutlierBounds(low=low, high=high, spikes=sentinels)
 
 
-def is_outlier(values: Floats, fences: OutlierBounds) -> npt.NDArray[np.bool_]:
-    found = (values < fences.low) | (values > fences.high)
-    for spike in fences.spikes:
-        found |= values == spike
+def is_outlier(values: Floats, bounds: OutlierBounds) -> npt.NDArray[np.bool_]:
+    found = (values < bounds.low) | (values > bounds.high)
+    for sentinel in bounds.spikes:
+        found |= values == sentinel
     return found
+
+
+def outlier_test(parsed: pl.Expr, column: Column, bounds: OutlierBounds) -> pl.Expr:
+    """`is_outlier` in Polars, which compares integers with integers exactly."""
+    exact = parsed.to_physical() if column.kind == "time" else parsed
+    rounded = exact.cast(pl.Float64)
+    values = exact if bounds.are_integers and not column.parsed_dtype.is_float() else rounded
+    sentinels = (rounded == sentinel for sentinel in bounds.spikes)
+    return pl.any_horizontal(values < bounds.low, values > bounds.high, *sentinels)
 
 
 def _tukey(ordered: Floats) -> Range:
@@ -69,30 +103,30 @@ def _reach(distances: Floats) -> float:
     return far * min(max(far / middle, 2), 1e6) ** 3
 
 
-def _spikes(ordered: Floats, extremes: Range) -> list[float]:
+def _sentinels(ordered: Floats, extremes: Range) -> list[float]:
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
     levels, counts = ordered[starts], np.diff(starts, append=len(ordered))
     at = np.searchsorted(levels, _CODES).clip(max=len(levels) - 1)
     codes = np.union1d(_CODES[levels[at] == _CODES], np.intersect1d(extremes, _CODES))
     is_other = ~np.isin(levels, codes) if len(codes) else slice(None)
     others, other_counts = levels[is_other], counts[is_other]
-    spikes = [
+    sentinels = [
         code
         for code in codes.tolist()
         if len(others)
         and _stands_out(code, int(counts[levels == code].sum()), others, other_counts)
     ]
-    # Any other repeated value is a spike if it lies far from all the rest.
+    # Any other repeated value is a sentinel if it lies far from all the rest.
     while len(others) > _FEWEST_OTHERS:
         for end, rest in ((0, slice(1, None)), (-1, slice(None, -1))):
             span, gap = others[rest][-1] - others[rest][0], abs(others[end] - others[rest][end])
             if others[end] and other_counts[end] >= _FEWEST_REPEATS and gap > 2 * span:
-                spikes.append(float(others[end]))
+                sentinels.append(float(others[end]))
                 others, other_counts = others[rest], other_counts[rest]
                 break
         else:
             break
-    return sorted(spikes)
+    return sorted(sentinels)
 
 
 def _stands_out(code: float, count: int, others: Floats, counts: Integers) -> bool:

@@ -1,17 +1,17 @@
 """An ordered list of rules, and the TOML file that holds it."""
 
-import operator
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Self, TypedDict, TypeVar, Unpack, get_args
 
 import tomli_w
 from pydantic import ValidationError
 
-from aliquot.cleaning.rules import Entry, Rule, Threshold
+from aliquot.cleaning.rules import Bound, Entry, Rule, Threshold, Value
+from aliquot.engine.options import validated
 from aliquot.errors import RuleError
-from aliquot.io.storage import Location, is_location, locate
+from aliquot.io.storage import Location, locate
 from aliquot.io.transaction import new_file
 
 E = TypeVar("E", bound=Entry)
@@ -22,11 +22,38 @@ KINDS: dict[str, type[Rule]] = {
 }
 
 
+class RuleFields(TypedDict, total=False):
+    """The fields of every kind of rule, as keywords. The kind itself checks their values."""
+
+    do: str
+    column: str
+    columns: list[str]
+    values: list[Value]
+    to: str
+    decimal: str
+    day_first: bool
+    date_format: str
+    mapping: dict[str, Value]
+    pattern: str
+    replacement: str
+    min: Bound
+    max: Bound
+    outliers: str
+    allowed: list[Value]
+    where: str
+    on_fail: str
+    value: Value
+    strategy: str
+    fitted: dict[str, Any]
+
+
 @dataclass(frozen=True, init=False)
 class Rules:
     """Rules apply in order. Editing gives a new list, so the old one is the way to undo.
 
-    >>> rules = Rules([{"do": "trim", "column": "city"}]).add(do="drop_duplicates")
+    Each of `rules`, and of the gate's `thresholds`, is a mapping with the fields of a rule file.
+
+    >>> rules = aq.Rules([{"do": "trim", "column": "city"}]).add(do="drop_duplicates")
     >>> [rule.do for rule in rules]
     ['trim', 'drop_duplicates']
     """
@@ -34,15 +61,10 @@ class Rules:
     rules: tuple[Rule, ...]
     thresholds: tuple[Threshold, ...]
 
-    def __init__(
-        self,
-        rules: Iterable[Rule | Mapping[str, Any]] = (),
-        thresholds: Iterable[Threshold | Mapping[str, Any]] = (),
-    ) -> None:
+    @validated
+    def __init__(self, rules: Iterable[Any] = (), thresholds: Iterable[Any] = ()) -> None:
         object.__setattr__(self, "rules", tuple(_rule(n, rule) for n, rule in enumerate(rules, 1)))
-        limits = (
-            _entry(Threshold, fields, f"Threshold {n}") for n, fields in enumerate(thresholds, 1)
-        )
+        limits = (_entry(Threshold, t, f"Threshold {n}") for n, t in enumerate(thresholds, 1))
         object.__setattr__(self, "thresholds", tuple(limits))
 
     def __iter__(self) -> Iterator[Rule]:
@@ -54,38 +76,57 @@ class Rules:
     def __add__(self, other: "Rules") -> "Rules":
         return Rules(self.rules + other.rules, self.thresholds + other.thresholds)
 
-    def add(self, **rule: Any) -> Self:
+    @validated
+    def add(self, **rule: Unpack[RuleFields]) -> Self:
+        """With one more rule at the end. `do` names its kind, which decides its other fields.
+
+        >>> len(rules.add(do="fill", column="fare", strategy="median"))
+        3
+        """
         return replace(self, rules=(*self.rules, _rule(len(self) + 1, rule)))
 
+    @validated
     def without(self, index: int) -> Self:
-        """Positions count from 0, or back from -1, as in a list."""
+        """Without the rule at `index`. Positions count from 0, or back from -1, as in a list.
+
+        >>> [rule.do for rule in rules.without(-1)]
+        ['trim']
+        """
         index = self._position(index)
         return replace(self, rules=self.rules[:index] + self.rules[index + 1 :])
 
+    @validated
     def moved(self, index: int, to: int) -> Self:
-        """The rule at `index` ends up at the position `to`."""
+        """The rule at `index` ends up at the position `to`.
+
+        >>> [rule.do for rule in rules.moved(1, 0)]
+        ['drop_duplicates', 'trim']
+        """
         others, to = self.without(index).rules, self._position(to)
         return replace(self, rules=(*others[:to], self.rules[index], *others[to:]))
 
     def _position(self, index: int) -> int:
         try:
-            return range(len(self))[operator.index(index)]
-        except (IndexError, TypeError):
+            return range(len(self))[index]
+        except IndexError:
             valid = f"Give {-len(self)} to {len(self) - 1}" if self.rules else "There are no rules"
             raise RuleError(f"No rule has the position {index!r}. {valid}.") from None
 
     @classmethod
+    @validated
     def parse(cls, text: str, origin: str = "The rules") -> Self:
+        """Read the `text` of a rule file. Errors call it `origin`.
+
+        >>> aq.Rules.parse(rules.to_toml()) == rules
+        True
+        """
         try:
             content = tomllib.loads(text)
         except (ValueError, RecursionError) as error:
             raise RuleError(f"{origin}: this is not TOML. {error}.") from None
         if (version := content.pop("version", None)) != VERSION:
-            advice = (
-                "Upgrade Aliquot"
-                if isinstance(version, int) and version > VERSION
-                else f"Start the file with version = {VERSION}"
-            )
+            is_newer = isinstance(version, int) and version > VERSION
+            advice = "Upgrade Aliquot" if is_newer else f"Start the file with version = {VERSION}"
             raise RuleError(f"{origin}: the version is {version}. {advice}.")
         lists = content.pop("rule", []), content.pop("threshold", [])
         if content or not all(isinstance(entries, list) for entries in lists):
@@ -97,42 +138,49 @@ class Rules:
             raise RuleError(f"{origin}: {error}") from None
 
     @classmethod
+    @validated
     def load(cls, path: Location) -> Self:
+        """Read the rule file at `path`.
+
+        >>> rules.save("rules.toml", overwrite=True)
+        >>> aq.Rules.load("rules.toml") == rules
+        True
+        """
         try:
             text = locate(path).read_bytes().decode("utf-8-sig")
         except (OSError, UnicodeError) as error:
-            raise RuleError(
-                f"Cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}."
-            ) from None
+            reason = getattr(error, "strerror", "it is not UTF-8")
+            raise RuleError(f"Cannot read {path}: {reason}.") from None
         return cls.parse(text, str(path))
 
     def to_toml(self) -> str:
-        tables: list[tuple[str, Entry]] = [("rule", rule) for rule in self]
-        tables += [("threshold", threshold) for threshold in self.thresholds]
-        return "\n".join([f"version = {VERSION}\n", *(_table(*table) for table in tables)])
+        """The text of a rule file.
 
+        >>> rules.to_toml().splitlines()[:5]
+        ['version = 1', '', '[[rule]]', 'do = "trim"', 'columns = ["city"]']
+        """
+        return "\n".join([f"version = {VERSION}\n", *map(_table, (*self, *self.thresholds))])
+
+    @validated
     def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write a rule file to `path`. One that exists is replaced only with `overwrite`.
+
+        >>> rules.save("rules.toml", overwrite=True)
+        """
         with new_file(locate(path), overwrite=overwrite) as draft:
             draft.write_text(self.to_toml(), encoding="utf-8")
 
 
-def as_rules(given: "Rules | Location") -> Rules:
-    if isinstance(given, Rules):
-        return given
-    if not is_location(given):
-        raise RuleError(f"rules is a {type(given).__name__}. Give aq.Rules, or a rule file's path.")
-    return Rules.load(given)
+def as_rules(given: Rules | Location) -> Rules:
+    return given if isinstance(given, Rules) else Rules.load(given)
 
 
-def fields_of(entry: Entry) -> dict[str, Any]:
+def _table(entry: Entry) -> str:
     """What was said of a rule, its kind and its columns first."""
     fields = entry.model_dump(exclude_defaults=True)
-    return {name: fields[name] for name in ("do", "columns") if name in fields} | fields
-
-
-def _table(name: str, entry: Entry) -> str:
-    lines = [f"{key} = {_inline(value)}" for key, value in fields_of(entry).items()]
-    return "\n".join([f"[[{name}]]", *lines, ""])
+    fields = {name: fields[name] for name in ("do", "columns") if name in fields} | fields
+    heading = "[[threshold]]" if isinstance(entry, Threshold) else "[[rule]]"
+    return "\n".join([heading, *(f"{key} = {_inline(value)}" for key, value in fields.items()), ""])
 
 
 def _inline(value: Any) -> str:

@@ -46,9 +46,15 @@ class Entry(BaseModel):
 class OutlierBounds(Entry):
     """What counts as an outlier in one column. Times are on the scale of `floats`."""
 
-    low: float = -float("inf")
-    high: float = float("inf")
+    low: int | float = -float("inf")
+    high: int | float = float("inf")
     spikes: list[float] = []
+    """The sentinel values."""
+
+    @property
+    def are_integers(self) -> bool:
+        """They are where floats would be too coarse for the column's values."""
+        return isinstance(self.low, int) or isinstance(self.high, int)
 
 
 class _Ranged(Entry):
@@ -219,8 +225,17 @@ def is_learned(rule: Rule) -> bool:
     return isinstance(rule, Clip | Check) and rule.outliers is not None
 
 
+def columns_of(rule: Rule) -> list[str]:
+    return [rule.column] if isinstance(rule, Rename) else getattr(rule, "columns", [])
+
+
+def as_word(value: Value) -> str:
+    """A rule's value for a column of text."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def describe(rule: Rule) -> str:
-    names = [rule.column] if isinstance(rule, Rename) else getattr(rule, "columns", [])
+    names = columns_of(rule)
     subject = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
     match rule:
         case MarkMissing():
@@ -271,7 +286,7 @@ def _check(rule: Check, subject: str) -> str:
 def _bounds(rule: Check | Clip) -> list[str]:
     ends = {"at least": rule.min, "at most": rule.max}
     bounds = [f"{words} {end}" for words, end in ends.items() if end is not None]
-    return bounds + [f"within the {rule.outliers} fences"] * bool(rule.outliers)
+    return bounds + [f"within the {rule.outliers} outlier bounds"] * bool(rule.outliers)
 
 
 def _listed(values: Iterable[object]) -> str:

@@ -119,10 +119,6 @@ class Sparsity(Result):
     is_planned: bool = False
     """Whether this is a part that is yet to be drawn at random from the tallied rows."""
 
-    def __repr__(self) -> str:
-        shape = f"{self.n_rows:,} × {self.n_columns:,}"
-        return f"Sparsity({shape}: {self.zeros:.1%} zeros, {self.missing:.1%} missing)"
-
     @property
     def n_columns(self) -> int:
         """The columns of the matrix."""

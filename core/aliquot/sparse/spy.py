@@ -20,7 +20,7 @@ Span = tuple[int, int]
 """From a first position to before a last."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Spy(Result):
     rows: Span
     columns: Span

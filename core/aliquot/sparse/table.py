@@ -120,9 +120,6 @@ class SparseTable(Result):
     labels: pl.Series | None = None
     notes: list[str] = field(default_factory=list)
 
-    def __repr__(self) -> str:
-        return "\n".join([f"SparseTable({self.summary})", *self.notes])
-
     @property
     def summary(self) -> str:
         """Its shape and size, in words."""

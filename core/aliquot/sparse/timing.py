@@ -52,7 +52,7 @@ class Race:
         return "CSR" if ratio > _TIE else "dense" if ratio < 1 / _TIE else "neither"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Trial(Result):
     races: list[Race]
     metric: str
