@@ -13,7 +13,8 @@ import pytest
 from scipy import stats
 
 import aliquot as aq
-from aliquot.display import formatting
+from aliquot.display.estimate import estimate_lines
+from aliquot.engine import limits
 from aliquot.sql import exact
 from commands import aliquot
 from truths import truth_of
@@ -110,7 +111,7 @@ def test_nanoseconds_are_kept(shuffled, dtype):
         assert found.exact
         assert found.to_frame()["value"].to_physical().item() == origin + truth
         assert f"{truth:09}" in found.to_json()
-        assert f"{truth:09}" in formatting.estimate_lines(found)[0]["value"]
+        assert f"{truth:09}" in estimate_lines(found)[0]["value"]
     assert dataset.estimate("mad", "x").value == pd.Timedelta(1)
     assert dataset.estimate("distinct", "x", where="g = 0").value == 3
     for fraction in (0.4, 1):
@@ -152,8 +153,9 @@ def spread(monkeypatch):
     """Answers as on a cluster, in tasks of two rows. Gives the queries that ran in one piece."""
     whole, in_one_query = [], exact._in_one_query
     monkeypatch.setattr(exact, "_TASK_ROWS", 2)
-    monkeypatch.setattr(exact, "_is_spread", lambda executor: True)
-    monkeypatch.setattr(exact, "_in_one_query", lambda *a: whole.append(a[1]) or in_one_query(*a))
+    monkeypatch.setattr(limits, "GROUPS", 4)
+    monkeypatch.setattr(exact, "_is_spread", lambda *_: True)
+    monkeypatch.setattr(exact, "_in_one_query", lambda *a: whole.append(a) or in_one_query(*a))
     return whole
 
 

@@ -134,7 +134,7 @@ class Aggregate(ABC, Generic[S, R]):
     def result(self, state: S, sample: Sample) -> R:
         """Exact if the sample is, and else an estimate for the whole table, with its interval.
 
-        It is also asked for before the first block, when the sample has no rows.
+        With a stopping rule it is also asked for before the first block, of no rows.
         """
 
     def partials(self) -> Iterator[Callable[[Batch], S]]:
@@ -251,9 +251,8 @@ class Execution(Generic[S, R]):
 
     @property
     def exact(self) -> bool:
-        return (self.sample.exact and self.earlier is not None) or self.aggregate.is_certain(
-            self.result
-        )
+        has_read_all = self.sample.exact and self.earlier is not None
+        return has_read_all or self.aggregate.is_certain(self.result)
 
     def steps(
         self, stop: StoppingRule, progress: Progress = silent, growth: float | None = None
@@ -291,13 +290,9 @@ class Execution(Generic[S, R]):
 
     def finished(self, progress: Progress = silent) -> Self:
         """After every row: from the other blocks if they hold all, and else from the source."""
-        state = self.aggregate.finish(self, progress)
-        if state is not None:
-            drawn = self.sample.tail_rows
-            rows = self.sample.table_rows
-            return self.at(
-                state, replace(self.sample, rows=rows, blocks=self.order, tail_rows_drawn=drawn)
-            )
+        if (state := self.aggregate.finish(self, progress)) is not None:
+            every = replace(self.sample, rows=self.sample.table_rows, blocks=self.order)
+            return self.at(state, replace(every, tail_rows_drawn=every.tail_rows))
         if self.blocks.is_complete:
             return self.read(len(self.order), progress)
         reader = _source_reader(self.blocks, self.aggregate.columns)

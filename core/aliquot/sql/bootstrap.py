@@ -124,10 +124,6 @@ class Bootstrap(Result):
             )
         return notes
 
-    def __repr__(self) -> str:
-        heading = f"Bootstrap for the {self.target}, {self.rows_read:,} rows read"
-        return "\n".join([heading, str(self.to_frame()), *self.notes])
-
     def to_frame(self) -> pl.DataFrame:
         """A row for each term.
 
@@ -164,9 +160,8 @@ def bootstrap(
         return _named(blocks, query, drawn, options, progress)
     names = (schema.select(columns) if columns else schema).names
     condition = Expression.parse(where, schema.parsed) if where else None
-    return _Resampling(blocks, _of_function(statistic), names, condition, options).run(
-        drawn, progress
-    )
+    resampling = _Resampling(blocks, _of_function(statistic), names, condition, options, progress)
+    return execute(blocks, resampling, drawn=drawn, executor=Executor())
 
 
 def draw(blocks: Blocks, count: int | None, seed: int) -> Integers:
@@ -188,9 +183,9 @@ def _named(
         raise QueryError(f"Only a statistic of numbers can be bootstrapped, not {label}.")
 
     def resample() -> Bootstrap:
-        prepare = partial(_of_measure, measure)
-        resampling = _Resampling(blocks, prepare, list(query.columns), query.where, options)
-        return resampling.run(drawn, progress)
+        prepare, names = partial(_of_measure, measure), list(query.columns)
+        resampling = _Resampling(blocks, prepare, names, query.where, options, progress)
+        return execute(blocks, resampling, drawn=drawn, executor=Executor())
 
     if options.target == "population" and measure.statistic in ("median", "quantile", "mad"):
         rows = execute(blocks, matcher, drawn=drawn).drawn
@@ -221,7 +216,9 @@ _Parts = list[tuple[pl.DataFrame, int]]
 
 
 class _Resampling(Aggregate[_Parts, Bootstrap]):
-    by_block = True
+    """It runs on this machine, where the user's function is."""
+
+    batch_rows = 1
 
     def __init__(
         self,
@@ -230,18 +227,14 @@ class _Resampling(Aggregate[_Parts, Bootstrap]):
         names: list[str],
         where: Expression | None,
         options: BootstrapOptions,
+        progress: Progress,
     ) -> None:
-        self.blocks, self.statistic, self.where, self.options = blocks, statistic, where, options
+        self.blocks, self.statistic, self.where = blocks, statistic, where
+        self.options, self.progress = options, progress
         self.columns = names = list(dict.fromkeys([*names, *(where.columns if where else ())]))
         stored = blocks.tail_rows_for(names)
         self.tail_places = blocks.tail_places if blocks.has_tail(names) else stored[ROW, BLOCK]
         self.tail = self._matching(blocks.schema.parse(stored.drop(BLOCK)))
-        self.progress: Progress = silent
-
-    def run(self, drawn: Integers, progress: Progress) -> Bootstrap:
-        """On this machine, where the user's function is."""
-        self.progress = progress
-        return execute(self.blocks, self, drawn=drawn, executor=Executor())
 
     def partial(self, batch: Batch) -> _Parts:
         if batch.blocks is None or not len(batch.blocks):
@@ -380,10 +373,3 @@ def _spearman(levels: list[_Levels], weights: Floats) -> float:
 
     x, y = map(centred_ranks, levels)
     return float(weights @ (x * y) / np.sqrt((weights @ x**2) * (weights @ y**2)))
-
-
-def bootstrap_blocks(
-    blocks: Blocks, prepared: Any, _: Any, where: Any, count: Any, plan: Any, progress: Progress
-) -> Bootstrap:
-    result: Bootstrap = prepared(blocks, where=where, count=count, progress=progress, **plan)
-    return result

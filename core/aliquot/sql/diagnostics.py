@@ -14,6 +14,7 @@ from aliquot.sampling.packing import to_arrow
 from aliquot.sampling.sketches import BLOCK
 from aliquot.sql import sandbox
 from aliquot.sql.answer import Answering, from_sample
+from aliquot.sql.exact import exact_sql
 from aliquot.sql.matching import Matcher, Matches
 from aliquot.sql.query import BOUNDED, TOTALS, Expression, Measure, Query
 from aliquot.stats.randomness import draw_pool, sampling_orders
@@ -35,7 +36,7 @@ def block_values(matcher: Matcher, measure: Measure, order: Integers) -> pl.Data
     ]
     no_rows = matcher.no_rows.with_columns(pl.lit(0).alias(BLOCK))
     by_block = replace(query, keys=(*query.keys, Expression.parse(BLOCK, no_rows.schema)))
-    values = sandbox.run(by_block.exact_sql(matcher.types), lambda: frames, no_rows, query.columns)
+    values = sandbox.run(exact_sql(by_block, matcher.types), lambda: frames, no_rows, query.columns)
     block, value = values[by_block.key_names[-1]], values[f"m{query.measures.index(measure)}"]
     if measure.statistic in TOTALS:
         scale = blocks.table_rows / blocks.sizes[block.to_numpy()]

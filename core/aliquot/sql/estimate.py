@@ -103,8 +103,14 @@ class Estimate(Result):
     """Before any block was read. It has values if the column statistics give them."""
 
     _json_fields = (
-        *("exact", "approximate", "bounds", "confidence"),
-        *("rows_read", "fraction", "unseen_rows", "notes"),
+        "exact",
+        "approximate",
+        "bounds",
+        "confidence",
+        "rows_read",
+        "fraction",
+        "unseen_rows",
+        "notes",
     )
 
     start = staticmethod(start_estimate)
@@ -204,10 +210,6 @@ class Estimate(Result):
             f"{self.label(name)} is {word} the value seen so far, and its bounds are certain."
             for name, word in self.bounds.items()
         ]
-
-    def __repr__(self) -> str:
-        title = f"Estimate, {self.assurance}, {self.rows_read:,} rows read"
-        return "\n".join([title, str(self.to_frame()), *self.notes])
 
     def to_frame(self) -> pl.DataFrame:
         """A row for each group: its keys, and each statistic with the ends of its interval.

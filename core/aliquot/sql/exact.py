@@ -1,8 +1,9 @@
 """A query's exact answer. DuckDB's own aggregates give it, unless they would round or not fit."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -27,6 +28,7 @@ MOMENTS = ("std", "skew", "kurtosis", "pearson")
 _WELL_CONDITIONED = {"std": 1e6, "pearson": 1e6, "mad": 1e6, "skew": 100, "kurtosis": 10}
 """Up to what ratio of the values' size to their range DuckDB's aggregate keeps nine digits."""
 _TICKS = "__aliquot_ticks_{}__"
+_AVERAGE_RANK = "rank() over ({0}) + (count(*) over ({0} range current row) - 1) / 2"
 _MERGEABLE = ("count", "sum", "ratio", "mean", "min", "max", *MOMENTS)
 _PLAIN_TYPES = (pl.Boolean, pl.String, pl.Date, pl.Datetime)
 """Beside numbers, those that leave DuckDB and come back with the same order."""
@@ -52,32 +54,21 @@ def rounding_notes(schema: TableSchema, read: Iterable[str], truncated: Iterable
 
 def compute(matcher: Matcher, executor: Executor, progress: Progress) -> Exact:
     """On a cluster, statistics that merge are spread over the workers. The rest is one query."""
-    blocks, query, types, no_rows = matcher.blocks, matcher.query, matcher.types, matcher.no_rows
-    plain = None
-    if _is_spread(executor) and _is_mergeable(matcher):
-        merging = _Merging(query, types, blocks.manifest.row_bytes)
-        plain = execute(blocks, merging, executor=executor, progress=progress)
-        if not _CarefulQuery(query, types).is_needed(plain):
-            return Exact(_typed(plain, query, types, {}), set())
-    task = partial(_in_one_query, blocks, query, types, no_rows, plain is not None)
-    return executor.call(task, progress)
+    query, types, needs_care = matcher.query, matcher.types, False
+    if _is_spread(matcher.blocks, executor) and _is_mergeable(matcher):
+        rows = execute(matcher.blocks, _Merging(matcher), executor=executor, progress=progress)
+        if not (needs_care := _CarefulQuery(query, types).is_needed(rows)):
+            return Exact(_typed(rows, query, types, {}), set())
+    return executor.call(partial(_in_one_query, matcher, needs_care), progress)
 
 
-def _in_one_query(
-    blocks: Blocks,
-    query: Query,
-    types: pl.Schema,
-    no_rows: pl.DataFrame,
-    needs_care: bool,
-    progress: Progress,
-) -> Exact:
-    """`types` are those of the keys and the arguments, and `no_rows` has the columns read."""
-    counted, rounded = _counted_in_ticks(query, no_rows.schema), set[str]()
-    watched = _may_be_rounded(query, types, no_rows.schema)
+def _in_one_query(matcher: Matcher, needs_care: bool, progress: Progress) -> Exact:
+    query, types, no_rows = matcher.query, matcher.types, matcher.no_rows
+    counted, rounded = _counted_in_ticks(matcher), set[str]()
 
     def with_ticks() -> Iterator[pa.Table]:
-        parts = every_row(blocks, list(query.columns), progress)
-        for part in digits.watch_nanoseconds(parts, watched, rounded):
+        parts = every_row(matcher.blocks, list(query.columns), progress)
+        for part in digits.watch_nanoseconds(parts, _may_be_rounded(matcher), rounded):
             yield _with_ticks(part, counted)
 
     def run(sql: str) -> pl.DataFrame:
@@ -93,7 +84,7 @@ def _in_one_query(
     if not needs_care and not careful.has_times:
         # DuckDB holds a quantile's values in memory, but spills a sort.
         with suppress(sandbox.OutOfMemory):
-            rows = run(ticking.exact_sql(types, careful.checks))
+            rows = run(exact_sql(ticking, types, careful.checks))
     if rows is None or careful.is_needed(rows):
         rows = careful.finish(run(careful.sql()))
     return Exact(_typed(rows, query, types, counted), rounded)
@@ -123,17 +114,19 @@ def _typed(
     return pl.DataFrame(results)
 
 
-def _may_be_rounded(query: Query, types: pl.Schema, schema: pl.Schema) -> list[str]:
-    computed = {name for e in query.expressions if not e.column for name in e.columns}
-    return [n for n in digits.may_lose_nanoseconds(schema, types.values()) if n in computed]
+def _may_be_rounded(matcher: Matcher) -> list[str]:
+    computed = {name for e in matcher.query.expressions if not e.column for name in e.columns}
+    risky = digits.may_lose_nanoseconds(matcher.no_rows.schema, matcher.types.values())
+    return [name for name in risky if name in computed]
 
 
-def _counted_in_ticks(query: Query, schema: pl.Schema) -> dict[str, str]:
+def _counted_in_ticks(matcher: Matcher) -> dict[str, str]:
     """The plain columns that DuckDB must be given as integers, and what those are called."""
+    query, schema = matcher.query, matcher.no_rows.schema
     interpolated = [
         m.arguments[0].column for m in query.measures if m.statistic in ("quantile", "mad")
     ]
-    plain = [e.column for e in (*query.keys, *query.arguments) if e.column]
+    plain = [e.column for e in query.working.values() if e.column]
     return {
         name: _TICKS.format(number)
         for number, name in enumerate(dict.fromkeys(plain))
@@ -145,6 +138,65 @@ def _with_ticks(table: pa.Table, counted: dict[str, str]) -> pa.Table:
     for name, alias in counted.items():
         table = table.append_column(alias, table[name].cast(pa.int64()))
     return table
+
+
+def exact_sql(
+    query: Query,
+    types: pl.Schema,
+    aggregates: Mapping[str, str] = {},
+    windows: Mapping[str, str] = {},
+) -> str:
+    """SQL for the keys `k0`, ... and the measures `m0`, ... of the exact answer.
+
+    `aggregates` add columns or replace measures. They can read `windows` over the keys, the
+    arguments and the earlier windows.
+    """
+    columns = [
+        f"{key.sql} as {name}" for key, name in zip(query.keys, query.key_names, strict=True)
+    ]
+    for argument in query.arguments:
+        name = query.name_of(argument)
+        columns.append(f"{argument.sql}{'::integer' * (types[name] == pl.Boolean)} as {name}")
+    rows = f"select {', '.join(columns or ['1'])} from {sandbox.TABLE}"
+    rows += f" where {query.where.sql}" if query.where else ""
+    for name, window in windows.items():
+        rows = f"select *, {window} as {name} from ({rows})"
+    results = {}
+    for number, measure in enumerate(query.measures):
+        names = query.names_of(measure)
+        if measure.statistic == "spearman":
+            rows, names = _ranked(rows, names, query.key_names), ["r0", "r1"]
+        results[f"m{number}"] = _aggregate(measure, names, types)
+    return _grouped(query.key_names, {**results, **aggregates}, f"({rows})")
+
+
+def _grouped(keys: list[str], aggregates: Mapping[str, str], table: str) -> str:
+    columns = ", ".join([*keys, *(f"{sql} as {name}" for name, sql in aggregates.items())])
+    return f"select {columns} from {table}" + (f" group by {', '.join(keys)}" if keys else "")
+
+
+def _aggregate(measure: Measure, names: list[str], types: pl.Schema) -> str:
+    template = partial(STATISTICS[measure.statistic].format, q=measure.q)
+    if measure.statistic in ("median", "quantile", "mad"):
+        # DuckDB interpolates in the values' own type, where 0.015 is cut to 0.01.
+        dtype, as_double = types[names[0]], template(f"{names[0]}::double")
+        if isinstance(dtype, pl.Decimal):
+            places = max(2, -int(Decimal(repr(measure.q)).as_tuple().exponent))
+            return f"round({as_double}, {dtype.scale + places})"
+        if dtype.is_float():
+            return as_double
+    return template(*names or "*")
+
+
+def _ranked(rows: str, pair: list[str], keys: list[str]) -> str:
+    """Average ranks within each group, among the rows that have both values."""
+    is_whole = " and ".join(f"{name} is not null" for name in pair)
+    partition = f"partition by {', '.join([*keys, is_whole])} order by "
+    ranks = (
+        f"case when {is_whole} then {_AVERAGE_RANK.format(partition + name)} end as r{i}"
+        for i, name in enumerate(pair)
+    )
+    return f"select *, {', '.join(ranks)} from ({rows})"
 
 
 class _CarefulQuery:
@@ -161,11 +213,11 @@ class _CarefulQuery:
         }
         self._names = sorted({name for names in self._at_risk.values() for name in names})
         self.has_times = any(types[name].is_temporal() for name in self._names)
-        self.checks = [
-            f"{end}({name})::double as {end}_{name}"
+        self.checks = {
+            f"{end}_{name}": f"{end}({name})::double"
             for name in self._names
             for end in ("min", "max")
-        ]
+        }
         """What the plain query must also select, for `is_needed` to judge its result."""
 
     def _is_number(self, argument: Expression) -> bool:
@@ -187,11 +239,10 @@ class _CarefulQuery:
     def sql(self) -> str:
         query, windows = self._query, dict[str, str]()
         aggregates = {
-            number: self._aggregate(query.measures[number], names, windows)
+            f"m{number}": self._aggregate(query.measures[number], names, windows)
             for number, names in self._at_risk.items()
         }
-        columns = [f"{sql} as {name}" for name, sql in windows.items()]
-        return query.exact_sql(self._types, windows=columns, replaced=aggregates)
+        return exact_sql(query, self._types, aggregates, windows)
 
     def _aggregate(self, measure: Measure, names: list[str], windows: dict[str, str]) -> str:
         """A measure's SQL. The window functions that it reads are added to `windows`."""
@@ -243,49 +294,48 @@ def _value(measure: Measure, count: int, **parts: Any) -> Any:
     return digits.interpolate(parts["below"], parts["above"], count, measure.q)
 
 
-def _is_spread(executor: Executor) -> bool:
+def _is_spread(blocks: Blocks, executor: Executor) -> bool:
     """On one machine, a single query already uses every core."""
-    return executor.cluster is not None
+    return executor.cluster is not None and blocks.table_rows > _TASK_ROWS
 
 
 def _is_mergeable(matcher: Matcher) -> bool:
-    query, types, schema = matcher.query, matcher.types, matcher.no_rows.schema
+    query, types = matcher.query, matcher.types
     uncounted = [a for m in query.measures if m.statistic != "count" for a in m.arguments]
     dtypes = [*(types[name] for name in query.key_names), *map(matcher.type_of, uncounted)]
     return (
         all(measure.statistic in _MERGEABLE for measure in query.measures)
         and all(dtype.is_numeric() or dtype in _PLAIN_TYPES for dtype in dtypes)
         and all(m.statistic != "mean" or matcher.is_numeric(m.arguments[0]) for m in query.measures)
-        and not (_counted_in_ticks(query, schema) or _may_be_rounded(query, types, schema))
+        and not (_counted_in_ticks(matcher) or _may_be_rounded(matcher))
     )
 
 
 class _Merging(Aggregate[pl.DataFrame, pl.DataFrame]):
     """The plain query with its checks, from a row of DuckDB's own partial states for each group."""
 
-    def __init__(self, query: Query, types: pl.Schema, row_bytes: int) -> None:
-        self.columns, self._aliases = list(query.columns), query.columns
-        self.batch_rows = max(1, min(_TASK_ROWS, _TASK_BYTES // row_bytes))
-        checks = _CarefulQuery(query, types).checks
-        ends = [check.rpartition(" ")[2] for check in checks]
-        merged = {end: f"{end[:3]}({end})" for end in ends}
-        finished, partials = dict(merged), {}
+    def __init__(self, matcher: Matcher) -> None:
+        query, types = matcher.query, matcher.types
+        self.columns, self._aliases = matcher.columns, query.columns
+        self.batch_rows = max(1, min(_TASK_ROWS, _TASK_BYTES // matcher.blocks.manifest.row_bytes))
+        states = _CarefulQuery(query, types).checks
+        merged = {name: f"{name.partition('_')[0]}({name})" for name in states}
+        values = dict(merged)
         for number, measure in enumerate(query.measures):
             name = f"m{number}"
             steps = _merge_steps(measure.statistic, query.names_of(measure), types, name)
-            partials[number], merged[name], finished[name] = steps
-        self._partial_sql = query.exact_sql(types, checks, replaced=partials)
-        self._merge_sql, self._result_sql = (
-            f"select {', '.join([*query.key_names, *(f'{own[n]} as {n}' for n in own)])} "
-            f"from {sandbox.TABLE} group by all"
-            for own in (merged, finished)
-        )
+            states[name], merged[name], values[name] = steps
+        self._partial_sql = exact_sql(query, types, states)
+        self._merge_sql = _grouped(query.key_names, merged, sandbox.TABLE)
+        self._result_sql = _grouped(query.key_names, values, sandbox.TABLE)
 
     def partial(self, batch: Batch) -> pl.DataFrame:
         return _groups(self._partial_sql, list, batch.arrow(self.columns), self._aliases)
 
     def merge(self, a: pl.DataFrame, b: pl.DataFrame) -> pl.DataFrame:
-        return _groups(self._merge_sql, list, pl.concat([a, b], how="vertical_relaxed"), {})
+        """States are stacked while they are few, as each query has a fixed cost."""
+        both = pl.concat([a, b], how="diagonal_relaxed")
+        return both if both.height <= limits.GROUPS else _groups(self._merge_sql, list, both, {})
 
     def result(self, state: pl.DataFrame, sample: Sample) -> pl.DataFrame:
         return _groups(self._result_sql, list, state, {})

@@ -55,9 +55,6 @@ class ExactRows(Result):
     notes: list[str]
     exact: bool = True
 
-    def __repr__(self) -> str:
-        return "\n".join([str(self.rows), *self.notes])
-
     def to_frame(self) -> pl.DataFrame:
         """The query's rows.
 

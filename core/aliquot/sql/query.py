@@ -1,10 +1,8 @@
 """A question about a table: statistics of SQL expressions, over filtered and grouped rows."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
-from functools import partial
 from typing import Self
 
 import polars as pl
@@ -16,8 +14,6 @@ from aliquot.sql.sandbox import Node, Part
 
 _NOT_ROW_WISE = ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE", "PARAMETER")
 _VOLATILE = ("random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval")
-
-_AVERAGE_RANK = "rank() over ({0}) + (count(*) over ({0} range current row) - 1) / 2"
 
 STATISTICS = {
     "count": "count({0})",
@@ -61,8 +57,6 @@ class Expression:
         if text in names:
             tree = {"class": "COLUMN_REF", "column_names": [names[text]]}
             return cls(text, f"({sandbox.identifier(names[text])})", {text: names[text]}, tree)
-        if not isinstance(text, str):
-            raise QueryError(f"Give a column's name or SQL as text, not {text!r}.")
         try:
             select = sandbox.parse(f"select {text}\n")
         except QueryError as error:
@@ -156,6 +150,10 @@ class Measure:
     q: float = 0.5
 
     @property
+    def is_computed(self) -> bool:
+        return not all(argument.column for argument in self.arguments)
+
+    @property
     def label(self) -> str:
         words = [argument.label for argument in self.arguments]
         words += [f"{self.q:g}"] if self.statistic == "quantile" else []
@@ -214,11 +212,7 @@ class Query:
     @property
     def valued_columns(self) -> list[str]:
         """Those whose values matter, and not only whether a cell has one."""
-        measures = (
-            m
-            for m in self.measures
-            if m.statistic != "count" or not all(a.column for a in m.arguments)
-        )
+        measures = [m for m in self.measures if m.statistic != "count" or m.is_computed]
         return list(replace(self, measures=tuple(measures)).columns)
 
     @property
@@ -237,61 +231,3 @@ class Query:
 
     def name_of(self, argument: Expression) -> str:
         return f"a{[a.sql for a in self.arguments].index(argument.sql)}"
-
-    def exact_sql(
-        self,
-        types: pl.Schema,
-        also: Sequence[str] = (),
-        *,
-        windows: Sequence[str] = (),
-        replaced: Mapping[int, str] | None = None,
-    ) -> str:
-        """SQL for the exact answer, in which measure i is the column `m{i}`.
-
-        It selects the aggregates in `also` too. Measures may be `replaced` by other aggregates,
-        which can read `windows` over the keys, the arguments and the earlier windows.
-        """
-        key_names = self.key_names
-        columns = [f"{key.sql} as {name}" for key, name in zip(self.keys, key_names, strict=True)]
-        for argument in self.arguments:
-            name = self.name_of(argument)
-            columns.append(
-                f"{argument.sql}{'::integer' if types[name] == pl.Boolean else ''} as {name}"
-            )
-        rows = f"select {', '.join(columns or ['1'])} from data"
-        rows += f" where {self.where.sql}" if self.where else ""
-        for window in windows:
-            rows = f"select *, {window} from ({rows})"
-        results = [*also]
-        for number, measure in enumerate(self.measures):
-            names = self.names_of(measure)
-            if measure.statistic == "spearman":
-                rows, names = _ranked(rows, names, key_names), ["r0", "r1"]
-            aggregate = (replaced or {}).get(number) or _aggregate(measure, names, types)
-            results.append(f"{aggregate} as m{number}")
-        grouping = f" group by {', '.join(key_names)}" if key_names else ""
-        return f"select {', '.join(key_names + results)} from ({rows}){grouping}"
-
-
-def _aggregate(measure: Measure, names: list[str], types: pl.Schema) -> str:
-    template = partial(STATISTICS[measure.statistic].format, q=measure.q)
-    if measure.statistic in ("median", "quantile", "mad"):
-        # DuckDB interpolates in the values' own type, where 0.015 is cut to 0.01.
-        dtype, as_double = types[names[0]], template(f"{names[0]}::double")
-        if isinstance(dtype, pl.Decimal):
-            places = max(2, -int(Decimal(repr(measure.q)).as_tuple().exponent))
-            return f"round({as_double}, {dtype.scale + places})"
-        if dtype.is_float():
-            return as_double
-    return template(*names or "*")
-
-
-def _ranked(rows: str, pair: list[str], keys: list[str]) -> str:
-    """Average ranks within each group, among the rows that have both values."""
-    is_whole = " and ".join(f"{name} is not null" for name in pair)
-    partition = f"partition by {', '.join([*keys, is_whole])} order by "
-    ranks = (
-        f"case when {is_whole} then {_AVERAGE_RANK.format(partition + name)} end as r{i}"
-        for i, name in enumerate(pair)
-    )
-    return f"select *, {', '.join(ranks)} from ({rows})"
