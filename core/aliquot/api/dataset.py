@@ -10,9 +10,9 @@ import polars as pl
 
 from aliquot.api.inputs import TableLike
 from aliquot.cleaning.effect import Effect, preview
-from aliquot.cleaning.export import Cleaning, write_view
+from aliquot.cleaning.export import Cleaning, write_cleaned
 from aliquot.cleaning.gate import Verdict, run_gate
-from aliquot.cleaning.quality import Quality
+from aliquot.cleaning.quality import Quality, start_quality
 from aliquot.cleaning.rule_file import Rules, as_rules
 from aliquot.cleaning.rules import Method
 from aliquot.cleaning.suggestions import Suggestions, suggest
@@ -390,7 +390,8 @@ class Dataset:
         0.8
         """
         with self._on(scheduler):
-            started = Quality.start(self._audited(rules), outliers, seed, confidence)
+            view = CleanedBlocks.of(self.blocks, as_rules(rules) if rules else None)
+            started = start_quality(view, outliers, seed, confidence)
             return started.refine(progress=progress, **stop)
 
     @validated
@@ -410,7 +411,9 @@ class Dataset:
         rules = as_rules(rules)
         with self._on(scheduler):
             return run_gate(
-                Quality.start(self._audited(rules), outliers, 0, 0.95), rules.thresholds, progress
+                start_quality(CleanedBlocks.of(self.blocks, rules), outliers),
+                rules.thresholds,
+                progress,
             )
 
     @validated
@@ -449,7 +452,7 @@ class Dataset:
     @property
     def rules(self) -> Rules:
         """The rules of a cleaned dataset, with the values that they learned from it."""
-        return self._cleaned.rules
+        return CleanedBlocks.of(self.blocks).rules
 
     def effect(self) -> Effect:
         """What a cleaned dataset's rules do to the whole table, estimated from a few blocks.
@@ -458,7 +461,7 @@ class Dataset:
         >>> print(weather.clean(rules).effect().rows_kept)
         8,706
         """
-        return preview(self._cleaned)
+        return preview(CleanedBlocks.of(self.blocks))
 
     @validated
     def write(
@@ -477,7 +480,9 @@ class Dataset:
         26115
         """
         with self._on(scheduler):
-            return write_view(self._cleaned, locate(target), overwrite=overwrite, progress=progress)
+            return write_cleaned(
+                self.blocks, Rules(), locate(target), overwrite=overwrite, progress=progress
+            )
 
     @validated
     def train(
@@ -538,19 +543,8 @@ class Dataset:
         """
         return compare_sampling(self.blocks, column, seed)
 
-    @property
-    def _cleaned(self) -> CleanedBlocks:
-        return (
-            self.blocks
-            if isinstance(self.blocks, CleanedBlocks)
-            else CleanedBlocks(self.blocks, Rules())
-        )
-
     def _on(self, scheduler: Scheduler) -> AbstractContextManager[None]:
         return cluster(scheduler or self.scheduler)
-
-    def _audited(self, rules: Rules | Location | None) -> Blocks:
-        return CleanedBlocks(self.blocks, as_rules(rules), "audit") if rules else self.blocks
 
     def _draw(self, count: int, seed: Seed) -> Integers:
         if not 0 <= count <= self.n_blocks:

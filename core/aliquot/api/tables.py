@@ -2,7 +2,7 @@
 
 import warnings
 from concurrent import futures
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Unpack
 
 import polars as pl
@@ -10,10 +10,8 @@ import polars as pl
 from aliquot.api import workspace
 from aliquot.api.dataset import Dataset
 from aliquot.api.inputs import TableLike, as_table, open_blocks, scheduler_of
-from aliquot.cleaning.export import Cleaning, check_target, write_source, write_view
+from aliquot.cleaning.export import Cleaning, check_target, needs_blocks, write_cleaned
 from aliquot.cleaning.rule_file import Rules, as_rules
-from aliquot.cleaning.rules import needs_the_table
-from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine import executor as engine
 from aliquot.engine.executor import Progress, Scheduler, silent
 from aliquot.engine.formatting import parse_bytes
@@ -190,13 +188,11 @@ def clean(
     """
     rules = as_rules(rules)
     with cluster(scheduler_of(source, scheduler)):
-        resolved, path = as_table(source, read), locate(target)
-        kind = check_target(path, resolved, overwrite=overwrite)
-        if resolved.blocks is not None or kind == ".aq" or any(map(needs_the_table, rules)):
-            with workspace.blocks_of(resolved, progress) as blocks:
-                view = CleanedBlocks(blocks, rules, progress=progress)
-                return write_view(view, path, overwrite=overwrite, progress=progress)
-        return write_source(resolved, rules, path, overwrite=overwrite, progress=progress)
+        table, path = as_table(source, read), locate(target)
+        check_target(path, table, overwrite=overwrite)
+        blocks = workspace.blocks_of(table, progress) if needs_blocks(rules, path) else None
+        with blocks or nullcontext(table) as rows:
+            return write_cleaned(rows, rules, path, overwrite=overwrite, progress=progress)
 
 
 @validated
