@@ -1,4 +1,5 @@
 from functools import partial
+from statistics import fmean, pvariance
 
 import numpy as np
 import polars as pl
@@ -32,14 +33,14 @@ CLASSIFICATION = {
     "log_loss": lambda truth, outputs, _, **weights: theirs.log_loss(truth, outputs, **weights),
 }
 REGRESSION = {
-    "r2": theirs.r2_score,
-    "rmse": theirs.root_mean_squared_error,
-    "mae": theirs.mean_absolute_error,
+    "r2": lambda truth, errors: 1 - fmean(errors**2) / pvariance(truth.tolist()),
+    "rmse": lambda _, errors: fmean(errors**2) ** 0.5,
+    "mae": lambda _, errors: fmean(abs(errors)),
 }
 
 
 @given(st.integers(0, 999), st.integers(2, 4))
-def test_every_metric_is_scikit_learns_with_ties_and_weights(seed, classes):
+def test_every_metric_is_the_usual_one_with_ties_and_weights(seed, classes):
     rng = np.random.default_rng(seed)
     truth, votes = np.arange(60) % classes, rng.integers(1, 4, (60, classes))
     outputs, scored = votes / votes.sum(axis=1, keepdims=True), list(range(classes))
@@ -49,7 +50,7 @@ def test_every_metric_is_scikit_learns_with_ties_and_weights(seed, classes):
         assert METRICS[name].prepare(truth, outputs, scored)(weights) == pytest.approx(expected)
     truth, outputs = rng.normal(1e6, 1, (2, 60))
     for name, score in REGRESSION.items():
-        expected = score(truth, outputs, sample_weight=weights)
+        expected = score(truth[weights > 0], (truth - outputs)[weights > 0])
         assert METRICS[name].prepare(truth, outputs, [])(weights) == pytest.approx(expected)
     assert {*CLASSIFICATION, *REGRESSION} == set(METRICS)
 
@@ -67,6 +68,13 @@ def test_intervals_hold(name, share):
     true = metric.value(target, *draw(500_000))
     figures = [metric.figure(target, *draw(1000), np.arange(1000) % 20, 0.95) for _ in range(300)]
     assert 0.92 <= np.mean([figure.low <= true <= figure.high for figure in figures]) <= 0.99
+
+
+@pytest.mark.parametrize(("name", "outputs"), [("r2", [1.0, 2.0]), ("mae", [1.0, np.nan])])
+def test_a_score_that_the_rows_cannot_give_is_nan(name, outputs):
+    target = Target.fit("y", pl.Series([0.5, 1.5]), None)
+    figure = METRICS[name].figure(target, np.ones(2), np.array(outputs), np.zeros(2, int), 0.95)
+    assert np.isnan(figure.value)
 
 
 def test_a_flawless_score_on_few_rows_is_not_certain():

@@ -102,7 +102,7 @@ def test_a_class_that_most_blocks_lack(shop, shuffled):
 
 
 def test_rare_labels_get_larger_members_and_a_metric_that_suits(shuffled, monkeypatch):
-    monkeypatch.setattr("aliquot.models.preparation._MEMBER_ROWS", 1000)
+    monkeypatch.setattr("aliquot.models.training._MEMBER_ROWS", 1000)
     x = np.random.default_rng(0).normal(size=(40_000, 2))
     frame = pl.DataFrame({"x": x[:, 0], "y": np.where(x.sum(axis=1) > 3, "fraud", "ok")})
     model = shuffled(frame, block_rows=100).train("y", model="linear")

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from aliquot.splitting.apportion import confine, part_sizes, round_quotas
+from aliquot.splitting.assignment import confine, part_sizes, round_quotas
 from aliquot.splitting.groups import balance
 
 seeds = st.integers(0, 2**32).map(np.random.default_rng)

@@ -156,7 +156,7 @@ def test_the_manifest_repeats_the_split(write, tmp_path):
             aq.open_split(tmp_path / "a")
 
 
-def test_parts_by_blocks_are_datasets_with_facts_of_their_own(split, shuffled):
+def test_parts_by_blocks_are_datasets_with_statistics_of_their_own(split, shuffled):
     frame = people(20_000).with_columns(pay=np.random.default_rng(1).pareto(1, 20_000))
     whole = shuffled(frame, block_rows=2000)
     result, _ = split(whole, blocks=True, seed=3)

@@ -11,7 +11,6 @@ from scipy.stats import ks_2samp
 
 import aliquot as aq
 from aliquot.splitting import report
-from aliquot.splitting import report as leaks
 
 rows = st.lists(
     st.tuples(st.none() | st.integers(0, 9), st.integers(0, 5)), min_size=1, max_size=25
@@ -21,7 +20,7 @@ rows = st.lists(
 @settings(max_examples=20)
 @given(st.lists(rows, min_size=2, max_size=3))
 def test_leaks_are_counted_exactly(monkeypatch, tables):
-    monkeypatch.setattr(leaks, "_BYTES_A_ROW", 10**8)
+    monkeypatch.setattr(report, "_BYTES_A_ROW", 10**8)
     schema = {"user": pl.Int64, "t": pl.Int64}
     parts = {str(n): pl.DataFrame(own, schema, orient="row") for n, own in enumerate(tables)}
     found = aq.check_split(parts, group="user", time="t")

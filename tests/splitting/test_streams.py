@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import aliquot as aq
-from aliquot.splitting.hashing import hash_rows
+from aliquot.splitting.keys import hash_rows
 
 ALL = 2**64 - 1
 

@@ -1,7 +1,8 @@
 """Scores, and their intervals.
 
 A metric first does its slow work, such as sorting, and returns a function of the rows' weights.
-The jackknife can then leave out each group of rows at little cost.
+The jackknife can then leave out each group of rows at little cost. scikit-learn's metrics of
+classes would sort and check the labels again for each group, and take ten times as long.
 """
 
 import math
@@ -133,21 +134,19 @@ def _log_loss(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
     return _mean(-np.log(np.maximum(outputs[np.arange(len(truth)), truth], _LEAST_PROBABILITY)))
 
 
-def _r2(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
-    centred = truth - truth.mean() if np.ptp(truth) else np.full(len(truth), np.nan)
-    error, first, second = _mean((truth - outputs) ** 2), _mean(centred), _mean(centred**2)
-    return lambda w: float(1 - np.divide(error(w), second(w) - first(w) ** 2))
+def _regression(
+    name: str, truth: Array, outputs: Floats, _: list[int], **options: bool
+) -> Weighted:
+    import sklearn.metrics  # Not above, as pages that only name the metrics must open quickly.
+
+    score = partial(getattr(sklearn.metrics, name), truth, outputs, **options)
+    is_defined = np.isfinite(outputs).all() and (name != "r2_score" or np.ptp(truth))
+    return lambda w: float(score(sample_weight=w)) if is_defined and w.any() else math.nan
 
 
-def _rmse(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
-    error = _mean((truth - outputs) ** 2)
-    return lambda weights: math.sqrt(error(weights))
-
-
-def _mae(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
-    return _mean(np.abs(truth - outputs))
-
-
+_r2 = partial(_regression, "r2_score", force_finite=False)
+_rmse = partial(_regression, "root_mean_squared_error")
+_mae = partial(_regression, "mean_absolute_error")
 _ERROR = (0, math.inf)
 METRICS = {
     metric.name: metric

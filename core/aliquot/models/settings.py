@@ -77,10 +77,6 @@ class Settings(Options, frozen=True):
     confidence: Confidence = 0.95
     seed: Seed = 0
 
-    @classmethod
-    def of(cls, mapping: Mapping[str, Any] = {}, /, **given: Any) -> Self:  # TEMPORARY
-        return super().of(**mapping, **given)
-
     @model_validator(mode="after")
     def _holds_out_one_way(self) -> Self:
         if self.group and self.time:

@@ -10,11 +10,9 @@ import polars as pl
 from aliquot.engine.columns import Floats, Hashes, Integers
 from aliquot.engine.formatting import counted, format_share
 from aliquot.errors import AliquotError, LimitError
-from aliquot.splitting.apportion import part_sizes
-from aliquot.splitting.assignment import Assignment
+from aliquot.splitting.assignment import Assignment, part_sizes
 from aliquot.splitting.config import SplitConfig
-from aliquot.splitting.hashing import or_positions
-from aliquot.splitting.keys import GROUP, Keys, Labels
+from aliquot.splitting.keys import GROUP, Keys, Labels, or_positions
 from aliquot.splitting.strata import Strata
 
 _PLACED_ONE_BY_ONE = 1000

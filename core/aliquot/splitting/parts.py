@@ -10,9 +10,8 @@ from itertools import chain, repeat
 
 import numpy as np
 import polars as pl
-import polars.selectors as cs
 
-from aliquot.engine.columns import Integers, check_names
+from aliquot.engine.columns import Integers
 from aliquot.engine.executor import Executor
 from aliquot.errors import writing
 from aliquot.io import storage
@@ -30,8 +29,14 @@ from aliquot.sampling.manifest import encode_schema
 from aliquot.sampling.shuffle import repetitive_text
 from aliquot.splitting.assignment import Assignment, hash_labels
 from aliquot.splitting.config import SplitConfig
-from aliquot.splitting.hashing import hash_keys, hash_positions, or_positions
-from aliquot.splitting.keys import Labels, rebatch
+from aliquot.splitting.keys import (
+    Labels,
+    hash_keys,
+    hash_positions,
+    key_cells,
+    or_positions,
+    rebatch,
+)
 
 _REJECTS = "_rejects.csv"
 """Readers of folders skip such a name."""
@@ -187,13 +192,6 @@ def csv_lines(rows: pl.DataFrame, options: ReadOptions, is_first: bool) -> bytes
         null_value='""' if rows.width == 1 else "",  # Readers skip an empty line.
     )
     return file.getvalue()
-
-
-def key_cells(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
-    """Only an empty cell is no key: whether `NA` is one would depend on the rows around it."""
-    check_names(key, rows.columns)
-    own = pl.DataFrame({str(position): rows[name] for position, name in enumerate(key)})
-    return own.with_columns(cs.string().replace("", None), cs.float().fill_nan(None))
 
 
 def label(

@@ -1,7 +1,7 @@
 """The check of any parts, made here or elsewhere: their sizes, classes, drift and leaks."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -9,11 +9,12 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from aliquot.engine.columns import Floats, check_names
+from aliquot.engine.columns import Floats, cells, check_names
 from aliquot.engine.executor import Progress, part_of
 from aliquot.engine.limits import Budget
 from aliquot.engine.results import Result, plain
 from aliquot.errors import AliquotError
+from aliquot.io import spellings
 from aliquot.io.reader import Reader
 from aliquot.io.schema import TableSchema
 from aliquot.io.table import Table
@@ -23,7 +24,6 @@ from aliquot.splitting.assignment import check_time
 from aliquot.splitting.config import Roles
 from aliquot.splitting.drift import Distribution, Drift, measure_drift
 from aliquot.splitting.keys import GROUP, TIME, KeyPass, Keys, role_keys
-from aliquot.splitting.mixed_types import Mixed, mixed_columns, respelled
 from aliquot.splitting.strata import Strata
 
 Kind = Literal["identical rows", "shared groups", "overlapping time"]
@@ -41,6 +41,22 @@ _DRIFT = {
     "drifts": pl.Boolean,
 }
 _BALANCE = pl.Schema({"class": pl.String, "part": pl.String, "rows": pl.Int64, "share": pl.Float64})
+
+Mixed = dict[str, list[str]]
+"""The columns whose type differs between the tables, with the spellings in which their text was
+read. They are compared as text, spelled in one way."""
+
+_FLOAT_DIGITS = 15
+_REWRITES = {
+    r"^(-?(?:0|[1-9][0-9]*))(?:\.0*|(\.[0-9]*[1-9])0*)$": "${1}${2}",
+    r"^-0$": "0",
+    r"^(?i:true)$": "1",
+    r"^(?i:false)$": "0",
+    r"^([0-9]{4}-[0-9]{2}-[0-9]{2})[T ]([0-9:.]+)(?:Z|\+00:?00)?$": "${1} ${2}",
+    r"^((?:[0-9-]{10} )?[0-9]{2}:[0-9]{2}:[0-9]{2})(?:\.0*|(\.[0-9]*[1-9])0*)$": "${1}${2}",
+    r"^([0-9-]{10}) 00:00(?::00)?$": "${1}",
+}
+"""1.50 is 1.5, true is 1, and a day is its midnight. A leading zero stays: 042 is not 42."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +147,7 @@ def check_parts(
         check_names(roles.columns, part.info().schema)
     source, unshared = stacked(parts)
     reader, names = Reader(source), list(parts)
-    mixed = mixed_columns([Reader(part).schema for part in parts.values()])
+    mixed = _mixed_columns([Reader(part).schema for part in parts.values()])
     keys = execute(
         reader,
         _ReportKeys(scratch, roles, mixed, _sampling_rates(parts, budget)),
@@ -161,7 +177,7 @@ def check_parts(
     # The columns that divide the parts differ by design, and were checked for leaks instead.
     others = [name for name in keys.schema.names if name not in (PART, roles.time, *roles.group)]
     compared = keys.schema.select(others)
-    sample = respelled(keys.sample, mixed, compared.of_kind("text"))
+    sample = _respelled(keys.sample, mixed, compared.of_kind("text"))
     drift, spreads = measure_drift(compared, sample, sizes)
     return SplitReport(sizes, balance, drift, spreads, checks, spans, notes)
 
@@ -176,7 +192,7 @@ class _ReportKeys(KeyPass):
 
     def keys(self, schema: TableSchema, rows: pl.DataFrame) -> dict[str, pl.Series]:
         parsed_later = {self.roles.time, *(self.roles.stratify if self.roles.bins else ())}
-        rows = respelled(rows, self.mixed, set(schema.names) - parsed_later)
+        rows = _respelled(rows, self.mixed, set(schema.names) - parsed_later)
         # Polars' own hash will do, as these never leave one run of the program.
         numbered = {str(i): rows[name] for i, name in enumerate(schema.names) if name != PART}
         keys = role_keys(self.roles, 0, schema, rows)
@@ -270,3 +286,41 @@ def _balance(keys: Keys, roles: Roles, parts: list[str]) -> tuple[pl.DataFrame, 
     )
     balance = pl.DataFrame(dict(zip(_BALANCE, columns, strict=True)), _BALANCE)
     return balance, strata.absences(counts, parts)
+
+
+def _mixed_columns(schemas: Sequence[TableSchema]) -> Mixed:
+    shared = [name for name in schemas[0].names if all(name in schema for schema in schemas)]
+    return {
+        name: sorted({own for schema in schemas if (own := schema[name].spelling)})
+        for name in shared
+        if len({schema[name].dtype for schema in schemas} - {pl.Null()}) > 1
+    }
+
+
+def _respelled(rows: pl.DataFrame, mixed: Mixed, names: Collection[str]) -> pl.DataFrame:
+    """Rewrite those of the named columns that are mixed, and held as text."""
+    texts = [cells(rows, name).alias(name) for name in mixed if name in names]
+    return rows.with_columns(
+        _canonical(text, mixed[text.name]).alias(text.name)
+        for text in texts
+        if text.dtype == pl.String
+    )
+
+
+def _canonical(text: pl.Series, read_as: Sequence[str]) -> pl.Series:
+    text = text.alias("")
+    for spelling in map(spellings.named, read_as):
+        values = spelling.parse(text)
+        fits = values.is_not_null()
+        if values.dtype.is_numeric():
+            fits &= (text.str.len_bytes() <= _FLOAT_DIGITS) & ~text.str.contains("^0[0-9]")
+        text = values.cast(pl.String).zip_with(fits, text)
+    floats = text.cast(pl.Float64, strict=False)
+    whole = floats.cast(pl.Int128, strict=False)
+    plain = whole.cast(pl.String).zip_with(whole == floats, floats.cast(pl.String))
+    # Very large and very small floats are printed with an exponent.
+    is_extreme = text.str.contains(r"^-?[0-9](\.[0-9]+)?[eE][-+]?[0-9]{1,2}$|^-?0\.0000[0-9]+$")
+    text = plain.zip_with(is_extreme.fill_null(False), text)
+    for pattern, replacement in _REWRITES.items():
+        text = text.str.replace(pattern, replacement)
+    return text

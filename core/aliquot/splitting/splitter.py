@@ -32,25 +32,33 @@ from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.spill import in_source_order
 from aliquot.sampling.subset import write_subset
-from aliquot.splitting.apportion import part_sizes
 from aliquot.splitting.assignment import (
     Assignment,
     assign_hashes,
     assign_randomly,
     assign_strata,
     assign_times,
+    part_sizes,
 )
 from aliquot.splitting.config import LEFT_OUT, SplitConfig, SplitManifest
 from aliquot.splitting.groups import assign_groups
-from aliquot.splitting.hashing import hash_keys, hash_rows
-from aliquot.splitting.keys import GROUP, KeyPass, Keys, Labels, identities, role_keys
+from aliquot.splitting.keys import (
+    GROUP,
+    KeyPass,
+    Keys,
+    Labels,
+    hash_keys,
+    hash_rows,
+    identities,
+    key_cells,
+    role_keys,
+)
 from aliquot.splitting.parts import (
     Lines,
     Parts,
     WritePass,
     csv_options,
     keep_rejects,
-    key_cells,
     label,
 )
 
