@@ -55,11 +55,6 @@ class Model(Result):
     ensemble: Ensemble
     report: Report
 
-    def __repr__(self) -> str:
-        members = f"{len(self.ensemble.members)} × {self.report.estimator}"
-        score = f"{self.metric} {self.score} from {self.rows_used:,} rows"
-        return "\n".join([f"Model({self.target!r}, {members}: {score})", *self.notes])
-
     @property
     def target(self) -> str:
         """The column that it predicts."""

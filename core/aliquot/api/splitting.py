@@ -80,9 +80,6 @@ class Split(Result):
     manifest: SplitManifest
     scheduler: Scheduler = field(default=None, compare=False)
 
-    def __repr__(self) -> str:
-        return "\n".join([f"Split({str(self.path)!r}: {self.sizes})", *self.notes])
-
     @property
     def sizes(self) -> dict[str, int]:
         """Each part's rows."""

@@ -23,7 +23,7 @@ class Step:
     """That of the newest member by itself."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Curve(Result):
     metric: str
     steps: tuple[Step, ...] = ()

@@ -114,10 +114,6 @@ class SplitReport(Result):
         """Whether nothing leaks. Drift is no failure: a split by time is meant to show it."""
         return not self.leaks
 
-    def __repr__(self) -> str:
-        leaks = list(dict.fromkeys(leak.kind for leak in self.leaks))
-        return f"SplitReport(sizes={self.sizes}, leaks={leaks}, drifting={self.drifting})"
-
     def to_frame(self) -> pl.DataFrame:
         """The drift of each column in each part but the first.
 

@@ -1,3 +1,0 @@
-"""TEMPORARY: until its importers take it from `aliquot.api.models`."""
-
-from aliquot.api.models import Model as Model
