@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from aliquot.app import home, navigation, page
+from aliquot.app import home, page
 from aliquot.app.widgets import escape
 from aliquot.engine.formatting import format_bytes
 from aliquot.io.folders import cache_home, data_home
@@ -18,9 +18,7 @@ with page.page("Home") as entry:
 
     st.subheader("Open your own table", anchor=False)
     home.own_table()
-    navigation.link(
-        "Store", entry, "Do your samples arrive in pieces? Gather them in a sample store"
-    )
+    page.link("Store", entry, "Do your samples arrive in pieces? Gather them in a sample store")
 
     home.preload()
 

@@ -4,9 +4,7 @@ import streamlit as st
 
 from aliquot.app import page, widgets
 from aliquot.app.widgets import draw, python_call
-from aliquot.display.document import (
-    describe,
-)
+from aliquot.display.document import describe
 from aliquot.engine.formatting import format_bytes
 
 with page.table_page("Blocks", raw=True) as table:

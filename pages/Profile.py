@@ -2,13 +2,11 @@
 
 import streamlit as st
 
-from aliquot.app import navigation, page, read_options, widgets
-from aliquot.app import profile as tabs
+from aliquot.app import page, widgets
+from aliquot.app.profile import TABS, reading_panel
 from aliquot.app.widgets import draw, python_call
 from aliquot.display import profile as display
-from aliquot.display.document import (
-    Notes,
-)
+from aliquot.display.document import Notes
 from aliquot.io.writers import spreadsheet_csv
 
 with page.table_page("Profile") as table:
@@ -18,7 +16,7 @@ with page.table_page("Profile") as table:
     profile = table.profile(fraction)
     headline.write(display.headline(profile))
     draw(Notes(table.dataset.notes, "warning"))
-    widgets.tabs("tab", tabs.TABS, table, profile)
+    widgets.tabs("tab", TABS, table, profile)
 
     with st.container(horizontal=True, vertical_alignment="center"):
         st.download_button("Download as JSON", profile.to_json, "profile.json", "application/json")
@@ -28,8 +26,8 @@ with page.table_page("Profile") as table:
             "profile.csv",
             "text/csv",
         )
-        navigation.link("Report", table.entry, "Get it as a report")
-    read_options.panel(table)
+        page.link("Report", table.entry, "Get it as a report")
+    reading_panel(table)
     widgets.reproduce(
         f"{table.python}\n{python_call('ds.profile', fraction=fraction)}",
         table.command("profile", fraction=fraction),

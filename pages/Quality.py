@@ -11,7 +11,7 @@ from aliquot.display import quality as display
 OUTLIERS: dict[Method, str] = {
     "default": "Outliers: only the glaring ones",
     "tukey": "Outliers: as in a box plot",
-    "mad": "Outliers: 3 median deviations",
+    "mad": "Outliers: beyond 3 MADs",
 }
 
 with page.table_page("Quality") as table:

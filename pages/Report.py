@@ -2,13 +2,11 @@
 
 import streamlit as st
 
-from aliquot.app import navigation, page, widgets
-from aliquot.app.report import gather
+from aliquot.app import page, widgets
+from aliquot.app.records import gather
 from aliquot.app.widgets import escape
 from aliquot.display import formatting
-from aliquot.display.document import (
-    Document,
-)
+from aliquot.display.document import Document
 from aliquot.display.html import report
 from aliquot.display.identifiers import in_profiles
 from aliquot.display.profile import headline
@@ -54,7 +52,7 @@ with page.table_page("Report") as table:
             with st.container(horizontal=True, vertical_alignment="center"):
                 st.markdown(words)
                 for name in pages:
-                    navigation.link(name, table.entry)
+                    page.link(name, table.entry)
 
     download.download_button(
         "Download the report",

@@ -2,12 +2,10 @@
 
 import streamlit as st
 
-from aliquot.app import page, report, sparsity, widgets
+from aliquot.app import page, records, sparsity, widgets
 from aliquot.app.widgets import escape
 from aliquot.display import sparse as display
-from aliquot.display.document import (
-    describe,
-)
+from aliquot.display.document import describe
 from aliquot.display.formatting import listing
 
 with page.table_page("Sparsity", train=True) as table:
@@ -30,5 +28,5 @@ with page.table_page("Sparsity", train=True) as table:
     try:
         widgets.tabs("sparsity-tab", sparsity.TABS, request, result)
     finally:  # Last, as it takes a moment, but also if a tab stops the page.
-        report.note(table, "sparsity", describe(result), request.python)
+        records.note(table, "sparsity", describe(result), request.python)
     widgets.reproduce(request.python, table.command("sparse", **request.options))

@@ -5,10 +5,7 @@ import streamlit as st
 from aliquot.app import jobs, page, records, split, widgets
 from aliquot.app.widgets import draw, escape
 from aliquot.display import split as display
-from aliquot.display.document import (
-    Plot,
-    Text,
-)
+from aliquot.display.document import Plot, Text
 
 with page.table_page("Split") as table:
     answer, side = st.columns([5, 2], gap="large")

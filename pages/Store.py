@@ -3,12 +3,10 @@
 import streamlit as st
 
 from aliquot.api.workspace import Entry
-from aliquot.app import home, page, store_tabs, widgets
+from aliquot.app import home, page, widgets
 from aliquot.app import store as stores
 from aliquot.app.widgets import draw, escape
-from aliquot.display.document import (
-    describe,
-)
+from aliquot.display.document import describe
 
 with page.page("Store"):
     heading = st.container(horizontal=True, vertical_alignment="bottom")
@@ -25,7 +23,7 @@ with page.page("Store"):
     heading.title(f"Sample store {escape(store.path.name)}", anchor=False)
     heading.button("Another store", on_click=stores.close)
     if demo := stores.running_demo(store):
-        store_tabs.live(store, demo)
+        stores.live(store, demo)
         st.stop()
     stores.outcome(store)
 
@@ -46,4 +44,4 @@ with page.page("Store"):
         home.open_table(Entry.of(f"{store.path}@{wanted or shown.version.version}"))
 
     first = "Label coverage" if rows else "Upsert"
-    widgets.tabs("store-tab", store_tabs.TABS, shown, first=first)
+    widgets.tabs("store-tab", stores.TABS, shown, first=first)

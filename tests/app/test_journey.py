@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,10 +13,10 @@ from tests.app.user import choose, click, fill, run, words
 
 import aliquot as aq
 from aliquot.api.workspace import Entry
-from aliquot.app import jobs, records, report
+from aliquot.app import jobs, records
 from aliquot.app.table import PageTable
 from aliquot.app.widgets import command
-from aliquot.display.html import script
+from aliquot.display.html import report, script
 from aliquot.engine.executor import silent
 from commands import aliquot
 
@@ -45,7 +46,7 @@ def steps(source):
     entry = Entry.of(source)
     table = PageTable(entry, aq.Dataset(entry.current_blocks()))
     rules = aq.Rules.load(entry.rules_path)
-    return report.gather(PageTable(entry, table.dataset.clean(rules), rules))
+    return records.gather(PageTable(entry, table.dataset.clean(rules), rules))
 
 
 def test_the_parts_reach_the_model_and_the_reports_code_repeats_it_all(visit, split):
@@ -115,3 +116,17 @@ def test_a_workspace_of_the_first_release_opens(visit, source):
 def test_a_name_that_begins_with_a_dash_is_no_option(write):
     line = command("estimate", str(write("-x\n1\n3\n")), "mean", "-x", rel_error=0.1)
     assert aliquot(*shlex.split(line)[1:]).code == 0
+
+
+def test_a_note_that_an_earlier_release_wrote_is_still_in_the_report(visit, source):
+    entry = Entry.of(source)
+    table = PageTable(entry, aq.Dataset(entry.open(silent)))
+    old = Path(__file__).with_name("note_of_version_1.json").read_text(encoding="utf-8")
+    (journal := entry.folder / "journal").mkdir()
+    (journal / "estimate-1.json").write_text(old.replace("BASIS", table.version), encoding="utf-8")
+    (journal / "estimate-2.json").write_text(old[:100], encoding="utf-8")
+    assert "mean(x) for each g: a 1.5; b 4.5" in words(visit("Report", source))
+    [step] = records.gather(table).current.values()
+    page = report(table.dataset.profile(), None, [step])
+    for shown in ("<td>4.5</td>", '"label": "4.5"', "ds.estimate(&#39;mean&#39;"):
+        assert shown in page

@@ -6,8 +6,7 @@ import pytest
 from tests.app.user import click, fill
 
 from aliquot.app import current
-from aliquot.app import home as uploads
-from aliquot.app.home import recent
+from aliquot.app.home import keep_upload, recent
 from aliquot.bundled import app_folder
 from aliquot.cleaning.rule_file import KINDS
 from aliquot.engine import limits
@@ -77,7 +76,7 @@ def test_deleting_removes_only_what_the_app_made(visit, write, shuffled, home):
     source = write("a\n1\n")
     dataset = shuffled(source)
     visit("Profile", source), visit("Profile", dataset.path)
-    upload = uploads.keep_upload("../up.csv", io.BytesIO(b"a\n1\n"))
+    upload = keep_upload("../up.csv", io.BytesIO(b"a\n1\n"))
     assert upload.owned_source.parent.parent == home / "uploads"
     assert stat.S_IMODE((home / "uploads").stat().st_mode) == 0o700
     app = visit()
@@ -92,7 +91,7 @@ def test_deleting_removes_only_what_the_app_made(visit, write, shuffled, home):
 def test_an_upload_that_unpacks_too_far_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "UNPACKED_BYTES", 1000)
     with pytest.raises(LimitError):
-        uploads.keep_upload("a.csv.gz", io.BytesIO(gzip.compress(b"1\n" * 10_000)))
+        keep_upload("a.csv.gz", io.BytesIO(gzip.compress(b"1\n" * 10_000)))
     assert not recent()
 
 

@@ -5,7 +5,6 @@ from tests.app.user import choose, click, words
 
 import aliquot as aq
 from aliquot.app import split
-from aliquot.app import split as splitting
 from commands import aliquot
 from samples import odd_names
 
@@ -57,7 +56,7 @@ def test_every_view_draws(visit, source, view):
 
 @pytest.mark.parametrize("kind", split.KINDS)
 def test_a_large_table_is_tried_on_a_sample(visit, source, monkeypatch, kind):
-    monkeypatch.setattr(splitting, "trial_rows", lambda _: 100)
+    monkeypatch.setattr(split, "trial_rows", lambda _: 100)
     app = choose(visit("Split", source), Split=kind)
     assert "A trial on 100 random rows" in words(app)
     assert any("In the sample: No leaks" in text.value for text in app.markdown)

@@ -1,5 +1,5 @@
 import pytest
-from tests.app.test_identifiers import PEOPLE, shows_identifiers
+from tests.display.test_identifiers import PEOPLE, shows_identifiers
 
 pytestmark = pytest.mark.browser
 

@@ -9,7 +9,7 @@ from benchmarks.app import served
 from playwright.sync_api import expect
 
 from aliquot import demo
-from aliquot.app.navigation import PAGES
+from aliquot.app.page import PAGES
 from samples import odd_names
 
 pytestmark = pytest.mark.browser

@@ -7,21 +7,17 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from aliquot.app import jobs, report, widgets
+from aliquot.app import jobs, records, widgets
 from aliquot.app.table import PageTable
 from aliquot.app.widgets import draw, escape, python_call
 from aliquot.display import estimate as display
 from aliquot.display import formatting
-from aliquot.display.document import (
-    Notes,
-    Plot,
-    describe,
-)
+from aliquot.display.document import Notes, Plot, describe
 from aliquot.engine.executor import Progress
 from aliquot.engine.results import scalars
 from aliquot.errors import Cancelled
 from aliquot.sql import planner
-from aliquot.sql.estimate import Estimate
+from aliquot.sql.estimate import Estimate, start_estimate
 from aliquot.sql.planner import ExactRows
 from aliquot.sql.query import STATISTICS, Query, arity
 from aliquot.sql.sandbox import identifier, sql_names
@@ -97,7 +93,7 @@ def ask(table: PageTable) -> Question:
     query = Query.of(blocks.schema.parsed, statistic, columns, **parts)
     return Question(
         table,
-        lambda _: Estimate.start(blocks, query, 0, confidence),
+        lambda _: start_estimate(blocks, query, 0, confidence),
         rel_error,
         f"{table.python}\n{python_call('ds.estimate', statistic, *columns, **parts, **options)}",
         table.command("estimate", statistic, *columns, **parts, **options),
@@ -185,11 +181,11 @@ def answer(question: Question) -> None:
         return
     if isinstance(job.latest, ExactRows):
         query = replace(describe(job.latest, query=question.condition), title="Query")
-        report.note(question.table, "estimate", query, question.python)
+        records.note(question.table, "estimate", query, question.python)
         draw(describe(job.latest))
         return
-    estimate = describe(job.latest, where=question.condition, most=report.MOST_LINES)
-    report.note(question.table, "estimate", estimate, question.python)
+    estimate = describe(job.latest, where=question.condition, most=records.MOST_LINES)
+    records.note(question.table, "estimate", estimate, question.python)
     column = _show(job.latest, lambda: _steer(question, job.latest, was_stopped=bool(job.error)))
     views = {"Values": _values, "Block by block": _blocks, "Why blocks?": _methods}
     widgets.tabs("estimate-tab", views, question, job.latest, column)

@@ -19,7 +19,7 @@ import streamlit as st
 from aliquot import demo
 from aliquot.api import workspace
 from aliquot.api.workspace import Entry, data_folder, find
-from aliquot.app import current, navigation, widgets
+from aliquot.app import current, widgets
 from aliquot.app.widgets import escape
 from aliquot.engine import limits
 from aliquot.engine.executor import Progress
@@ -103,7 +103,7 @@ def open_table(
 ) -> None:
     current.choose(entry, make)
     if then:
-        st.switch_page(navigation.script(then), query_params={"table": entry.key})
+        st.switch_page(f"pages/{then}.py", query_params={"table": entry.key})
     st.rerun()
 
 

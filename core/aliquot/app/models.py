@@ -8,18 +8,12 @@ from typing import TYPE_CHECKING, Any, get_args
 import polars as pl
 import streamlit as st
 
-from aliquot.app import jobs, report, widgets
+from aliquot.app import jobs, records, widgets
 from aliquot.app.table import PageTable
 from aliquot.app.widgets import draw, python_call
 from aliquot.cleaning.rule_file import Rules
 from aliquot.display import models as display
-from aliquot.display.document import (
-    Document,
-    Notes,
-    Plot,
-    Text,
-    describe,
-)
+from aliquot.display.document import Document, Notes, Plot, Text, describe
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted
 from aliquot.io.folders import cache_folder
@@ -70,7 +64,7 @@ class Request:
     def note(self, model: "TrainedModel", ranking: pl.DataFrame | None = None) -> None:
         """Put the model in the report, unless another has been asked for since."""
         if _asked[self.table.version].key == self.key:
-            report.note(self.table, "model", describe(model, ranking=ranking), self.python)
+            records.note(self.table, "model", describe(model, ranking=ranking), self.python)
 
 
 @dataclass

@@ -1,14 +1,19 @@
-"""What surrounds every page. Each page calls it itself, as a deep link runs no other script."""
+"""The pages in the order of the work, and what surrounds each.
 
-from collections.abc import Iterator
+Each page lays that out itself, as a deep link runs no other script.
+"""
+
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import streamlit as st
 
 from aliquot.api.workspace import Entry, discard
-from aliquot.app import current, home, jobs, navigation, read_options, records
+from aliquot.app import current, home, jobs, profile, records
 from aliquot.app.table import PageTable, title_of
+from aliquot.app.widgets import escape
 from aliquot.engine.formatting import counted
 from aliquot.errors import (
     AliquotError,
@@ -19,15 +24,82 @@ from aliquot.errors import (
     StorageError,
 )
 
+_STYLE = """<style>
+.st-key-next a { border: 1px solid #2a9d8f; border-radius: .5rem; padding: .1rem .75rem; }
+.st-key-next { padding-top: 1rem; }
+h1 { overflow-wrap: anywhere; }
+</style>"""
+
+
+@dataclass(frozen=True)
+class _Page:
+    label: str
+    icon: str
+    heading: str = ""
+    """What stands before the table's name."""
+    then: str | None = None
+
+
+PAGES = {
+    "Home": _Page("Home", "home"),
+    "Store": _Page("Sample store", "database"),
+    "Profile": _Page("Profile", "analytics", "Profile of", "Estimate"),
+    "Estimate": _Page("Estimate", "query_stats", "Estimates from", "Quality"),
+    "Quality": _Page("Quality", "fact_check", "Quality of", "Clean"),
+    "Clean": _Page("Clean", "cleaning_services", "Cleaning", "Split"),
+    "Split": _Page("Split", "call_split", "Split of", "Sparsity"),
+    "Sparsity": _Page("Sparsity", "grain", "Sparsity of", "Models"),
+    "Models": _Page("Models", "model_training", "Models from", "Report"),
+    "Report": _Page("Report", "description", "Report on"),
+    "Blocks": _Page("Blocks", "grid_view", "Blocks of"),
+}
+
+
+def _script(name: str) -> str:
+    return "app.py" if name == "Home" else f"pages/{name}.py"
+
+
+def link(name: str, entry: Entry | None, label: str | None = None, **settings: Any) -> None:
+    settings = {"icon": f":material/{PAGES[name].icon}:"} | settings
+    query = {"table": entry.key} if entry else None
+    st.page_link(_script(name), label=label or PAGES[name].label, query_params=query, **settings)
+
+
+def _sidebar(entry: Entry | None) -> None:
+    st.html(_STYLE)
+    with st.sidebar:
+        st.header("Aliquot", anchor=False)
+        for name in PAGES:
+            if name == "Profile":
+                st.caption(escape(entry.name) if entry else "No table is open")
+            link(name, entry)
+
+
+def _heading(name: str, entry: Entry, subject: str) -> Callable[[str], object]:
+    """The title, beside the way to the next step. Gives a function that changes its subject."""
+    about = PAGES[name]
+    with st.container(horizontal=True, vertical_alignment="center"):
+        place = st.container().empty()
+        if about.then:
+            with st.container(key="next", width="content"):
+                arrow = {"icon": ":material/arrow_forward:", "icon_position": "right"}
+                link(about.then, entry, f"Next: {about.then}", **arrow)
+
+    def entitle(subject: str) -> None:
+        place.title(f"{about.heading} {escape(subject)}", anchor=False)
+
+    entitle(subject)
+    return entitle
+
 
 @contextmanager
 def page(name: str) -> Iterator[Entry | None]:
     """Lay out the navigation, yield the tab's table if it has one, and show errors as messages."""
-    label = navigation.PAGES[name].label
+    label = PAGES[name].label
     st.set_page_config(f"{label} · Aliquot", layout="wide", initial_sidebar_state=210)
     try:
         entry = current.table_entry()
-        navigation.sidebar(entry)
+        _sidebar(entry)
         jobs.scheduler_setting()
         yield entry
     except AliquotError as error:
@@ -43,14 +115,14 @@ def table_page(name: str, *, raw: bool = False, train: bool = False) -> Iterator
     """
     with page(name) as entry:
         if entry is None:
-            st.title(navigation.PAGES[name].label, anchor=False)
+            st.title(PAGES[name].label, anchor=False)
             st.info("No table is open yet. Try a demo, or open your own on the home page.")
             home.demos(then=None)
             st.stop()
         rules = records.load_rules(entry) if not raw else None
         if rules and not _switch(f"Apply {counted(len(rules), 'rule')}", f"apply-{entry.key}"):
             rules = None
-        title = navigation.heading(name, entry, title_of(entry, is_cleaned=bool(rules)))
+        title = _heading(name, entry, title_of(entry, is_cleaned=bool(rules)))
         stored = table = _ready(entry)
         try:
             table = table.cleaned(rules) if rules else table
@@ -91,5 +163,5 @@ def _ready(entry: Entry) -> PageTable:
         if not isinstance(
             error, Cancelled | ClusterError | DatasetError | OutputError | StorageError
         ):
-            read_options.form(entry, None)
+            profile.reading_form(entry, None)
         st.stop()

@@ -7,9 +7,7 @@ from aliquot.app import jobs, widgets
 from aliquot.app.widgets import draw
 from aliquot.cleaning.quality import FAULTS, Quality
 from aliquot.display import quality as display
-from aliquot.display.document import (
-    Plot,
-)
+from aliquot.display.document import Plot
 
 _MOST_EXAMPLES, _LONGEST = 8, 200
 

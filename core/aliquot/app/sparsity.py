@@ -15,11 +15,7 @@ from aliquot.app import jobs, widgets
 from aliquot.app.table import PageTable
 from aliquot.app.widgets import Expression, draw, escape, python_call
 from aliquot.display import sparse as display
-from aliquot.display.document import (
-    Plot,
-    beside,
-    describe,
-)
+from aliquot.display.document import Plot, beside, describe
 from aliquot.engine.executor import Progress
 from aliquot.io.matrices import Array
 from aliquot.io.storage import locate

@@ -10,17 +10,11 @@ import streamlit as st
 
 from aliquot.api.splitting import Split, split
 from aliquot.app import jobs, records, widgets
-from aliquot.app.report import note
+from aliquot.app.records import note
 from aliquot.app.table import PageTable
 from aliquot.app.widgets import Expression, command, draw, escape, python_call
 from aliquot.display import split as display
-from aliquot.display.document import (
-    Notes,
-    Plot,
-    Rows,
-    Text,
-    describe,
-)
+from aliquot.display.document import Notes, Plot, Rows, Text, describe
 from aliquot.engine.executor import Progress, part_of
 from aliquot.io.folders import cache_folder
 from aliquot.io.storage import locate

@@ -46,6 +46,7 @@ def draw(*parts: Part | None) -> None:
                 _writer(style)("\n".join(bullet + escape(note) for note in part.first))
             case TextTable(lines) if lines:
                 text_table(lines)
+                draw(Text(part.caption, "caption"))
             case Rows(frame):
                 _rows(frame)
             case Plot(None, _, otherwise):

@@ -7,14 +7,7 @@ from typer import Argument, BadParameter, Option, Typer
 
 import aliquot as aq
 from aliquot.cli import terminal
-from aliquot.cli.options import (
-    Json,
-    Names,
-    Overwrite,
-    Reading,
-    Source,
-    reads_a_table,
-)
+from aliquot.cli.options import Json, Names, Overwrite, Reading, Source, reads_a_table
 
 if TYPE_CHECKING:
     from aliquot.api.sample_store import Version

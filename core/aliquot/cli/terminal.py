@@ -117,6 +117,8 @@ def draw(*parts: "Part") -> None:
         text = render(answer, width=shutil.get_terminal_size().columns, colours=True)
     else:
         text = render(answer)
+    if not (sys.stdout.encoding or "utf").lower().startswith("utf"):
+        text = text.replace("─", "-")
     print(text, file=_unescaped(sys.stdout), flush=True)
 
 

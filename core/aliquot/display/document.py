@@ -50,6 +50,16 @@ class TextTable:
     """How many columns hold words. A terminal sets the others to the right."""
     quoting: str | None = None
     """The heading of the cells that quote values of whichever columns their line names."""
+    total: int = 0
+    """How many lines there are, if these are only the first."""
+
+    @property
+    def caption(self) -> str:
+        shown = len(self.lines)
+        return f"The first {shown:,} of {self.total:,} rows." if self.total > shown else ""
+
+    def head(self, most: int) -> Self:
+        return replace(self, lines=self.lines[:most], total=max(self.total, len(self.lines)))
 
 
 @dataclass(frozen=True)
@@ -108,9 +118,8 @@ class Document:
 
         def cut(part: Part) -> Part:
             if isinstance(part, Rows):
-                lines = cell_lines(part.frame[:most, :widest])
-                return first_lines(TextTable(lines), most, part.frame.height)
-            return first_lines(part, most) if isinstance(part, TextTable) else part
+                return TextTable(cell_lines(part.frame[:most, :widest]), total=part.frame.height)
+            return part.head(most) if isinstance(part, TextTable) else part
 
         return self.map(cut)
 
@@ -118,17 +127,16 @@ class Document:
 Part = Text | Notes | TextTable | Rows | Plot | Code | Document
 
 
+@dataclass(frozen=True)
+class Step:
+    """Something that was done with a table, for its report."""
+
+    document: Document
+    python: str = ""
+
+
 def beside(*parts: Part | None) -> Document:
     return Document.of(*parts, side_by_side=True)
-
-
-def first_lines(table: TextTable, most: int, total: int | None = None) -> Part:
-    """Say so if lines are left out. `total` is their number, if the table lacks some already."""
-    total = total or len(table.lines)
-    if total <= most:
-        return table
-    rest = Text(f"The first {most:,} of {total:,} rows.", "caption")
-    return Document([replace(table, lines=table.lines[:most]), rest])
 
 
 def _is_empty(part: Part) -> bool:

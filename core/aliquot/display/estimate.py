@@ -7,15 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from aliquot.display.charts import (
-    ACCENT,
-    ESTIMATE,
-    EXACT,
-    Chart,
-    alt,
-    placed,
-    placed_axis,
-)
+from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, Chart, alt, placed, placed_axis
 from aliquot.display.document import (
     Document,
     Notes,
@@ -25,17 +17,12 @@ from aliquot.display.document import (
     Text,
     TextTable,
     describes,
-    first_lines,
 )
 from aliquot.display.formatting import group_label, interval, listing, show
 from aliquot.engine.columns import distinct_names
-from aliquot.engine.formatting import (
-    counted,
-    format_in_full,
-    format_share,
-)
+from aliquot.engine.formatting import counted, format_in_full, format_share
 from aliquot.engine.results import Figure, records
-from aliquot.sql.answer import COUNTING
+from aliquot.sql.query import COUNTING
 
 if TYPE_CHECKING:
     from aliquot.sql.bootstrap import Bootstrap
@@ -117,7 +104,7 @@ def groups(estimate: Estimate, column: str) -> Plot:
 def values(estimate: Estimate, most: int = MOST_LINES) -> Part:
     if not (lines := estimate_lines(estimate, most)):
         return Text("(no rows)")
-    return first_lines(TextTable(lines), most, estimate.to_frame().height)
+    return TextTable(lines, total=estimate.to_frame().height)
 
 
 def estimate_lines(estimate: Estimate, most: int = MOST_LINES) -> list[dict[str, str]]:

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import PurePath
@@ -11,7 +11,7 @@ import jinja2
 
 from aliquot.cleaning.quality import Quality
 from aliquot.display import profile as profiles
-from aliquot.display.document import Code, Document, Plot, Text, describe
+from aliquot.display.document import Code, Document, Plot, Step, Text, describe
 from aliquot.display.identifiers import Redactor, in_profiles, in_result
 from aliquot.engine.results import Result
 from aliquot.io.folders import cache_folder
@@ -26,14 +26,6 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["kind"] = lambda part: type(part).__name__
-
-
-@dataclass(frozen=True)
-class Step:
-    """Something that was done with a table, for its report."""
-
-    document: Document
-    python: str = ""
 
 
 def notebook(result: Result) -> str:

@@ -117,9 +117,7 @@ def in_result(result: Result) -> list[str]:
     """The identifier-like columns whose values a result's document may show."""
     match result:
         case Estimate():
-            return Redactor(in_blocks(result.answer.sample.blocks)).named_in(
-                describe(result).quotes
-            )
+            return Redactor(in_blocks(result.run.blocks)).named_in(describe(result).quotes)
         case ExactRows():
             return in_frame(result.rows)
         case Suggestions():

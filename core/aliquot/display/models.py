@@ -9,31 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from aliquot.display.charts import (
-    ACCENT,
-    ESTIMATE,
-    EXACT,
-    MUTED,
-    Chart,
-    alt,
-    bars,
-)
-from aliquot.display.document import (
-    Document,
-    Notes,
-    Plot,
-    Rows,
-    Text,
-    TextTable,
-    beside,
-    describes,
-)
+from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt, bars
+from aliquot.display.document import Document, Notes, Plot, Rows, Text, TextTable, beside, describes
 from aliquot.display.formatting import interval, listing, show
-from aliquot.engine.formatting import (
-    counted,
-    format_number,
-    format_share,
-)
+from aliquot.engine.formatting import counted, format_number, format_share
 from aliquot.engine.results import Figure
 from aliquot.models.metrics import METRICS
 

@@ -9,16 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
-from aliquot.display.charts import (
-    ACCENT,
-    ESTIMATE,
-    EXACT,
-    MUTED,
-    Chart,
-    alt,
-    placed,
-    placed_axis,
-)
+from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt, placed, placed_axis
 from aliquot.display.document import (
     Document,
     Notes,
@@ -27,14 +18,9 @@ from aliquot.display.document import (
     TextTable,
     beside,
     describes,
-    first_lines,
 )
 from aliquot.display.formatting import interval, listing, shorten, show
-from aliquot.engine.formatting import (
-    counted,
-    format_number,
-    format_share,
-)
+from aliquot.engine.formatting import counted, format_number, format_share
 from aliquot.engine.results import Figure
 from aliquot.stats.column_profile import QUANTILES, ColumnProfile
 
@@ -56,7 +42,7 @@ def describe_profile(profile: Profile) -> Document:
         Text(headline(profile)),
         Notes(profile.notes),
         overview(profile),
-        first_lines(alerts(profile), _MOST_ALERTS),
+        alerts(profile).head(_MOST_ALERTS),
     )
 
 

@@ -10,31 +10,11 @@ import polars as pl
 from aliquot.cleaning.gate import NO_ROWS
 from aliquot.cleaning.quality import CLASSES, FAULTS
 from aliquot.cleaning.rules import describe, unit
-from aliquot.display.charts import (
-    ACCENT,
-    ESTIMATE,
-    EXACT,
-    MUTED,
-    Chart,
-    alt,
-    placed,
-    placed_axis,
-)
-from aliquot.display.document import (
-    Code,
-    Document,
-    Notes,
-    Plot,
-    Text,
-    TextTable,
-    describes,
-)
+from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt, placed, placed_axis
+from aliquot.display.document import Code, Document, Notes, Plot, Text, TextTable, describes
 from aliquot.display.estimate import convergence
 from aliquot.display.formatting import about, show
-from aliquot.engine.formatting import (
-    counted,
-    format_share,
-)
+from aliquot.engine.formatting import counted, format_share
 from aliquot.engine.results import Figure
 
 if TYPE_CHECKING:

@@ -6,31 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from aliquot.display.charts import (
-    ACCENT,
-    ESTIMATE,
-    EXACT,
-    MUTED,
-    Chart,
-    alt,
-    bars,
-)
-from aliquot.display.document import (
-    Document,
-    Notes,
-    Plot,
-    Rows,
-    Text,
-    TextTable,
-    beside,
-    describes,
-)
+from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt, bars
+from aliquot.display.document import Document, Notes, Plot, Rows, Text, TextTable, beside, describes
 from aliquot.display.formatting import about
-from aliquot.engine.formatting import (
-    counted,
-    format_bytes,
-    format_share,
-)
+from aliquot.engine.formatting import counted, format_bytes, format_share
 from aliquot.sparse.report import WHOLE
 
 if TYPE_CHECKING:

@@ -6,24 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from aliquot.display.charts import (
-    ACCENT,
-    EXACT,
-    Chart,
-    alt,
-)
-from aliquot.display.document import (
-    Document,
-    Notes,
-    Plot,
-    Text,
-    describes,
-)
-from aliquot.engine.formatting import (
-    counted,
-    format_bytes,
-    format_share,
-)
+from aliquot.display.charts import ACCENT, EXACT, Chart, alt
+from aliquot.display.document import Document, Notes, Plot, Text, describes
+from aliquot.engine.formatting import counted, format_bytes, format_share
 
 if TYPE_CHECKING:
     from aliquot.store.maintenance import Compaction, Vacuum

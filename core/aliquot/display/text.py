@@ -34,11 +34,12 @@ def _chunks(part: Part, width: int, colours: bool) -> Iterator[str]:
             yield from _chunks(TextTable(cell_lines(frame)), width, colours)
         case TextTable():
             yield f"\n{_table(part, width, colours)}\n\n"
+            yield part.caption and f"{part.caption}\n"
         case Document(parts, title, subtitle):
             body = "".join(chunk for inner in parts for chunk in _chunks(inner, width, colours))
             if body and title:
                 heading = f"{title} ({subtitle})" if subtitle else title
-                body = f"\n{printable(heading)}\n{body.lstrip(chr(10))}"
+                body = f"\n{printable(heading)}\n" + body.lstrip("\n")
             yield body
 
 

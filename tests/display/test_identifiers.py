@@ -2,8 +2,8 @@ import polars as pl
 import pytest
 
 import aliquot as aq
-from aliquot.display.document import describe
-from aliquot.display.html import Step, report
+from aliquot.display.document import Step, describe
+from aliquot.display.html import report
 from aliquot.display.quality import cleaning_step
 from commands import aliquot
 
