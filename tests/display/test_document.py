@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import html
+import pickle
 import subprocess
 import sys
 from dataclasses import dataclass
 
 import polars as pl
-import pytest
 from streamlit.testing.v1 import AppTest
 
-import aliquot as aq
 from aliquot.display.charts import EXACT, bars
 from aliquot.display.document import (
     Document,
@@ -49,11 +48,6 @@ def describe_harvest(harvest: Harvest) -> Document:
         Plot(bars([("plums", 3, "three", EXACT)]), "By tree."),
         Rows(harvest.to_frame()),
     )
-
-
-@pytest.fixture(autouse=True)
-def _with_the_library():
-    assert aq.Dataset
 
 
 def test_as_text():
@@ -105,3 +99,9 @@ ds = aq.open({str(flights.path)!r})
 print(ds.estimate("mean", "distance", by="origin", fraction=0.02), ds.quality(fraction=0.02))
 sys.exit("altair" in sys.modules)"""
     assert b"JFK" in subprocess.check_output([sys.executable, "-X", "utf8", "-c", script])
+
+
+def test_a_result_that_is_unpickled_in_a_new_process_can_be_shown(flights):
+    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer))"
+    result = pickle.dumps(flights.randomness())
+    assert b"chi-square" in subprocess.check_output([sys.executable, "-c", script], input=result)

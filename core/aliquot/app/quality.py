@@ -1,5 +1,7 @@
 """The Quality page's look inside one column."""
 
+from typing import Any
+
 import polars as pl
 import streamlit as st
 
@@ -18,7 +20,7 @@ def inside(quality: Quality, key: object) -> None:
     )
     name = st.selectbox("Look inside", ranked["column"].to_list())
     shares = ranked.filter(column=name).row(0, named=True)
-    kind = st.segmented_control(
+    kind: Any = st.segmented_control(
         "Cells",
         FAULTS,
         default=next((kind for kind in ("error", "outlier") if shares[kind]), "missing"),

@@ -24,10 +24,8 @@ if TYPE_CHECKING:
 
 FAILED_CHECK = 1
 _BLANK_BYTES, _BLANKS = 4096, "\ufeff \t\r\n".encode()
-Share = Annotated[float | None, Option(help="A threshold for the gate, from 0 to 1.")]
-
-
-_LIMITS = dict.fromkeys(("max_missing", "max_error", "max_outlier", "min_valid_rows"), Share)
+Threshold = Annotated[float | None, Option(help="A threshold for the gate, from 0 to 1.")]
+_LIMITS = dict.fromkeys(("max_missing", "max_error", "max_outlier", "min_valid_rows"), Threshold)
 
 
 @reads_a_table
@@ -93,14 +91,14 @@ def _suggest(dataset: "aq.Dataset", checks: "aq.Rules") -> None:
 def _gate(
     source: str, read: dict[str, Any], rules: "aq.Rules", options: dict[str, Any]
 ) -> "Verdict":
-    from aliquot.cleaning.gate import Verdict
+    from aliquot.cleaning.gate import no_rows_verdict
 
     if _is_blank(source):
-        return Verdict.without_rows()
+        return no_rows_verdict()
     with open_dataset(source, read) as dataset, terminal.progress_bar() as progress:
         # Without rows the columns have no types, and a check on numbers would be refused.
         if not dataset.n_rows:
-            return Verdict.without_rows()
+            return no_rows_verdict()
         return dataset.gate(rules, progress=progress, **options)
 
 

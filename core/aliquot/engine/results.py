@@ -4,6 +4,7 @@ import json
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -85,19 +86,19 @@ class Result(ABC):
 
         The values of columns that identify people or things are left out, unless `identifiers`.
         """
-        from aliquot import display
-
-        return display.as_page(self, identifiers=identifiers)
+        return _display().as_page(self, identifiers=identifiers)
 
     def __repr__(self) -> str:
-        from aliquot import display
-
-        return display.as_text(self)
+        return _display().as_text(self)
 
     def _repr_html_(self) -> str:
-        from aliquot import display
+        return _display().as_notebook(self)
 
-        return display.as_notebook(self)
+
+def _display() -> Display:
+    if not hasattr(Result, "_display"):  # A result was unpickled before the library was used.
+        import_module("aliquot.api")
+    return Result._display
 
 
 def has_nanoseconds(dtype: pl.DataType) -> bool:
