@@ -55,7 +55,8 @@ def test_its_estimates_cover(sample, table):
                 statistic, "x", where="\"group\" != 'a'", fraction=0.04, seed=seed
             )
             assert not found.exact
-            assert found.low < truth < found.high < 1.5 * found.low
+            assert 2400 <= found.rows_read < 2700
+            assert found.low < truth < found.high < 1.3 * found.low
 
 
 def test_its_exact_answers_come_from_the_source(sample, table):
@@ -82,6 +83,7 @@ def test_its_profile_is_of_the_whole_table(sample, table):
 def test_a_pass_over_it_reads_every_row(sample, table, shuffled):
     stats, distinct = measure(sample.blocks, ["y", "group"])
     assert (stats["y"].count, distinct["group"].value) == (table["y"].count(), 3)
+    assert sample.scan().collect().equals(table)
     assert shuffled(sample).scan().collect().sort("x", "y").equals(table.sort("x", "y"))
 
 

@@ -17,6 +17,7 @@ from aliquot.engine.columns import ROW
 from aliquot.engine.limits import Budget
 from aliquot.io.reader import Reader
 from aliquot.sampling import spill
+from aliquot.sampling.blockwise import measure
 from aliquot.sampling.packing import to_arrow
 from aliquot.sampling.shuffle import draw_slices
 from aliquot.sampling.sketches import BLOCK
@@ -152,6 +153,17 @@ def test_distinct_counts_are_exact_or_enclosed(shuffled, small_batches):
     assert (few.value, few.exact) == (667, True)
     assert everything.low <= 200_000 == everything.high
     assert half.low <= 100_000 <= half.high < 104_000
+
+
+def test_a_pass_over_blocks_finds_what_polars_does(flights, flights_frame):
+    names = ["dest", "arr_delay"]
+    found, distinct = measure(flights.blocks, names)
+    for values in flights_frame[names]:
+        own = found[values.name]
+        assert (own.count, own.min, own.max) == (values.count(), values.min(), values.max())
+        assert distinct[values.name] == aq.Figure.exactly(values.drop_nulls().n_unique())
+    assert found.by_block("arr_delay", "count")[7] == flights.block(7)["arr_delay"].count()
+    assert measure(flights.blocks, [])[1] == {}
 
 
 def test_the_tail_index_holds_the_extremes_and_bounds_the_rest(shuffled, small_batches):

@@ -189,3 +189,9 @@ def test_a_sentinel_does_not_squash_a_histogram():
     bins = aq.profile(demo.weather())["wind_speed"].histogram
     assert bins[-1].is_overflow
     assert bins[-1].start < 40 < 1000 < bins[-1].end
+
+
+def test_numbers_that_lose_digits_are_not_called_exact(write):
+    column = aq.profile(write("x\n0.5\n1e300\n9007199254740993\n9007199254740992\n"))["x"]
+    assert not any(f.exact for f in (column.distinct, column.mad, *column.quantiles.values()))
+    assert column.distinct.low <= 4 <= column.distinct.high

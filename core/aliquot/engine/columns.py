@@ -1,4 +1,4 @@
-"""Column names are users' text: Polars must never read one as a pattern."""
+"""Columns for Polars and NumPy. Their names are users' text, and must never be read as patterns."""
 
 import difflib
 from collections.abc import Collection, Iterable
@@ -39,7 +39,7 @@ def cells(frame: pl.DataFrame, name: str) -> pl.Series:
 
 
 def floats(values: pl.Series) -> Floats:
-    """Numbers, truth values or times for NumPy, with NaN for null."""
+    """Numbers, booleans or times for NumPy, with NaN for null."""
     if type(values.dtype) in _NUMPY_TYPES:  # A cast in Polars has a fixed cost that adds up.
         return values.to_numpy().astype(np.float64, copy=False)
     physical = values.to_physical() if values.dtype.is_temporal() else values
@@ -103,7 +103,7 @@ def distinct_names(header: Iterable[str | None]) -> list[str]:
 
 
 def mix(states: Hashes) -> Hashes:
-    """The generator's output for each state."""
+    """SplitMix64's output for each state."""
     bits = stir(states + STEP)
     bits ^= bits >> np.uint64(31)
     return bits

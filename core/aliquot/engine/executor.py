@@ -1,6 +1,5 @@
 """Running pure functions over many tasks, in order and in bounded memory."""
 
-import operator
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -98,9 +97,6 @@ class Executor:
     @classmethod
     def for_rows(cls, rows: int) -> Self:
         return cls(threads_for(rows))
-
-    def run(self, tasks: Iterable[Callable[[], T]]) -> Generator[T]:
-        return self.map(operator.call, tasks)
 
     def call(self, task: Callable[[Progress], T], progress: Progress = silent) -> T:
         """One task: on this very thread, or on a cluster's worker, which reports no progress."""

@@ -1,4 +1,4 @@
-"""The limits that the manual states, and the memory budget. Input beyond a limit is refused before the work starts."""
+"""The memory budget, and the limits beyond which input is refused before the work starts."""
 
 import math
 import os

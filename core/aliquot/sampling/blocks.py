@@ -11,14 +11,13 @@ import polars as pl
 import pyarrow as pa
 
 from aliquot.engine.columns import ROW, Integers
-from aliquot.engine.executor import Executor, Progress, cores
+from aliquot.engine.executor import Executor, cores
 from aliquot.engine.results import Figure
 from aliquot.errors import AliquotError, DatasetError
 from aliquot.io import storage
-from aliquot.io.files import FileTable, is_same_version
+from aliquot.io.files import FileTable, change_since, is_same_version
 from aliquot.io.listing import MANIFEST
 from aliquot.io.options import ReadOptions
-from aliquot.io.reader import Reader
 from aliquot.io.schema import Column
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Address, Cells, Fragment, SourceInfo, Table
@@ -180,27 +179,6 @@ class Blocks(Table):
         schema = {**self.schema.stored, ROW: pl.Int64()}
         return pl.DataFrame(schema={name: schema[name] for name in names})
 
-    def scan_parsed(self, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
-        """Every row of the table, as `read_parsed` gives them."""
-        if not self.is_complete:
-            return self._scan_source(names, progress)
-        return self._scan_blocks(names, progress)
-
-    def _scan_source(self, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
-        reader, done = Reader(self.whole()), 0
-        reader.assume(self.schema)
-        for rows in reader.stream(progress):
-            numbered = rows.with_columns(pl.int_range(done, done + rows.height).alias(ROW))
-            done += rows.height
-            yield to_arrow(self.schema.parse(numbered[list(names) or [ROW]]))
-
-    def _scan_blocks(self, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
-        done, runs = 0, self.in_runs(np.arange(len(self)))
-        for table in Executor().map(partial(self.read_parsed, names=names), runs):
-            progress("Reading every row", done / self.sizes.sum())
-            done += table.num_rows
-            yield table
-
     def check_files(self) -> None:
         """Name the first block that is missing or cut short, even if no draw would touch it."""
         found = storage.files_under(self._run)
@@ -299,8 +277,10 @@ class Blocks(Table):
         """A note, if the files that were shuffled have changed since. It is none if they are gone."""
         if (origin := self.origin()) is None or Blocks.original(self):
             return None
+        change = change_since(origin, self.manifest.fingerprint)
+        holds = "may hold" if change.startswith("may") else "holds"
         return (
-            f"{origin.name} has changed since {self.name} was made from it, so the dataset holds "
+            f"{origin.name} {change} since {self.name} was made from it, so the dataset {holds} "
             "the earlier rows. Partition it again to get the new ones."
         )
 

@@ -1,5 +1,6 @@
 """Aggregates that keep something of each batch: a user's result, or the column statistics."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from dataclasses import dataclass
@@ -26,6 +27,9 @@ R = TypeVar("R")
 class Listing(Aggregate[list[T], R]):
     """An aggregate whose result needs an item from each batch, all at once and in order."""
 
+    batch_rows: int | None = sys.maxsize
+    """All its rows end up in memory anyway, and blocks are quickest to read together."""
+
     def merge(self, a: list[T], b: list[T]) -> list[T]:
         return a + b
 
@@ -35,7 +39,7 @@ class _Mapping(Listing[T, list[T]]):
     function: Callable[[pl.DataFrame], T]
     parsed: bool
     columns: Sequence[str]
-    by_block = True
+    batch_rows = 1
 
     def initial(self, no_rows: Batch) -> list[T]:
         return []
@@ -85,7 +89,7 @@ class Sketching(Aggregate[Sketched[T], Sketched[T]]):
     Each task is given the cutoffs of the batches merged so far, so that it finds and returns little.
     """
 
-    by_block = True
+    batch_rows = 1
 
     def __init__(
         self,
@@ -115,7 +119,7 @@ class Sketching(Aggregate[Sketched[T], Sketched[T]]):
 def measure(
     blocks: Blocks, names: Sequence[str], progress: Progress = silent
 ) -> tuple[BlockStats, dict[str, Figure]]:
-    """Some columns' statistics and distinct counts, by a pass over the table. None needs none."""
+    """Some columns' statistics and distinct counts. Unless there are none, that takes a pass."""
     schema, in_order = blocks.schema.select(names), np.arange(len(blocks) if names else 0)
     drawn = in_order if blocks.is_complete or not names else None
     parts, sketch = execute(blocks, Sketching(schema, _measure), drawn=drawn, progress=progress)

@@ -19,7 +19,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aliquot.engine import limits
 from aliquot.engine.columns import ROW, Integers
 from aliquot.engine.executor import Executor, Progress, part_of, silent
 from aliquot.engine.limits import Budget
@@ -81,7 +80,7 @@ def shuffle(
     progress("Reading", 0.0)
     reader = Reader(source)
     with new_run(target, overwrite=overwrite) as run:
-        limits.check_disk(disk_needed(reader), target)
+        storage.check_disk(disk_needed(reader), target)
         job = _Shuffle(reader, run.folder, seed, budget, where)
         with exchange_in(run.folder) as exchange:
             reader.source = source.for_workers(exchange)

@@ -202,6 +202,16 @@ def summarise(
     )
 
 
+def as_approximate(profile: ColumnProfile) -> ColumnProfile:
+    """For a column whose values lose digits as they are parsed."""
+    return replace(
+        profile,
+        distinct=replace(profile.distinct, high=profile.count, exact=False),
+        mad=profile.mad and replace(profile.mad, exact=False),
+        quantiles={name: replace(q, exact=False) for name, q in profile.quantiles.items()},
+    )
+
+
 def _exact_quantiles(valid: pl.Series) -> dict[str, Figure]:
     ordered, count = valid.sort(), len(valid)
     ordered = ordered.to_physical() if valid.dtype.is_temporal() else ordered

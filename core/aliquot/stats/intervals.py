@@ -1,4 +1,4 @@
-"""Intervals for a finite table's own counts, quantiles and ranks, from a simple random sample of its rows."""
+"""Intervals for a table's own counts, quantiles and ranks, from a simple random sample of rows."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -67,9 +67,7 @@ def counts(hits: npt.ArrayLike, read: int, total: int, confidence: float) -> lis
     if read == total:
         return list(map(Figure.exactly, np.asarray(hits, np.int64).tolist()))
     parts = scaled_counts(hits, read, total, confidence).parts
-    return [
-        Figure(v, low, high, read == total) for v, low, high in np.array(parts, np.int64).T.tolist()
-    ]
+    return [Figure(*figure) for figure in np.array(parts, np.int64).T.tolist()]
 
 
 def jackknife_margin(left_out: Floats, unread_share: float, confidence: float) -> Floats:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import partial
 from typing import Any, Literal, get_args
 
 import polars as pl
@@ -17,12 +16,11 @@ from aliquot.engine.formatting import counted, format_share
 from aliquot.engine.results import Result, plain
 from aliquot.errors import LimitError
 from aliquot.io.reader import Reader
-from aliquot.sampling.aggregate import Batch, Sample, execute
+from aliquot.sampling.aggregate import Batch, Sample, every_row, execute
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.blockwise import Listing
 from aliquot.sampling.column_stats import BlockStats
 from aliquot.sampling.packing import pack
-from aliquot.sql import expression_stats
 from aliquot.stats.associations import (
     Association,
     MissingPattern,
@@ -30,7 +28,7 @@ from aliquot.stats.associations import (
     correlations,
     missing_patterns,
 )
-from aliquot.stats.column_profile import QUANTILES, ColumnProfile, summarise
+from aliquot.stats.column_profile import QUANTILES, ColumnProfile, as_approximate, summarise
 
 AlertKind = Literal[
     "errors",
@@ -92,9 +90,6 @@ class Profile(Result):
         check_names([name], self.columns)
         return self.columns[name]
 
-    def __repr__(self) -> str:
-        return f"Profile of {self.n_rows:,} rows, {self.rows_read:,} read\n{self.to_frame()}"
-
     def to_frame(self) -> pl.DataFrame:
         """One row for each column. Estimates come with their `_low` and `_high`.
 
@@ -145,14 +140,9 @@ def profile_table(reader: Reader, progress: Progress) -> Profile:
     return execute(reader, _Profiler(reader.source.name), executor=Executor(), progress=progress)
 
 
-def profile_whole(reader: Reader, stored: pl.DataFrame) -> Profile:
-    sample = Sample(reader.schema, stored.height, stored.height, notes=reader.notes)
-    return _Profiler(reader.source.name).result([stored], sample)
-
-
 def profile_blocks(
     blocks: Blocks,
-    tail_rows: Callable[[], pl.DataFrame] | None = None,
+    tail_rows: Callable[[], pl.DataFrame],
     *,
     fraction: float | None,
     seed: int,
@@ -163,7 +153,6 @@ def profile_blocks(
 
     `tail_rows` gives the rows that correlations evaluate exactly, if those are from a sample.
     """
-    tail_rows = tail_rows or partial(expression_stats.tail_rows, blocks, progress)
     names, order, row_bytes = blocks.schema.names, blocks.order(seed), blocks.manifest.row_bytes
     usual = len(order)
     if not is_small(blocks.table_rows, len(names), blocks.table_rows * row_bytes):
@@ -205,7 +194,7 @@ class _ColumnProfiler(Listing[pl.DataFrame, dict[str, ColumnProfile]]):
         return [batch.parsed()[self.columns]]
 
     def result(self, state: list[pl.DataFrame], sample: Sample) -> dict[str, ColumnProfile]:
-        return _summarise(pl.concat(state), self.blocks.stats, self.blocks, sample.confidence)
+        return _summarise(_joined(state), self.blocks.stats, self.blocks, sample.confidence)
 
 
 @dataclass(frozen=True)
@@ -222,7 +211,7 @@ class _Profiler(Listing[pl.DataFrame, Profile]):
 
     def result(self, state: list[pl.DataFrame], sample: Sample) -> Profile:
         schema, confidence = sample.schema, sample.confidence
-        stored = pl.concat(state[1:] or state, rechunk=True)
+        stored = _joined(state)
         if self.blocks is None:
             stored = stored[schema.names]
             stats, total = BlockStats.of(schema, pack(stored), [stored.height]), stored.height
@@ -253,6 +242,11 @@ class _Profiler(Listing[pl.DataFrame, Profile]):
         )
 
 
+def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """The first has no rows, and would only cause a copy."""
+    return pl.concat(frames[1:] or frames, rechunk=True)
+
+
 def _summarise(
     parsed: pl.DataFrame, stats: BlockStats, blocks: Blocks | None, confidence: float
 ) -> dict[str, ColumnProfile]:
@@ -260,11 +254,12 @@ def _summarise(
 
     def scan(name: str) -> Iterator[pl.Series]:
         assert blocks is not None, "only a sample needs the other rows"
-        return (pl.Series(part[name]) for part in blocks.scan_parsed([name], silent))
+        return (pl.Series(part[name]) for part in every_row(blocks, [name], silent))
 
     def one(name: str) -> ColumnProfile:
         column, values = stats.schema[name], cells(parsed, name)
-        return summarise(column, values, stats, distinct.get(name), confidence, scan)
+        profile = summarise(column, values, stats, distinct.get(name), confidence, scan)
+        return as_approximate(profile) if column.is_rounded else profile
 
     names = [name for name in parsed.columns if name != ROW]
     return dict(zip(names, Executor(threads_for(parsed.height)).map(one, names), strict=True))

@@ -118,14 +118,15 @@ class _AcrossBlocks(Listing[_Rows, R]):
 
     def __init__(self, blocks: Blocks, columns: list[str], seed: int) -> None:
         self.blocks, self.columns, self.seed = blocks, columns, seed
-        self.by_block = not blocks.keeps_every_row
+        if not blocks.keeps_every_row:
+            self.batch_rows = 1
 
     def run(self, drawn: Integers) -> R:
         return execute(self.blocks, self, drawn=drawn, executor=Executor())
 
     def partial(self, batch: Batch) -> list[_Rows]:
         rows, sizes = batch.parsed(), self.blocks.sizes[batch.blocks]
-        return [(rows, np.full_like(sizes, rows.height) if self.by_block else sizes)]
+        return [(rows, sizes if self.blocks.keeps_every_row else np.full_like(sizes, rows.height))]
 
     def joined(self, state: list[_Rows]) -> tuple[pl.DataFrame, Integers]:
         """All the rows, and for each the place of its block in the draw."""

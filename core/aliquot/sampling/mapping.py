@@ -1,3 +1,0 @@
-from aliquot.sampling.blockwise import map_blocks, process_pool
-
-__all__ = ["map_blocks", "process_pool"]
