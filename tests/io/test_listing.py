@@ -79,3 +79,8 @@ def test_a_csv_part_is_checked_through_a_link(tmp_path):
     (tmp_path / "link.csv").symlink_to(part)
     with pytest.raises(SourceError, match=r"train\.csv is damaged"):
         aq.scan(tmp_path / "link.csv")
+
+
+@pytest.mark.parametrize(("text", "is_blank"), [("", True), (" \r\n", True), ("a\n", False)])
+def test_a_file_without_even_a_header_is_blank(write, text, is_blank):
+    assert as_table(write(text), {}).is_blank() == is_blank

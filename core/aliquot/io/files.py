@@ -36,6 +36,7 @@ from aliquot.io.views import changing
 from aliquot.io.workbook import Workbook
 
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_BLANK_BYTES, _BLANKS = 4096, "\ufeff \t\r\n".encode()
 _COLUMNAR: dict[bytes, Callable[[File], "_Format"]] = {
     b"PAR1": Parquet,
     b"ARROW1": Arrow,
@@ -105,6 +106,12 @@ class FileTable(Table):
 
     def disk_bytes(self) -> int:
         return sum(stamp.size for stamp in self._listing.stamps.values())
+
+    def is_blank(self) -> bool:
+        """Whether the files have nothing in them, not even a header."""
+        with reading(self.name):
+            heads = (File(path).head(_BLANK_BYTES) for path in self.paths)
+            return all(len(head) < _BLANK_BYTES and not head.strip(_BLANKS) for head in heads)
 
     def would_read(self, file: AnyPath) -> bool:
         return would_list(self.name, self.paths)(file)
