@@ -137,6 +137,18 @@ def test_it_stops_at_the_first_look_that_is_precise_enough(blocks, stop):
     assert not run.exact
 
 
+def test_a_table_of_no_rows_has_an_exact_result(shuffled):
+    run = Execution.start(shuffled(FRAME.clear()).blocks, Mean()).refine(StoppingRule(fraction=0.1))
+    assert (run.exact, len(run.history)) == (True, 1)
+
+
+@pytest.mark.parametrize(("batch_rows", "batches"), [(1, 100), (None, 4), (10**9, 1)])
+def test_blocks_are_joined_into_batches_as_asked(blocks, batch_rows, batches):
+    sizes = Numbers()
+    sizes.batch_rows, sizes.partial = batch_rows, lambda batch: [batch.stored().height]
+    assert execute(blocks, sizes) == [0, *[len(X) // batches] * batches]
+
+
 def test_no_time_allows_one_look(blocks):
     run = Execution.start(blocks, Mean()).refine(StoppingRule(seconds=0))
     assert [sample.rows for sample, _ in run.history] == [2000]
@@ -146,7 +158,7 @@ def test_no_row_is_read_twice_and_the_tail_is_set_apart(blocks):
     numbers = Numbers()
     numbers.tail_places = blocks.tail_places
     tail = set(blocks.tail_places[ROW])
-    run = Execution.start(blocks, numbers).grown(3).grown(10)
+    run = Execution.start(blocks, numbers).read(3).read(10)
     assert tail
     assert sorted(run.result) == sorted(set(drawn(run)) - tail)
     assert run.sample.rest_rows == len(run.result)
@@ -166,7 +178,7 @@ def test_a_sample_that_cannot_be_trusted_is_never_shown(blocks):
     mean = Mean()
     mean.needs_every_row = lambda result: result.value > 0
     mean.finish = lambda *_: np.array([1, 7, 49])
-    run = Execution.start(blocks, mean).grown(1)
+    run = Execution.start(blocks, mean).refine(StoppingRule(fraction=0.01))
     assert run.exact
     assert [result.value for _, result in run.history] == [7]
 

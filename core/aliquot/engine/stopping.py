@@ -2,17 +2,14 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
-from typing import Any, Self, TypedDict, TypeVar
+from typing import Self, TypedDict
 
 import numpy as np
 
 from aliquot.engine.columns import Integers
-from aliquot.engine.executor import Progress
 from aliquot.engine.options import NonNegative, Options, Share
 from aliquot.engine.results import Intervals
 
-T = TypeVar("T")
 _FIRST_ROWS = 5000
 _WORTH_SAMPLING = 0.2
 """Beyond this share of a table, a sample and its intervals cost as much as the exact answer."""
@@ -39,10 +36,6 @@ class StoppingRule(Options, frozen=True, strict=True):
     abs_error: NonNegative | None = None
     fraction: Share | None = None
     seconds: NonNegative | None = None
-
-    @classmethod
-    def of(cls, stop: Mapping[str, Any] = {}, /, **given: Any) -> Self:
-        return super().of(**stop, **given)
 
     def or_else(self, **defaults: float) -> Self:
         return self.of(**defaults) if self == StoppingRule() else self
@@ -115,21 +108,3 @@ class Schedule:
         # Widths fall as the root of the rows. A tenth more makes another look unlikely.
         needed = max(1.1 * min(shortfall, 100) ** 2, 1.2)
         return math.ceil(read * min(needed, growth or (8 if shortfall < math.inf else 4)))
-
-
-def converge(
-    state: T, sizes: Integers, rule: StoppingRule, progress: Progress, growth: float | None = None
-) -> Iterator[T]:
-    schedule, pace = Schedule(rule, sizes, 0, growth), 0.0
-    run: Any = state
-    while not run.exact:
-        read = run.blocks_read
-        shortfall = run.shortfall(rule) if rule.asks_precision else math.inf
-        if (wanted := schedule.next_look(read, shortfall, pace)) is None:
-            return
-        started = time.perf_counter()
-        progress("Reading blocks", read / max(schedule.last, 1))
-        is_all = schedule.is_every_row(wanted)
-        run = run.finished(progress) if is_all else run.grown(wanted, progress)
-        pace = (time.perf_counter() - started) / max(wanted - read, 1)
-        yield run

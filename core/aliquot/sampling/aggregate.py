@@ -269,7 +269,7 @@ class Execution(Generic[S, R]):
             started = time.perf_counter()
             progress("Reading blocks", read / max(schedule.last, 1))
             is_all = schedule.is_every_row(wanted)
-            run = run.finished(progress) if is_all else run.grown(wanted, progress)
+            run = run.finished(progress) if is_all else run._grown(wanted, progress)
             pace = (time.perf_counter() - started) / max(wanted - read, 1)
             yield run
 
@@ -279,28 +279,19 @@ class Execution(Generic[S, R]):
         """The last of `steps`."""
         return (deque(self.steps(stop, progress, growth), maxlen=1) or [self])[-1]
 
-    def grown(self, blocks_read: int, progress: Progress = silent) -> Self:
-        """After this many blocks in all, or after every row if no sample can be trusted."""
-        if self.aggregate.needs_every_row(self.result):
-            return self.finished(progress)
-        grown = self.read(blocks_read, progress)
-        if grown.sample.exact or not self.aggregate.needs_every_row(grown.result):
-            return grown
-        return replace(grown.finished(progress), earlier=self.history)
-
     def finished(self, progress: Progress = silent) -> Self:
         """After every row: from the other blocks if they hold all, and else from the source."""
         if (state := self.aggregate.finish(self, progress)) is not None:
             every = replace(self.sample, rows=self.sample.table_rows, blocks=self.order)
-            return self.at(state, replace(every, tail_rows_drawn=every.tail_rows))
+            return self._at(state, replace(every, tail_rows_drawn=every.tail_rows))
         if self.blocks.is_complete:
             return self.read(len(self.order), progress)
         reader = _source_reader(self.blocks, self.aggregate.columns)
         state = reader.settle(partial(_scan, reader, self.aggregate, self.executor, progress))
-        return self.at(state, _all_rows(reader, self.sample.confidence))
+        return self._at(state, _all_rows(reader, self.sample.confidence))
 
     def read(self, blocks_read: int, progress: Progress = silent) -> Self:
-        """After this many blocks in all, whatever they show."""
+        """After this many blocks in all."""
         aggregate, drawn = self.aggregate, self.order[self.blocks_read : blocks_read]
         runs = list(drawn[:, None]) if aggregate.by_block else self.blocks.in_runs(drawn)
         if aggregate.batch_rows:
@@ -321,16 +312,24 @@ class Execution(Generic[S, R]):
                     progress("Reading blocks", done / len(self.order))
 
         with closing(states()) as in_order:
-            return self.at(aggregate.fold(in_order), self.sample_of(blocks_read))
+            state = aggregate.fold(in_order)
+        read = self.order[:blocks_read]
+        rows = int(self.blocks.sizes[read].sum())
+        in_tail = int(np.isin(aggregate.tail_places[BLOCK].to_numpy(), read).sum())
+        return self._at(
+            state, replace(self.sample, rows=rows, blocks=read, tail_rows_drawn=in_tail)
+        )
 
-    def sample_of(self, blocks_read: int) -> Sample:
-        """The first blocks in the order of drawing."""
-        drawn = self.order[:blocks_read]
-        rows = int(self.blocks.sizes[drawn].sum())
-        in_tail = int(np.isin(self.aggregate.tail_places[BLOCK].to_numpy(), drawn).sum())
-        return replace(self.sample, rows=rows, blocks=drawn, tail_rows_drawn=in_tail)
+    def _grown(self, blocks_read: int, progress: Progress) -> Self:
+        """Like `read`, but go on to every row if no sample can be trusted."""
+        if self.aggregate.needs_every_row(self.result):
+            return self.finished(progress)
+        grown = self.read(blocks_read, progress)
+        if grown.sample.exact or not self.aggregate.needs_every_row(grown.result):
+            return grown
+        return replace(grown.finished(progress), earlier=self.history)
 
-    def at(self, state: S, sample: Sample) -> Self:
+    def _at(self, state: S, sample: Sample) -> Self:
         """After a look that came to this state."""
         return replace(self, state=state, sample=sample, earlier=self.history)
 
