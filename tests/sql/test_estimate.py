@@ -11,8 +11,8 @@ from polars.testing import assert_frame_equal
 import aliquot as aq
 from aliquot.engine import limits
 from aliquot.errors import LimitError, QueryError
+from aliquot.sql.expression_stats import range_of
 from aliquot.sql.query import STATISTICS, Expression, arity, evaluate
-from aliquot.sql.ranges import range_of
 from samples import every_type, odd_names
 from truths import truth_of
 

@@ -114,10 +114,8 @@ class Aggregate(ABC, Generic[S, R]):
 
     columns: Sequence[str] | None = None
     """Those that it reads; by default all."""
-    by_block = False
-    """Whether each block is a batch of its own, however small."""
     batch_rows: int | None = None
-    """How many rows of blocks to join into a batch, if its work has a high fixed cost."""
+    """How many rows of blocks to join into a batch, in place of the usual. 1 keeps each apart."""
     coded: Sequence[str] = ()
     """The text columns that it can take as dictionary codes."""
     tail_places: pl.DataFrame = NO_TAIL.to_frame()
@@ -293,7 +291,7 @@ class Execution(Generic[S, R]):
     def read(self, blocks_read: int, progress: Progress = silent) -> Self:
         """After this many blocks in all."""
         aggregate, drawn = self.aggregate, self.order[self.blocks_read : blocks_read]
-        runs = list(drawn[:, None]) if aggregate.by_block else self.blocks.in_runs(drawn)
+        runs = self.blocks.in_runs(drawn)
         if aggregate.batch_rows:
             each = max(1, aggregate.batch_rows // int(self.blocks.sizes.max(initial=1)))
             runs = [drawn[start : start + each] for start in range(0, len(drawn), each)]

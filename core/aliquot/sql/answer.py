@@ -19,10 +19,9 @@ from aliquot.sampling.column_stats import ColumnStats
 from aliquot.sampling.sketches import Range
 from aliquot.sql import exact, expression_stats, sandbox
 from aliquot.sql.exact import Exact
+from aliquot.sql.expression_stats import UNKNOWN, columns_bounding
 from aliquot.sql.matching import NANOSECONDS, Matched, Matcher, Matches
-from aliquot.sql.query import BOUNDED, Expression, Measure, Query
-from aliquot.sql.query import COUNTING as COUNTING
-from aliquot.sql.ranges import UNKNOWN, columns_bounding
+from aliquot.sql.query import BOUNDED, COUNTING, Expression, Measure, Query
 from aliquot.stats import delta_method, digits, intervals
 from aliquot.stats.delta_method import Rows
 from aliquot.stats.intervals import Ordered, count_bounds, scaled_counts
@@ -55,10 +54,6 @@ class Answer:
     @property
     def query(self) -> Query:
         return self.matcher.query
-
-    @property
-    def sample(self) -> Matcher:
-        return self.matcher
 
 
 class Answering(Aggregate[State, Answer]):

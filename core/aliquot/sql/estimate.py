@@ -17,9 +17,7 @@ from aliquot.engine.executor import Progress, silent
 from aliquot.engine.formatting import counted
 from aliquot.engine.options import Seed, validated
 from aliquot.engine.results import Bound, Figure, Result, scalars
-from aliquot.engine.stopping import STEP_GROWTH as STEP_GROWTH
-from aliquot.engine.stopping import Stop as Stop
-from aliquot.engine.stopping import StoppingRule
+from aliquot.engine.stopping import STEP_GROWTH, Stop, StoppingRule
 from aliquot.errors import AliquotError
 from aliquot.sampling.aggregate import Execution
 from aliquot.sampling.blocks import Blocks
@@ -112,8 +110,6 @@ class Estimate(Result):
         "unseen_rows",
         "notes",
     )
-
-    start = staticmethod(start_estimate)
 
     @property
     def answer(self) -> Answer:

@@ -19,8 +19,8 @@ from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.packing import join, to_array, to_arrow
 from aliquot.sampling.sketches import BLOCK, Range
 from aliquot.sql import expression_stats, sandbox
+from aliquot.sql.expression_stats import UNKNOWN, Ranges, range_of
 from aliquot.sql.query import Expression, Measure, Query, evaluate
-from aliquot.sql.ranges import UNKNOWN, Ranges, range_of
 from aliquot.stats.delta_method import Rows
 
 _PASSES = "passes"
