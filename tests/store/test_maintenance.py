@@ -115,6 +115,6 @@ def test_a_snapshot_never_moves(store):
     assert store.snapshot("a").version == store.snapshot("a").version == 2
     with pytest.raises(StoreError, match="never moves"):
         store.snapshot("a", version=1)
-    for name in ("12", "../x", "a@b"):
-        with pytest.raises(StoreError, match="cannot be called"):
+    for name in ("12", "../x", "a@b", "a\n"):
+        with pytest.raises(aq.AliquotError, match="must be a letter and then"):
             store.snapshot(name)

@@ -101,6 +101,12 @@ def test_a_replay_is_harmless_even_if_it_races_the_original(store):
     assert (column(store, "x")[0], len(files(store))) == (5, 3)
 
 
+@pytest.mark.parametrize("batch_id", ["", "a\nb", "a" * 501])
+def test_a_batch_id_is_short_and_printable(store, batch_id):
+    with pytest.raises(aq.AliquotError, match="1 to 500 printable characters"):
+        store.delete("a", batch_id=batch_id)
+
+
 def test_event_times_order_each_stream_by_itself(create):
     store = create(event_time="at")
 
@@ -253,6 +259,13 @@ def test_a_column_held_as_text_keeps_its_intended_type(create, write):
     store.upsert(write("id,kg\n" + "".join(f"{i},{i}\n" for i in range(50)) + "50,12kg\n"))
     assert store.schema["kg"] == pl.String
     assert aq.profile(store)["kg"].type == "integer"
+
+
+def test_the_digits_of_one_file_do_not_round_the_next(create, write):
+    store, rows = create(), "".join(f"{i},1234567890123456789{i}.25\n" for i in range(50))
+    store.upsert(write(f"id,kg\n{rows}50,12kg\n"))
+    store.upsert(write("id,kg\n51,0.001\n"))
+    assert aq.profile(store)["kg"].min == 0.001
 
 
 @pytest.mark.parametrize("is_folder", [False, True])

@@ -4,12 +4,11 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date
-from functools import partial
 from itertools import chain
 from typing import Annotated, Any, Self, Unpack
 
 import polars as pl
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from aliquot.api.inputs import TableLike, as_table, is_table
 from aliquot.engine.columns import check_names
@@ -39,6 +38,13 @@ Keys = Annotated[
     "TableLike | Iterable[Any] | str | int | date",
     lambda given: is_table(given) or is_keys(given),
     "one key, a list of keys or a frame",
+]
+SnapshotName = Annotated[
+    str,
+    Field(
+        pattern="^[A-Za-z][A-Za-z0-9_.-]{0,99}$",
+        description="a letter and then up to 99 letters, digits, dots, dashes or underscores",
+    ),
 ]
 BatchId = Annotated[
     "str | int",
@@ -174,8 +180,10 @@ class SampleStore:
         """
         notes: list[str] = []
         batches = self._batches(source, read, notes, progress)
-        write = partial(StoreTransaction.upsert, skip_unknown=skip_unknown)
-        return replace(self._commit(write, batches, batch_id), notes=tuple(notes))
+        commit = self._commit(
+            batch_id, lambda t: t.upsert(batches, self._key_index, skip_unknown=skip_unknown)
+        )
+        return replace(commit, notes=tuple(notes))
 
     @validated
     def delete(
@@ -201,7 +209,8 @@ class SampleStore:
         given = [] if keys is None else [self._keys(keys)]
         listed = () if source is None else self._batches(source, read, notes, silent)
         batches = chain(given, (key_frame(rows, self.spec) for rows, _ in listed))
-        return replace(self._commit(StoreTransaction.delete, batches, batch_id), notes=tuple(notes))
+        commit = self._commit(batch_id, lambda t: t.delete(batches, self._key_index))
+        return replace(commit, notes=tuple(notes))
 
     @validated
     def drop_columns(self, columns: Columns) -> Commit:
@@ -312,7 +321,7 @@ class SampleStore:
         return reports.repeated_keys(self.at(version))
 
     @validated
-    def snapshot(self, name: str, *, version: Version = None) -> StoreVersion:
+    def snapshot(self, name: SnapshotName, *, version: Version = None) -> StoreVersion:
         """Name a version, which then outlasts every vacuum. Its path is `store@name`.
 
         >>> store.snapshot("baseline", version=2).n_rows
@@ -369,12 +378,12 @@ class SampleStore:
         return len(files)
 
     def _commit(
-        self, write: Callable[..., Commit], batches: Iterable[object], batch_id: BatchId | None
+        self, batch_id: BatchId | None, write: Callable[[StoreTransaction], Commit]
     ) -> Commit:
         if earlier := self._catalog.replayed(_text(batch_id)):
             return earlier
-        with StoreTransaction(self._catalog) as transaction:
-            commit = write(transaction, batches, self._key_index, _text(batch_id))
+        with StoreTransaction(self._catalog, _text(batch_id)) as transaction:
+            commit = write(transaction)
         if self._auto_compact:
             maintenance.compact_if_due(self._catalog, commit, transaction)
         return commit

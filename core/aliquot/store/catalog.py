@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
-from aliquot.io.leases import FileLeases, Lease, Leases
+from aliquot.io.leases import COMPACTION_LOCK, FileLeases, Lease, Leases
 from aliquot.io.storage import AnyPath
 from aliquot.store import database as db
 from aliquot.store.leases import CatalogLeases
@@ -25,7 +26,6 @@ from aliquot.store.spec import Spec, StoreError
 
 SQLITE = "aliquot-catalog.sqlite"
 _SQLITE_FILE = re.compile(r"(?!.*(://|:.*@|password ?=)).*\.(sqlite3?|db)", re.IGNORECASE)
-_SNAPSHOT_NAME = r"[A-Za-z][A-Za-z0-9_.-]{0,99}"
 
 _VERSION = sa.bindparam("at", type_=sa.BigInteger)
 _SCHEMA = (
@@ -34,8 +34,6 @@ _SCHEMA = (
     .order_by(db.schemas.c.version.desc())
     .limit(1)
 )
-_VISIBLE = (db.runs.c.until > _VERSION) & (db.runs.c.since <= _VERSION)
-_RUNS = db.runs.select().where(_VISIBLE).order_by(db.runs.c.since, db.runs.c.position)
 _TIME = sa.select(db.commits.c.time).where(db.commits.c.version == _VERSION)
 _ADD_FILES, _ADD_RUNS, _ADD_COMMIT = db.files.insert(), db.runs.insert(), db.commits.insert()
 _SET_HEAD = db.head.update()
@@ -51,21 +49,36 @@ WITH_KEYS: RunFilter = (
 
 
 class Catalog:
-    """`location` is a PostgreSQL URL, a SQLite file, or None for the one in the folder."""
+    """`location` is a PostgreSQL URL, a SQLite file, or None for the one in the folder.
+
+    On a disk leases are locked files. S3 has no locks, so there they are rows of the catalog.
+    """
 
     def __init__(self, folder: AnyPath, spec: Spec, location: str | None) -> None:
         self.folder, self.spec = folder, spec
         self.database: db.Database
         self.leases: Leases
+        self.creation_lock: Path | None = None
+        """Where there is no file to lock, each contender makes a catalog of its own."""
         if isinstance(folder, Path):
             if location is None:
                 self.database = db.Sqlite(folder / SQLITE, with_leases=False)
             else:
                 self.database = db.Postgres(location, spec.id, with_leases=False)
-            self.leases = FileLeases(folder)
+            self.leases, self.creation_lock = FileLeases(folder), folder / COMPACTION_LOCK
+            return
+        if location and _SQLITE_FILE.fullmatch(location):
+            self.database = db.Sqlite(Path(location).expanduser().absolute(), with_leases=True)
+            self.creation_lock = Path(f"{self.database.name}.lock")
+        elif location and location.startswith("postgres"):
+            self.database = db.Postgres(location, spec.id, with_leases=True)
         else:
-            self.database = _database_for_s3(folder, spec.id, location or "")
-            self.leases = CatalogLeases(self.database)
+            raise StoreError(
+                f"The catalog of {folder} cannot be on S3, which has no transactions. Give as its "
+                "catalog a PostgreSQL URL, or a local file whose name ends in .sqlite if one "
+                "machine uses the store."
+            )
+        self.leases = CatalogLeases(self.database)
 
     def create(self) -> None:
         schema = Schema.untyped(self.spec.identity)
@@ -78,7 +91,7 @@ class Catalog:
 
     def head(self) -> sa.Row[Any]:
         with self.database.reading() as connection:
-            return connection.execute(db.head.select()).one()
+            return connection.execute(db.HEAD).one()
 
     def schema(self) -> Schema:
         with self.database.reading() as connection:
@@ -97,10 +110,9 @@ class Catalog:
 
     def _state(self, wanted: int | str | None, *only: RunFilter) -> tuple[State, int]:
         """With how often runs had been removed."""
-        names = sa.select(db.runs.c.file).where(_VISIBLE, *only)
-        files_query = db.files.select().where(db.files.c.name.in_(names))
+        files_query, runs_query = _state_queries(*only)
         with self.database.reading() as connection:
-            head = connection.execute(db.head.select()).one()
+            head = connection.execute(db.HEAD).one()
             version = _resolve(connection, head, wanted)
             if version == head.version:
                 self.database.check(connection, db.LIVE_RUNS)
@@ -109,7 +121,7 @@ class Catalog:
             schema = _schema(connection, version)
             committed = connection.execute(_TIME, {"at": version}).scalar_one()
             file_rows = connection.execute(files_query, {"at": version}).all()
-            run_rows = connection.execute(_RUNS.where(*only), {"at": version}).all()
+            run_rows = connection.execute(runs_query, {"at": version}).all()
         files = {
             name: DataFile(name, kind, frozenset(columns), rows, size, row_bytes, clocks)
             for name, kind, columns, clocks, rows, size, row_bytes in file_rows
@@ -136,7 +148,6 @@ class Catalog:
         self,
         operation: Operation,
         change: Callable[[Schema, int], Schema],
-        *,
         columns: Sequence[str],
         runs: Sequence[Run] = (),
         lease: Lease | None = None,
@@ -170,11 +181,6 @@ class Catalog:
             return named_versions(connection)
 
     def add_snapshot(self, name: str, wanted: int | str | None) -> None:
-        if not re.fullmatch(_SNAPSHOT_NAME, name):
-            raise StoreError(
-                f"A snapshot cannot be called {name!r}. Start with a letter, and go on with up to "
-                "99 letters, digits, dots, dashes or underscores."
-            )
         with self.database.writing() as (connection, head):
             version = _resolve(connection, head, wanted)
             taken = named_versions(connection).get(name)
@@ -198,15 +204,15 @@ class Catalog:
         return replace(_commit(row), is_replay=True) if row else None
 
 
-def _database_for_s3(folder: AnyPath, store_id: str, location: str) -> db.Database:
-    if _SQLITE_FILE.fullmatch(location):
-        return db.Sqlite(Path(location).expanduser().absolute(), with_leases=True)
-    if location.startswith("postgres"):
-        return db.Postgres(location, store_id, with_leases=True)
-    raise StoreError(
-        f"The catalog of {folder} cannot be on S3, which has no transactions. Give as its catalog "
-        "a PostgreSQL URL, or a local file whose name ends in .sqlite if one machine uses the store."
-    )
+@lru_cache(8)
+def _state_queries(
+    *only: RunFilter,
+) -> tuple[sa.Select[*tuple[Any, ...]], sa.Select[*tuple[Any, ...]]]:
+    """For a version's files and its runs. Building them takes longer than running them."""
+    run = db.runs.c
+    runs = db.runs.select().where(run.since <= _VERSION, run.until > _VERSION, *only)
+    files = db.files.select().where(db.files.c.name.in_(runs.with_only_columns(run.file)))
+    return files, runs.order_by(run.since, run.position)
 
 
 def add_runs(connection: sa.Connection, runs: Sequence[Run], version: int) -> None:

@@ -18,7 +18,6 @@ from aliquot.io.inference import is_loose, typed_placeholders
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import Reader
 from aliquot.io.schema import Column
-from aliquot.io.storage import AnyPath
 from aliquot.io.streams import reading
 from aliquot.io.table import Table
 from aliquot.io.transaction import Transaction
@@ -26,7 +25,6 @@ from aliquot.io.views import view
 from aliquot.sampling.spill import in_source_order
 from aliquot.store import files, partitions
 from aliquot.store.catalog import WITH_KEYS, Catalog
-from aliquot.store.folder import open_store
 from aliquot.store.frames import memory_of, numbered, pick, take
 from aliquot.store.key_index import KeyIndex
 from aliquot.store.keys import buckets_of, is_latest, last_rows, rank
@@ -48,18 +46,16 @@ _PENDING = 2**62
 class StoreTransaction(Transaction):
     """New data files under a lease. They are removed again unless the catalog may have taken them."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, batch_id: str | None = None) -> None:
         super().__init__()
-        self._catalog, self._spec = catalog, catalog.spec
+        self._catalog, self._spec, self._batch_id = catalog, catalog.spec, batch_id
         self.runs: list[Run] = []
         self.n_files = 0
         with writing(catalog.folder):
             self.lease = catalog.leases.take()
         self._cleanup.callback(self.lease.release)
 
-    def upsert(
-        self, batches: Iterable[Batch], index: KeyIndex, batch_id: str | None, *, skip_unknown: bool
-    ) -> Commit:
+    def upsert(self, batches: Iterable[Batch], index: KeyIndex, *, skip_unknown: bool) -> Commit:
         schema, given, skipped = self._catalog.schema(), dict[str, Field](), 0
         for batch, meanings in batches:
             rows, fields = conform(batch, self._spec, schema)
@@ -73,17 +69,15 @@ class StoreTransaction(Transaction):
                 rows = _route(rows, self._keys(schema), index, skip_unknown=skip_unknown)
                 skipped += batch.height - rows.height
                 self._add(rows, "update")
-        commit = self._commit("upsert", [schema.fields[name] for name in given], batch_id)
+        commit = self._commit("upsert", [schema.fields[name] for name in given])
         return replace(commit, skipped=skipped)
 
-    def delete(
-        self, batches: Iterable[pl.DataFrame], index: KeyIndex, batch_id: str | None
-    ) -> Commit:
+    def delete(self, batches: Iterable[pl.DataFrame], index: KeyIndex) -> Commit:
         """Keys without a partition are deleted wherever they are."""
         state = self._catalog.state(None, WITH_KEYS)
         for keys in batches:
             self._add(index.locate(state, keys), "delete")
-        return self._commit("delete", [], batch_id)
+        return self._commit("delete", [])
 
     def _keys(self, schema: Schema) -> State:
         """The keys of the latest version, and of the batches so far."""
@@ -91,7 +85,7 @@ class StoreTransaction(Transaction):
         widened = state.schema.evolve((schema.fields[n] for n in self._spec.identity), _PENDING)
         return replace(state, schema=widened, runs=(*state.runs, *self.runs))
 
-    def _commit(self, operation: Operation, fields: list[Field], batch_id: str | None) -> Commit:
+    def _commit(self, operation: Operation, fields: list[Field]) -> Commit:
         def change(schema: Schema, version: int) -> Schema:
             try:
                 return schema.evolve(fields, version)
@@ -102,7 +96,7 @@ class StoreTransaction(Transaction):
         self.prepare()
         columns = [field.name for field in fields if field.name not in self._spec.identity]
         commit = self._catalog.commit(
-            operation, change, columns=columns, runs=self.runs, lease=self.lease, batch_id=batch_id
+            operation, change, columns, self.runs, self.lease, self._batch_id
         )
         if commit.is_replay:
             self.roll_back()
@@ -204,7 +198,7 @@ def read_batches(
         rows = reader.scan(part_of(progress, 0, 0.4))
         notes += reader.notes
         if rejection := reader.account.rejection():
-            warnings.warn(rejection, RejectedRowsWarning, stacklevel=7)
+            warnings.warn(rejection, RejectedRowsWarning, stacklevel=8)
         meanings = {column.name: column for column in reader.schema if column.dtype == pl.String}
         loose = [name for name in meanings if is_loose(reader.info, name, pl.String())]
         typed = [n for n in loose if schema.dtypes.get(n, pl.Null) not in (pl.Null, pl.String)]
@@ -249,13 +243,3 @@ def _as_stored(source: Table, schema: Schema) -> Table:
     }
     options = info.options.model_copy(update={"types": text | info.options.types})
     return view(source, info=replace(info, options=options))
-
-
-class Store:
-    """Until api/inputs.py opens a SampleStore."""
-
-    def __init__(self, folder: AnyPath) -> None:
-        self._catalog = open_store(folder)
-
-    def at(self, wanted: int | str | None) -> StoreVersion:
-        return StoreVersion(self._catalog.state(wanted), wanted)

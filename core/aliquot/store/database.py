@@ -89,7 +89,7 @@ folders = sa.Table("folders", _tables, _column("catalog", sa.Text), _column("pat
 _HISTORY = (commits, files, runs)
 """The tables that grow with every commit. The others are checked in every transaction."""
 _LOCK_HEAD = head.update().values(version=head.c.version)
-_HEAD = head.select()
+HEAD = head.select()
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class Database:
             connection.execute(_LOCK_HEAD)  # SQLite has RETURNING only from 3.35 on.
             self._add_checksums(connection)
             self.check(connection, *self._always_checked)
-            yield connection, connection.execute(_HEAD).one()
+            yield connection, connection.execute(HEAD).one()
 
     def discard(self) -> None:
         """Undo `creating`, for a store that never came to be."""

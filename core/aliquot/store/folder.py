@@ -1,7 +1,6 @@
 """A store's folder: making one, which many processes may try at once, and opening it."""
 
-from contextlib import AbstractContextManager, nullcontext, suppress
-from pathlib import Path
+from contextlib import nullcontext, suppress
 
 import sqlalchemy as sa
 from filelock import FileLock
@@ -29,7 +28,11 @@ def create_store(folder: AnyPath, spec: Spec, location: str | None, *, exist_ok:
         if not is_store(folder):
             _check_empty(folder)
             folder.mkdir(parents=True, exist_ok=True)
-            with _creation_lock(catalog):
+            lock = catalog.creation_lock
+            with (
+                writing(lock.parent if lock else folder),
+                FileLock(lock) if lock else nullcontext(),
+            ):
                 if not is_store(folder):
                     _create(catalog, spec)
     if (found := Spec.load(folder)).id != spec.id:
@@ -48,14 +51,6 @@ def _check_empty(folder: AnyPath) -> None:
     # What was found may belong to a store that another process has just made.
     if others and not is_store(folder):
         raise StoreError(f"{folder} holds {others[0]}. A store needs a new or empty folder.")
-
-
-def _creation_lock(catalog: Catalog) -> AbstractContextManager[object]:
-    """Where there is no file to lock, each contender makes a catalog of its own."""
-    if isinstance(catalog.folder, Path):
-        return FileLock(catalog.folder / COMPACTION_LOCK)
-    is_file = isinstance(catalog.database, db.Sqlite)
-    return FileLock(f"{catalog.database.name}.lock") if is_file else nullcontext()
 
 
 def _create(catalog: Catalog, spec: Spec) -> None:

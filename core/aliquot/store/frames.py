@@ -20,8 +20,9 @@ def pick(rows: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
 
 
 def from_columns(columns: Iterable[pl.Series]) -> pl.DataFrame:
-    """Given a list of them, Polars would rename a column whose name is empty."""
-    return pl.DataFrame({column.name: column for column in columns})
+    """A list is quicker than a dict, but in it Polars would rename a column whose name is empty."""
+    named = {column.name: column for column in columns}
+    return pl.DataFrame(named if "" in named else list(named.values()))
 
 
 def integers(values: pl.Series) -> npt.NDArray[np.integer]:

@@ -111,7 +111,7 @@ class Merger:
         def tasks() -> Iterator[Callable[[], list[pl.DataFrame]]]:
             for is_done, alike in groupby(self._tasks(), is_merged):
                 if is_done:
-                    for runs in _read_tasks(chain.from_iterable(alike)):
+                    for runs in _pack(chain.from_iterable(alike), lambda run: run.memory):
                         yield partial(self._reader.read_all, runs, [dtypes] * len(runs))
                 else:
                     yield from (partial(merge, runs) for runs in alike)
@@ -273,36 +273,26 @@ def merge_tasks(runs: Sequence[Run], reader: RunReader, key: pl.Schema) -> Itera
     elif sum(run.memory for run in runs) <= TASK_BYTES:
         yield runs
     else:
-        for first, last, size in _bucket_ranges(runs):
-            within = [part for run in runs if (part := run.within(first, last)).rows]
-            yield from [within] if size <= TASK_BYTES else _key_ranges(within, reader, key)
+        sizes: Counter[int] = Counter()
+        for run in runs:
+            sizes.update({bucket: rows * run.file.row_bytes for bucket, rows in run.buckets})
+        for buckets in _pack(sorted(sizes), sizes.__getitem__):
+            within = [part for run in runs if (part := run.within(buckets[0], buckets[-1])).rows]
+            fits = sizes[buckets[0]] <= TASK_BYTES
+            yield from [within] if fits else _key_ranges(within, reader, key)
 
 
-def _read_tasks(runs: Iterable[Run]) -> Iterator[list[Run]]:
-    """Neighbouring runs that need no merging, and fit a task together."""
-    task, size = list[Run](), 0
-    for run in runs:
-        if task and size + run.memory > TASK_BYTES:
+def _pack(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Neighbouring items that fit a task together, or one that does not."""
+    task, total = list[T](), 0
+    for item in items:
+        if task and total + size_of(item) > TASK_BYTES:
             yield task
-            task, size = [], 0
-        task.append(run)
-        size += run.memory
+            task, total = [], 0
+        task.append(item)
+        total += size_of(item)
     if task:
         yield task
-
-
-def _bucket_ranges(runs: Sequence[Run]) -> list[tuple[int, int, int]]:
-    """Neighbouring buckets that fit a task together, or one that does not, with their size."""
-    sizes: Counter[int] = Counter()
-    for run in runs:
-        sizes.update({bucket: rows * run.file.row_bytes for bucket, rows in run.buckets})
-    spans: list[tuple[int, int, int]] = []
-    for bucket, size in sorted(sizes.items()):
-        if spans and spans[-1][2] + size <= TASK_BYTES:
-            spans[-1] = (spans[-1][0], bucket, spans[-1][2] + size)
-        else:
-            spans.append((bucket, bucket, size))
-    return spans
 
 
 def _key_ranges(runs: Sequence[Run], reader: RunReader, key: pl.Schema) -> Iterator[list[Run]]:

@@ -50,7 +50,7 @@ def _stored_type(dtype: pl.DataType) -> pl.DataType:
 
 def _is_large(values: pl.Series) -> bool:
     """Whether there are integers that floats would round, or times beyond nanoseconds' range."""
-    if values.dtype in (pl.Int64, pl.UInt64):
+    if isinstance(values.dtype, pl.Int64 | pl.UInt64):
         limit = EXACT_FLOATS
     elif isinstance(values.dtype, pl.Datetime | pl.Duration):
         limit = 2**63 // _NANOSECONDS[values.dtype.time_unit]
@@ -157,8 +157,10 @@ class Field:
         return Column(self.name, self.dtype, self.spelling, self.placeholders)
 
     def widened(self, given: "Field") -> "Field | None":
-        if self.dtype == pl.Null:
+        if isinstance(self.dtype, pl.Null):
             return replace(given, since=self.since)
+        if self.dtype == given.dtype and self.is_large >= given.is_large:
+            return self
         dtype = _supertype(self.dtype, given.dtype, (self.is_large, given.is_large))
         is_large = self.is_large or given.is_large
         return None if dtype is None else replace(self, dtype=dtype, is_large=is_large)
@@ -198,7 +200,7 @@ class Schema:
         """The schema from `version` on, which brings these columns."""
         fields = dict(self.fields)
         for field in given:
-            known = fields.get(field.name, Field(field.name, pl.Null(), version))
+            known = fields.get(field.name) or Field(field.name, pl.Null(), version)
             if (both := known.widened(field)) is None:
                 raise known.refusal(field.dtype)
             fields[field.name] = both
@@ -244,9 +246,9 @@ def conform(
             f"The batch lacks the key column {missing[0]!r}. Its columns are {listed or 'none'}. "
             "Add or rename that column."
         )
-    check_schema(rows.schema)
+    check_schema(dtypes := rows.schema)
     columns, fields, roles = {}, {}, spec.roles
-    for name, dtype in rows.schema.items():
+    for name, dtype in dtypes.items():
         if name.startswith(RESERVED):
             raise BatchError(f"Names that start with {RESERVED} are reserved. Rename {name!r}.")
         if dtype == pl.Object:
@@ -260,7 +262,8 @@ def conform(
         if name in roles:
             values = _cast_for_role(roles[name], values, name)
         columns[name], fields[name] = _cast_for_field(schema.fields.get(name), values, name)
-    return pl.DataFrame(columns), fields
+    is_same = all(fields[name].dtype == dtype for name, dtype in dtypes.items())
+    return rows if is_same else pl.DataFrame(columns), fields
 
 
 def _has_empty_struct(dtype: object) -> bool:
