@@ -1,7 +1,7 @@
 """The Estimate page: a question from choices or in SQL, and its answer as it narrows."""
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -12,8 +12,9 @@ from aliquot.app.table import PageTable
 from aliquot.app.widgets import draw, escape, python_call
 from aliquot.display import estimate as display
 from aliquot.display import formatting
-from aliquot.display.document import Notes, Plot, describe
+from aliquot.display.document import Notes, Plot, Text, describe
 from aliquot.engine.executor import Progress
+from aliquot.engine.formatting import counted
 from aliquot.engine.results import scalars
 from aliquot.errors import Cancelled
 from aliquot.sql import planner
@@ -180,9 +181,9 @@ def answer(question: Question) -> None:
         st.button("Start again", on_click=jobs.forget, args=(question.key,))
         return
     if isinstance(job.latest, ExactRows):
-        query = replace(describe(job.latest, query=question.condition), title="Query")
+        query = describe(job.latest, query=question.condition)
         records.note(question.table, "estimate", query, question.python)
-        draw(describe(job.latest))
+        draw(describe(job.latest), Text(f"{counted(job.latest.rows.height, 'row')}.", "caption"))
         return
     estimate = describe(job.latest, where=question.condition, most=records.MOST_LINES)
     records.note(question.table, "estimate", estimate, question.python)

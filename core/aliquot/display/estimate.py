@@ -50,15 +50,13 @@ def describe_estimate(estimate: Estimate, where: str = "", most: int = MOST_LINE
 
 @describes
 def describe_rows(answer: ExactRows, query: str = "") -> Document:
-    size = f"{counted(answer.rows.height, 'row')}{', exact' * answer.exact}."
-    asked = f"{query}: {size}" if query else size
-    return Document.of(
-        Text(asked),
-        Rows(answer.rows),
-        Notes(answer.notes),
-        summary=asked,
-        quotes=query and "\n".join([query, *answer.rows.columns]),
-    )
+    """Without its `query` it is the table alone, so that a script can read what a command prints."""
+    rows = Document.of(Rows(answer.rows), Notes(answer.notes))
+    if not query:
+        return rows
+    asked = f"{query}: {counted(answer.rows.height, 'row')}{', exact' * answer.exact}."
+    quotes = "\n".join([query, *answer.rows.columns])
+    return Document([Text(asked), rows], "Query", summary=asked, quotes=quotes)
 
 
 @describes
