@@ -66,9 +66,3 @@ def group_label(keys: dict[str, Any] | None) -> str:
 def listing(names: list[str], most: int = 6) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(shorten, names[:most])) + more
-
-
-def estimate_lines(estimate: Any) -> list[Line]:
-    from aliquot.display.estimate import estimate_lines
-
-    return estimate_lines(estimate)

@@ -11,7 +11,8 @@ from aliquot.cleaning.effect import Effect
 from aliquot.cleaning.export import Cleaning
 from aliquot.cleaning.suggestions import Suggestions
 from aliquot.display.charts import Chart
-from aliquot.display.document import Code, Document, Notes, Part, Plot, Text, TextTable, describe
+from aliquot.display.document import Code, Document, Notes, Part, Plot, Text, TextTable
+from aliquot.display.estimate import quoted_in
 from aliquot.display.formatting import Line, listing
 from aliquot.display.split import CLASS
 from aliquot.engine.results import Result
@@ -117,13 +118,12 @@ def in_result(result: Result) -> list[str]:
     """The identifier-like columns whose values a result's document may show."""
     match result:
         case Estimate():
-            return Redactor(in_blocks(result.run.blocks)).named_in(describe(result).quotes)
+            return Redactor(in_blocks(result.run.blocks)).named_in(quoted_in(result))
         case ExactRows():
             return in_frame(result.rows)
         case Suggestions():
-            return [
-                name for name in in_blocks(result.blocks) if name in result.to_frame()["column"]
-            ]
+            suggested = {suggestion.column for suggestion in result}
+            return [name for name in in_blocks(result.blocks) if name in suggested]
         case Effect():
             rules = "\n".join(result.to_frame()["description"])
             return Redactor(in_blocks(result.view.base)).named_in(rules)
