@@ -51,7 +51,7 @@ def test_intervals_cover_the_cleaned_table(view, truth, statistic):
         assert estimates[0].high - estimates[0].low < 2 * 3.92 * truth["x"].std() / np.sqrt(3000)
 
 
-def test_no_stale_fact_is_shown(view, truth):
+def test_no_stale_statistic_is_shown(view, truth):
     profile = view.profile(fraction=0.1)
     assert (profile.n_rows, profile["x"].max, profile["g"].distinct.value) == (
         truth.height,
@@ -65,7 +65,7 @@ def test_no_stale_fact_is_shown(view, truth):
     assert view.estimate("distinct", "g").value == 2
 
 
-def test_untouched_columns_keep_their_facts(view):
+def test_untouched_columns_keep_their_statistics(view):
     renamed = aq.open(view.path).clean(aq.Rules().add(do="rename", column="y", to="z"))
     assert renamed.estimate("mean", "z").rows_read == 0
 

@@ -23,7 +23,7 @@ CLEAN = {
 
 
 @pytest.mark.parametrize("kind", CLEAN)
-def test_default_fences_leave_clean_columns_alone(kind):
+def test_default_bounds_leave_clean_columns_alone(kind):
     values = CLEAN[kind](np.random.default_rng(0), 400_000)
     assert outliers.is_outlier(values, outliers.fit(values[:30_000], "default")).mean() < 0.001
 
@@ -31,7 +31,7 @@ def test_default_fences_leave_clean_columns_alone(kind):
 @pytest.mark.parametrize("kind", ["normal", "lognormal", "exponential", "zero-inflated", "counts"])
 @pytest.mark.parametrize("code", [-999, 99999])
 @pytest.mark.parametrize("share", [0.00005, 0.01, 0.4])
-def test_spikes_are_caught_rare_or_common(kind, code, share):
+def test_sentinel_values_are_caught_rare_or_common(kind, code, share):
     values = CLEAN[kind](np.random.default_rng(0), 100_000)
     values[-round(share * len(values)) :] = code
     found = outliers.fit(values, "default", (values.min(), values.max()))
@@ -64,18 +64,21 @@ def test_every_cell_has_one_class(shuffled, write):
 def test_sampled_shares_cover_the_exact_ones(shuffled, is_filtered):
     rng = np.random.default_rng(0)
     x = rng.choice([np.nan, np.inf, -999, 0], (6, 50_000), p=[0.05, 0.002, 0.02, 0.928])
-    dataset = shuffled(pl.DataFrame(np.where(x == 0, rng.normal(size=x.shape), x).T))
+    x = np.where(x == 0, rng.normal(size=x.shape), x)
+    dataset = shuffled(pl.DataFrame(x.T))
     if is_filtered:
         dataset = dataset.clean(aq.Rules().add(do="filter", where="column_0 > 0"))
-    truth, covered = dataset.quality(fraction=1), []
+        x = x[:, np.isfinite(x[0]) & (x[0] > 0)]
+    is_valid = np.abs(x) < 999
+    truth = np.stack([is_valid, np.isnan(x), np.isinf(x), x == -999], axis=2).mean(axis=1)
+    assert dataset.quality(fraction=1).shares.value == pytest.approx(truth)
+    covered = []
     for seed in range(25):
         quality = dataset.quality(fraction=0.05, seed=seed)
-        low, high = quality.shares.low, quality.shares.high
-        covered += [
-            *((low <= truth.shares.value + 1e-12) & (truth.shares.value - 1e-12 <= high)).ravel()
-        ]
-        covered.append(quality.valid_rows.low <= truth.valid_rows.value <= quality.valid_rows.high)
-        assert quality.shares.value.sum(axis=1) == pytest.approx(1)
+        shares, rows = quality.shares, quality.valid_rows
+        covered += [*((shares.low <= truth + 1e-12) & (truth - 1e-12 <= shares.high)).ravel()]
+        covered.append(rows.low <= is_valid.all(axis=0).mean() <= rows.high)
+        assert shares.value.sum(axis=1) == pytest.approx(1)
     assert np.mean(covered) >= 0.94
 
 
@@ -200,7 +203,7 @@ def test_good_data_get_no_suggestion(shuffled, cells):
 
 
 @pytest.mark.parametrize("code", [-999, 99999])
-def test_a_spike_among_zeros_alone(shuffled, code):
+def test_a_sentinel_value_among_zeros_alone(shuffled, code):
     assert (
         shuffled(pl.DataFrame({"x": [0] * 5000 + [code] * 3})).suggestions()[0].kind == "sentinel"
     )

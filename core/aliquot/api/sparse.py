@@ -163,7 +163,7 @@ def _loaded(given: Vocabulary | Location | None) -> Vocabulary | None:
 def _share_of(source: Table, fraction: float, seed: int, progress: Progress) -> Iterator[Table]:
     if fraction == 1:
         # A dataset's own files are in order already, which saves undoing the shuffle.
-        yield source.original() or source
+        yield source if source.blocks is None else source.original() or source.blocks.whole()
     else:
         with workspace.blocks_of(source, progress) as blocks:
             yield BlockSample(blocks, fraction, seed)

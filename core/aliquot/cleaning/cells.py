@@ -10,7 +10,6 @@ from decimal import Decimal
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from aliquot.cleaning import rules as kinds
@@ -293,10 +292,10 @@ def _clip(rule: kinds.Clip, slot: Slot) -> Edit:
     low, high = rule.min, rule.max
     if rule.outliers:
         bounds = rule.fitted[slot.column.name]
-        ends = bounds.low, bounds.high
-        if slot.column.dtype.is_integer() and not bounds.are_integers:
-            ends = float(np.ceil(bounds.low)), float(np.floor(bounds.high))
-        low, high = (end if math.isfinite(end) else None for end in ends)
+        low, high = (end if math.isfinite(end) else None for end in (bounds.low, bounds.high))
+        if slot.column.dtype.is_integer():
+            low = float(math.ceil(low)) if isinstance(low, float) else low
+            high = float(math.floor(high)) if isinstance(high, float) else high
     least, most = slot.numbers([low], "min"), slot.numbers([high], "max")
     cells, column = slot.holding(least + most)
     clipped = cells.clip(

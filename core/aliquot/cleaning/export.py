@@ -12,7 +12,6 @@ from aliquot.cleaning.effect import rule_frame
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import describe, needs_the_table
 from aliquot.cleaning.view import CleanedBlocks
-from aliquot.engine import limits
 from aliquot.engine.columns import ROW, distinct_names
 from aliquot.engine.executor import Executor, Progress, part_of
 from aliquot.engine.formatting import parse_bytes
@@ -71,11 +70,8 @@ def write_cleaned(
 ) -> Cleaning:
     """Apply the source's own rules, if it has any, and then these. Write the kept and dropped rows."""
     kind, dropped = check_target(target, source, overwrite=overwrite), _dropped_path(target)
-    view = None
-    if (blocks := source.blocks) is not None:
-        view = (
-            CleanedBlocks(blocks, rules, progress=progress) if rules else CleanedBlocks.of(blocks)
-        )
+    blocks = source.blocks
+    view = None if blocks is None else CleanedBlocks.of(blocks, rules, "clean", progress)
     with writing(target), ExitStack() as stack:
         if kind == ".aq":
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -97,7 +93,7 @@ def write_cleaned(
         if kind in SEPARATORS:
             check_fits_csv(reader.schema.stored)
             check_fits_csv(compiled.schema.stored)
-        limits.check_disk(reader.info.size // 4, target)
+        storage.check_disk(reader.info.size // 4, target)
         # An earlier run's dropped rows must not seem to be this one's.
         can_drop = dropped.exists() or not compiled.keeps_every_row
         job = _Job(
@@ -126,15 +122,6 @@ def write_cleaned(
         [counts.by_rule[number] for number in range(len(compiled.rules))],
         notes,
     )
-
-
-def write_view(
-    view: CleanedBlocks, target: AnyPath, *, overwrite: bool, progress: Progress
-) -> Cleaning:
-    return write_cleaned(view, Rules(), target, overwrite=overwrite, progress=progress)
-
-
-write_source = write_cleaned
 
 
 def check_target(target: AnyPath, source: Table, *, overwrite: bool) -> str:

@@ -44,10 +44,6 @@ class Verdict(Result):
     _json_fields = ("passed", "rows_read")
     _json_frame = "findings"
 
-    @classmethod
-    def without_rows(cls) -> "Verdict":
-        return no_rows_verdict()
-
     def to_frame(self) -> pl.DataFrame:
         """A row for each limit, with the share's bounds. `passed` is null where it was not settled.
 

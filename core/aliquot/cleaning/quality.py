@@ -22,7 +22,6 @@ from aliquot.engine.results import Figure, Intervals, Result
 from aliquot.engine.stopping import STEP_GROWTH, Stop, StoppingRule
 from aliquot.io.schema import Column
 from aliquot.sampling.aggregate import NO_TAIL, Aggregate, Batch, Execution, Sample
-from aliquot.sampling.blocks import Blocks
 from aliquot.stats.intervals import count_bounds
 from aliquot.stats.profile import is_small
 
@@ -215,10 +214,6 @@ class Quality(Result):
 
     _json_fields = ("exact", "confidence", "rows_read", "valid_rows")
     _json_frame = "columns"
-
-    @classmethod
-    def start(cls, blocks: Blocks, method: Method, seed: int, confidence: float) -> "Quality":
-        return start_quality(CleanedBlocks.of(blocks), method, seed, confidence)
 
     @property
     def exact(self) -> bool:

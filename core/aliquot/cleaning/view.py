@@ -46,10 +46,16 @@ class CleanedBlocks(Blocks):
         self._adopt(base, rules, compile_rules(base, rules, mode, training, progress, cleaning))
 
     @classmethod
-    def of(cls, blocks: Blocks, audited: Rules | None = None) -> "CleanedBlocks":
-        """Any blocks as cleaned ones, if by no rule. Rules that are `audited` only flag cells."""
-        if audited:
-            return cls(blocks, audited, "audit")
+    def of(
+        cls,
+        blocks: Blocks,
+        rules: Rules | None = None,
+        mode: Mode = "audit",
+        progress: Progress = silent,
+    ) -> "CleanedBlocks":
+        """Any blocks as cleaned ones, if by no rule. By default further `rules` only flag cells."""
+        if rules:
+            return cls(blocks, rules, mode, progress=progress)
         return blocks if isinstance(blocks, cls) else cls(blocks, Rules())
 
     def _adopt(self, base: Blocks, given: Rules, compiled: CompiledRules) -> None:
