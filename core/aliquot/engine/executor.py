@@ -94,10 +94,6 @@ class Executor:
         """On the cluster, if any: for tasks that use only shared storage, and return little."""
         return cls(workers, pool, None if pool else current_cluster())
 
-    @classmethod
-    def for_rows(cls, rows: int) -> Self:
-        return cls(threads_for(rows))
-
     def call(self, task: Callable[[Progress], T], progress: Progress = silent) -> T:
         """One task: on this very thread, or on a cluster's worker, which reports no progress."""
         return self.cluster.submitter(task)(silent).result() if self.cluster else task(progress)

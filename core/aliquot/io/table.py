@@ -118,7 +118,12 @@ class Table(ABC):
         return None
 
     def disk_bytes(self) -> int | None:
+        """The size of its files, if it has any."""
         return None
+
+    def is_blank(self) -> bool:
+        """Whether it is files with nothing in them, not even a header."""
+        return False
 
     def rejects(self) -> pl.DataFrame:
         """The lines that were not rows when an earlier pass made this table."""

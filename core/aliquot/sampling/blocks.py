@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -33,9 +33,6 @@ from aliquot.sampling.manifest import (
 from aliquot.sampling.packing import read_table, restore, to_arrow
 from aliquot.sampling.sketches import BLOCK, Range
 
-if TYPE_CHECKING:
-    from aliquot.cleaning.rule_file import Rules
-
 _RUN_ROWS, _RUN_BYTES = 50_000, 4 * 10**7
 
 
@@ -48,7 +45,7 @@ class Blocks(Table):
 
     given: Any = ()
     """The cleaning rules through which the stored rows are seen, as the user gave them."""
-    rules: "Rules" = ()  # type: ignore[assignment]
+    rules: Any = ()
     """The same rules with what they learned, so that they do the same to any other table."""
     definition = ""
     """Those rules as text."""

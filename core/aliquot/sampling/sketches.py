@@ -240,26 +240,8 @@ class Cutoffs:
         nullable = (name for name, array in zip(all_names, packed, strict=True) if array.null_count)
         return TableSketch(self.schema, distinct, tails, frozenset(nullable))
 
-    sift = sketch
-
 
 def _each_once_if_coded(packed: pa.Array) -> pl.Series:
     if pa.types.is_dictionary(packed.type):
         return pl.Series(packed.dictionary).filter(count_codes(packed) > 0)
     return pl.Series(packed)
-
-
-Candidates = TableSketch
-
-
-class Sketches:
-    def __init__(self, schema: TableSchema) -> None:
-        self._own = TableSketch.empty(schema)
-        self.sketches = self._own.distinct
-
-    def cutoffs(self) -> Cutoffs:
-        return self._own.cutoffs()
-
-    def add(self, other: TableSketch) -> None:
-        self._own = self._own.merge(other)
-        self.sketches = self._own.distinct
