@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from typing import Self
 
 import polars as pl
 
@@ -90,18 +91,8 @@ def write_cleaned(
             if original:
                 reader.assume(view.base.schema)
             compiled, cleaning = view.compiled, part_of(progress, 0, 0.4 if kind == ".aq" else 1)
-        if kind in SEPARATORS:
-            check_fits_csv(reader.schema.stored)
-            check_fits_csv(compiled.schema.stored)
+        job = _Job.of(compiled, target, scratch, exchange)
         storage.check_disk(reader.info.size // 4, target)
-        # An earlier run's dropped rows must not seem to be this one's.
-        can_drop = dropped.exists() or not compiled.keeps_every_row
-        job = _Job(
-            Cleaner.of(compiled, list(compiled.slots), everything=True),
-            exchange,
-            None if kind == ".aq" else scratch / target.name,
-            scratch / dropped.name if can_drop else None,
-        )
         counts = job.run(reader, cleaning)
         with Transaction(overwrite=overwrite) as transaction:
             if job.kept:
@@ -115,7 +106,7 @@ def write_cleaned(
     notes += [f"The dropped rows are in {dropped}."] * (counts.rows_out < counts.rows_in)
     return Cleaning(
         target,
-        dropped if can_drop else None,
+        dropped if job.dropped else None,
         counts.rows_in,
         counts.rows_out,
         Rules(compiled.rules),
@@ -154,6 +145,20 @@ class _Job:
     exchange: Exchange
     kept: "AnyPath | None"
     dropped: "AnyPath | None"
+
+    @classmethod
+    def of(
+        cls, compiled: CompiledRules, target: AnyPath, scratch: AnyPath, exchange: Exchange
+    ) -> Self:
+        kind, dropped = target.suffix.lower(), _dropped_path(target)
+        if kind in SEPARATORS:
+            check_fits_csv(compiled.source.stored)
+            check_fits_csv(compiled.schema.stored)
+        cleaner = Cleaner.of(compiled, list(compiled.slots), everything=True)
+        kept = None if kind == ".aq" else scratch / target.name
+        # An earlier run's dropped rows must not seem to be this one's.
+        can_drop = dropped.exists() or not compiled.keeps_every_row
+        return cls(cleaner, exchange, kept, scratch / dropped.name if can_drop else None)
 
     def run(self, reader: Reader, progress: Progress) -> RuleCounts:
         def numbered() -> Iterator[tuple[int, Parcel[pl.DataFrame]]]:

@@ -138,7 +138,7 @@ def _exact_centre(integers: pl.Series, *, is_mean: bool) -> Fraction:
     if not is_mean:
         ordered = integers.sort()
         return Fraction(ordered[count // 2] + ordered[(count - 1) // 2], 2)
-    is_short = abs(integers.cast(pl.Float64)).sum() < 1e37
+    is_short = integers.dtype != pl.Int128 or abs(integers.cast(pl.Float64)).sum() < 1e37
     return Fraction(int(integers.cast(pl.Int128).sum()) if is_short else sum(integers), count)
 
 

@@ -6,7 +6,7 @@ statistics are handed on only for columns that no rule touched, and only if no r
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -29,6 +29,8 @@ from aliquot.sampling.sketches import BLOCK, Range
 
 
 class CleanedBlocks(Blocks):
+    """Rules for blocks that are cleaned already follow those that they have."""
+
     base: Blocks
     given: Rules
     rules: Rules
@@ -162,17 +164,15 @@ class CleanedBlocks(Blocks):
         return self.base.known_distinct(origin) if self.known_stats(name) else None
 
     def bounds(self, name: str) -> Range:
-        return self._changed_range(name, self.base.bounds(self.compiled.origin(name)), certain=True)
+        return self._range(name, self.base.bounds, certain=True)
 
     def rest_range(self, name: str) -> Range:
-        return self._changed_range(
-            name, self.base.rest_range(self.compiled.origin(name)), certain=False
-        )
+        return self._range(name, self.base.rest_range, certain=False)
 
-    def _changed_range(self, name: str, before: Range, *, certain: bool) -> Range:
+    def _range(self, name: str, before: Callable[[str], Range], *, certain: bool) -> Range:
         if self.schema[name].kind != "number":
             return (0, 1) if self.schema[name].kind == "boolean" else (-math.inf, math.inf)
-        return self.compiled.range_of(name, before, certain=certain)
+        return self.compiled.range_of(name, before(self.compiled.origin(name)), certain=certain)
 
     def has_tail(self, names: Iterable[str]) -> bool:
         return self.base.has_tail(map(self.compiled.origin, names))
