@@ -109,7 +109,7 @@ def preview(view: CleanedBlocks) -> Effect:
     effects = _Effects(view)
     rows = min(_MOST_ROWS, _SAMPLE_CELLS // max(len(effects.cleaner.inputs), 1))
     drawn = view.order(0)[: math.ceil(rows / view.sizes.max(initial=1))]
-    return execute(view.base, effects, drawn=drawn, executor=Executor())
+    return execute(view.base, effects, drawn=drawn, executor=Executor(0))
 
 
 class _Effects(Aggregate[RuleCounts, Effect]):

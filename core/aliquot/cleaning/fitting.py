@@ -9,7 +9,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -134,12 +134,15 @@ def _fill_value(values: pl.Series, column: Column, strategy: str | None) -> Any:
 
 def _exact_centre(integers: pl.Series, *, is_mean: bool) -> Fraction:
     """Polars takes a mean or a median in floats, which have 16 digits."""
-    count = len(integers)
-    if not is_mean:
-        ordered = integers.sort()
-        return Fraction(ordered[count // 2] + ordered[(count - 1) // 2], 2)
-    is_short = integers.dtype != pl.Int128 or abs(integers.cast(pl.Float64)).sum() < 1e37
-    return Fraction(int(integers.cast(pl.Int128).sum()) if is_short else sum(integers), count)
+    ends: list[Any] = [integers.min(), integers.max()]
+    count, largest = len(integers), max(map(abs, ends))
+    if is_mean:
+        fits = largest * count < 2**127
+        return Fraction(int(integers.cast(pl.Int128).sum()) if fits else sum(integers), count)
+    if largest < 2**52:  # Floats hold these, and Polars needs no sort.
+        return Fraction(cast(float, integers.cast(pl.Int64).median()))
+    ordered = integers.sort()
+    return Fraction(ordered[count // 2] + ordered[(count - 1) // 2], 2)
 
 
 def _as_value(cell: pl.Series) -> Any:
