@@ -108,7 +108,7 @@ class Request:
         count = min(len(blocks), math.ceil(wanted / blocks.sizes.max()))
         drawn = self.table.dataset.sample(blocks=count, parsed=True)
         rows = drawn.head(wanted)
-        share = blocks.sizes[blocks.order(0)[:count]].sum() / blocks.sizes.sum()
+        share = blocks.sizes[blocks.order(0)[:count]].sum() / blocks.table_rows
         # Whole blocks are as good as random rows, and a sample has too few of a rare class.
         options = {n: v for n, v in self.options.items() if n not in ("blocks", "min_per_class")}
         return split(rows, target, **options), float(drawn.height / max(rows.height, 1) / share)

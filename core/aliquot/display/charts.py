@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 else:
     alt = _Altair()
 
-__all__ = ["alt"]
+__all__ = ["alt"]  # For type checkers, which see it as an import.
 
 EXACT, ESTIMATE, MUTED, ACCENT = "#2a9d8f", "#6c7ae0", "#9aa3ad", "#e76f51"
 """Legible on light and on dark backgrounds."""

@@ -18,7 +18,7 @@ from aliquot.display.document import (
     TextTable,
     describes,
 )
-from aliquot.display.formatting import group_label, interval, listing, show
+from aliquot.display.formatting import Line, group_label, interval, listing, show
 from aliquot.engine.columns import distinct_names
 from aliquot.engine.formatting import counted, format_in_full, format_share
 from aliquot.engine.results import Figure, records
@@ -105,7 +105,7 @@ def values(estimate: Estimate, most: int = MOST_LINES) -> Part:
     return TextTable(lines, total=estimate.to_frame().height)
 
 
-def estimate_lines(estimate: Estimate, most: int = MOST_LINES) -> list[dict[str, str]]:
+def estimate_lines(estimate: Estimate, most: int = MOST_LINES) -> list[Line]:
     """A line for each group, with each statistic's interval beside it unless all is exact."""
     frame, measured = estimate.to_frame().head(most), estimate.measure_names
     columns, names = [], iter(frame.columns)

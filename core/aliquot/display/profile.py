@@ -19,7 +19,7 @@ from aliquot.display.document import (
     beside,
     describes,
 )
-from aliquot.display.formatting import interval, listing, shorten, show
+from aliquot.display.formatting import Line, interval, listing, shorten, show
 from aliquot.engine.formatting import counted, format_number, format_share
 from aliquot.engine.results import Figure
 from aliquot.stats.column_profile import QUANTILES, ColumnProfile
@@ -60,7 +60,7 @@ def overview(profile: Profile) -> TextTable:
     return TextTable([_overview_line(c, profile.n_rows) for c in profile.columns.values()], left=2)
 
 
-def _overview_line(column: ColumnProfile, rows: int) -> dict[str, str]:
+def _overview_line(column: ColumnProfile, rows: int) -> Line:
     spans_weeks = isinstance(column.min, datetime) and (column.max - column.min).days > 14
 
     def brief(value: Any) -> str:

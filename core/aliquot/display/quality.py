@@ -151,7 +151,7 @@ def rule_count(rule: Rule, count: Figure) -> str:
 def before_and_after(effect: Effect, column: str) -> Document:
     """It reads the column's blocks."""
     figures, counts = effect.statistics(column), effect.distribution(column)
-    titles = {"count": "Values", "std": "Standard deviation", "min": "Minimum", "max": "Maximum"}
+    titles = {"count": "Values", "std": "Std. dev.", "min": "Minimum", "max": "Maximum"}
     lines = [
         {"Statistic": titles.get(name, name.capitalize())}
         | {when.capitalize(): show(found.get(name)) for when, found in figures.items()}

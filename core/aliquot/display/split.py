@@ -155,7 +155,7 @@ def drift_verdict(report: SplitReport) -> str:
     return f"Drift in {counted(len(report.drifting), 'column')}: {listing(report.drifting)}."
 
 
-def _drift_line(drift: Drift) -> dict[str, str]:
+def _drift_line(drift: Drift) -> Line:
     distance, p_value = drift.distance, drift.p_value
     return {
         "Column": shorten(drift.column),
