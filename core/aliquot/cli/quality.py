@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from aliquot.cleaning.gate import Verdict
 
 FAILED_CHECK = 1
-_BLANK_BYTES, _BLANKS = 4096, "\ufeff \t\r\n".encode()
+
 Threshold = Annotated[float | None, Option(help="A threshold for the gate, from 0 to 1.")]
 _LIMITS = dict.fromkeys(("max_missing", "max_error", "max_outlier", "min_valid_rows"), Threshold)
 
@@ -91,28 +91,16 @@ def _suggest(dataset: "aq.Dataset", checks: "aq.Rules") -> None:
 def _gate(
     source: str, read: dict[str, Any], rules: "aq.Rules", options: dict[str, Any]
 ) -> "Verdict":
+    from aliquot.api.inputs import as_table
     from aliquot.cleaning.gate import no_rows_verdict
 
-    if _is_blank(source):
+    if as_table(source, {}).is_blank():
         return no_rows_verdict()
     with open_dataset(source, read) as dataset, terminal.progress_bar() as progress:
         # Without rows the columns have no types, and a check on numbers would be refused.
         if not dataset.n_rows:
             return no_rows_verdict()
         return dataset.gate(rules, progress=progress, **options)
-
-
-def _is_blank(source: str) -> bool:
-    """Whether the source is files with nothing in them, not even a header."""
-    from aliquot.api.inputs import as_table
-    from aliquot.io.files import FileTable
-    from aliquot.io.streams import File, reading
-
-    if not isinstance(table := as_table(source, {}), FileTable):
-        return False
-    with reading(source):
-        heads = (File(path).head(_BLANK_BYTES) for path in table.paths)
-        return all(len(head) < _BLANK_BYTES and not head.strip(_BLANKS) for head in heads)
 
 
 @reads_a_table
