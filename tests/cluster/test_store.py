@@ -246,6 +246,19 @@ def test_a_lease_is_renewed_and_a_writer_that_lost_its_own_commits_nothing(store
     assert (store.version, store.at().n_rows) == (2, 4)
 
 
+def test_a_lease_that_ended_in_an_outage_is_removed_after_it(store, monkeypatch):
+    def unreachable():
+        raise StoreError("outage")
+
+    version = store.at()
+    with monkeypatch.context() as patch:
+        patch.setattr(store._catalog.database, "writing", unreachable)
+        del version
+        with pytest.raises(StoreError, match="outage"):
+            store.upsert(new_row("e"))
+    assert store._catalog.leases.held() == set()
+
+
 def test_a_lost_or_damaged_object_is_named(store):
     path = store.path / "data" / next(name for name in objects(store) if "upsert" in name)
     path.write_bytes(path.read_bytes().replace(b"\x01\0\0\0c", b"\x01\0\0\0z"))

@@ -7,7 +7,6 @@ files that are gone.
 import atexit
 import threading
 import time
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -30,7 +29,7 @@ class CatalogLeases:
         self._database = database
         self._live: set[str] = set()
         # A lease may end in a garbage collection, in the middle of this thread's own transaction.
-        self._ended: deque[str] = deque()
+        self._ended: set[str] = set()
         self._heartbeat: threading.Thread | None = None
         self._lock = threading.Lock()
 
@@ -67,12 +66,14 @@ class CatalogLeases:
     def _transaction(self) -> Iterator[sa.Connection]:
         """A transaction in which the leases that ended or ran out are gone."""
         with self._lock:
-            ended = [self._ended.popleft() for _ in range(len(self._ended))]
+            ended = self._ended.copy()
             self._live.difference_update(ended)
         with self._database.writing() as (connection, _):
             is_over = db.leases.c.id.in_(ended) | (db.leases.c.expires < time.time())
             connection.execute(db.leases.delete().where(is_over))
             yield connection
+        # Only now, as the transaction may fail, or the process may exit while it waits.
+        self._ended.difference_update(ended)
 
     def _renewed(self, lease_id: str) -> Lease:
         with self._lock:
@@ -82,7 +83,7 @@ class CatalogLeases:
                 self._heartbeat.start()
                 atexit.register(self._end_all)
             self._live.add(lease_id)
-        return Lease(lease_id, partial(self._ended.append, lease_id))
+        return Lease(lease_id, partial(self._ended.add, lease_id))
 
     def _beat(self) -> None:
         renewed = time.time()
@@ -105,7 +106,7 @@ class CatalogLeases:
 
     def _end_all(self) -> None:
         if self._heartbeat and self._heartbeat.is_alive():
-            self._ended.extend(self._live.copy())
+            self._ended.update(self._live.copy())
             with suppress(StoreError):
                 self._renew()
 
