@@ -130,6 +130,12 @@ def test_the_two_targets(dataset, frame):
     assert table.std_errors["value"] == pytest.approx(textbook / 2, rel=0.06)
 
 
+def test_rules_may_drop_rows_of_the_tail(dataset, frame):
+    cleaned = dataset.clean(aq.Rules([{"do": "check", "where": "y < 9999", "on_fail": "drop"}]))
+    found = cleaned.bootstrap(lambda rows, weights: weights @ rows["y"].to_numpy(), "y", blocks=100)
+    assert (found.exact, found.value) == (True, pytest.approx(frame["y"][4:].sum()))
+
+
 def test_file_order_misleads_and_blocks_do_not(flights):
     rows = flights.estimate("mean", "air_time").compare_methods()
     covers = rows.select("method", (pl.col("truth").is_between("low", "high")))
