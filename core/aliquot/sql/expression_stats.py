@@ -56,8 +56,10 @@ _TRUTH_OPERATORS = (
     "OPERATOR_IS_NOT_NULL",
 )
 _TRUTH_FUNCTIONS = ("~~", "!~~", "~~*", "!~~*", "contains", "starts_with", "regexp_matches")
-_VALUE = "value"
+_VALUE, _PLACE = "value", "place"
 _SCHEMA = TableSchema((Column(_VALUE, pl.Float64()),))
+_BATCH_BYTES = 5 * 10**7
+"""Of whole rows, as a batch with an extreme is read again whole. Each costs a DuckDB query."""
 _NO_TAIL = TailSketch(tail_size(1))
 _CLOCK = re.compile(
     r"\b(now|today|ago|age)\"?\s*\(|current_(date|time|local)|localtime|transaction_timestamp",
@@ -216,7 +218,7 @@ def find(blocks: Blocks, argument: Expression, where: Expression | None = None) 
 
 def missing(blocks: Blocks, argument: Expression, where: Expression | None) -> list[Expression]:
     """What a pass has to record for `find` to succeed."""
-    # Only blocks give the row numbers and the whole rows that a record needs.
+    # Only blocks give the whole rows, with their numbers, that a record needs.
     if not blocks.is_complete or find(blocks, argument, where):
         return []
     return [e for e in _candidates(blocks, argument, where) if not _load(blocks, e)]
@@ -267,7 +269,7 @@ def record(
     """Measure expressions in one pass. A read-only dataset keeps their records while it is open."""
     if not expressions:
         return
-    measuring, every = _Measuring(expressions), np.arange(len(blocks))
+    measuring, every = _Measuring(expressions, blocks.manifest.row_bytes), np.arange(len(blocks))
     found = execute(blocks, measuring, drawn=every, executor=executor, progress=progress)
     for expression, measured in zip(expressions, found, strict=True):
         made = _record(blocks, expression, measured, executor)
@@ -286,7 +288,7 @@ class _Measured:
     low: TailSketch = _NO_TAIL
     high: TailSketch = _NO_TAIL
     extremes: tuple[tuple[Integers, pl.DataFrame], ...] = ()
-    """Runs of blocks, with those of their rows that may be in the tails."""
+    """Runs of blocks, with the places and values of their rows that may be in the tails."""
 
     def __add__(self, later: Self) -> "_Measured":
         low, high = self.low.add(later.low.values), self.high.add(later.high.values)
@@ -300,12 +302,12 @@ _State = list[_Measured | None]
 
 
 class _Measuring(Aggregate[_State, _State]):
-    def __init__(self, expressions: Sequence[Expression]) -> None:
-        self.expressions = expressions
+    def __init__(self, expressions: Sequence[Expression], row_bytes: int) -> None:
+        self.expressions, self.batch_rows = expressions, max(1, _BATCH_BYTES // row_bytes)
         self.columns = list({name: None for e in expressions for name in e.columns})
 
     def partial(self, batch: Batch) -> _State:
-        table = batch.arrow()
+        table = batch.arrow(self.columns)
         return [_measure(expression, table, batch.blocks) for expression in self.expressions]
 
     def merge(self, a: _State, b: _State) -> _State:
@@ -318,9 +320,9 @@ class _Measuring(Aggregate[_State, _State]):
 def _measure(expression: Expression, table: pa.Table, run: Integers | None) -> _Measured | None:
     if run is None or not table.num_rows:
         return _Measured()
-    select = [ROW, f"{expression.sql}::double as {sandbox.identifier(_VALUE)}"]
+    select = [f"{expression.sql}::double as {sandbox.identifier(_VALUE)}"]
     try:
-        rows = evaluate(select, [expression], table)
+        rows = evaluate(select, [expression], table).with_row_index(_PLACE)
     except QueryError:
         return None
     stats = BlockStats.of(_SCHEMA, [to_array(rows[_VALUE])], [rows.height])
@@ -341,18 +343,18 @@ def _record(
     tails = {_VALUE: (measured.low, measured.high)}
     ranges = choose_ranges(tails, stats.count, blocks.manifest.row_bytes)
     rest = ranges.get(_VALUE, (stats.min, stats.max) if stats.count else (0, 0))
-    found = ((run, _outside(rows, rest)[ROW]) for run, rows in measured.extremes)
-    tasks = ((index, wanted) for run, wanted in found if len(wanted) for index in run.tolist())
+    found = ((run, _outside(rows, rest)[_PLACE]) for run, rows in measured.extremes)
+    tasks = ((run, places) for run, places in found if len(places))
     rows = pl.concat([no_rows, *executor.map(partial(_whole_rows, blocks), tasks)], rechunk=True)
     return Record(expression, ExpressionStats(stats=stats, rest_range=rest), rows)
 
 
-def _whole_rows(blocks: Blocks, task: tuple[int, pl.Series]) -> pl.DataFrame:
-    index, wanted = task
-    rows = blocks.read(index, [*blocks.schema.names, ROW])
-    return rows.filter(pl.col(ROW).is_in(wanted.implode())).with_columns(
-        pl.lit(index, pl.Int64).alias(BLOCK)
+def _whole_rows(blocks: Blocks, task: tuple[Integers, pl.Series]) -> pl.DataFrame:
+    (run, places), names = task, [*blocks.schema.names, ROW]
+    frames = (
+        blocks.read(i, names).with_columns(pl.lit(i, pl.Int64).alias(BLOCK)) for i in run.tolist()
     )
+    return pl.concat(frames)[places]
 
 
 def _outside(rows: pl.DataFrame, bounds: Range) -> pl.DataFrame:
