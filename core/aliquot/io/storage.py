@@ -209,8 +209,13 @@ def open_for_update(path: AnyPath, *, durable: bool = False) -> Iterator[IO[byte
         if durable:
             sync(path)
     else:
-        yield (held := io.BytesIO())
+        yield (held := _HeldFile())
         path.write_bytes(held.getvalue())
+
+
+class _HeldFile(io.BytesIO):
+    def close(self) -> None:
+        """A library that closes it must not discard what is still to be sent."""
 
 
 class _EagerFile(io.FileIO):
