@@ -5,7 +5,7 @@ import streamlit as st
 from aliquot.app import home, page
 from aliquot.app.widgets import escape
 from aliquot.engine.formatting import format_bytes
-from aliquot.io.folders import cache_home, data_home
+from aliquot.io.storage import cache_home, data_home
 
 with page.page("Home") as entry:
     st.title("Aliquot", anchor=False)

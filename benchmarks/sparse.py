@@ -47,7 +47,7 @@ def spy():
 def training():
     """Dense against CSR on 76,020 synthetic customers, with a budget of 20 s."""
     table = to_sparse(synthetic("customers", demo.CUSTOMERS), target="unsatisfied")
-    for result in table.time_training(seconds=20).races:
+    for result in table.time_training(seconds=20).timings:
         work = f"{result.model} on {result.rows:,} rows of CSR, ROC AUC {result.csr_score:.3f}"
         dense = f"dense, {result.dense_score:.3f}"
         yield faster(work, result.csr_seconds, dense, result.dense_seconds)

@@ -58,7 +58,7 @@ def read(write):
     def read(content, name="table.csv", size=2**25, **options):
         reader = Reader(as_table(write(content, name), options))
         keep = iter(lambda: lambda rows: rows, None)
-        frames = reader.settle(lambda: list(reader.map(keep, size=size)))
+        frames = reader.until_schema_holds(lambda: list(reader.map(keep, size=size)))
         return pl.concat([reader.schema.stored.to_frame(), *frames]), reader
 
     return read

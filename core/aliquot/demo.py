@@ -1,6 +1,6 @@
 """Tables to try Aliquot on: two real ones that ship with it, and synthetic ones of any size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -8,15 +8,15 @@ from typing import Annotated
 
 import numpy as np
 import polars as pl
-import pyarrow.parquet as pq
+import pyarrow as pa
 
 from aliquot.bundled import app_folder
-from aliquot.engine import limits
 from aliquot.engine.columns import Floats, Integers
 from aliquot.engine.executor import Progress, silent
 from aliquot.engine.options import Count, Seed, validated
-from aliquot.io.checksums import add_checksums
+from aliquot.io.checksums import write_parquet
 from aliquot.io.matrices import Array
+from aliquot.io.storage import check_disk
 from aliquot.io.transaction import new_file
 from aliquot.sampling.packing import to_arrow
 
@@ -135,14 +135,15 @@ def generate(
         return make(np.random.default_rng((seed, start)), ids, ids / rows)
 
     first = batch(0, 1)
-    limits.check_disk(8 * first.width * rows, path)
+    check_disk(8 * first.width * rows, path)
     schema = to_arrow(first).schema.with_metadata({"synthetic": f"{kind}, seed {seed}"})
     step, words = _BATCH_CELLS // first.width, first.select(pl.col(pl.String)).columns
+
+    def tables() -> Iterator[pa.Table]:
+        for start in range(0, rows, step):
+            progress("Generating", start / rows)
+            yield to_arrow(batch(start, step))
+
     with new_file(path, overwrite=overwrite) as draft:
-        with pq.ParquetWriter(draft, schema, use_dictionary=words) as writer:
-            for start in range(0, rows, step):
-                progress("Generating", start / rows)
-                writer.write_table(to_arrow(batch(start, step)))
-        with draft.open("r+b") as file:
-            add_checksums(file)
+        write_parquet(draft, schema, tables(), use_dictionary=words)
     return path

@@ -18,7 +18,7 @@ from aliquot.io.table import Table
 RESULTS = {
     "cleaning.effect": "Effect",
     "cleaning.export": "Cleaning",
-    "cleaning.gate": "Verdict",
+    "cleaning.quality": "Verdict",
     "cleaning.suggestions": "Suggestions",
     "api.models": "Model TrainedModel write_predictions",
     "sparse.report": "Sparsity",

@@ -102,7 +102,7 @@ def test_a_change_during_the_last_pass_is_refused(table, tmp_path):
 
 @pytest.mark.parametrize("change", [rename, rewrite, truncate, os.unlink])
 def test_a_stream_gives_no_row_of_another_version(table, change):
-    (source := reader.Reader(as_table(table, {}))).settle_types()
+    (source := reader.Reader(as_table(table, {}))).infer_schema()
     batches, seen = source.stream(), []
     seen.append(next(batches))
     change(table)

@@ -69,7 +69,7 @@ SAVED_AS = {
 def test_the_same_table(read, content, size):
     frame, reader = read(content, size=size)
     assert_frame_equal(frame, TABLE)
-    assert reader.account.rejects.is_empty()
+    assert reader.log.rejects.is_empty()
 
 
 def test_gb18030(read):
@@ -152,7 +152,7 @@ def test_rejects_are_kept_with_their_lines(read, size):
     ]
     frame, reader = read("\n".join(lines), size=size)
     assert frame.height == 7
-    assert reader.account.rejects.select("line", "text").rows() == [
+    assert reader.log.rejects.select("line", "text").rows() == [
         (5, "4,5"),
         (6, "6,7,8,9"),
         (12, '1,"open,2'),
@@ -164,7 +164,7 @@ def test_rejects_are_kept_with_their_lines(read, size):
 def test_a_padded_footer_is_rejected_unless_asked_for(read, footer):
     frame, reader = read(CLEAN + footer)
     assert_frame_equal(frame, TABLE)
-    assert reader.account.rejects["text"].to_list() == [footer]
+    assert reader.log.rejects["text"].to_list() == [footer]
     assert read(CLEAN + footer, footer=False)[0].height == 4
 
 

@@ -72,7 +72,7 @@ def test_json_lines_unite_keys_and_types_over_all_rows(read):
         "id": str(10**22 + 1),
         "at": {"x": None, "y": "s"},
     }
-    assert reader.account.rejects["line"].to_list() == [9002, 9003]
+    assert reader.log.rejects["line"].to_list() == [9002, 9003]
 
 
 def test_json_limits_and_arrays(read):

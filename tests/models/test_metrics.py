@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn import metrics as theirs
 
-from aliquot.models.metrics import METRICS
-from aliquot.models.report import Curve, Step
+from aliquot.models.metrics import METRICS, Curve, Step
 from aliquot.models.settings import Target
 
 

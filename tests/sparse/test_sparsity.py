@@ -11,8 +11,8 @@ from scipy import sparse
 import aliquot as aq
 from aliquot import demo
 from aliquot.display import sparse as wording
-from aliquot.sparse.encoding import Shape
-from aliquot.sparse.timing import Race
+from aliquot.sparse.encoding import FormatSizes
+from aliquot.sparse.timing import ModelTiming
 from commands import aliquot
 
 
@@ -57,11 +57,11 @@ def test_estimated_bytes_are_near_what_python_allocates(form, shape):
     built = matrix.asformat(form)
     allocated, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert getattr(Shape(*shape, built.nnz), form) == pytest.approx(allocated, rel=0.25)
+    assert getattr(FormatSizes(*shape, built.nnz), form) == pytest.approx(allocated, rel=0.25)
 
 
 def test_indices_widen_beyond_two_billion_values():
-    assert Shape(10**6, 10**6, 2**31).csr == 2**31 * 16 + (10**6 + 1) * 8
+    assert FormatSizes(10**6, 10**6, 2**31).csr == 2**31 * 16 + (10**6 + 1) * 8
 
 
 def test_csr_is_larger_beyond_the_break_even_density():
@@ -114,11 +114,11 @@ def test_training_is_timed_on_both_forms():
     frame = random_frame(300, 8, 0.3).with_columns(y=pl.col("column_0") > 0, gaps=None)
     frame = frame.cast({"gaps": pl.Float64})
     trial = aq.to_sparse(frame, target="y").time_training(seconds=1)
-    assert len(trial.races) == 3
-    for race in trial.races:
+    assert len(trial.timings) == 3
+    for race in trial.timings:
         assert race.dense_score == pytest.approx(race.csr_score, abs=0.02)
         assert race.csr_score > 0.9
-    assert "CSR loses" in wording.outcome(Race("any", 1, 1.0, 2.0, 0.5, 0.5))
+    assert "CSR loses" in wording.outcome(ModelTiming("any", 1, 1.0, 2.0, 0.5, 0.5))
     with pytest.raises(aq.AliquotError, match="2 to 20 classes"):
         aq.to_sparse(frame, target="column_1").time_training()
 

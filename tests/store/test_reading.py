@@ -11,7 +11,8 @@ from polars.testing import assert_frame_equal
 
 import aliquot as aq
 from aliquot.api import workspace
-from aliquot.store import files, merge, reports
+from aliquot.store import files, merge
+from aliquot.store import version as reports
 from aliquot.store.merge import Merger
 
 

@@ -11,8 +11,7 @@ import polars as pl
 from aliquot.api.inputs import TableLike
 from aliquot.cleaning.effect import Effect, preview
 from aliquot.cleaning.export import Cleaning, write_cleaned
-from aliquot.cleaning.gate import Verdict, run_gate
-from aliquot.cleaning.quality import Quality, start_quality
+from aliquot.cleaning.quality import Quality, Verdict, run_gate, start_quality
 from aliquot.cleaning.rule_file import Rules, as_rules
 from aliquot.cleaning.rules import Method
 from aliquot.cleaning.suggestions import Suggestions, suggest
@@ -24,7 +23,7 @@ from aliquot.engine.stopping import Stop
 from aliquot.errors import AliquotError
 from aliquot.io.reader import Reader, lazy_frame
 from aliquot.io.storage import AnyPath, Location, locate
-from aliquot.models.report import Curve
+from aliquot.models.metrics import Curve
 from aliquot.models.settings import Settings, TrainKeywords
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.blockwise import map_blocks, process_pool

@@ -57,7 +57,7 @@ TableLike: TypeAlias = Annotated[
 
 
 def as_table(table: TableLike, read: Mapping[str, Any]) -> Table:
-    options = ReadOptions.of(dict(read))
+    options = ReadOptions.of(**read)
     if is_location(table):
         path = locate(table)
         if store := store_address(path):

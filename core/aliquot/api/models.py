@@ -20,19 +20,17 @@ from aliquot.engine.executor import THREADS, Progress, cluster, silent
 from aliquot.engine.options import Columns, Count, as_names, validated
 from aliquot.engine.results import Figure, Result, plain
 from aliquot.errors import AliquotError
-from aliquot.io.folders import cache_folder
 from aliquot.io.options import ReadKeywords
-from aliquot.io.storage import Location, locate
+from aliquot.io.storage import Location, cache_folder, locate
 from aliquot.io.table import Table
 from aliquot.io.transaction import check_absent, new_file
 from aliquot.io.writers import SEPARATORS, appending
 from aliquot.models import metrics, storage
 from aliquot.models.evaluation import HeldOut, permutation_importance
 from aliquot.models.learners import Ensemble
-from aliquot.models.metrics import METRICS
+from aliquot.models.metrics import METRICS, Curve, Report
 from aliquot.models.prediction import dataset_warnings, predict
 from aliquot.models.preprocessing import Preprocessor
-from aliquot.models.report import Curve, Report
 from aliquot.models.settings import Settings
 from aliquot.models.training import Watch, fit_ensemble
 from aliquot.sampling.blocks import Blocks

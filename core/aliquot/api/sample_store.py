@@ -16,7 +16,8 @@ from aliquot.engine.executor import Progress, silent
 from aliquot.engine.options import Columns, as_names, validated
 from aliquot.io.options import ReadKeywords
 from aliquot.io.storage import AnyPath, Location, locate
-from aliquot.store import maintenance, reports
+from aliquot.store import maintenance
+from aliquot.store import version as reports
 from aliquot.store.commits import Batch, StoreTransaction, read_batches
 from aliquot.store.files import RunReader
 from aliquot.store.folder import create_store, open_store

@@ -26,13 +26,13 @@ from aliquot.errors import AliquotError, writing
 from aliquot.io import storage
 from aliquot.io.delimited import CsvPipe
 from aliquot.io.files import change_since, is_same_version
-from aliquot.io.folders import cache_folder
 from aliquot.io.frames import FrameTable, without_reserved
 from aliquot.io.options import ReadKeywords, ReadOptions
 from aliquot.io.reader import Reader
-from aliquot.io.storage import AnyPath, Location, locate
+from aliquot.io.storage import AnyPath, Location, cache_folder, locate
 from aliquot.io.table import Table
 from aliquot.io.transaction import Transaction
+from aliquot.splitting.assignment import assign_stream
 from aliquot.splitting.config import (
     Bins,
     Folds,
@@ -44,7 +44,6 @@ from aliquot.splitting.config import (
     SplitManifest,
 )
 from aliquot.splitting.keys import PARTITION_ROWS
-from aliquot.splitting.parts import label
 from aliquot.splitting.report import SplitReport, check_parts
 from aliquot.splitting.splitter import check_apart, split_blocks, split_rows, split_stream
 
@@ -115,12 +114,12 @@ class Split(Result):
             return pl.concat([tables.scan(self.paths[p]) for p in parts], how="vertical_relaxed")
         # All parts together settle the types, as they did in the source.
         whole = Reader(as_table(self.path, csv.model_dump()))
-        whole.settle_types()
+        whole.infer_schema()
         readers = [
             Reader(as_table(self.paths[p], csv.model_dump())) for p in parts if self.sizes[p]
         ]
         for reader in readers:
-            reader.assume(whole.schema)
+            reader.use_schema(whole.schema)
         return pl.concat([whole.schema.stored.to_frame().lazy(), *map(Reader.lazy, readers)])
 
     def to_frame(self) -> pl.DataFrame:
@@ -299,7 +298,7 @@ def split(
         format=format,
     )
     path, budget = locate(target).absolute(), Budget(parse_bytes(memory))
-    origin: dict[str, Any] = {"read_options": ReadOptions.of(read)}
+    origin: dict[str, Any] = {"read_options": ReadOptions.of(**read)}
     scheduler = scheduler_of(source, scheduler)
     with cluster(scheduler), Transaction(overwrite=overwrite) as transaction:
         if _is_stream(source):
@@ -345,7 +344,7 @@ def split_batches(
     config = SplitConfig.of(sizes=sizes, folds=folds, key=key, seed=seed)
     return (
         {name: rows.filter(pl.Series(labels == part)) for part, name in enumerate(config.shares)}
-        for rows, labels in label(_frames(batches, read), config)
+        for rows, labels in assign_stream(_frames(batches, read), config)
     )
 
 
@@ -402,7 +401,7 @@ def _read_once(table: TableLike, read: Mapping[str, Any]) -> Table:
     if isinstance(table, pl.LazyFrame):
         # A query's order may differ between two runs. Numbered rows are read once, and spilled.
         numbered = without_reserved(table).with_columns(pl.int_range(pl.len()).alias(ROW))
-        return FrameTable(numbered, ReadOptions.of(read))
+        return FrameTable(numbered, ReadOptions.of(**read))
     return as_table(table, read)
 
 
@@ -419,7 +418,7 @@ def _frames(stream: Stream, read: Mapping[str, Any]) -> Iterable[pl.DataFrame]:
         return stream
     if isinstance(stream, io.IOBase):
         binary = cast("IO[bytes]", getattr(stream, "buffer", None) or stream)
-        return CsvPipe(binary, ReadOptions.of(read))
+        return CsvPipe(binary, ReadOptions.of(**read))
     return (_frame(batch, read) for batch in stream)
 
 

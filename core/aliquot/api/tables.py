@@ -16,14 +16,7 @@ from aliquot.engine import executor as engine
 from aliquot.engine.executor import Progress, Scheduler, silent
 from aliquot.engine.formatting import parse_bytes
 from aliquot.engine.limits import DEFAULT_MEMORY
-from aliquot.engine.options import (
-    Confidence,
-    Count,
-    Seed,
-    Share,
-    Size,
-    validated,
-)
+from aliquot.engine.options import Confidence, Count, Seed, Share, Size, validated
 from aliquot.errors import RejectedRowsWarning
 from aliquot.io.options import ReadKeywords
 from aliquot.io.reader import Reader
@@ -63,7 +56,7 @@ def scan(source: TableLike, **read: Unpack[ReadKeywords]) -> pl.LazyFrame:
         return Dataset(resolved.blocks).scan()
     reader = Reader(resolved)
     frame = reader.scan()
-    _warn(reader.account.rejection())
+    _warn(reader.log.rejection())
     return frame
 
 
@@ -149,7 +142,7 @@ def profile(
         reader = Reader(resolved)
         if is_small(reader.info.rows, len(reader.schema), reader.info.size):
             whole = profile_table(reader, progress)
-            _warn(reader.account.rejection())
+            _warn(reader.log.rejection())
             return whole
     with (
         cluster(scheduler_of(source, scheduler)),

@@ -13,7 +13,7 @@ from aliquot.app.table import PageTable
 from aliquot.app.widgets import escape
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import format_bytes
-from aliquot.io.folders import cache_folder
+from aliquot.io.storage import cache_folder
 from aliquot.sampling.blocks import Blocks
 
 ASK_ABOVE = 5 * 10**9

@@ -24,7 +24,7 @@ from aliquot.app.widgets import escape
 from aliquot.engine import limits
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import format_bytes
-from aliquot.io.folders import cache_folder
+from aliquot.io.storage import cache_folder, check_disk
 from aliquot.io.streams import File, reading
 from aliquot.io.transaction import new_file
 
@@ -47,7 +47,7 @@ def keep_upload(name: str, content: BytesIO) -> Entry:
         / (PureWindowsPath(name).name.lstrip(".") or "upload")
     )
     if not path.exists():
-        limits.check_disk(content.seek(0, os.SEEK_END), path)
+        check_disk(content.seek(0, os.SEEK_END), path)
         content.seek(0)
         path.parent.mkdir(exist_ok=True)
         with new_file(path) as draft:

@@ -16,9 +16,8 @@ from aliquot.display import models as display
 from aliquot.display.document import Document, Notes, Plot, Text, describe
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted
-from aliquot.io.folders import cache_folder
-from aliquot.models.metrics import METRICS
-from aliquot.models.report import Curve
+from aliquot.io.storage import cache_folder
+from aliquot.models.metrics import METRICS, Curve
 from aliquot.models.settings import Task
 from aliquot.splitting.splitter import RULES
 

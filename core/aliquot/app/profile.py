@@ -106,7 +106,7 @@ def reading_form(entry: Entry, table: PageTable | None) -> None:
             options |= _text_options(given, found)
         options["types"] = _types(given, table) if table else {}
         if st.form_submit_button("Read it again", type="primary"):
-            current.choose(Entry.of(entry.location, ReadOptions.of(options)))
+            current.choose(Entry.of(entry.location, ReadOptions.of(**options)))
             st.rerun()
 
 
@@ -166,7 +166,7 @@ def _types(given: ReadOptions, table: PageTable) -> dict[str, TypeName]:
     rows = [
         {
             "Column": column.name,
-            "Type": column.type_name + (", stored as text" if column.is_held_as_text else ""),
+            "Type": column.type_name + (", stored as text" if column.is_stored_as_text else ""),
             "Read as": given.types.get(column.name, _AS_FOUND),
         }
         for column in table.stored.schema

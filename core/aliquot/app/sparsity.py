@@ -22,8 +22,7 @@ from aliquot.io.storage import locate
 from aliquot.io.transaction import check_absent
 from aliquot.sparse.encoding import DTYPES, Missing
 from aliquot.sparse.report import Sparsity
-from aliquot.sparse.spy import COLUMN_BINS, ROW_BINS, Span, Spy
-from aliquot.sparse.table import SparseTable, writer_for
+from aliquot.sparse.table import COLUMN_BINS, ROW_BINS, Span, SparseTable, Spy, writer_for
 from aliquot.sparse.vocabulary import default_target
 
 _WHOLE_BYTES, _QUICK_BYTES, _MATRIX_BYTES = 3 * 10**7, 10**7, 5 * 10**8

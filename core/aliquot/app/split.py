@@ -16,8 +16,7 @@ from aliquot.app.widgets import Expression, command, draw, escape, python_call
 from aliquot.display import split as display
 from aliquot.display.document import Notes, Plot, Rows, Text, describe
 from aliquot.engine.executor import Progress, part_of
-from aliquot.io.folders import cache_folder
-from aliquot.io.storage import locate
+from aliquot.io.storage import cache_folder, locate
 from aliquot.splitting.keys import PARTITION_ROWS
 from aliquot.splitting.report import SplitReport
 

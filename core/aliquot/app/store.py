@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import streamlit as st
 from pydantic import ValidationError
 
-from aliquot.api import workspace
+from aliquot.api import store_demo, workspace
 from aliquot.api.sample_store import SampleStore
 from aliquot.api.workspace import Entry
 from aliquot.app import current, home, jobs, widgets
@@ -26,7 +26,7 @@ from aliquot.errors import AliquotError, writing
 from aliquot.io.listing import is_store
 from aliquot.io.storage import Location, locate
 from aliquot.io.transaction import new_file
-from aliquot.store import demo, reports
+from aliquot.store import version as reports
 from aliquot.store.commits import typed_keys
 from aliquot.store.spec import MOST_BUCKETS, Spec
 from aliquot.store.version import StoreVersion
@@ -176,8 +176,8 @@ def ways_in() -> None:
 
 def _start_demo() -> None:
     folder = demos() / f"requests-{secrets.token_hex(2)}"
-    demo.create_demo(folder)
-    jobs.start(("demo", str(folder)), partial(demo.run_demo, folder, _DEMO_SECONDS))
+    store_demo.create_demo(folder)
+    jobs.start(("demo", str(folder)), partial(store_demo.run_demo, folder, _DEMO_SECONDS))
     choose(SampleStore.open(folder))
 
 

@@ -80,7 +80,7 @@ class Slot:
     @property
     def parsed(self) -> pl.Expr:
         column = self.column
-        if column.is_held_as_text:
+        if column.is_stored_as_text:
             return self.stored.map_batches(column.parse, column.parsed_dtype)
         if column.dtype.is_float():
             return pl.when(self.stored.is_finite()).then(self.stored)
@@ -96,7 +96,7 @@ class Slot:
 
     @property
     def is_error(self) -> pl.Expr:
-        if self.column.is_held_as_text:
+        if self.column.is_stored_as_text:
             return self.parsed.is_null() & ~self.is_missing
         return self.stored.is_infinite() if self.column.dtype.is_float() else pl.lit(False)
 
@@ -112,7 +112,7 @@ class Slot:
 
     def require_typed(self, *allowed: str) -> None:
         name = self.column.name
-        if self.column.is_held_as_text:
+        if self.column.is_stored_as_text:
             raise FieldError("columns", f"{name!r} has text among its values. Cast it first")
         if self.column.kind not in allowed:
             raise FieldError("columns", f"this does not suit {values_of(self.column)}")
@@ -140,7 +140,7 @@ class Slot:
         """Those of a rule's values that are numbers for this column."""
         if self.column.kind not in ("number", "boolean"):
             return []
-        skipped = str | None if self.column.is_held_as_text else type(None)
+        skipped = str | None if self.column.is_stored_as_text else type(None)
         return [self.convert(v, field) for v in values if not isinstance(v, skipped)]
 
     def literal(self, value: Value, field: str) -> pl.Expr:
@@ -154,14 +154,14 @@ class Slot:
 
     def is_among(self, values: list[Value], field: str, *, as_stored: bool = False) -> pl.Expr:
         """Null where the cell is. With `as_stored`, text matches what is stored, parsed or not."""
-        is_text, is_held_as_text = self.column.kind == "text", self.column.is_held_as_text
+        is_text, is_stored_as_text = self.column.kind == "text", self.column.is_stored_as_text
         tests = []
-        if is_text or (as_stored and is_held_as_text):
+        if is_text or (as_stored and is_stored_as_text):
             words = [as_word(value) for value in values if is_text or isinstance(value, str)]
             text = (self.stored if as_stored else self.parsed).cast(pl.String)
             tests.append(text.is_in(pl.Series(words, dtype=pl.String).implode()))
             values = [value for value in values if not (is_text or isinstance(value, str))]
-        subject = self.stored if as_stored and not is_held_as_text else self.parsed
+        subject = self.stored if as_stored and not is_stored_as_text else self.parsed
         tests += [subject == self.literal(value, field) for value in values]
         return reduce(operator.or_, tests) if tests else pl.when(subject.is_not_null()).then(False)
 
@@ -230,7 +230,7 @@ def edit(rule: Rule, slot: Slot) -> Edit:
             return _clip(rule, slot)
         case kinds.Fill():
             return _fill(rule, slot)
-        case kinds.Map() if slot.column.kind != "text" and not slot.column.is_held_as_text:
+        case kinds.Map() if slot.column.kind != "text" and not slot.column.is_stored_as_text:
             return _map_values(rule, slot)
     text, column = slot.as_text()
     match rule:
@@ -258,7 +258,7 @@ def _cast(rule: kinds.Cast, slot: Slot) -> Edit:
     values, dtype = slot.parsed, column.parsed_dtype
     has_advice = rule.decimal or rule.day_first is not None or rule.date_format
     is_reread = has_advice or rule.to not in ("integer", column.type_name)
-    if column.kind == "text" or (column.is_held_as_text and is_reread):
+    if column.kind == "text" or (column.is_stored_as_text and is_reread):
         spelling = _spelling(rule, column)
         values, dtype = text.map_batches(spelling.parse, spelling.dtype), spelling.dtype
     target = dtype if rule.to == "datetime" and dtype == pl.Datetime else _PLAIN[rule.to]
@@ -270,7 +270,7 @@ def _cast(rule: kinds.Cast, slot: Slot) -> Edit:
     if rule.to in ("integer", "boolean") and dtype != target:
         converted = pl.when(converted.cast(dtype) == values).then(converted)  # 1.6 is not 1.
     is_same = column.kind == "number" and target.is_numeric() and not rule.decimal
-    is_same &= not column.is_held_as_text or column.type_name == rule.to
+    is_same &= not column.is_stored_as_text or column.type_name == rule.to
     return converted, Column(name, target), RangeChange() if is_same else _UNKNOWN
 
 

@@ -20,7 +20,7 @@ from aliquot.engine.limits import DEFAULT_MEMORY
 from aliquot.engine.results import Result
 from aliquot.errors import OutputError, writing
 from aliquot.io import storage
-from aliquot.io.exchange import Exchange, Parcel, exchange_in
+from aliquot.io.exchange import Deferred, Exchange, exchange_in
 from aliquot.io.reader import Reader
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Table
@@ -80,7 +80,7 @@ def write_cleaned(
         exchange = stack.enter_context(exchange_in(scratch))
         if view is None:
             reader = Reader(source.for_workers(exchange))
-            reader.settle_types(part_of(progress, 0, 0.3), Executor.anywhere())
+            reader.infer_schema(part_of(progress, 0, 0.3), Executor.anywhere())
             compiled, cleaning = CompiledRules.of(reader.schema, rules), part_of(progress, 0.3, 1)
         else:
             # The original is read if it is unchanged, being in order already.
@@ -89,7 +89,7 @@ def write_cleaned(
                 rows = stack.enter_context(in_source_order(rows, scratch, progress))
             reader = Reader(rows.for_workers(exchange))
             if original:
-                reader.assume(view.base.schema)
+                reader.use_schema(view.base.schema)
             compiled, cleaning = view.compiled, part_of(progress, 0, 0.4 if kind == ".aq" else 1)
         job = _Job.of(compiled, target, scratch, exchange)
         storage.check_disk(reader.info.size // 4, target)
@@ -133,7 +133,7 @@ def _dropped_path(target: AnyPath) -> AnyPath:
     return target.with_suffix(".dropped" + (kind if kind in SEPARATORS else ".parquet"))
 
 
-_Cleaned = tuple[Parcel[pl.DataFrame], Parcel[pl.DataFrame], RuleCounts]
+_Cleaned = tuple[Deferred[pl.DataFrame], Deferred[pl.DataFrame], RuleCounts]
 """A batch's kept rows and its dropped ones."""
 
 
@@ -161,18 +161,18 @@ class _Job:
         return cls(cleaner, exchange, kept, scratch / dropped.name if can_drop else None)
 
     def run(self, reader: Reader, progress: Progress) -> RuleCounts:
-        def numbered() -> Iterator[tuple[int, Parcel[pl.DataFrame]]]:
+        def numbered() -> Iterator[tuple[int, Deferred[pl.DataFrame]]]:
             start = 0
-            for height, rows in reader.parcels(progress):
+            for height, rows in reader.deferred_batches(progress):
                 yield start, rows
                 start += height
 
         with closing(Executor.anywhere().map(self._clean, numbered())) as batches:
-            counts = self.exchange.funnel(self._write, batches)
+            counts = self.exchange.gather(self._write, batches)
         reader.check_source()
         return counts
 
-    def _clean(self, task: tuple[int, Parcel[pl.DataFrame]]) -> _Cleaned:
+    def _clean(self, task: tuple[int, Deferred[pl.DataFrame]]) -> _Cleaned:
         start, stored = task[0], task[1]()
         if ROW not in stored:
             numbers = pl.int_range(start, start + stored.height, eager=True)

@@ -22,7 +22,7 @@ from aliquot.engine.columns import ROW, Floats, cells, floats
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted, format_number, format_share
 from aliquot.engine.results import Result
-from aliquot.io.inference import MOSTLY, examine
+from aliquot.io.inference import MOSTLY, count_matches
 from aliquot.io.schema import TYPED_PLACEHOLDERS, Column
 from aliquot.io.spellings import SPELLINGS, convention, named
 from aliquot.sampling.blocks import Blocks
@@ -54,7 +54,7 @@ def _quoted(values: Iterable[object], most: int = 3) -> str:
 
 def _about_text(column: Column, stored: pl.Series) -> Iterator[Hint]:
     text = stored.cast(pl.String).drop_nulls()
-    if column.is_held_as_text:
+    if column.is_stored_as_text:
         yield from _held_as_text(column, text, len(stored))
         return
     stripped = text.str.strip_chars()
@@ -120,7 +120,7 @@ def _as_type(text: pl.Series) -> Hint | None:
         bare = text.str.replace_all(pattern, "")
         attempts.append((bare, [{"do": "replace", "pattern": pattern}]))
     for tried, rules in attempts:
-        tally, _ = examine(tried, SPELLINGS, TYPED_PLACEHOLDERS)
+        tally, _ = count_matches(tried, SPELLINGS, TYPED_PLACEHOLDERS)
         most = max(tally.fits.values(), default=0)
         if not most or most < MOSTLY * tally.present or tally.identifier:
             continue
@@ -233,7 +233,7 @@ def suggest(blocks: Blocks, *, duplicates: bool | None, progress: Progress) -> S
     for position, column in enumerate(schema):
         progress("Looking at the columns", position / len(schema))
         name, stored = column.name, cells(sample, column.name)
-        is_text = column.kind == "text" or column.is_held_as_text
+        is_text = column.kind == "text" or column.is_stored_as_text
         hints = list(_about_text(column, stored)) if is_text else []
         if column.kind == "number":
             hints += _about_numbers(column, stored, cells(tail, name), bounds[name])

@@ -126,8 +126,7 @@ def predict(
     """Predict for every row of a table, in its own order."""
     from aliquot.api.models import load_model, write_predictions
     from aliquot.cleaning.rule_file import Rules
-    from aliquot.io.folders import cache_folder
-    from aliquot.io.storage import locate
+    from aliquot.io.storage import cache_folder, locate
     from aliquot.io.transaction import check_not_source
 
     if output:

@@ -111,9 +111,9 @@ def _print_matrix(table: "SparseTable", seconds: float | None, seed: int, as_jso
             trial = table.time_training(seconds=seconds, seed=seed, progress=progress)
     if as_json:
         summary = {"shape": table.matrix.shape, "stored": table.matrix.nnz, "bytes": table.n_bytes}
-        races = trial.to_frame().to_dicts() if trial else None
+        timings = trial.to_frame().to_dicts() if trial else None
         terminal.notes(table.notes)
-        print(json.dumps(summary | {"notes": table.notes, "training": races}))
+        print(json.dumps(summary | {"notes": table.notes, "training": timings}))
         return
     terminal.show(table)
     if trial:

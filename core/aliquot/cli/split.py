@@ -154,17 +154,18 @@ def _check(paths: list[str], options: dict[str, Any], memory: str, as_json: bool
 def _print_part(paths: list[str], part: str, options: dict[str, Any], read: dict[str, Any]) -> None:
     from aliquot.io.delimited import CsvPipe
     from aliquot.io.options import ReadOptions
+    from aliquot.splitting.assignment import assign_stream
     from aliquot.splitting.config import SplitConfig
-    from aliquot.splitting.parts import csv_lines, csv_options, label
+    from aliquot.splitting.parts import csv_lines, csv_options
 
     if paths != [_STDIN]:
         raise BadParameter("--part reads standard input: give - alone")
     config = SplitConfig.of(**options)
     if part not in (parts := list(config.shares)):
         raise BadParameter(f"there is no part {part!r}; the parts are {', '.join(parts)}")
-    pipe = CsvPipe(sys.stdin.buffer, ReadOptions.of(read))
+    pipe = CsvPipe(sys.stdin.buffer, ReadOptions.of(**read))
     csv = csv_options(pipe.info.options)
-    for index, (rows, labels) in enumerate(label(pipe, config)):
+    for index, (rows, labels) in enumerate(assign_stream(pipe, config)):
         sys.stdout.buffer.write(csv_lines(rows.filter(labels == parts.index(part)), csv, not index))
         sys.stdout.buffer.flush()
     terminal.notes(pipe.notes)

@@ -112,7 +112,7 @@ def drop_columns(store: Store, columns: list[str], *, as_json: Json = False) -> 
 def show(store: At, *, as_json: Json = False) -> None:
     """Print the size, the settings and the schema."""
     from aliquot.display.document import Rows, describe
-    from aliquot.store import reports
+    from aliquot.store import version as reports
 
     opened, wanted = _open(store)
     version = opened.at(wanted)
@@ -216,7 +216,7 @@ def snapshot(
 @commands.command()
 def snapshots(store: Store, *, as_json: Json = False) -> None:
     """List the named versions."""
-    from aliquot.store import reports
+    from aliquot.store import version as reports
 
     terminal.show_rows(reports.snapshots(aq.SampleStore.open(store).snapshots()), as_json)
 
@@ -259,8 +259,8 @@ def demo(
     seconds: Annotated[float, Option(min=0, help="About how long the day takes.")] = 8,
 ) -> None:
     """Make a store, and run a feature writer and a label writer side by side."""
+    from aliquot.api.store_demo import create_demo, run_demo
     from aliquot.io.storage import locate
-    from aliquot.store.demo import create_demo, run_demo
 
     create_demo(folder := locate(store).absolute())
     with terminal.progress_bar() as progress:

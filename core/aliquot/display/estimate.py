@@ -8,16 +8,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, Chart, alt, placed, placed_axis
-from aliquot.display.document import (
-    Document,
-    Notes,
-    Part,
-    Plot,
-    Rows,
-    Text,
-    TextTable,
-    describes,
-)
+from aliquot.display.document import Document, Notes, Part, Plot, Rows, Text, TextTable, describes
 from aliquot.display.formatting import Line, group_label, interval, listing, show
 from aliquot.engine.columns import distinct_names
 from aliquot.engine.formatting import counted, format_in_full, format_share

@@ -14,7 +14,7 @@ from aliquot.display import profile as profiles
 from aliquot.display.document import Code, Document, Plot, Step, Text, describe
 from aliquot.display.identifiers import Redactor, in_profiles, in_result
 from aliquot.engine.results import Result
-from aliquot.io.folders import cache_folder
+from aliquot.io.storage import cache_folder
 from aliquot.io.transaction import new_file
 from aliquot.stats.profile import Profile
 

@@ -18,7 +18,7 @@ from aliquot.models.metrics import METRICS
 
 if TYPE_CHECKING:
     from aliquot.api.models import Model, TrainedModel
-    from aliquot.models.report import Curve, Reference
+    from aliquot.models.metrics import Curve, Reference
 
 
 _MOST_FEATURES, _MOST_CLASSES, _MOST_POINTS = 15, 20, 2000

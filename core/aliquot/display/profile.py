@@ -10,15 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import polars as pl
 
 from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt, placed, placed_axis
-from aliquot.display.document import (
-    Document,
-    Notes,
-    Plot,
-    Text,
-    TextTable,
-    beside,
-    describes,
-)
+from aliquot.display.document import Document, Notes, Plot, Text, TextTable, beside, describes
 from aliquot.display.formatting import Line, interval, listing, shorten, show
 from aliquot.engine.formatting import counted, format_number, format_share
 from aliquot.engine.results import Figure

@@ -14,9 +14,8 @@ from aliquot.sparse.report import WHOLE
 
 if TYPE_CHECKING:
     from aliquot.sparse.report import Sparsity
-    from aliquot.sparse.spy import Span, Spy
-    from aliquot.sparse.table import SparseTable
-    from aliquot.sparse.timing import Race, Trial
+    from aliquot.sparse.table import Span, SparseTable, Spy
+    from aliquot.sparse.timing import ModelTiming, TrainingTimes
 
 _BARELY = 0.9
 
@@ -106,7 +105,7 @@ def sizes(result: Sparsity) -> TextTable:
     return TextTable(list(lines.values()), left=2)
 
 
-def outcome(race: Race) -> str:
+def outcome(race: ModelTiming) -> str:
     ratio = race.dense_seconds / race.csr_seconds
     return {
         "CSR": f"CSR is {ratio:.1f} times as fast",
@@ -116,8 +115,8 @@ def outcome(race: Race) -> str:
 
 
 @describes
-def describe_trial(trial: Trial) -> Document:
-    def chart(race: Race) -> Plot:
+def describe_trial(trial: TrainingTimes) -> Document:
+    def chart(race: ModelTiming) -> Plot:
         times = [("Dense", race.dense_seconds, MUTED), ("CSR", race.csr_seconds, EXACT)]
         drawn = bars((name, seconds, f"{seconds:.3g} s", colour) for name, seconds, colour in times)
         return Plot(drawn, f"{race.model}: {outcome(race)}")
@@ -132,14 +131,14 @@ def describe_trial(trial: Trial) -> Document:
             f"Dense {trial.metric}": f"{race.dense_score:.4f}",
             f"CSR {trial.metric}": f"{race.csr_score:.4f}",
         }
-        for race in trial.races
+        for race in trial.timings
     ]
     basis = (
         "Measured on this machine, each model on as many rows as its share of the budget allowed, "
         f"and scored on {trial.test_rows:,} other rows."
     )
     return Document.of(
-        beside(*map(chart, trial.races)), TextTable(lines, left=2), Text(basis, "caption")
+        beside(*map(chart, trial.timings)), TextTable(lines, left=2), Text(basis, "caption")
     )
 
 

@@ -2,10 +2,8 @@
 
 import math
 import os
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -64,18 +62,6 @@ def check_memory(needed: int, what: str, advice: str = "Use fewer rows or column
                 f"{what} needs {format_bytes(needed)} of memory or more, and this machine has "
                 f"{format_bytes(memory)}. {advice}"
             )
-
-
-def check_disk(needed: int, target: object) -> None:
-    if not isinstance(target, Path):
-        return
-    target = target.absolute()
-    free = shutil.disk_usage(next(p for p in (target, *target.parents) if p.exists())).free
-    if needed > free:
-        raise LimitError(
-            f"Writing {target} needs about {format_bytes(needed)} of disk, and "
-            f"{format_bytes(free)} is free. Free some space or choose another folder."
-        )
 
 
 @dataclass(frozen=True)

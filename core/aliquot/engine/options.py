@@ -10,7 +10,6 @@ import re
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import fields
 from functools import cache, partial, reduce, wraps
 from operator import or_
 from types import GenericAlias, UnionType
@@ -191,24 +190,3 @@ def _refusal(name: str, value: object, wanted: str | None, error: ValidationErro
 def _unknown(name: str, known: Collection[str]) -> AliquotError:
     nearest = difflib.get_close_matches(name, known, n=len(known) or 1, cutoff=0)
     return AliquotError(f"There is no option {name!r}. Choose from {', '.join(nearest)}.")
-
-
-def check_options(given: Iterable[str], options: type) -> None:
-    """Refuse a keyword that is no field of a dataclass."""
-    known = [option.name for option in fields(options)]
-    if unknown := [name for name in given if name not in known]:
-        raise AliquotError(f"There is no option {unknown[0]!r}. Choose from {', '.join(known)}.")
-
-
-def check_confidence(confidence: float) -> float:
-    if not 0.5 <= confidence < 1:
-        raise AliquotError(
-            f"confidence is {confidence}; it must be from 0.5 to below 1, like 0.95."
-        )
-    return confidence
-
-
-def check_fraction(fraction: float) -> float:
-    if not 0 < fraction <= 1:
-        raise AliquotError(f"fraction is {fraction}; it must be above 0 and at most 1, like 0.05.")
-    return fraction

@@ -13,15 +13,15 @@ from aliquot.io import spellings
 from aliquot.io.inference import (
     TypeStats,
     candidates,
-    examine_all,
-    is_loose,
+    count_all_matches,
+    is_untyped,
     storable,
     typed_placeholders,
     union_schemas,
 )
 from aliquot.io.schema import TableSchema
 from aliquot.io.streams import reading
-from aliquot.io.table import Cells, Fragment, SourceInfo
+from aliquot.io.table import Fragment, RawBatch, SourceInfo
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class LoadedBatch:
             return None
         changed = []
         for column in schema:
-            if column.spelling and not column.is_held_as_text:
+            if column.spelling and not column.is_stored_as_text:
                 if (values := self._read(column.name, column.spelling)) is None:
                     return None
                 changed.append(values.alias(column.name))
@@ -66,7 +66,7 @@ class LoadedBatch:
 
 def load(
     fragments: Sequence[Fragment], info: SourceInfo, schema: pl.Schema, coded: Sequence[str] = ()
-) -> tuple[LoadedBatch, list[Cells]]:
+) -> tuple[LoadedBatch, list[RawBatch]]:
     """Read fragments into a schema, widened if they need it. The cells come back without rows.
 
     The `coded` text columns become categoricals, which Parquet's dictionaries give for free.
@@ -77,8 +77,8 @@ def load(
             loaded.append(fragment.load())
     schemas = [storable_schema(part.rows.collect_schema()) for part in loaded]
     schema = reduce(union_schemas, schemas, schema)
-    loose = {name: None for name, dtype in schema.items() if is_loose(info, name, dtype)}
-    codes = as_codes(name for name in coded if name not in loose)
+    untyped = {name: None for name, dtype in schema.items() if is_untyped(info, name, dtype)}
+    codes = as_codes(name for name in coded if name not in untyped)
     for fragment, part in zip(fragments, loaded, strict=True):
         with reading(fragment.origin):
             frames.append(
@@ -88,12 +88,12 @@ def load(
     rows = pl.concat(frames) if frames else schema.to_frame()
 
     possible, placeholders = candidates(info.options), typed_placeholders(info.options)
-    text = pl.DataFrame({name: rows.get_column(name) for name in loose})
-    examined = examine_all(text, possible, placeholders)
+    text = pl.DataFrame({name: rows.get_column(name) for name in untyped})
+    examined = count_all_matches(text, possible, placeholders)
     matches = {name: counts for name, (counts, _) in examined.items()}
     readings = {name: readings for name, (_, readings) in examined.items()}
-    rows = rows.with_columns(as_codes(name for name in coded if name in loose))
-    leftovers = [Cells(pl.LazyFrame(), c.rejects, c.lines, c.empty_rows) for c in loaded]
+    rows = rows.with_columns(as_codes(name for name in coded if name in untyped))
+    leftovers = [RawBatch(pl.LazyFrame(), c.rejects, c.lines, c.empty_rows) for c in loaded]
     return LoadedBatch(rows, TypeStats(schema, matches), readings), leftovers
 
 

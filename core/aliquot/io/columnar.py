@@ -18,7 +18,7 @@ from aliquot.io.frames import for_polars, from_arrow, row_bytes, slices
 from aliquot.io.reader import lazy_frame
 from aliquot.io.schema import columns_in
 from aliquot.io.streams import File, reading
-from aliquot.io.table import Cells, Fragment, SourceInfo
+from aliquot.io.table import Fragment, RawBatch, SourceInfo
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 2**20
 _AHEAD = 2**16
@@ -99,7 +99,9 @@ class Parquet:
         ahead = max(_AHEAD, share) if storage.is_remote(self._file.path) else _AHEAD
         with reading(origin), _open(self._file) as checked:
             for batch in _in_batches(_reader(checked, ahead, self._unit), rows, [group]):
-                yield Fragment(origin, size, partial(Cells, from_arrow(batch).lazy()), is_held=True)
+                yield Fragment(
+                    origin, size, partial(RawBatch, from_arrow(batch).lazy()), is_in_memory=True
+                )
 
 
 def _in_batches(file: pq.ParquetFile, rows: int, groups: Iterable[int]) -> Iterator[pa.RecordBatch]:
@@ -161,21 +163,23 @@ def _scan(file: File, schema: pl.Schema | None = None) -> pl.LazyFrame:
     return pl.scan_parquet(path, glob=False, hive_partitioning=False, schema=schema)
 
 
-def _read_rows(file: File, schema: pl.Schema, start: int, end: int, groups: range | None) -> Cells:
+def _read_rows(
+    file: File, schema: pl.Schema, start: int, end: int, groups: range | None
+) -> RawBatch:
     """Rows for Polars to decode. It checks nothing, so the row `groups` are checked first."""
     if groups:
         with _open(file) as checked:
             checked.verify(groups)
-    return Cells(_scan(file, schema).slice(start, end - start))
+    return RawBatch(_scan(file, schema).slice(start, end - start))
 
 
-def _fetch_groups(file: File, schema: pl.Schema, groups: range) -> Cells:
+def _fetch_groups(file: File, schema: pl.Schema, groups: range) -> RawBatch:
     def fetch(names: list[str]) -> Iterator[pl.DataFrame]:
         with _open(file) as checked:
             wanted = None if names == schema.names() else names
             yield from_arrow(_reader(checked, 0).read_row_groups(groups, wanted))[names]
 
-    return Cells(lazy_frame(schema, fetch))
+    return RawBatch(lazy_frame(schema, fetch))
 
 
 class Arrow:

@@ -18,7 +18,7 @@ from aliquot.engine.columns import MANY_COLUMNS, transposed
 from aliquot.engine.formatting import counted
 from aliquot.errors import SourceError
 from aliquot.io.options import NO_SEPARATOR, ReadOptions
-from aliquot.io.reader import Account
+from aliquot.io.reader import ReadLog
 from aliquot.io.sniffing import (
     FOOTER,
     Dialect,
@@ -31,7 +31,7 @@ from aliquot.io.sniffing import (
     usual_width,
 )
 from aliquot.io.streams import Chunk, File, Text, reading
-from aliquot.io.table import REJECTS, Cells, Fragment, SourceInfo
+from aliquot.io.table import REJECTS, Fragment, RawBatch, SourceInfo
 
 _CAREFUL_CELLS = 200_000
 """How many cells are Python objects at a time."""
@@ -79,7 +79,7 @@ class Delimited:
             pl.Schema(dict.fromkeys(header.names, pl.String)),
             rows=self._text.size * len(lines) // sum(map(len, lines)),
             size=int(self._text.size * self._growth),
-            loose=None,
+            untyped=None,
             options=options.model_copy(update=understood),
             notes=tuple(header.notes(rows, options)),
         )
@@ -89,7 +89,7 @@ class Delimited:
         window = max(1, min(int(size / self._growth), self._longest_chunk))
         for chunk in self._text.chunks(self._start, window, parser.dialect.record_end):
             load = partial(parser.parse, chunk, above)
-            yield Fragment(parser.origin, int(chunk.size * self._growth), load, chunk.is_held)
+            yield Fragment(parser.origin, int(chunk.size * self._growth), load, chunk.is_in_memory)
             above = 0
 
 
@@ -102,12 +102,12 @@ class _Parser:
     """The usual number of cells, which counts the empty one after a trailing separator."""
     options: ReadOptions
 
-    def parse(self, chunk: Chunk, lines_above: int) -> Cells:
+    def parse(self, chunk: Chunk, lines_above: int) -> RawBatch:
         data = chunk.load()
         text = self._parse_regular(data)
         if text is None or (chunk.is_last and count_footer(text, self.options)):
             return self._parse_carefully(data, chunk.is_last, lines_above)
-        return Cells(text.lazy(), lines=lines_above + _count(data, "\n"))
+        return RawBatch(text.lazy(), lines=lines_above + _count(data, "\n"))
 
     def _parse_regular(self, data: bytes) -> pl.DataFrame | None:
         """The chunk's cells, if each of its lines is provably a row of the right width."""
@@ -157,7 +157,7 @@ class _Parser:
         quoted = text.select(pl.all().str.count_matches(separator, literal=True).sum())
         return spare == sum(quoted.row(0))
 
-    def _parse_carefully(self, data: bytes, is_last: bool, lines_above: int) -> Cells:
+    def _parse_carefully(self, data: bytes, is_last: bool, lines_above: int) -> RawBatch:
         lines = [line.decode() for line in data.splitlines(keepends=True)]
         # In a table of one column an empty line is a missing value, unless it ends the file.
         rows_end = len(lines)
@@ -199,7 +199,7 @@ class _Parser:
             )
             for r, reason in rejected
         ]
-        return Cells(
+        return RawBatch(
             text.lazy(),
             pl.DataFrame(rejects, REJECTS, orient="row").sort("line"),
             lines_above + len(lines),
@@ -234,18 +234,18 @@ class CsvPipe:
                 )
             self._table = Delimited(file, options)
         self.info = self._table.info
-        self.account = Account()
+        self.log = ReadLog()
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         for fragment in self._table.fragments(_STREAM_BATCH_BYTES):
             with reading(NAME):
                 cells = fragment.load()
-            self.account.add(NAME, cells)
+            self.log.add(NAME, cells)
             yield cells.rows.collect()
 
     @property
     def notes(self) -> list[str]:
-        return [note for note in (self.account.rejection(), *self.info.notes) if note]
+        return [note for note in (self.log.rejection(), *self.info.notes) if note]
 
 
 class _Peekable(io.RawIOBase):

@@ -17,7 +17,7 @@ from aliquot.io.storage import AnyPath
 T = TypeVar("T")
 R = TypeVar("R")
 
-Parcel = Callable[[], T]
+Deferred = Callable[[], T]
 """Gives what was handed over. On a cluster it is only a path until it is called."""
 
 
@@ -25,21 +25,21 @@ Parcel = Callable[[], T]
 class Exchange:
     folder: "AnyPath | None" = None
 
-    def put(self, data: bytes) -> Parcel[bytes]:
+    def put(self, data: bytes) -> Deferred[bytes]:
         if self.folder is None:
-            return held(data)
+            return in_memory(data)
         path = self.folder / secrets.token_hex(8)
         with writing(self.folder.parent):
             path.write_bytes(data)
         return partial(storage.read_range, path, 0, len(data))
 
-    def put_frame(self, rows: pl.DataFrame) -> Parcel[pl.DataFrame]:
+    def put_frame(self, rows: pl.DataFrame) -> Deferred[pl.DataFrame]:
         if self.folder is None or rows.is_empty():
-            return held(rows if rows.height else rows.clear())
+            return in_memory(rows if rows.height else rows.clear())
         data = rows.write_ipc(None, compression="lz4", compat_level=pl.CompatLevel.oldest())
         return partial(_frame, self.put(data.getvalue()))
 
-    def funnel(self, consume: Callable[[Iterable[T]], R], results: Iterable[T]) -> R:
+    def gather(self, consume: Callable[[Iterable[T]], R], results: Iterable[T]) -> R:
         """Give tasks' results to one consumer: as they come, or on a worker once all are there."""
         if self.folder is None:
             return consume(results)
@@ -57,7 +57,7 @@ def exchange_in(parent: AnyPath) -> Iterator[Exchange]:
             yield Exchange(folder)
 
 
-def held(value: T) -> Parcel[T]:
+def in_memory(value: T) -> Deferred[T]:
     return partial(_itself, value)
 
 
@@ -65,5 +65,5 @@ def _itself(value: T) -> T:
     return value
 
 
-def _frame(data: Parcel[bytes]) -> pl.DataFrame:
+def _frame(data: Deferred[bytes]) -> pl.DataFrame:
     return pl.read_ipc(data())

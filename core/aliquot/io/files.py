@@ -21,7 +21,7 @@ from aliquot.errors import SourceError
 from aliquot.io import storage
 from aliquot.io.columnar import Arrow, Parquet
 from aliquot.io.delimited import Delimited
-from aliquot.io.exchange import Exchange, Parcel
+from aliquot.io.exchange import Deferred, Exchange
 from aliquot.io.inference import union_schemas
 from aliquot.io.jsonlines import JsonLines
 from aliquot.io.listing import check_splits, is_hidden, list_files, tables_among, would_list
@@ -29,9 +29,9 @@ from aliquot.io.matrices import Matrix, Svmlight, is_matrix, is_svmlight
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import changed
 from aliquot.io.schema import agreed_columns
-from aliquot.io.storage import AnyPath, Location, Stamp
+from aliquot.io.storage import AnyPath, FileVersion, Location
 from aliquot.io.streams import File, reading
-from aliquot.io.table import Address, Cells, Fragment, SourceInfo, Table
+from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table
 from aliquot.io.views import changing
 from aliquot.io.workbook import Workbook
 
@@ -53,7 +53,7 @@ class _Format(Protocol):
 @dataclass(frozen=True)
 class _OpenFile:
     file: File
-    stamp: Stamp
+    stamp: FileVersion
     table: _Format
     keys: dict[str, str | None]
     renames: dict[str, str]
@@ -139,9 +139,9 @@ class FileTable(Table):
     def _info(self) -> SourceInfo:
         parts, skipped = self._parts
         infos = [part.table.info for part in parts]
-        if len({info.loose is None for info in infos}) > 1:
+        if len({info.untyped is None for info in infos}) > 1:
             text, typed = (
-                next(p.file for p in parts if (p.table.info.loose is None) == is_text)
+                next(p.file for p in parts if (p.table.info.untyped is None) == is_text)
                 for is_text in (True, False)
             )
             raise SourceError(
@@ -156,9 +156,9 @@ class FileTable(Table):
             reduce(union_schemas, (part.schema for part in parts)),
             rows=sum(info.rows for info in infos),
             size=sum(info.size for info in infos),
-            loose=None if infos[0].loose is None else keys,
+            untyped=None if infos[0].untyped is None else keys,
             declared=agreed_columns((info.schema, info.declared) for info in infos),
-            options=infos[0].options if infos[0].loose is None else self.options,
+            options=infos[0].options if infos[0].untyped is None else self.options,
             notes=tuple(notes),
         )
 
@@ -202,9 +202,9 @@ class FileTable(Table):
             return [(file, _open(file, self.options)) for file in files], others
 
 
-def _has_stamp(path: AnyPath, stamp: Stamp) -> bool:
+def _has_stamp(path: AnyPath, stamp: FileVersion) -> bool:
     with reading(str(path)), suppress(FileNotFoundError):
-        return storage.stamp(path) == stamp
+        return storage.file_version(path) == stamp
     return False
 
 
@@ -228,10 +228,12 @@ def _plan(size: int, exchange: Exchange, part: _OpenFile) -> list[Fragment]:
         rest = replace(cells, rows=pl.LazyFrame())
         return Fragment(fragment.origin, fragment.size, partial(_fetch, rows, rest))
 
-    return [sent(fragment) if fragment.is_held else fragment for fragment in part.fragments(size)]
+    return [
+        sent(fragment) if fragment.is_in_memory else fragment for fragment in part.fragments(size)
+    ]
 
 
-def _fetch(rows: Parcel[pl.DataFrame], rest: Cells) -> Cells:
+def _fetch(rows: Deferred[pl.DataFrame], rest: RawBatch) -> RawBatch:
     return replace(rest, rows=rows().lazy())
 
 
@@ -276,6 +278,6 @@ def _open(file: File, options: ReadOptions) -> _Format:
     return Delimited(file, options)
 
 
-def _with_keys(keys: dict[str, str | None], renames: dict[str, str], cells: Cells) -> Cells:
+def _with_keys(keys: dict[str, str | None], renames: dict[str, str], cells: RawBatch) -> RawBatch:
     constants = [pl.lit(value, pl.String).alias(key) for key, value in keys.items()]
     return replace(cells, rows=cells.rows.rename(renames, strict=False).with_columns(constants))

@@ -13,7 +13,7 @@ from aliquot.errors import SourceError
 from aliquot.io.options import ReadOptions
 from aliquot.io.schema import check_schema
 from aliquot.io.streams import reading
-from aliquot.io.table import Cells, Fragment, SourceInfo, Table
+from aliquot.io.table import Fragment, RawBatch, SourceInfo, Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +29,7 @@ class FrameTable(Table):
         self,
         frame: pl.DataFrame | pl.LazyFrame,
         options: ReadOptions,
-        loose: frozenset[str] = frozenset(),
+        untyped: frozenset[str] = frozenset(),
     ) -> None:
         self._frame = frame
         with reading(self.name):
@@ -39,7 +39,9 @@ class FrameTable(Table):
         if objects := [name for name, dtype in head.schema.items() if dtype == pl.Object]:
             raise SourceError(f"Column {objects[0]!r} holds Python objects. Convert it first.")
         self._row_bytes = row_bytes(head)
-        self._info = SourceInfo(head.schema, count, count * self._row_bytes, loose, options=options)
+        self._info = SourceInfo(
+            head.schema, count, count * self._row_bytes, untyped, options=options
+        )
 
     def info(self) -> SourceInfo:
         return self._info
@@ -51,7 +53,7 @@ class FrameTable(Table):
         # One scan serves all fragments, as a query's order may differ between two.
         with reading(self.name):
             for batch in self._frame.collect_batches(chunk_size=max(1, size // self._row_bytes)):
-                yield Fragment(self.name, size, partial(Cells, batch.lazy()))
+                yield Fragment(self.name, size, partial(RawBatch, batch.lazy()))
 
 
 def without_reserved(frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame | pl.LazyFrame:
@@ -69,7 +71,9 @@ def row_bytes(sample: pl.DataFrame) -> int:
 def slices(frame: pl.DataFrame, size: int, origin: str) -> Iterator[Fragment]:
     each = row_bytes(frame.gather_every(frame.height // _SAMPLE_ROWS + 1))
     for part in frame.iter_slices(max(1, size // each)):
-        yield Fragment(origin, part.height * each, partial(Cells, part.lazy()), is_held=True)
+        yield Fragment(
+            origin, part.height * each, partial(RawBatch, part.lazy()), is_in_memory=True
+        )
 
 
 def from_arrow(table: pa.Table | pa.RecordBatch) -> pl.DataFrame:

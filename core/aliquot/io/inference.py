@@ -47,7 +47,7 @@ class MatchCounts:
         )
 
 
-Examined = tuple[MatchCounts, dict[str, pl.Series]]
+ColumnMatches = tuple[MatchCounts, dict[str, pl.Series]]
 
 
 @dataclass(frozen=True)
@@ -106,11 +106,11 @@ def storable(dtype: pl.DataType) -> pl.DataType:
     return pl.Decimal(38, 0) if dtype in (pl.Int128, pl.UInt128) else dtype
 
 
-def examine_all(
+def count_all_matches(
     rows: pl.DataFrame, candidates: Sequence[Spelling], placeholders: Sequence[str]
-) -> dict[str, Examined]:
-    """`examine` each column. Many short ones are read end to end, as each call has a fixed cost."""
-    found: dict[str, Examined] = {}
+) -> dict[str, ColumnMatches]:
+    """`count_matches` each column. Many short ones are read end to end, as each call has a fixed cost."""
+    found: dict[str, ColumnMatches] = {}
     if rows.width > MANY_COLUMNS and rows.height:
         alike = defaultdict(list)
         for name, *first in zip(rows.columns, *rows.head(3).rows(), strict=True):
@@ -122,19 +122,19 @@ def examine_all(
                 some = {name: rows.get_column(name) for name in names[start : start + step]}
                 found |= _examine_clean(some, [candidates[i] for i in matching], placeholders)
     return {
-        name: found.get(name) or examine(cells(rows, name), candidates, placeholders)
+        name: found.get(name) or count_matches(cells(rows, name), candidates, placeholders)
         for name in rows.columns
     }
 
 
 def _examine_clean(
     columns: Mapping[str, pl.Series], spellings: Sequence[Spelling], placeholders: Sequence[str]
-) -> dict[str, Examined]:
+) -> dict[str, ColumnMatches]:
     """Those of the columns in which some spelling reads every cell, and no cell is remarkable."""
     text, shape = pl.concat(columns.values(), rechunk=True).alias(""), (len(columns), -1)
     is_present = (~text.is_in(placeholders)).fill_null(False).to_numpy().reshape(shape)
     height, totals = is_present.shape[1], is_present.sum(axis=1).tolist()
-    found: dict[str, Examined] = {}
+    found: dict[str, ColumnMatches] = {}
     for spelling in spellings:
         if len(found) == len(columns) and all(spelling.name in t.fits for t, _ in found.values()):
             continue
@@ -151,9 +151,9 @@ def _examine_clean(
     return found
 
 
-def examine(
+def count_matches(
     text: pl.Series, candidates: Sequence[Spelling], placeholders: Sequence[str]
-) -> Examined:
+) -> ColumnMatches:
     """Count the cells that each spelling reads. The readings come back too, so that none is done twice."""
     sample = _sample(text, placeholders)
     if not sample:
@@ -255,13 +255,13 @@ def typed_placeholders(options: ReadOptions) -> tuple[str, ...]:
     return TYPED_PLACEHOLDERS if options.missing is None else ("", *options.missing)
 
 
-def is_loose(info: SourceInfo, name: str, dtype: pl.DataType) -> bool:
+def is_untyped(info: SourceInfo, name: str, dtype: pl.DataType) -> bool:
     """Whether a column is text whose cells decide its type."""
     wanted = info.options.types.get(name)
     return (
         dtype == pl.String
         and wanted != "text"
-        and (info.loose is None or name in info.loose or wanted is not None)
+        and (info.untyped is None or name in info.untyped or wanted is not None)
     )
 
 
@@ -299,7 +299,7 @@ class _TypeChooser:
     def column(self, name: str, dtype: pl.DataType) -> Column:
         if dtype != pl.String:
             return Column(name, dtype)
-        if is_loose(self.info, name, dtype) and (spelling := self._spelling(name)):
+        if is_untyped(self.info, name, dtype) and (spelling := self._spelling(name)):
             counts = self.stats.matches[name]
             misfits = counts.present - counts.fits[spelling.name]
             if misfits:

@@ -17,7 +17,7 @@ from aliquot.errors import LimitError, SourceError
 from aliquot.io.inference import EXACT_FLOATS
 from aliquot.io.options import ReadOptions
 from aliquot.io.streams import Chunk, File, Text, line_end
-from aliquot.io.table import REJECTS, Cells, Fragment, SourceInfo
+from aliquot.io.table import REJECTS, Fragment, RawBatch, SourceInfo
 
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*"')
 _AS_BRACKET, _NOT_OPENING = bytes.maketrans(b"{", b"["), bytes(set(range(256)) - set(b"[{\n"))
@@ -44,23 +44,25 @@ class JsonLines:
             )
         options = options.model_copy(update={"encoding": self._text.encoding})
         rows = self._text.size * len(lines) // sum(map(len, lines))
-        self.info = SourceInfo(pl.Schema(), rows, self._text.size, loose=None, options=options)
+        self.info = SourceInfo(pl.Schema(), rows, self._text.size, untyped=None, options=options)
 
     def fragments(self, size: int) -> Iterator[Fragment]:
         origin = str(self._text.file)
         # A parsed line takes several times the memory of its text.
         for chunk in self._text.chunks(self._start, size // 2 + 1, line_end):
-            yield Fragment(origin, 2 * chunk.size, partial(_parse, origin, chunk), chunk.is_held)
+            yield Fragment(
+                origin, 2 * chunk.size, partial(_parse, origin, chunk), chunk.is_in_memory
+            )
 
 
-def _parse(origin: str, chunk: Chunk) -> Cells:
+def _parse(origin: str, chunk: Chunk) -> RawBatch:
     data = chunk.load()
     lines = data.splitlines()
     # Few lines open enough brackets to be worth a closer look.
     if b"[" * (limits.JSON_DEPTH + 1) in data.translate(_AS_BRACKET, _NOT_OPENING):
         _check_depth(lines, origin)
     try:
-        return Cells(_parse_regular(_quote_long(data), origin).lazy(), lines=len(lines))
+        return RawBatch(_parse_regular(_quote_long(data), origin).lazy(), lines=len(lines))
     except pl.exceptions.PolarsError:
         return _parse_carefully(lines, origin)
 
@@ -124,7 +126,7 @@ def _is_kept(dtype: pl.DataType) -> bool:
     return dtype == pl.Null or (dtype.is_nested() and "Struct({})" not in str(dtype))
 
 
-def _parse_carefully(lines: list[bytes], origin: str) -> Cells:
+def _parse_carefully(lines: list[bytes], origin: str) -> RawBatch:
     rows: list[dict[str, Any]] = []
     rejects, skipped = [], []
     quoted = _quote_long(b"\n".join(lines)).decode().split("\n")
@@ -144,7 +146,7 @@ def _parse_carefully(lines: list[bytes], origin: str) -> Cells:
     limits.check_columns(len(names), origin)
     frame = pl.DataFrame({name: _column([row.get(name) for row in rows], origin) for name in names})
     rejected = pl.DataFrame(rejects, REJECTS, orient="row")
-    return Cells(frame.lazy(), rejected, len(lines), skipped=tuple(skipped))
+    return RawBatch(frame.lazy(), rejected, len(lines), skipped=tuple(skipped))
 
 
 def _column(values: list[Any], origin: str) -> pl.Series:

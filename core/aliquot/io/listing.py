@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from aliquot.errors import SourceError
 from aliquot.io import storage
 from aliquot.io.checksums import file_checksum, load_versioned
-from aliquot.io.storage import AnyPath, Location, Stamp
+from aliquot.io.storage import AnyPath, FileVersion, Location
 from aliquot.io.transaction import INVENTORY, UNFINISHED, inventory
 
 MANIFEST, LOCK = "aliquot.json", "aliquot.lock"
@@ -31,7 +31,7 @@ class Listing:
     files: dict[AnyPath, dict[str, str | None]]
     """Each file, with the `key=value` folders that lead to it."""
     skipped: list[str]
-    stamps: dict[AnyPath, Stamp]
+    stamps: dict[AnyPath, FileVersion]
     is_fetched: bool = False
     """Whether the stamps came with the listing, as they do on S3."""
 
@@ -40,9 +40,9 @@ def list_files(location: Location) -> Listing:
     path = storage.locate(location)
     if path.is_file():
         _check_finished(path.parent)
-        return Listing({path: {}}, [], {path: storage.stamp(path)})
+        return Listing({path: {}}, [], {path: storage.file_version(path)})
     root = _root(path)
-    stamps: dict[str, Stamp] = {}
+    stamps: dict[str, FileVersion] = {}
     if isinstance(path, Path) and isinstance(root, Path):
         names, skipped = _on_disk(path, root, location)
     else:
@@ -58,7 +58,10 @@ def list_files(location: Location) -> Listing:
     return Listing(
         {file: _keys(name) for file, name in paths.items()},
         skipped,
-        {file: stamps.get(name.as_posix()) or storage.stamp(file) for file, name in paths.items()},
+        {
+            file: stamps.get(name.as_posix()) or storage.file_version(file)
+            for file, name in paths.items()
+        },
         is_fetched=bool(stamps),
     )
 
@@ -206,11 +209,11 @@ class _SplitManifest(BaseModel, frozen=True):
 
 
 def checksum_of(path: AnyPath) -> str:
-    with storage.open_stream(path, storage.stamp(path).size, 2**24) as file:
+    with storage.open_stream(path, storage.file_version(path).size, 2**24) as file:
         return file_checksum(file)
 
 
-def check_splits(location: Location, stamps: dict[AnyPath, Stamp]) -> None:
+def check_splits(location: Location, stamps: dict[AnyPath, FileVersion]) -> None:
     """Refuse a listing that holds a split's parts, but not as the split wrote them."""
     sizes = {path.resolve(): stamp.size for path, stamp in stamps.items()}
     roots = {file.parent.parent for file in sizes if _is_named_like_a_part(file)}

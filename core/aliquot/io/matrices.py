@@ -20,7 +20,7 @@ from aliquot.errors import SourceError, first_line
 from aliquot.io.inference import EXACT_FLOATS
 from aliquot.io.options import ReadOptions
 from aliquot.io.streams import File, Text, line_end, reading
-from aliquot.io.table import Cells, Fragment, SourceInfo
+from aliquot.io.table import Fragment, RawBatch, SourceInfo
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -103,16 +103,18 @@ class Matrix:
         for start in range(0, rows, step):
             end = min(start + step, rows)
             share = total * (end - start) // rows
-            yield Fragment(str(self.file), share, partial(self._rows, start, end), is_held=True)
+            yield Fragment(
+                str(self.file), share, partial(self._rows, start, end), is_in_memory=True
+            )
 
-    def _rows(self, start: int, end: int) -> Cells:
+    def _rows(self, start: int, end: int) -> RawBatch:
         indptr = self.csr.indptr[start : end + 1]
         span = slice(indptr[0], indptr[-1])
         features = pack(
             self.csr.shape[1], indptr - indptr[0], self.csr.indices[span], self.csr.data[span]
         )
         labels = [] if self.labels is None else [self.labels[start:end]]
-        return Cells(pl.LazyFrame([*labels, features]))
+        return RawBatch(pl.LazyFrame([*labels, features]))
 
 
 @contextmanager
@@ -183,13 +185,15 @@ class Svmlight:
         first = _parse(str(file), lambda: head).rows.collect()
         rows = first.height * self._text.size // max(len(head), 1)
         # As in any text, late lines may change a type or bring a column.
-        self.info = SourceInfo(first.schema, rows, 3 * self._text.size, loose=None, options=options)
+        self.info = SourceInfo(
+            first.schema, rows, 3 * self._text.size, untyped=None, options=options
+        )
 
     def fragments(self, size: int) -> Iterator[Fragment]:
         origin = str(self._text.file)
         for chunk in self._text.chunks(0, max(1, size // _EXPANSION), line_end):
             yield Fragment(
-                origin, 3 * chunk.size, partial(_parse, origin, chunk.load), chunk.is_held
+                origin, 3 * chunk.size, partial(_parse, origin, chunk.load), chunk.is_in_memory
             )
 
 
@@ -199,7 +203,7 @@ def _head(file: File) -> bytes:
     return head if len(head) < _HEAD_BYTES else head[: max(head.rfind(b" "), 0)]
 
 
-def _parse(origin: str, load: Callable[[], bytes]) -> Cells:
+def _parse(origin: str, load: Callable[[], bytes]) -> RawBatch:
     lines = pl.Series(load().decode(errors="replace").split("\n"))
     words = lines.str.replace("#.*", "").str.extract_all(r"\S+")
     words = words.filter(words.list.len() > 0)
@@ -221,7 +225,7 @@ def _parse(origin: str, load: Callable[[], bytes]) -> Cells:
         _numbers(indices, pl.UInt64(), origin, pairs["pair"]).to_numpy(),
         _floats(values, origin, pairs["pair"]).to_numpy(),
     )
-    return Cells(pl.LazyFrame([*columns, features]))
+    return RawBatch(pl.LazyFrame([*columns, features]))
 
 
 def _labels(text: pl.Series, origin: str) -> pl.Series:

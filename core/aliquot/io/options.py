@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 from pydantic import Field, field_validator
 
@@ -60,10 +60,6 @@ class ReadOptions(Options, frozen=True):
     date_format: str | None = None
     missing: tuple[str, ...] | None = None
     types: dict[str, TypeName] = Field(default_factory=dict)
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any] = {}, /, **given: Any) -> Self:
-        return super().of(**options, **given)
 
     @field_validator("missing", mode="before")
     @classmethod

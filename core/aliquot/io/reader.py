@@ -18,11 +18,11 @@ from aliquot.engine.executor import THREADS, Executor, Progress, cluster, curren
 from aliquot.engine.formatting import counted, format_bytes
 from aliquot.errors import Cancelled, LimitError, SourceError, StorageError
 from aliquot.io import batches
-from aliquot.io.exchange import Parcel, held
+from aliquot.io.exchange import Deferred, in_memory
 from aliquot.io.inference import TypeStats, infer
 from aliquot.io.schema import TableSchema
 from aliquot.io.storage import executor_for, locate
-from aliquot.io.table import REJECTS, Cells, Fragment, SourceInfo, Table
+from aliquot.io.table import REJECTS, Fragment, RawBatch, SourceInfo, Table
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ _PASSES = 4
 
 
 @dataclass
-class Account:
+class ReadLog:
     """Where each of a source's rows went."""
 
     rows: int = 0
@@ -42,7 +42,7 @@ class Account:
     rejects: pl.DataFrame = field(default_factory=REJECTS.to_frame)
     _lines: dict[str, int] = field(default_factory=dict)
 
-    def add(self, origin: str, cells: Cells) -> None:
+    def add(self, origin: str, cells: RawBatch) -> None:
         above = self._lines.get(origin, 0)
         self._lines[origin] = above + cells.lines
         self.empty_rows += cells.empty_rows
@@ -67,7 +67,7 @@ class Account:
 @dataclass(frozen=True)
 class _BatchResult(Generic[T]):
     stats: TypeStats
-    leftovers: list[Cells]
+    leftovers: list[RawBatch]
     """For each fragment, what was not a row."""
     rows: int
     results: list[T]
@@ -89,7 +89,7 @@ class Reader:
         self.source = source
         self.fingerprint = source.fingerprint()
         """The source's as it was before any of it was read."""
-        self.account = Account()
+        self.log = ReadLog()
         with self._blaming_changes(), cluster(THREADS):
             self.info = source.info()
             schema = batches.storable_schema(self.info.schema)
@@ -118,12 +118,12 @@ class Reader:
     @property
     def notes(self) -> list[str]:
         """What the user should know about how the table was read."""
-        empty = self.account.empty_rows
+        empty = self.log.empty_rows
         skipped = f"Skipped {counted(empty, 'empty row')}." if empty else None
-        found = [self.account.rejection(), *self.info.notes, skipped, *self._type_notes]
+        found = [self.log.rejection(), *self.info.notes, skipped, *self._type_notes]
         return [note for note in found if note]
 
-    def settle(self, attempt: Callable[[], T]) -> T:
+    def until_schema_holds(self, attempt: Callable[[], T]) -> T:
         """Repeat `attempt`, which consumes one `map`, until the schema holds for every row."""
         for _ in range(_PASSES):
             assumed = self.schema
@@ -143,34 +143,38 @@ class Reader:
     ) -> Iterator[T]:
         """Give each batch to the next of `works`, and yield the results in source order.
 
-        Call it inside `settle`: the results stop early if the schema proves wrong.
+        Call it inside `until_schema_holds`: the results stop early if the schema proves wrong.
         """
-        self.account, self._is_whole = Account(), True
+        self.log, self._is_whole = ReadLog(), True
         stats = TypeStats(self._raw)
         wanted = (work if self._is_whole else None for work in works)
         with closing(self._pass(wanted, executor or Executor(), progress, size, coded)) as outcomes:
             for fragments, outcome in outcomes:
                 stats += outcome.stats
                 limits.check_columns(len(stats.schema), self.source.name)
-                self.account.rows += outcome.rows
+                self.log.rows += outcome.rows
                 for fragment, leftover in zip(fragments, outcome.leftovers, strict=True):
-                    self.account.add(fragment.origin, leftover)
+                    self.log.add(fragment.origin, leftover)
                 self._is_whole &= bool(outcome.results)
                 if self._is_whole:
                     yield from outcome.results
-        self._infer(stats if self.account.rows else self._head.stats)
+        self._infer(stats if self.log.rows else self._head.stats)
 
     def collect(self, progress: Progress = silent) -> pl.DataFrame:
         """The whole table in memory."""
-        frames = self.settle(lambda: list(self.map(repeat(_own_columns), progress=progress)))
+        frames = self.until_schema_holds(
+            lambda: list(self.map(repeat(_own_columns), progress=progress))
+        )
         return pl.concat([self.schema.stored.to_frame(), *frames])
 
-    def settle_types(self, progress: Progress = silent, executor: Executor | None = None) -> None:
+    def infer_schema(self, progress: Progress = silent, executor: Executor | None = None) -> None:
         """Where cells decide the types, read them all, so that `stream` cannot be contradicted."""
-        if self._head.stats.matches or self.info.loose is None:
-            self.settle(lambda: list(self.map(repeat(len), executor=executor, progress=progress)))
+        if self._head.stats.matches or self.info.untyped is None:
+            self.until_schema_holds(
+                lambda: list(self.map(repeat(len), executor=executor, progress=progress))
+            )
 
-    def assume(self, schema: TableSchema) -> None:
+    def use_schema(self, schema: TableSchema) -> None:
         """Take the schema that an earlier pass over the same source settled."""
         self.schema = schema
         self._raw = pl.Schema(
@@ -178,7 +182,7 @@ class Reader:
         )
 
     def scan(self, progress: Progress = silent) -> pl.LazyFrame:
-        self.settle_types(progress)
+        self.infer_schema(progress)
         return self.lazy()
 
     def lazy(self) -> pl.LazyFrame:
@@ -190,14 +194,16 @@ class Reader:
         outcomes = self._pass(repeat(_itself), Executor(), progress, may_stop=True)
         return (outcome.result(self.source.name) for _, outcome in outcomes)
 
-    def parcels(self, progress: Progress = silent) -> Iterator[tuple[int, Parcel[pl.DataFrame]]]:
+    def deferred_batches(
+        self, progress: Progress = silent
+    ) -> Iterator[tuple[int, Deferred[pl.DataFrame]]]:
         """Like `stream`, for other tasks to take up: each batch's height, and the batch.
 
         A cluster's workers only count the rows now, and read them again when they are wanted, so
         call `check_source` once they are done.
         """
         if current_cluster() is None:
-            return ((rows.height, held(rows)) for rows in self.stream(progress))
+            return ((rows.height, in_memory(rows)) for rows in self.stream(progress))
         read = partial(_read, self.info, self._raw, self.schema, ())
         return (
             (outcome.result(self.source.name), partial(_read_again, read, fragments, outcome.rows))
@@ -339,7 +345,7 @@ def _group(fragments: Iterable[Fragment], size: int) -> Iterator[list[Fragment]]
 
 def _shorten(fragment: Fragment) -> Fragment:
     return Fragment(
-        fragment.origin, fragment.size, lambda: Cells(fragment.load().rows.head(_HEAD_ROWS))
+        fragment.origin, fragment.size, lambda: RawBatch(fragment.load().rows.head(_HEAD_ROWS))
     )
 
 

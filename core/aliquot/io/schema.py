@@ -46,7 +46,7 @@ class Column:
     """The stored text that counts as missing."""
 
     @property
-    def is_held_as_text(self) -> bool:
+    def is_stored_as_text(self) -> bool:
         """Whether the cells are meant as numbers or dates, but not all of them fit that type."""
         return self.spelling is not None and self.dtype == pl.String
 
@@ -96,7 +96,7 @@ class Column:
     def parse(self, stored: pl.Series) -> pl.Series:
         """The column's parsed view."""
         values = stored
-        if self.spelling and self.is_held_as_text:
+        if self.spelling and self.is_stored_as_text:
             values = spellings.named(self.spelling).parse(stored.cast(pl.String))
         if self.placeholders:
             values = _blank(values, self.is_missing(stored))

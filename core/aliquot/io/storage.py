@@ -8,12 +8,13 @@ import secrets
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias, TypeGuard
 
+import platformdirs
 import pyarrow as pa
 
 from aliquot.engine.executor import Executor, current_cluster
@@ -32,7 +33,7 @@ _MOST_DELETED = 1000
 _WRITE_BYTES = 2**20
 
 
-class Stamp(NamedTuple):
+class FileVersion(NamedTuple):
     size: int
     version: int | str
     """It changes when the file does."""
@@ -110,26 +111,26 @@ def is_within(path: AnyPath, folder: AnyPath) -> bool:
     return f"{path}/".startswith(f"{folder}/")
 
 
-def stamp(path: AnyPath) -> Stamp:
+def file_version(path: AnyPath) -> FileVersion:
     if isinstance(path, Path):
         stat = path.stat()
-        return Stamp(stat.st_size, stat.st_mtime_ns, (stat.st_ino, stat.st_ctime_ns))
+        return FileVersion(stat.st_size, stat.st_mtime_ns, (stat.st_ino, stat.st_ctime_ns))
     details = path.fs.info(path.path)
-    return Stamp(details["size"], details["ETag"])
+    return FileVersion(details["size"], details["ETag"])
 
 
 def names_in(folder: AnyPath) -> list[str]:
     return [path.name for path in folder.iterdir()] if folder.is_dir() else []
 
 
-def files_under(folder: AnyPath) -> dict[str, Stamp]:
+def files_under(folder: AnyPath) -> dict[str, FileVersion]:
     """Every file at any depth, by its path from the folder. On S3 a request lists a thousand."""
     if isinstance(folder, Path):
         files = (path for path in folder.rglob("*") if path.is_file())
-        return {path.relative_to(folder).as_posix(): stamp(path) for path in files}
+        return {path.relative_to(folder).as_posix(): file_version(path) for path in files}
     prefix = f"{folder.path}/"
     return {
-        key.removeprefix(prefix): Stamp(details["size"], details["ETag"])
+        key.removeprefix(prefix): FileVersion(details["size"], details["ETag"])
         for key, details in folder.fs.find(prefix, detail=True).items()
         if key.startswith(prefix) and not key.endswith("/") and details["type"] == "file"
     }
@@ -151,7 +152,7 @@ def open_input(path: AnyPath, size: int | None = None) -> pa.NativeFile:
     """A file that fetches only the ranges asked of it. Its `size`, if known, saves a request."""
     if isinstance(path, Path):
         return pa.OSFile(str(path))
-    return pa.PythonFile(path.reader(stamp(path).size if size is None else size), "r")
+    return pa.PythonFile(path.reader(file_version(path).size if size is None else size), "r")
 
 
 def open_stream(path: AnyPath, size: int, ahead: int) -> IO[bytes]:
@@ -315,3 +316,27 @@ def local_scratch(near: AnyPath) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(
         prefix=".scratch-", dir=near if isinstance(near, Path) else None
     )
+
+
+def cache_home() -> Path:
+    return _home(platformdirs.user_cache_dir)
+
+
+def data_home() -> Path:
+    return _home(platformdirs.user_data_dir)
+
+
+def cache_folder(name: str) -> Path:
+    """A folder for what can be made again."""
+    return private_folder(cache_home() / name)
+
+
+def private_folder(path: Path) -> Path:
+    with writing(path):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        path.mkdir(0o700, exist_ok=True)
+    return path
+
+
+def _home(default: Callable[[str], str]) -> Path:
+    return Path(os.environ.get("ALIQUOT_HOME") or default("aliquot")).expanduser().absolute()

@@ -70,7 +70,9 @@ class File:
     @cached_property
     def size(self) -> int:
         """Of the file as it is stored."""
-        return storage.stamp(self.path).size if self.listed_size is None else self.listed_size
+        return (
+            storage.file_version(self.path).size if self.listed_size is None else self.listed_size
+        )
 
     @cached_property
     def _magic(self) -> bytes:
@@ -129,7 +131,7 @@ class Chunk:
     size: int
     load: Callable[[], bytes]
     is_last: bool
-    is_held: bool = False
+    is_in_memory: bool = False
 
 
 @dataclass(frozen=True)
@@ -192,13 +194,13 @@ class Text:
             data, window = b"", size
             while more := text.read(max(window, start)).encode():
                 if end := record_end(data, 0, len(data)):
-                    yield Chunk(end, partial(bytes, data[:end]), is_last=False, is_held=True)
+                    yield Chunk(end, partial(bytes, data[:end]), is_last=False, is_in_memory=True)
                     data, window = data[end:], size
                 elif data:
                     window = self._widen(window)
                 data, start = data + more[start:], 0
             if data:
-                yield Chunk(len(data), partial(bytes, data), is_last=True, is_held=True)
+                yield Chunk(len(data), partial(bytes, data), is_last=True, is_in_memory=True)
 
     def _widen(self, window: int) -> int:
         if window > _LONGEST_RECORD:

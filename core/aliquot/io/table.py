@@ -31,7 +31,7 @@ class SourceInfo:
     """About how many there are."""
     size: int
     """About how many bytes the table takes in memory."""
-    loose: frozenset[str] | None = frozenset()
+    untyped: frozenset[str] | None = frozenset()
     """The text columns whose cells decide their type. None stands for all of them."""
     declared: Mapping[str, Column] = field(default_factory=dict)
     """The columns whose meaning the source knows."""
@@ -41,7 +41,7 @@ class SourceInfo:
 
 
 @dataclass(frozen=True)
-class Cells:
+class RawBatch:
     """A run of rows as their source holds them, and an account of what was not a row."""
 
     rows: pl.LazyFrame
@@ -56,13 +56,13 @@ class Cells:
 
 @dataclass(frozen=True)
 class Fragment:
-    """A promise of `Cells`, small enough to send to whichever worker keeps it."""
+    """A promise of `RawBatch`, small enough to send to whichever worker keeps it."""
 
     origin: str
     """The file or frame, as messages name it."""
     size: int
-    load: Callable[[], Cells]
-    is_held: bool = False
+    load: Callable[[], RawBatch]
+    is_in_memory: bool = False
     """Whether it carries its rows after all, as they cannot be read apart from the others."""
     is_current: Callable[[], bool] | None = None
     """Whether its file is still the one that was opened."""

@@ -12,12 +12,12 @@ from aliquot.errors import AliquotError
 from aliquot.io.batches import storable_schema
 from aliquot.io.inference import union_schemas
 from aliquot.io.schema import agreed_columns
-from aliquot.io.table import Cells, Fragment, SourceInfo, Table
+from aliquot.io.table import Fragment, RawBatch, SourceInfo, Table
 
 PART = "__aliquot_part__"
 """The reserved column that numbers each row's part."""
 
-Change = Callable[[Cells], Cells]
+Change = Callable[[RawBatch], RawBatch]
 
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ def as_text(source: Table) -> Table:
     """Text stays as it is spelled, whatever it means."""
     info = source.info()
     options = info.options.model_copy(update={"types": {}})
-    return view(source, info=replace(info, loose=frozenset(), options=options))
+    return view(source, info=replace(info, untyped=frozenset(), options=options))
 
 
 def stacked(parts: Mapping[str, Table]) -> tuple[Table, list[str]]:
@@ -80,12 +80,12 @@ def stacked(parts: Mapping[str, Table]) -> tuple[Table, list[str]]:
     shared = {name: None for name in schema if all(name in own for own in schemas)}
     if not shared:
         raise AliquotError(f"{' and '.join(parts)} have no column in common to compare.")
-    text = next((info for info in infos if info.loose is None), None)
+    text = next((info for info in infos if info.untyped is None), None)
     united = SourceInfo(
         schema,
         rows=sum(info.rows for info in infos),
         size=sum(info.size for info in infos),
-        loose=None if text else frozenset().union(*(info.loose or () for info in infos)),
+        untyped=None if text else frozenset().union(*(info.untyped or () for info in infos)),
         declared=agreed_columns((info.schema, info.declared) for info in infos),
         options=(text or infos[0]).options,
     )
@@ -110,7 +110,9 @@ def _narrowed(info: SourceInfo, names: Sequence[str]) -> SourceInfo:
     return replace(info, schema=pl.Schema(schema), options=options)
 
 
-def _select(names: Sequence[str], part: int, casts: Mapping[str, pl.Expr], cells: Cells) -> Cells:
+def _select(
+    names: Sequence[str], part: int, casts: Mapping[str, pl.Expr], cells: RawBatch
+) -> RawBatch:
     present = cells.rows.collect_schema()
     kept = cs.by_name([name for name in names if name in present])
     rows = cells.rows.with_columns(cast for name, cast in casts.items() if name in present)
@@ -126,5 +128,5 @@ def changing(fragment: Fragment, change: Change) -> Fragment:
     return replace(fragment, load=partial(_load, fragment.load, change))
 
 
-def _load(load: Callable[[], Cells], change: Change) -> Cells:
+def _load(load: Callable[[], RawBatch], change: Change) -> RawBatch:
     return change(load())

@@ -12,7 +12,7 @@ from aliquot.errors import SourceError, first_line
 from aliquot.io.options import ReadOptions
 from aliquot.io.sniffing import FOOTER, count_footer, find_header
 from aliquot.io.streams import File
-from aliquot.io.table import REJECTS, Cells, Fragment, SourceInfo
+from aliquot.io.table import REJECTS, Fragment, RawBatch, SourceInfo
 
 _SAMPLE_ROWS = 200
 _ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?"}
@@ -66,7 +66,7 @@ class Workbook:
             text.schema,
             rows=self._text.height,
             size=16 * text.width * text.height,
-            loose=None,
+            untyped=None,
             options=options.model_copy(update=understood),
             notes=tuple(notes),
         )
@@ -74,8 +74,10 @@ class Workbook:
     def fragments(self, size: int) -> Iterator[Fragment]:
         row_bytes = 16 * self._text.width
         for part in self._text.iter_slices(max(1, size // row_bytes)):
-            yield Fragment(self._origin, part.height * row_bytes, partial(Cells, part.lazy()), True)
-        yield Fragment(self._origin, 0, partial(Cells, self._text.clear().lazy(), self._rejects))
+            yield Fragment(
+                self._origin, part.height * row_bytes, partial(RawBatch, part.lazy()), True
+            )
+        yield Fragment(self._origin, 0, partial(RawBatch, self._text.clear().lazy(), self._rejects))
 
 
 def _choose_sheet(

@@ -16,8 +16,7 @@ from aliquot.io.matrices import Array
 from aliquot.models.features import Matrix
 from aliquot.models.holdout import Holdout
 from aliquot.models.learners import Ensemble, Learner
-from aliquot.models.metrics import METRICS, Metric
-from aliquot.models.report import Reference, Report
+from aliquot.models.metrics import METRICS, Metric, Reference, Report
 from aliquot.models.settings import Target
 
 MOST_FEATURES = 50

@@ -225,7 +225,7 @@ def read_test(
         raise AliquotError(f"No row of {table.name} has a value of {target!r} to test on.")
     rows = pl.concat(frames)
     notes = [
-        *filter(None, [reader.account.rejection()]),
+        *filter(None, [reader.log.rejection()]),
         *preprocessor.spelling_notes(source, names),
         *unreadable_notes(unreadable),
         *features.unknown_notes(features.count_unknown(rows), rows.height),

@@ -14,7 +14,7 @@ from aliquot.engine.executor import Executor, Progress
 from aliquot.engine.formatting import counted
 from aliquot.errors import AliquotError, RejectedRowsWarning
 from aliquot.io.reader import Reader
-from aliquot.io.table import Cells, Table
+from aliquot.io.table import RawBatch, Table
 from aliquot.io.views import view
 from aliquot.models.learners import Ensemble
 from aliquot.models.preprocessing import AuditedCleaner, Converter, Preprocessor, unreadable_notes
@@ -65,7 +65,7 @@ def predict(
 
     # The members use the cores, so one worker is enough.
     found = execute(reader, aggregate, executor=Executor(1), progress=progress)
-    if rejection := reader.account.rejection():
+    if rejection := reader.log.rejection():
         found.warnings.append(RejectedRowsWarning(f"{rejection} None has a prediction."))
     return found
 
@@ -88,7 +88,7 @@ def dataset_warnings(
         yield PredictionWarning(f"Rules drop {dropped:,} of {rows}, which get no prediction.")
 
 
-def _with_every_record(cells: Cells) -> Cells:
+def _with_every_record(cells: RawBatch) -> RawBatch:
     """Put in a row of nulls for each record that is not a row. Only those have a null `ROW`."""
     rows = cells.rows if ROW in cells.rows.collect_schema() else cells.rows.with_row_index(ROW)
     if cells.skipped:

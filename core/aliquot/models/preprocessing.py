@@ -71,7 +71,7 @@ class Preprocessor(BaseModel, frozen=True):
             self.table_schema.of_kind("text")
         )
         for column in blocks.base.schema:
-            if column.name in needed and column.kind != "text" and not column.is_held_as_text:
+            if column.name in needed and column.kind != "text" and not column.is_stored_as_text:
                 yield (
                     f"Column {column.name!r} held text in training, and {source.name} stores it as "
                     f"{column.type_name}, so a category such as 1.10 may have lost its spelling. "

@@ -22,9 +22,9 @@ from aliquot.io.streams import File, reading
 from aliquot.io.transaction import new_file
 from aliquot.models.features import Features
 from aliquot.models.learners import Ensemble, Member
+from aliquot.models.metrics import Report
 from aliquot.models.predictors import Linear, Predictor, Trees, read_inert, to_predictor
 from aliquot.models.preprocessing import Preprocessor
-from aliquot.models.report import Report
 from aliquot.models.settings import Target
 
 FORMAT_VERSION = 2

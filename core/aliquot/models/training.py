@@ -26,9 +26,8 @@ from aliquot.models.evaluation import Evaluation, HeldOut
 from aliquot.models.features import Features, Matrix, Number, Sparse
 from aliquot.models.holdout import Holdout, height, read_test, read_until
 from aliquot.models.learners import Ensemble, Learner, Member, implied_task, sharing_cores
-from aliquot.models.metrics import Metric
+from aliquot.models.metrics import Curve, Metric, Report, Step
 from aliquot.models.preprocessing import Preprocessor
-from aliquot.models.report import Curve, Report, Step
 from aliquot.models.settings import Settings, Target, Task
 from aliquot.sampling.blocks import Blocks
 from aliquot.sparse.vocabulary import listed

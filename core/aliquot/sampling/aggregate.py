@@ -204,7 +204,7 @@ def execute(
         made = make()
         return made, _scan(reader, made, executor, progress, batch_bytes or BATCH_BYTES)
 
-    made, state = reader.settle(attempt)
+    made, state = reader.until_schema_holds(attempt)
     return made.result(state, _all_rows(reader, confidence))
 
 
@@ -285,7 +285,9 @@ class Execution(Generic[S, R]):
         if self.blocks.is_complete:
             return self.read(len(self.order), progress)
         reader = _source_reader(self.blocks, self.aggregate.columns)
-        state = reader.settle(partial(_scan, reader, self.aggregate, self.executor, progress))
+        state = reader.until_schema_holds(
+            partial(_scan, reader, self.aggregate, self.executor, progress)
+        )
         return self._at(state, _all_rows(reader, self.sample.confidence))
 
     def read(self, blocks_read: int, progress: Progress = silent) -> Self:
@@ -367,7 +369,7 @@ def _source_reader(blocks: Blocks, columns: Sequence[str] | None) -> Reader:
     """Of the table that the blocks are a sample of, in the types that they settled."""
     reader = _reader(blocks.whole(), columns)
     settled = {column.name: column for column in blocks.schema}
-    reader.assume(TableSchema(tuple(settled.get(own.name, own) for own in reader.schema)))
+    reader.use_schema(TableSchema(tuple(settled.get(own.name, own) for own in reader.schema)))
     return reader
 
 
@@ -393,5 +395,5 @@ def _of_rows(work: Callable[[Batch], S], schema: TableSchema, index: int, rows: 
 
 
 def _all_rows(reader: Reader, confidence: float) -> Sample:
-    rows = reader.account.rows
+    rows = reader.log.rows
     return Sample(reader.schema, rows, rows, confidence, notes=reader.notes)

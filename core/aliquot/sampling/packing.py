@@ -71,7 +71,7 @@ def stacks(
     """
     alike = defaultdict(list)
     for position, (c, array) in enumerate(zip(schema, packed, strict=True)):
-        is_alone = c.kind in ("text", "other") or c.is_held_as_text
+        is_alone = c.kind in ("text", "other") or c.is_stored_as_text
         alike[position if is_alone else (c.dtype, array.type)].append(position)
     for positions in alike.values():
         step = max(1, _STACKED_CELLS // max(1, len(packed[0])))

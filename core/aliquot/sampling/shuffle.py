@@ -95,7 +95,7 @@ def shuffle(
         stats = BlockStats.join(schema, (part.stats for part in written))
         no_rows = pl.Schema({**schema.stored, ROW: pl.Int64(), BLOCK: pl.Int64()}).to_frame()
         tail_rows = pl.concat([no_rows, *(part.tail_rows for part in written)], rechunk=True)
-        rejects = reader.account.rejects = source.rejects().vstack(reader.account.rejects)
+        rejects = reader.log.rejects = source.rejects().vstack(reader.log.rejects)
         manifest = Manifest(
             seed=seed,
             source=source.name,

@@ -19,7 +19,7 @@ from aliquot.io import storage
 from aliquot.io.reader import Reader
 from aliquot.io.schema import TableSchema
 from aliquot.io.storage import AnyPath
-from aliquot.io.table import Cells, Fragment, Table
+from aliquot.io.table import Fragment, RawBatch, Table
 from aliquot.io.views import View
 from aliquot.sampling.packing import restore, to_array, to_arrow
 
@@ -93,11 +93,11 @@ def in_source_order(
     with storage.scratch(scratch) as folder:
         works = (partial(_spill, folder / str(i), info.size // size + 1) for i in count())
         executor = Executor.anywhere(budget.workers(size))
-        batches = reader.settle(
+        batches = reader.until_schema_holds(
             lambda: list(reader.map(works, size=size, executor=executor, progress=progress))
         )
         fragments = partial(_in_order, source.name, reader.schema, [b for b in batches if b], size)
-        yield View([source], replace(info, rows=reader.account.rows), lambda _: fragments())
+        yield View([source], replace(info, rows=reader.log.rows), lambda _: fragments())
 
 
 def _spill(path: AnyPath, slices: int, rows: pl.DataFrame) -> _Sorted | None:
@@ -131,11 +131,11 @@ def _slices(batches: list[_Sorted], start: int, end: int) -> Iterator[Slice]:
             yield spill.slice(first, last - first)
 
 
-def _read(schema: TableSchema, slices: list[Slice], start: int, end: int) -> Cells:
+def _read(schema: TableSchema, slices: list[Slice], start: int, end: int) -> RawBatch:
     parts = []
     for table in read_slices(slices):
         pages = restore(table, schema)
         low, high = pages[ROW].search_sorted(pl.Series([start, end]))
         parts.append(pages[low:high])
     rows = pl.concat(parts, rechunk=True)
-    return Cells(rows[rows[ROW].arg_sort()].lazy())
+    return RawBatch(rows[rows[ROW].arg_sort()].lazy())

@@ -131,7 +131,7 @@ def index_dtype(*sizes: int) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True)
-class Shape:
+class FormatSizes:
     """What a matrix takes in each format, in bytes."""
 
     rows: int
@@ -153,7 +153,7 @@ class Shape:
 
     @property
     def csc(self) -> int:
-        return Shape(self.columns, self.rows, self.stored, self.itemsize).csr
+        return FormatSizes(self.columns, self.rows, self.stored, self.itemsize).csr
 
     @property
     def coo(self) -> int:

@@ -14,7 +14,7 @@ from aliquot.io.matrices import Array, Csr
 from aliquot.io.reader import Reader
 from aliquot.io.table import Table
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
-from aliquot.sparse.encoding import ADVICE, DTYPES, ESTIMATED, Encoder, Shape, Values
+from aliquot.sparse.encoding import ADVICE, DTYPES, ESTIMATED, Encoder, FormatSizes, Values
 from aliquot.sparse.vocabulary import Selection, Vocabulary
 from aliquot.stats.intervals import z_score
 
@@ -170,9 +170,9 @@ class Sparsity(Result):
         return Figure(value, low, high)
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> FormatSizes:
         """The matrix's sizes, with float64 values."""
-        return Shape(self.n_rows, self.n_columns, int(self.stored.value))
+        return FormatSizes(self.n_rows, self.n_columns, int(self.stored.value))
 
     @property
     def narrowest(self) -> str:

@@ -1,10 +1,10 @@
-"""SparseTable: a CSR matrix with its columns' names and its rows' labels, and its files."""
+"""SparseTable: a CSR matrix with its columns' names and its rows' labels, its spy plot and its files."""
 
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, pairwise, repeat
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,17 +24,113 @@ from aliquot.io.reader import Reader
 from aliquot.io.storage import AnyPath, Location, locate
 from aliquot.io.table import Table
 from aliquot.io.transaction import new_file
-from aliquot.sparse.encoding import Encoder, Shape, Values, index_dtype
+from aliquot.sparse.encoding import Encoder, FormatSizes, Values, index_dtype
 from aliquot.sparse.report import column_counts
-from aliquot.sparse.spy import Span, Spy, spy
 from aliquot.sparse.vocabulary import Selection, Vocabulary, as_categories
 
 if TYPE_CHECKING:
-    from aliquot.sparse.timing import Trial
+    from aliquot.sparse.timing import TrainingTimes
 
+
+ROW_BINS, COLUMN_BINS = 40, 100
+_LOOKUP_COLUMNS = 2**24
+
+Span = tuple[int, int]
+"""From a first position to before a last."""
 
 Writer = Callable[[IO[bytes], Csr, pl.Series | None, Vocabulary], None]
 _BATCH_VALUES = 10**6
+
+
+@dataclass(frozen=True, repr=False)
+class Spy(Result):
+    rows: Span
+    columns: Span
+    is_cells: bool
+    """Whether each bin is a single cell."""
+    bins: pl.DataFrame
+
+    def to_frame(self) -> pl.DataFrame:
+        """The bins that store anything: their edges, names, counts and, for cells, the value."""
+        return self.bins
+
+
+def spy(
+    matrix: Csr,
+    vocabulary: Vocabulary,
+    rows: Span | None,
+    columns: Span | None,
+    *,
+    by_density: bool,
+) -> Spy:
+    place, order = _by_density(matrix) if by_density else (None, None)
+    width = matrix.shape[1] if order is None else len(order)
+    rows, columns = _clip(rows, matrix.shape[0], "rows"), _clip(columns, width, "columns")
+    row_edges, column_edges = _edges(rows, ROW_BINS), _edges(columns, COLUMN_BINS)
+    step = column_edges[1] - column_edges[0] if len(column_edges) > 1 else 1
+    is_cells = rows[1] - rows[0] <= ROW_BINS and step == 1
+
+    shape = len(row_edges) - 1, len(column_edges) - 1
+    stored, missing, values = np.zeros(shape, int), np.zeros(shape, int), np.full(shape, np.nan)
+    for band, (start, end) in enumerate(pairwise(matrix.indptr[row_edges])):
+        places, data = matrix.indices[start:end], matrix.data[start:end]
+        places = place(places) if place else places
+        if columns != (0, width):
+            is_inside = (columns[0] <= places) & (places < columns[1])
+            places, data = places[is_inside] - columns[0], data[is_inside]
+        bins = places // places.dtype.type(step)
+        stored[band] = np.bincount(bins, minlength=shape[1])
+        missing[band] = np.bincount(bins[np.isnan(data)], minlength=shape[1])
+        if is_cells:
+            values[band, bins] = data
+
+    def names(places: Array) -> pl.Series:
+        positions = places if order is None else order[places]
+        return pl.Series(vocabulary.names(positions.tolist()), dtype=pl.String)
+
+    down, across = np.nonzero(stored)
+    areas = np.outer(np.diff(row_edges) * 1.0, np.diff(column_edges))
+    frame = pl.DataFrame(
+        {
+            "row": row_edges[down],
+            "row_end": row_edges[down + 1],
+            "column": column_edges[across],
+            "column_end": column_edges[across + 1],
+            "first_name": names(column_edges[:-1])[across],
+            "last_name": names(column_edges[1:] - 1)[across],
+            "stored": stored[down, across],
+            "missing": missing[down, across],
+            "density": (stored / areas)[down, across],
+            "value": pl.Series(values[down, across], nan_to_null=True),
+        }
+    )
+    return Spy(rows, columns, is_cells, frame)
+
+
+def _by_density(matrix: Csr) -> tuple[Callable[[Array], Array], Array]:
+    """A map from positions to places, and the positions in order. Empty columns have no place."""
+    positions, counts = column_counts(matrix)
+    ranking = np.argsort(-counts, kind="stable")
+    places = np.argsort(ranking).astype(matrix.indices.dtype)
+    if matrix.shape[1] > _LOOKUP_COLUMNS:
+        return lambda indices: places[np.searchsorted(positions, indices)], positions[ranking]
+    lookup = np.zeros(matrix.shape[1], places.dtype)
+    lookup[positions] = places
+    return lookup.take, positions[ranking]
+
+
+def _clip(span: Span | None, size: int, what: str) -> Span:
+    if span is None:
+        return 0, size
+    if not 0 <= span[0] < min(span[1], size):
+        raise AliquotError(f"{what} is {span}; give a start and an end within 0 to {size:,}.")
+    return span[0], min(span[1], size)
+
+
+def _edges(span: Span, most: int) -> Array:
+    """Bins of one whole size, as a mix of two sizes would draw stripes that are not in the data."""
+    step = max(1, -(-(span[1] - span[0]) // most))
+    return np.append(np.arange(*span, step), span[1])
 
 
 def writer_for(path: AnyPath) -> Writer:
@@ -182,7 +278,7 @@ class SparseTable(Result):
     @validated
     def time_training(
         self, *, seconds: PositiveFloat = 20, seed: Seed = 0, progress: Progress = silent
-    ) -> "Trial":
+    ) -> "TrainingTimes":
         """Time three classifiers on this matrix and on the same numbers in a dense array.
 
         `seconds` is the budget for all of them, and `seed` draws the training and test rows.
@@ -190,11 +286,11 @@ class SparseTable(Result):
         >>> table.time_training(seconds=0.01).to_frame()["model"].to_list()
         ['LogisticRegression', 'LinearSVC', 'GradientBoostingClassifier']
         """
-        from aliquot.sparse.timing import run_trial
+        from aliquot.sparse.timing import time_models
 
         if self.labels is None:
             raise AliquotError("Training needs labels. Name a target when converting the table.")
-        return run_trial(self.matrix, self.labels, seconds, seed, progress)
+        return time_models(self.matrix, self.labels, seconds, seed, progress)
 
 
 def convert(source: Table, selection: Selection, values: Values, progress: Progress) -> SparseTable:
@@ -218,7 +314,7 @@ def convert(source: Table, selection: Selection, values: Values, progress: Progr
         ]
         return SparseTable(stack.matrix(), vocabulary, pl.concat(labels) if labels else None, notes)
 
-    table = reader.settle(attempt)
+    table = reader.until_schema_holds(attempt)
     if not table.vocabulary.parts:
         raise AliquotError(
             f"{source.name} has no numeric column to convert. The option one_hot encodes text."
@@ -237,7 +333,7 @@ class _Stack:
 
     def add(self, rows: Csr) -> None:
         height, stored = len(self._indptr) - 1 + rows.shape[0], len(self._data) + rows.nnz
-        needed = Shape(height, self._width, stored, self._data.itemsize).csr
+        needed = FormatSizes(height, self._width, stored, self._data.itemsize).csr
         check_memory(needed, "The matrix", "Convert a fraction, or each part of a split.")
         self._indices = self._indices.astype(index_dtype(height, self._width, stored), copy=False)
         _extend(self._indptr, rows.indptr[1:] + self._indptr[-1])

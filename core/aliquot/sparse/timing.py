@@ -38,7 +38,7 @@ _TIE = 1.15
 
 
 @dataclass(frozen=True)
-class Race:
+class ModelTiming:
     model: str
     rows: int
     dense_seconds: float
@@ -53,13 +53,13 @@ class Race:
 
 
 @dataclass(frozen=True, repr=False)
-class Trial(Result):
-    races: list[Race]
+class TrainingTimes(Result):
+    timings: list[ModelTiming]
     metric: str
     test_rows: int
 
     def to_frame(self) -> pl.DataFrame:
-        return pl.DataFrame([vars(race) | {"winner": race.winner} for race in self.races])
+        return pl.DataFrame([vars(race) | {"winner": race.winner} for race in self.timings])
 
 
 @dataclass(frozen=True)
@@ -81,15 +81,15 @@ class _Rows:
         return scaler.transform(train), scaler.transform(test)
 
 
-def run_trial(
+def time_models(
     matrix: Csr, labels: pl.Series, seconds: float, seed: int, progress: Progress
-) -> Trial:
+) -> TrainingTimes:
     rows, start = _divide(matrix, labels, seed), time.perf_counter()
 
     def spent() -> float:
         return time.perf_counter() - start
 
-    races = []
+    timings = []
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for done, model in enumerate(_MODELS):
             deadline = spent() + (seconds - spent()) / (len(_MODELS) - done)
@@ -105,9 +105,9 @@ def run_trial(
                 if race.rows == len(rows.train) or growth < _LEAST_GROWTH:
                     break
                 count = math.ceil(count * growth)
-            races.append(race)
+            timings.append(race)
     metric = "ROC AUC" if rows.classes.max() == 1 else "balanced accuracy"
-    return Trial(races, metric, len(rows.test))
+    return TrainingTimes(timings, metric, len(rows.test))
 
 
 def _divide(matrix: Csr, labels: pl.Series, seed: int) -> _Rows:
@@ -134,7 +134,7 @@ def _divide(matrix: Csr, labels: pl.Series, seed: int) -> _Rows:
     return _Rows(matrix, classes, train, test)
 
 
-def _race(model: Callable[..., Any], rows: _Rows, count: int, seed: int) -> Race:
+def _race(model: Callable[..., Any], rows: _Rows, count: int, seed: int) -> ModelTiming:
     train, test = rows.prepared(count)
     known, truth = rows.classes[rows.train[:count]], rows.classes[rows.test]
 
@@ -149,4 +149,4 @@ def _race(model: Callable[..., Any], rows: _Rows, count: int, seed: int) -> Race
         return min(times), float(balanced_accuracy_score(truth, fitted.predict(test)))
 
     (dense_seconds, dense_score), (csr_seconds, csr_score) = run(train.toarray()), run(train)
-    return Race(model.__name__, count, dense_seconds, csr_seconds, dense_score, csr_score)
+    return ModelTiming(model.__name__, count, dense_seconds, csr_seconds, dense_score, csr_score)

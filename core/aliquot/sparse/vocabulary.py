@@ -76,7 +76,7 @@ class OneHot(BaseModel, frozen=True):
         """Another table's cells as the categories are spelled."""
         if not self.is_text or column.kind == "text":
             return categories_of(column, stored)
-        if column.is_held_as_text:
+        if column.is_stored_as_text:
             return Column(column.name, pl.String(), None, TEXT_PLACEHOLDERS).parse(stored)
         # The text is gone, as in a dataset that read 1.50 as a number, so values are matched.
         words = pl.Series(self.categories, dtype=pl.String)
@@ -143,7 +143,7 @@ def as_categories(values: pl.Series) -> pl.Series:
 def categories_of(column: Column, stored: pl.Series) -> pl.Series:
     """Cells as names of things. Unlike in the parsed view, `A7` among numbers is not null."""
     parsed = as_categories(column.parse(stored))
-    if not column.is_held_as_text:
+    if not column.is_stored_as_text:
         return parsed
     return parsed.zip_with(parsed.is_not_null() | column.is_missing(stored), stored)
 

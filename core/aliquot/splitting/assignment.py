@@ -1,13 +1,14 @@
 """Assigning single rows to parts, in exact numbers: at random, by stratum, hash or time."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from aliquot.engine.columns import Hashes, Integers
 from aliquot.engine.formatting import counted
@@ -19,7 +20,9 @@ from aliquot.splitting.keys import (
     TIME,
     Keys,
     Labels,
+    hash_keys,
     hash_positions,
+    key_cells,
     nanoseconds,
     or_positions,
 )
@@ -27,6 +30,8 @@ from aliquot.splitting.strata import Ranked, Strata, count_values, find_ranks, o
 
 _QUOTAS, _PARTITION = range(2)
 """Keeps the random streams apart."""
+
+_Cell = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -279,9 +284,6 @@ def round_quotas(sizes: Integers, totals: Integers, rng: np.random.Generator) ->
     return np.array(scaled // whole, np.int64)
 
 
-_Cell = tuple[int, int]
-
-
 class _Cells:
     """The cells that have a remainder, as the edges of a graph of rows (i) and columns (~j)."""
 
@@ -346,3 +348,17 @@ def confine(table: Integers, low: Integers, high: Integers) -> Integers | None:
         return None
     moved = found.flow[: len(table), len(table) : len(nodes)].toarray()
     return np.array(clipped + moved, np.int64)
+
+
+def assign_stream(
+    batches: Iterable[pl.DataFrame], config: SplitConfig
+) -> Iterator[tuple[pl.DataFrame, Labels]]:
+    """Each batch as it comes, with the labels of its rows."""
+    start, shares = 0, config.shares
+    for rows in batches:
+        if config.key:
+            hashes = hash_keys(key_cells(rows, config.key), config.seed)
+            yield rows, hash_labels(or_positions(hashes, start, config.seed), shares)
+        else:
+            yield rows, hash_labels(hash_positions(start, rows.height, config.seed), shares)
+        start += rows.height

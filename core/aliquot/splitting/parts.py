@@ -16,7 +16,7 @@ from aliquot.engine.executor import Executor
 from aliquot.errors import writing
 from aliquot.io import storage
 from aliquot.io.checksums import add_checksums
-from aliquot.io.exchange import Exchange, Parcel
+from aliquot.io.exchange import Deferred, Exchange
 from aliquot.io.listing import checksum_of
 from aliquot.io.options import NO_SEPARATOR, ReadOptions
 from aliquot.io.reader import Reader, changed
@@ -27,21 +27,16 @@ from aliquot.io.writers import check_fits_csv
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample
 from aliquot.sampling.manifest import encode_schema
 from aliquot.sampling.shuffle import repetitive_text
-from aliquot.splitting.assignment import Assignment, hash_labels
-from aliquot.splitting.config import SplitConfig
+from aliquot.splitting.assignment import Assignment
 from aliquot.splitting.keys import (
     Labels,
-    hash_keys,
-    hash_positions,
-    key_cells,
-    or_positions,
     rebatch,
 )
 
 _REJECTS = "_rejects.csv"
 """Readers of folders skip such a name."""
 
-Lines = dict[str, Parcel[bytes]]
+Lines = dict[str, Deferred[bytes]]
 """A batch's CSV for each part."""
 
 
@@ -74,7 +69,7 @@ class Parts:
             (self.folder / name).mkdir()
         if self.csv:
             header = csv_lines(schema.stored.to_frame(), self.csv, True)
-            self.exchange.funnel(partial(self._append, header), written)
+            self.exchange.gather(partial(self._append, header), written)
             return
         deque(written, maxlen=0)
         for name in self.names:
@@ -192,17 +187,3 @@ def csv_lines(rows: pl.DataFrame, options: ReadOptions, is_first: bool) -> bytes
         null_value='""' if rows.width == 1 else "",  # Readers skip an empty line.
     )
     return file.getvalue()
-
-
-def label(
-    batches: Iterable[pl.DataFrame], config: SplitConfig
-) -> Iterator[tuple[pl.DataFrame, Labels]]:
-    """Each batch as it comes, with the labels of its rows."""
-    start, shares = 0, config.shares
-    for rows in batches:
-        if config.key:
-            hashes = hash_keys(key_cells(rows, config.key), config.seed)
-            yield rows, hash_labels(or_positions(hashes, start, config.seed), shares)
-        else:
-            yield rows, hash_labels(hash_positions(start, rows.height, config.seed), shares)
-        start += rows.height

@@ -166,7 +166,7 @@ def check_parts(
 
     progress("Measuring drift", 0.95)
     balance, absences = _balance(keys, roles, names)
-    notes = [note for note in (reader.account.rejection(),) if note] + absences
+    notes = [note for note in (reader.log.rejection(),) if note] + absences
     if unshared:
         listed = ", ".join(map(repr, unshared[:8])) + (", ..." if len(unshared) > 8 else "")
         notes.append(f"Columns that some parts lack were not compared: {listed}.")

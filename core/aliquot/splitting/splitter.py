@@ -29,14 +29,14 @@ from aliquot.io.schema import TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Table
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
-from aliquot.sampling.blocks import Blocks
+from aliquot.sampling.blocks import Blocks, write_subset
 from aliquot.sampling.spill import in_source_order
-from aliquot.sampling.subset import write_subset
 from aliquot.splitting.assignment import (
     Assignment,
     assign_hashes,
     assign_randomly,
     assign_strata,
+    assign_stream,
     assign_times,
     part_sizes,
 )
@@ -53,14 +53,7 @@ from aliquot.splitting.keys import (
     key_cells,
     role_keys,
 )
-from aliquot.splitting.parts import (
-    Lines,
-    Parts,
-    WritePass,
-    csv_options,
-    keep_rejects,
-    label,
-)
+from aliquot.splitting.parts import Lines, Parts, WritePass, csv_options, keep_rejects
 
 RULES = "rules.toml"
 _WAY_OUT = "Split the uncleaned table, clean the training rows, and apply their rules to the rest."
@@ -123,7 +116,7 @@ def split_rows(
         csv_checksums=parts.checksums(),
         rows=dict(zip(config.shares, kept.sum(axis=0).tolist(), strict=True)),
         left_out=int(counts.sum() - kept.sum()),
-        notes=[*reader.notes, *keep_rejects(reader.account.rejects, folder), *assignment.notes],
+        notes=[*reader.notes, *keep_rejects(reader.log.rejects, folder), *assignment.notes],
         partitions=kept.tolist(),
     )
 
@@ -235,7 +228,7 @@ def split_stream(
     parts, counts = Parts(folder, list(config.shares), csv), np.zeros(len(config.shares), np.int64)
 
     def tasks() -> Iterator[tuple[int, Labels, pl.DataFrame]]:
-        for index, (rows, labels) in enumerate(label(chain([first], joined), config)):
+        for index, (rows, labels) in enumerate(assign_stream(chain([first], joined), config)):
             counts[:] += np.bincount(labels, minlength=len(counts))
             progress(f"Split {counts.sum():,} rows", 0.0)
             yield index, labels, rows
@@ -249,7 +242,7 @@ def split_stream(
         csv_options=csv,
         csv_checksums=parts.checksums(),
         rows=dict(zip(parts.names, counts.tolist(), strict=True)),
-        notes=[*pipe.notes, *keep_rejects(pipe.account.rejects, folder)] if pipe else [],
+        notes=[*pipe.notes, *keep_rejects(pipe.log.rejects, folder)] if pipe else [],
     )
 
 

@@ -12,12 +12,12 @@ from aliquot.engine.columns import Integers, cells
 from aliquot.engine.executor import Progress, part_of
 from aliquot.engine.formatting import counted
 from aliquot.errors import AliquotError, RejectedRowsWarning, writing
-from aliquot.io.folders import cache_folder
 from aliquot.io.frames import FrameTable, row_bytes
-from aliquot.io.inference import is_loose, typed_placeholders
+from aliquot.io.inference import is_untyped, typed_placeholders
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import Reader
 from aliquot.io.schema import Column
+from aliquot.io.storage import cache_folder
 from aliquot.io.streams import reading
 from aliquot.io.table import Table
 from aliquot.io.transaction import Transaction
@@ -197,23 +197,25 @@ def read_batches(
         reader = Reader(ordered)
         rows = reader.scan(part_of(progress, 0, 0.4))
         notes += reader.notes
-        if rejection := reader.account.rejection():
+        if rejection := reader.log.rejection():
             warnings.warn(rejection, RejectedRowsWarning, stacklevel=8)
         meanings = {column.name: column for column in reader.schema if column.dtype == pl.String}
-        loose = [name for name in meanings if is_loose(reader.info, name, pl.String())]
-        typed = [n for n in loose if schema.dtypes.get(n, pl.Null) not in (pl.Null, pl.String)]
+        untyped = [name for name in meanings if is_untyped(reader.info, name, pl.String())]
+        typed = [n for n in untyped if schema.dtypes.get(n, pl.Null) not in (pl.Null, pl.String)]
         done, markers = 0, typed_placeholders(reader.info.options)
         with reading(source.name):
             for batch in rows.collect_batches(chunk_size=FILE_BYTES // row_bytes(reader.head) + 1):
                 # Text that is all blank says nothing about its column's type.
-                blank = [name for name in loose if not cells(batch, name).count()]
+                blank = [name for name in untyped if not cells(batch, name).count()]
                 blank += [n for n in typed if n not in blank and _is_missing(batch, n, markers)]
                 yield batch.with_columns(pl.lit(None).alias(name) for name in blank), meanings
                 done += batch.height
                 progress("Writing", 0.4 + 0.6 * min(1, done / max(1, reader.info.rows)))
         if not done:
             yield (
-                reader.schema.stored.to_frame().with_columns(pl.lit(None).alias(n) for n in loose),
+                reader.schema.stored.to_frame().with_columns(
+                    pl.lit(None).alias(n) for n in untyped
+                ),
                 {},
             )
 
@@ -239,7 +241,7 @@ def _as_stored(source: Table, schema: Schema) -> Table:
     text = {
         name: "text"
         for name, dtype in info.schema.items()
-        if is_loose(info, name, dtype) and schema.dtypes.get(name) == pl.String
+        if is_untyped(info, name, dtype) and schema.dtypes.get(name) == pl.String
     }
     options = info.options.model_copy(update={"types": text | info.options.types})
     return view(source, info=replace(info, options=options))
