@@ -1,4 +1,5 @@
 import os
+import sys
 import warnings
 
 import polars as pl
@@ -28,6 +29,12 @@ def home(tmp_path_factory, monkeypatch):
     path = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("ALIQUOT_HOME", str(path))
     return path
+
+
+@pytest.fixture(autouse=True)
+def main_module(monkeypatch):
+    """Streamlit leaves its last script as `__main__`, which a spawned process would run again."""
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
 
 
 @pytest.fixture(scope="session")

@@ -37,6 +37,7 @@ from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import parse_bytes
 from aliquot.engine.limits import DEFAULT_MEMORY
 from aliquot.errors import AliquotError, DatasetError, writing
+from aliquot.io.leases import FileLeases
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import Reader
 from aliquot.io.storage import Location, cache_folder, cache_home, data_home, locate, private_folder
@@ -44,7 +45,6 @@ from aliquot.io.table import Table
 from aliquot.io.transaction import new_file
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.shuffle import disk_needed, shuffle
-from aliquot.store.leases import FileLeases
 
 _KEY = "[0-9a-f]{16}"
 

@@ -16,9 +16,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from aliquot.io.leases import COMPACTION_LOCK, FileLeases, Lease, Leases
 from aliquot.io.storage import AnyPath
 from aliquot.store import database as db
-from aliquot.store.leases import COMPACTION_LOCK, CatalogLeases, FileLeases, Lease, Leases
+from aliquot.store.leases import CatalogLeases
 from aliquot.store.records import Commit, DataFile, Operation, Run, State
 from aliquot.store.schema import Schema, decode
 from aliquot.store.spec import Spec, StoreError

@@ -8,13 +8,13 @@ from filelock import FileLock
 from aliquot.errors import AliquotError, OutputError, StorageError, writing
 from aliquot.io import storage
 from aliquot.io.checksums import dump_versioned
+from aliquot.io.leases import COMPACTION_LOCK, LEASES
 from aliquot.io.listing import STORE, is_store
 from aliquot.io.storage import AnyPath
 from aliquot.io.transaction import create_file
 from aliquot.store import database as db
 from aliquot.store.catalog import SQLITE, Catalog
 from aliquot.store.files import DATA
-from aliquot.store.leases import COMPACTION_LOCK, LEASES
 from aliquot.store.spec import Spec, StoreError
 
 _MOST_PATHS = 16

@@ -7,8 +7,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
 
+from aliquot.io.leases import Lease
 from aliquot.io.storage import AnyPath
-from aliquot.store.leases import Lease
 from aliquot.store.partitions import Partitions
 from aliquot.store.schema import Field, Schema
 from aliquot.store.spec import Spec
