@@ -2,8 +2,10 @@
 
 import shlex
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from traceback import walk_stack
 
 
 class AliquotError(Exception):
@@ -52,6 +54,13 @@ class RejectedRowsWarning(UserWarning):
 
 class OutdatedDatasetWarning(UserWarning):
     """The files that a dataset was made from have changed since."""
+
+
+def warn(warning: Warning) -> None:
+    """Warn at the line that called Aliquot, however deep inside it the cause was found."""
+    frames = (frame.f_globals.get("__package__") or "" for frame, _ in walk_stack(sys._getframe()))
+    depth = max(at for at, package in enumerate(frames, 1) if package.split(".")[0] == "aliquot")
+    warnings.warn(warning, stacklevel=depth + 1)
 
 
 @contextmanager

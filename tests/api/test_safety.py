@@ -157,7 +157,7 @@ def test_sizes_and_rule_files_are_taken_as_they_come():
     for attempt in (
         lambda: aq.clean(FRAME, "p.csv", [{"do": "fill"}]),
         lambda: aq.partition(FRAME, "e.aq", memory=float("nan")),
-        lambda: aq.partition(FRAME, "e.aq", memory=None),
+        lambda: aq.partition(FRAME, "e.aq", memory=[]),
     ):
         with pytest.raises(aq.AliquotError):
             attempt()

@@ -153,7 +153,7 @@ def parameters(function):
         found.append(p.name)
         if p.kind is not p.KEYWORD_ONLY:
             found[-1] += f"@{position}"
-        if p.default is not p.empty and p.name != "progress":
+        if p.default is not p.empty and not callable(p.default):
             found[-1] += f"={p.default!r}"
     return found
 

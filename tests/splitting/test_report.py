@@ -91,6 +91,13 @@ def test_parts_may_differ_in_format_and_in_columns(write, shuffled):
         aq.check_split({"a": train, "b": pl.DataFrame({"other": [1]})})
 
 
+@pytest.mark.parametrize("shift", [1, 61, 101])
+def test_codes_that_all_differ_are_as_far_apart_as_can_be(shift):
+    old, new = (2 * np.random.default_rng(seed).integers(500, size=50_000) for seed in (0, 1))
+    parts = {"old": pl.DataFrame({"x": old}), "new": pl.DataFrame({"x": new + shift})}
+    assert aq.check_split(parts).drift[0].distance.value == pytest.approx(1)
+
+
 def words(prefix, values, rows):
     return pl.DataFrame({"w": [f"{prefix}{i % values}" for i in range(rows)]})
 

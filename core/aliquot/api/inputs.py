@@ -1,7 +1,6 @@
 """Whatever a user passes as a table becomes a Table."""
 
 import sys
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeAlias, runtime_checkable
 
@@ -9,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from aliquot.engine.executor import Scheduler
-from aliquot.errors import AliquotError, OutdatedDatasetWarning
+from aliquot.errors import AliquotError, OutdatedDatasetWarning, warn
 from aliquot.io.files import FileTable
 from aliquot.io.frames import FrameTable, from_arrow, from_pandas, without_reserved
 from aliquot.io.listing import is_dataset, is_store
@@ -90,7 +89,7 @@ def as_table(table: TableLike, read: Mapping[str, Any]) -> Table:
 def open_blocks(path: AnyPath) -> Blocks:
     blocks = Blocks(path)
     if note := blocks.outdated():
-        warnings.warn(note, OutdatedDatasetWarning, stacklevel=4)
+        warn(OutdatedDatasetWarning(note))
     return blocks
 
 

@@ -1,8 +1,7 @@
 """Models as users hold them: training one, examining it, saving it, and predicting with it."""
 
 import json
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Unpack
@@ -19,7 +18,7 @@ from aliquot.engine.columns import ROW
 from aliquot.engine.executor import THREADS, Progress, cluster, silent
 from aliquot.engine.options import Columns, Count, as_names, validated
 from aliquot.engine.results import Figure, Result, plain
-from aliquot.errors import AliquotError
+from aliquot.errors import AliquotError, warn
 from aliquot.io.options import ReadKeywords
 from aliquot.io.storage import Location, cache_folder, locate
 from aliquot.io.table import Table
@@ -37,7 +36,6 @@ from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.spill import in_source_order
 
 _COMPARED_ROWS = 1000
-_warn = partial(warnings.warn, stacklevel=2)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -155,7 +153,7 @@ class Model(Result):
             *dataset_warnings(self.preprocessor, self.features, source),
             *found.warnings,
         ):
-            warnings.warn(warning, stacklevel=3)
+            warn(warning)
         return found.kept.sort(ROW).drop(ROW) if source.is_shuffled else found.kept
 
     def _portable(self) -> Ensemble:
@@ -251,7 +249,7 @@ def train(
 
 
 @validated
-def load_model(path: Location, *, trust: Sequence[str] = ()) -> Model:
+def load_model(path: Location, *, trust: Columns = ()) -> Model:
     """Load a model without running any of the file's code.
 
     Args:
@@ -263,7 +261,7 @@ def load_model(path: Location, *, trust: Sequence[str] = ()) -> Model:
     >>> aq.load_model("model.aqm").features
     ['distance']
     """
-    return Model(*storage.load(locate(path), trust))
+    return Model(*storage.load(locate(path), as_names(trust)))
 
 
 @validated
@@ -276,7 +274,7 @@ def write_predictions(
     rules: Rules | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
-    warn: Callable[[Warning], object] = _warn,
+    warn: Callable[[Warning], object] = warn,
     **read: Unpack[ReadKeywords],
 ) -> int:
     """Stream `model.predict` to a file, for a table of any size, and return the number of rows.

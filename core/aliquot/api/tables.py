@@ -1,6 +1,5 @@
 """Reading, partitioning, opening, profiling and cleaning a table."""
 
-import warnings
 from concurrent import futures
 from contextlib import AbstractContextManager, nullcontext
 from typing import Unpack
@@ -17,7 +16,7 @@ from aliquot.engine.executor import Progress, Scheduler, silent
 from aliquot.engine.formatting import parse_bytes
 from aliquot.engine.limits import DEFAULT_MEMORY
 from aliquot.engine.options import Confidence, Count, Seed, Share, Size, validated
-from aliquot.errors import RejectedRowsWarning
+from aliquot.errors import RejectedRowsWarning, warn
 from aliquot.io.options import ReadKeywords
 from aliquot.io.reader import Reader
 from aliquot.io.storage import Location, locate
@@ -201,4 +200,4 @@ def cluster(scheduler: Scheduler) -> AbstractContextManager[None]:
 
 def _warn(rejection: str | None) -> None:
     if rejection:
-        warnings.warn(rejection, RejectedRowsWarning, stacklevel=4)
+        warn(RejectedRowsWarning(rejection))

@@ -157,11 +157,14 @@ def drift_verdict(report: SplitReport) -> str:
 
 def _drift_line(drift: Drift) -> Line:
     distance, p_value = drift.distance, drift.p_value
+    interval = f"{distance.low:.3f} to {distance.high:.3f}"
+    if distance.high >= 1:  # A sample gives no upper bound for the variation among rare values.
+        interval = f"at least {distance.low:.3f}"
     return {
         "Column": shorten(drift.column),
         "Part": drift.part,
         "Distance": f"{about(distance.exact)}{distance.value:.3f}",
-        "Interval": "exact" if distance.exact else f"{distance.low:.3f} to {distance.high:.3f}",
+        "Interval": "exact" if distance.exact else interval,
         "p": "" if p_value is None else "< 0.001" if p_value < 0.001 else f"{p_value:.2g}",
         "Drifts": "yes" if drift.drifts else "",
     }

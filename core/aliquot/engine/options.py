@@ -50,14 +50,14 @@ def _is_size(given: Any) -> bool:
 Confidence = Annotated[float, Field(ge=0.5, lt=1, description="from 0.5 to below 1, like 0.95")]
 Share = Annotated[float, Field(gt=0, le=1, description="above 0 and at most 1, like 0.05")]
 NonNegative = Annotated[float, Field(ge=0, description="a number that is not negative")]
-Seed = Annotated[int, Field(ge=0, lt=2**63, description="a whole number that is not negative")]
+Seed = Annotated[int, Field(ge=0, description="a whole number that is not negative")]
 Count = Annotated[
     int, Field(ge=1, description="a whole number of at least 1"), BeforeValidator(_whole)
 ]
 Size = Annotated[float | str, _is_size, "a number of bytes, or a size like '1GB' or '500MB'"]
 Columns = Annotated[
     str | Sequence[str],
-    Field(description="a column's name, or a list of them"),
+    Field(description="a string, or a list of strings"),
     BeforeValidator(_listed),
 ]
 
@@ -69,20 +69,21 @@ def as_names(given: Columns | None) -> tuple[str, ...]:
 def validated(function: F) -> F:
     """Refuse an argument that does not fit its annotation, with an error that names it.
 
-    `**options: Unpack[SomeTypedDict]` appears in the signature as the keywords that it stands for,
-    and None for one of them means its default.
+    `**options: Unpack[SomeTypedDict]` appears in the signature as the keywords that it stands for.
+    None for a keyword means its default.
     """
     signature = inspect.signature(function)
     parameters = {p.name: p for own in signature.parameters.values() for p in _expanded(own)}
     positional = [p for p in parameters.values() if p.kind < p.KEYWORD_ONLY]
-    takes_any = any(p.kind == p.VAR_POSITIONAL for p in positional)
+    named = {name: p for name, p in parameters.items() if p.kind != p.VAR_POSITIONAL}
+    takes_any = len(named) < len(parameters)
 
     @wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Any:
         if len(arguments) > len(positional) and not takes_any:
             return function(*arguments, **keywords)  # Python's own error says it best.
-        if unknown := [name for name in keywords if name not in parameters]:
-            raise _unknown(unknown[0], parameters.keys() - {"self", "cls"})
+        if unknown := [name for name in keywords if name not in named]:
+            raise _unknown(unknown[0], named.keys() - {"self", "cls"})
         return function(
             *(
                 _check(positional[min(at, len(positional) - 1)], a)
@@ -91,7 +92,7 @@ def validated(function: F) -> F:
             **{
                 name: _check(parameters[name], value)
                 for name, value in keywords.items()
-                if value is not None or name in signature.parameters
+                if value is not None or named[name].default is inspect.Parameter.empty
             },
         )
 

@@ -318,11 +318,14 @@ def _roll_back(target: Path) -> None:
     staging = _beside(target, "part")
     if (staging / "old").exists() and not target.exists():
         (staging / "old").rename(target)
+    for folder in filter(Path.is_dir, staging.rglob("*")):
+        with suppress(OSError):  # The output may have been made read-only.
+            folder.chmod(0o700)
     shutil.rmtree(staging, ignore_errors=True)
 
 
 def _beside(target: Path, ending: str) -> Path:
-    return target.with_name(f".{target.name}.{ending}")
+    return target.with_name(f".{target.name}.aliquot-{ending}")
 
 
 def _copy_folder(draft: AnyPath, target: AnyPath, overwrite: bool, abandoned: list[str]) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, pairwise, repeat
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import polars as pl
-from pydantic import PositiveFloat
+from pydantic import BeforeValidator, Field, PositiveFloat
 from scipy import io, sparse
 
 from aliquot.engine.executor import Progress, silent
@@ -36,6 +36,11 @@ ROW_BINS, COLUMN_BINS = 40, 100
 _LOOKUP_COLUMNS = 2**24
 
 Span = tuple[int, int]
+_Window = Annotated[
+    Span,
+    BeforeValidator(lambda ends: tuple(np.ravel(ends).tolist())),
+    Field(description="a start and a stop"),
+]
 """From a first position to before a last."""
 
 Writer = Callable[[IO[bytes], Csr, pl.Series | None, Vocabulary], None]
@@ -264,7 +269,11 @@ class SparseTable(Result):
 
     @validated
     def spy(
-        self, *, rows: Span | None = None, columns: Span | None = None, by_density: bool = False
+        self,
+        *,
+        rows: _Window | None = None,
+        columns: _Window | None = None,
+        by_density: bool = False,
     ) -> Spy:
         """Where the values lie, in a grid of bins or, up close, of single cells.
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from aliquot.engine.options import Options, Seed
+from aliquot.engine.options import Options
 from aliquot.errors import AliquotError
 from aliquot.io.checksums import dump_versioned, load_versioned
 from aliquot.io.listing import SPLIT
@@ -74,7 +74,7 @@ class SplitConfig(Roles, frozen=True):
     blocks: bool = False
     key: Names = ()
     coin: bool = False
-    seed: Seed = 0
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     format: Format | None = None
 
     @model_validator(mode="before")

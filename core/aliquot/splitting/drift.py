@@ -79,7 +79,7 @@ def measure_drift(
             else:
                 gap = _between_sets(table[pair])
                 distance = _with_bounds(gap, sampled, 2 ** int(is_used.sum()))
-            if by_value.shape[1] >= len(bins) and not (ordered and gap >= NOTABLE):
+            if by_value.shape[1] >= len(bins):
                 excess, chance = _between_rare_values(by_value[pair])
                 chances.append(chance)
                 if excess > gap and chance * tests < ALARM:

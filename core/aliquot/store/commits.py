@@ -1,6 +1,5 @@
 """From a table to a commit: reading its batches, routing them by key, and writing their files."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -11,7 +10,7 @@ import polars as pl
 from aliquot.engine.columns import Integers, cells
 from aliquot.engine.executor import Progress, part_of
 from aliquot.engine.formatting import counted
-from aliquot.errors import AliquotError, RejectedRowsWarning, writing
+from aliquot.errors import AliquotError, RejectedRowsWarning, warn, writing
 from aliquot.io.frames import FrameTable, row_bytes
 from aliquot.io.inference import is_untyped, typed_placeholders
 from aliquot.io.options import ReadOptions
@@ -198,7 +197,7 @@ def read_batches(
         rows = reader.scan(part_of(progress, 0, 0.4))
         notes += reader.notes
         if rejection := reader.log.rejection():
-            warnings.warn(rejection, RejectedRowsWarning, stacklevel=8)
+            warn(RejectedRowsWarning(rejection))
         meanings = {column.name: column for column in reader.schema if column.dtype == pl.String}
         untyped = [name for name in meanings if is_untyped(reader.info, name, pl.String())]
         typed = [n for n in untyped if schema.dtypes.get(n, pl.Null) not in (pl.Null, pl.String)]

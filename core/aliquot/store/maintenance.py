@@ -2,7 +2,6 @@
 
 import re
 import time
-import warnings
 from bisect import bisect_right
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,7 +11,7 @@ from typing import Annotated
 import sqlalchemy as sa
 
 from aliquot.engine.executor import Progress, silent
-from aliquot.errors import AliquotError, writing
+from aliquot.errors import AliquotError, warn, writing
 from aliquot.io import storage
 from aliquot.store import database as db
 from aliquot.store.catalog import Catalog, RunFilter, add_runs, named_versions
@@ -65,7 +64,7 @@ def compact_if_due(catalog: Catalog, commit: Commit, written: StoreTransaction) 
                 compact(catalog, None, silent, db.runs.c.partition.in_(due))
     except (AliquotError, OSError) as error:
         message = f"Version {commit.version} is committed, but compaction failed: {error}"
-        warnings.warn(message, CompactionWarning, stacklevel=5)
+        warn(CompactionWarning(message))
 
 
 def _due(catalog: Catalog, written: int) -> set[str]:
