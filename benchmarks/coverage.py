@@ -1,6 +1,6 @@
 """How often nominal 95% intervals hold the truth, and how wide they are.
 
-Each table is partitioned once, which fixes its facts and its tail index. Every run then deals its
+Each table is partitioned once, which fixes its column statistics and its tail index. Every run then deals its
 rows to blocks afresh, in memory, and goes through the product's own estimators and stopping rule.
 The truth is DuckDB's exact answer. Values with no known range are asked for once beforehand, which
 is exact and records their range, so the runs measure every later question.

@@ -125,7 +125,7 @@ def speed():
     theirs = warm(lambda: duckdb.execute(query).fetchall(), 1)
     ours = warm(lambda: dirty.quality(fraction=FRACTION).to_frame())
     yield faster("quality of 10M × 98 from 1.5%", ours, "DuckDB, exact", theirs, aim=20)
-    yield faster("the same with fitting the fences", first, "DuckDB, exact", theirs, aim=20)
+    yield faster("the same with fitting the outlier bounds", first, "DuckDB, exact", theirs, aim=20)
     limits = iter(range(21, 99))
 
     def edit():

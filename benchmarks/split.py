@@ -69,7 +69,9 @@ def speed():
     ours, coin, pandas = race(
         (aliquot_split, source, {}), (duckdb_split, source), (pandas_split, source)
     )
-    yield faster("exact 80/20 split of lineitem", ours, "DuckDB, a coin a row", coin, aim=1.5)
+    yield faster(
+        "exact 80/20 split of lineitem", ours, "DuckDB, a random number a row", coin, aim=1.5
+    )
     yield faster("the same", ours, "pandas and `train_test_split`", pandas, aim=4)
 
 
