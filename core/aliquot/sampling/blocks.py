@@ -256,10 +256,12 @@ class Blocks(Table):
     def original(self) -> Table | None:
         """The files that were shuffled, if they are still there and unchanged."""
         source = self.origin()
+        return source if source and self._was_made_from(source) else None
+
+    def _was_made_from(self, source: Table) -> bool:
         with suppress(AliquotError):
-            if source and is_same_version(source, self.manifest.fingerprint):
-                return source
-        return None
+            return is_same_version(source, self.manifest.fingerprint)
+        return False
 
     def address(self) -> Address | None:
         return Address(location=str(self.folder), options=ReadOptions())
@@ -274,7 +276,7 @@ class Blocks(Table):
 
     def outdated(self) -> str | None:
         """A note, if the files that were shuffled have changed since. It is none if they are gone."""
-        if (origin := self.origin()) is None or Blocks.original(self):
+        if (origin := self.origin()) is None or self._was_made_from(origin):
             return None
         change = change_since(origin, self.manifest.fingerprint)
         holds = "may hold" if change.startswith("may") else "holds"
