@@ -134,16 +134,16 @@ class Transaction:
         return run
 
     def in_place(self, file: AnyPath) -> AnyPath:
-        """A new file under its final name, which counts once a catalog lists it. See `prepare`."""
+        """A new file under its final name, to write as `durable`. It counts once a catalog lists it."""
         self._in_place.append(file)
         self._cleanup.callback(self._remove_unless_prepared, file)
         return file
 
     def prepare(self) -> None:
-        """Flush the files in place. They now stay, as a catalog's commit may stand though it raised."""
-        for path in (*self._in_place, *{file.parent for file in self._in_place}):
-            with writing(path):
-                storage.sync(path)
+        """Flush the names of the files in place. They now stay: a commit may stand though it raised."""
+        for folder in {file.parent for file in self._in_place}:
+            with writing(folder):
+                storage.sync(folder)
         self._is_prepared = True
 
     def roll_back(self) -> None:
