@@ -1,9 +1,10 @@
 """Table: what any input offers, so that every feature can read it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
 
 import polars as pl
 from pydantic import BaseModel
@@ -17,6 +18,8 @@ from aliquot.io.transaction import check_not_source
 
 if TYPE_CHECKING:
     from aliquot.sampling.blocks import Blocks
+
+T = TypeVar("T")
 
 REJECTS = pl.Schema({"file": pl.String, "line": pl.Int64, "reason": pl.String, "text": pl.String})
 
@@ -97,6 +100,13 @@ class Table(ABC):
     def fragments(self, size: int) -> Iterator[Fragment]:
         """All rows, in runs that take about `size` bytes of memory."""
 
+    def scattered(self, count: int, size: int) -> Iterator[Fragment]:
+        """About `size` bytes of rows in all, from up to `count` places, without reading the rest.
+
+        They are no random sample. A table that can only be read in order gives its first rows.
+        """
+        return islice(self.fragments(size), 1)
+
     def fingerprint(self) -> str | None:
         """Something that changes when the table does, or None if there is no way to tell.
 
@@ -149,3 +159,10 @@ class Table(ABC):
                 f"{target} is inside the source, {self.name}, and would be read as part of it. "
                 "Choose another path."
             )
+
+
+def evenly_spaced(items: Sequence[T], count: int) -> list[T]:
+    """Up to `count` of the items, the first and the last among them."""
+    if len(items) <= count:
+        return list(items)
+    return [items[i * (len(items) - 1) // max(count - 1, 1)] for i in range(count)]
