@@ -166,7 +166,8 @@ def test_sizes_and_rule_files_are_taken_as_they_come():
 def test_blocks_in_use_stay_and_the_others_go(write, home):
     source = write("x\n1\n2\n")
     held = aq.Dataset(workspace.Entry.of(source).open(silent))
-    aliquot("estimate", source, "median", "x", "--missing", "2")
+    write("x\n3\n4\n5\n")
+    aliquot("estimate", source, "median", "x")
     write("x\n10\n20\n")
     aliquot("estimate", source, "median", "x")
     assert sorted(held.scan().collect()["x"]) == [1, 2]

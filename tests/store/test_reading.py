@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import aliquot as aq
-from aliquot.api import workspace
+from aliquot.api import cache, workspace
 from aliquot.store import files, merge
 from aliquot.store import version as reports
 from aliquot.store.merge import Merger
@@ -230,9 +230,9 @@ def test_fragments_travel_without_their_rows_or_the_catalog(create, monkeypatch,
 def test_the_workspace_keeps_a_stores_blocks_until_it_changes(store):
     old = store.at()
     with workspace.blocks_of(old, lambda *_: None):
-        assert workspace.has_blocks(store.at())
+        assert cache.current(store.at()) is not None
     store.delete("a")
-    assert not workspace.has_blocks(store.at())
+    assert cache.current(store.at()) is None
     with workspace.blocks_of(old, lambda *_: None) as blocks:
         assert blocks.n_rows == 4
 

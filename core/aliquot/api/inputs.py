@@ -86,8 +86,12 @@ def as_table(table: TableLike, read: Mapping[str, Any]) -> Table:
     return source
 
 
+def load_blocks(path: AnyPath, source: Table | None = None) -> Blocks:
+    return Blocks(path, source, lambda at: as_table(at.location, at.options.model_dump()))
+
+
 def open_blocks(path: AnyPath) -> Blocks:
-    blocks = Blocks(path)
+    blocks = load_blocks(path)
     if note := blocks.outdated():
         warn(OutdatedDatasetWarning(note))
     return blocks

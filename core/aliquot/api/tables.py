@@ -6,9 +6,9 @@ from typing import Unpack
 
 import polars as pl
 
-from aliquot.api import workspace
+from aliquot.api import cache, workspace
 from aliquot.api.dataset import Dataset
-from aliquot.api.inputs import TableLike, as_table, open_blocks, scheduler_of
+from aliquot.api.inputs import TableLike, as_table, load_blocks, open_blocks, scheduler_of
 from aliquot.cleaning.export import Cleaning, check_target, needs_blocks, write_cleaned
 from aliquot.cleaning.rule_file import Rules, as_rules
 from aliquot.engine import executor as engine
@@ -20,7 +20,6 @@ from aliquot.errors import RejectedRowsWarning, warn
 from aliquot.io.options import ReadKeywords
 from aliquot.io.reader import Reader
 from aliquot.io.storage import Location, locate
-from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.shuffle import shuffle
 from aliquot.stats.profile import Profile, is_small, profile_table
 
@@ -91,9 +90,9 @@ def partition(
     27
     """
     with cluster(scheduler := scheduler_of(source, scheduler)):
-        folder = locate(target)
+        table, folder = as_table(source, read), locate(target)
         manifest = shuffle(
-            as_table(source, read),
+            table,
             folder,
             block_rows=block_rows,
             seed=seed,
@@ -103,7 +102,7 @@ def partition(
             executor=executor,
         )
     _warn(manifest.notes[0] if manifest.rejected_rows else None)
-    return Dataset(Blocks(folder), scheduler)
+    return Dataset(load_blocks(folder, table), scheduler)
 
 
 @validated
@@ -113,7 +112,7 @@ def open(path: Location, *, scheduler: Scheduler = None) -> Dataset:
     >>> aq.open(ds.path).n_rows
     336776
     """
-    blocks = workspace.hold(open_blocks(locate(path)))
+    blocks = cache.hold(open_blocks(locate(path)))
     blocks.check_files()
     return Dataset(blocks, scheduler)
 
@@ -137,7 +136,7 @@ def profile(
     9.0
     """
     resolved = as_table(source, read)
-    if not workspace.has_blocks(resolved):
+    if cache.current(resolved) is None:
         reader = Reader(resolved)
         if is_small(reader.info.rows, len(reader.schema), reader.info.size):
             whole = profile_table(reader, progress)

@@ -17,34 +17,27 @@ In the cache folder, which the system may clear:
 """
 
 import filecmp
-import hashlib
-import os
 import re
 import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import count
 from pathlib import Path
 
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
+from aliquot.api.cache import current, discarding_damage, folder_of, key_of, open_table
 from aliquot.api.inputs import as_table
 from aliquot.engine.executor import Progress
-from aliquot.engine.formatting import parse_bytes
-from aliquot.engine.limits import DEFAULT_MEMORY
-from aliquot.errors import AliquotError, DatasetError, writing
-from aliquot.io.leases import FileLeases
+from aliquot.errors import writing
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import Reader
 from aliquot.io.storage import Location, cache_folder, cache_home, data_home, locate, private_folder
 from aliquot.io.table import Table
 from aliquot.io.transaction import new_file
 from aliquot.sampling.blocks import Blocks
-from aliquot.sampling.shuffle import disk_needed, shuffle
+from aliquot.sampling.shuffle import disk_needed
 
 _KEY = "[0-9a-f]{16}"
 
@@ -68,7 +61,7 @@ class Entry(BaseModel, frozen=True):
 
     @property
     def key(self) -> str:
-        return hashlib.sha256(self.location.encode(errors="replace")).hexdigest()[:16]
+        return key_of(self.location)
 
     @property
     def name(self) -> str:
@@ -82,7 +75,7 @@ class Entry(BaseModel, frozen=True):
 
     @property
     def cache(self) -> Path:
-        return cache_folder("tables") / self.key
+        return folder_of(self.location)
 
     @property
     def rules_path(self) -> Path:
@@ -98,19 +91,9 @@ class Entry(BaseModel, frozen=True):
     def source(self) -> Table:
         return as_table(self.location, self.options.model_dump())
 
-    def current_blocks(self, source: Table | None = None) -> Blocks | None:
+    def current_blocks(self) -> Blocks | None:
         """The table's blocks, unless they are yet to be made from the source as it is now."""
-        source = source or self.source()
-        if (own := source.blocks) is not None:
-            own.check_files()
-            return own
-        fingerprint = source.fingerprint()
-        for path in self.cache.glob("blocks*"):
-            with suppress(DatasetError):
-                if (blocks := Blocks(path)).manifest.fingerprint == fingerprint:
-                    blocks.check_files()
-                    return blocks
-        return None
+        return current(self.source())
 
     def disk_needed(self) -> int:
         """About how much `open` would write."""
@@ -118,31 +101,9 @@ class Entry(BaseModel, frozen=True):
 
     def open(self, progress: Progress) -> Blocks:
         """The table's blocks. From now on the app reads the table with these options."""
-        blocks = self.blocks(self.source(), progress)
+        blocks = open_table(self.source(), progress)
         self.save()
         return blocks
-
-    def blocks(self, source: Table, progress: Progress) -> Blocks:
-        """The source's blocks, made now if need be. Whoever comes second waits for the first."""
-        with writing(self.cache), FileLock(self.cache.with_suffix(".lock")):
-            blocks = self.current_blocks(source)
-            self._remove_unused(blocks)
-            if blocks is None:
-                paths = (self.cache / (f"blocks-{n}" if n > 1 else "blocks") for n in count(1))
-                blocks = _shuffle(source, next(p for p in paths if not p.exists()), progress)
-            return hold(blocks)
-
-    def _remove_unused(self, wanted: Blocks | None) -> None:
-        """Blocks stay while some process holds them, or they are those that the app would show."""
-        others = {*self.cache.glob("blocks*")} - {None if wanted is None else wanted.folder}
-        with suppress(AliquotError):
-            saved = find(self.key) if others else None
-            if saved and (shown := saved.current_blocks()) is not None:
-                others.discard(shown.folder)
-        held = FileLeases(self.cache).held()
-        for path in others:
-            if path.name not in held:
-                shutil.rmtree(path, ignore_errors=True)
 
     def save(self) -> None:
         with writing(self.folder):
@@ -162,25 +123,6 @@ class Entry(BaseModel, frozen=True):
                     file.parent.rmdir()
 
 
-def is_cached(blocks: Blocks) -> bool:
-    """Whether Aliquot made these blocks by itself, and so may make them again."""
-    return blocks.folder.parent.parent == cache_home() / "tables"
-
-
-def hold(blocks: Blocks) -> Blocks:
-    """Keep cached blocks on the disk for as long as something refers to them."""
-    if isinstance(path := blocks.folder, Path) and is_cached(blocks):
-        lease = FileLeases(path.parent).take([path.name])
-        weakref.finalize(blocks, lambda: lease.release())
-    return blocks
-
-
-def discard(blocks: Blocks) -> None:
-    """Have the source of damaged blocks shuffled again, if they are cached."""
-    if isinstance(blocks.folder, Path) and is_cached(blocks):
-        shutil.rmtree(blocks.folder, ignore_errors=True)
-
-
 def find(key: str) -> Entry | None:
     with suppress(OSError, ValidationError):
         if re.fullmatch(_KEY, key):
@@ -189,41 +131,20 @@ def find(key: str) -> Entry | None:
     return None
 
 
-def has_blocks(source: Table) -> bool:
-    entry = _entry_for(source)
-    return (entry.current_blocks(source) if entry else source.blocks) is not None
+def remember(source: Table) -> None:
+    """List a table on the app's home page, if it can be opened again."""
+    if source.blocks is None and (address := source.address()):
+        entry = Entry(location=address.location, options=address.options)
+        if find(entry.key) is None:
+            entry.save()
 
 
 @contextmanager
 def blocks_of(source: Table, progress: Progress) -> Iterator[Blocks]:
     """Any source as blocks. Those of files and stores are kept for next time, a frame's are not."""
-    if (own := source.blocks) is not None:
-        own.check_files()
-        yield own
-    elif entry := _entry_for(source):
-        blocks = entry.blocks(source, progress)
-        if find(entry.key) is None:
-            entry.save()
-        try:
-            yield blocks
-        except DatasetError as error:
-            if str(blocks.folder) in str(error):
-                discard(blocks)
-            raise
-    else:
-        with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
-            yield _shuffle(source, Path(scratch), progress)
-
-
-def _entry_for(source: Table) -> Entry | None:
-    address = source.address()
-    return Entry(location=address.location, options=address.options) if address else None
-
-
-def _shuffle(source: Table, target: Path, progress: Progress) -> Blocks:
-    memory = parse_bytes(os.environ.get("ALIQUOT_MEMORY") or DEFAULT_MEMORY)
-    shuffle(source, target, memory=memory, overwrite=True, progress=progress)
-    return Blocks(target)
+    with discarding_damage(open_table(source, progress)) as blocks:
+        remember(source)
+        yield blocks
 
 
 @cache

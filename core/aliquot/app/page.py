@@ -10,7 +10,8 @@ from typing import Any
 
 import streamlit as st
 
-from aliquot.api.workspace import Entry, discard
+from aliquot.api.cache import discard
+from aliquot.api.workspace import Entry
 from aliquot.app import current, home, jobs, profile, records
 from aliquot.app.table import PageTable, title_of
 from aliquot.app.widgets import escape

@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from aliquot.api.cache import is_cached
 from aliquot.api.dataset import Dataset
-from aliquot.api.workspace import Entry, is_cached
+from aliquot.api.workspace import Entry
 from aliquot.app import jobs
 from aliquot.app.records import Written
 from aliquot.app.widgets import command, python_call

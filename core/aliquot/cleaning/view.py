@@ -20,6 +20,7 @@ from aliquot.cleaning.rule_file import Rules
 from aliquot.engine.columns import ROW, Integers
 from aliquot.engine.executor import Executor, Progress, silent
 from aliquot.engine.results import Figure
+from aliquot.io.table import Table
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.blockwise import measure
@@ -107,6 +108,12 @@ class CleanedBlocks(Blocks):
 
     def address(self) -> None:
         return None
+
+    def origin(self) -> Table | None:
+        return self.base.origin()
+
+    def outdated(self) -> str | None:
+        return self.base.outdated()
 
     def original(self) -> None:
         return None

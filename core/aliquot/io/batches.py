@@ -31,6 +31,8 @@ class LoadedBatch:
     rows: pl.DataFrame
     stats: TypeStats
     readings: dict[str, dict[str, pl.Series]]
+    schemas: list[pl.Schema]
+    """Each fragment's own."""
 
     def stats_for(self, schema: TableSchema) -> TypeStats:
         """With the digits of the columns that the schema says have unusually many."""
@@ -94,7 +96,7 @@ def load(
     readings = {name: readings for name, (_, readings) in examined.items()}
     rows = rows.with_columns(as_codes(name for name in coded if name in untyped))
     leftovers = [RawBatch(pl.LazyFrame(), c.rejects, c.lines, c.empty_rows) for c in loaded]
-    return LoadedBatch(rows, TypeStats(schema, matches), readings), leftovers
+    return LoadedBatch(rows, TypeStats(schema, matches), readings, schemas), leftovers
 
 
 def as_codes(names: Iterable[str]) -> list[pl.Expr]:

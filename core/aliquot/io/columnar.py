@@ -87,11 +87,12 @@ class Parquet:
 
     def _fragment(self, groups: range, size: int) -> Fragment:
         file, schema = self._file, self.info.schema
-        if not self._is_scanned:
-            return Fragment(str(file), size, partial(_fetch_groups, file, schema, groups))
         start, end = (sum(n for n, _ in self._groups[:i]) for i in (groups.start, groups.stop))
-        checked = groups if self._has_checksums else None
-        return Fragment(str(file), size, partial(_read_rows, file, schema, start, end, checked))
+        load = partial(_fetch_groups, file, schema, groups)
+        if self._is_scanned:
+            checked = groups if self._has_checksums else None
+            load = partial(_read_rows, file, schema, start, end, checked)
+        return Fragment(str(file), size, load, rows=end - start)
 
     def _stream(self, group: int, rows: int, size: int) -> Iterator[Fragment]:
         """Polars would decode a whole row group for each slice of it."""

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
@@ -66,8 +66,9 @@ class _OpenFile:
     def fragments(self, size: int) -> Iterator[Fragment]:
         is_current = partial(_has_stamp, self.file.path, self.stamp)
         change = partial(_with_keys, self.keys, self.renames)
+        part = _part_name(self.file.path)
         for fragment in self.table.fragments(size):
-            yield replace(changing(fragment, change), is_current=is_current)
+            yield replace(changing(fragment, change), is_current=is_current, part=part)
 
 
 class FileTable(Table):
@@ -77,6 +78,7 @@ class FileTable(Table):
         with reading(self.name):
             self._listing = list_files(self.name)
         self.paths = tuple(self._listing.files)
+        self._wanted = frozenset(self.paths)
         self._exchange = Exchange()
         self._plans: dict[int, list[Fragment]] = {}
 
@@ -100,6 +102,23 @@ class FileTable(Table):
             versions.update(repr((str(path.resolve()), stamp.size, stamp.version)).encode())
             identities.update(repr(stamp.identity).encode())
         return f"{versions.hexdigest()[:32]}-{identities.hexdigest()[:16]}"
+
+    def versions(self) -> dict[str, str]:
+        return {
+            _part_name(path): repr((stamp.size, stamp.version, stamp.identity))
+            for path, stamp in self._listing.stamps.items()
+            if path in self._wanted
+        }
+
+    def subset(self, parts: Sequence[str]) -> Table:
+        """The first file is opened too, as it decides the options and how names are spelled."""
+        named, table = set(parts), copy.copy(self)
+        table._wanted = frozenset(path for path in self.paths if _part_name(path) in named)
+        table.paths = tuple(p for p in self.paths if p in table._wanted or p == self.paths[0])
+        table._plans = {}
+        for cached in ("_info", "_parts"):
+            vars(table).pop(cached, None)
+        return table
 
     def address(self) -> Address:
         return Address(location=str(storage.locate(self.name).absolute()), options=self.options)
@@ -139,6 +158,7 @@ class FileTable(Table):
     def _info(self) -> SourceInfo:
         parts, skipped = self._parts
         infos = [part.table.info for part in parts]
+        wanted = [part.table.info for part in parts if part.file.path in self._wanted]
         if len({info.untyped is None for info in infos}) > 1:
             text, typed = (
                 next(p.file for p in parts if (p.table.info.untyped is None) == is_text)
@@ -154,8 +174,8 @@ class FileTable(Table):
         keys = frozenset(key for part in parts for key in part.keys)
         return SourceInfo(
             reduce(union_schemas, (part.schema for part in parts)),
-            rows=sum(info.rows for info in infos),
-            size=sum(info.size for info in infos),
+            rows=sum(info.rows for info in wanted),
+            size=sum(info.size for info in wanted),
             untyped=None if infos[0].untyped is None else keys,
             declared=agreed_columns((info.schema, info.declared) for info in infos),
             options=infos[0].options if infos[0].untyped is None else self.options,
@@ -163,7 +183,7 @@ class FileTable(Table):
         )
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        parts = self._parts[0]
+        parts = [part for part in self._parts[0] if part.file.path in self._wanted]
         if self._exchange.folder is None or current_cluster() is None:
             return chain.from_iterable(part.fragments(size) for part in parts)
         if size not in self._plans:
@@ -179,9 +199,10 @@ class FileTable(Table):
         parts, skipped = [], list(self._listing.skipped)
         names: dict[str, str] = {}
         executor = storage.executor_for(self.paths[0], local=1)
-        for (path, stamp), (tables, others) in zip(
-            self._listing.stamps.items(), executor.map(self._tables_in, self.paths), strict=True
+        for path, (tables, others) in zip(
+            self.paths, executor.map(self._tables_in, self.paths), strict=True
         ):
+            stamp = self._listing.stamps[path]
             skipped += others
             for file, table in tables:
                 own = table.info.schema
@@ -196,10 +217,14 @@ class FileTable(Table):
     def _tables_in(self, path: AnyPath) -> tuple[list[tuple[File, _Format]], list[str]]:
         with reading(str(path)):
             stored = File(path, listed_size=self._listing.stamps[path].size)
-            if len(self.paths) > 1 and not stored.size:
+            if len(self._listing.files) > 1 and not stored.size:
                 return [], [path.name]
             files, others = _unpack(stored)
             return [(file, _open(file, self.options)) for file in files], others
+
+
+def _part_name(path: AnyPath) -> str:
+    return str(path.absolute())
 
 
 def _has_stamp(path: AnyPath, stamp: FileVersion) -> bool:
@@ -226,7 +251,9 @@ def _plan(size: int, exchange: Exchange, part: _OpenFile) -> list[Fragment]:
             cells = fragment.load()
             rows = exchange.put_frame(cells.rows.collect())
         rest = replace(cells, rows=pl.LazyFrame())
-        return Fragment(fragment.origin, fragment.size, partial(_fetch, rows, rest))
+        return Fragment(
+            fragment.origin, fragment.size, partial(_fetch, rows, rest), part=fragment.part
+        )
 
     return [
         sent(fragment) if fragment.is_in_memory else fragment for fragment in part.fragments(size)

@@ -2,11 +2,11 @@
 
 import operator
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import repeat
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from itertools import groupby, repeat
 from typing import Generic, TypeVar
 
 import polars as pl
@@ -19,7 +19,7 @@ from aliquot.engine.formatting import counted, format_bytes
 from aliquot.errors import Cancelled, LimitError, SourceError, StorageError
 from aliquot.io import batches
 from aliquot.io.exchange import Deferred, in_memory
-from aliquot.io.inference import TypeStats, infer
+from aliquot.io.inference import TypeStats, infer, union_schemas
 from aliquot.io.schema import TableSchema
 from aliquot.io.storage import executor_for, locate
 from aliquot.io.table import REJECTS, Fragment, RawBatch, SourceInfo, Table
@@ -34,13 +34,41 @@ _PASSES = 4
 
 
 @dataclass
+class PartLog:
+    """What reading one part of a table found, which spares reading it again."""
+
+    types: TypeStats
+    """Under the part's own columns."""
+    rows: int = 0
+    empty_rows: int = 0
+    rejects: pl.DataFrame = field(default_factory=REJECTS.to_frame)
+
+
+@dataclass
 class ReadLog:
     """Where each of a source's rows went."""
 
     rows: int = 0
     empty_rows: int = 0
     rejects: pl.DataFrame = field(default_factory=REJECTS.to_frame)
+    parts: dict[str, PartLog] = field(default_factory=dict)
+    """Those read so far, if they are read apart."""
     _lines: dict[str, int] = field(default_factory=dict)
+
+    def add_batch(
+        self, fragments: list[Fragment], outcome: "_BatchResult[T]", *, apart: bool
+    ) -> None:
+        empty_rows, rejected = self.empty_rows, self.rejects.height
+        self.rows += outcome.rows
+        for fragment, leftover in zip(fragments, outcome.leftovers, strict=True):
+            self.add(fragment.origin, leftover)
+        if apart:
+            own = reduce(union_schemas, outcome.schemas)
+            part = self.parts.setdefault(fragments[0].part, PartLog(TypeStats(own)))
+            part.types += replace(outcome.stats, schema=own)
+            part.rows += outcome.rows
+            part.empty_rows += self.empty_rows - empty_rows
+            part.rejects = part.rejects.vstack(self.rejects[rejected:])
 
     def add(self, origin: str, cells: RawBatch) -> None:
         above = self._lines.get(origin, 0)
@@ -69,6 +97,8 @@ class _BatchResult(Generic[T]):
     stats: TypeStats
     leftovers: list[RawBatch]
     """For each fragment, what was not a row."""
+    schemas: list[pl.Schema]
+    """For each fragment, its own columns."""
     rows: int
     results: list[T]
     """The work's result, unless the rows contradicted the schema."""
@@ -81,22 +111,32 @@ class _BatchResult(Generic[T]):
 
 
 class Reader:
+    """With `known` parts, which may be none, it reads only the others, and each apart.
+
+    The types are then still those of the whole table.
+    """
+
     schema: TableSchema
     _raw: pl.Schema
     """The columns as the source holds them, before their text is typed."""
 
-    def __init__(self, source: Table) -> None:
-        self.source = source
+    def __init__(self, source: Table, known: Mapping[str, PartLog] | None = None) -> None:
+        self.source = top = source
+        if known:
+            parts = list(source.versions())
+            top = source.subset(parts[:1])
+            self.source = source.subset([name for name in parts if name not in known])
         self.fingerprint = source.fingerprint()
         """The source's as it was before any of it was read."""
-        self.log = ReadLog()
+        self.log, self._is_apart = ReadLog(), known is not None
+        self._known = sum((part.types for part in (known or {}).values()), TypeStats(pl.Schema()))
         with self._blaming_changes(), cluster(THREADS):
-            self.info = source.info()
+            self.info = self.source.info()
             schema = batches.storable_schema(self.info.schema)
-            first = next(_group(source.fragments(_HEAD_BYTES), _HEAD_BYTES), [])
+            first = next(_group(top.fragments(_HEAD_BYTES), _HEAD_BYTES), [])
             self._head, _ = batches.load(list(map(_shorten, first)), self.info, schema)
-        self._infer(self._head.stats)
-        if (stats := self._head.stats_for(self.schema)).digits:
+        self._infer(TypeStats(self._head.stats.schema) if known else self._head.stats)
+        if not known and (stats := self._head.stats_for(self.schema)).digits:
             self._infer(stats)
         self._first_schema, self._is_whole = self.schema, True
         if not self.schema.columns:
@@ -152,13 +192,11 @@ class Reader:
             for fragments, outcome in outcomes:
                 stats += outcome.stats
                 limits.check_columns(len(stats.schema), self.source.name)
-                self.log.rows += outcome.rows
-                for fragment, leftover in zip(fragments, outcome.leftovers, strict=True):
-                    self.log.add(fragment.origin, leftover)
+                self.log.add_batch(fragments, outcome, apart=self._is_apart)
                 self._is_whole &= bool(outcome.results)
                 if self._is_whole:
                     yield from outcome.results
-        self._infer(stats if self.log.rows else self._head.stats)
+        self._infer(stats if self.log.rows or self._known.schema else self._head.stats)
 
     def collect(self, progress: Progress = silent) -> pl.DataFrame:
         """The whole table in memory."""
@@ -169,7 +207,7 @@ class Reader:
 
     def infer_schema(self, progress: Progress = silent, executor: Executor | None = None) -> None:
         """Where cells decide the types, read them all, so that `stream` cannot be contradicted."""
-        if self._head.stats.matches or self.info.untyped is None:
+        if not self.info.settled and (self._head.stats.matches or self.info.untyped is None):
             self.until_schema_holds(
                 lambda: list(self.map(repeat(len), executor=executor, progress=progress))
             )
@@ -233,9 +271,9 @@ class Reader:
         waiting: deque[list[Fragment]] = deque()
 
         def tasks() -> Iterator[tuple[list[Fragment], Callable[[pl.DataFrame], T] | None]]:
-            for fragments, work in zip(
-                _group(self.source.fragments(size), size), works, strict=False
-            ):
+            runs = groupby(self.source.fragments(size), lambda f: self._is_apart and f.part)
+            groups = (group for _, run in runs for group in _group(run, size))
+            for fragments, work in zip(groups, works, strict=False):
                 waiting.append(fragments)
                 yield fragments, work
 
@@ -261,8 +299,13 @@ class Reader:
             raise
 
     def _infer(self, stats: TypeStats) -> None:
+        stats = self._known + stats
         self._raw = stats.schema
         self.schema, self._type_notes = infer(stats, self.info, self._head.rows)
+        if settled := self.info.settled:
+            by_name = {column.name: column for column in settled}
+            own = (by_name.get(column.name, column) for column in self.schema)
+            self.schema, self._type_notes = TableSchema(tuple(own)), []
 
 
 def changed(name: str) -> SourceError:
@@ -306,9 +349,11 @@ def _read(
     fragments, work = task
     batch, leftovers = batches.load(fragments, info, raw, coded)
     stats, count = batch.stats_for(schema), batch.rows.height
+    schemas = batch.schemas
     rows = batch.typed(schema) if work else None
     del batch  # The text would otherwise stay in memory for as long as the work takes.
-    return _BatchResult(stats, leftovers, count, [work(rows)] if work and rows is not None else [])
+    results = [work(rows)] if work and rows is not None else []
+    return _BatchResult(stats, leftovers, schemas, count, results)
 
 
 def _read_again(

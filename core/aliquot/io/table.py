@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from aliquot.errors import OutputError
 from aliquot.io.exchange import Exchange
 from aliquot.io.options import ReadOptions
-from aliquot.io.schema import Column
+from aliquot.io.schema import Column, TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.transaction import check_not_source
 
@@ -41,6 +41,8 @@ class SourceInfo:
     options: ReadOptions = field(default_factory=ReadOptions)
     """The user's options, with what was worked out filled in."""
     notes: tuple[str, ...] = ()
+    settled: TableSchema | None = None
+    """The types, if an earlier pass over all the rows has decided them."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ class Fragment:
     """Whether it carries its rows after all, as they cannot be read apart from the others."""
     is_current: Callable[[], bool] | None = None
     """Whether its file is still the one that was opened."""
+    part: str = ""
+    """Which of the table's `versions` it belongs to."""
+    rows: int | None = None
+    """Exactly how many it has, if that is known without reading it."""
 
 
 class Address(BaseModel):
@@ -113,6 +119,17 @@ class Table(ABC):
         A table that can no longer read the version that it opened may refuse instead.
         """
         return None
+
+    def versions(self) -> Mapping[str, str | None]:
+        """The parts that change by themselves, such as files, in order and each with its version.
+
+        It costs no more than listing them. A version of None is never taken to be unchanged.
+        """
+        return {"": self.fingerprint()}
+
+    def subset(self, parts: Sequence[str]) -> "Table":
+        """The rows of some parts, read as they are in the whole, at the cost of only those parts."""
+        return self
 
     def address(self) -> Address | None:
         """How to open the very same table again, if that is possible."""

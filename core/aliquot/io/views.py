@@ -1,17 +1,20 @@
-"""Tables seen another way: a few of their columns, their bare text, or several as one."""
+"""Tables seen another way: a few of their columns, numbered, as bare text, or several as one."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import tee
 
 import polars as pl
 import polars.selectors as cs
 
-from aliquot.engine.columns import col
+from aliquot.engine.columns import ROW, col
+from aliquot.engine.executor import Executor
 from aliquot.errors import AliquotError
 from aliquot.io.batches import storable_schema
 from aliquot.io.inference import union_schemas
-from aliquot.io.schema import agreed_columns
+from aliquot.io.schema import TableSchema, agreed_columns
+from aliquot.io.streams import reading
 from aliquot.io.table import Fragment, RawBatch, SourceInfo, Table
 
 PART = "__aliquot_part__"
@@ -32,8 +35,9 @@ class View(Table):
         self.name = " and ".join(source.name for source in self.sources)
         self.paths = tuple(path for source in self.sources for path in source.paths)
 
-    def fingerprint(self) -> str:
-        return repr([source.fingerprint() for source in self.sources])
+    def fingerprint(self) -> str | None:
+        own = [source.fingerprint() for source in self.sources]
+        return None if None in own else repr(own)
 
     def info(self) -> SourceInfo:
         return self.source_info
@@ -49,15 +53,48 @@ def view(source: Table, change: Change | None = None, info: SourceInfo | None = 
 
 
 def only(source: Table, names: Sequence[str]) -> Table:
-    """Some of the columns. With none, Parquet's rows are counted without being read."""
-    return view(source, partial(_select, names, 0, {}), _narrowed(source.info(), names))
+    """Some of the columns, `ROW` among them or not. With none, Parquet's rows are only counted."""
+    info = _narrowed(source.info(), [name for name in names if name != ROW])
+    return view(numbered(source) if ROW in names else source, partial(_select, names, 0, {}), info)
+
+
+def numbered(source: Table) -> Table:
+    """With each row's number in `ROW`. Text is counted just ahead of being read."""
+
+    def fragments(size: int) -> Iterator[Fragment]:
+        own, ahead = tee(source.fragments(size))
+        first, counts = 0, Executor.anywhere().map(_count, ahead)
+        for fragment in own:
+            yield changing(fragment, partial(_number, first))
+            first += next(counts)
+
+    return source if source.is_shuffled else View([source], source.info(), fragments)
+
+
+def _count(fragment: Fragment) -> int:
+    if fragment.rows is not None:
+        return fragment.rows
+    with reading(fragment.origin):
+        return int(fragment.load().rows.select(pl.len()).collect().item())
+
+
+def _number(first: int, cells: RawBatch) -> RawBatch:
+    numbers = pl.col(ROW).cast(pl.Int64) + first
+    return replace(cells, rows=cells.rows.with_row_index(ROW).with_columns(numbers))
+
+
+def settled(source: Table, schema: TableSchema, rows: int) -> Table:
+    """A table whose types and number of rows an earlier pass has found."""
+    info = source.info()
+    raw = {c.name: info.schema.get(c.name, pl.String()) if c.spelling else c.dtype for c in schema}
+    return view(source, info=replace(info, schema=pl.Schema(raw), rows=rows, settled=schema))
 
 
 def as_text(source: Table) -> Table:
     """Text stays as it is spelled, whatever it means."""
     info = source.info()
     options = info.options.model_copy(update={"types": {}})
-    return view(source, info=replace(info, untyped=frozenset(), options=options))
+    return view(source, info=replace(info, untyped=frozenset(), options=options, settled=None))
 
 
 def stacked(parts: Mapping[str, Table]) -> tuple[Table, list[str]]:

@@ -20,7 +20,7 @@ from aliquot.engine.columns import ROW, Integers
 from aliquot.engine.executor import Executor, Progress, silent
 from aliquot.engine.limits import Budget
 from aliquot.engine.stopping import Schedule, StoppingRule
-from aliquot.io.reader import BATCH_BYTES, Reader
+from aliquot.io.reader import BATCH_BYTES, Reader, changed
 from aliquot.io.schema import TableSchema
 from aliquot.io.table import Table
 from aliquot.io.views import only
@@ -113,7 +113,7 @@ class Aggregate(ABC, Generic[S, R]):
     """
 
     columns: Sequence[str] | None = None
-    """Those that it reads; by default all."""
+    """Those that it reads; by default all. A pass over a source has `ROW` only if it is listed."""
     batch_rows: int | None = None
     """How many rows of blocks to join into a batch, in place of the usual. 1 keeps each apart."""
     coded: Sequence[str] = ()
@@ -284,11 +284,14 @@ class Execution(Generic[S, R]):
             return self._at(state, replace(every, tail_rows_drawn=every.tail_rows))
         if self.blocks.is_complete:
             return self.read(len(self.order), progress)
-        reader = _source_reader(self.blocks, self.aggregate.columns)
+        reader = _reader(self.blocks.whole(), self.aggregate.columns)
         state = reader.until_schema_holds(
             partial(_scan, reader, self.aggregate, self.executor, progress)
         )
-        return self._at(state, _all_rows(reader, self.sample.confidence))
+        if self.blocks.keeps_every_row and reader.log.rows != self.blocks.table_rows:
+            raise changed(reader.source.name)
+        rows = self.blocks.table_rows
+        return self._at(state, Sample(self.blocks.schema, rows, rows, self.sample.confidence))
 
     def read(self, blocks_read: int, progress: Progress = silent) -> Self:
         """After this many blocks in all."""
@@ -340,7 +343,8 @@ def _of_blocks(
     task: tuple[Callable[[Batch], S] | None, int, Integers],
 ) -> S:
     own, index, run = task
-    names = [*(blocks.schema.names if aggregate.columns is None else aggregate.columns), ROW]
+    wanted = blocks.schema.names if aggregate.columns is None else aggregate.columns
+    names = list(dict.fromkeys([*wanted, ROW]))
     arrow = (lambda chosen: blocks.read_parsed(run, chosen or names)) if len(run) else None
     stored = partial(blocks.collect, run, names)
     batch = Batch(blocks.schema, index, stored, run, aggregate.tail_places, arrow)
@@ -350,7 +354,7 @@ def _of_blocks(
 def every_row(blocks: Blocks, names: Sequence[str], progress: Progress) -> Iterator[pa.Table]:
     """The parsed table in batches, for an engine such as DuckDB that pulls rows by itself."""
     if not blocks.is_complete:
-        reader = _source_reader(blocks, names)
+        reader = _reader(blocks.whole(), names)
         yield from (to_arrow(reader.schema.parse(rows)) for rows in reader.stream(progress))
         return
     runs = blocks.in_runs(np.arange(len(blocks)))
@@ -363,14 +367,6 @@ def every_row(blocks: Blocks, names: Sequence[str], progress: Progress) -> Itera
 
 def _reader(table: Table, columns: Sequence[str] | None) -> Reader:
     return Reader(table if columns is None else only(table, columns))
-
-
-def _source_reader(blocks: Blocks, columns: Sequence[str] | None) -> Reader:
-    """Of the table that the blocks are a sample of, in the types that they settled."""
-    reader = _reader(blocks.whole(), columns)
-    settled = {column.name: column for column in blocks.schema}
-    reader.use_schema(TableSchema(tuple(settled.get(own.name, own) for own in reader.schema)))
-    return reader
 
 
 def _scan(

@@ -1,7 +1,7 @@
 """Reading a dataset: its random blocks, and what it knows exactly of the whole table."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -21,6 +21,7 @@ from aliquot.io.options import ReadOptions
 from aliquot.io.schema import Column
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table
+from aliquot.io.views import settled
 from aliquot.sampling.column_stats import BlockStats, ColumnStats
 from aliquot.sampling.manifest import (
     EXTREMES,
@@ -38,6 +39,10 @@ from aliquot.sampling.sketches import BLOCK, Range
 _RUN_ROWS, _RUN_BYTES = 50_000, 4 * 10**7
 
 
+def _open_files(address: Address) -> Table:
+    return FileTable(address.location, address.options)
+
+
 class Blocks(Table):
     """A table with random blocks of its rows: of all of them or, unless `is_complete`, of some.
 
@@ -53,7 +58,14 @@ class Blocks(Table):
     """Those rules as text."""
     keeps_every_row = True
 
-    def __init__(self, folder: AnyPath) -> None:
+    def __init__(
+        self,
+        folder: AnyPath,
+        source: Table | None = None,
+        opener: Callable[[Address], Table] = _open_files,
+    ) -> None:
+        """`source` is the table that they were made from, if it is at hand. `opener` finds others."""
+        self._source, self._opener = source, opener
         self.folder = folder.absolute()
         self.name = str(folder)
         self.paths = (self.folder / MANIFEST,)
@@ -106,12 +118,20 @@ class Blocks(Table):
 
     def whole(self) -> Table:
         """A table of every row: the blocks if they are complete, and else their original."""
-        if (table := self if self.is_complete else self.original()) is None:
-            raise DatasetError(
-                f"This needs every row, but {self.name} holds only a sample, and its source has "
-                "changed or is gone. Restore the source, or partition it again."
+        if self.is_complete:
+            return self
+        if (original := self.original()) is None:
+            source = self.manifest.source
+            state, remedy = (
+                ("is gone or cannot be read", "Restore it")
+                if self.origin() is None
+                else ("has changed", "Refresh the dataset")
             )
-        return table
+            raise DatasetError(
+                f"This needs every row. The dataset holds only a sample, and its source, {source}, "
+                f"{state}. {remedy}, or ask for an estimate."
+            )
+        return settled(original, self.schema, self.table_rows)
 
     @cached_property
     def n_rows(self) -> int:
@@ -247,19 +267,24 @@ class Blocks(Table):
         return pl.DataFrame(read_table(self._run / name, what, names=names))
 
     def origin(self) -> Table | None:
-        """The files that are now where those that were shuffled were, if there are any."""
-        if origin := self.manifest.origin:
-            with suppress(AliquotError):
-                return FileTable(origin.location, origin.options)
+        """The table that is now where the source was, if there is one."""
+        if (address := self.manifest.origin) is None:
+            return self._source
+        with suppress(AliquotError):
+            return self._opener(address)
         return None
 
     def original(self) -> Table | None:
-        """The files that were shuffled, if they are still there and unchanged."""
-        source = self.origin()
-        return source if source and self._was_made_from(source) else None
+        """The source, if it is still there and unchanged."""
+        if self._source is None or not self._was_made_from(self._source):
+            origin = self.origin()
+            self._source = origin if origin and self._was_made_from(origin) else None
+        return self._source
 
     def _was_made_from(self, source: Table) -> bool:
         with suppress(AliquotError):
+            if self.manifest.fingerprint is None:
+                return source is self._source
             return is_same_version(source, self.manifest.fingerprint)
         return False
 
