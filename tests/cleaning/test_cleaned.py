@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import aliquot as aq
-from aliquot.errors import OutputError
+from aliquot.errors import OutputError, QueryError
 
 RULES = aq.Rules(
     [
@@ -140,3 +140,17 @@ def test_the_profile_of_a_view_is_that_of_its_rows_whichever_columns_changed(fli
         view = flights.clean(aq.Rules(rules + more))
         ours, rows = view.profile().to_frame(), view.scan().collect()
         assert_frame_equal(ours, aq.profile(rows).to_frame())
+
+
+def test_a_filter_is_a_dataset_that_reads_nothing_until_asked(view, truth, monkeypatch):
+    learned = view.clean(aq.Rules().add(do="fill", column="x", strategy="median"))
+    with monkeypatch.context() as patch:
+        patch.setattr(type(view.blocks.base), "_read_table", None)
+        small = learned.filter("y < 1").filter("g = 'a'")
+    chosen = truth.with_columns(pl.col("x").fill_null(truth["x"].median())).filter(
+        pl.col("y") < 1, g="a"
+    )
+    assert_frame_equal(small.scan().collect(), chosen, check_row_order=False)
+    assert small.blocks.bounds("y") == (0, 1)
+    with pytest.raises(QueryError, match="z"):
+        view.filter("z > 1")

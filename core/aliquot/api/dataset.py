@@ -443,10 +443,18 @@ class Dataset:
         111279
         """
         with self._on(scheduler):
-            return Dataset(
-                CleanedBlocks(self.blocks, as_rules(rules), progress=progress),
-                scheduler or self.scheduler,
-            )
+            view = CleanedBlocks.of(self.blocks, as_rules(rules), "clean", progress)
+            return Dataset(view, scheduler or self.scheduler)
+
+    @validated
+    def filter(self, where: str) -> "Dataset":
+        """The rows for which the SQL condition `where` is true. Nothing is read or copied.
+
+        >>> late = ds.filter("dep_delay > 15")
+        >>> round(late.estimate("mean", "dep_delay", rel_error=0.1).value, -1)
+        70.0
+        """
+        return Dataset(CleanedBlocks.of(self.blocks).filtered(where), self.scheduler)
 
     @property
     def rules(self) -> Rules:

@@ -330,4 +330,4 @@ def _for_cells(rules: Rules, table: Table, progress: Progress) -> Rules:
     if not any(map(is_learned, rules)):
         return rules
     with workspace.blocks_of(table, progress) as blocks:
-        return CleanedBlocks(blocks, rules, "predict", progress=progress).rules
+        return CleanedBlocks.of(blocks, rules, "predict", progress).rules

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
@@ -18,6 +19,7 @@ from aliquot.errors import AliquotError, RuleError, first_line
 from aliquot.io.schema import Column, TableSchema
 from aliquot.sampling.sketches import Range
 from aliquot.sql import sandbox
+from aliquot.sql.expression_stats import UNKNOWN, range_of
 from aliquot.sql.query import Expression, evaluate
 
 Mode = Literal["clean", "audit", "predict"]
@@ -52,8 +54,10 @@ class CompiledRules:
     """How many rules come first that clean, whatever the mode of the rest."""
     rules: list[Rule] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
-    range_changes: dict[str, list[RangeChange]] = field(default_factory=dict)
-    """By key. A column that no rule changed has no entry."""
+    range_changes: dict[str, tuple[RangeChange, ...]] = field(default_factory=dict)
+    """By key."""
+    edited: set[str] = field(default_factory=set)
+    """The keys of the columns that a rule changed or checked. A filter only narrows a range."""
 
     def __post_init__(self) -> None:
         self._written: set[str | None] = set()
@@ -66,6 +70,13 @@ class CompiledRules:
         for rule in rules:
             compiled.add(rule)
         return compiled
+
+    def continued(self, mode: Mode) -> Self:
+        """A copy that takes further rules in this mode."""
+        other = copy(self)
+        vars(other).update({name: copy(value) for name, value in vars(self).items()})
+        other.mode, other.cleaning = mode, len(self.rules)
+        return other
 
     @property
     def schema(self) -> TableSchema:
@@ -109,7 +120,7 @@ class CompiledRules:
                     if not (self._is_auditing and self.is_flagged(name)):
                         del self.slots[name]
             case kinds.Filter():
-                self._drop(~self._condition(rule.where)[0].fill_null(False))
+                self._filter(rule.where)
             case kinds.DropDuplicates():
                 if duplicates is not None:
                     self._drop(pl.col(ROW).map_batches(partial(_is_listed, duplicates), pl.Boolean))
@@ -132,10 +143,22 @@ class CompiledRules:
             self._flag(before, cells.is_null() & ~before.is_missing)
         self._emit(before.key, cells)
         after = self.slots[name] = Slot(before.key, column)
-        self.range_changes.setdefault(before.key, []).append(change)
+        self._change_range(before.key, change)
+        self.edited.add(before.key)
         if self.is_flagged(name) and not self._is_auditing:
             flags = flag_key(after.key)
             self._emit(flags, pl.col(flags) & ~after.is_missing, is_counted=False)
+
+    def _change_range(self, key: str, change: RangeChange) -> None:
+        self.range_changes[key] = (*self.range_changes.get(key, ()), change)
+
+    def _filter(self, where: str) -> None:
+        holds, used = self.condition(where)
+        self._drop(~holds.fill_null(False))
+        parse = partial(Expression.parse, schema=self.schema.parsed)
+        for name in used if self.mode != "predict" else ():
+            limits = range_of(parse(name), lambda _: UNKNOWN, parse(where))
+            self._change_range(self.slots[name].key, RangeChange(limits=limits))
 
     def _flag(self, slot: Slot, fails: pl.Expr) -> None:
         if (flags := flag_key(slot.key)) in self._written:
@@ -153,7 +176,7 @@ class CompiledRules:
         self.slots[rule.column] = Slot(old.key, replace(old.column, name=rule.to))
         self.slots = {slot.column.name: slot for slot in self.slots.values()}
 
-    def _condition(self, sql: str) -> tuple[pl.Expr, list[str]]:
+    def condition(self, sql: str) -> tuple[pl.Expr, list[str]]:
         """A SQL condition as a Polars expression, and the columns that it uses."""
         schema = self.schema.parsed
         condition = Expression.parse(sql, schema)
@@ -166,7 +189,7 @@ class CompiledRules:
         return pl.struct(*cells, ROW).map_batches(holds, pl.Boolean), used
 
     def _check(self, rule: kinds.Check) -> None:
-        holds, used = self._condition(rule.where) if rule.where else (None, [])
+        holds, used = self.condition(rule.where) if rule.where else (None, [])
         slots = [self.slots[name] for name in dict.fromkeys(rule.columns or used)]
         action = "flag" if self._is_auditing else rule.on_fail
         failures = {slot: failure(rule, slot) for slot in slots}
@@ -182,14 +205,15 @@ class CompiledRules:
             elif action == "blank":
                 self._change(slot.column.name, slot.blanked(fails), slot.column, within(rule, slot))
             elif self.mode != "predict":
-                self.range_changes.setdefault(slot.key, []).append(within(rule, slot))
+                self._change_range(slot.key, within(rule, slot))
+                self.edited.add(slot.key)
 
     def is_flagged(self, name: str) -> bool:
         return flag_key(self.slots[name].key) in self._written
 
     def range_of(self, name: str, before: Range, *, certain: bool) -> Range:
         """Where a column's values lie after the rules, if they lay in `before`."""
-        for change in self.range_changes.get(self.slots[name].key, []):
+        for change in self.range_changes.get(self.slots[name].key, ()):
             before = change(before, certain=certain)
         return before
 

@@ -17,7 +17,7 @@ import polars as pl
 from aliquot.cleaning import outliers
 from aliquot.cleaning import rules as kinds
 from aliquot.cleaning.cells import FieldError, values_of
-from aliquot.cleaning.compiler import Cleaner, CompiledRules, Mode, blaming
+from aliquot.cleaning.compiler import Cleaner, CompiledRules, blaming
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import Rule, is_learned
 from aliquot.engine.columns import ROW, Integers, cells
@@ -66,15 +66,14 @@ class Training:
 
 def compile_rules(
     blocks: Blocks,
+    compiled: CompiledRules,
     rules: Rules,
-    mode: Mode = "clean",
     training: Training | None = None,
     progress: Progress = silent,
-    cleaning: int = 0,
 ) -> CompiledRules:
-    compiled = CompiledRules(blocks.schema, mode, cleaning)
-    for index, rule in enumerate(rules):
-        mode = compiled.mode_of(index)
+    """Add rules to `compiled`, each after it has learned from what those before it give."""
+    mode = compiled.mode
+    for index, rule in enumerate(rules, len(compiled.rules)):
         compiled.check_columns(rule)
         duplicates = None
         if isinstance(rule, kinds.DropDuplicates) and mode == "clean":

@@ -30,23 +30,12 @@ from aliquot.sampling.sketches import BLOCK, Range
 
 
 class CleanedBlocks(Blocks):
-    """Rules for blocks that are cleaned already follow those that they have."""
+    """Blocks under `compiled` rules. `of` makes them from rules as users give them."""
 
     base: Blocks
     given: Rules
     rules: Rules
-
-    def __init__(
-        self,
-        base: Blocks,
-        rules: Rules,
-        mode: Mode = "clean",
-        training: Training | None = None,
-        progress: Progress = silent,
-    ) -> None:
-        earlier = base.given if isinstance(base, CleanedBlocks) else Rules()
-        base, rules, cleaning = base.base, earlier + rules, len(earlier) * (mode == "audit")
-        self._adopt(base, rules, compile_rules(base, rules, mode, training, progress, cleaning))
+    compiled: CompiledRules
 
     @classmethod
     def of(
@@ -56,12 +45,17 @@ class CleanedBlocks(Blocks):
         mode: Mode = "audit",
         progress: Progress = silent,
     ) -> "CleanedBlocks":
-        """Any blocks as cleaned ones, if by no rule. By default further `rules` only flag cells."""
-        if rules:
-            return cls(blocks, rules, mode, progress=progress)
-        return blocks if isinstance(blocks, cls) else cls(blocks, Rules())
+        """Any blocks under the rules that they have, if any, and then under these.
 
-    def _adopt(self, base: Blocks, given: Rules, compiled: CompiledRules) -> None:
+        By default the further `rules` only flag cells.
+        """
+        given = blocks.given if blocks.is_cleaned else Rules()
+        earlier = blocks.compiled or CompiledRules(blocks.schema)
+        if rules:
+            earlier = compile_rules(blocks.base, earlier.continued(mode), rules, progress=progress)
+        return cls(blocks.base, given if rules is None else given + rules, earlier)
+
+    def __init__(self, base: Blocks, given: Rules, compiled: CompiledRules) -> None:
         self.base, self.given, self.compiled = base, given, compiled
         self.rules = Rules(compiled.rules, given.thresholds)
         self.folder, self.name, self.paths = base.folder, base.name, base.paths
@@ -74,20 +68,24 @@ class CleanedBlocks(Blocks):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker gets the compiled rules, and has nothing to learn or to search again."""
-        return object.__new__, (CleanedBlocks,), (self.base, self.given, self.compiled)
-
-    def __setstate__(self, state: tuple[Blocks, Rules, CompiledRules]) -> None:
-        self._adopt(*state)
+        return CleanedBlocks, (self.base, self.given, self.compiled)
 
     @property
     def has_learned(self) -> bool:
         return self.given.rules != self.rules.rules
 
     def fitted_on(self, training: Training) -> "CleanedBlocks":
-        return CleanedBlocks(self.base, self.given, self.compiled.mode, training)
+        compiled = compile_rules(self.base, CompiledRules(self.base.schema), self.given, training)
+        return CleanedBlocks(self.base, self.given, compiled)
+
+    def filtered(self, where: str) -> "CleanedBlocks":
+        self.compiled.condition(where)  # A mistake is named here, where no rule gets the blame.
+        return self.of(self, Rules().add(do="filter", where=where), "clean")
 
     def fingerprint(self) -> str:
-        mode, cleaning = self.compiled.mode, self.compiled.cleaning
+        # Where all rules clean, it makes no difference in how many steps they were given.
+        mode = self.compiled.mode
+        cleaning = self.compiled.cleaning * (mode != "clean")
         described = f"{self.base.fingerprint()} {mode} {cleaning} {self.definition}"
         return hashlib.sha256(described.encode()).hexdigest()[:32]
 
@@ -160,7 +158,7 @@ class CleanedBlocks(Blocks):
         return BlockStats.picked(self.schema, origins), distinct
 
     def is_stored(self, name: str | None) -> bool:
-        return name is not None and self.compiled.slots[name].key not in self.compiled.range_changes
+        return name is not None and self.compiled.slots[name].key not in self.compiled.edited
 
     def known_stats(self, name: str) -> ColumnStats | None:
         is_intact = self.keeps_every_row and self.is_stored(name)

@@ -119,7 +119,7 @@ class Holdout:
         if self._cuts is None:
             return Training(among)
         # Rows that a rule drops must have their say in fitting it, so none is dropped here.
-        view = CleanedBlocks(cleaned.base, cleaned.rules, "predict")
+        view = CleanedBlocks.of(cleaned.base, cleaned.rules, "predict")
         rows = self._parse(view, view.collect(among, [ROW, *filter(None, [self._settings.key])]))
         ours = rows[ROW].filter(self._cuts.holds("train", self._keys(rows))).implode()
         return Training(among, lambda numbers: numbers.is_in(ours))

@@ -54,6 +54,8 @@ class Blocks(Table):
     """The cleaning rules through which the stored rows are seen, as the user gave them."""
     rules: Any = ()
     """The same rules with what they learned, so that they do the same to any other table."""
+    compiled: Any = None
+    """The same rules, ready to run."""
     definition = ""
     """Those rules as text."""
     keeps_every_row = True
