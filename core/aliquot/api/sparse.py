@@ -15,7 +15,7 @@ from aliquot.engine.executor import THREADS, Progress, cluster, silent
 from aliquot.engine.options import Columns, Count, Seed, Share, as_names, validated
 from aliquot.errors import AliquotError, SourceError
 from aliquot.io import matrices
-from aliquot.io.listing import is_hidden
+from aliquot.io.formats import is_hidden
 from aliquot.io.options import ReadKeywords
 from aliquot.io.storage import Location, cache_folder, files_under, locate
 from aliquot.io.streams import File, reading

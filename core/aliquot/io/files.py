@@ -3,14 +3,11 @@
 import copy
 import hashlib
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import chain
-from pathlib import PurePath
-from typing import Protocol
 
 import polars as pl
 
@@ -19,13 +16,10 @@ from aliquot.engine.columns import ROW
 from aliquot.engine.executor import Executor, current_cluster
 from aliquot.errors import SourceError
 from aliquot.io import storage
-from aliquot.io.columnar import Arrow, Parquet
-from aliquot.io.delimited import Delimited
 from aliquot.io.exchange import Deferred, Exchange
+from aliquot.io.formats import Format, open_format, unpack
 from aliquot.io.inference import union_schemas
-from aliquot.io.jsonlines import JsonLines
-from aliquot.io.listing import check_splits, is_hidden, list_files, tables_among, would_list
-from aliquot.io.matrices import Matrix, Svmlight, is_matrix, is_svmlight
+from aliquot.io.listing import check_splits, list_files, would_list
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import changed
 from aliquot.io.schema import agreed_columns
@@ -33,28 +27,15 @@ from aliquot.io.storage import AnyPath, FileVersion, Location
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table
 from aliquot.io.views import changing
-from aliquot.io.workbook import Workbook
 
-_ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _BLANK_BYTES, _BLANKS = 4096, "\ufeff \t\r\n".encode()
-_COLUMNAR: dict[bytes, Callable[[File], "_Format"]] = {
-    b"PAR1": Parquet,
-    b"ARROW1": Arrow,
-    b"\xff\xff\xff\xff": Arrow,
-}
-
-
-class _Format(Protocol):
-    info: SourceInfo
-
-    def fragments(self, size: int) -> Iterator[Fragment]: ...
 
 
 @dataclass(frozen=True)
 class _OpenFile:
     file: File
     stamp: FileVersion
-    table: _Format
+    table: Format
     keys: dict[str, str | None]
     renames: dict[str, str]
 
@@ -214,13 +195,13 @@ class FileTable(Table):
             raise SourceError(f"{self.name} holds no table.")
         return parts, skipped
 
-    def _tables_in(self, path: AnyPath) -> tuple[list[tuple[File, _Format]], list[str]]:
+    def _tables_in(self, path: AnyPath) -> tuple[list[tuple[File, Format]], list[str]]:
         with reading(str(path)):
             stored = File(path, listed_size=self._listing.stamps[path].size)
             if len(self._listing.files) > 1 and not stored.size:
                 return [], [path.name]
-            files, others = _unpack(stored)
-            return [(file, _open(file, self.options)) for file in files], others
+            files, others = unpack(stored)
+            return [(file, open_format(file, self.options)) for file in files], others
 
 
 def _part_name(path: AnyPath) -> str:
@@ -270,39 +251,6 @@ def _match_case(own: list[str], seen: dict[str, str]) -> dict[str, str]:
     spelled = {name: seen.setdefault(name.casefold(), name) for name in own}
     renames = {first: name for name, first in spelled.items() if first not in taken}
     return {name: first for first, name in renames.items()}
-
-
-def _unpack(file: File) -> tuple[list[File], list[str]]:
-    """The members of a zip archive that are tables, or else the file itself."""
-    if file.compression or not file.head(4).startswith(_ZIP):
-        return [file], []
-    with file.archive() as archive:
-        names = [member.filename for member in archive.infolist() if not member.is_dir()]
-    if "[Content_Types].xml" in names or is_matrix(file):
-        return [file], []
-    members = {PurePath(name): name for name in sorted(names) if not is_hidden(PurePath(name))}
-    tables, others = tables_among(members)
-    return [replace(file, member=members[table]) for table in tables], others
-
-
-def _open(file: File, options: ReadOptions) -> _Format:
-    """Contents decide the format, as names often mislead."""
-    if is_matrix(file):
-        return Matrix(file)
-    head = file.head(64)
-    columnar = next((kind for key, kind in _COLUMNAR.items() if head.startswith(key)), None)
-    if (columnar and (b"\0" in head or b"\x15" in head)) or head.startswith((_ZIP, _OLD_WORKBOOK)):
-        if file.compression:
-            raise SourceError(f"{file} is a binary table inside an archive. Unpack it first.")
-        return columnar(file) if columnar else Workbook(file, options)
-    if re.search(r"\.(parquet|pq|arrow|feather)$", str(file), re.IGNORECASE):
-        raise SourceError(f"{file} does not start as such a file should. It may be damaged.")
-    if options.separator is None and is_svmlight(file):
-        return Svmlight(file, options)
-    is_json = re.search(r"\.(json|jsonl|ndjson)(\.\w+)?$", str(file), re.IGNORECASE)
-    if is_json or re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', head):
-        return JsonLines(file, options)
-    return Delimited(file, options)
 
 
 def _with_keys(keys: dict[str, str | None], renames: dict[str, str], cells: RawBatch) -> RawBatch:

@@ -13,16 +13,13 @@ from pydantic import BaseModel
 from aliquot.errors import SourceError
 from aliquot.io import storage
 from aliquot.io.checksums import file_checksum, load_versioned
+from aliquot.io.formats import is_hidden, is_table_name, tables_among
 from aliquot.io.storage import AnyPath, FileVersion, Location
 from aliquot.io.transaction import INVENTORY, UNFINISHED, inventory
 
 MANIFEST, LOCK = "aliquot.json", "aliquot.lock"
 STORE, SPLIT = "aliquot-store.json", "split.json"
 
-_TABLE = re.compile(
-    r"\.(csv|tsv|tab|parquet|pq|arrows?|feather|ipc|jsonl|ndjson|xlsx|zip)(\.(gz|zstd?|bz2))?$",
-    re.IGNORECASE,
-)
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -70,7 +67,7 @@ def would_list(location: Location, listed: Iterable[AnyPath]) -> Callable[[AnyPa
     """The test of whether a new file would join those `listed` at a location."""
     root = _root(path := storage.locate(location))
     pattern, root = PurePath(str(path)).relative_to(str(root)).parts, root.resolve()
-    has_tables = any(_TABLE.search(file.name) for file in listed)
+    has_tables = any(is_table_name(file.name) for file in listed)
 
     def joins(file: AnyPath) -> bool:
         whole = PurePath(str(file.parent.resolve() / file.name))
@@ -79,7 +76,7 @@ def would_list(location: Location, listed: Iterable[AnyPath]) -> Callable[[AnyPa
         name = whole.relative_to(str(root))
         if is_hidden(name) or _is_in_dataset(name, root):
             return False
-        folders = name.parents if _TABLE.search(name.name) or not has_tables else ()
+        folders = name.parents if is_table_name(name.name) or not has_tables else ()
         return any(_matches(pattern, each.parts) for each in (name, *folders))
 
     return joins
@@ -164,19 +161,6 @@ def _holds(folder: AnyPath, marker: str) -> bool:
     """Without the right to list a bucket, S3 denies access to a key that is not there."""
     path = folder / marker
     return path.exists() if isinstance(path, Path) else path.is_visible()
-
-
-def tables_among(files: Iterable[PurePath]) -> tuple[list[PurePath], list[str]]:
-    """The files named like tables, if any are, and the names of the others."""
-    files = list(files)
-    tables = [file for file in files if _TABLE.search(file.name)]
-    others = sorted({file.name for file in set(files) - set(tables)})
-    return (tables, others) if tables else (files, [])
-
-
-def is_hidden(relative: PurePath) -> bool:
-    """Writers keep their bookkeeping under names such as `_SUCCESS`, `.crc` and `~$lock`."""
-    return any(part.startswith((".", "_", "~$")) and "=" not in part for part in relative.parts)
 
 
 def _walk(root: Path) -> list[Path]:
