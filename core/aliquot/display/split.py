@@ -10,12 +10,12 @@ from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt
 from aliquot.display.document import Document, Notes, Plot, Text, TextTable, describes
 from aliquot.display.formatting import Line, about, listing, shorten, show
 from aliquot.engine.formatting import counted, format_share
-from aliquot.splitting.drift import NOTABLE
+from aliquot.stats.drift import NOTABLE
 
 if TYPE_CHECKING:
     from aliquot.api.splitting import Split
-    from aliquot.splitting.drift import Drift
     from aliquot.splitting.report import Leak, SplitReport
+    from aliquot.stats.drift import Drift
 
 
 CLASS = "the classes"

@@ -22,6 +22,7 @@ _NUMPY_TYPES = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, p
 Floats = npt.NDArray[np.float64]
 Integers = npt.NDArray[np.int64]
 
+Scale = Integers | Floats
 Hashes = npt.NDArray[np.uint64]
 
 STEP = np.uint64(0x9E3779B97F4A7C15)
@@ -44,6 +45,16 @@ def floats(values: pl.Series) -> Floats:
         return values.to_numpy().astype(np.float64, copy=False)
     physical = values.to_physical() if values.dtype.is_temporal() else values
     return physical.cast(pl.Float64).to_numpy()
+
+
+def on_scale(values: pl.Series) -> Scale:
+    """Numbers or times in order, with 0 for null. Integers and times keep every digit."""
+    physical = values.to_physical() if values.dtype.is_temporal() else values
+    filled = physical.fill_null(0) if physical.has_nulls() else physical
+    if filled.dtype.is_signed_integer():
+        return (filled if filled.dtype == pl.Int64 else filled.cast(pl.Int64)).to_numpy()
+    numbers: Floats = floats(filled) + 0.0  # Adding 0 turns -0 into 0.
+    return numbers
 
 
 def present(values: pl.Series) -> pl.Series:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from aliquot.engine.columns import Hashes, Integers
+from aliquot.engine.columns import Hashes, Integers, on_scale
 from aliquot.engine.formatting import counted
 from aliquot.errors import AliquotError
 from aliquot.io.schema import Column
@@ -26,7 +26,7 @@ from aliquot.splitting.keys import (
     nanoseconds,
     or_positions,
 )
-from aliquot.splitting.strata import Ranked, Strata, count_values, find_ranks, on_scale
+from aliquot.splitting.strata import Ranked, Strata, count_values, find_ranks
 
 _QUOTAS, _PARTITION = range(2)
 """Keeps the random streams apart."""

@@ -22,9 +22,9 @@ from aliquot.io.views import PART, stacked
 from aliquot.sampling.aggregate import execute
 from aliquot.splitting.assignment import check_time
 from aliquot.splitting.config import Roles
-from aliquot.splitting.drift import Distribution, Drift, measure_drift
 from aliquot.splitting.keys import GROUP, TIME, KeyPass, Keys, role_keys
 from aliquot.splitting.strata import Strata
+from aliquot.stats.drift import Distribution, Drift, measure_drift
 
 Kind = Literal["identical rows", "shared groups", "overlapping time"]
 

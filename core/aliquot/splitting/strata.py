@@ -9,13 +9,11 @@ import numpy as np
 import polars as pl
 
 from aliquot.engine import limits
-from aliquot.engine.columns import Floats, Hashes, Integers, floats
+from aliquot.engine.columns import Hashes, Integers, Scale, on_scale
 from aliquot.engine.formatting import format_number
 from aliquot.errors import AliquotError, LimitError
 from aliquot.splitting.config import Roles
 from aliquot.splitting.keys import Keys, class_keys
-
-Scale = Integers | Floats
 
 _DIGITS = 2**16
 _SIGN = 2**63
@@ -30,16 +28,6 @@ class Ranked:
     below: int
     """How many values are smaller."""
     equal: int
-
-
-def on_scale(values: pl.Series) -> Scale:
-    """Numbers or times in order, with 0 for null. Integers and times keep every digit."""
-    physical = values.to_physical() if values.dtype.is_temporal() else values
-    filled = physical.fill_null(0) if physical.has_nulls() else physical
-    if filled.dtype.is_signed_integer():
-        return (filled if filled.dtype == pl.Int64 else filled.cast(pl.Int64)).to_numpy()
-    numbers: Floats = floats(filled) + 0.0  # Adding 0 turns -0 into 0.
-    return numbers
 
 
 def count_values(keys: Keys, name: str) -> int:

@@ -59,7 +59,12 @@ class Edges:
 
 
 def choose_edges(
-    ordered: Ordered, bounds: tuple[float, float], *, is_whole: bool, is_round: bool = True
+    ordered: Ordered,
+    bounds: tuple[float, float],
+    *,
+    is_whole: bool,
+    is_round: bool = True,
+    count: int = BINS,
 ) -> Edges:
     """Equal bins over the bulk of the values, and one more for a tail that would squash them."""
     low, high = bounds
@@ -68,7 +73,7 @@ def choose_edges(
         reach = (far - near) / 2
         if reach > 0:
             low, high = near if near - low > reach else low, far if high - far > reach else high
-    step = high / BINS - low / BINS
+    step = high / count - low / count
     if step < np.spacing(max(abs(low), abs(high))) * 4 or step > 1e300:
         return Edges(np.array(bounds), (False, False))
     if is_round:
@@ -76,8 +81,8 @@ def choose_edges(
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= step)
     step = max(1, math.ceil(step)) if is_whole else step
     start = math.floor(low / step) * step if is_round else low
-    count = (high - start) // step + 1 if is_whole else math.ceil((high - start) / step - 1e-9)
-    inner = start + step * np.arange(count + 1)
+    bins = (high - start) // step + 1 if is_whole else math.ceil((high - start) / step - 1e-9)
+    inner = start + step * np.arange(bins + 1)
     if is_round and not is_whole:
         inner = inner.round(-math.floor(math.log10(step)))
     slack = step * 1e-6

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from aliquot.engine.columns import Integers, cells
+from aliquot.engine.columns import Integers, cells, on_scale
 from aliquot.engine.results import Figure
 from aliquot.io.schema import TableSchema
 from aliquot.io.views import PART
-from aliquot.splitting.strata import on_scale
 from aliquot.stats.randomness import chi_square, decile_bins
 
 NOTABLE, ALARM = 0.05, 0.01
