@@ -92,6 +92,11 @@ class Delimited:
             yield Fragment(parser.origin, int(chunk.size * self._growth), load, chunk.is_in_memory)
             above = 0
 
+    def scattered(self, count: int, size: int) -> Iterator[Fragment]:
+        parser, window = self._parser, int(size / self._growth) + 1
+        for chunk in self._text.scattered(self._start, count, window, parser.dialect.record_end):
+            yield Fragment(parser.origin, chunk.size, partial(parser.parse, chunk, 0))
+
 
 @dataclass(frozen=True)
 class _Parser:

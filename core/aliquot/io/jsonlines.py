@@ -54,6 +54,11 @@ class JsonLines:
                 origin, 2 * chunk.size, partial(_parse, origin, chunk), chunk.is_in_memory
             )
 
+    def scattered(self, count: int, size: int) -> Iterator[Fragment]:
+        origin = str(self._text.file)
+        for chunk in self._text.scattered(self._start, count, size // 2 + 1, line_end):
+            yield Fragment(origin, 2 * chunk.size, partial(_parse, origin, chunk))
+
 
 def _parse(origin: str, chunk: Chunk) -> RawBatch:
     data = chunk.load()

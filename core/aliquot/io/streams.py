@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from typing import IO, Self
 
 import charset_normalizer
@@ -168,9 +169,28 @@ class Text:
 
     def chunks(self, start: int, size: int, record_end: RecordEnd) -> Iterator[Chunk]:
         """Chunks of about `size` bytes, from byte `start` of the text in UTF-8."""
-        is_plain = self.encoding == "utf-8" and self.newline == "" and not self.file.compression
         with reading(str(self.file)):
-            yield from (self._spans if is_plain else self._streamed)(start, size, record_end)
+            yield from (self._spans if self._is_plain else self._streamed)(start, size, record_end)
+
+    def scattered(
+        self, start: int, count: int, size: int, record_end: RecordEnd
+    ) -> Iterator[Chunk]:
+        """About `size` bytes in all, from `count` places if the file can be read from anywhere."""
+        path, total, each = self.file.path, self.file.size, size // count + 1
+        if not self._is_plain or total - start <= size:
+            return islice(self.chunks(start, size, record_end), 1)
+
+        def load(offset: int) -> bytes:
+            data = storage.read_range(path, offset, min(offset + each, total))
+            data = data if offset == start else data.partition(b"\n")[2]
+            return data[: record_end(data, 0, len(data))]
+
+        offsets = range(start, total, (total - start) // count + 1)
+        return (Chunk(each, partial(load, offset), is_last=False) for offset in offsets)
+
+    @property
+    def _is_plain(self) -> bool:
+        return self.encoding == "utf-8" and self.newline == "" and not self.file.compression
 
     def _spans(self, start: int, size: int, record_end: RecordEnd) -> Iterator[Chunk]:
         """Only find the cuts, and let the workers read what lies between them."""
