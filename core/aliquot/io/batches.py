@@ -59,7 +59,7 @@ class LoadedBatch:
 
     def _read(self, name: str, spelling: str) -> pl.Series | None:
         counts = self.stats.matches[name]
-        if counts.fits[spelling] < counts.present:
+        if counts.fits[spelling] < counts.present or counts.units:
             return None
         if spelling in self.readings[name]:
             return self.readings[name][spelling]

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
@@ -10,7 +10,7 @@ import polars as pl
 from aliquot.engine.columns import MANY_COLUMNS, cells
 from aliquot.engine.formatting import counted
 from aliquot.errors import SourceError
-from aliquot.io import spellings
+from aliquot.io import amounts, spellings
 from aliquot.io.options import ReadOptions, TypeName
 from aliquot.io.schema import TEXT_PLACEHOLDERS, TYPED_PLACEHOLDERS, Column, TableSchema
 from aliquot.io.spellings import Digits, Spelling, convention, named
@@ -25,7 +25,6 @@ MOSTLY = 0.9
 """The share of cells that must fit a type for the rest to count as errors."""
 
 _REGIONS = ["EU", "EMEA", "APAC", "LATAM"]
-_SHORT_YEAR = r"(?i)^[0-9]{1,2}([-/.])([0-9]{1,2}|[a-z]{3})[-/.][0-9]{2}( [0-9:]+( ?[ap]m)?)?$"
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,10 @@ class MatchCounts:
     """A cell that only looks like a number, such as 007 or twenty digits."""
     too_precise: frozenset[str] = frozenset()
     """The types that would round some cell."""
+    units: Counter[str] = field(default_factory=Counter)
+    """The cells that are amounts, by unit. `fits` counts them as the numbers that they hold."""
+    has_bare_number: bool = False
+    """Whether some number other than zero has no unit."""
 
     def __add__(self, other: "MatchCounts") -> "MatchCounts":
         return MatchCounts(
@@ -44,6 +47,8 @@ class MatchCounts:
             self.fits + other.fits,
             self.identifier or other.identifier,
             self.too_precise | other.too_precise,
+            self.units + other.units,
+            self.has_bare_number or other.has_bare_number,
         )
 
 
@@ -122,7 +127,7 @@ def count_all_matches(
                 some = {name: rows.get_column(name) for name in names[start : start + step]}
                 found |= _examine_clean(some, [candidates[i] for i in matching], placeholders)
     return {
-        name: found.get(name) or count_matches(cells(rows, name), candidates, placeholders)
+        name: found.get(name) or _count_with_amounts(cells(rows, name), candidates, placeholders)
         for name in rows.columns
     }
 
@@ -142,13 +147,44 @@ def _examine_clean(
         if _rounded(text, values) or (values.dtype.is_numeric() and _identifier(text, values)):
             return {}
         fits = (values.is_not_null().to_numpy().reshape(shape) == is_present).all(axis=1)
+        is_number = _is_number(values).to_numpy().reshape(shape)
         for i, (name, count) in enumerate(zip(columns, totals, strict=True)):
             if fits[i] and count:
-                counts, readings = found.setdefault(name, (MatchCounts(count), {}))
+                own = MatchCounts(count, has_bare_number=bool(is_number[i].any()))
+                counts, readings = found.setdefault(name, (own, {}))
                 for fitting in (spelling.name, *spelling.within):
                     counts.fits[fitting] = count
                 readings[spelling.name] = values.slice(i * height, height)
     return found
+
+
+def _count_with_amounts(
+    text: pl.Series, candidates: Sequence[Spelling], placeholders: Sequence[str]
+) -> ColumnMatches:
+    """Amounts are looked for only where plain numbers leave cells over, or a sample has some."""
+    counts, readings = count_matches(text, candidates, placeholders)
+    if max(counts.fits.values(), default=0) == counts.present:
+        return counts, readings
+    has_numbers = any(values.dtype.is_numeric() for values in readings.values())
+    if not has_numbers and not any(map(amounts.looks_like_amount, _sample(text, placeholders))):
+        return counts, readings
+    numbers, units = amounts.split(text)
+    if not units.count():
+        return counts, readings
+    counts, readings = count_matches(numbers, candidates, placeholders)
+    is_bare = ~units.is_not_null() | units.is_in([amounts.NEGATIVE, amounts.OTHER_DIGITS])
+    return replace(
+        counts,
+        units=Counter(dict(units.drop_nulls().value_counts().rows())),
+        has_bare_number=any((_is_number(v) & is_bare).any() for v in readings.values()),
+    ), {}
+
+
+def _is_number(values: pl.Series) -> pl.Series:
+    """Zero aside, which is the same in any unit."""
+    if not values.dtype.is_numeric():
+        return pl.repeat(False, len(values), eager=True)
+    return (values != 0).fill_null(False)
 
 
 def count_matches(
@@ -179,7 +215,8 @@ def count_matches(
                 fits[wider] = values.count()
     best = max(readings.values(), key=pl.Series.count)
     identifier = _identifier(text, best) if best.dtype.is_numeric() else None
-    return MatchCounts(present, fits, identifier, _rounded(text, best)), readings
+    counts = MatchCounts(present, fits, identifier, _rounded(text, best))
+    return replace(counts, has_bare_number=_is_number(best).any()), readings
 
 
 def _misfits(text: pl.Series, values: pl.Series, placeholders: Sequence[str]) -> pl.Series:
@@ -275,6 +312,11 @@ def infer(stats: TypeStats, info: SourceInfo, head: pl.DataFrame) -> tuple[Table
     return TableSchema(columns), chooser.notes
 
 
+def _units(counts: MatchCounts) -> list[str]:
+    """The commonest first, whichever way the rows were cut into batches."""
+    return sorted(filter(amounts.is_unit, counts.units), key=lambda u: (-counts.units[u], u))
+
+
 @dataclass
 class _TypeChooser:
     stats: TypeStats
@@ -299,24 +341,54 @@ class _TypeChooser:
     def column(self, name: str, dtype: pl.DataType) -> Column:
         if dtype != pl.String:
             return Column(name, dtype)
-        if is_untyped(self.info, name, dtype) and (spelling := self._spelling(name)):
-            counts = self.stats.matches[name]
-            misfits = counts.present - counts.fits[spelling.name]
-            if misfits:
-                self._note(
-                    name,
-                    f"is read as {spelling.type_name} but stored as text, because of "
-                    f"{counted(misfits, 'cell')} of another kind. Statistics skip them.",
-                )
-            if spelling.type_name in counts.too_precise:
-                variant = spelling.holding(self.stats.digits.get(name, Digits()))
-                return Column(name, dtype, variant, typed_placeholders(self.options))
-            if misfits or counts.identifier:
-                return Column(name, dtype, spelling.name, typed_placeholders(self.options))
-            return Column(name, spelling.dtype, spelling.name)
+        is_open = is_untyped(self.info, name, dtype) and name in self.leaders
+        if is_open and (spelling := self._spelling(name)):
+            return self._typed(name, spelling)
         if name in self.info.declared and name not in self.options.types:
             return self.info.declared[name]
         return Column(name, dtype, None, self._text_placeholders(name))
+
+    def _typed(self, name: str, spelling: Spelling) -> Column:
+        counts = self.stats.matches[name]
+        misfits = counts.present - self._fits(name, spelling)
+        if misfits:
+            self._note(
+                name,
+                f"is read as {spelling.type_name} but stored as text, because of "
+                f"{counted(misfits, 'cell')} of another kind. Statistics skip them.",
+            )
+        unit = self._unit(name) if spelling.dtype.is_numeric() else None
+        if unit is not None:
+            spelling = spellings.in_unit(unit, spelling)
+            self._note_amounts(name, spelling)
+        words = typed_placeholders(self.options)
+        if spelling.type_name in counts.too_precise:
+            variant = spelling.holding(self.stats.digits.get(name, Digits()))
+            return Column(name, pl.String(), variant, words)
+        if misfits or counts.identifier or counts.units:
+            return Column(name, pl.String(), spelling.name, words)
+        return Column(name, spelling.dtype, spelling.name)
+
+    def _unit(self, name: str) -> str | None:
+        """The unit in which a column's amounts are read, or None if they are not to be added up."""
+        counts = self.stats.matches[name]
+        units = _units(counts)
+        if name in self.options.types or not counts.units:
+            return next(iter(units), "") if counts.units else None
+        # 85% beside 0.5 may be 85 or 0.85, and (1), (2), (3) need not be negative.
+        is_unclear = units == [amounts.PERCENT] and counts.has_bare_number
+        is_unclear |= counts.units[amounts.NEGATIVE] == counts.present
+        return None if is_unclear or len(units) > 1 else next(iter(units), "")
+
+    def _fits(self, name: str, spelling: Spelling) -> int:
+        counts, unit = self.stats.matches[name], self._unit(name)
+        if not spelling.dtype.is_numeric():
+            unread = [amounts.OTHER_DIGITS]
+        else:
+            unread = (
+                list(counts.units) if unit is None else [u for u in _units(counts) if u != unit]
+            )
+        return max(0, counts.fits[spelling.name] - sum(counts.units[mark] for mark in unread))
 
     def _leaders(self, counts: MatchCounts, wanted: TypeName | None) -> list[Spelling]:
         """The narrowest spelling that fits most cells; several if they disagree on the values."""
@@ -330,17 +402,17 @@ class _TypeChooser:
         return [first, *rivals[:1]]
 
     def _mostly_fits(self, name: str, spelling: Spelling) -> bool:
-        counts = self.stats.matches[name]
-        fits = counts.fits[spelling.name]
+        counts, fits = self.stats.matches[name], self._fits(name, spelling)
+        is_zeros = not counts.has_bare_number and self._unit(name) is None
+        if spelling.dtype.is_numeric() and is_zeros and fits < counts.present:
+            return False  # Zeros beside `12kg` do not add up to 0.
         return fits >= max(1, MOSTLY * counts.present) or fits == counts.present - 1 >= 3
 
     def _spelling(self, name: str) -> Spelling | None:
-        if name not in self.leaders:
-            return None
         first, *rivals = self.leaders[name]
         if name not in self.options.types:
             if not self._mostly_fits(name, first):
-                self._note_short_years(name)
+                self._note_near_miss(name, first)
                 return None
             if identifier := self.stats.matches[name].identifier:
                 self._note(
@@ -361,9 +433,17 @@ class _TypeChooser:
             return None
         if len(self.marks) == 1:
             return first if convention(first) in self.marks else rival
+        has_commas, separator, unit = (
+            first.dtype.is_integer(),
+            self.options.separator,
+            self._unit(name),
+        )
         # Semicolons separate where the comma is the decimal mark, and commas where it is not.
-        has_commas = first.dtype.is_integer()
-        if self.options.separator == "," or (self.options.separator != ";" and not has_commas):
+        if has_commas:
+            is_clear = separator == "," or (separator != ";" and unit in ("$", "£", "¥", "円"))
+        else:
+            is_clear = separator != ";" and not self._may_be_thousands(name)
+        if is_clear:
             return first
         self._note(
             name,
@@ -372,24 +452,63 @@ class _TypeChooser:
         )
         return None
 
-    def _note_short_years(self, name: str) -> None:
+    def _may_be_thousands(self, name: str) -> bool:
+        """Money seldom has three decimals, and whoever writes 800 would write 2.5, not 2.500."""
+        if self._unit(name) not in (None, "", amounts.PERCENT):
+            return True
+        text = self._head(name).str.strip_chars()
+        return text.str.contains(r"\.[0-9]{2}0$").any() and text.str.contains("^[1-9][0-9]*$").any()
+
+    def _note_amounts(self, name: str, spelling: Spelling) -> None:
         text = self._head(name)
-        if len(text) and text.str.contains(_SHORT_YEAR).all():
+        found = text.filter(
+            amounts.split(text)[1].is_not_null() & spelling.parse(text).is_not_null()
+        )
+        example = f": {found[0]!r} is {spelling.parse(found)[0]}" if len(found) else ""
+        unit = self._unit(name)
+        self._note(name, f"is read as {f'amounts in {unit}' if unit else 'numbers'}{example}.")
+
+    def _note_near_miss(self, name: str, spelling: Spelling) -> None:
+        """Say why a column that looks like numbers or dates stays text."""
+        counts = self.stats.matches[name]
+        if counts.units and counts.fits[spelling.name] >= MOSTLY * counts.present:
+            units = _units(counts)
+            if len(units) > 1:
+                reason = f"it mixes {' and '.join(units[:5])}, which must not be added up"
+            elif units:
+                reason = "it mixes percentages and plain numbers, whose scales may differ"
+            else:
+                reason = (
+                    "every cell is marked as a negative would be, which may mean something else"
+                )
+            self._note(name, f"stays text: {reason}. The option types can make it a number.")
+            return
+        text = self._head(name).str.strip_chars()
+        text = text.filter(~text.is_in(typed_placeholders(self.options)))
+        if len(text) and (formats := spellings.short_year_formats(text)):
             self._note(
                 name,
                 f"stays text: the century and the order of {text[0]!r} are unclear. "
-                "Give the option date_format, such as %d/%m/%y.",
+                f"Give the option date_format: {' or '.join(map(repr, formats))} fits.",
             )
 
     def _text_placeholders(self, name: str) -> tuple[str, ...]:
+        text = self._head(name)
+        bare = text.str.strip_chars()
         if self.options.missing is not None:
-            return "", *self.options.missing
-        # NA is Namibia among country codes, and North America among regions.
-        others = (text := self._head(name)).filter(~text.is_in(TEXT_PLACEHOLDERS))
-        codes = others.str.contains("^[A-Z]{2}$").sum()
-        if 2 * codes > len(others) or others.is_in(_REGIONS).any():
-            return tuple(word for word in TEXT_PLACEHOLDERS if word != "NA")
-        return TEXT_PLACEHOLDERS
+            words = "", *self.options.missing
+        else:
+            # NA is Namibia among country codes, and North America among regions.
+            others = bare.filter(~bare.is_in(TEXT_PLACEHOLDERS))
+            codes = others.str.contains("^[A-Z]{2}$").sum()
+            is_a_value = 2 * codes > len(others) or others.is_in(_REGIONS).any()
+            words = tuple(word for word in TEXT_PLACEHOLDERS if word != "NA" or not is_a_value)
+        if bare.equals(text):
+            return words
+        # Where cells keep the space after a separator, so does a `?` further down.
+        is_spaced = 2 * text.str.starts_with(" ").sum() > len(text)
+        spaced = [f" {word}" for word in words if is_spaced]
+        return tuple(dict.fromkeys([*words, *spaced, *text.filter(bare.is_in(words))]))
 
     def _head(self, name: str) -> pl.Series:
         text = self.head.get_column(name, default=pl.Series()).alias("")

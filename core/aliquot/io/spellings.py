@@ -16,6 +16,7 @@ from typing import NamedTuple
 import polars as pl
 
 from aliquot.errors import AliquotError
+from aliquot.io import amounts
 from aliquot.io.options import TypeName
 
 _MOST_DIGITS = 28
@@ -107,6 +108,18 @@ _SIGN = "[-+\u2212]?"
 @dataclass(frozen=True)
 class _Number(Spelling):
     decimal: str = "."
+    unit: str | None = None
+    """If it reads amounts too: their one unit, or "" for none."""
+
+    def parse(self, text: pl.Series) -> pl.Series:
+        return super().parse(self._bare(text))
+
+    def _bare(self, text: pl.Series) -> pl.Series:
+        if self.unit is None:
+            return text
+        numbers, units = amounts.split(text)
+        is_own = units.is_in([self.unit, amounts.NEGATIVE, amounts.OTHER_DIGITS])
+        return numbers.zip_with(is_own.fill_null(True), text)
 
     def _read_plain(self, text: pl.Series) -> pl.Series:
         if self.decimal == "," and not self.dtype.is_integer():
@@ -130,7 +143,7 @@ class _Number(Spelling):
         )
 
     def digits(self, text: pl.Series) -> Digits:
-        numbers = self._plain(text.filter(self.parse(text).is_finite()))
+        numbers = self._plain(self._bare(text).filter(self.parse(text).is_finite()))
         parts = numbers.str.extract_groups(r"0*([0-9]*)\.?([0-9]*?)0*(?:[eE](\S+))?\s*$")
         whole, fraction, exponent = parts.struct.unnest()
         shift = exponent.cast(pl.Float64).fill_null(0)
@@ -166,6 +179,18 @@ _ZONE = " ?(?:Z|UTC|[-+][0-9]{2}(?::?[0-9]{2})?)"
 _TIMESTAMP_PARTS = re.compile(
     r"(\w+)(\W+)(\w+)(\W+)(\d+)(?:(\D+)\d+:\d+(:[\d.]+)?( ?[ap]m)?(.+)?)?", re.IGNORECASE
 )
+_SHORT_YEAR = re.compile(
+    rf"({_ONE_OR_TWO}|{_MONTH})([-/. ])({_ONE_OR_TWO}|{_MONTH})([-/. ]|, )([0-9]{{2}})"
+    r"(?:(,? )\d+:\d+(:[\d.]+)?( ?[ap]m)?)?",
+    re.IGNORECASE,
+)
+
+
+def _clock_format(before: str | None, seconds: str | None, half: str | None) -> str:
+    if not before:
+        return ""
+    rest = ":%S%.f" if seconds else ""
+    return f"{before}%I:%M{rest} %p" if half else f"{before}%H:%M{rest}"
 
 
 @dataclass(frozen=True)
@@ -184,10 +209,7 @@ class _Timestamp(Spelling):
         else:
             fields = "mdY" if self.month_first else "dmY"
         day = f"%{fields[0]}{gap}%{fields[1]}{other_gap}%{fields[2]}"
-        if not before_clock:
-            return day
-        clock = ("%I:%M" if half else "%H:%M") + (":%S%.f" if seconds else "")
-        return day + before_clock + clock + (" %p" if half else "") + ("%#z" if zone else "")
+        return day + _clock_format(before_clock, seconds, half) + ("%#z" if zone else "")
 
     def _read_plain(self, text: pl.Series) -> pl.Series:
         first = text.drop_nulls().head(20)
@@ -263,11 +285,14 @@ SPELLINGS: tuple[Spelling, ...] = (
 _BY_NAME = {spelling.name: spelling for spelling in SPELLINGS}
 _VARIANT = re.compile(r"(rounded|ns|scale ([0-9]+)): (.+)", re.DOTALL)
 """For cells with more digits than a float or a microsecond holds. See `Spelling.holding`."""
+_AMOUNT = re.compile(r"amount(?: in (\S+))?: (.+)")
 
 
 def named(name: str) -> Spelling:
     if name in _BY_NAME:
         return _BY_NAME[name]
+    if amount := _AMOUNT.fullmatch(name):
+        return in_unit(amount[1] or "", named(amount[2]))
     if (variant := _VARIANT.fullmatch(name)) is None:
         return formatted(name.removeprefix(_FORMATTED))
     base = named(variant[3])
@@ -282,6 +307,28 @@ def base_of(name: str | None) -> str | None:
     """The spelling that this one is a variant of, if it is one."""
     variant = _VARIANT.fullmatch(name or "")
     return variant[3] if variant else None
+
+
+def in_unit(unit: str, spelling: Spelling) -> Spelling:
+    """A spelling of numbers, made to read amounts in one unit as well."""
+    if not isinstance(spelling, _Number):
+        return replace(
+            spelling, within=tuple(in_unit(unit, named(n)).name for n in spelling.within)
+        )
+    name = f"amount in {unit}: {spelling.name}" if unit else f"amount: {spelling.name}"
+    return replace(spelling, name=name, within=(), unit=unit)
+
+
+def unit_of(name: str | None) -> str | None:
+    """The unit of a spelling of amounts, which may be "". Other spellings have None."""
+    spelling = named(name) if name else None
+    return spelling.unit if isinstance(spelling, _Number) else None
+
+
+def with_unit_of(name: str | None, spelling: Spelling) -> Spelling:
+    """For a cast to other numbers, which must still read the amounts that a column holds."""
+    unit = unit_of(name)
+    return spelling if unit is None else in_unit(unit, spelling)
 
 
 def formatted(date_format: str) -> Spelling:
@@ -307,6 +354,21 @@ def checked_format(date_format: str) -> Spelling:
         f"date_format is {date_format!r}; it must be a format such as %d/%m/%y or "
         "%Y%m%d %H:%M, with a year, minutes after any hour, and %z for a zone."
     )
+
+
+def short_year_formats(text: pl.Series) -> list[str]:
+    """The formats with a year of two digits that read all these cells, the likeliest first."""
+    if not (parts := _SHORT_YEAR.fullmatch(text[0])):
+        return []
+    first, gap, second, other_gap, _, before_clock, seconds, half = parts.groups()
+    month = "B" if len(max(first, second, key=len)) > 3 else "b"
+    if first.isalpha() or second.isalpha():
+        orders = [f"{month}dy"] if first.isalpha() else [f"d{month}y", f"y{month}d"]
+    else:
+        orders = ["dmy", "mdy", "ymd"]
+    clock = _clock_format(before_clock, seconds, half)
+    formats = (f"%{a}{gap}%{b}{other_gap}%{c}{clock}" for a, b, c in map(tuple, orders))
+    return [each for each in formats if not formatted(each).parse(text).has_nulls()]
 
 
 class _FirstOf(Spelling):
@@ -343,7 +405,7 @@ def any_moment(order: str) -> Spelling:
 
 def convention(spelling: Spelling) -> str | None:
     """The convention that a spelling assumes, where writers differ: a decimal mark or an order."""
-    if isinstance(spelling, _Number) and spelling.name != "integer":
+    if isinstance(spelling, _Number) and not spelling.name.endswith("integer"):
         return spelling.decimal
     return next((order.strip() for order in _DAYS if order and order in spelling.name), None)
 
@@ -353,4 +415,4 @@ def looks_dated(cell: str) -> bool:
 
 
 def looks_typed(cell: str) -> bool:
-    return any(spelling.matches(cell) for spelling in SPELLINGS)
+    return any(spelling.matches(cell) for spelling in SPELLINGS) or amounts.looks_like_amount(cell)
