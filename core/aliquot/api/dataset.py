@@ -11,7 +11,8 @@ import polars as pl
 from aliquot.api.inputs import TableLike
 from aliquot.cleaning.effect import Effect, preview
 from aliquot.cleaning.export import Cleaning, write_cleaned
-from aliquot.cleaning.quality import Quality, Verdict, run_gate, start_quality
+from aliquot.cleaning.gate import Verdict, run_gate
+from aliquot.cleaning.quality import Quality, start_quality
 from aliquot.cleaning.rule_file import Rules, as_rules
 from aliquot.cleaning.rules import Method
 from aliquot.cleaning.suggestions import Suggestions, suggest
@@ -23,6 +24,7 @@ from aliquot.engine.stopping import Stop
 from aliquot.errors import AliquotError
 from aliquot.io.reader import Reader, lazy_frame
 from aliquot.io.storage import AnyPath, Location, locate
+from aliquot.io.views import only
 from aliquot.models.metrics import Curve
 from aliquot.models.settings import Settings, TrainKeywords
 from aliquot.sampling.blocks import Blocks
@@ -139,7 +141,7 @@ class Dataset:
             if self.blocks.is_complete:
                 frames = self.blocks.stream(range(self.n_blocks), names)
             else:
-                frames = (rows[names] for rows in Reader(self.blocks).stream())
+                frames = (rows[names] for rows in Reader(only(self.blocks.whole(), names)).stream())
             return (self._view(frame, parsed) for frame in frames)
 
         self.blocks.check_files()
@@ -345,6 +347,8 @@ class Dataset:
         >>> sum(ds.map_blocks(len, columns="distance"))
         336776
         """
+        if blocks is None:
+            self.blocks.check_complete("A function of all blocks", "say how many blocks to draw")
         executor = executor or (process_pool() if processes else None)
         drawn, names = (
             self._draw(self.n_blocks if blocks is None else blocks, seed),

@@ -150,7 +150,7 @@ class Model(Result):
         concat = partial(pl.concat, how="diagonal")
         found = predict(self.preprocessor, self.ensemble, source, concat, as_names(keep), progress)
         for warning in (
-            *dataset_warnings(self.preprocessor, self.features, source),
+            *dataset_warnings(self.preprocessor, self.features, source, found.rows),
             *found.warnings,
         ):
             warn(warning)
@@ -301,7 +301,7 @@ def write_predictions(
         rules = None if preprocessor.has_rules(rules) else _for_cells(rules, table, progress)
     with (
         cluster(THREADS),
-        in_source_order(table, cache_folder("scratch"), progress) as ordered,
+        in_source_order(table.whole(), cache_folder("scratch"), progress) as ordered,
         new_file(path, overwrite=overwrite) as draft,
     ):
 
@@ -314,7 +314,10 @@ def write_predictions(
 
         names = as_names(keep)
         found = predict(preprocessor, model.ensemble, ordered, write, names, progress, rules)
-    for warning in (*dataset_warnings(preprocessor, model.features, table), *found.warnings):
+    for warning in (
+        *dataset_warnings(preprocessor, model.features, table, found.rows),
+        *found.warnings,
+    ):
         warn(warning)
     return found.rows
 

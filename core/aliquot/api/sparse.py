@@ -20,7 +20,7 @@ from aliquot.io.options import ReadKeywords
 from aliquot.io.storage import Location, cache_folder, files_under, locate
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Table
-from aliquot.sampling.blocks import BlockSample
+from aliquot.sampling.further_rows import random_share
 from aliquot.sampling.spill import in_source_order
 from aliquot.sparse.encoding import DType, Missing, Values
 from aliquot.sparse.report import Sparsity, measure, random_part
@@ -162,10 +162,10 @@ def _loaded(given: Vocabulary | Location | None) -> Vocabulary | None:
 def _share_of(source: Table, fraction: float, seed: int, progress: Progress) -> Iterator[Table]:
     if fraction == 1:
         # A dataset's own files are in order already, which saves undoing the shuffle.
-        yield source if source.blocks is None else source.original() or source.blocks.whole()
+        yield (source.is_shuffled and source.original()) or source.whole()
     else:
         with workspace.blocks_of(source, progress) as blocks:
-            yield BlockSample(blocks, fraction, seed)
+            yield random_share(blocks, fraction, seed)
 
 
 def _named(source: Table, vocabulary: Vocabulary) -> Vocabulary:

@@ -9,8 +9,9 @@ import polars as pl
 from aliquot.api import cache, workspace
 from aliquot.api.dataset import Dataset
 from aliquot.api.inputs import TableLike, as_table, load_blocks, open_blocks, scheduler_of
-from aliquot.cleaning.export import Cleaning, check_target, needs_blocks, write_cleaned
+from aliquot.cleaning.export import Cleaning, check_target, write_cleaned
 from aliquot.cleaning.rule_file import Rules, as_rules
+from aliquot.cleaning.rules import has_to_learn
 from aliquot.engine import executor as engine
 from aliquot.engine.executor import Progress, Scheduler, silent
 from aliquot.engine.formatting import parse_bytes
@@ -165,7 +166,7 @@ def clean(
 ) -> Cleaning:
     """Apply rules to every row of any table. Reading options are as for `scan`.
 
-    The table is shuffled first only if a rule has to learn from it or to find duplicates in it.
+    The table is opened first only if a rule has to learn from it.
 
     Args:
         target: A .parquet, .csv or .tsv file, which keeps the source's order, or a .aq dataset.
@@ -181,7 +182,7 @@ def clean(
     with cluster(scheduler_of(source, scheduler)):
         table, path = as_table(source, read), locate(target)
         check_target(path, table, overwrite=overwrite)
-        blocks = workspace.blocks_of(table, progress) if needs_blocks(rules, path) else None
+        blocks = workspace.blocks_of(table, progress) if any(map(has_to_learn, rules)) else None
         with blocks or nullcontext(table) as rows:
             return write_cleaned(rows, rules, path, overwrite=overwrite, progress=progress)
 

@@ -78,6 +78,20 @@ class CompiledRules:
         other.mode, other.cleaning = mode, len(self.rules)
         return other
 
+    def before_learned_drops(self) -> Self:
+        """A copy that keeps the rows whose fate depends on a learned value."""
+        other = self.continued(self.mode)
+        learned: set[str | None] = set()
+        other.ops = []
+        for op in self.ops:
+            rule = self.rules[op.rule]
+            is_by_any = isinstance(rule, kinds.DropDuplicates) and bool(learned)
+            if depends := kinds.is_learned(rule) or is_by_any or bool(op.reads & learned):
+                learned.add(op.target)
+            if op.target is not None or not depends:
+                other.ops.append(op)
+        return other
+
     @property
     def schema(self) -> TableSchema:
         return TableSchema(tuple(slot.column for slot in self.slots.values()))
@@ -294,8 +308,19 @@ class Cleaner:
         inputs = {c.name: str(i) for i, c in enumerate(compiled.source) if str(i) in needed}
         return cls(compiled, outputs, inputs, _stages(ops[::-1]))
 
+    @property
+    def columns(self) -> list[str]:
+        """What a pass has to read: the `inputs`, and `ROW` if duplicates are dropped by it."""
+        rules = (self.compiled.rules[op.rule] for stage in self.stages for op in stage)
+        return [*self.inputs, *[ROW] * any(isinstance(r, kinds.DropDuplicates) for r in rules)]
+
     def run(self, stored: pl.DataFrame, *, counting: bool = False) -> Outcome:
-        """Clean rows that have the `inputs` and `ROW`. Reserved columns pass through."""
+        """Clean rows that have the `columns`. Reserved ones pass through.
+
+        Rows that bring no `ROW` get their places in this batch.
+        """
+        if ROW not in stored:
+            stored = stored.with_columns(pl.int_range(stored.height, eager=True).alias(ROW))
         if not self.compiled.rules:
             return Outcome(stored, {}, RuleCounts(stored.height, stored.height), [])
         reserved = [name for name in stored.columns if name not in self.compiled.source]

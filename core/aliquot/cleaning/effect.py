@@ -157,7 +157,8 @@ def _statistics(blocks: Blocks, name: str, count: int) -> dict[str, Figure]:
     estimates = {statistic: start(measure) for statistic, measure in measures.items()}
     if unknown := [statistic for statistic in wanted if not estimates[statistic].exact]:
         together = start(*(measures[statistic] for statistic in unknown))
-        estimates |= dict.fromkeys(unknown, together.refine(fraction=count / len(blocks)))
+        share = count / len(blocks) * blocks.share_held
+        estimates |= dict.fromkeys(unknown, together.refine(fraction=share))
     return {statistic: found.figures(statistic)[0] for statistic, found in estimates.items()}
 
 

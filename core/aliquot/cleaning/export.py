@@ -11,7 +11,8 @@ import polars as pl
 from aliquot.cleaning.compiler import Cleaner, CompiledRules, Outcome, RuleCounts
 from aliquot.cleaning.effect import rule_frame
 from aliquot.cleaning.rule_file import Rules
-from aliquot.cleaning.rules import describe, needs_the_table
+from aliquot.cleaning.rules import describe
+from aliquot.cleaning.table import CleanedTable
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import ROW, distinct_names
 from aliquot.engine.executor import Executor, Progress, part_of
@@ -25,6 +26,7 @@ from aliquot.io.reader import Reader
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Table
 from aliquot.io.transaction import Transaction, check_absent, check_not_source, new_file
+from aliquot.io.views import settled
 from aliquot.io.writers import SEPARATORS, appending, check_fits_csv, write_frames
 from aliquot.sampling.shuffle import shuffle
 from aliquot.sampling.spill import in_source_order
@@ -61,11 +63,6 @@ class Cleaning(Result):
         return rule_frame(self.rules, count=self.counts)
 
 
-def needs_blocks(rules: Rules, target: AnyPath) -> bool:
-    """Whether a table must be shuffled before `write_cleaned`."""
-    return target.suffix.lower() == ".aq" or any(map(needs_the_table, rules))
-
-
 def write_cleaned(
     source: Table, rules: Rules, target: AnyPath, *, overwrite: bool, progress: Progress
 ) -> Cleaning:
@@ -78,31 +75,33 @@ def write_cleaned(
             target.parent.mkdir(parents=True, exist_ok=True)
         scratch = stack.enter_context(storage.scratch(target.parent, target.name))
         exchange = stack.enter_context(exchange_in(scratch))
+        cleaned: CleanedTable | CleanedBlocks
         if view is None:
-            reader = Reader(source.for_workers(exchange))
-            reader.infer_schema(part_of(progress, 0, 0.3), Executor.anywhere())
-            compiled, cleaning = CompiledRules.of(reader.schema, rules), part_of(progress, 0.3, 1)
+            cleaned = CleanedTable.of(
+                source.for_workers(exchange), rules, part_of(progress, 0, 0.3)
+            )
+            rows, progress = cleaned.source, part_of(progress, 0.3, 1)
         else:
             # The original is read if it is unchanged, being in order already.
-            rows = (original := view.base.original()) or view.base.whole()
-            if kind != ".aq":
-                rows = stack.enter_context(in_source_order(rows, scratch, progress))
-            reader = Reader(rows.for_workers(exchange))
+            cleaned, base = view, view.base
+            rows = (original := base.original()) or base.whole()
             if original:
-                reader.use_schema(view.base.schema)
-            compiled, cleaning = view.compiled, part_of(progress, 0, 0.4 if kind == ".aq" else 1)
+                rows = settled(original.for_workers(exchange), base.schema, base.table_rows)
+        if kind != ".aq":
+            rows = stack.enter_context(in_source_order(rows, scratch, progress))
+        reader, compiled = Reader(rows), cleaned.compiled
         job = _Job.of(compiled, target, scratch, exchange)
         storage.check_disk(reader.info.size // 4, target)
-        counts = job.run(reader, cleaning)
+        counts = job.run(reader, part_of(progress, 0, 0.4 if kind == ".aq" else 1))
         with Transaction(overwrite=overwrite) as transaction:
             if job.kept:
                 transaction.move(job.kept, target)
             if job.dropped:
                 transaction.move(job.dropped, dropped, like=target)
-            if view is not None and kind == ".aq":
+            if kind == ".aq":
                 memory, shuffling = parse_bytes(DEFAULT_MEMORY), part_of(progress, 0.4, 1)
-                shuffle(view, target, memory=memory, overwrite=overwrite, progress=shuffling)
-    notes = list(reader.notes if view is None else view.manifest.notes)
+                shuffle(cleaned, target, memory=memory, overwrite=overwrite, progress=shuffling)
+    notes = list(cleaned.notes if view is None else view.manifest.notes)
     notes += [f"The dropped rows are in {dropped}."] * (counts.rows_out < counts.rows_in)
     return Cleaning(
         target,

@@ -24,6 +24,8 @@ from aliquot.engine.columns import ROW, Integers, cells
 from aliquot.engine.executor import Progress, silent
 from aliquot.errors import writing
 from aliquot.io.schema import Column
+from aliquot.io.table import Table
+from aliquot.io.views import PART
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
 
@@ -65,39 +67,47 @@ class Training:
 
 
 def compile_rules(
-    blocks: Blocks,
+    table: Table,
     compiled: CompiledRules,
     rules: Rules,
     training: Training | None = None,
     progress: Progress = silent,
 ) -> CompiledRules:
-    """Add rules to `compiled`, each after it has learned from what those before it give."""
+    """Add rules to `compiled`, each after it has learned from what those before it give.
+
+    The table's types are settled. Only rules that learn need it to have blocks.
+    """
     mode = compiled.mode
     for index, rule in enumerate(rules, len(compiled.rules)):
         compiled.check_columns(rule)
         duplicates = None
         if isinstance(rule, kinds.DropDuplicates) and mode == "clean":
-            duplicates = find_duplicates(blocks, compiled, rule.columns, progress)
+            duplicates = find_duplicates(table, compiled, rule.columns, progress)
         elif is_learned(rule) and (mode != "audit" or isinstance(rule, kinds.Check)):
             with blaming(index + 1, rule, "columns"):
-                fit = partial(_fit, blocks, compiled, rule, training or Training())
-                rule = fit() if training else remember(_key(blocks, compiled, repr(rule)), fit)
+                fit = partial(_fit, table, compiled, rule, training or Training())
+                rule = fit() if training else _remember(table, compiled, repr(rule), fit)
         compiled.add(rule, duplicates)
     return compiled
 
 
-def _key(blocks: Blocks, compiled: CompiledRules, question: Hashable) -> Hashable:
-    """What an answer depends on: the rows, and the rules so far."""
+def _remember(
+    table: Table, compiled: CompiledRules, question: Hashable, answer: Callable[[], T]
+) -> T:
+    """An answer depends on the rows, and on the rules so far."""
+    if (fingerprint := table.fingerprint()) is None:
+        return answer()
     modes = tuple(map(compiled.mode_of, range(len(compiled.rules))))
-    return blocks.fingerprint(), modes, repr(compiled.rules), question
+    return remember((fingerprint, compiled.source, modes, repr(compiled.rules), question), answer)
 
 
-def _fit(blocks: Blocks, compiled: CompiledRules, rule: Rule, training: Training) -> Rule:
+def _fit(table: Table, compiled: CompiledRules, rule: Rule, training: Training) -> Rule:
     assert isinstance(rule, kinds.Fill | kinds.Clip | kinds.Check)
     names = [name for name in rule.columns if name not in rule.fitted]
     if not names:
         return rule
-    cleaner = Cleaner.of(compiled, names)
+    blocks, cleaner = table.blocks, Cleaner.of(compiled, names)
+    assert blocks is not None
     drawn = fitting_blocks(blocks, len(names), training.blocks)
     stored = blocks.collect(drawn, [*cleaner.inputs, ROW])
     rows = cleaner.run(stored.filter(training.rows(stored[ROW])) if training.rows else stored).rows
@@ -154,21 +164,21 @@ def _as_value(cell: pl.Series) -> Any:
 
 
 def find_duplicates(
-    blocks: Blocks, compiled: CompiledRules, names: list[str], progress: Progress
+    table: Table, compiled: CompiledRules, names: list[str], progress: Progress
 ) -> pl.Series:
     """The rising numbers of the cleaned rows that repeat an earlier one in `names`, or in all."""
 
     def search() -> pl.Series:
         cleaner = Cleaner.of(compiled, names or list(compiled.slots))
-        duplicates = _Duplicates(cleaner, blocks.table_rows)
-        return execute(blocks, duplicates, progress=lambda _, done: progress(_SEARCHING, done))
+        duplicates = _Duplicates(cleaner, table.whole().info().rows)
+        return execute(table, duplicates, progress=lambda _, done: progress(_SEARCHING, done))
 
-    return remember(_key(blocks, compiled, tuple(names)), search)
+    return _remember(table, compiled, tuple(names), search)
 
 
 class _Duplicates(Aggregate[pl.DataFrame, pl.Series]):
     def __init__(self, cleaner: Cleaner, table_rows: int) -> None:
-        self.cleaner, self.table_rows, self.columns = cleaner, table_rows, list(cleaner.inputs)
+        self.cleaner, self.table_rows, self.columns = cleaner, table_rows, [*cleaner.inputs, ROW]
 
     def partial(self, batch: Batch) -> pl.DataFrame:
         return signatures(self.cleaner.run(batch.stored()).rows)
@@ -182,7 +192,7 @@ class _Duplicates(Aggregate[pl.DataFrame, pl.Series]):
 
 def signatures(rows: pl.DataFrame) -> pl.DataFrame:
     """128 bits that stand for each row's cells, with its `ROW`."""
-    cells = rows.drop(ROW)
+    cells = rows.drop(ROW, PART, strict=False)
     cells = cells.rename({name: str(i) for i, name in enumerate(cells.columns)})
     return pl.DataFrame(
         {"a": cells.hash_rows(1), "b": cells.hash_rows(2), ROW: rows[ROW].cast(pl.UInt64)}

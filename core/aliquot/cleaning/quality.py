@@ -1,9 +1,8 @@
-"""How dirty each column is, and the gate: an exact verdict on that, for continuous integration."""
+"""How dirty each column is: its shares of valid, missing, erroneous and outlying cells."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import partial
 from typing import Literal, Self, Unpack, get_args
 
@@ -14,15 +13,16 @@ import polars as pl
 from aliquot.cleaning import outliers
 from aliquot.cleaning.compiler import Outcome
 from aliquot.cleaning.fitting import fitting_blocks, remember
-from aliquot.cleaning.rules import Check, Method, OutlierBounds, Threshold
+from aliquot.cleaning.rules import Check, Method, OutlierBounds
 from aliquot.cleaning.view import CleanedBlocks
-from aliquot.engine.columns import ROW, Floats, Integers, cells, check_names, floats, present
+from aliquot.engine.columns import ROW, Floats, Integers, cells, floats, present
 from aliquot.engine.executor import Executor, Progress, silent, threads_for
 from aliquot.engine.options import Count, validated
 from aliquot.engine.results import Figure, Intervals, Result
 from aliquot.engine.stopping import STEP_GROWTH, Stop, StoppingRule
-from aliquot.errors import AliquotError, RuleError
+from aliquot.io.reader import Reader
 from aliquot.io.schema import Column
+from aliquot.io.views import only
 from aliquot.sampling.aggregate import NO_TAIL, Aggregate, Batch, Execution, Sample
 from aliquot.stats.intervals import count_bounds
 from aliquot.stats.profile import is_small
@@ -32,18 +32,8 @@ FAULTS = get_args(Fault)
 CLASSES = ("valid", *FAULTS)
 Mask = npt.NDArray[np.bool_]
 
+_PRECISION, _MOST_READ = 0.005, 0.2
 _HELD_CELLS, _SEARCHED_ROWS = 4 * 10**7, 2 * 10**6
-
-NO_ROWS = "no rows"
-_FINDINGS = {
-    "column": pl.String,
-    "fault": pl.String,
-    **dict.fromkeys(("limit", "at_least", "at_most"), pl.Float64),
-    "passed": pl.Boolean,
-}
-
-_Limits = dict[tuple[str | None, str], Fraction]
-"""The largest share by column and fault. That of the rows that are not fully valid has no column."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +80,7 @@ class CellClassifier(Aggregate[State, Shares]):
 
     def __init__(self, view: CleanedBlocks, method: Method, _: Progress) -> None:
         self.view, schema = view, view.schema
-        self.columns = list(view.cleaner(schema.names, flags=True).inputs)
+        self.columns = view.cleaner(schema.names, flags=True).columns
         self.tail_places = view.tail_places if view.has_tail(schema.names) else NO_TAIL.to_frame()
         names = schema.of_kind("number", "time")
         drawn = fitting_blocks(view, max(len(names), 1))
@@ -291,15 +281,24 @@ class Quality(Result):
         >>> quality.examples("air_time", "missing", limit=2)["value"].to_list()
         [None, None]
         """
-        described = self.classifier.view.schema[column]
+        view, described = self.classifier.view, self.classifier.view.schema[column]
         found: list[pl.DataFrame] = []
-        for cleaned in self._likely_batches(column, kind):
-            mask = self.classifier.classify(described, cleaned).get(kind, False)
-            rows = {"source_row": cleaned.rows[ROW], "value": cells(cleaned.rows, column)}
-            found.append(pl.DataFrame(rows).filter(mask))
-            found = [pl.concat(found).unique("source_row", maintain_order=True)]
-            if found[0].height >= limit:
-                break
+
+        def search(batches: Iterator[Outcome], wanted: int) -> None:
+            for cleaned in batches:
+                mask = self.classifier.classify(described, cleaned).get(kind, False)
+                rows = {"source_row": cleaned.rows[ROW], "value": cells(cleaned.rows, column)}
+                found.append(pl.DataFrame(rows).filter(mask))
+                found[:] = [pl.concat(found).unique("source_row", maintain_order=True)]
+                if found[0].height >= wanted:
+                    break
+
+        search(self._likely_batches(column, kind), limit)
+        # A few errors in a large table are counted, yet need not be in its sample.
+        wanted = min(limit, self._certain_count(column, kind))
+        lacks = not view.is_complete and found[0].height < wanted
+        if lacks and (found[0].is_empty() or view.base.original()):
+            search(self._source_batches(column), wanted)
         # A common sentinel value should not crowd out everything else.
         varied = found[0].sort(pl.int_range(pl.len()).over("value"), maintain_order=True)
         return varied.head(limit).sort("source_row")
@@ -330,9 +329,11 @@ class Quality(Result):
 
     def _stopping_rule(self, stop: Stop) -> StoppingRule:
         view, rule = self.classifier.view, StoppingRule.of(**stop)
+        if not view.is_complete:  # Only those who ask wait for the source.
+            return rule.or_else(abs_error=_PRECISION, fraction=min(view.share_held, _MOST_READ))
         size = view.table_rows * view.manifest.row_bytes
         is_quick = self.classifier.whole or is_small(view.table_rows, len(view.schema), size)
-        return rule.or_else(fraction=1.0) if is_quick else rule.or_else(abs_error=0.005)
+        return rule.or_else(fraction=1.0) if is_quick else rule.or_else(abs_error=_PRECISION)
 
     def _frame(self, shares: Intervals) -> pl.DataFrame:
         columns = {kind: shares.value[:, i] for i, kind in enumerate(CLASSES)}
@@ -343,97 +344,20 @@ class Quality(Result):
     def _likely_batches(self, column: str, fault: Fault) -> Iterator[Outcome]:
         view, order = self.classifier.view, self.run.order
         yield view.clean_tail([column], flags=True)
-        if fault != "outlier" and not view.rules:
+        if fault != "outlier" and not view.rules and view.is_complete:
             counts = view.base.stats.by_block(column, "missing" if fault == "missing" else "errors")
             order = order[counts[order] > 0]
         most = max(self.run.blocks_read, _SEARCHED_ROWS // int(view.sizes.max(initial=1)))
         for run in view.in_runs(order[:most]):
             yield view.clean(run, [column], flags=True)
 
+    def _source_batches(self, column: str) -> Iterator[Outcome]:
+        view = self.classifier.view
+        cleaner = view.cleaner([column], flags=True)
+        return map(cleaner.run, Reader(only(view.base.whole(), [*cleaner.inputs, ROW])).stream())
 
-@dataclass(frozen=True, repr=False)
-class Verdict(Result):
-    """Whether a table `passed` its thresholds, and the `rows_read` to be sure of it.
-
-    >>> verdict = ds.gate(aq.Rules(thresholds=[{"column": "air_time", "max_missing": 0.01}]))
-    >>> verdict.passed
-    False
-    """
-
-    passed: bool
-    rows_read: int
-    findings: pl.DataFrame
-
-    _json_fields = ("passed", "rows_read")
-    _json_frame = "findings"
-
-    def to_frame(self) -> pl.DataFrame:
-        """A row for each limit, with the share's bounds. `passed` is null where it was not settled.
-
-        >>> verdict.to_frame().select("column", "fault", "limit", "passed").rows()
-        [('air_time', 'missing', 0.01, False)]
-        """
-        return self.findings
-
-
-def no_rows_verdict(rows_read: int = 0) -> Verdict:
-    """An empty table keeps any limit, and is the commonest sign of a broken export."""
-    finding = (None, NO_ROWS, None, None, None, False)
-    return Verdict(False, rows_read, pl.DataFrame([finding], _FINDINGS, orient="row"))
-
-
-def run_gate(quality: Quality, thresholds: Sequence[Threshold], progress: Progress) -> Verdict:
-    """Read on until one limit is broken or all are kept, whatever the unread rows hold."""
-    run, view = quality.run, quality.classifier.view
-    limits = _limits(thresholds, view.schema.names)
-    while True:
-        seen = run.state[0] + run.state[1]
-        has_rows = seen.rows or (view.keeps_every_row and view.table_rows)
-        if run.exact and not has_rows:
-            return no_rows_verdict(run.sample.rows_read)
-        findings = _findings(quality.classifier, seen, run.sample, limits)
-        outcomes = findings["passed"]
-        if not outcomes.all() or (has_rows and not outcomes.has_nulls()):
-            return Verdict(outcomes.all(), run.sample.rows_read, findings)
-        wanted = run.blocks_read + max(1, min(run.blocks_read, len(view) // 20))
-        run = run.read(wanted, progress) if wanted < len(view) else run.finished(progress)
-
-
-def _limits(thresholds: Sequence[Threshold], names: list[str]) -> _Limits:
-    """A threshold for named columns overrides one for all, and a later one an earlier one."""
-    found: _Limits = {}
-    for number, threshold in sorted(enumerate(thresholds, 1), key=lambda t: bool(t[1].columns)):
-        try:
-            check_names(threshold.columns, names)
-        except AliquotError as error:
-            raise RuleError(f"Threshold {number}, field columns: {error}") from None
-        if not threshold.model_dump(exclude={"columns"}, exclude_none=True):
-            raise RuleError(f"Threshold {number} sets no limit. Add one, such as max_error = 0.")
-        for fault in FAULTS:
-            if (most := getattr(threshold, f"max_{fault}")) is not None:
-                found |= {(name, fault): Fraction(str(most)) for name in threshold.columns or names}
-        if threshold.min_valid_rows is not None:
-            found[None, "not fully valid"] = 1 - Fraction(str(threshold.min_valid_rows))
-    if not found:
-        raise RuleError("A gate needs a threshold, such as max_error = 0.")
-    return found
-
-
-def _findings(
-    classifier: CellClassifier, seen: Tally, sample: Sample, limits: _Limits
-) -> pl.DataFrame:
-    places = {name: place for place, name in enumerate(classifier.view.schema.names)}
-    # A line that could not be read is an error in every column.
-    unread, rejected = sample.table_rows - sample.rows_read, classifier.view.manifest.rejected_rows
-    total, rows = max(seen.rows + unread + rejected, 1), []
-    for (column, fault), limit in limits.items():
-        count, unknown = seen.rows - seen.valid_rows + rejected, unread
-        if column is not None:
-            at = places[column], FAULTS.index(fault)
-            known = classifier.known[at]
-            count, unknown = (int(seen.faults[at]), unread) if np.isnan(known) else (int(known), 0)
-            count += rejected * (fault == "error")
-        least, most = Fraction(count, total), Fraction(count + unknown, total)
-        passed = False if least > limit else True if most <= limit else None
-        rows.append((column, fault, float(limit), float(least), float(most), passed))
-    return pl.DataFrame(rows, _FINDINGS, orient="row")
+    def _certain_count(self, column: str, fault: Fault) -> int:
+        """How many cells are known to have a fault."""
+        at = self.classifier.view.schema.names.index(column), FAULTS.index(fault)
+        seen = self.run.state[0] + self.run.state[1]
+        return int(np.fmax(self.classifier.known[at], seen.faults[at]))

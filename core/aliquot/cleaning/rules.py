@@ -211,11 +211,11 @@ Rule = (
 )
 
 
-def needs_the_table(rule: Rule) -> bool:
-    """Whether a rule cannot judge a batch of rows by itself."""
+def has_to_learn(rule: Rule) -> bool:
+    """Whether a rule still lacks values that it takes from a sample of the table."""
     if isinstance(rule, Fill | Clip | Check) and is_learned(rule):
         return not set(rule.columns) <= set(rule.fitted)
-    return isinstance(rule, DropDuplicates)
+    return False
 
 
 def is_learned(rule: Rule) -> bool:

@@ -15,8 +15,9 @@ import polars as pl
 import pyarrow as pa
 
 from aliquot.cleaning.compiler import Cleaner, CompiledRules, Mode, Outcome
-from aliquot.cleaning.fitting import Training, compile_rules
+from aliquot.cleaning.fitting import Training, compile_rules, remember
 from aliquot.cleaning.rule_file import Rules
+from aliquot.cleaning.table import CleanedTable
 from aliquot.engine.columns import ROW, Integers
 from aliquot.engine.executor import Executor, Progress, silent
 from aliquot.engine.results import Figure
@@ -116,6 +117,14 @@ class CleanedBlocks(Blocks):
     def original(self) -> None:
         return None
 
+    def whole(self) -> Table:
+        if self.is_complete:
+            return self
+        return CleanedTable(self.base.whole(), self.compiled, self.schema.names)
+
+    def projected(self, names: Sequence[str]) -> Table | None:
+        return None if self.is_complete else self.whole().projected(names)
+
     def _cleaned(self, indices: Integers, names: Sequence[str]) -> pl.DataFrame:
         return self.clean(indices, names).rows[list(names)]
 
@@ -133,10 +142,12 @@ class CleanedBlocks(Blocks):
     def check_files(self) -> None:
         self.base.check_files()
 
-    @cached_property
+    @property
     def n_rows(self) -> int:
         """Rules that drop rows make this a pass over the columns that they look at."""
-        return self.base.n_rows if self.keeps_every_row else execute(self, _RowCount())
+        if self.keeps_every_row:
+            return self.base.n_rows
+        return remember(("rows", self.fingerprint()), lambda: execute(self, _RowCount()))
 
     @property
     def stats(self) -> BlockStats:

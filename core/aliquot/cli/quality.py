@@ -20,7 +20,7 @@ from aliquot.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from aliquot.cleaning.quality import Verdict
+    from aliquot.cleaning.gate import Verdict
 
 FAILED_CHECK = 1
 
@@ -92,7 +92,7 @@ def _gate(
     source: str, read: dict[str, Any], rules: "aq.Rules", options: dict[str, Any]
 ) -> "Verdict":
     from aliquot.api.inputs import as_table
-    from aliquot.cleaning.quality import no_rows_verdict
+    from aliquot.cleaning.gate import no_rows_verdict
 
     if as_table(source, {}).is_blank():
         return no_rows_verdict()

@@ -7,12 +7,14 @@ from typer import Argument, BadParameter, Option
 
 import aliquot as aq
 from aliquot.cli import terminal
+from aliquot.cli.cleaning import cleaned
 from aliquot.cli.options import (
     Group,
     Json,
     Names,
     Overwrite,
     Reading,
+    RuleFile,
     Seed,
     Source,
     check_output,
@@ -57,6 +59,7 @@ def sparse(
         float | None, Option(help="Spend these seconds timing dense against CSR. Needs labels.")
     ] = None,
     fraction: Annotated[float, Option(help="Read only this share of the rows.")] = 1,
+    rules: RuleFile = None,
     seed: Seed = 0,
     as_json: Json = False,
     overwrite: Overwrite = False,
@@ -78,19 +81,20 @@ def sparse(
         writer_for(locate(output))
     for path in filter(None, (output, save_vocabulary)):
         check_output(path, as_table(source, read), overwrite=overwrite)
-    options: Group = read | matrix | {"fraction": fraction, "seed": seed}
     result: Sparsity | SparseTable
-    if is_converting:
-        options |= {"dtype": dtype, "rounding": rounding, "missing_as": missing_as}
-        with terminal.progress_bar() as progress:
-            result = aq.to_sparse(source, progress=progress, **options)
-            if output:
-                result.save(output, overwrite=overwrite)
-        _print_matrix(result, time_training, seed, as_json)
-    else:
-        with terminal.progress_bar() as progress:
-            result = aq.sparsity(source, split=_split(split), progress=progress, **options)
-        terminal.show(result, as_json)
+    with cleaned(source, rules, read) as (table, read):
+        options: Group = read | matrix | {"fraction": fraction, "seed": seed}
+        if is_converting:
+            options |= {"dtype": dtype, "rounding": rounding, "missing_as": missing_as}
+            with terminal.progress_bar() as progress:
+                result = aq.to_sparse(table, progress=progress, **options)
+                if output:
+                    result.save(output, overwrite=overwrite)
+            _print_matrix(result, time_training, seed, as_json)
+        else:
+            with terminal.progress_bar() as progress:
+                result = aq.sparsity(table, split=_split(split), progress=progress, **options)
+            terminal.show(result, as_json)
     if save_vocabulary:
         result.vocabulary.save(save_vocabulary, overwrite=overwrite)
 

@@ -10,6 +10,7 @@ from typer import Argument, BadParameter, Exit, Option
 
 import aliquot as aq
 from aliquot.cli import terminal
+from aliquot.cli.cleaning import cleaned
 from aliquot.cli.options import (
     Group,
     Json,
@@ -19,7 +20,6 @@ from aliquot.cli.options import (
     Reading,
     RuleFile,
     Seed,
-    open_dataset,
     pairs,
     reads_a_table,
 )
@@ -101,9 +101,7 @@ def split(
         source, target = paths
         with ExitStack() as stack:
             table: Any = sys.stdin.buffer if source == _STDIN else source
-            if rules:
-                cleaning = aq.Rules.load(rules)
-                table, read = stack.enter_context(open_dataset(source, read)).clean(cleaning), {}
+            table, read = stack.enter_context(cleaned(table, rules, read))
             progress = stack.enter_context(terminal.progress_bar())
             how: dict[str, Any] = {
                 "memory": memory,

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from aliquot.cleaning.quality import CLASSES, FAULTS, NO_ROWS
+from aliquot.cleaning.gate import NO_ROWS
+from aliquot.cleaning.quality import CLASSES, FAULTS
 from aliquot.cleaning.rules import describe, unit
 from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt, placed, placed_axis
 from aliquot.display.document import Code, Document, Notes, Plot, Text, TextTable, describes
@@ -19,7 +20,8 @@ from aliquot.engine.results import Figure
 if TYPE_CHECKING:
     from aliquot.cleaning.effect import Effect
     from aliquot.cleaning.export import Cleaning
-    from aliquot.cleaning.quality import Quality, Verdict
+    from aliquot.cleaning.gate import Verdict
+    from aliquot.cleaning.quality import Quality
     from aliquot.cleaning.rules import Rule
     from aliquot.cleaning.suggestions import Suggestions
 

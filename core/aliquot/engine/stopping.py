@@ -64,8 +64,9 @@ class Schedule:
     ) -> None:
         self._rule, self._growth = rule, growth
         self._block_rows = rows = int(sizes.max(initial=1))
-        count = math.ceil(table_rows / rows) if table_rows > sizes.sum() else len(sizes)
-        last = count if rule.fraction is None else math.ceil(rule.fraction * count * (1 - 1e-12))
+        in_table = len(sizes) * max(1, table_rows / max(int(sizes.sum()), 1))
+        count = math.ceil(in_table)
+        last = count if rule.fraction is None else math.ceil(rule.fraction * in_table * (1 - 1e-12))
         if last * rows > _QUICK_ROWS and last > _WORTH_SAMPLING * count:
             last = count
         # Half is the most that is ever sampled: a short unread part is too uneven to predict.

@@ -160,7 +160,7 @@ class Reader:
         """What the user should know about how the table was read."""
         empty = self.log.empty_rows
         skipped = f"Skipped {counted(empty, 'empty row')}." if empty else None
-        found = [self.log.rejection(), *self.info.notes, skipped, *self._type_notes]
+        found = [self.log.rejection(), *self.info.notes, skipped, *self.type_notes]
         return [note for note in found if note]
 
     def until_schema_holds(self, attempt: Callable[[], T]) -> T:
@@ -248,6 +248,11 @@ class Reader:
             for fragments, outcome in self._pass(repeat(len), Executor.anywhere(), progress)
         )
 
+    def typed_fragments(self, size: int) -> Iterator[Fragment]:
+        """The source's fragments with their cells in their types, once the schema is settled."""
+        read = partial(_read, self.info, self._raw, self.schema, ())
+        return (replace(f, load=partial(_typed, read, f)) for f in self.source.fragments(size))
+
     def check_source(self) -> None:
         if self.source.fingerprint() != self.fingerprint:
             raise changed(self.source.name)
@@ -301,11 +306,11 @@ class Reader:
     def _infer(self, stats: TypeStats) -> None:
         stats = self._known + stats
         self._raw = stats.schema
-        self.schema, self._type_notes = infer(stats, self.info, self._head.rows)
+        self.schema, self.type_notes = infer(stats, self.info, self._head.rows)
         if settled := self.info.settled:
             by_name = {column.name: column for column in settled}
             own = (by_name.get(column.name, column) for column in self.schema)
-            self.schema, self._type_notes = TableSchema(tuple(own)), []
+            self.schema, self.type_notes = TableSchema(tuple(own)), []
 
 
 def changed(name: str) -> SourceError:
@@ -363,6 +368,11 @@ def _read_again(
     if outcome.rows != height:
         raise changed(fragments[0].origin)
     return outcome.result(fragments[0].origin)
+
+
+def _typed(read: Callable[..., _BatchResult[pl.DataFrame]], fragment: Fragment) -> RawBatch:
+    outcome = read(([fragment], _itself))
+    return replace(outcome.leftovers[0], rows=outcome.result(fragment.origin).lazy())
 
 
 def _are_current(fragments: list[Fragment]) -> bool:

@@ -140,6 +140,14 @@ class Table(ABC):
         """The random blocks that it is stored as, if it is."""
         return None
 
+    def whole(self) -> "Table":
+        """A table of every row, in the form that a pass should read and watch for changes."""
+        return self
+
+    def projected(self, names: Sequence[str]) -> "Table | None":
+        """Only these columns, `ROW` among them or not, if it has a way of its own to give them."""
+        return None
+
     def original(self) -> "Table | None":
         """The same rows in their first order, if this table was shuffled and they are still there."""
         return None

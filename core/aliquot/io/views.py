@@ -14,6 +14,7 @@ from aliquot.errors import AliquotError
 from aliquot.io.batches import storable_schema
 from aliquot.io.inference import union_schemas
 from aliquot.io.schema import TableSchema, agreed_columns
+from aliquot.io.storage import AnyPath
 from aliquot.io.streams import reading
 from aliquot.io.table import Fragment, RawBatch, SourceInfo, Table
 
@@ -39,6 +40,9 @@ class View(Table):
         own = [source.fingerprint() for source in self.sources]
         return None if None in own else repr(own)
 
+    def would_read(self, file: AnyPath) -> bool:
+        return any(source.would_read(file) for source in self.sources)
+
     def info(self) -> SourceInfo:
         return self.source_info
 
@@ -55,7 +59,9 @@ def view(source: Table, change: Change | None = None, info: SourceInfo | None = 
 def only(source: Table, names: Sequence[str]) -> Table:
     """Some of the columns, `ROW` among them or not. With none, Parquet's rows are only counted."""
     info = _narrowed(source.info(), [name for name in names if name != ROW])
-    return view(numbered(source) if ROW in names else source, partial(_select, names, 0, {}), info)
+    names = list(dict.fromkeys(names))
+    rows = source.projected(names) or (numbered(source) if ROW in names else source)
+    return view(rows, partial(_select, names, 0, {}), info)
 
 
 def numbered(source: Table) -> Table:
@@ -68,7 +74,10 @@ def numbered(source: Table) -> Table:
             yield changing(fragment, partial(_number, first))
             first += next(counts)
 
-    return source if source.is_shuffled else View([source], source.info(), fragments)
+    if source.is_shuffled:
+        return source
+    info = source.info()
+    return source.projected([*info.schema, ROW]) or View([source], info, fragments)
 
 
 def _count(fragment: Fragment) -> int:

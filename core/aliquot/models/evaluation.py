@@ -9,7 +9,7 @@ import polars as pl
 from sklearn.pipeline import Pipeline
 
 from aliquot.engine.columns import Floats, Integers
-from aliquot.engine.executor import Progress
+from aliquot.engine.executor import Progress, part_of
 from aliquot.engine.limits import check_memory
 from aliquot.engine.results import Figure
 from aliquot.io.matrices import Array
@@ -72,9 +72,10 @@ class HeldOut:
         row_bytes = max(features.row_bytes(), int(self.test.estimated_size()) // self.test.height)
         needed = _COPIES * report.table_rows * row_bytes
         check_memory(needed, "One model on all the rows", "Leave out the reference.")
+        self.holdout.blocks.whole()  # Without its source, a sample cannot stand for all rows.
         start = time.perf_counter()
         progress("Reading every row", 0)
-        rows = self.holdout.collect(self.holdout.training)
+        rows = self.holdout.collect(self.holdout.training, part_of(progress, 0, 0.2))
         progress("Training one model on every row", 0.2)
         member = self.learner.fit(rows, features, ensemble.target, self.seed)
         seconds = time.perf_counter() - start

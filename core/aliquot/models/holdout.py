@@ -2,6 +2,7 @@
 
 Blocks are random samples, so whole ones can be held out. By group or by time, and where blocks are
 few, every row gets a key instead, and two cuts through the keys divide each block in three.
+If the blocks hold only a sample, further ones from its source come after them.
 """
 
 import hashlib
@@ -18,7 +19,7 @@ import polars as pl
 from aliquot.cleaning.fitting import Training, fitting_blocks
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import ROW, STEP, Floats, Integers, cells, col, floats, mix
-from aliquot.engine.executor import Executor
+from aliquot.engine.executor import Executor, Progress, silent
 from aliquot.errors import AliquotError
 from aliquot.io.matrices import Array
 from aliquot.io.reader import Reader
@@ -28,6 +29,7 @@ from aliquot.models.preprocessing import Converter, Preprocessor, unreadable_not
 from aliquot.models.settings import Settings
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
+from aliquot.sampling.further_rows import FurtherBlocks
 from aliquot.sparse.vocabulary import as_categories, categories_of
 from aliquot.stats.intervals import JACKKNIFE_GROUPS
 
@@ -59,7 +61,14 @@ class _Cuts:
 
 class Holdout:
     def __init__(
-        self, blocks: Blocks, names: list[str], target: str, settings: Settings, *, has_test: bool
+        self,
+        blocks: Blocks,
+        names: list[str],
+        target: str,
+        settings: Settings,
+        progress: Progress,
+        *,
+        has_test: bool,
     ) -> None:
         """With `has_test`, test rows come from elsewhere, and none are set aside here."""
         self.blocks, self._target, self._settings = blocks, target, settings
@@ -69,35 +78,69 @@ class Holdout:
             "test": _TEST * (not has_test),
         }
         self._order: list[int] = blocks.order(settings.seed).tolist()
-        self._held = 0
+        self._further: list[int] = []
+        self._held: set[int] = set()
         self._cuts = self._cut() if settings.key or len(blocks) < _FEWEST_BLOCKS else None
         if blocks.has_learned:
             self.blocks = blocks.fitted_on(self._for_rules(blocks))
+        self.lacks_rows = not blocks.is_complete and blocks.base.original() is None
+        """Whether the blocks are a sample, and its source has changed or is gone."""
+        self.fetch_anew(progress)
+        if not self.lacks_rows:
+            self._further = list(range(len(blocks), len(blocks) + len(self._source)))
+
+    def fetch_anew(self, progress: Progress) -> None:
+        """Let go of the rows from the source. A later pass for them reports to `progress`."""
+        self._source = FurtherBlocks(self.blocks, self._names, self._settings.seed, progress)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A worker reads only the dataset's own blocks."""
+        return vars(self) | {"_source": None}
 
     @property
     def spare(self) -> list[int]:
         """The blocks that can be trained on whatever is held out later."""
-        most = 0 if self._cuts else self._most("validation") + self._most("test")
-        return self._order[: len(self._order) - most]
+        if self._cuts:
+            return self._order + self._further
+        most = self._most("validation") + self._most("test")
+        reserved = {*self._reserve("validation"), *self._reserve("test")}
+        return self._order[: len(self._order) - most] + [
+            index for index in self._further if index not in reserved
+        ]
 
     @property
     def training(self) -> list[int]:
-        """The blocks that have not been held out. They begin with the `spare` ones."""
-        return self._order[: len(self._order) - self._held]
+        """The blocks that have not been held out, the dataset's own first."""
+        return [index for index in self._order + self._further if index not in self._held]
 
     def read(self, index: int, role: Role = "train") -> pl.DataFrame:
         """One block's parsed rows of a role, but for those without a target."""
-        rows = self._parsed(index, self._names)
-        return rows.filter(self._cuts.holds(role, self._keys(rows))) if self._cuts else rows
+        return self.loader(index, role)()
 
-    def collect(self, indices: Sequence[int]) -> pl.DataFrame:
-        return pl.concat(Executor().map(self.read, indices))
+    def loader(self, index: int, role: Role = "train") -> Callable[[], pl.DataFrame]:
+        """`read`, for any worker to call. Rows from the source are fetched now, and go with it."""
+        if index < len(self.blocks):
+            return partial(self._read, index, role)
+        return self._of_role(
+            self._labelled(self._source.read(index - len(self.blocks))), role
+        ).clone
+
+    def collect(self, indices: Sequence[int], progress: Progress = silent) -> pl.DataFrame:
+        self.fetch_anew(progress)
+        frames: list[pl.DataFrame] = list(
+            Executor().map(lambda load: load(), map(self.loader, indices))
+        )
+        self.fetch_anew(silent)
+        return pl.concat(frames)
 
     def hold(self, role: Role, rows: int) -> pl.DataFrame:
         """Set aside about this many rows, or the role's share of a smaller table."""
-        pool = self.training[::-1][: None if self._cuts else self._most(role)]
+        pool = [index for index in reversed(self._order) if index not in self._held]
+        pool = (
+            pool + self._further if self._cuts else pool[: self._most(role)] + self._reserve(role)
+        )
         frames = read_until(partial(self.read, role=role), pool, lambda read: height(read) >= rows)
-        self._held += 0 if self._cuts else len(frames)
+        self._held.update(() if self._cuts else pool[: len(frames)])
         if not height(frames):
             raise AliquotError(
                 f"Too few rows have a value of {self._target!r} to hold some out for {role}."
@@ -127,8 +170,22 @@ class Holdout:
     def _most(self, role: Role) -> int:
         return round(self._shares[role] * len(self._order))
 
+    def _reserve(self, role: Role) -> list[int]:
+        """The role's share of the further blocks, spread out so that one pass serves all roles."""
+        places = {"validation": (7,), "test": (8, 9)}[role] if self._shares[role] else ()
+        return [index for place, index in enumerate(self._further) if place % 10 in places]
+
+    def _read(self, index: int, role: Role) -> pl.DataFrame:
+        return self._of_role(self._parsed(index, self._names), role)
+
+    def _of_role(self, rows: pl.DataFrame, role: Role) -> pl.DataFrame:
+        return rows.filter(self._cuts.holds(role, self._keys(rows))) if self._cuts else rows
+
     def _parsed(self, index: int, names: list[str]) -> pl.DataFrame:
-        rows = self._parse(self.blocks, self.blocks.read(index, names))
+        return self._labelled(self.blocks.read(index, names))
+
+    def _labelled(self, stored: pl.DataFrame) -> pl.DataFrame:
+        rows = self._parse(self.blocks, stored)
         is_whole = not cells(rows, self._target).has_nulls()
         return rows if is_whole else rows.filter(col(self._target).is_not_null())
 
@@ -213,7 +270,10 @@ def read_test(
         raise AliquotError(
             f"{table.name} is the training table, or shares files with it. Give other test rows."
         )
-    reader, names = Reader(source), [target, *features.columns, *filter(None, [settings.key])]
+    reader, names = (
+        Reader(source.whole()),
+        [target, *features.columns, *filter(None, [settings.key])],
+    )
     share = min(1, _TEST_BYTES / max(reader.info.size, 1))
 
     def aggregate() -> _TestRows:

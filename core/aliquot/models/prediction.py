@@ -51,7 +51,7 @@ def predict(
     rules: Rules | None = None,
 ) -> Predictions:
     """`rules` clean the cells first. The predictions for shuffled rows have their `ROW`."""
-    reader = Reader(view(source, _with_every_record))
+    reader = Reader(view(source.whole(), _with_every_record))
     keep, features = list(dict.fromkeys(keep)), ensemble.features.columns
 
     def aggregate() -> _Predict:
@@ -71,7 +71,7 @@ def predict(
 
 
 def dataset_warnings(
-    preprocessor: Preprocessor, features: Sequence[str], source: Table
+    preprocessor: Preprocessor, features: Sequence[str], source: Table, predicted: int
 ) -> Iterator[Warning]:
     """A dataset may lack rows or spellings that its user thinks it has."""
     if (blocks := source.blocks) is None:
@@ -83,7 +83,7 @@ def dataset_warnings(
             "predictions do not line up with its source's rows. Predict from the source itself, "
             "or name a key in the option keep."
         )
-    if dropped := blocks.base.n_rows - blocks.n_rows:
+    if dropped := blocks.base.n_rows - predicted:
         rows = counted(blocks.base.n_rows, "row")
         yield PredictionWarning(f"Rules drop {dropped:,} of {rows}, which get no prediction.")
 

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 from sklearn.exceptions import ConvergenceWarning
 
-from aliquot.engine.columns import Floats, Integers, cells
-from aliquot.engine.executor import Executor, Progress, cores
+from aliquot.engine.columns import Floats, cells
+from aliquot.engine.executor import Executor, Progress, cores, silent
 from aliquot.engine.formatting import counted
 from aliquot.engine.limits import check_memory
 from aliquot.errors import AliquotError, first_line
@@ -59,9 +59,10 @@ def fit_ensemble(
     names = settings.feature_names(blocks.schema, target)
     schema = blocks.schema.select([*names, target, *filter(None, [settings.key])])
     progress("Reading the first blocks", 0)
-    holdout = Holdout(blocks, schema.names, target, settings, has_test=test is not None)
+    holdout = Holdout(blocks, schema.names, target, settings, progress, has_test=test is not None)
     preprocessor = Preprocessor.of(holdout.blocks)
-    budget = max(1, math.floor(settings.fraction * len(blocks) + 1e-9))
+    budget = max(1, math.floor(settings.fraction * len(blocks) / blocks.share_held + 1e-9))
+    budget = len(holdout.training) if settings.fraction == 1 else budget
     plan = _Plan.fit(holdout, holdout.spare[:budget], target, names, settings)
     if test is None:
         test_rows, notes = holdout.hold("test", plan.held_rows), list[str]()
@@ -73,6 +74,7 @@ def fit_ensemble(
     trainer = _Trainer(plan, holdout, validation, settings, start)
     with _warnings_as(notes):
         stopped = trainer.run(holdout.training[:budget], watch, progress)
+    holdout.fetch_anew(silent)
     progress("Scoring on the test rows", 1)
     target_seen = plan.target.including(c for member in trainer.members for c in member.classes)
     ensemble = Ensemble(plan.features, target_seen, trainer.members)
@@ -211,10 +213,11 @@ class _Trainer:
         for first in range(0, len(shares), settings.batch):
             batch, began = shares[first : first + settings.batch], self._seconds
             workers, is_told = min(cores(), len(batch)), False
-            fit = partial(_fit, self.plan, self.holdout, self._matrix, settings.seed, workers)
+            fit = partial(_fit, self.plan, self._matrix, settings.seed, workers)
             progress(f"Training, with {counted(first, 'member')} so far", first / len(shares))
+            tasks = [(own[0], list(map(self.holdout.loader, own.tolist()))) for own in batch]
             with sharing_cores(workers, "blas"):
-                for fitted in filter(None, Executor.anywhere(workers).map(fit, batch)):
+                for fitted in filter(None, Executor.anywhere(workers).map(fit, tasks)):
                     self._add(*fitted)
                     is_told |= bool(watch and watch(self.curve) is True)
             if first + settings.batch >= len(shares):
@@ -225,8 +228,11 @@ class _Trainer:
                 return "the score had levelled off"
             if settings.seconds is not None and 2 * self._seconds - began > settings.seconds:
                 return "the time was spent"
-        is_all = len(blocks) == len(self.holdout.training)
-        return "every training row was used" if is_all else "the share of rows was spent"
+        if len(blocks) < len(self.holdout.training):
+            return "the share of rows was spent"
+        if self.holdout.lacks_rows:
+            return "the sample was spent, and its source has changed or is gone"
+        return "every training row was used"
 
     @property
     def _seconds(self) -> float:
@@ -252,17 +258,17 @@ class _Trainer:
 
 def _fit(
     plan: _Plan,
-    holdout: Holdout,
     validation: Matrix,
     seed: int,
     workers: int,
-    blocks: Integers,
+    task: tuple[int, list[Callable[[], pl.DataFrame]]],
 ) -> tuple[Member, Floats, int] | None:
     """One task: a member, what it says of the validation rows, and how many rows it had."""
-    rows = pl.concat(map(holdout.read, blocks.tolist()))
+    first_block, loaders = task
+    rows = pl.concat(load() for load in loaders)
     if rows.is_empty():
         return None
-    own_seed = int(np.random.default_rng((seed, blocks[0])).integers(2**31))
+    own_seed = int(np.random.default_rng((seed, first_block)).integers(2**31))
     with sharing_cores(workers, "openmp"):
         member = plan.learner.fit(rows, plan.features, plan.target, own_seed)
         return member, member.outputs(validation), rows.height

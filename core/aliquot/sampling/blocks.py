@@ -135,6 +135,13 @@ class Blocks(Table):
             )
         return settled(original, self.schema, self.table_rows)
 
+    def check_complete(self, work: str, instead: str) -> None:
+        if not self.is_complete:
+            raise DatasetError(
+                f"{work} needs every block, and this dataset holds only a sample of its table. "
+                f"`aq.partition` or `aliquot partition` without keep makes them all. Or {instead}."
+            )
+
     @cached_property
     def n_rows(self) -> int:
         """The rows that the rules keep."""
@@ -149,8 +156,12 @@ class Blocks(Table):
 
     def count_for(self, fraction: float) -> int:
         """How many blocks hold this share of the table. A sample may not have so many."""
-        held = 1 if self.is_complete else self.sizes.sum() / self.table_rows
-        return math.ceil(fraction * len(self) / held)
+        return math.ceil(fraction * len(self) / self.share_held)
+
+    @property
+    def share_held(self) -> float:
+        """The share of the table's rows that the blocks hold."""
+        return 1 if self.is_complete else int(self.sizes.sum()) / self.table_rows
 
     def read(self, index: int, names: Sequence[str]) -> pl.DataFrame:
         """Columns of one block as they are stored. `ROW` may be among them."""

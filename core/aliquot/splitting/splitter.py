@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from aliquot.cleaning.fitting import Training
-from aliquot.engine.columns import ROW, check_names
+from aliquot.cleaning.view import CleanedBlocks
+from aliquot.engine.columns import check_names
 from aliquot.engine.executor import Executor, Progress, part_of
 from aliquot.engine.limits import Budget
 from aliquot.errors import AliquotError, OutputError
@@ -28,8 +28,8 @@ from aliquot.io.reader import BATCH_BYTES, Reader
 from aliquot.io.schema import TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Table
-from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
-from aliquot.sampling.blocks import Blocks, write_subset
+from aliquot.sampling.aggregate import execute
+from aliquot.sampling.blocks import write_subset
 from aliquot.sampling.spill import in_source_order
 from aliquot.splitting.assignment import (
     Assignment,
@@ -54,9 +54,9 @@ from aliquot.splitting.keys import (
     role_keys,
 )
 from aliquot.splitting.parts import Lines, Parts, WritePass, csv_options, keep_rejects
+from aliquot.splitting.refitting import refit
 
 RULES = "rules.toml"
-_WAY_OUT = "Split the uncleaned table, clean the training rows, and apply their rules to the rest."
 _STREAM_WORKERS, _MOST_JOINED = 2, 1000
 
 
@@ -71,17 +71,19 @@ def split_rows(
     source: Table, folder: AnyPath, config: SplitConfig, budget: Budget, progress: Progress
 ) -> SplitManifest:
     progress("Reading", 0.0)
+    view, source = source.blocks, source.whole()
     check_names([*config.columns, *config.key], source.info().schema)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(storage.local_scratch(folder)))
         exchange = stack.enter_context(exchange_in(folder))
 
         def in_order(table: Table) -> tuple[Table, Reader]:
-            sorting = in_source_order(table, folder, part_of(progress, 0, 0.15), budget)
+            rows = table.whole().for_workers(exchange)
+            sorting = in_source_order(rows, folder, part_of(progress, 0, 0.15), budget)
             ordered = stack.enter_context(sorting)
             return ordered, Reader(views.as_text(ordered) if config.format == "csv" else ordered)
 
-        ordered, reader = in_order(source.for_workers(exchange))
+        ordered, reader = in_order(source)
         csv = csv_options(source.info().options) if config.format == "csv" else None
         parts = Parts(folder, list(config.shares), csv, exchange)
         parts.check_disk(reader)
@@ -89,20 +91,27 @@ def split_rows(
         size = budget.batch_bytes(reader.info.size, len(reader.schema))
         run = partial(execute, budget=budget, batch_bytes=size)
 
-        key_reader = Reader(_key_columns(ordered, config))
-        keys = run(key_reader, _SplitKeys(scratch, config), progress=part_of(progress, 0.15, 0.3))
-        if not keys.n_rows:
-            raise AliquotError(f"{source.name} has no rows to split.")
+        def assign(rows: Table) -> tuple[Assignment, list[int]]:
+            finding, key_reader = part_of(progress, 0.15, 0.3), Reader(_key_columns(rows, config))
+            keys = run(key_reader, _SplitKeys(scratch, config), progress=finding)
+            if not keys.n_rows:
+                raise AliquotError(f"{source.name} has no rows to split.")
+            return _assign(keys, config), keys.heights
 
-        assignment, heights = _assign(keys, config), keys.heights
-        if assignment.leaves_out:
-            parts = replace(parts, names=[*parts.names, LEFT_OUT])
-        if source.blocks is not None and source.blocks.has_learned:
-            refitted, note = _refit(source.blocks, assignment, config, folder)
-            assignment.notes.append(note)
+        assignment, heights = assign(ordered)
+        if view is not None and view.has_learned:
+            refitted, assignment = refit(
+                CleanedBlocks.of(view),
+                assignment,
+                lambda rows: assign(in_order(rows)[0])[0],
+                config,
+                folder / RULES,
+            )
             ordered, reader = in_order(refitted)
             # Other values make other batches, so these are counted anew.
             heights = run(Reader(views.only(ordered, [])), KeyPass(scratch)).heights
+        if assignment.leaves_out:
+            parts = replace(parts, names=[*parts.names, LEFT_OUT])
 
         counts = run(
             reader,
@@ -154,51 +163,6 @@ def _assign(keys: Keys, config: SplitConfig) -> Assignment:
     return assign_strata(keys, config) if config.stratify else assign_randomly(keys, config)
 
 
-def _refit(
-    view: Blocks, assignment: Assignment, config: SplitConfig, folder: AnyPath
-) -> tuple[Blocks, str]:
-    """The same rows, cleaned with values from the part `train` or else the first, and a note."""
-    if config.folds:
-        raise AliquotError(
-            f"The rules learn from rows, and folds share no training part. {_WAY_OUT}"
-        )
-    parts = list(config.shares)
-    training = parts.index("train") if "train" in parts else 0
-    kept = execute(view, _KeptRows())
-    is_training = np.zeros_like(kept)
-    is_training[kept] = np.concatenate([labels == training for labels in assignment.labels()])
-
-    def among_training(numbers: pl.Series) -> pl.Series:
-        known = numbers.to_numpy()
-        return pl.Series(is_training.take(known, mode="clip") & (known < len(kept)))
-
-    refitted = view.fitted_on(Training(rows=among_training))
-    if not np.array_equal(kept, execute(refitted, _KeptRows())):
-        raise AliquotError(f"Which rows the rules drop depends on what they learn. {_WAY_OUT}")
-    refitted.rules.save(folder / RULES)
-    return refitted, f"The rules learned from {parts[training]!r} alone. They are in {RULES}."
-
-
-class _KeptRows(Aggregate[np.ndarray, np.ndarray]):
-    """For each of the source's row numbers, up to the last in a view, whether it is there."""
-
-    columns = ()
-
-    def partial(self, batch: Batch) -> np.ndarray:
-        return batch.stored()[ROW].to_numpy()
-
-    def fold(self, states: Iterator[np.ndarray]) -> np.ndarray:
-        kept = np.zeros(1, bool)
-        for numbers in states:
-            if (missing := numbers.max(initial=0) + 1 - len(kept)) > 0:
-                kept = np.pad(kept, (0, missing))
-            kept[numbers] = True
-        return kept
-
-    def result(self, state: np.ndarray, sample: Sample) -> np.ndarray:
-        return state
-
-
 def split_blocks(source: Table, folder: AnyPath, config: SplitConfig) -> SplitManifest:
     # A cleaned view has no files that a part could share.
     if (blocks := source.blocks) is None or blocks.is_cleaned:
@@ -206,6 +170,7 @@ def split_blocks(source: Table, folder: AnyPath, config: SplitConfig) -> SplitMa
             f"{source.name} has no blocks of its own to split by. Partition it first, or split "
             "its rows."
         )
+    blocks.check_complete("A split by blocks", "split its rows")
     blocks.check_files()
     counts = part_sizes(len(blocks), config.shares, "block")
     drawn, rows = np.split(blocks.order(config.seed), counts.cumsum()[:-1]), {}

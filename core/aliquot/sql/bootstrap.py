@@ -198,8 +198,8 @@ def _named(
         [figure] = bands.figures(exact=False)
         return replace(resample(), figures={label: figure}, approximate=False)
 
-    share_held = blocks.sizes.sum() / blocks.table_rows
-    estimate = estimate.refine(fraction=len(drawn) / len(blocks) * share_held, progress=progress)
+    share = len(drawn) / len(blocks) * blocks.share_held
+    estimate = estimate.refine(fraction=share, progress=progress)
     ends = (estimate.value, estimate.low, estimate.high)
     value, low, high = (math.nan if end is None else end for end in ends)
     if options.target == "population":
