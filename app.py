@@ -3,9 +3,6 @@
 import streamlit as st
 
 from aliquot.app import home, page
-from aliquot.app.widgets import escape
-from aliquot.engine.formatting import format_bytes
-from aliquot.io.storage import cache_home, data_home
 
 with page.page("Home") as entry:
     st.title("Aliquot", anchor=False)
@@ -24,9 +21,5 @@ with page.page("Home") as entry:
 
     if recents := home.recent():
         st.subheader("Recent tables", anchor=False)
-        places = {cache_home(), data_home()}
-        st.caption(
-            f"They take {format_bytes(sum(recent.size for recent in recents))} in "
-            f"{' and '.join(map(escape, sorted(places)))}."
-        )
+        home.disk_use(recents)
         home.recent_tables(recents)

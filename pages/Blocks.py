@@ -2,8 +2,9 @@
 
 import streamlit as st
 
-from aliquot.app import page, widgets
-from aliquot.app.widgets import draw, python_call
+from aliquot.app import page
+from aliquot.app.code import python_call, reproduce
+from aliquot.app.widgets import draw
 from aliquot.display.document import describe
 from aliquot.engine.formatting import format_bytes
 
@@ -18,17 +19,10 @@ with page.table_page("Blocks", raw=True) as table:
         f"{dataset.blocks.sizes[0]:,} ({format_bytes(sum(dataset.blocks.manifest.block_bytes))} on "
         "disk). Each is a random sample of the whole table, which a stretch of the file seldom is."
     )
-    name = st.selectbox(
-        "Column",
-        names,
-        names.index(table.likely_measure() or names[0]),
-        key=f"blocks-{table.version}",
-    )
+    likely = table.likely_measure() or names[0]
+    name = table.settings("blocks").selectbox("column", "Column", names, likely)
     comparison = table.result(("sampling", name), lambda _: dataset.compare_sampling(name))
     draw(describe(comparison))
     draw(describe(table.result("randomness", lambda _: dataset.randomness())))
     compare = python_call("ds.compare_sampling", name)
-    widgets.reproduce(
-        f"{table.python}\nds.randomness().to_frame()\n{compare}.to_frame()",
-        table.command("partition", "table.aq") if table.is_ours else None,
-    )
+    reproduce(f"{table.python}\nprint({compare})\nprint(ds.randomness())")

@@ -2,12 +2,14 @@
 
 import streamlit as st
 
-from aliquot.app import clean, page, records, widgets
-from aliquot.app.widgets import escape
+from aliquot.app import clean, page
+from aliquot.app.code import python_call, reproduce
+from aliquot.app.markdown import escape
+from aliquot.app.rules import load
 from aliquot.errors import RuleError
 
 with page.table_page("Clean", raw=True) as table:
-    rules = records.load_rules(table.entry)
+    rules = load(table.entry)
     suggested, chosen = st.columns(2, gap="large")
     suggested.subheader("Suggestions", anchor=False)
     with chosen:
@@ -22,7 +24,9 @@ with page.table_page("Clean", raw=True) as table:
                 st.caption("None yet. Accept a suggestion or add a rule. Your file never changes.")
         except RuleError as error:
             st.error(escape(error))
-        clean.listing(table, rules, effect)
+        columns = list(dict.fromkeys([*cleaned.schema.names, *table.schema.names]))
+        clean.problem()
+        clean.listing(table, rules, effect, columns)
         clean.actions(table, rules, cleaned.schema.names)
     if rules and not effect:
         st.stop()
@@ -31,7 +35,9 @@ with page.table_page("Clean", raw=True) as table:
     if effect:
         clean.before_and_after(cleaned, effect)
         clean.export(cleaned)
-        widgets.reproduce(
-            f"{cleaned.python}\nds.effect()\nds.write('clean.parquet')",
-            cleaned.command("clean", "clean.parquet"),
+        target = table.output_name("clean", ".parquet")
+        write = python_call("ds.write", target, overwrite=True)
+        reproduce(
+            f"{cleaned.python}\nprint(ds.effect())\nprint({write})",
+            cleaned.command("clean", target, overwrite=True),
         )

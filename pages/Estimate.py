@@ -1,8 +1,6 @@
 """Ask a question, see an answer at once, and watch its interval tighten."""
 
-from aliquot.app import estimate, page, widgets
+from aliquot.app import estimate, page, question
 
-with page.table_page("Estimate") as table:
-    question = estimate.ask(table)
-    estimate.answer(question)
-    widgets.reproduce(question.python, question.command)
+with page.table_page("Estimate", scoped=True) as table:
+    estimate.answer(question.ask(table))

@@ -2,13 +2,16 @@
 
 import streamlit as st
 
-from aliquot.app import models, page, widgets
-from aliquot.app.widgets import draw, escape
+from aliquot.app import models, page, training, widgets
+from aliquot.app.code import reproduce
+from aliquot.app.markdown import escape
+from aliquot.app.widgets import draw
 from aliquot.display import models as display
 
 with page.table_page("Models", train=True) as table:
-    request = models.form(table)
-    if request is None:
+    training.form(table)
+    kept = models.chosen(table)
+    if kept is None:
         st.write(
             "Choose what to predict and press Train. Text, dates and missing values need no "
             "preparation. "
@@ -23,7 +26,7 @@ with page.table_page("Models", train=True) as table:
             "members are added until the score levels off."
         )
         st.stop()
-    model = models.trained(request)
-    draw(display.describe_model(model))
-    widgets.tabs("models-tab", models.TABS, request, model)
-    widgets.reproduce(request.python, request.command)
+    draw(display.describe_model(kept.model))
+    widgets.tabs("models-tab", models.TABS, kept)
+    if kept.about.python:
+        reproduce(kept.about.python, kept.about.command)

@@ -2,9 +2,11 @@
 
 import streamlit as st
 
-from aliquot.app import page, records, widgets
+from aliquot.app import page, rules, widgets
+from aliquot.app.code import Expression, python_call, python_rules, reproduce
+from aliquot.app.markdown import escape
 from aliquot.app.quality import inside
-from aliquot.app.widgets import Expression, draw, escape, python_call
+from aliquot.app.widgets import draw
 from aliquot.cleaning.rules import Method
 from aliquot.display import quality as display
 
@@ -14,34 +16,39 @@ OUTLIERS: dict[Method, str] = {
     "mad": "Outliers: beyond 3 MADs",
 }
 
-with page.table_page("Quality") as table:
+with page.table_page("Quality", scoped=True) as table:
     # Rules that are switched off still say what counts as an error.
-    checks = None if table.rules else records.load_rules(table.entry)
-    headline = st.container()
+    checks = None if table.rules else rules.load(table.entry)
+    headline, kept = st.container(), table.settings("quality")
     with st.container(horizontal=True, vertical_alignment="center"):
-        fraction = None if table.is_small else widgets.amount("quality", table.version)
-        method = st.selectbox(
-            "Outliers", OUTLIERS, 0, OUTLIERS.__getitem__, label_visibility="collapsed", width=270
+        fraction = None if table.is_small else widgets.amount(kept)
+        method = kept.selectbox(
+            "outliers",
+            "Outliers",
+            OUTLIERS,
+            "default",
+            format_func=OUTLIERS.get,
+            label_visibility="collapsed",
+            width=270,
         )
-        zoom = st.toggle("Zoom in on the faults", True)
+        zoom = kept.toggle("zoom", "Zoom in on the faults", True)
     quality = table.quality(checks, method, fraction)
     headline.write(escape(display.headline(quality)))
 
     overview, detail = st.columns([3, 2], gap="large")
     with overview:
-        draw(display.dirtiest(quality, zoom=zoom))
+        draw(display.dirtiest(quality, zoom=zoom), data=quality.to_frame)
     with detail:
-        inside(quality, (table.version, repr(checks), method, fraction))
+        inside(quality, kept, (table.version, repr(checks), method, fraction))
     shares = st.expander("All shares, with their intervals", key="shares", on_change="rerun")
     if shares.open:
         with shares:
-            draw(display.shares(quality))
+            draw(display.shares(quality), data=quality.to_frame)
 
-    options = {"fraction": fraction, "outliers": None if method == "default" else method}
-    path = str(table.entry.rules_path) if checks else None
-    given = [Expression(python_call("aq.Rules.load", path))] if path else []
-    widgets.reproduce(
-        f"{table.python}\n{python_call('ds.quality', *given, **options)}.to_frame()",
+    options = {"fraction": 1 if table.is_small else fraction, "outliers": method}
+    call = python_call("ds.quality", *[Expression("rules")] * bool(checks), **options)
+    reproduce(
+        "\n".join([table.python, *([python_rules(checks)] if checks else []), f"print({call})"]),
         # The command judges rows by rules, and does not clean them first.
-        None if table.rules else table.command("quality", rules=path, **options),
+        None if table.rules or table.where else table.command("quality", rules=checks, **options),
     )

@@ -3,8 +3,8 @@
 import streamlit as st
 
 from aliquot.app import page, widgets
-from aliquot.app.records import gather
-from aliquot.app.widgets import escape
+from aliquot.app.journal import gather
+from aliquot.app.markdown import escape
 from aliquot.display import formatting
 from aliquot.display.document import Document
 from aliquot.display.html import report
@@ -13,22 +13,23 @@ from aliquot.display.profile import headline
 from aliquot.display.quality import cells
 
 with page.table_page("Report") as table:
+    kept = table.settings("report")
     with st.container(horizontal=True, vertical_alignment="center"):
         st.container().markdown(
             "One HTML file that opens offline: the steps below, the Python that repeats them, and "
             "every column's profile and quality. It quotes values from the table.",
         )
-        fraction = None if table.is_small else widgets.amount("report", table.version)
+        fraction = None if table.is_small else widgets.amount(kept)
         download = st.container(width="content")
     profile, quality = table.profile(fraction), table.quality(fraction=fraction)
     raw = table.uncleaned.profile() if table.rules else profile
     identifiers = False
     if names := in_profiles(profile, raw):
-        identifiers = st.checkbox(
+        identifiers = kept.checkbox(
+            "identifiers",
             escape(
                 f"Include the values of {formatting.listing(names)}, which look like identifiers"
             ),
-            **widgets.kept("identifiers", table.entry.key),
         )
     steps, chosen = gather(table), []
 
@@ -36,8 +37,10 @@ with page.table_page("Report") as table:
         with st.container(border=True):
             label, words = st.columns([2, 7], vertical_alignment="center")
             words.markdown(f"{escape(step.summary)}  \n:small[:gray[{escape(step.subtitle)}]]")
-            box = widgets.kept("include", table.entry.key, key)
-            return label.checkbox(f"**{step.title}**", True, disabled=key is None, **box)
+            with label:
+                return kept.checkbox(
+                    f"include {key}", f"**{escape(step.title)}**", True, disabled=key is None
+                )
 
     summary = f"{headline(profile)} {cells(quality)}"
     is_included(Document([], "Profile and quality", table.title, summary), None)

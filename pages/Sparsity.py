@@ -2,8 +2,9 @@
 
 import streamlit as st
 
-from aliquot.app import page, records, sparsity, widgets
-from aliquot.app.widgets import escape
+from aliquot.app import journal, page, sparsity, widgets
+from aliquot.app.code import reproduce
+from aliquot.app.markdown import escape
 from aliquot.display import sparse as display
 from aliquot.display.document import describe
 from aliquot.display.formatting import listing
@@ -28,5 +29,5 @@ with page.table_page("Sparsity", train=True) as table:
     try:
         widgets.tabs("sparsity-tab", sparsity.TABS, request, result)
     finally:  # Last, as it takes a moment, but also if a tab stops the page.
-        records.note(table, "sparsity", describe(result), request.python)
-    widgets.reproduce(request.python, table.command("sparse", **request.options))
+        journal.note(table, "sparsity", describe(result), request.python)
+    reproduce(request.python, table.command("sparse", **request.options))

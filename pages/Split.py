@@ -2,17 +2,23 @@
 
 import streamlit as st
 
-from aliquot.app import jobs, page, records, split, widgets
-from aliquot.app.widgets import draw, escape
+from aliquot.app import jobs, page, parts, split
+from aliquot.app.code import reproduce
+from aliquot.app.markdown import escape
+from aliquot.app.widgets import draw
 from aliquot.display import split as display
 from aliquot.display.document import Plot, Text
 
 with page.table_page("Split") as table:
     answer, side = st.columns([5, 2], gap="large")
     with answer:
-        jobs.outcome(records.split_job(table.version))
-    written = records.find_split(table.entry)
-    if written and written.basis == table.version:
+        jobs.outcome(parts.job(table.version))
+        try:
+            written = parts.find(table.entry)
+        except parts.PartsLost as error:
+            st.warning(f"{escape(error)} Write them again.")
+            written = None
+    if written and table.is_basis(written.basis):
         request = split.request_of(table, written.split)
         with side:
             draw(Text(display.method(written.split)))
@@ -31,7 +37,7 @@ with page.table_page("Split") as table:
                     else "Folds have no one train part, so Sparsity and Models use the whole table."
                 )
             )
-            draw(Plot(display.sizes(written.split)))
+            draw(Plot(display.sizes(written.split)), data=written.split.to_frame)
             split.verdicts(jobs.awaited(split.checked(table, written.split)))
     else:
         with side:
@@ -55,4 +61,4 @@ with page.table_page("Split") as table:
             )
             draw(Plot(display.sizes(outcome.split, outcome.scale)))
             split.verdicts(outcome)
-    widgets.reproduce(request.python, request.command)
+    reproduce(request.python, request.command)

@@ -2,10 +2,11 @@
 
 import streamlit as st
 
-from aliquot.api.workspace import Entry
-from aliquot.app import home, page, widgets
-from aliquot.app import store as stores
-from aliquot.app.widgets import draw, escape
+from aliquot.api.workspace import remembered
+from aliquot.app import home, page, stores, widgets
+from aliquot.app import store as tabs
+from aliquot.app.markdown import escape
+from aliquot.app.widgets import draw
 from aliquot.display.document import describe
 
 with page.page("Store"):
@@ -23,9 +24,9 @@ with page.page("Store"):
     heading.title(f"Sample store {escape(store.path.name)}", anchor=False)
     heading.button("Another store", on_click=stores.close)
     if demo := stores.running_demo(store):
-        stores.live(store, demo)
+        tabs.live(store, demo)
         st.stop()
-    stores.outcome(store)
+    tabs.outcome(store)
 
     answer, picker, onward = st.columns([6, 2, 2], vertical_alignment="center")
     wanted = picker.selectbox(
@@ -36,12 +37,12 @@ with page.page("Store"):
         placeholder="latest version",
         key=f"version-{store.spec.id}",
     )
-    shown = stores.Shown(store, store.at(wanted), wanted)
+    shown = tabs.Shown(store, store.at(wanted), wanted)
     with answer:
         draw(shown.result("headline", describe))
         rows = shown.result("rows", lambda version: version.n_rows)
     if onward.button("Profile this version", type="primary", disabled=not rows, width="stretch"):
-        home.open_table(Entry.of(f"{store.path}@{wanted or shown.version.version}"))
+        home.open_table(remembered(f"{store.path}@{wanted or shown.version.version}"))
 
     first = "Label coverage" if rows else "Upsert"
-    widgets.tabs("store-tab", stores.TABS, shown, first=first)
+    widgets.tabs("store-tab", tabs.TABS, shown, first=first)

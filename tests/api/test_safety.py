@@ -245,7 +245,8 @@ def test_the_user_s_only_copies_outlive_the_cache(tmp_path, monkeypatch):
     upload = uploads.keep_upload("a.csv", io.BytesIO(b"x;y\n1;2\n"))
     upload = upload.model_copy(update={"options": ReadOptions(types={"y": "text"})})
     upload.open(silent)
-    RULES.save(upload.rules_path)
+    (upload.folder / "record.json").rename(upload.folder / "entry.json")
+    RULES.save(upload.folder / "rules.toml")
     store = workspace.data_folder("demo-stores") / "demo"
     aq.SampleStore.create(store, key="x").upsert(FRAME)
     record = workspace.data_folder("stores") / f"{workspace.Entry.of(store).key}.json"
@@ -259,7 +260,7 @@ def test_the_user_s_only_copies_outlive_the_cache(tmp_path, monkeypatch):
     entries = {table.entry.name: table.entry for table in recent()}
     assert entries["b.csv"] == later
     assert aq.Dataset(entries["a.csv"].open(silent)).block(0).rows() == [(1, "2")]
-    assert aq.Rules.load(entries["a.csv"].rules_path) == RULES
+    assert aq.Rules.parse(entries["a.csv"].record.rules) == RULES
     [record] = workspace.data_folder("stores").iterdir()
     moved = aq.SampleStore.open(json.loads(record.read_text())["location"])
     moved.upsert(pl.DataFrame({"x": [100]}))

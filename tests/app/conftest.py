@@ -1,7 +1,7 @@
 import pytest
 from streamlit.testing.v1 import AppTest
 
-from aliquot.api.workspace import Entry
+from aliquot.api.workspace import remembered
 from aliquot.app import current, jobs, models
 from aliquot.bundled import app_folder
 
@@ -14,12 +14,12 @@ def visit(monkeypatch):
     monkeypatch.setattr(current, "_chosen", {})
     monkeypatch.setattr(jobs, "_chosen", {})
     monkeypatch.delenv("ALIQUOT_SCHEDULER", raising=False)
-    monkeypatch.setattr(models, "_asked", {})
+    monkeypatch.setattr(models, "fresh", {})
 
     def visit(page=None, table=None, /, **state):
         app = AppTest.from_file(app_folder() / "app.py", default_timeout=60)
         if table is not None:
-            entry = Entry.of(table)
+            entry = remembered(table)
             current._chosen[entry.key] = entry
             app.query_params["table"] = entry.key
         for key, value in state.items():

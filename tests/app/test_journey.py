@@ -13,9 +13,9 @@ from tests.app.user import choose, click, fill, run, words
 
 import aliquot as aq
 from aliquot.api.workspace import Entry
-from aliquot.app import jobs, records
+from aliquot.app import jobs, journal, parts, rules
+from aliquot.app.code import command
 from aliquot.app.table import PageTable
-from aliquot.app.widgets import command
 from aliquot.display.html import report, script
 from aliquot.engine.executor import silent
 from commands import aliquot
@@ -36,7 +36,7 @@ def source(tmp_path, monkeypatch):
 def split(visit, source):
     """The source, cleaned and split into the folder t-split."""
     visit("Estimate", source)
-    RULES.save(Entry.of(source).rules_path)
+    rules.add(Entry.of(source), RULES)
     app = choose(visit("Split", source), **{"Keep each group": ["user"]}, Format="CSV")
     assert "Wrote the parts" in click(app, "Write the parts").success[0].value
     return source
@@ -45,8 +45,8 @@ def split(visit, source):
 def steps(source):
     entry = Entry.of(source)
     table = PageTable(entry, aq.Dataset(entry.current_blocks()))
-    rules = aq.Rules.load(entry.rules_path)
-    return records.gather(PageTable(entry, table.dataset.clean(rules), rules))
+    given = rules.load(entry)
+    return journal.gather(PageTable(entry, table.dataset.clean(given), given))
 
 
 def test_the_parts_reach_the_model_and_the_reports_code_repeats_it_all(visit, split):
@@ -76,7 +76,7 @@ def test_the_parts_reach_the_model_and_the_reports_code_repeats_it_all(visit, sp
 
 def test_parts_from_other_rules_are_not_used_or_reported(visit, split):
     visit("Sparsity", split)
-    RULES.add(do="drop_columns", column="user").save(Entry.of(split).rules_path, overwrite=True)
+    rules.add(Entry.of(split), aq.Rules([{"do": "drop_columns", "column": "user"}]))
     assert steps(split).outdated == ["Split", "Sparsity"]
     app = visit("Sparsity", split)
     assert "changed since it was split" in app.warning[0].value
@@ -97,10 +97,10 @@ def test_a_page_waits_for_parts_that_are_still_being_written(visit, source, monk
 
     def write(_):
         is_watched.wait(60)
-        records.save_split(entry, aq.split(source, "parts"), version)
+        parts.save(entry, aq.split(source, "parts"), version)
 
-    job = jobs.start(records.split_job(version), write)
-    monkeypatch.setattr(job, "wait", lambda: (is_watched.set(), jobs.Job.wait(job)))
+    job = jobs.start(parts.job(version), write)
+    monkeypatch.setattr(job, "wait", lambda *_: (is_watched.set(), jobs.Job.wait(job)))
     assert "400 rows" in words(visit("Sparsity", source))
 
 
@@ -109,7 +109,9 @@ def test_a_workspace_of_the_first_release_opens(visit, source):
     entry.folder.mkdir()
     record = {"format_version": 1, "location": str(source), "options": {"separator": ";"}}
     (entry.folder / "entry.json").write_text(json.dumps(record))
-    entry.rules_path.write_text('version = 1\n[[rule]]\ndo = "drop_columns"\ncolumn = "user"\n')
+    (entry.folder / "rules.toml").write_text(
+        'version = 1\n[[rule]]\ndo = "drop_columns"\ncolumn = "user"\n'
+    )
     assert "500 rows × 2 columns" in words(visit("Report", table=entry.key))
 
 
@@ -122,11 +124,12 @@ def test_a_note_that_an_earlier_release_wrote_is_still_in_the_report(visit, sour
     entry = Entry.of(source)
     table = PageTable(entry, aq.Dataset(entry.open(silent)))
     old = Path(__file__).with_name("note_of_version_1.json").read_text(encoding="utf-8")
-    (journal := entry.folder / "journal").mkdir()
-    (journal / "estimate-1.json").write_text(old.replace("BASIS", table.version), encoding="utf-8")
-    (journal / "estimate-2.json").write_text(old[:100], encoding="utf-8")
+    (entry.folder / "record.json").rename(entry.folder / "entry.json")
+    (notes := entry.folder / "journal").mkdir()
+    (notes / "estimate-1.json").write_text(old.replace("BASIS", table.version), encoding="utf-8")
+    (notes / "estimate-2.json").write_text(old[:100], encoding="utf-8")
     assert "mean(x) for each g: a 1.5; b 4.5" in words(visit("Report", source))
-    [step] = records.gather(table).current.values()
+    [step] = journal.gather(table).current.values()
     page = report(table.dataset.profile(), None, [step])
     for shown in ("<td>4.5</td>", '"label": "4.5"', "ds.estimate(&#39;mean&#39;"):
         assert shown in page

@@ -57,8 +57,9 @@ def test_training_and_every_tab_of_its_result(visit, table, target):
     assert "test rows drawn at random" in words(app)
     for tab in reversed(models.TABS):
         assert has_content(run(app, **{"models-tab": tab}), tab)
-    run(app, **{"models-tab": "Learning curve"}).main.toggle[0].set_value(True)
-    assert "One model on all" in words(run(app, **{"models-tab": "Learning curve"}))
+    run(app, **(tab := {"models-tab": "Learning curve"}))
+    click(app, "Compare with one model trained on all the rows", **tab)
+    assert "One model on all" in words(run(app, **tab))
 
 
 def test_the_commands_shown_reproduce_the_pages(visit, tmp_path, monkeypatch):
@@ -70,13 +71,13 @@ def test_the_commands_shown_reproduce_the_pages(visit, tmp_path, monkeypatch):
 
     app = click(choose(visit("Models", "it's.csv"), With="linear"), "Train")
     assert aliquot(*shlex.split(app.code[1].value)[1:]).code == 0
-    assert f"{aq.load_model('model.aqm').score.value:.4g}" in words(app)
+    assert f"{aq.load_model('it-s-model.aqm').score.value:.4g}" in words(app)
 
 
 def test_predicting_says_what_the_model_could_not_use(visit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pl.DataFrame({"x": range(100), "y": range(100)}).write_csv("t.csv")
-    (tmp_path / "new.csv").write_text("x,z\n1,a\n$2,a\n3,a,extra\n4,a\n")
+    (tmp_path / "new.csv").write_text("x,z\n1,a\ntwo,a\n3,a,extra\n4,a\n")
     tab = {"models-tab": "Save and predict"}
     app = click(choose(visit("Models", "t.csv"), Predict="y", With="linear"), "Train")
     app = click(fill(run(app, **tab), "Predict for", "new.csv"), "Predict", **tab)

@@ -3,7 +3,7 @@ import io
 import stat
 
 import pytest
-from tests.app.user import click, fill
+from tests.app.user import click, fill, grid
 
 from aliquot.app import current
 from aliquot.app.home import keep_upload, recent
@@ -116,14 +116,14 @@ def test_the_tabs_of_an_estimate(visit, flights, tab):
 def test_rules_are_accepted_undone_written_and_carried_on(visit, write, tmp_path):
     source = write("a,b\n" + "".join(f"{i},{i % 50}\n" for i in range(200)) + "200,-999\n")
     app = click(visit("Clean", source), "Accept")
-    assert app.dataframe[0].value.set_index("Statistic").loc["Minimum"].tolist() == ["-999", "0"]
+    assert grid(app).set_index("Statistic").loc["Minimum"].tolist() == ["-999", "0"]
     assert not click(app, "Undo").dataframe
     click(app, "Accept")
     fill(app, "Write", str(tmp_path / "out.csv"))
     assert "201 of 201" in click(app, "Write").success[0].value
     for page in PAGES:
         assert not visit(page, source).error
-    assert visit("Profile", source).dataframe[0].value["Minimum"].tolist() == ["0", "0"]
+    assert grid(visit("Profile", source))["Minimum"].tolist() == ["0", "0"]
 
 
 def test_a_wrong_rule_can_be_taken_back(visit, write):

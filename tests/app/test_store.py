@@ -3,7 +3,7 @@ import pytest
 from tests.app.user import click, fill, words
 
 import aliquot as aq
-from aliquot.app import store as store_list
+from aliquot.app import stores as store_list
 from aliquot.app.home import recent
 from aliquot.app.store import TABS
 from samples import every_type, odd_names

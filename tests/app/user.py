@@ -1,5 +1,7 @@
 """Working an AppTest by the labels that a user sees."""
 
+import pyarrow as pa
+
 
 def run(app, **state):
     """AppTest forgets which tab is open, so `state` can say so again."""
@@ -18,6 +20,7 @@ def fill(app, label, value):
     """Set the first widget whose label begins so, and leave the page as it is."""
     main = app.main
     widgets = [*main.selectbox, *main.multiselect, *main.number_input, *main.text_input]
+    widgets += [*main.text_area, *main.checkbox, *main.toggle, *main.get("button_group")]
     next(widget for widget in widgets if widget.label.startswith(label)).set_value(value)
     return app
 
@@ -33,3 +36,9 @@ def words(app):
     main = app.main
     shown = [*main.markdown, *main.caption, *main.success, *main.info, *main.warning, *main.error]
     return "\n".join(text.value for text in shown).replace("\\", "").replace("\u2060", "")
+
+
+def grid(app, number=0):
+    """A table's cells as the browser shows them, where its values only set their order."""
+    styler = app.dataframe[number].proto.arrow_data.styler
+    return pa.ipc.open_stream(styler.display_values).read_pandas()

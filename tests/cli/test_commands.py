@@ -8,7 +8,7 @@ import pytest
 
 import aliquot as aq
 from aliquot import demo
-from aliquot.app.widgets import command
+from aliquot.app.code import command
 from aliquot.io.writers import spreadsheet_csv
 from commands import aliquot
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar, Unpack
 
 import polars as pl
+from pydantic import NonNegativeInt
 
 from aliquot.api.inputs import TableLike
 from aliquot.cleaning.effect import Effect, preview
@@ -119,6 +120,19 @@ class Dataset:
                 f"There is no block {index}; the {self.n_blocks:,} blocks count from 0."
             )
         return self._view(self.blocks.read(index, self.columns), parsed)
+
+    @validated
+    def head(self, rows: NonNegativeInt = 10, *, parsed: bool = False) -> pl.DataFrame:
+        """So many `rows` of the first blocks: a random sample, unlike the top of the source.
+
+        >>> ds.head(3).shape
+        (3, 19)
+        """
+        frames = [self.blocks.collect([], self.columns)]
+        for index in range(self.n_blocks):
+            if sum(map(len, frames)) < rows:
+                frames.append(self.blocks.read(index, self.columns))
+        return self._view(pl.concat(frames).head(rows), parsed)
 
     @validated
     def sample(self, *, blocks: int = 1, seed: Seed = 0, parsed: bool = False) -> pl.DataFrame:

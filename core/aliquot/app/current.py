@@ -9,8 +9,8 @@ from aliquot.api import workspace
 from aliquot.api.dataset import Dataset
 from aliquot.api.workspace import Entry
 from aliquot.app import jobs, widgets
+from aliquot.app.markdown import escape
 from aliquot.app.table import PageTable
-from aliquot.app.widgets import escape
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import format_bytes
 from aliquot.io.storage import cache_folder

@@ -18,13 +18,15 @@ import streamlit as st
 
 from aliquot import demo
 from aliquot.api import workspace
-from aliquot.api.workspace import Entry, data_folder, find
-from aliquot.app import current, widgets
-from aliquot.app.widgets import escape
+from aliquot.api.record import RecordError
+from aliquot.api.workspace import Entry, data_folder, find, remembered
+from aliquot.app import current
+from aliquot.app.inputs import typed_path
+from aliquot.app.markdown import escape
 from aliquot.engine import limits
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import format_bytes
-from aliquot.io.storage import cache_folder, check_disk
+from aliquot.io.storage import cache_folder, cache_home, check_disk, data_home
 from aliquot.io.streams import File, reading
 from aliquot.io.transaction import new_file
 
@@ -80,7 +82,12 @@ class Recent:
 
 def recent() -> list[Recent]:
     """What was opened, latest first. An upload is listed even if it could never be read."""
-    entries = [entry for path in data_folder("tables").iterdir() if (entry := find(path.name))]
+    entries: list[Entry] = []
+    for folder in data_folder("tables").iterdir():
+        try:
+            entries += filter(None, [find(folder.name)])
+        except RecordError as error:
+            st.warning(escape(error))
     known = {entry.location for entry in entries}
     uploads = [
         Entry.of(path) for path in data_folder("uploads").glob("*/[!.]*") if str(path) not in known
@@ -89,13 +96,29 @@ def recent() -> list[Recent]:
 
 
 def _describe(entry: Entry) -> Recent:
-    size, paths = 0, {*entry.folder.rglob("*"), *entry.cache.rglob("*"), entry.owned_source}
-    for path in filter(None, paths):
+    owned = [entry.folder, entry.cache, *filter(None, [entry.owned_source])]
+    used = entry.folder if entry.folder.exists() else Path(entry.location)
+    return Recent(entry, datetime.fromtimestamp(used.stat().st_mtime), size_of(*owned))
+
+
+def size_of(*places: Path) -> int:
+    """The bytes of these files, and of all files in these folders."""
+    size = 0
+    for path in {inner for place in places for inner in (place, *place.rglob("*"))}:
         with suppress(FileNotFoundError):  # A shuffle may be clearing its spill.
-            size += path.stat().st_size
-    record = entry.folder / "entry.json"
-    opened = (record if record.exists() else Path(entry.location)).stat().st_mtime
-    return Recent(entry, datetime.fromtimestamp(opened), size)
+            size += path.lstat().st_size * path.is_file()
+    return size
+
+
+def disk_use(recents: list[Recent]) -> None:
+    """All that Aliquot keeps, also what belongs to no table in the list."""
+    places = sorted({cache_home(), data_home()})
+    total = size_of(*places)
+    others = total - sum(recent.size for recent in recents)
+    st.caption(
+        f"Aliquot keeps {format_bytes(total)} in {' and '.join(map(escape, places))}."
+        + f" Of that, {format_bytes(others)} is demo stores and leftover files." * (others > 0)
+    )
 
 
 def open_table(
@@ -107,12 +130,6 @@ def open_table(
     st.rerun()
 
 
-def _remembered(location: str) -> Entry:
-    """A table keeps the corrections that were made to its reading."""
-    entry = Entry.of(location)
-    return workspace.find(entry.key) or entry
-
-
 def demos(then: str | None = "Profile") -> None:
     flights, weather, customers, orders = (
         column.container(border=True, height="stretch", vertical_alignment="distribute")
@@ -120,10 +137,10 @@ def demos(then: str | None = "Profile") -> None:
     )
     flights.markdown("**Flights**  \nAll 336,776 flights from New York in 2013, in date order.")
     if flights.button("Open flights", type="primary"):
-        open_table(_remembered(str(demo.flights())), then)
+        open_table(remembered(str(demo.flights())), then)
     weather.markdown("**Weather**  \n26,115 hourly readings, with gaps and a bad sensor.")
     if weather.button("Open weather"):
-        open_table(_remembered(str(demo.weather())), then)
+        open_table(remembered(str(demo.weather())), then)
     customers.markdown("**Customers** (synthetic)  \n76,020 rows of 370 columns, mostly zeros.")
     if customers.button("Open customers"):
         _generate("customers", demo.CUSTOMERS, then)
@@ -145,7 +162,7 @@ def _generate(kind: str, rows: int, then: str | None) -> None:
             path.parent.mkdir(exist_ok=True)
             demo.generate(kind, path, rows=rows, progress=progress)
 
-    open_table(Entry.of(path), then, make)
+    open_table(remembered(path), then, make)
 
 
 def own_table() -> None:
@@ -156,14 +173,14 @@ def own_table() -> None:
             placeholder="~/data/trips/*.parquet, or s3://bucket/trips",
         )
         if st.form_submit_button("Open") and location.strip():
-            entry = _remembered(widgets.typed_path(location))
+            entry = remembered(typed_path(location))
             entry.source()
             open_table(entry)
     upload = by_upload.file_uploader(
         "Or upload CSV, Parquet, Arrow, JSON Lines, a workbook or a sparse matrix"
     )
     if upload:
-        open_table(_remembered(keep_upload(upload.name, upload).location))
+        open_table(remembered(keep_upload(upload.name, upload).location))
 
 
 def recent_tables(recents: list[Recent]) -> None:
@@ -178,9 +195,9 @@ def recent_tables(recents: list[Recent]) -> None:
                 open_table(entry)
             with st.popover("Delete", key=f"ask-{entry.key}"):
                 st.write(
-                    "This deletes the blocks, your rules, the report's results **and the uploaded or generated file**."
+                    "This deletes the blocks, your rules, results and models **and the uploaded or generated file**."
                     if entry.owned_source
-                    else "This deletes its blocks, its rules and the report's results. Your own files stay."
+                    else "This deletes its blocks, rules, results and models. Your own files stay."
                 )
                 st.button(
                     "Delete for good",

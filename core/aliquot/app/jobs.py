@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import streamlit as st
 
-from aliquot.app.widgets import escape
+from aliquot.app.markdown import escape
 from aliquot.engine.executor import Progress, cluster
 from aliquot.errors import AliquotError, Cancelled, ClusterError, QueryError, RuleError
 
@@ -135,12 +135,15 @@ def result(key: Hashable, work: Callable[[Progress], T]) -> T:
 
 
 def outcome(key: Hashable) -> Any:
-    """The result of work that a button started, or None. Its failure is shown once, in place."""
+    """The result of work that a button started, or None.
+
+    It is given, or its failure shown, only once: what it says may not be true for long.
+    """
     if (job := find(key)) is None:
         return None
     watch(job)
+    forget(key)
     if job.error:
-        forget(key)
         show(job.error)
         return None
     return job.result

@@ -1,268 +1,198 @@
-"""The Models page: its form, following a training while it runs, and the trained model's tabs."""
+"""The models that a table's record keeps, and a tab for each look at one."""
 
-import tempfile
+import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 import streamlit as st
 
-from aliquot.app import jobs, records, widgets
+import aliquot as aq
+from aliquot.api.record import KeptModel, Record
+from aliquot.app import inputs, jobs, journal, predictions
+from aliquot.app.markdown import escape
 from aliquot.app.table import PageTable
-from aliquot.app.widgets import draw, python_call
-from aliquot.cleaning.rule_file import Rules
+from aliquot.app.widgets import draw
 from aliquot.display import models as display
-from aliquot.display.document import Document, Notes, Plot, Text, describe
+from aliquot.display.document import Plot, Text, describe
 from aliquot.engine.executor import Progress
-from aliquot.engine.formatting import counted
-from aliquot.io.storage import cache_folder
-from aliquot.models.metrics import METRICS, Curve
-from aliquot.models.settings import Task
-from aliquot.splitting.splitter import RULES
+from aliquot.errors import AliquotError, writing
+from aliquot.io.storage import locate
+from aliquot.io.transaction import new_file
 
 if TYPE_CHECKING:
-    from aliquot.api.models import TrainedModel
+    from aliquot.api.models import Model, TrainedModel
 
+_NEEDS_TRAINING = "This needs the rows that training held out, which a model's file lacks."
 
-_HOLDOUTS = {
-    "Random rows": None,
-    "Whole groups": "group",
-    "The latest rows": "time",
-    "Another table": "test",
-}
-_MODELS = {
-    "boosting": "Gradient boosting",
-    "linear": "Linear or logistic",
-    "forest": "Random forest",
-    "tree": "Decision tree",
-}
-_asked: dict[str, "Request"] = {}
-"""The latest request for each version of a table, so that a reload finds its training again."""
+fresh: dict[str, tuple[str, "TrainedModel"]] = {}
+"""Each table's latest model, with its name, for as long as its held-out rows are in memory."""
 
 
 @dataclass(frozen=True)
-class Request:
+class Kept:
     table: PageTable
-    target: str
-    options: dict[str, Any]
+    name: str
+
+    @classmethod
+    def add(cls, table: PageTable, write: Callable[[Path], object], **about: Any) -> "Kept":
+        """Keep the model that `write` puts at a path, and make it the one that the page shows."""
+        kept, known = cls(table, secrets.token_hex(4)), KeptModel(time=datetime.now(), **about)
+        with writing(kept.path):
+            kept.path.parent.mkdir(parents=True, exist_ok=True)
+        write(kept.path)
+        kept._edit(lambda models: models | {kept.name: known})
+        table.settings("models").set("shown", kept.name)
+        return kept
 
     @property
-    def key(self) -> tuple[str, ...]:
-        return "train", self.table.version, self.target, repr(self.options)
+    def path(self) -> Path:
+        return self.table.whole.entry.folder / "models" / f"{self.name}.aqm"
 
     @property
-    def python(self) -> str:
-        call = python_call("ds.train", self.target, **self.options)
-        return f"{self.table.python}\nmodel = {call}\nmodel.importance()\nmodel.save('model.aqm')"
+    def about(self) -> KeptModel:
+        return self.table.whole.entry.record.models[self.name]
 
     @property
-    def command(self) -> str:
-        return self.table.command("train", self.target, "model.aqm", **self.options)
+    def trained(self) -> "TrainedModel | None":
+        name, model = fresh.get(self.table.whole.entry.key, (None, None))
+        return model if name == self.name else None
+
+    @property
+    def model(self) -> "Model":
+        return self.trained or jobs.result(self.path, lambda _: aq.load_model(self.path))
+
+    def rank(self, model: "TrainedModel", progress: Progress) -> None:
+        """Measure the features' importance, and put the model in the report with it."""
+        ranking = model.importance(progress=progress)
+        self._update(ranking=ranking.rows())
+        self.note(model, ranking)
 
     def note(self, model: "TrainedModel", ranking: pl.DataFrame | None = None) -> None:
-        """Put the model in the report, unless another has been asked for since."""
-        if _asked[self.table.version].key == self.key:
-            records.note(self.table, "model", describe(model, ranking=ranking), self.python)
+        journal.note(self.table, "model", describe(model, ranking=ranking), self.about.python)
 
+    def delete(self) -> None:
+        self._edit(lambda models: {name: own for name, own in models.items() if name != self.name})
+        self.path.unlink(missing_ok=True)
 
-@dataclass
-class _Live:
-    curve: Curve | None = None
-    is_enough: bool = False
-
-    def watch(self, curve: Curve) -> bool:
-        self.curve = curve
-        return self.is_enough
-
-
-def form(table: PageTable) -> Request | None:
-    """What was last asked to be trained on this table. The page stops if nothing can be."""
-    schema, key = table.schema, f"models-{table.version}"
-    targets = schema.of_kind("number", "boolean", "text")
-    if not targets or len(schema) < 2:
-        st.info(
-            "A model needs a column of numbers or classes to predict, and others to learn from."
+    def _update(self, **fields: Any) -> None:
+        self._edit(
+            lambda models: {
+                name: own.model_copy(update=fields) if name == self.name else own
+                for name, own in models.items()
+            }
         )
-        st.stop()
-    last: Request | None = st.session_state.get(key) or _asked.get(table.version)
-    earlier = last.options if last else {}
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        likely = targets.index(last.target if last else table.likely_target(targets))
-        target = st.selectbox("Predict", targets, likely, key=f"{key}-target")
-        usual = list(_MODELS).index(earlier.get("model", "boosting"))
-        model = st.selectbox("With", _MODELS, usual, _MODELS.__getitem__, key=f"{key}-model")
-        others = [name for name in schema.names if name != target]
-        dropped = [name for name in earlier.get("drop", []) if name != target]
-        drop = st.multiselect(
-            "Leaving out", others, dropped, key=f"{key}-drop", placeholder="no column"
-        )
-        with st.popover("More"):
-            more = _more(table, others, key)
-        is_clicked = st.button("Train", type="primary")
-    if is_clicked:
-        if last:
-            jobs.forget(last.key)
-        options = {"model": model, "drop": drop, **more}
-        last = Request(table, target, {name: value for name, value in options.items() if value})
-        st.session_state[key] = _asked[table.version] = last
-    return last
+
+    def _edit(self, edit: Callable[[dict[str, KeptModel]], dict[str, KeptModel]]) -> None:
+        def edited(record: Record) -> Record:
+            return record.with_(models=edit(record.models))
+
+        self.table.whole.entry.change(edited)
 
 
-def _test_rows(table: PageTable, others: list[str], key: str) -> dict[str, Any]:
-    if table.written:
-        # The rows that decide when to stop are held out the way that the test part was.
-        config = table.written.split.manifest.recipe
-        keys = {"time": config.time, "group": config.group[0] if len(config.group) == 1 else None}
-        held_by = {way: name for way, name in keys.items() if name in others}
-        return {"test": table.written.entry("test").location, **held_by}
-    left, right = st.columns(2)
-    way = _HOLDOUTS[left.selectbox("Test on", _HOLDOUTS)]
-    if way is None:
-        return {}
-    if way == "test":
-        return {way: widgets.typed_path(right.text_input("Its path", placeholder="out/test"))}
-    names = table.schema.of_kind("time") + table.schema.of_kind("number")
-    names = names if way == "time" else table.schema.of_kind("text") + names
-    offered = set(others)
-    return {way: right.selectbox("By", [n for n in names if n in offered], key=f"{key}-{way}")}
+def chosen(table: PageTable) -> Kept | None:
+    """The model to show, of all that were trained on this table or loaded for it."""
+    known = table.whole.entry.record.models
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if known:
+            labels = {
+                name: f"{number}. {own.label}, {own.time:%d %b %H:%M}"
+                for number, (name, own) in enumerate(known.items(), 1)
+            }
+            names, bare = list(reversed(known)), {"label_visibility": "collapsed"}
+            name = table.settings("models").selectbox(
+                "shown", "Model", names, names[0], format_func=labels.get, **bare
+            )
+            with st.popover("Delete", key=f"delete-{name}"):
+                st.button("Delete this model for good", on_click=Kept(table, name).delete)
+        with st.popover("Load a saved model"):
+            _load(table)
+    if not known:
+        return None
+    if (basis := known[name].basis) and not table.is_basis(basis):
+        st.info("This model learnt from other rows, rules or parts than the page has now.")
+    return Kept(table, name)
 
 
-def _more(table: PageTable, others: list[str], key: str) -> dict[str, Any]:
-    left, right = st.columns(2)
-    options: dict[str, Any] = {
-        "task": left.selectbox("Task", get_args(Task), None, placeholder="automatic"),
-        "metric": right.selectbox(
-            "Metric", METRICS, None, lambda name: METRICS[name].label, placeholder="automatic"
-        ),
-        **_test_rows(table, others, key),
-    }
-    left, right = st.columns(2)
-    percent = left.number_input("At most this % of rows", 1, 100, 100)
-    return options | {
-        "fraction": percent / 100 if percent < 100 else None,
-        "seconds": right.number_input(
-            "At most these seconds", 1, value=None, placeholder="no limit"
-        ),
-        "member_rows": left.number_input(
-            "Rows for a member", 1, value=None, placeholder="automatic"
-        ),
-        "seed": right.number_input("Seed", 0),
-    }
+def _load(table: PageTable) -> None:
+    def keep(name: str, content: Callable[[], bytes]) -> None:
+        def write(path: Path) -> None:
+            with new_file(path) as draft:
+                draft.write_bytes(content())
+                try:
+                    aq.load_model(draft)
+                except AliquotError as error:
+                    raise AliquotError(str(error).replace(str(draft), name)) from None
 
-
-def trained(request: Request) -> "TrainedModel":
-    """The model. Until there is one, the page stops here and shows the curve as it grows."""
-    live, table, options = _Live(), request.table, request.options
-
-    def work(progress: Progress) -> "TrainedModel":
-        # Parts in CSV are spelled like their source, and only the split knows how that is.
-        test: dict[str, Any] = (
-            {"test": table.written.entry("test").source()} if table.written else {}
-        )
-        model = table.dataset.train(
-            request.target, watch=live.watch, progress=progress, **options | test
-        )
-        request.note(model)
-        return model
-
-    job = jobs.start(request.key, work, live)
-    job.wait()
-    if job.is_running:
-        _follow(job)
-        st.stop()
-    return jobs.awaited(job)
-
-
-@st.fragment(run_every=0.5)
-def _follow(job: "jobs.Job[TrainedModel]") -> None:
-    if not job.is_running:
+        Kept.add(table, write, label=name)
         st.rerun()
-    live: _Live = job.latest
-    is_ending = live.is_enough or job.is_cancelled
-    st.progress(job.done, "Finishing this batch…" if is_ending else f"{job.stage}…")
-    with st.container(horizontal=True):
-        live.is_enough |= st.button("Stop and keep", disabled=is_ending)
-        st.button("Cancel", on_click=job.cancel, disabled=job.is_cancelled)
-    if live.curve:
-        draw(Plot(display.learning_curve(live.curve)))
+
+    try:
+        with st.form("load", border=False, width=420):
+            typed = st.text_input("A model's path", placeholder="~/models/delay.aqm")
+            if st.form_submit_button("Load"):
+                aq.load_model(path := locate(inputs.required_path(typed)))
+                keep(path.name, path.read_bytes)
+        count = len(table.whole.entry.record.models)  # Another key empties the widget.
+        if upload := st.file_uploader("Or upload its file", key=f"model-file-{count}"):
+            keep(upload.name, upload.getvalue)
+    except AliquotError as error:
+        st.error(escape(error))
 
 
-def features(request: Request, model: "TrainedModel") -> None:
-    def work(progress: Progress) -> pl.DataFrame:
-        request.note(model, ranking := model.importance(progress=progress))
-        return ranking
+def features(kept: Kept) -> None:
+    if kept.about.ranking is None and (model := kept.trained):
+        jobs.result(("importance", kept.name), lambda progress: kept.rank(model, progress))
+    if (pairs := kept.about.ranking) is None:
+        st.caption(f"{_NEEDS_TRAINING} Its features are {escape(', '.join(kept.model.features))}.")
+        return
+    ranking = pl.DataFrame(pairs, {"feature": pl.String, "importance": pl.Float64}, orient="row")
+    draw(display.features(ranking.fill_null(float("nan"))), data=ranking)
 
-    draw(display.features(jobs.result(("importance", model), work)))
 
+def curve(kept: Kept) -> None:
+    def compare(trained: "TrainedModel", progress: Progress) -> None:
+        (compared := trained.with_reference(progress=progress)).save(kept.path, overwrite=True)
+        fresh[kept.table.whole.entry.key] = kept.name, compared
 
-def curve(request: Request, model: "TrainedModel") -> None:
-    picture = st.empty()
+    picture = st.container()
+    jobs.outcome(key := ("reference", kept.name))
+    model = kept.model
     with picture:
         no_curve = "There is no curve: one member learnt from all the rows that were to be used."
-        draw(Plot(display.learning_curve(model.curve), otherwise=no_curve))
-    if st.toggle("Compare with one model trained on all the rows", key=f"all-{id(model)}"):
-        compared = jobs.result(("reference", model), lambda p: model.with_reference(progress=p))
-        with picture:
-            draw(Plot(display.learning_curve(model.curve, compared.report.reference)))
-        draw(Text(display.reference(compared)))
-
-
-def use(request: Request, model: "TrainedModel") -> None:
-    def saved() -> bytes:
-        with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
-            model.save(path := Path(scratch, "model"))
-            return path.read_bytes()
-
-    st.download_button("Download the model", saved, "model.aqm", "application/zip")
-    rules = _rules_of_parts(request)
-    with st.form("predict"):
-        typed = st.text_input("Predict for", placeholder="~/data/new.csv")
-        is_raw = rules and st.checkbox(
-            "Clean it first, as the parts were cleaned",
-            True,
-            help="The model learnt from cleaned rows. The rules change cells, and drop no row.",
+        chart = display.learning_curve(model.curve, model.report.reference)
+        draw(Plot(chart, otherwise=no_curve), data=model.to_frame)
+    if model.report.reference:
+        draw(Text(display.reference(model)))
+    elif (
+        st.button(
+            "Compare with one model trained on all the rows",
+            disabled=(trained := kept.trained) is None,
+            help=None if trained else f"{_NEEDS_TRAINING} Train it again.",
         )
-        path, overwrite = widgets.destination(
-            "Write a .parquet or .csv to",
-            request.table.output_name("predictions", ".parquet"),
-            key="to",
-        )
-        is_clicked = st.form_submit_button("Predict", type="primary")
-
-    def predict(progress: Progress) -> Document:
-        from aliquot.api.models import write_predictions  # It brings scikit-learn with it.
-
-        problems: list[Warning] = []
-        rows = write_predictions(
-            model,
-            widgets.required_path(typed),
-            path,
-            rules=rules if is_raw else None,
-            overwrite=overwrite,
-            progress=progress,
-            warn=problems.append,
-        )
-        written = Text(f"Wrote {counted(rows, 'prediction')} to {path}.", "success")
-        return Document.of(written, Notes(list(map(str, problems)), "warning"))
-
-    if is_clicked:
-        jobs.restart(("predict", model), predict)
-    draw(jobs.outcome(("predict", model)))
+        and trained
+    ):
+        jobs.restart(key, lambda progress: compare(trained, progress))
+        st.rerun()
 
 
-def _rules_of_parts(request: Request) -> Rules | None:
-    """A model of parts that were written clean knows nothing of the rules that cleaned them."""
-    table = request.table
-    if not table.written or not table.whole.rules:
-        return None
-    learned = table.written.split.path / RULES
-    return Rules.load(learned) if learned.exists() else table.whole.rules
+def mistakes(kept: Kept) -> None:
+    stored = kept.about.mistakes
+    draw(journal.restored(stored) if stored else Text(_NEEDS_TRAINING, "caption"))
+
+
+def use(kept: Kept) -> None:
+    name = f"{kept.table.stem()}-model.aqm"
+    st.download_button("Download the model", kept.path.read_bytes, name, "application/zip")
+    predictions.offer(kept.table, kept.name, kept.model, kept.about.rules)
 
 
 TABS = {
     "Features": features,
     "Learning curve": curve,
-    "Scores and mistakes": lambda _, model: draw(display.mistakes(model)),
+    "Scores and mistakes": mistakes,
     "Save and predict": use,
 }

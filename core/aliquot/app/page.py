@@ -12,9 +12,9 @@ import streamlit as st
 
 from aliquot.api.cache import discard
 from aliquot.api.workspace import Entry
-from aliquot.app import current, home, jobs, profile, records
-from aliquot.app.table import PageTable, title_of
-from aliquot.app.widgets import escape
+from aliquot.app import current, downloads, home, jobs, parts, profile, rules
+from aliquot.app.markdown import escape
+from aliquot.app.table import PageTable, stem_of, title_of
 from aliquot.engine.formatting import counted
 from aliquot.errors import (
     AliquotError,
@@ -22,6 +22,7 @@ from aliquot.errors import (
     ClusterError,
     DatasetError,
     OutputError,
+    RuleError,
     StorageError,
 )
 
@@ -100,6 +101,7 @@ def page(name: str) -> Iterator[Entry | None]:
     st.set_page_config(f"{label} · Aliquot", layout="wide", initial_sidebar_state=210)
     try:
         entry = current.table_entry()
+        downloads.begin(f"{stem_of(entry)}-{name.lower()}" if entry else name.lower())
         _sidebar(entry)
         jobs.scheduler_setting()
         yield entry
@@ -108,11 +110,13 @@ def page(name: str) -> Iterator[Entry | None]:
 
 
 @contextmanager
-def table_page(name: str, *, raw: bool = False, train: bool = False) -> Iterator[PageTable]:
+def table_page(
+    name: str, *, raw: bool = False, scoped: bool = False, train: bool = False
+) -> Iterator[PageTable]:
     """A page about the tab's table. Without one, it offers the demo data.
 
-    The table comes cleaned by its rules unless the page is `raw`, and as the `train` part of its
-    split if it has one. The user can switch either off.
+    The table comes cleaned by its rules unless the page is `raw`, `scoped` to the user's selection,
+    and as the `train` part of its split if it has one. The user can switch each off.
     """
     with page(name) as entry:
         if entry is None:
@@ -120,16 +124,20 @@ def table_page(name: str, *, raw: bool = False, train: bool = False) -> Iterator
             st.info("No table is open yet. Try a demo, or open your own on the home page.")
             home.demos(then=None)
             st.stop()
-        rules = records.load_rules(entry) if not raw else None
-        if rules and not _switch(f"Apply {counted(len(rules), 'rule')}", f"apply-{entry.key}"):
-            rules = None
-        title = _heading(name, entry, title_of(entry, is_cleaned=bool(rules)))
+        given = rules.load(entry) if not raw else None
+        if given and not _switch(f"Apply {counted(len(given), 'rule')}", f"apply-{entry.key}"):
+            given = None
+        title = _heading(name, entry, title_of(entry, is_cleaned=bool(given)))
         stored = table = _ready(entry)
         try:
-            table = table.cleaned(rules) if rules else table
-            if train and (table := _train_part(table)).written:
-                title(table.title)
+            table = table.cleaned(given) if given else table
+            table = _selection(table) if scoped else _train_part(table) if train else table
+            title(table.title)
             yield table
+        except RuleError as error:
+            jobs.show(error)
+            if name != "Clean":
+                link("Clean", entry, "Change the rules")
         except DatasetError:
             if (damaged := table if table.written else stored).is_ours:
                 st.button("Shuffle the source again", on_click=discard, args=(damaged.stored,))
@@ -140,12 +148,25 @@ def _switch(label: str, key: str) -> bool:
     return st.sidebar.toggle(label, True, key=key, persist_state="session")
 
 
+def _selection(table: PageTable) -> PageTable:
+    if not table.scope or not _switch("Selected rows only", f"scope-{table.entry.key}"):
+        return table
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.caption(f"Only the rows where {escape(table.scope)}", width="content")
+        st.button("Use all rows", on_click=table.set_scope, args=(None,), type="tertiary")
+    return table.filtered(table.scope)
+
+
 def _train_part(table: PageTable) -> PageTable:
-    jobs.outcome(records.split_job(table.version))  # The user may have come on ahead of the parts.
-    written = records.find_split(table.entry)
+    jobs.outcome(parts.job(table.version))  # The user may have come on ahead of the parts.
+    try:
+        written = parts.find(table.entry)
+    except parts.PartsLost as error:
+        st.warning(f"{escape(error)} So this page uses all the table's rows.")
+        return table
     if written is None:
         return table
-    if written.basis != table.version:
+    if not table.is_basis(written.basis):
         st.warning(
             "The table or its rules have changed since it was split, so this page uses all its "
             "rows. Write the parts again to use the train part."

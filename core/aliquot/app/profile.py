@@ -6,10 +6,11 @@ from typing import Any, get_args
 
 import streamlit as st
 
-from aliquot.api.workspace import Entry
+from aliquot.api.workspace import Entry, find
 from aliquot.app import current, widgets
+from aliquot.app.markdown import escape
 from aliquot.app.table import PageTable
-from aliquot.app.widgets import draw, escape
+from aliquot.app.widgets import draw
 from aliquot.display import formatting
 from aliquot.display import profile as display
 from aliquot.display.document import Document, Rows, Text
@@ -40,20 +41,21 @@ def overview(table: PageTable, profile: Profile) -> None:
 
     widgets.text_table(
         list(map(with_bars, profile.columns.values(), display.overview(profile).lines)),
+        profile.to_frame,
         column_config={"Shape": st.column_config.BarChartColumn(y_min=0, width=130)},
     )
 
 
 def rows(table: PageTable, profile: Profile) -> None:
     dataset = table.dataset
-    blocks = min(dataset.n_blocks, -(-_SAMPLE_ROWS // int(dataset.blocks.sizes.max(initial=1))))
-    sample = table.result("rows", lambda _: dataset.sample(blocks=blocks).head(_SAMPLE_ROWS))
+    sample = table.result("rows", lambda _: dataset.head(_SAMPLE_ROWS))
     st.caption(f"{counted(sample.height, 'row')}, drawn at random from the whole table.")
     draw(Rows(sample))
 
 
 def detail(table: PageTable, profile: Profile) -> None:
-    column = profile[st.selectbox("Column", profile.columns, key=f"column-{table.version}")]
+    names = list(profile.columns)
+    column = profile[table.settings("profile").selectbox("column", "Column", names, names[0])]
     draw(replace(display.column(column, profile), title=""))
 
 
@@ -104,10 +106,12 @@ def reading_form(entry: Entry, table: PageTable | None) -> None:
     with st.form(f"reading-{entry.key}", border=table is None):
         if table is None or found.encoding or found.sheet:
             options |= _text_options(given, found)
-        options["types"] = _types(given, table) if table else {}
+        options["types"] = _types(given, table)
         if st.form_submit_button("Read it again", type="primary"):
             current.choose(Entry.of(entry.location, ReadOptions.of(**options)))
             st.rerun()
+    if table is None and (working := find(entry.key)) and working != entry:
+        st.button("Read it as before", on_click=current.choose, args=(working,))
 
 
 def _text_options(given: ReadOptions, found: ReadOptions) -> dict[str, Any]:
@@ -144,7 +148,9 @@ def _text_options(given: ReadOptions, found: ReadOptions) -> dict[str, Any]:
         options["skip_lines"] = st.number_input(
             "Lines above the table", 0, value=given.skip_lines, placeholder=hint
         )
-        options["footer"] = pick("A last row of totals", "footer", {False: "is data"})
+        options["footer"] = pick(
+            "A last row of totals", "footer", {True: "is there", False: "is data"}
+        )
     with third:
         options["decimal"] = pick(
             "Decimal mark", "decimal", {".": "point: 1,234.5", ",": "comma: 1.234,5"}
@@ -162,15 +168,16 @@ def _text_options(given: ReadOptions, found: ReadOptions) -> dict[str, Any]:
     return options
 
 
-def _types(given: ReadOptions, table: PageTable) -> dict[str, TypeName]:
+def _types(given: ReadOptions, table: PageTable | None) -> dict[str, TypeName]:
+    """Every correction is listed, so that none is lost, even if the table could not be read."""
+    found = {
+        column.name: column.type_name + (", stored as text" if column.is_stored_as_text else "")
+        for column in (table.stored.schema if table else ())
+        if column.spelling or column.kind == "text" or column.name in given.types
+    }
     rows = [
-        {
-            "Column": column.name,
-            "Type": column.type_name + (", stored as text" if column.is_stored_as_text else ""),
-            "Read as": given.types.get(column.name, _AS_FOUND),
-        }
-        for column in table.stored.schema
-        if column.spelling or column.kind == "text"
+        {"Column": name, "Type": found.get(name, ""), "Read as": given.types.get(name, _AS_FOUND)}
+        for name in found | dict(given.types)
     ]
     if not rows:
         return {}

@@ -6,6 +6,7 @@ import polars as pl
 import streamlit as st
 
 from aliquot.app import jobs, widgets
+from aliquot.app.settings import Settings
 from aliquot.app.widgets import draw
 from aliquot.cleaning.quality import FAULTS, Quality
 from aliquot.display import quality as display
@@ -14,11 +15,11 @@ from aliquot.display.document import Plot
 _MOST_EXAMPLES, _LONGEST = 8, 200
 
 
-def inside(quality: Quality, key: object) -> None:
+def inside(quality: Quality, kept: Settings, key: object) -> None:
     ranked = quality.to_frame().sort(
         -pl.col("error") - pl.col("outlier"), "valid", maintain_order=True
     )
-    name = st.selectbox("Look inside", ranked["column"].to_list())
+    name = kept.selectbox("column", "Look inside", ranked["column"], ranked["column"][0])
     shares = ranked.filter(column=name).row(0, named=True)
     kind: Any = st.segmented_control(
         "Cells",
@@ -38,7 +39,8 @@ def inside(quality: Quality, key: object) -> None:
             [
                 {"Source row, from 0": f"{row:,}", "Value": _spelled(value)}
                 for row, value in examples.rows()
-            ]
+            ],
+            examples,
         )
     has_faults = any(shares[kind] for kind in FAULTS)
     if has_faults and not quality.exact and (curves := display.ratio_convergence(quality, name)):

@@ -11,12 +11,15 @@ from scipy.sparse import csr_array
 
 import aliquot as aq
 from aliquot.api.inputs import TableLike
-from aliquot.app import jobs, widgets
+from aliquot.app import downloads, inputs, jobs, widgets
+from aliquot.app.code import Expression, python_call
+from aliquot.app.markdown import escape
 from aliquot.app.table import PageTable
-from aliquot.app.widgets import Expression, draw, escape, python_call
+from aliquot.app.widgets import draw
 from aliquot.display import sparse as display
-from aliquot.display.document import Plot, beside, describe
+from aliquot.display.document import Plot, TextTable, beside, describe
 from aliquot.engine.executor import Progress
+from aliquot.engine.formatting import format_share
 from aliquot.io.matrices import Array
 from aliquot.io.storage import locate
 from aliquot.io.transaction import check_absent
@@ -32,7 +35,7 @@ EXAMPLE = [[1, 0, 0, 0], [0, 1, 2, 0], [0, 0, 0, 0], [2, 1, 1, 1]]
 
 _AXES = ("row", "column")
 
-_FEW_CLASSES, _MOST_LINES = 20, 5000
+_FEW_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -78,36 +81,39 @@ class Request:
 
     @property
     def python(self) -> str:
-        measure = python_call("aq.sparsity", Expression("ds"), **self.options)
-        convert = python_call("aq.to_sparse", Expression("ds"), one_hot=self.options["one_hot"])
-        return f"{self.table.python}\n{measure}.memory()\nmatrix = {convert}.matrix"
+        table, options = self.table, self.options
+        if self.fraction == 1 and not table.rules:
+            call = python_call("aq.sparsity", table.entry.location, **options | table.options)
+            return f"import aliquot as aq\n\nprint({call})"
+        return f"{table.python}\nprint({python_call('aq.sparsity', Expression('ds'), **options)})"
 
     def reading_as_asked(self) -> Self:
         """Offer to read more of a table that gets only a quick look."""
-        asked = self.fraction < 1 and widgets.amount("sparsity", self.table.version)
+        asked = self.fraction < 1 and widgets.amount(self.table.settings("sparsity"))
         return replace(self, fraction=max(asked or 0, self.fraction))
 
 
 def settings(table: PageTable) -> Request:
-    schema, key = table.schema, f"sparsity-{table.version}"
+    schema, kept = table.schema, table.settings("sparsity")
     most = min(_FEW_CATEGORIES, max(table.stored.n_rows // 2, 2))  # Beyond that they are names.
-    one_hot = st.multiselect(
+    one_hot = kept.multiselect(
+        "one-hot",
         "Columns to one-hot encode",
         schema.of_kind("text", "number", "boolean", "time"),
         table.with_values(schema.of_kind("text"), 2, most),
         help="Each value of such a column becomes a column of zeros and ones.",
-        **widgets.kept(key, "one-hot"),
     )
     planned, written = st.columns(2)
     usual = 0 if table.written else 20
-    percent = planned.slider(
-        "Test part of a planned split", 0, 50, usual, 5, "%d%%", key=f"{key}-test"
-    )
-    folder = written.text_input("Or the folder of a split that was made", key=f"{key}-split")
+    with planned:
+        scale: dict[str, Any] = {"min_value": 0, "max_value": 50, "step": 5, "format": "%d%%"}
+        percent = kept.slider("test", "Test part of a planned split", usual, **scale)
+    with written:
+        folder = kept.text_input("split", "Or the folder of a split that was made")
     shares = (("train", (100 - percent) / 100), ("test", percent / 100)) if percent else None
     size = table.dataset.blocks.info().size
     fraction = 1 if size <= _WHOLE_BYTES else float(f"{_QUICK_BYTES / size:.1g}")
-    return Request(table, tuple(one_hot), fraction, widgets.typed_path(folder) or shares)
+    return Request(table, tuple(one_hot), fraction, inputs.typed_path(folder) or shares)
 
 
 @st.fragment
@@ -174,12 +180,14 @@ def plot(table: SparseTable, key: str) -> None:
             else "The stronger the colour, the fewer the zeros. Drag over a part to zoom in."
         )
         chart = f"{key}-{rows}-{columns}"
+        drawn = display.spy(view, is_dark=st.context.theme.type == "dark")
         st.vega_lite_chart(
-            spec=display.spy(view, is_dark=st.context.theme.type == "dark").spec(),
+            spec=drawn.spec(),
             width="stretch",
             key=chart,
             on_select=partial(_zoom, key, chart, view),
         )
+        downloads.offer(view.to_frame, "pattern", chart=drawn)
 
 
 def _span(key: str, axis: str, size: int) -> Span:
@@ -221,18 +229,15 @@ def pattern(request: Request, result: Sparsity) -> None:
 def shares(request: Request, result: Sparsity) -> None:
     draw(beside(Plot(display.by_column(result)), Plot(display.by_row(result))))
     frame = result.to_frame().sort("zeros", maintain_order=True)
-    percent = st.column_config.NumberColumn(format="percent")
-    st.dataframe(
-        frame.head(_MOST_LINES),
-        hide_index=True,
-        column_config=dict.fromkeys(frame.columns[1:], percent),
-    )
-    if frame.height > _MOST_LINES:
-        st.caption(f"The {_MOST_LINES:,} fullest of {result.n_columns:,} columns.")
+    lines = [
+        {name: cell if isinstance(cell, str) else format_share(cell) for name, cell in row.items()}
+        for row in frame.head(widgets.MOST_ROWS).iter_rows(named=True)
+    ]
+    draw(TextTable(lines, total=frame.height), data=frame)
 
 
 def memory(request: Request, result: Sparsity) -> None:
-    draw(Plot(display.memory(result)), display.sizes(result))
+    draw(Plot(display.memory(result)), display.sizes(result), data=result.memory)
     st.caption(
         f"{display.narrowing(result)} Sizes without ≈ are SciPy's own, to the byte. LIL and DOK "
         "hold Python objects, so theirs are always estimates. Build in COO, LIL or DOK, then convert."
@@ -247,9 +252,11 @@ def training(request: Request, result: Sparsity) -> None:
         return
     st.caption("Train the same models on the dense array and on CSR, and compare their times.")
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        likely = labels.index(request.table.likely_target(labels))
-        target = st.selectbox("Target", labels, likely, width=300)
-        seconds = st.number_input("Budget in seconds", 1, 600, 20, width=160)
+        kept, likely = request.table.settings("sparsity"), request.table.likely_target(labels)
+        target = kept.selectbox("target", "Target", labels, likely, width=300)
+        seconds = kept.number_input(
+            "seconds", "Budget in seconds", 20, min_value=1, max_value=600, width=160
+        )
         is_clicked = st.button("Time the training", type="primary")
     key = ("trial", *request.key, target, seconds)
     if not is_clicked and not jobs.find(key):
@@ -269,21 +276,27 @@ def training(request: Request, result: Sparsity) -> None:
 def export(request: Request, result: Sparsity) -> None:
     table, key = request.table, ("sparse export", *request.key)
     st.caption("Every row is written. An .npz file keeps the encoding, for a test part to reuse.")
-    with st.form("export", border=False):
-        first, second, third = st.columns(3)
-        targets = [default_target(table.schema), *table.schema.of_kind("text", "number", "boolean")]
-        options: dict[str, Any] = {
-            "target": first.selectbox(
-                "Labels", dict.fromkeys(targets), placeholder="none", format_func=_or_none
-            ),
-            "dtype": second.selectbox("Type", DTYPES, DTYPES.index("float64")),
-            "missing_as": third.selectbox("Missing cells become", get_args(Missing)),
-            "rounding": st.checkbox("Allow a float type to round"),
-        }
-        path, overwrite = widgets.destination(
-            "Write an .npz, .mtx or .svm to", table.output_name("matrix", ".npz"), key="to"
+    with table.settings("sparsity").form("export", border=False) as form:
+        usual, names = (
+            default_target(table.schema),
+            table.schema.of_kind("text", "number", "boolean"),
         )
-        is_clicked = st.form_submit_button("Write", type="primary")
+        with st.container(horizontal=True):
+            options: dict[str, Any] = {
+                "target": form.selectbox(
+                    "labels", "Labels", [usual, *names], usual, placeholder="(none)"
+                ),
+                "dtype": form.selectbox("type", "Type", DTYPES, "float64"),
+                "missing_as": form.selectbox(
+                    "missing", "Missing cells become", get_args(Missing), "nan"
+                ),
+            }
+        options["rounding"] = form.checkbox("rounding", "Allow a float type to round")
+        suggested = table.output_name("matrix", ".npz")
+        path, overwrite = inputs.destination(
+            "Write an .npz, .mtx or .svm to", suggested, form, "to"
+        )
+        is_clicked = form.submit("Write", type="primary")
 
     def write(progress: Progress) -> tuple[str, str]:
         target = locate(path).absolute()
@@ -293,7 +306,7 @@ def export(request: Request, result: Sparsity) -> None:
         matrix = request.convert(progress, **options)
         matrix.save(target, overwrite=overwrite)
         flags = {"rounding": options["rounding"] or None, "one_hot": request.options["one_hot"]}
-        line = table.command("sparse", str(target), **options | flags)
+        line = table.command("sparse", str(target), **options | flags, overwrite=True)
         return f"Wrote {target}, a matrix of {matrix.summary}.", line
 
     if is_clicked:
@@ -301,10 +314,6 @@ def export(request: Request, result: Sparsity) -> None:
     if written := jobs.outcome(key):
         st.success(escape(written[0]))
         st.code(written[1], "bash", wrap_lines=True)
-
-
-def _or_none(name: str | None) -> str:
-    return "(none)" if name is None else name
 
 
 TABS = {

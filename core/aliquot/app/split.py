@@ -9,10 +9,12 @@ from typing import Any
 import streamlit as st
 
 from aliquot.api.splitting import Split, split
-from aliquot.app import jobs, records, widgets
-from aliquot.app.records import note
+from aliquot.app import inputs, jobs, journal, parts, widgets
+from aliquot.app.code import Expression, command, python_call
+from aliquot.app.markdown import escape
+from aliquot.app.settings import Settings
 from aliquot.app.table import PageTable
-from aliquot.app.widgets import Expression, command, draw, escape, python_call
+from aliquot.app.widgets import draw
 from aliquot.display import split as display
 from aliquot.display.document import Notes, Plot, Rows, Text, describe
 from aliquot.engine.executor import Progress, part_of
@@ -47,28 +49,32 @@ class Request:
         return "blocks" in self.options or bool(self.table.rules)
 
     @property
+    def _repeatable(self) -> dict[str, Any]:
+        return self.options | {"overwrite": True}
+
+    @property
     def python(self) -> str:
-        table = self.table
+        table, options = self.table, self._repeatable
         if self._needs_blocks:
             start, call = (
                 table.python,
-                python_call("aq.split", Expression("ds"), self.target, **self.options),
+                python_call("aq.split", Expression("ds"), self.target, **options),
             )
         else:
-            options = self.options | table.options
             start = "import aliquot as aq\n"
-            call = python_call("aq.split", table.entry.location, self.target, **options)
-        return f"{start}\nparts = {call}\nparts.report"
+            call = python_call(
+                "aq.split", table.entry.location, self.target, **options | table.options
+            )
+        return f"{start}\nparts = {call}\nprint(parts)\nprint(parts.report)"
 
     @property
     def command(self) -> str:
-        table = self.table
+        table, options = self.table, self._repeatable
         if self._needs_blocks and table.is_ours and not table.rules:
-            again = command(
-                "split", "table.aq", self.target, **self.options, scheduler=jobs.address()
-            )
-            return f"{table.command('partition', 'table.aq')}\n{again}"
-        return table.command("split", self.target, **self.options)
+            blocks = table.output_name("blocks", ".aq")
+            again = command("split", blocks, self.target, **options, scheduler=jobs.address())
+            return f"{table.command('partition', blocks, overwrite=True)}\n{again}"
+        return table.command("split", self.target, **options)
 
     def trial(self, *, is_whole: bool) -> jobs.Job[Outcome]:
         """The split of every row, or of a sample that takes a moment, written nowhere."""
@@ -89,10 +95,10 @@ class Request:
 
         def work(progress: Progress) -> None:
             written = self._split(self.target, progress, overwrite)
-            records.save_split(table.entry, written, table.version)
+            parts.save(table.entry, written, table.basis)
             checked(table, written)
 
-        jobs.restart(records.split_job(table.version), work)
+        jobs.restart(parts.job(table.version), work)
 
     def _split(self, target: str, progress: Progress, overwrite: bool = False) -> Split:
         # The file, not its blocks: those have lost the order and the spelling of its cells.
@@ -125,14 +131,14 @@ def checked(table: PageTable, written: Split) -> jobs.Job[Outcome]:
     def work(progress: Progress) -> Outcome:
         report = written.check(progress=progress)
         python = request_of(table, written).python
-        note(table, "split", describe(written, report=report), python)
+        journal.note(table, "split", describe(written, report=report), python)
         return Outcome(written, report)
 
     return jobs.start(checking(written), work)
 
 
 def checking(written: Split) -> tuple[str, ...]:
-    return "check split", str(written.path), records.identity(written)
+    return "check split", str(written.path), parts.identity(written)
 
 
 def request_of(table: PageTable, written: Split) -> Request:
@@ -141,19 +147,22 @@ def request_of(table: PageTable, written: Split) -> Request:
 
 def ask(table: PageTable) -> Request:
     """The split that the settings describe. The button above them starts writing it."""
-    is_clicked, key = st.button("Write the parts", type="primary", width="stretch"), table.version
-    where = st.empty()
-    kind = st.selectbox("Split", KINDS[:-1] if table.rules else KINDS, **widgets.kept("kind", key))
-    options = _sizes(key) | (_at_random(table) if kind == ROWS else _otherwise(table, kind))
+    is_clicked = st.button("Write the parts", type="primary", width="stretch")
+    where, kept = st.empty(), table.settings("split")
+    kind = kept.selectbox("kind", "Split", KINDS[:-1] if table.rules else KINDS, ROWS)
+    options = _sizes(kept) | (
+        _at_random(table, kept) if kind == ROWS else _otherwise(table, kept, kind)
+    )
     seed, form = st.columns([2, 3])
-    options["seed"] = seed.number_input(
-        "Seed", 0, 2**31, disabled=kind == TIME, **widgets.kept("seed", key)
-    )
+    with seed:
+        options["seed"] = kept.number_input(
+            "seed", "Seed", 0, min_value=0, max_value=2**31, disabled=kind == TIME
+        )
     if kind != BLOCKS:
-        options["format"] = _FORMATS[form.selectbox("Format", _FORMATS, **widgets.kept("as", key))]
-    target, overwrite = widgets.destination(
-        "Folder for the parts", table.output_name("split"), **widgets.kept("folder", key)
-    )
+        with form:
+            options["format"] = _FORMATS[kept.selectbox("format", "Format", _FORMATS, "Parquet")]
+    suggested = table.output_name("split")
+    target, overwrite = inputs.destination("Folder for the parts", suggested, kept, "folder")
     where.caption(f"to the folder {escape(locate(target))}")
     request = Request(table, {name: own for name, own in options.items() if own}, target)
     if is_clicked:
@@ -164,65 +173,63 @@ def ask(table: PageTable) -> Request:
 
 def start_over(table: PageTable, written: Split) -> None:
     jobs.forget(checking(written))
-    records.forget_split(table.entry)
+    parts.forget(table.entry)
 
 
-def _sizes(key: str) -> dict[str, Any]:
-    shape = st.selectbox("Parts", SHAPES, **widgets.kept("parts", key))
+def _sizes(kept: Settings) -> dict[str, Any]:
+    shape = kept.selectbox("parts", "Parts", SHAPES, TWO)
     if shape == FOLDS:
-        return {"folds": st.number_input("Folds", 2, 100, 5, **widgets.kept("folds", key))}
+        return {"folds": kept.number_input("folds", "Folds", 5, min_value=2, max_value=100)}
     names, usual = (["test"], 20) if shape == TWO else (["validation", "test"], 10)
-    percents = {
-        name: column.number_input(
-            f"{name.capitalize()}, %", 1, 99, usual, **widgets.kept(name, usual, key)
-        )
-        for name, column in zip(names, st.columns(len(names)), strict=True)
-    }
+    percents = {}
+    for name, column in zip(names, st.columns(len(names)), strict=True):
+        with column:
+            percents[name] = kept.number_input(
+                f"{name} of {len(names) + 1}",
+                f"{name.capitalize()}, %",
+                usual,
+                min_value=1,
+                max_value=99,
+            )
     percents = {"train": 100 - sum(percents.values())} | percents
     return {"sizes": {name: percent / 100 for name, percent in percents.items()}}
 
 
-def _at_random(table: PageTable) -> dict[str, Any]:
-    key, plain = table.version, table.schema.of_kind("number", "time", "boolean", "text")
-    stratify = st.multiselect(
-        "Keep the classes even in",
-        plain,
-        placeholder="the column to predict",
-        **widgets.kept("stratify", key),
+def _at_random(table: PageTable, kept: Settings) -> dict[str, Any]:
+    plain = table.schema.of_kind("number", "time", "boolean", "text")
+    stratify = kept.multiselect(
+        "stratify", "Keep the classes even in", plain, placeholder="the column to predict"
     )
     options: dict[str, Any] = {"stratify": stratify}
     ordered = [name for name in stratify if table.schema[name].kind in ("number", "time")]
     if table.with_values(ordered, _FEW_VALUES + 1, float("inf")):
-        options["bins"] = st.number_input("Classes to cut a number into", 2, 100, 10)
-    options["group"] = st.multiselect(
-        "Keep each group in one part",
-        plain,
-        placeholder="such as a user's id",
-        **widgets.kept("group", key),
+        options["bins"] = kept.number_input(
+            "bins", "Classes to cut a number into", 10, min_value=2, max_value=100
+        )
+    options["group"] = kept.multiselect(
+        "group", "Keep each group in one part", plain, placeholder="such as a user's id"
     )
-    options["duplicates_together"] = st.checkbox(
-        "Keep identical rows together", **widgets.kept("together", key)
-    )
+    options["duplicates_together"] = kept.checkbox("together", "Keep identical rows together")
     if stratify and not (options["group"] or options["duplicates_together"]):
-        options["min_per_class"] = st.number_input("Fewest rows of a class in a part", 0)
+        options["min_per_class"] = kept.number_input(
+            "fewest", "Fewest rows of a class in a part", 0, min_value=0
+        )
     return options
 
 
-def _otherwise(table: PageTable, kind: str) -> dict[str, Any]:
-    schema, version = table.schema, table.version
+def _otherwise(table: PageTable, kept: Settings, kind: str) -> dict[str, Any]:
+    schema = table.schema
     if kind == KEY:
         st.caption("A row keeps its part as the table grows. Sizes are near, not exact.")
-        key = st.multiselect(
-            "Key", schema.names, placeholder="Row position", **widgets.kept("key", version)
-        )
+        key = kept.multiselect("key", "Key", schema.names, placeholder="Row position")
         return {"key": key, "coin": not key}
     if kind == TIME:
         if not (times := schema.of_kind("time") + schema.of_kind("number")):
             st.info("This table has no dates or numbers to order its rows by.")
             st.stop()
         return {
-            "time": st.selectbox("Time", times, **widgets.kept("time", version)),
-            "gap": st.text_input("Gap before each cut", placeholder="12h, 7d, 2w").strip(),
+            "time": kept.selectbox("time", "Time", times, times[0]),
+            "gap": kept.text_input("gap", "Gap before each cut", placeholder="12h, 7d, 2w").strip(),
         }
     st.caption("Instant at any size. Each part is a dataset, and sizes are in whole blocks.")
     return {"blocks": True}

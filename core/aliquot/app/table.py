@@ -1,8 +1,9 @@
 """The table that a page works on, with the code that opens it and its results so far."""
 
+import hashlib
 import re
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,8 +12,9 @@ from aliquot.api.cache import is_cached
 from aliquot.api.dataset import Dataset
 from aliquot.api.workspace import Entry
 from aliquot.app import jobs
-from aliquot.app.records import Written
-from aliquot.app.widgets import command, python_call
+from aliquot.app.code import command, python_call, python_rules
+from aliquot.app.parts import Written
+from aliquot.app.settings import Settings
 from aliquot.cleaning.effect import Effect
 from aliquot.cleaning.quality import Quality
 from aliquot.cleaning.rule_file import Rules
@@ -37,6 +39,8 @@ class PageTable:
     parent: "PageTable | None" = None
     written: Written | None = None
     """If set, this is the train part of `parent` in that split."""
+    where: str | None = None
+    """If set, `dataset` is only the rows that pass this condition."""
 
     @property
     def whole(self) -> "PageTable":
@@ -46,7 +50,7 @@ class PageTable:
     def title(self) -> str:
         if self.parent:
             return f"{self.parent.title}, train part"
-        return title_of(self.entry, is_cleaned=bool(self.rules))
+        return title_of(self.entry, is_cleaned=bool(self.rules)) + ", selection" * bool(self.where)
 
     @property
     def schema(self) -> TableSchema:
@@ -62,6 +66,17 @@ class PageTable:
     def version(self) -> str:
         """Changes whenever results must be computed again."""
         return self.dataset.blocks.fingerprint()
+
+    @cached_property
+    def basis(self) -> str:
+        """Changes with the source and the rules, but not when the same table gets new blocks."""
+        source = self.stored.manifest.fingerprint if self.is_ours else None
+        rules = self.rules.to_toml() if self.rules else ""
+        return hashlib.sha256(f"{source or self.stored.fingerprint()} {rules}".encode()).hexdigest()
+
+    def is_basis(self, stored: str) -> bool:
+        """Whether a stored result came from this table. Release 0.2.0 stored the `version`."""
+        return stored in (self.basis, self.version)
 
     @property
     def is_ours(self) -> bool:
@@ -93,13 +108,36 @@ class PageTable:
         call = python_call("aq.open", self.entry.location, scheduler=jobs.address())
         if self.is_ours:
             target = "train.aq" if self.parent else "table.aq"
-            call = python_call("aq.partition", self.entry.location, target, **self.options)
-        cleaning = f"\nds = ds.clean({python_call('aq.Rules.load', str(self.entry.rules_path))})"
-        return f"import aliquot as aq\n\nds = {call}{cleaning if self.rules else ''}"
+            options = self.options | {"overwrite": True}
+            call = python_call("aq.partition", self.entry.location, target, **options)
+        lines = ["import aliquot as aq", "", f"ds = {call}"]
+        lines += [python_rules(self.rules), "ds = ds.clean(rules)"] if self.rules else []
+        lines += [f"ds = {python_call('ds.filter', self.where)}"] if self.where else []
+        return "\n".join(lines)
 
     def command(self, name: str, *words: str, **options: Any) -> str:
-        cleaning = {"rules": str(self.entry.rules_path)} if self.rules else {}
-        return command(name, self.entry.location, *words, **self.options | cleaning | options)
+        rules = self.rules
+        if self.where:
+            rules = (rules or Rules()).add(do="filter", where=self.where)
+        return command(
+            name, self.entry.location, *words, **self.options | {"rules": rules} | options
+        )
+
+    def settings(self, page: str) -> Settings:
+        return Settings(self.whole.entry, page)
+
+    @property
+    def scope(self) -> str | None:
+        """The SQL condition for the rows that Profile, Quality and Estimate work on."""
+        where: str | None = self.settings("scope").get("where")
+        return where
+
+    def set_scope(self, where: str | None) -> None:
+        self.settings("scope").set("where", where)
+
+    def filtered(self, where: str) -> "PageTable":
+        dataset = self.result(("filter", where), lambda _: self.dataset.filter(where))
+        return replace(self, dataset=dataset, where=where)
 
     def result(self, what: Hashable, work: Callable[[Progress], T]) -> T:
         """Something about this version of the table, which is worked out once."""
@@ -170,10 +208,7 @@ class PageTable:
         return next((name for name in guesses if name and name in offered), among[-1])
 
     def stem(self) -> str:
-        """The table's name, fit to begin a file's."""
-        return (
-            re.sub(r"[^\w-]+", "-", self.whole.entry.name.partition(".")[0]).strip("-") or "table"
-        )
+        return stem_of(self.whole.entry)
 
     def output_name(self, word: str, suffix: str = "") -> str:
         """A name in the server's folder that is not taken."""
@@ -189,3 +224,8 @@ class PageTable:
 
 def title_of(entry: Entry, *, is_cleaned: bool) -> str:
     return entry.name + ", cleaned" * is_cleaned
+
+
+def stem_of(entry: Entry) -> str:
+    """The table's name, fit to begin a file's."""
+    return re.sub(r"[^\w-]+", "-", entry.name.partition(".")[0])[:50].strip("-") or "table"

@@ -1,42 +1,37 @@
-"""Drawing Documents in Streamlit, and the controls that pages share.
+"""Drawing Documents in Streamlit, and the controls that pages share."""
 
-Most of Streamlit's labels render Markdown, so users' text passes through `escape`.
-"""
-
+import math
 import re
-import shlex
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import polars as pl
 import streamlit as st
 
+from aliquot.app import downloads
+from aliquot.app.downloads import Data
+from aliquot.app.markdown import escape
+from aliquot.app.settings import Settings
 from aliquot.display.charts import ESTIMATE, Chart
 from aliquot.display.document import Code, Document, Notes, Part, Plot, Rows, Style, Text, TextTable
-from aliquot.errors import AliquotError
-
-WORD_JOINER = "\u2060"
+from aliquot.engine.results import plain
 
 _AMOUNTS = {"A quick look": None, "10% of rows": 0.1, "Every row": 1.0}
 _ROW_HEIGHT, _VISIBLE_ROWS = 35, 20
-_MOST_COLOURED_ROWS = 200
-_MOST_COLUMNS, _LONGEST_CELL = 200, 500
+_MOST_COLUMNS, _LONGEST_CELL, _MOST_STYLED_CELLS = 200, 500, 20_000
 MOST_ROWS = 1000
 
-
-def escape(text: object) -> str:
-    """Text that Markdown shows as it is."""
-    # Links, emoji codes and arrows are found after escapes are undone, so they are broken up.
-    # An s3:// URL is never made a link, and stays whole so that it can be copied.
-    marks = r"(?i)(:(?=\S)(?!(?<=s3:)//)|@|www|[-<>~](?=[-=>]))"
-    broken = re.sub(marks, rf"\1{WORD_JOINER}", str(text))
-    # A second space may be all that tells two values apart, and a browser would drop it.
-    line = re.sub(r"[^\S ]+", " ", broken).strip().replace("  ", " \N{NO-BREAK SPACE}")
-    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", line)
+_FIGURE = re.compile(
+    r"(?:≈ |at least |at most |[<>])?([-+]?\d[\d,]*\.?\d*(?:e[-+]?\d+)?)"
+    r"(?:%| ([KMGT]?)B| s)?(?: to .*| \(.*\))?"
+)
+"""A number as `display` writes it: marked, with a unit, or at the start of an interval."""
+_EXACT_IN_A_BROWSER = 2**53
 
 
-def draw(*parts: Part | None) -> None:
+def draw(*parts: Part | None, data: Data | None = None) -> None:
+    """Each table and chart has a download: of `data` if that is given, else of what it shows."""
     for part in parts:
         match part:
             case Text(text, style) if text:
@@ -45,103 +40,115 @@ def draw(*parts: Part | None) -> None:
                 bullet = "- " * (len(notes) > 1)
                 _writer(style)("\n".join(bullet + escape(note) for note in part.first))
             case TextTable(lines) if lines:
-                text_table(lines)
+                text_table(lines, data)
                 draw(Text(part.caption, "caption"))
             case Rows(frame):
-                _rows(frame)
+                rows(frame, data)
             case Plot(None, _, otherwise):
                 draw(Text(otherwise, "caption"))
             case Plot(Chart() as chart, caption):
                 draw(Text(caption, "caption"))
-                st.vega_lite_chart(spec=chart.spec(), width="stretch")
+                with st.container(gap=None):
+                    st.vega_lite_chart(spec=chart.spec(), width="stretch")
+                    downloads.offer(partial(_drawn, chart) if data is None else data, chart=chart)
             case Code(code, label):
                 (st.expander(escape(label)) if label else st).code(code, None, wrap_lines=True)
             case Document():
-                _document(part)
+                _document(part, data)
 
 
 def _writer(style: Style) -> Callable[[str], object]:
     return st.markdown if style == "plain" else getattr(st, style)
 
 
-def _document(document: Document) -> None:
+def _document(document: Document, data: Data | None) -> None:
     if document.title:
         subtitle = document.subtitle and f" :gray[{escape(document.subtitle)}]"
         st.subheader(escape(document.title) + subtitle, anchor=False)
     if not (document.side_by_side and document.parts):
-        draw(*document.parts)
+        draw(*document.parts, data=data)
         return
     for place, part in zip(
         st.columns(len(document.parts), gap="large"), document.parts, strict=True
     ):
         with place:
-            draw(part)
+            draw(part, data=data)
 
 
-def text_table(rows: Sequence[Mapping[str, Any]], **settings: Any) -> None:
-    """A table of text in which estimates look different from exact numbers."""
-    frame = pl.DataFrame(rows, infer_schema_length=None).to_pandas()
-    if len(rows) <= _MOST_COLOURED_ROWS:
-        is_estimate = frame.map(lambda cell: isinstance(cell, str) and cell.startswith("≈"))
-        if is_estimate.any(axis=None):
-            colours = is_estimate.map(lambda estimate: f"color: {ESTIMATE}" if estimate else "")
-            frame = frame.style.apply(lambda _: colours, axis=None)
-    height = _ROW_HEIGHT * (min(len(rows), _VISIBLE_ROWS) + 1) + 3
-    st.dataframe(frame, hide_index=True, height=height, **settings)
+def _drawn(chart: Chart) -> pl.DataFrame:
+    frame = pl.DataFrame(plain(chart.rows), infer_schema_length=None, strict=False)
+    return frame.drop("colour", strict=False)
 
 
-def _rows(frame: pl.DataFrame) -> None:
-    """Cut to what a browser shows quickly."""
-    shown = frame[:MOST_ROWS, :_MOST_COLUMNS]
-    st.dataframe(shown.with_columns(pl.selectors.string().str.head(_LONGEST_CELL)), hide_index=True)
-    if frame.height >= MOST_ROWS:
-        st.caption(f"At most the first {MOST_ROWS:,} rows are shown.")
+def text_table(lines: Sequence[Mapping[str, Any]], data: Data | None = None, **more: Any) -> None:
+    """A table of text, in which estimates look different from exact numbers and both sort by size."""
+    texts = pl.DataFrame(lines, infer_schema_length=None)
+    height = _ROW_HEIGHT * (min(len(lines), _VISIBLE_ROWS) + 1) + 3
+    shown = _styled(texts) if math.prod(texts.shape) <= _MOST_STYLED_CELLS else texts
+    with st.container(gap=None):
+        st.dataframe(shown, hide_index=True, height=height, placeholder="", **more)
+        downloads.offer(texts if data is None else data)
+
+
+def _styled(texts: pl.DataFrame) -> Any:
+    """The grid sorts by a cell's value, and shows whatever text its style gives that value."""
+    values = texts.to_pandas()
+    colours = values.map(lambda cell: f"color: {ESTIMATE}" * (str(cell)[:1] == "≈"))
+    formats = {}
+    for name in texts.select(pl.selectors.string()).columns:
+        if sizes := _sizes(values[name].fillna("").unique()):
+            values[name] = values[name].map(sizes).astype(float)
+            formats[name] = {size: text for text, size in sizes.items()}.get
+    return values.style.apply(lambda _: colours, axis=None).format(formats, na_rep="")
+
+
+def _sizes(texts: Iterable[str]) -> dict[str, float]:
+    """A number of its own for each text, if they are all numbers."""
+    sizes: dict[float, str] = {}
+    for text in filter(None, texts):
+        if not (found := _FIGURE.fullmatch(text)):
+            return {}
+        size = float(found[1].replace(",", "")) * 1000 ** " KMGT".index(found[2] or " ")
+        if abs(size) >= _EXACT_IN_A_BROWSER:
+            return {}
+        while size in sizes:  # Such as 5 and ≈ 5.
+            size = math.nextafter(size, math.inf)
+        sizes[size] = text
+    return {text: size for size, text in sizes.items()}
+
+
+def rows(frame: pl.DataFrame, data: Data | None = None, *, is_large: bool = False) -> None:
+    """As many of a frame's cells as a browser shows quickly, with every digit."""
+    shown = pl.DataFrame(list(map(_for_a_browser, frame[:MOST_ROWS, :_MOST_COLUMNS])))
+    in_full = st.column_config.NumberColumn(format="plain")
+    numbers = [name for name, dtype in shown.schema.items() if dtype.is_numeric()]
+    with st.container(gap=None):
+        st.dataframe(shown, hide_index=True, column_config=dict.fromkeys(numbers, in_full))
+        downloads.offer(frame if data is None else data, is_large=is_large)
+    if frame.height > shown.height:
+        st.caption(f"The first {shown.height:,} of {frame.height:,} rows. The download has all.")
     if frame.width > shown.width:
-        st.caption(f"The first {shown.width} of {frame.width:,} columns.")
+        st.caption(f"The first {shown.width} of {frame.width:,} columns. The download has all.")
 
 
-class Expression(str):
-    """An argument of `python_call` that is code itself, and so takes no quotes."""
-
-    __repr__ = str.__str__
-
-
-def python_call(function: str, *arguments: object, **keywords: object) -> str:
-    given = [*map(repr, arguments), *(f"{k}={v!r}" for k, v in keywords.items() if v is not None)]
-    return f"{function}({', '.join(given)})"
-
-
-def command(*words: str, **options: Any) -> str:
-    """The `aliquot` command with these options, named as in Python, quoted for a shell."""
-    line = []
-    for name, value in options.items():
-        flag = f"--{name.replace('_', '-')}"
-        if isinstance(value, bool):
-            line.append(
-                flag if value else "--month-first" if name == "day_first" else f"--no-{flag[2:]}"
-            )
-        elif isinstance(value, Mapping):
-            line += [f"{flag}={key}={item}" for key, item in value.items()]
-        elif isinstance(value, Sequence) and not isinstance(value, str):
-            line += [f"{flag}={item}" for item in value]
-        elif value is not None:
-            line.append(f"{flag}={value}")
-    # After `--`, a column or a key that begins with a dash is not taken for an option.
-    first = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
-    guarded = ["--", *words[first:]] if words[first:] else []
-    return shlex.join(["aliquot", *words[:first], *line, *guarded])
+def _for_a_browser(cells: pl.Series) -> pl.Series:
+    """Its numbers are floats, so those with more digits become text."""
+    name, cells = cells.name, cells.alias("")
+    if cells.dtype == pl.String:
+        cells = cells.str.head(_LONGEST_CELL)
+    elif cells.dtype.is_numeric():
+        digits = cells.to_physical().cast(pl.Float64)
+        if (digits.is_finite() & (digits.abs() >= _EXACT_IN_A_BROWSER)).any():
+            cells = cells.cast(pl.String)
+        elif cells.dtype in (pl.Int128, pl.UInt128):
+            cells = cells.cast(pl.Int64)
+    return cells.alias(name)
 
 
-def kept(*key: object) -> dict[str, Any]:
-    """The settings of a widget that still has its value when the user comes back to its page."""
-    return {"key": "-".join(map(str, key)), "persist_state": "session"}
-
-
-def amount(*key: object) -> float | None:
+def amount(settings: Settings) -> float | None:
     """How much of a large table to read, as its `fraction`."""
-    return _AMOUNTS[
-        st.selectbox("Read", _AMOUNTS, label_visibility="collapsed", width=160, **kept(*key))
-    ]
+    look: dict[str, Any] = {"label_visibility": "collapsed", "width": 160}
+    return _AMOUNTS[settings.selectbox("amount", "Read", _AMOUNTS, "A quick look", **look)]
 
 
 def tabs(
@@ -153,31 +160,6 @@ def tabs(
         if place.open:
             with place:
                 show(*given)
-
-
-def destination(label: str, suggested: str, **settings: Any) -> tuple[str, bool]:
-    """Where to write, and whether what is there may be replaced."""
-    hint = f"A path or an s3:// URL. A relative path starts at {escape(Path.cwd())}."
-    typed = st.text_input(label, placeholder=suggested, help=hint, **settings)
-    return typed_path(typed) or suggested, st.checkbox("Replace what is there")
-
-
-def typed_path(text: str) -> str:
-    """File managers copy a path with quotes around it, and a page with `escape`'s marks in it."""
-    return text.replace(WORD_JOINER, "").strip().strip("\"'")
-
-
-def required_path(text: str) -> str:
-    if not (path := typed_path(text)):
-        raise AliquotError("Give a path.")
-    return path
-
-
-def reproduce(python: str, command: str | None = None) -> None:
-    with st.expander("Do this in Python" + (" or on the command line" if command else "")):
-        st.code(python, "python", wrap_lines=True)
-        if command:
-            st.code(command, "bash", wrap_lines=True)
 
 
 def from_address(name: str) -> str:

@@ -8,6 +8,7 @@ import warnings
 import typer
 
 from aliquot.cli import estimate, models, quality, sparse, split, store, tables
+from aliquot.cli.options import with_csv
 from aliquot.cli.terminal import escaping, note
 from aliquot.errors import AliquotError, OutdatedDatasetWarning, RejectedRowsWarning
 
@@ -37,6 +38,8 @@ for command in (
 ):
     commands.command()(command)
 commands.add_typer(store.commands, name="store")
+for own in (*commands.registered_commands, *store.commands.registered_commands):
+    own.callback = own.callback and with_csv(own.callback)
 
 
 def main() -> None:

@@ -20,6 +20,7 @@ Source = Annotated[str, Argument(help="A file, folder, quoted pattern or dataset
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
 Confidence = Annotated[float, Option(help="The level of the intervals.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Csv = Annotated[bool, Option("--csv", help="Print its rows as CSV that is safe in a spreadsheet.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 
 Memory = Annotated[str, Option(help="The memory budget.")]
@@ -38,7 +39,7 @@ _READING = {
     "encoding": Annotated[str | None, Option(help="Such as utf-8, utf-16 or cp1252.")],
     "header": Annotated[bool | None, Option(help="Whether the first row holds names.")],
     "skip_lines": Annotated[int | None, Option(help="The lines above the table.")],
-    "footer": Annotated[bool | None, Option(help="--no-footer keeps a last row of totals.")],
+    "footer": Annotated[bool | None, Option(help="Whether the last row holds totals.")],
     "sheet": Annotated[str | None, Option(help="The name of a workbook's sheet.")],
     "decimal": Annotated[str | None, Option(help="The decimal mark: '.' or ','.")],
     "day_first": Annotated[
@@ -84,9 +85,35 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
             own.replace(name=option, annotation=annotation, default=_default(annotation))
             for option, annotation in groups.get(name, {}).items()
         ] or [own]
-    with_options.__signature__ = inspect.Signature(spelled)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {p.name: p.annotation for p in spelled}
-    return with_options
+    return _with_parameters(with_options, spelled)
+
+
+def with_csv(command: Callable[..., None]) -> Callable[..., None]:
+    """A command that has `--json` gets `--csv` too."""
+    parameters = list(inspect.signature(command).parameters.values())
+    if "as_json" not in (names := [own.name for own in parameters]):
+        return command
+
+    @wraps(command)
+    def either(*, as_csv: bool, **arguments: Any) -> None:
+        if not as_csv:
+            return command(**arguments)
+        if arguments["as_json"]:
+            raise BadParameter("give either --json or --csv")
+        with terminal.csv_for_json():
+            return command(**arguments | {"as_json": True})
+
+    place = names.index("as_json")
+    parameters.insert(place + 1, parameters[place].replace(name="as_csv", annotation=Csv))
+    return _with_parameters(either, parameters)
+
+
+def _with_parameters(
+    command: Callable[..., None], parameters: list[inspect.Parameter]
+) -> Callable[..., None]:
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {own.name: own.annotation for own in parameters}
+    return command
 
 
 def _group(parameter: inspect.Parameter) -> dict[str, Any]:

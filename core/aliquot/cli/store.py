@@ -1,6 +1,5 @@
 """`aliquot store ...`"""
 
-import json
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option, Typer
@@ -119,7 +118,7 @@ def show(store: At, *, as_json: Json = False) -> None:
     columns = reports.columns(version)
     if as_json:
         stats = {"version": version.version, "n_rows": version.n_rows}
-        print(json.dumps({**opened.spec.model_dump(), **stats, "columns": columns.to_dicts()}))
+        terminal.print_json({**opened.spec.model_dump(), **stats, "columns": columns}, rows=columns)
     else:
         terminal.draw(describe(version), Rows(columns))
 

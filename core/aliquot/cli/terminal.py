@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TextIO
 
 from aliquot.engine.executor import Progress, silent
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 
 _RUN_OF_TEXT = re.compile("[^\t\n]+")
+_csv_headers: ContextVar[set[tuple[str, ...]] | None] = ContextVar("csv_headers", default=None)
+"""Those printed so far, if the user asked for CSV."""
 
 
 class _Terminal(io.RawIOBase):
@@ -80,11 +83,24 @@ def notes(texts: Iterable[str]) -> None:
         note(f"Note: {text}")
 
 
+@contextmanager
+def csv_for_json() -> Iterator[None]:
+    """What would be printed as JSON inside is printed as CSV."""
+    token = _csv_headers.set(set())
+    try:
+        yield
+    finally:
+        _csv_headers.reset(token)
+
+
 def show(result: Any, as_json: bool = False, **options: Any) -> None:
     """Print a result as its Document, which takes the `options`, or as JSON."""
     if as_json:
         notes(getattr(result, "notes", ()))
-        print(result.to_json(), flush=True)
+        if _csv_headers.get() is None:
+            print(result.to_json(), flush=True)
+        else:
+            print_json(result.to_frame())
     else:
         from aliquot.display.document import describe
 
@@ -100,10 +116,21 @@ def show_rows(frame: "pl.DataFrame", as_json: bool) -> None:
         draw(Rows(frame))
 
 
-def print_json(value: object) -> None:
-    from aliquot.engine.results import plain
+def print_json(value: object, *, rows: "pl.DataFrame | None" = None) -> None:
+    """As CSV it is `rows`, or else the value itself: a frame, or the fields of one row."""
+    import polars as pl
 
-    print(json.dumps(plain(value)))
+    from aliquot.engine.results import plain
+    from aliquot.io.writers import spreadsheet_csv
+
+    if (headers := _csv_headers.get()) is None:
+        print(json.dumps(plain(value)))
+        return
+    if rows is None:
+        rows = value if isinstance(value, pl.DataFrame) else pl.DataFrame([plain(value)])
+    header = tuple(rows.columns)  # A command that prints after each step makes one table.
+    print(spreadsheet_csv(rows, header=header not in headers), end="", flush=True)
+    headers.add(header)
 
 
 def draw(*parts: "Part") -> None:

@@ -4,6 +4,7 @@ The renderers are `text` for terminals, `html` for notebooks and for saved pages
 `widgets.draw`. Nothing here is imported until a result is shown.
 """
 
+from os import PathLike
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -28,3 +29,10 @@ def as_page(result: "Result", *, identifiers: bool) -> str:
     from aliquot.display import html
 
     return html.page(result, identifiers=identifiers)
+
+
+def as_file(result: "Result", path: str | PathLike[str], overwrite: bool) -> None:
+    from aliquot.io.storage import locate
+    from aliquot.io.writers import write_csv
+
+    write_csv(result.to_frame(), locate(path), overwrite=overwrite)

@@ -57,10 +57,10 @@ def interval(figure: Figure) -> str:
 
 
 def group_label(keys: dict[str, Any] | None) -> str:
-    return (
-        ", ".join("(missing)" if key is None else str(key) for key in (keys or {}).values())
-        or "all rows"
-    )
+    def label(key: Any) -> str:
+        return "(missing)" if key is None else str(key) or "(empty)"
+
+    return ", ".join(map(label, keys.values())) if keys else "all rows"
 
 
 def listing(names: list[str], most: int = 6) -> str:

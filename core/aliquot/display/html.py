@@ -1,16 +1,20 @@
 """Documents as HTML that needs no network: a notebook's view, a result's page, or the report."""
 
 import html
+import re
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
+from itertools import takewhile
 from pathlib import PurePath
 
 import jinja2
 
 from aliquot.cleaning.quality import Quality
 from aliquot.display import profile as profiles
+from aliquot.display.charts import Chart
 from aliquot.display.document import Code, Document, Plot, Step, Text, describe
 from aliquot.display.identifiers import Redactor, in_profiles, in_result
 from aliquot.engine.results import Result
@@ -19,6 +23,10 @@ from aliquot.io.transaction import new_file
 from aliquot.stats.profile import Profile
 
 _NOTEBOOK_LINES, _PAGE_LINES, _MOST_COLUMNS = 30, 1000, 75
+_WITHOUT_FILTERS = ("Cleaning", "Split", "Sparsity", "Model")
+"""The steps whose code quotes no value but in its rules."""
+_STATEMENT = re.compile(r"^rules = .*'''\n(?s:.*?)'''\)$|^.+", re.MULTILINE)
+_OPENS = re.compile("import |ds = |rules = ")
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("aliquot.display"),
     autoescape=True,
@@ -31,14 +39,24 @@ _TEMPLATES.filters["kind"] = lambda part: type(part).__name__
 def notebook(result: Result) -> str:
     """What someone asked for in their own notebook is shown with its identifiers.
 
-    Charts need a megabyte of script in every cell, so only a profile, which is the report, has them.
+    Live charts need a megabyte of script in every cell, so only a profile, which is the report, has
+    them. A result that is mainly a chart gets it as a picture.
     """
     if isinstance(result, Profile):
         # A frame keeps the report's styles and scripts apart from the notebook's.
         settings = 'sandbox="allow-scripts" style="width: 100%; height: 700px; border: 0"'
         return f'<iframe {settings} srcdoc="{html.escape(report(result))}"></iframe>'
     document = describe(result).cut(_NOTEBOOK_LINES, _MOST_COLUMNS)
-    return _TEMPLATES.get_template("parts.html").render(document=document)
+    return _TEMPLATES.get_template("parts.html").render(
+        document=document, picture=_picture if result._shows_charts else None
+    )
+
+
+def _picture(chart: Chart) -> str:
+    import vl_convert
+
+    svg = vl_convert.vegalite_to_svg({"width": 560} | chart.spec(), allowed_base_urls=[])
+    return f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
 
 
 def page(result: Result, *, identifiers: bool = False) -> str:
@@ -85,19 +103,21 @@ def report(
 
 
 def script(steps: Iterable[Step]) -> str:
-    """The steps' code as one program, which opens and cleans each table only once."""
-    lines: list[str] = []
-    for step in steps:
-        own = [line for line in step.python.splitlines() if line]
-        lines += [n for n in own if n not in lines or not n.startswith(("import ", "ds = "))]
-        lines.append("")
-    return "\n".join(lines).strip()
+    """The steps' code as one program, in which a step goes on with the table of the one before."""
+    programs, done = [], list[str]()
+    for code in (step.python for step in steps if step.python):
+        statements = _STATEMENT.findall(code)
+        opening = list(takewhile(_OPENS.match, statements))
+        shared = len(done) if opening[: len(done)] == done else 1
+        programs.append("\n".join(statements[shared:]))
+        done = opening if len(opening) > 1 else done or opening
+    return "\n\n".join(filter(None, programs))
 
 
 def _redacted(step: Step, redactor: Redactor) -> Step:
     document = step.document
-    has_filter = document.title in ("Estimate", "Query") and redactor.named_in(document.quotes)
-    return Step(redactor.document(document), "" if has_filter else redactor.text(step.python))
+    has_filter = document.title not in _WITHOUT_FILTERS and redactor.named_in(document.quotes)
+    return Step(redactor.document(document), "" if has_filter else redactor.code(step.python))
 
 
 def _page(

@@ -15,6 +15,7 @@ from aliquot.display.document import Code, Document, Notes, Part, Plot, Text, Te
 from aliquot.display.estimate import quoted_in
 from aliquot.display.formatting import Line, listing
 from aliquot.display.split import CLASS
+from aliquot.engine.formatting import printable
 from aliquot.engine.results import Result
 from aliquot.sampling.blocks import Blocks
 from aliquot.sparse.report import Sparsity
@@ -207,8 +208,7 @@ class Redactor:
             case Plot():
                 return part
             case Code(code):
-                rules = re.split(r"\n(?=\[\[)", code)
-                return replace(part, code="\n".join(map(self._rule, rules)))
+                return replace(part, code=self.code(code))
         raise TypeError(f"{type(part).__name__} cannot be redacted.")
 
     def _line(self, line: Line, quoting: str | None) -> Line:
@@ -217,9 +217,18 @@ class Redactor:
             cells[quoting] = f"(left out, as it shows values of {listing(names)})"
         return cells
 
-    def _rule(self, toml: str) -> str:
-        names = self.named_in(toml)
-        return f"# Here stood a rule on {listing(names)} {LEFT_OUT}\n" if names else self.text(toml)
+    def code(self, code: str) -> str:
+        """A rule file, or a program that holds one."""
+
+        def rule(toml: re.Match[str]) -> str:
+            names = self.named_in(toml[0])
+            return (
+                f"# Here stood a rule on {printable(listing(names))} {LEFT_OUT}\n"
+                if names
+                else toml[0]
+            )
+
+        return self.text(re.sub(r"^\[\[\w+\]\]\n(\w+ = .*(\n|$))*", rule, code, flags=re.MULTILINE))
 
     def note(self, text: str) -> str:
         """A sentence that names one of the columns loses what else it quotes."""

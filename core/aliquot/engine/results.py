@@ -2,10 +2,11 @@
 
 import json
 import math
+import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -14,6 +15,9 @@ import polars as pl
 from aliquot.engine.columns import Floats
 from aliquot.engine.formatting import format_in_full, format_number
 from aliquot.engine.options import validated
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class Display(Protocol):
     def as_text(self, result: "Result") -> str: ...
     def as_notebook(self, result: "Result") -> str: ...
     def as_page(self, result: "Result", *, identifiers: bool) -> str: ...
+    def as_file(self, result: "Result", path: str | os.PathLike[str], overwrite: bool) -> None: ...
 
 
 class Result(ABC):
@@ -71,9 +76,43 @@ class Result(ABC):
     _json_fields: ClassVar[tuple[str, ...]] = ()
     _json_frame: ClassVar[str] = "rows"
     """JSON holds those attributes, and then `to_frame()` under this key."""
+    _shows_charts: ClassVar[bool] = False
+    """Whether a notebook draws its charts."""
 
     @abstractmethod
     def to_frame(self) -> pl.DataFrame: ...
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """`to_frame` as a pandas frame, in which a column of integers with gaps stays integers.
+
+        >>> ds.estimate("count", by="origin").to_pandas().shape
+        (3, 4)
+        """
+        frame = self.to_frame()
+        table = frame.to_pandas()
+        for cells in frame:
+            if cells.dtype.is_integer() and cells.has_nulls():
+                table[cells.name] = cells.to_pandas(use_pyarrow_extension_array=True)
+        return table
+
+    @validated
+    def write_csv(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write `to_frame` to a `path` on a disk or S3. A file is replaced only with `overwrite`.
+
+        Text that a spreadsheet would run as a formula gets a quote before it.
+
+        >>> ds.estimate("count", by="origin").write_csv("origins.csv")
+        >>> pl.read_csv("origins.csv")["origin"].to_list()
+        ['EWR', 'JFK', 'LGA']
+        """
+        _display().as_file(self, path, overwrite)
+
+    def __len__(self) -> int:
+        return self.to_frame().height
+
+    def __bool__(self) -> bool:
+        """A result without rows is a result all the same."""
+        return True
 
     def to_json(self) -> str:
         """The result as one line of JSON, as the commands print it with `--json`."""

@@ -73,12 +73,16 @@ def _create(catalog: Catalog, spec: Spec) -> None:
         database.discard()
 
 
+stand_ins: dict[Spec, str] = {}
+"""The catalogs' URLs that were typed into the app. Their passwords live here and nowhere else."""
+
+
 def open_store(folder: AnyPath, location: str | None = None) -> Catalog:
     """`location` stands in for the recorded one of the catalog."""
     spec = Spec.load(folder)
     if location is not None and spec.catalog is None:
         raise StoreError(f"The store {folder} has its catalog in its folder. Give no URL.")
-    catalog = Catalog(folder.absolute(), spec, location or spec.catalog)
+    catalog = Catalog(folder.absolute(), spec, location or stand_ins.get(spec, spec.catalog))
     if spec.catalog:
         _claim(catalog)
     return catalog
