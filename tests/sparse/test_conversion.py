@@ -45,9 +45,9 @@ def test_rows_come_in_source_order_from_batches_and_from_blocks(small_batches, s
 
 
 def test_a_late_cell_changes_a_columns_type(small_batches, write):
-    source = write("a,b\n" + "1,0\n" * 150_000 + "1.6,12kg\n")
+    source = write("a,b\n" + "1,2\n" * 150_000 + "1.6,12kg\n")
     Reader.map.__kwdefaults__["size"] = 200_000
-    assert_array_equal(dense(source)[-2:], [[1, 0], [1.6, np.nan]])
+    assert_array_equal(dense(source)[-2:], [[1, 2], [1.6, np.nan]])
 
 
 def test_missing_is_never_silently_zero():

@@ -33,6 +33,10 @@ _PLAIN: dict[str, pl.DataType] = {
     "date": pl.Date(),
     "datetime": pl.Datetime("us"),
 }
+_EPOCHS = {"seconds": (10**6, 0), "milliseconds": (1000, 0), "excel": (86_400 * 10**6, 25_569)}
+"""The microseconds of one unit, and the number that stands for 1970-01-01."""
+_CALENDAR = (-62_135_596_800e6, 253_402_300_800e6)
+"""The years 1 to 9999, in microseconds since 1970."""
 
 
 class FieldError(AliquotError):
@@ -224,6 +228,8 @@ def edit(rule: Rule, slot: Slot) -> Edit:
         case kinds.MarkMissing():
             marked = slot.is_among(rule.values, "values", as_stored=True)
             return slot.blanked(marked), slot.column, RangeChange(slot.numbers(rule.values))
+        case kinds.Cast() if rule.epoch:
+            return _from_epoch(rule, slot)
         case kinds.Cast():
             return _cast(rule, slot)
         case kinds.Clip():
@@ -244,6 +250,11 @@ def edit(rule: Rule, slot: Slot) -> Edit:
                 edited = pl.when(text.is_in(column.placeholders)).then(text).otherwise(edited)
         case kinds.Replace():
             edited = text.str.replace_all(rule.pattern, rule.replacement)
+    if (
+        isinstance(rule, kinds.Map | kinds.Replace)
+        and spellings.unit_of(column.spelling) is not None
+    ):
+        column = Column(column.name, pl.String(), None, TEXT_PLACEHOLDERS)  # It may lose its unit.
     return edited, column, _UNKNOWN
 
 
@@ -274,11 +285,32 @@ def _cast(rule: kinds.Cast, slot: Slot) -> Edit:
     return converted, Column(name, target), RangeChange() if is_same else _UNKNOWN
 
 
+def _from_epoch(rule: kinds.Cast, slot: Slot) -> Edit:
+    """Excel's days belong to no time zone. Unix time is in UTC."""
+    if slot.column.kind != "number":
+        raise FieldError("epoch", f"{values_of(slot.column)} are no numbers. Cast them first")
+    micros, origin = _EPOCHS[str(rule.epoch)]
+    numbers = slot.parsed.cast(pl.Float64)
+    # Whole units apart from their fractions, as a float has too few digits for both.
+    whole = numbers.floor().cast(pl.Int64, strict=False)
+    part = ((numbers - numbers.floor()) * micros).round().cast(pl.Int64, strict=False)
+    if rule.epoch == "excel":  # It keeps times to the millisecond.
+        part = (part + 500) // 1000 * 1000
+    is_a_date = ((numbers - origin) * micros).is_between(*_CALENDAR, closed="left")
+    ticks = pl.when(is_a_date).then((whole - origin) * micros + part)
+    dtype: pl.DataType = pl.Datetime("us", None if rule.epoch == "excel" else "UTC")
+    moments = ticks.cast(dtype)
+    if rule.to == "date":
+        moments, dtype = moments.dt.date(), pl.Date()
+    return moments, Column(slot.column.name, dtype), _UNKNOWN
+
+
 def _spelling(rule: kinds.Cast, column: Column) -> spellings.Spelling:
     own = spellings.convention(spellings.named(column.spelling)) if column.spelling else None
     if rule.to in ("integer", "number"):
         mark = rule.decimal or ("," if own == "," else ".")
-        return spellings.any_number(mark, is_whole=rule.to == "integer")
+        number = spellings.any_number(mark, is_whole=rule.to == "integer")
+        return spellings.with_unit_of(column.spelling, number)
     if rule.to == "boolean":
         return spellings.named("boolean")
     if rule.date_format:

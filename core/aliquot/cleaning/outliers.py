@@ -22,6 +22,7 @@ _CODES = np.array(
         for digits in range(2, 13)
         for tail in ("", ".9", ".99")
     ]
+    + [-9900, -9990, -99900, -99990]
     + [32767, -32768, -32767, 65535, 2**31 - 1, -(2**31), 2**32 - 1]
 )
 """What instruments and old programs write for "no value"."""

@@ -33,6 +33,7 @@ class RuleFields(TypedDict, total=False):
     decimal: str
     day_first: bool
     date_format: str
+    epoch: str
     mapping: dict[str, Value]
     pattern: str
     replacement: str

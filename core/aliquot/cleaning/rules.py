@@ -88,6 +88,14 @@ class Cast(Entry):
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
     date_format: str | None = None
+    epoch: Literal["seconds", "milliseconds", "excel"] | None = None
+    """What numbers count, if they stand for dates: time since 1970, or Excel's days."""
+
+    @model_validator(mode="after")
+    def _is_a_time(self) -> Self:
+        if self.epoch and self.to not in ("date", "datetime"):
+            raise ValueError("with epoch, to must be date or datetime")
+        return self
 
 
 class Trim(Entry):
@@ -243,9 +251,9 @@ def describe(rule: Rule) -> str:
         case Cast():
             order = {True: "day first", False: "month first", None: None}[rule.day_first]
             mark = rule.decimal and f"decimal mark {rule.decimal!r}"
-            return ", ".join(
-                filter(None, (f"read {subject} as {rule.to}", mark, order, rule.date_format))
-            )
+            since = "Excel's day numbers" if rule.epoch == "excel" else f"{rule.epoch} since 1970"
+            advice = mark, order, rule.date_format, rule.epoch and f"from {since}"
+            return ", ".join(filter(None, (f"read {subject} as {rule.to}", *advice)))
         case Trim():
             return f"trim spaces in {subject}"
         case Case():

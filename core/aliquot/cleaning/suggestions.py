@@ -1,13 +1,9 @@
 """Rules that the data seem to call for, each with its evidence. None is ever applied unasked."""
 
-import difflib
 import math
-import operator
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -17,164 +13,28 @@ from aliquot.cleaning.fitting import find_duplicates, fitting_blocks, later_copi
 from aliquot.cleaning.quality import CellClassifier
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import OutlierBounds
+from aliquot.cleaning.text_hints import Hint, about_text, of_cells, quoted
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import ROW, Floats, cells, floats
 from aliquot.engine.executor import Progress
-from aliquot.engine.formatting import counted, format_number, format_share
+from aliquot.engine.formatting import counted, format_number
 from aliquot.engine.results import Result
-from aliquot.io.inference import MOSTLY, count_matches
-from aliquot.io.schema import TYPED_PLACEHOLDERS, Column
-from aliquot.io.spellings import SPELLINGS, convention, named
+from aliquot.io.schema import Column
 from aliquot.sampling.blocks import Blocks
+from aliquot.sampling.sketches import Range
 
-Hint = tuple[str, str, list[dict[str, Any]]]
-"""A kind, the evidence, and rules that lack only their column."""
-
-_PLACEHOLDERS = (
-    *("-", "--", "---", ".", "??", "???", "n.a.", "n/a"),
-    *("nil", "null", "nan", "missing", "unknown", "not available"),
-)
-_UNITS = r"^\s*[$€£¥]\s*|\s*([$€£¥%]|[a-zA-Z°µ/]{1,4})\s*$"
-_MULTIPLIERS = ("k", "K", "M", "B", "bn")
-_ADVICE: dict[str | None, dict[str, Any]] = {
-    ",": {"decimal": ","},
-    "day first": {"day_first": True},
-    "month first": {"day_first": False},
-}
-"""What a cast must be told of each convention."""
-_MOST_CATEGORIES = 500
 _CONSTANT, _MOST_LISTED = "constant column", 5
+_DATE_WORDS = {"at", "date", "datetime", "day", "time", "timestamp", "ts", "epoch"}
+_DATE_WORDS |= {"created", "updated", "modified"}
+_OTHER_WORDS = {"id", "key", "duration", "elapsed", "count", "total", "per", "spent", "price"}
+_DATE_RANGES = {
+    "seconds": (946_684_800, 4_102_444_800, "seconds since 1970"),
+    "milliseconds": (946_684_800e3, 4_102_444_800e3, "milliseconds since 1970"),
+    "excel": (20_000, 60_000, "Excel's day numbers"),
+}
+"""The years 2000 to 2100, and for Excel 1954 to 2064."""
 _GAP = 5
 """How many times as far out as its neighbour a value must lie to be taken for a fault."""
-
-
-def _quoted(values: Iterable[object], most: int = 3) -> str:
-    return ", ".join(repr(str(value)[:40]) for value in list(values)[:most])
-
-
-def _about_text(column: Column, stored: pl.Series) -> Iterator[Hint]:
-    text = stored.cast(pl.String).drop_nulls()
-    if column.is_stored_as_text:
-        yield from _held_as_text(column, text, len(stored))
-        return
-    stripped = text.str.strip_chars()
-    is_placeholder = stripped.str.to_lowercase().is_in(_PLACEHOLDERS)
-    is_placeholder |= stripped.is_in(column.placeholders)
-    if column.placeholders and "NA" not in column.placeholders:
-        is_placeholder &= stripped != "NA"
-    if is_placeholder.any():
-        found = _commonest(text.filter(is_placeholder))
-        evidence = f"{_quoted(found)} in {_of_cells(int(is_placeholder.sum()), len(stored))}"
-        yield "placeholder", evidence, [{"do": "mark_missing", "values": found}]
-    text, stripped = text.filter(~is_placeholder), stripped.filter(~is_placeholder)
-    if typed := _as_type(stripped):
-        yield typed
-        return
-    if len(spaced := text.filter(text != stripped)):
-        evidence = f"{_of_cells(len(spaced), len(stored))}, such as {_quoted(_commonest(spaced))}"
-        yield "stray spaces", evidence, [{"do": "trim"}]
-    if mapping := _variants(stripped):
-        evidence = "; ".join(
-            f"{_quoted([old])} for {_quoted([new])}" for old, new in list(mapping.items())[:3]
-        )
-        more = f", and {len(mapping) - 3} more" if len(mapping) > 3 else ""
-        yield "variants", evidence + more, [{"do": "map", "mapping": mapping}]
-
-
-def _of_cells(count: int, total: int) -> str:
-    return f"{format_share(count / total)} of the cells read"
-
-
-def _commonest(text: pl.Series) -> list[str]:
-    return list(_counts(text))[:50]
-
-
-def _counts(text: pl.Series) -> dict[str, int]:
-    counts = text.rename("word").value_counts().sort("count", "word", descending=[True, False])
-    return dict(counts.head(_MOST_CATEGORIES + 1).rows())
-
-
-def _held_as_text(column: Column, text: pl.Series, rows: int) -> Iterator[Hint]:
-    misfits = text.filter(column.parse(text).is_null() & ~column.is_missing(text))
-    evidence = "a cast makes the column's type its own"
-    if len(misfits):
-        share, examples = _of_cells(len(misfits), rows), _quoted(_commonest(misfits))
-        evidence = f"{share} do not fit, such as {examples}; a cast blanks them"
-    yield _kind(column.type_name), evidence, [{"do": "cast", "to": column.type_name}]
-
-
-def _kind(type_name: str) -> str:
-    plural = {"integer": "numbers", "number": "numbers", "boolean": "booleans"}
-    return f"{plural.get(type_name, 'dates')} as text"
-
-
-def _as_type(text: pl.Series) -> Hint | None:
-    """Numbers or dates, perhaps all with one unit. Identifiers and unclear dates stay as they are."""
-    text = text.head(20_000)
-    marks = text.str.extract(f"({_UNITS})").str.strip_chars().drop_nulls()
-    attempts: list[tuple[pl.Series, list[dict[str, Any]]]] = [(text, [])]
-    # Where only some cells carry it, a mark changes their meaning: 85% beside 0.5.
-    unit = marks[0] if marks.n_unique() == 1 and len(marks) >= 0.98 * len(text) else None
-    if unit and unit not in _MULTIPLIERS:
-        pattern = rf"^\s*{(escaped := pl.escape_regex(unit))}\s*|\s*{escaped}\s*$"
-        bare = text.str.replace_all(pattern, "")
-        attempts.append((bare, [{"do": "replace", "pattern": pattern}]))
-    for tried, rules in attempts:
-        tally, _ = count_matches(tried, SPELLINGS, TYPED_PLACEHOLDERS)
-        most = max(tally.fits.values(), default=0)
-        if not most or most < MOSTLY * tally.present or tally.identifier:
-            continue
-        best, *others = (s for s in SPELLINGS if tally.fits[s.name] == most)
-        habit = convention(named(best.name))
-        if "first" in (habit or "") and {*map(convention, others)} - {None, habit}:
-            return None
-        cast = {"do": "cast", "to": best.type_name, **_ADVICE.get(habit, {})}
-        examples = _quoted(text.unique(maintain_order=True))
-        evidence = f"{_of_cells(most, tally.present)} fit, such as {examples}"
-        evidence += f", without the {unit!r}" if rules else ""
-        return _kind(best.type_name), evidence, [*rules, cast]
-    return None
-
-
-def _variants(text: pl.Series) -> dict[str, str]:
-    """Spellings of one category, each with the commonest of them."""
-    counts = _counts(text)
-    if len(counts) > min(_MOST_CATEGORIES, len(text) / 2):
-        return {}
-    usual: dict[str, str] = {}
-    mapping = {}
-    for word, count in counts.items():
-        key = _plain(word)
-        if key not in usual and len(key) >= 5:
-            # A slip of the keyboard is rare beside its word, and changes no digit.
-            common = [k for k, w in usual.items() if counts[w] >= 20 * count]
-            alike = [k for k in common if _digits(k) == _digits(key)]
-            close = difflib.get_close_matches(key, alike, 3, 0.75)
-            near = [k for k in close if _is_one_slip(key, k)]
-            key = near[0] if len(near) == 1 else key
-        if usual.setdefault(key, word) != word:
-            mapping[word] = usual[key]
-    return mapping
-
-
-def _plain(word: str) -> str:
-    """Without case, accents, and the marks between letters. `A+` and `A-` stay apart."""
-    if len(word) <= 3 and word not in (word.lower(), word.upper(), word.title()):
-        return word  # mW is not MW.
-    letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", word))
-    return re.sub(r"(?<=[^\W\d])[\s._-]+(?=[^\W\d])|\.$", "", letters.casefold())
-
-
-def _digits(word: str) -> list[str]:
-    return re.findall(r"\d+|[^\w\s]", word)
-
-
-def _is_one_slip(one: str, other: str) -> bool:
-    """One letter added or dropped, or two swapped, inside the word. Ireland is not Iceland."""
-    start = sum(takewhile(bool, map(operator.eq, one, other)))
-    a, b = one[start:], other[start:]
-    is_swap = a[:2] == b[1::-1] and a[2:] == b[2:]
-    return start > 0 and bool(a and b) and (is_swap or a[1:] == b or a == b[1:])
 
 
 @dataclass(frozen=True)
@@ -202,6 +62,9 @@ class Suggestions(Result):
 
     def __iter__(self) -> Iterator[Suggestion]:
         return iter(self.items)
+
+    def __bool__(self) -> bool:
+        return bool(self.items)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -234,9 +97,10 @@ def suggest(blocks: Blocks, *, duplicates: bool | None, progress: Progress) -> S
         progress("Looking at the columns", position / len(schema))
         name, stored = column.name, cells(sample, column.name)
         is_text = column.kind == "text" or column.is_stored_as_text
-        hints = list(_about_text(column, stored)) if is_text else []
+        hints = list(about_text(column, stored)) if is_text else []
         if column.kind == "number":
             hints += _about_numbers(column, stored, cells(tail, name), bounds[name])
+            hints += _as_dates(column, stored, blocks.bounds(name))
         if len(schema) > 1 and (reason := _constancy(blocks, column, stored, is_whole=is_whole)):
             hints = [(_CONSTANT, reason, [{"do": "drop_columns"}])]
         for kind, evidence, rules in hints:
@@ -263,7 +127,7 @@ def _with_constants_joined(found: list[Suggestion], width: int) -> list[Suggesti
     constant = [str(s.column) for s in found if s.kind == _CONSTANT][: width - 1]
     if len(constant) <= _MOST_LISTED:
         return [s for s in found if s.kind != _CONSTANT or s.column in constant]
-    evidence = f"{len(constant):,} columns hold one value each, such as {_quoted(constant)}"
+    evidence = f"{len(constant):,} columns hold one value each, such as {quoted(constant)}"
     dropping = Rules().add(do="drop_columns", columns=constant)
     others = [s for s in found if s.kind != _CONSTANT]
     return [*others, Suggestion("constant columns", None, evidence, dropping)]
@@ -281,9 +145,7 @@ def _constancy(blocks: Blocks, column: Column, stored: pl.Series, *, is_whole: b
         stats and distinct and distinct.value + bool(stats.missing) == 1 and not stats.errors
     ):
         return None
-    return (
-        "every cell is missing" if parsed.has_nulls() else f"every cell is {_quoted([stored[0]])}"
-    )
+    return "every cell is missing" if parsed.has_nulls() else f"every cell is {quoted([stored[0]])}"
 
 
 def _about_numbers(
@@ -294,7 +156,7 @@ def _about_numbers(
     if bounds.spikes:
         is_sentinel = np.isin(values, bounds.spikes)
         count, shown = int(is_sentinel.sum()), ", ".join(map(format_number, bounds.spikes))
-        how_often = _of_cells(count, len(values)) if count else "the column's very end"
+        how_often = of_cells(count, len(values)) if count else "the column's very end"
         sentinels = list(map(_plainly, bounds.spikes))
         if not parsed.dtype.is_float() and max(map(abs, sentinels)) >= 10**15:
             # Rules compare exactly, and a float has lost such a number's last digits.
@@ -319,6 +181,20 @@ def _about_numbers(
         )
         evidence = f"values such as {'; '.join(map(format_number, worst))} lie {sides}"
         yield "outliers", evidence, [{"do": "check", **limits, "on_fail": "blank"}]
+
+
+def _as_dates(column: Column, stored: pl.Series, bounds: Range) -> Iterator[Hint]:
+    """Numbers are dates only if their name says so, and all of them lie where dates would."""
+    words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", column.name).lower()))
+    values = floats(column.parse(stored).drop_nulls())
+    if not words & _DATE_WORDS or words & _OTHER_WORDS or not len(values):
+        return
+    low, high = bounds if np.isfinite(bounds).all() else (values.min(), values.max())
+    for epoch, (first, last, meaning) in _DATE_RANGES.items():
+        if first <= low and high < last:
+            to = "date" if epoch == "excel" and not (values % 1).any() else "datetime"
+            evidence = f"values such as {values[0]:.15g} look like {meaning}"
+            yield "dates as numbers", evidence, [{"do": "cast", "to": to, "epoch": epoch}]
 
 
 def _plainly(number: float) -> Any:

@@ -17,6 +17,7 @@ from aliquot.engine.formatting import counted
 from aliquot.errors import AliquotError
 from aliquot.io import matrices
 from aliquot.io.schema import Column, TableSchema
+from aliquot.io.spellings import unit_of
 from aliquot.io.table import Table
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.manifest import decode_schema, encode_schema
@@ -161,7 +162,8 @@ def unreadable_notes(unreadable: Counter[str]) -> Iterator[str]:
 
 def _reading(trained: Column, found: Column) -> Column:
     """How to read a column. Text that says nothing for itself is read as it was in training."""
-    if found.dtype == pl.String and (trained.kind == "text" or not found.spelling):
+    is_other_unit = unit_of(found.spelling) not in (None, "", unit_of(trained.spelling))
+    if found.dtype == pl.String and (trained.kind == "text" or not found.spelling or is_other_unit):
         is_read = trained.dtype == pl.String or trained.spelling
         return replace(trained, dtype=pl.String()) if is_read else trained
     is_number = {trained.kind, found.kind} <= {"number", "boolean"}

@@ -221,6 +221,9 @@ class SparseTable(Result):
     labels: pl.Series | None = None
     notes: list[str] = field(default_factory=list)
 
+    def __len__(self) -> int:
+        return int(self.matrix.shape[0])
+
     @property
     def summary(self) -> str:
         """Its shape and size, in words."""
