@@ -1,4 +1,4 @@
-"""Shuffle a big table once into random blocks, then explore it in moments."""
+"""Read a big table once, then explore it in moments, with error bars that hold."""
 
 import lazy_loader
 

@@ -141,7 +141,7 @@ def test_a_damaged_block_is_named(source, target, damage):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 3}, "Upgrade"),
         ({"run": "../x"}, "damaged"),
         ({"arrow_schema": "AAAA"}, "damaged"),
     ],

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar, Unpack
 import polars as pl
 from pydantic import NonNegativeInt
 
+from aliquot.api import cache
 from aliquot.api.inputs import TableLike
 from aliquot.cleaning.effect import Effect, preview
 from aliquot.cleaning.export import Cleaning, write_cleaned
@@ -47,7 +48,7 @@ T = TypeVar("T")
 
 
 class Dataset:
-    """A table stored as blocks, each a simple random sample of its rows.
+    """A table with blocks of some or all of its rows, each a simple random sample.
 
     Frames hold the cells as they are stored. With `parsed=True` they hold what statistics see:
     every column in its intended type, and missing cells and errors as null.
@@ -67,7 +68,8 @@ class Dataset:
     def __repr__(self) -> str:
         at_most = "" if self.blocks.keeps_every_row else "at most "
         shape = f"{at_most}{self.blocks.table_rows:,} rows × {len(self.columns):,} columns"
-        return f"Dataset({str(self.path)!r}: {shape} in {self.n_blocks:,} blocks)"
+        kept = "" if self.blocks.is_complete else f", with {self.rows_kept:,} rows"
+        return f"Dataset({str(self.path)!r}: {shape}{kept} in {self.n_blocks:,} blocks)"
 
     @property
     def path(self) -> AnyPath:
@@ -79,6 +81,11 @@ class Dataset:
         """The number of rows. Under rules that drop some, counting them takes a pass."""
         with self._on(None):
             return self.blocks.n_rows
+
+    @property
+    def rows_kept(self) -> int:
+        """How many of the table's rows the blocks hold, before any rule drops some."""
+        return int(self.blocks.sizes.sum())
 
     @property
     def n_blocks(self) -> int:
@@ -99,6 +106,21 @@ class Dataset:
     def notes(self) -> list[str]:
         """What was skipped or unclear when the source was read, and whether it has changed since."""
         return self.blocks.notes
+
+    @validated
+    def refresh(self, *, scheduler: Scheduler = None, progress: Progress = silent) -> "Dataset":
+        """The dataset of its source as that is now, under the same rules.
+
+        Of a sample's source, only the files that are new or changed are read. A full shuffle is
+        made again. A dataset of your own is replaced where it is, so go on with the new object.
+
+        >>> weather.refresh().n_rows
+        26115
+        """
+        with self._on(scheduler):
+            base = cache.refresh(self.blocks.base, progress)
+        fresh = Dataset(base, scheduler or self.scheduler)
+        return fresh.clean(self.blocks.given, progress=progress) if self.blocks.given else fresh
 
     def rejects(self) -> pl.DataFrame:
         """The source's lines that were not rows.

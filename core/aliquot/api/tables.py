@@ -2,13 +2,14 @@
 
 from concurrent import futures
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Unpack
 
 import polars as pl
 
 from aliquot.api import cache, workspace
 from aliquot.api.dataset import Dataset
-from aliquot.api.inputs import TableLike, as_table, load_blocks, open_blocks, scheduler_of
+from aliquot.api.inputs import TableLike, as_table, load_blocks, scheduler_of
 from aliquot.cleaning.export import Cleaning, check_target, write_cleaned
 from aliquot.cleaning.rule_file import Rules, as_rules
 from aliquot.cleaning.rules import has_to_learn
@@ -21,6 +22,7 @@ from aliquot.errors import RejectedRowsWarning, warn
 from aliquot.io.options import ReadKeywords
 from aliquot.io.reader import Reader
 from aliquot.io.storage import Location, locate
+from aliquot.sampling.one_pass import sample_table
 from aliquot.sampling.shuffle import shuffle
 from aliquot.stats.profile import Profile, is_small, profile_table
 
@@ -64,6 +66,7 @@ def partition(
     source: TableLike,
     target: Location,
     *,
+    keep: Count | None = None,
     block_rows: Count | None = None,
     seed: Seed = 0,
     memory: Size = DEFAULT_MEMORY,
@@ -73,14 +76,15 @@ def partition(
     executor: futures.Executor | None = None,
     **read: Unpack[ReadKeywords],
 ) -> Dataset:
-    """Shuffle a table into random blocks. Reading options are as for `scan`.
+    """Write a table, or a sample of it, as random blocks. Reading options are as for `scan`.
 
-    The same table, `seed`, `block_rows` and `memory` give the same blocks on any machine.
+    The same table, `keep`, `seed`, `block_rows` and `memory` give the same blocks on any machine.
 
     Args:
         source: Any table.
         target: The dataset's folder.
-        block_rows: The rows of a block: by default a hundredth of the table, up to 100,000.
+        keep: How many rows to keep, as `open` does. By default it is a full shuffle of all.
+        block_rows: The rows of a block: by default a hundredth of those kept, up to 100,000.
         memory: The budget, in bytes or as in "500MB".
         overwrite: Replace a dataset that is there.
         progress: Called with a stage and the share done. It may raise `Cancelled`.
@@ -89,10 +93,14 @@ def partition(
 
     >>> aq.partition(demo.weather(), "weather.aq", block_rows=1000).n_blocks
     27
+    >>> sample = aq.partition(demo.weather(), "sample.aq", keep=5000)
+    >>> sample.n_rows, sample.rows_kept
+    (26115, 5000)
     """
     with cluster(scheduler := scheduler_of(source, scheduler)):
         table, folder = as_table(source, read), locate(target)
-        manifest = shuffle(
+        write = shuffle if keep is None else partial(sample_table, keep=keep)
+        manifest = write(
             table,
             folder,
             block_rows=block_rows,
@@ -107,14 +115,34 @@ def partition(
 
 
 @validated
-def open(path: Location, *, scheduler: Scheduler = None) -> Dataset:
-    """Open a dataset that `partition` wrote. With a `scheduler`, a Dask cluster does its work.
+def open(
+    path: TableLike,
+    *,
+    scheduler: Scheduler = None,
+    progress: Progress = silent,
+    **read: Unpack[ReadKeywords],
+) -> Dataset:
+    """Open any table, or a dataset that `partition` wrote. Reading options are as for `scan`.
 
-    >>> aq.open(ds.path).n_rows
-    336776
+    The first time takes one pass, for the exact statistics and a random sample: a tenth of the
+    rows, at least a million and at most five, within 500 MB. Those are cached, so that later only
+    the files that have changed are read. Exact answers come from the table itself.
+
+    Args:
+        path: Any table.
+        scheduler: A Dask cluster to do this work, and that of the dataset which is returned.
+        progress: Called with a stage and the share done. It may raise `Cancelled`.
+
+    >>> aq.open(demo.weather()).n_rows
+    26115
     """
-    blocks = cache.hold(open_blocks(locate(path)))
-    blocks.check_files()
+    table = as_table(path, read)
+    with cluster(scheduler := scheduler_of(path, scheduler)):
+        blocks = cache.open_table(table, progress)
+    workspace.remember(table)
+    _warn(
+        blocks.manifest.notes[0] if blocks.manifest.rejected_rows and blocks is not table else None
+    )
     return Dataset(blocks, scheduler)
 
 

@@ -34,7 +34,7 @@ from aliquot.io.reader import Reader
 from aliquot.io.storage import Location, cache_folder, cache_home, data_home, locate, private_folder
 from aliquot.io.table import Table
 from aliquot.sampling.blocks import Blocks
-from aliquot.sampling.shuffle import disk_needed
+from aliquot.sampling.one_pass import disk_needed
 
 _KEY = "[0-9a-f]{16}"
 

@@ -60,7 +60,7 @@ class CleanedBlocks(Blocks):
         self.base, self.given, self.compiled = base, given, compiled
         self.rules = Rules(compiled.rules, given.thresholds)
         self.folder, self.name, self.paths = base.folder, base.name, base.paths
-        self.manifest, self.sizes, self._run = base.manifest, base.sizes, base._run
+        self.manifest, self.sizes, self.run = base.manifest, base.sizes, base.run
         self.schema, self.records = compiled.schema, base.records
         self.table_rows = base.table_rows
         self.definition = repr(compiled.rules)

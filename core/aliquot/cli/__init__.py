@@ -15,7 +15,7 @@ from aliquot.errors import AliquotError, OutdatedDatasetWarning, RejectedRowsWar
 BAD_INPUT = 2
 
 commands = typer.Typer(
-    help="Shuffle a big table once into random blocks, then explore it in moments.",
+    help="Read a big table once, then explore it in moments, with error bars that hold.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -25,6 +25,7 @@ for command in (
     tables.app,
     tables.demo,
     tables.partition,
+    tables.refresh,
     tables.profile,
     estimate.estimate,
     estimate.sql,

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,10 +27,10 @@ from aliquot.cli.options import (
     reads_a_table,
 )
 from aliquot.engine.formatting import counted
-from aliquot.errors import AliquotError
+from aliquot.errors import AliquotError, OutdatedDatasetWarning
 
 if TYPE_CHECKING:
-    pass
+    from aliquot.api.dataset import Dataset
 
 
 def app(
@@ -86,6 +87,9 @@ def partition(
     source: Source,
     target: Annotated[str, Argument(help="The folder to write the dataset to.")],
     *,
+    keep: Annotated[
+        int | None, Option(help="Keep only a random sample of this many rows; by default all.")
+    ] = None,
     block_rows: Annotated[
         int | None, Option(help="Rows in a block; by default, what suits the table.")
     ] = None,
@@ -95,11 +99,12 @@ def partition(
     as_json: Json = False,
     read: Reading,
 ) -> None:
-    """Shuffle a table into random blocks."""
+    """Write a table, or a sample of it, as random blocks."""
     with terminal.progress_bar() as progress:
         dataset = aq.partition(
             source,
             target,
+            keep=keep,
             block_rows=block_rows,
             seed=seed,
             memory=memory,
@@ -107,11 +112,31 @@ def partition(
             progress=progress,
             **read,
         )
+    _show_dataset(dataset, "Wrote", f"to {target}", as_json=as_json)
+
+
+def refresh(
+    source: Annotated[str, Argument(help="A dataset, or any table that was opened before.")],
+    *,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
+    """Bring a dataset up to date. Of a sample's source, only new and changed files are read."""
+    with (
+        terminal.progress_bar() as progress,
+        warnings.catch_warnings(action="ignore", category=OutdatedDatasetWarning),
+    ):
+        dataset = aq.open(source, scheduler=scheduler, progress=progress).refresh(progress=progress)
+    _show_dataset(dataset, "Up to date:", f"of {dataset.blocks.manifest.source}", as_json=as_json)
+
+
+def _show_dataset(dataset: "Dataset", start: str, end: str, *, as_json: bool) -> None:
     terminal.notes(dataset.notes)
     if as_json:
         summary = {
             "path": str(dataset.path),
             "n_rows": dataset.n_rows,
+            "rows_kept": dataset.rows_kept,
             "n_blocks": dataset.n_blocks,
             "rejected_rows": dataset.blocks.manifest.rejected_rows,
             "columns": dataset.columns,
@@ -120,7 +145,8 @@ def partition(
         terminal.print_json(summary)
     else:
         rows, blocks = counted(dataset.n_rows, "row"), counted(dataset.n_blocks, "block")
-        terminal.say(f"Wrote {rows} in {blocks} to {target}.")
+        sample = "" if dataset.blocks.is_complete else f"a sample of {dataset.rows_kept:,} of "
+        terminal.say(f"{start} {sample}{rows} in {blocks} {end}.")
 
 
 @reads_a_table

@@ -9,7 +9,7 @@ import numpy as np
 
 from aliquot.engine.columns import Integers
 from aliquot.engine.executor import cores
-from aliquot.engine.formatting import format_bytes
+from aliquot.engine.formatting import format_bytes, parse_bytes
 from aliquot.errors import AliquotError, LimitError
 
 COLUMNS = 20_000
@@ -32,6 +32,11 @@ _SLICE_BYTES_A_COLUMN = 2**15
 _BLOCK_ROWS, _BLOCK_BYTES = 100_000, 32 * 10**6
 _SMALL_TABLE_BLOCKS, _FEWEST_ROWS = 100, 100
 _SMALL_TABLE_COLUMN_CHUNKS = 20_000
+
+
+def default_memory() -> int:
+    """The budget of whatever has no option for it."""
+    return parse_bytes(os.environ.get("ALIQUOT_MEMORY") or DEFAULT_MEMORY)
 
 
 def check_columns(count: int, source: str) -> None:
@@ -79,11 +84,11 @@ class Budget:
     def _largest_batch(self) -> int:
         return self.memory // (2 * _COPIES)
 
-    def batch_bytes(self, table_bytes: int, columns: int) -> int:
+    def batch_bytes(self, table_bytes: int, columns: int, least: int = 16 * 10**6) -> int:
         """Small batches stay in the processor's cache; a large table needs large ones, as the
         number of slices is the square of the number of batches."""
         slice_bytes = _SLICE_BYTES_A_COLUMN * max(columns, 16)
-        wanted = max(16 * 10**6, math.isqrt(table_bytes * slice_bytes))
+        wanted = max(least, math.isqrt(table_bytes * slice_bytes))
         return max(min(self._largest_batch, wanted), _BATCH_BYTES_A_COLUMN * columns)
 
     def workers(self, task_bytes: int, columns: int = 0) -> int:

@@ -223,11 +223,11 @@ def dump_versioned(model: BaseModel) -> bytes:
 
 
 def load_versioned(model: type[M], path: AnyPath, failure: type[AliquotError], remedy: str) -> M:
-    """Load `model`, whose field `format_version` defaults to the version that is read."""
+    """Load `model`, whose field `format_version` defaults to the latest version that is read."""
     readable = model.model_fields["format_version"].default
     try:
         content = json.loads(path.read_bytes())
-        if (version := content["format_version"]) != readable:
+        if (version := content["format_version"]) not in range(1, readable + 1):
             raise failure(
                 f"{path} has format version {version}, and this release reads version "
                 f"{readable}. Upgrade Aliquot."

@@ -121,13 +121,14 @@ class Reader:
     """The columns as the source holds them, before their text is typed."""
 
     def __init__(self, source: Table, known: Mapping[str, PartLog] | None = None) -> None:
-        self.source = top = source
+        self.source = self._whole = top = source
         if known:
             parts = list(source.versions())
             top = source.subset(parts[:1])
             self.source = source.subset([name for name in parts if name not in known])
         self.fingerprint = source.fingerprint()
         """The source's as it was before any of it was read."""
+        self.is_partial = bool(known)
         self.log, self._is_apart = ReadLog(), known is not None
         self._known = sum((part.types for part in (known or {}).values()), TypeStats(pl.Schema()))
         with self._blaming_changes(), cluster(THREADS):
@@ -254,7 +255,8 @@ class Reader:
         return (replace(f, load=partial(_typed, read, f)) for f in self.source.fragments(size))
 
     def check_source(self) -> None:
-        if self.source.fingerprint() != self.fingerprint:
+        self._whole.check_origin()
+        if self._whole.fingerprint() != self.fingerprint:
             raise changed(self.source.name)
 
     def _pass(

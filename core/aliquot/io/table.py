@@ -120,6 +120,10 @@ class Table(ABC):
         """
         return None
 
+    def check_origin(self) -> None:
+        """Refuse if the rows come from another table, which has changed though this one has not."""
+        return
+
     def versions(self) -> Mapping[str, str | None]:
         """The parts that change by themselves, such as files, in order and each with its version.
 

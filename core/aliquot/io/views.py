@@ -43,6 +43,10 @@ class View(Table):
     def would_read(self, file: AnyPath) -> bool:
         return any(source.would_read(file) for source in self.sources)
 
+    def check_origin(self) -> None:
+        for source in self.sources:
+            source.check_origin()
+
     def info(self) -> SourceInfo:
         return self.source_info
 

@@ -296,6 +296,7 @@ class Execution(Generic[S, R]):
     def read(self, blocks_read: int, progress: Progress = silent) -> Self:
         """After this many blocks in all."""
         aggregate, drawn = self.aggregate, self.order[self.blocks_read : blocks_read]
+        self.blocks.keep_in_memory(self.order[:blocks_read])
         runs = self.blocks.in_runs(drawn)
         if aggregate.batch_rows:
             each = max(1, aggregate.batch_rows // int(self.blocks.sizes.max(initial=1)))

@@ -23,8 +23,11 @@ from aliquot.io.storage import AnyPath
 from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table
 from aliquot.io.views import settled
 from aliquot.sampling.column_stats import BlockStats, ColumnStats
+from aliquot.sampling.groups import Groups
+from aliquot.sampling.groups import from_frame as groups_from
 from aliquot.sampling.manifest import (
     EXTREMES,
+    GROUPS,
     REJECTS,
     STATS,
     TAILS,
@@ -33,6 +36,7 @@ from aliquot.sampling.manifest import (
     block_name,
     new_run,
 )
+from aliquot.sampling.memory import ColumnCache, capacity
 from aliquot.sampling.packing import read_table, restore, to_arrow
 from aliquot.sampling.sketches import BLOCK, Range
 
@@ -74,7 +78,8 @@ class Blocks(Table):
         self.manifest = Manifest.load(folder)
         self.schema = self.manifest.table_schema()
         self.sizes: Integers = np.array(self.manifest.block_rows, np.int64)
-        self._run = self.folder / self.manifest.run
+        self.run = self.folder / self.manifest.run
+        self.memory, self.in_use = ColumnCache(), set[int]()
         self.records: dict[str, Any] = {}
         """What passes have recorded of expressions, shared with every view of these blocks."""
 
@@ -123,15 +128,12 @@ class Blocks(Table):
         if self.is_complete:
             return self
         if (original := self.original()) is None:
-            source = self.manifest.source
-            state, remedy = (
-                ("is gone or cannot be read", "Restore it")
-                if self.origin() is None
-                else ("has changed", "Refresh the dataset")
-            )
+            state = "is gone or cannot be read. Restore it"
+            if (origin := self.origin()) is not None:
+                state = f"{self._change_in(origin)}. Refresh the dataset"
             raise DatasetError(
-                f"This needs every row. The dataset holds only a sample, and its source, {source}, "
-                f"{state}. {remedy}, or ask for an estimate."
+                "This needs every row. The dataset holds only a sample, and its source, "
+                f"{self.manifest.source}, {state}, or ask for an estimate."
             )
         return settled(original, self.schema, self.table_rows)
 
@@ -191,13 +193,23 @@ class Blocks(Table):
         return {c.name for c in self.schema if c.is_stored_as_text or hides_nulls(c)}
 
     def _read_table(self, index: int, names: Sequence[str]) -> pa.Table:
-        path, size = self._run / block_name(index), self.manifest.block_bytes[index]
-        table = read_table(path, f"Block {index}", names=names or [ROW], size=size)
-        if table.num_rows != self.sizes[index]:
+        read = partial(self._read_file, index)
+        wanted = names or [ROW]
+        return self.memory.columns(index, wanted, read) if index in self.in_use else read(wanted)
+
+    def _read_file(self, index: int, names: Sequence[str]) -> pa.Table:
+        path, (rows, size) = self.run / block_name(index), self.manifest.block_file(index)
+        table = read_table(path, f"Block {index}", names=names, size=size)
+        if table.num_rows != rows:
             raise DatasetError(
-                f"Block {index} has {table.num_rows:,} rows instead of {self.sizes[index]:,}: {path}."
+                f"Block {index} has {table.num_rows:,} rows instead of {rows:,}: {path}."
             )
         return table
+
+    def keep_in_memory(self, indices: Integers) -> None:
+        """Once their columns are read, and for as long as the budget has room."""
+        if len(indices) < len(self) or self.sizes.sum() * self.manifest.row_bytes < capacity():
+            self.base.in_use.update(indices.tolist())
 
     def stream(self, indices: Iterable[int], names: Sequence[str]) -> Iterator[pl.DataFrame]:
         """These blocks one at a time, read ahead on threads."""
@@ -213,7 +225,7 @@ class Blocks(Table):
 
     def check_files(self) -> None:
         """Name the first block that is missing or cut short, even if no draw would touch it."""
-        found = storage.files_under(self._run)
+        found = storage.files_under(self.run)
         for index, size in enumerate(self.manifest.block_bytes):
             if (stamp := found.get(block_name(index))) is None or stamp.size != size:
                 self.read(index, [ROW])
@@ -221,7 +233,7 @@ class Blocks(Table):
     @cached_property
     def stats(self) -> BlockStats:
         """Of the whole table: each block's, and then those of any rows that no block holds."""
-        return BlockStats.from_frames(self.schema, self._side(STATS), self._side(EXTREMES))
+        return BlockStats.from_frames(self.schema, self.side(STATS), self.side(EXTREMES))
 
     @cached_property
     def distinct(self) -> dict[str, Figure]:
@@ -230,21 +242,26 @@ class Blocks(Table):
     @cached_property
     def tail_rows(self) -> pl.DataFrame:
         """The whole table's tail index, with `ROW` and `BLOCK`. A row need not be in any block."""
-        return restore(self._side(TAILS), self.schema)
+        return restore(self.side(TAILS), self.schema)
 
     @cached_property
     def tail_places(self) -> pl.DataFrame:
         """`ROW` and `BLOCK` of every row in the tail index."""
-        return self._side(TAILS, [ROW, BLOCK])
+        return self.side(TAILS, [ROW, BLOCK])
 
     def has_tail(self, names: Iterable[str]) -> bool:
-        return any(self._ranges.get(name) for name in names)
+        return any(name in self._with_tail for name in names)
+
+    @cached_property
+    def _with_tail(self) -> set[str]:
+        return {own.name for own in self.manifest.columns if own.range or own.has_rare}
 
     def tail_rows_for(self, names: Sequence[str]) -> pl.DataFrame:
         """These columns of the tail index, with `ROW` and `BLOCK`; no rows if none has a tail."""
         if not self.has_tail(names):
             return self.collect([], [*names, ROW]).with_columns(pl.col(ROW).alias(BLOCK))
-        return restore(self._side(TAILS, [*names, ROW, BLOCK]), self.schema)
+        read = partial(self._side_table, TAILS)
+        return restore(self.memory.columns(TAILS, [*names, ROW, BLOCK], read), self.schema)
 
     def is_stored(self, name: str | None) -> bool:
         """Whether this is a column whose values are those that the shuffle measured."""
@@ -256,6 +273,12 @@ class Blocks(Table):
 
     def known_distinct(self, name: str) -> Figure | None:
         return self.distinct[name]
+
+    @cached_property
+    def groups(self) -> dict[str, Groups]:
+        """Of each column of few values, before any cleaning."""
+        is_recorded = any(column.has_groups for column in self.manifest.columns)
+        return groups_from(self.side(GROUPS)) if is_recorded else {}
 
     def bounds(self, name: str) -> Range:
         """Where all of a column's values lie. An unknown bound is infinite."""
@@ -273,33 +296,54 @@ class Blocks(Table):
         return {column.name: column.range for column in self.manifest.columns}
 
     def rejects(self) -> pl.DataFrame:
-        return self._side(REJECTS)
+        return self.side(REJECTS)
 
-    def _side(self, name: str, names: Sequence[str] | None = None) -> pl.DataFrame:
+    def side(self, name: str, names: Sequence[str] | None = None) -> pl.DataFrame:
+        """One of the files beside the blocks."""
+        return pl.DataFrame(self._side_table(name, names))
+
+    def _side_table(self, name: str, names: Sequence[str] | None) -> pa.Table:
         what = f"The dataset's file of {name.removesuffix('.parquet')}"
-        return pl.DataFrame(read_table(self._run / name, what, names=names))
+        return read_table(self.run / name, what, names=names)
+
+    def reopen_source(self) -> Table:
+        """The table that is now where the source was."""
+        if (address := self.manifest.origin) is not None:
+            return self._opener(address)
+        if self._source is None:
+            raise DatasetError(f"{self.name} was not made from anything that can be opened again.")
+        return self._source
 
     def origin(self) -> Table | None:
-        """The table that is now where the source was, if there is one."""
-        if (address := self.manifest.origin) is None:
-            return self._source
+        """The same, if there is one."""
         with suppress(AliquotError):
-            return self._opener(address)
+            return self.reopen_source()
         return None
 
     def original(self) -> Table | None:
         """The source, if it is still there and unchanged."""
-        if self._source is None or not self._was_made_from(self._source):
-            origin = self.origin()
-            self._source = origin if origin and self._was_made_from(origin) else None
-        return self._source
+        if self._source is not None and self.is_current_for(self._source):
+            return self._source
+        if (origin := self.origin()) is None or not self.is_current_for(origin):
+            return None
+        self._source = origin  # Opening its files again would take time.
+        return origin
 
-    def _was_made_from(self, source: Table) -> bool:
+    def is_current_for(self, source: Table) -> bool:
+        """One with no fingerprint is trusted only as the very object that was read."""
+        if self.manifest.fingerprint is None:
+            return source is self._source
         with suppress(AliquotError):
-            if self.manifest.fingerprint is None:
-                return source is self._source
             return is_same_version(source, self.manifest.fingerprint)
         return False
+
+    def _change_in(self, source: Table) -> str:
+        if self.manifest.fingerprint is None:
+            return "may have changed (there is no way to tell)"
+        return change_since(source, self.manifest.fingerprint)
+
+    def check_origin(self) -> None:
+        self.base.whole()
 
     def address(self) -> Address | None:
         return Address(location=str(self.folder), options=ReadOptions())
@@ -313,14 +357,17 @@ class Blocks(Table):
             origin.check_apart(target, files)
 
     def outdated(self) -> str | None:
-        """A note, if the files that were shuffled have changed since. It is none if they are gone."""
-        if (origin := self.origin()) is None or self._was_made_from(origin):
+        """A note, if the source has changed since. It is none for a full copy of one that is gone."""
+        if (origin := self.origin()) is None:
+            gone = f"{self.manifest.source} is gone or cannot be read, so there are only estimates."
+            return None if self.is_complete else gone
+        if self.is_current_for(origin):
             return None
-        change = change_since(origin, self.manifest.fingerprint)
+        change = self._change_in(origin)
         holds = "may hold" if change.startswith("may") else "holds"
         return (
             f"{origin.name} {change} since {self.name} was made from it, so the dataset {holds} "
-            "the earlier rows. Partition it again to get the new ones."
+            "the earlier rows. Refresh it to get the new ones."
         )
 
     @property
@@ -401,6 +448,7 @@ def write_subset(whole: Blocks, chosen: Integers, target: AnyPath) -> None:
             "block_rows": [manifest.block_rows[block] for block in places],
             "block_bytes": [manifest.block_bytes[block] for block in places],
             "table_rows": None,
+            "sampling": None,
         }
         new.commit(manifest.model_copy(update=own), stats, tail_rows, whole.rejects().clear())
 
@@ -412,7 +460,7 @@ def _entry(column: ColumnEntry, whole: BlockStats, part: BlockStats) -> ColumnEn
         low, high = part.bounds(name)
         inner = tuple(min(max(end, low), high) for end in column.range)
     distinct = _distinct(column.distinct, whole[name], part[name])
-    return column.model_copy(update={"distinct": distinct, "range": inner})
+    return column.model_copy(update={"distinct": distinct, "range": inner, "has_groups": False})
 
 
 def _distinct(known: Figure, whole: ColumnStats, part: ColumnStats) -> Figure:

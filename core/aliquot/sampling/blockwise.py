@@ -96,9 +96,10 @@ class Sketching(Aggregate[Sketched[T], Sketched[T]]):
         schema: TableSchema,
         work: Callable[[Cutoffs, Batch], Sketched[T]],
         coded: Sequence[str] = (),
+        empty: TableSketch | None = None,
     ) -> None:
         self.columns, self.coded, self._work = schema.names, coded, work
-        self._empty = self._merged = TableSketch.empty(schema)
+        self._empty = self._merged = empty or TableSketch.empty(schema)
 
     def partial(self, batch: Batch) -> Sketched[T]:
         return ([], self._empty) if batch.index < 0 else self._work(self._empty.cutoffs(), batch)

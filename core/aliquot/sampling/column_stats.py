@@ -135,6 +135,23 @@ class BlockStats:
         extremes = self.extremes[rows] if self.extremes.width else self.extremes
         return BlockStats(self.schema, self.numbers[blocks], extremes)
 
+    def total(self) -> "BlockStats":
+        """Of all the blocks as one."""
+        counts, moments = np.split(self.numbers, [len(COUNTS)], axis=2)
+        merged = [counts.sum(axis=0), _merge_moments(counts[:, :, 0], moments)]
+        merged[1][merged[0][:, 0] == 0] = 0
+        ends = {name: _both_ends(cells(self.extremes, name)) for name in self.extremes.columns}
+        return BlockStats(self.schema, np.concatenate(merged, axis=1)[None], pl.DataFrame(ends))
+
+    def with_schema(self, schema: TableSchema) -> "BlockStats":
+        """Without the columns that it lacks, and with those that it adds as missing throughout."""
+        added = TableSchema(tuple(column for column in schema if column.name not in self.schema))
+        numbers = np.zeros((len(self.numbers), len(added), len(FIELDS)))
+        numbers[:, :, FIELDS.index("missing")] = self.rows_by_block()[:, None]
+        blank = BlockStats(added, numbers, _no_extremes(added).clear(2 * len(numbers)))
+        origins = {name: (blank if name in added else self, name) for name in schema.names}
+        return BlockStats.picked(schema, origins)
+
     def __getitem__(self, name: str) -> ColumnStats:
         return self._merged[name]
 
@@ -189,6 +206,11 @@ class BlockStats:
     def from_frames(cls, schema: TableSchema, table: pl.DataFrame, extremes: pl.DataFrame) -> Self:
         values = table.select(FIELDS).cast(pl.Float64).to_numpy()
         return cls(schema, values.reshape(-1, len(schema), len(FIELDS)), extremes)
+
+
+def _both_ends(values: pl.Series) -> pl.Series:
+    ordered = values.drop_nulls().sort()
+    return ordered.gather([0, -1]) if len(ordered) else values.clear(2)
 
 
 def _least_and_greatest(values: pl.Series) -> list[Any]:

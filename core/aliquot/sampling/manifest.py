@@ -1,7 +1,7 @@
 """A dataset's folder, and its manifest: the file that is written last and makes it a dataset."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Self
@@ -20,12 +20,13 @@ from aliquot.io.schema import Column, TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Address
 from aliquot.io.transaction import RUN_NAME, Transaction, is_run
+from aliquot.sampling import groups
 from aliquot.sampling.column_stats import BlockStats
 from aliquot.sampling.packing import to_arrow, write_frame
 
-VERSION = 1
+VERSION = 2
 STATS, EXTREMES = "facts.parquet", "extremes.parquet"
-TAILS, REJECTS = "tails.parquet", "rejects.parquet"
+TAILS, REJECTS, GROUPS = "tails.parquet", "rejects.parquet", "groups.parquet"
 
 
 class ColumnEntry(BaseModel):
@@ -37,6 +38,21 @@ class ColumnEntry(BaseModel):
     distinct: Figure
     range: tuple[float, float] | None
     """Where the values outside the tail index lie, if the column has rows in it."""
+    has_groups: bool = False
+    """Whether it has so few values that each one's rows were counted."""
+    has_rare: bool = False
+    """Whether all the rows of some of those values are in the tail index."""
+
+
+class Sampling(BaseModel):
+    """How one pass drew the blocks' rows, and a few spare ones that follow the last block."""
+
+    keep: int | None
+    rate: float
+    """The chance that each row had of being drawn."""
+    refreshes: int
+    spare_rows: int
+    spare_bytes: int
 
 
 class Manifest(BaseModel):
@@ -59,6 +75,9 @@ class Manifest(BaseModel):
     block_bytes: list[int]
     table_rows: int | None = Field(default=None, exclude_if=lambda rows: rows is None)
     """The rows of the table, if the blocks hold only a sample of them."""
+    wanted_block_rows: int | None = None
+    sampling: Sampling | None = None
+    """None for a full shuffle."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -78,6 +97,12 @@ class Manifest(BaseModel):
                 raise DatasetError(f"{folder} does not exist.")
             raise DatasetError(f"{folder} is not a dataset. Partition it to make one.")
         return load_versioned(cls, folder / MANIFEST, DatasetError, "Partition the source again.")
+
+    def block_file(self, index: int) -> tuple[int, int]:
+        """A block's rows and bytes. The spare rows are in the place of one more."""
+        if self.sampling and index == len(self.block_rows):
+            return self.sampling.spare_rows, self.sampling.spare_bytes
+        return self.block_rows[index], self.block_bytes[index]
 
     def table_schema(self) -> TableSchema:
         schema = decode_schema(self.arrow_schema)
@@ -115,13 +140,19 @@ class Run:
     transaction: Transaction
 
     def commit(
-        self, manifest: Manifest, stats: BlockStats, tail_rows: pl.DataFrame, rejects: pl.DataFrame
+        self,
+        manifest: Manifest,
+        stats: BlockStats,
+        tail_rows: pl.DataFrame,
+        rejects: pl.DataFrame,
+        by_value: Mapping[str, groups.Groups] | None = None,
     ) -> None:
         """Add what describes the whole table to the blocks, which are written already."""
         write_frame(stats.to_frame(), self.folder / STATS)
         write_frame(stats.extremes, self.folder / EXTREMES)
         write_frame(tail_rows, self.folder / TAILS)
         write_frame(rejects, self.folder / REJECTS)
+        write_frame(groups.to_frame(by_value or {}), self.folder / GROUPS)
         self.transaction.file(self.folder.parent / MANIFEST).write_bytes(dump_versioned(manifest))
 
 

@@ -37,10 +37,16 @@ def is_integral(dtype: pl.DataType) -> bool:
     return dtype.is_signed_integer() or dtype.is_temporal()
 
 
-def pack(stored: pl.DataFrame, order: Integers | None = None) -> list[pa.Array]:
-    """Each column as a packed array, with the rows in the given order."""
+def pack(
+    stored: pl.DataFrame, order: Integers | None = None, *, has_views: bool = False
+) -> list[pa.Array]:
+    """Each column as a packed array, with the rows in the given order.
+
+    Text that `has_views` is not copied, but can only be measured.
+    """
     narrow = pl.DataFrame([_narrow(values) for values in stored]).rechunk()
-    table = to_arrow(narrow if order is None else narrow[order.astype(np.uint32)])
+    rows = narrow if order is None else narrow[order.astype(np.uint32)]
+    table = rows.to_arrow(compat_level=pl.CompatLevel.newest()) if has_views else to_arrow(rows)
     return [join(column) for column in table.columns]
 
 

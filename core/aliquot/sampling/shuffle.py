@@ -6,7 +6,7 @@ bucket and writes its blocks. Together that is a uniform permutation of all rows
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -34,9 +34,11 @@ from aliquot.io.transaction import check_not_source
 from aliquot.sampling.aggregate import Batch, execute
 from aliquot.sampling.blockwise import Sketched, Sketching
 from aliquot.sampling.column_stats import BlockStats
+from aliquot.sampling.groups import to_watch
 from aliquot.sampling.manifest import (
     ColumnEntry,
     Manifest,
+    Run,
     block_name,
     check_target,
     encode_schema,
@@ -47,7 +49,6 @@ from aliquot.sampling.packing import (
     bundles,
     gather,
     join,
-    numbers,
     pack,
     restore,
     to_array,
@@ -55,8 +56,9 @@ from aliquot.sampling.packing import (
     unpack,
     write_block,
 )
-from aliquot.sampling.sketches import BLOCK, Cutoffs, Range, TableSketch, choose_ranges
+from aliquot.sampling.sketches import BLOCK, Cutoffs, TableSketch
 from aliquot.sampling.spill import Slice, Spill, read_slices
+from aliquot.sampling.tail_index import TailIndex
 
 _FEW_VALUES = 2000
 _SCATTER, _ASSIGN, _GATHER = range(3)
@@ -81,54 +83,77 @@ def shuffle(
     reader = Reader(source)
     with new_run(target, overwrite=overwrite) as run:
         storage.check_disk(disk_needed(reader), target)
-        job = _Shuffle(reader, run.folder, seed, budget, where)
         with exchange_in(run.folder) as exchange:
             reader.source = source.for_workers(exchange)
-            spills, sketch = job.scatter(part_of(progress, 0, 0.5))
-            schema, rows = reader.schema, sum(spill.rows for spill in spills)
-            row_bytes = math.ceil(sum(spill.size for spill in spills) / max(rows, 1)) or 1
-            sizes = budget.block_sizes(rows, row_bytes, len(schema), block_rows)
-            writer = _BlockWriter.of(run.folder, sketch, sizes, row_bytes)
-            written = list(job.gather(spills, sizes, row_bytes, writer, part_of(progress, 0.5, 1)))
+            spills, sketch = _scatter(reader, run, seed, budget, where, part_of(progress, 0, 0.5))
+        counts = np.array([spill.rows for spill in spills], np.int64)
+        rows = int(counts.sum())
+        row_bytes = math.ceil(sum(spill.size for spill in spills) / max(rows, 1)) or 1
+        sizes = budget.block_sizes(rows, row_bytes, len(reader.schema), block_rows)
+        index = TailIndex.chosen(sketch, rows, row_bytes)
+        writer = BlockWriter.of(run.folder, sketch, index, sizes, spills)
+        before = None if reader.is_numbered else counts.cumsum() - counts
+        gathering = Gathering(spills, row_bytes, seed, budget, where, before)
+        written = gathering.write(writer, sizes, part_of(progress, 0.5, 1))
         storage.remove_tree(run.folder / "spill")
 
-        stats = BlockStats.join(schema, (part.stats for part in written))
-        no_rows = pl.Schema({**schema.stored, ROW: pl.Int64(), BLOCK: pl.Int64()}).to_frame()
-        tail_rows = pl.concat([no_rows, *(part.tail_rows for part in written)], rechunk=True)
-        rejects = reader.log.rejects = source.rejects().vstack(reader.log.rejects)
-        manifest = Manifest(
+        reader.log.rejects = source.rejects().vstack(reader.log.rejects)
+        manifest = manifest_of(source, reader, sketch, index, written.stats, run)(
             seed=seed,
-            source=source.name,
-            fingerprint=reader.fingerprint,
-            origin=source.address(),
-            read_options=reader.info.options,
-            notes=reader.notes,
-            rejected_rows=rejects.height,
-            run=run.folder.name,
             row_bytes=row_bytes,
-            arrow_schema=encode_schema(schema.stored),
-            columns=[
-                ColumnEntry(
-                    name=column.name,
-                    type=str(column.dtype),
-                    spelling=column.spelling,
-                    placeholders=column.placeholders,
-                    distinct=sketch.distinct[column.name].count(stats[column.name].count),
-                    range=writer.ranges.get(column.name),
-                )
-                for column in schema
-            ],
+            wanted_block_rows=block_rows,
             block_rows=sizes.tolist(),
-            block_bytes=[size for part in written for size in part.file_sizes],
+            block_bytes=written.file_sizes,
         )
-        run.commit(manifest, stats, tail_rows, rejects)
+        run.commit(manifest, written.stats, written.tail_rows, reader.log.rejects, sketch.groups)
     return manifest
+
+
+def manifest_of(
+    source: Table,
+    reader: Reader,
+    sketch: TableSketch,
+    index: TailIndex,
+    stats: BlockStats,
+    run: Run,
+) -> Callable[..., Manifest]:
+    """All of it that is about the table, and not about the blocks."""
+    columns = [
+        ColumnEntry(
+            name=column.name,
+            type=str(column.dtype),
+            spelling=column.spelling,
+            placeholders=column.placeholders,
+            distinct=sketch.distinct[column.name].count(stats[column.name].count),
+            range=index.ranges.get(column.name),
+            has_groups=column.name in sketch.groups,
+            has_rare=column.name in index.rare,
+        )
+        for column in reader.schema
+    ]
+    return partial(
+        Manifest,
+        source=source.name,
+        fingerprint=reader.fingerprint,
+        origin=source.address(),
+        read_options=reader.info.options,
+        notes=reader.notes,
+        rejected_rows=reader.log.rejects.height,
+        run=run.folder.name,
+        arrow_schema=encode_schema(reader.schema.stored),
+        columns=columns,
+    )
 
 
 def disk_needed(reader: Reader) -> int:
     """The spill holds every packed row, and the blocks take up to as much again."""
+    return 2 * reader.info.rows * packed_row_bytes(reader)
+
+
+def packed_row_bytes(reader: Reader) -> int:
+    """Judging by the first rows."""
     head = reader.head.with_columns(as_codes(repetitive_text(reader)))
-    return int(2 * reader.info.rows * sum(a.nbytes for a in pack(head)) // max(head.height, 1))
+    return max(1, sum(array.nbytes for array in pack(head)) // max(head.height, 1))
 
 
 def repetitive_text(reader: Reader) -> list[str]:
@@ -141,58 +166,20 @@ def repetitive_text(reader: Reader) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
-class _Shuffle:
-    reader: Reader
-    run: AnyPath
-    seed: int
-    budget: Budget
-    executor: Executor
+def _scatter(
+    reader: Reader, run: Run, seed: int, budget: Budget, executor: Executor, progress: Progress
+) -> Sketched[Spill]:
+    """Stage one."""
+    size = budget.batch_bytes(reader.info.size, len(reader.schema))
+    (run.folder / "spill").mkdir(exist_ok=True)
+    work = partial(_spill_batch, run.folder, reader.info.size // size + 1, seed)
 
-    def scatter(self, progress: Progress) -> Sketched[Spill]:
-        """Stage one."""
-        reader, table_bytes = self.reader, self.reader.info.size
-        size = self.budget.batch_bytes(table_bytes, len(reader.schema))
-        (self.run / "spill").mkdir(exist_ok=True)
-        work = partial(_spill_batch, self.run, table_bytes // size + 1, self.seed)
-        return execute(
-            reader,
-            lambda: Sketching(reader.schema, work, repetitive_text(reader)),
-            budget=self.budget,
-            executor=self.executor,
-            progress=progress,
-        )
+    def attempt() -> Sketching[Spill]:
+        groups = to_watch(reader.schema, reader.head)
+        empty = TableSketch.empty(reader.schema).watching(groups, packed_row_bytes(reader))
+        return Sketching(reader.schema, work, repetitive_text(reader), empty)
 
-    def gather(
-        self,
-        spills: list[Spill],
-        sizes: Integers,
-        row_bytes: int,
-        writer: "_BlockWriter",
-        progress: Progress,
-    ) -> Iterator["_Written"]:
-        """Stage two."""
-        block_bytes, width = int(sizes.max(initial=1)) * row_bytes, len(writer.schema)
-        bucket_bytes = self.budget.batch_bytes(int(sizes.sum()) * row_bytes, width)
-        each = max(1, bucket_bytes // block_bytes)
-        executor = replace(self.executor, workers=self.budget.workers(each * block_bytes, width))
-        with closing(executor.map(writer.write, self._buckets(spills, sizes, each))) as results:
-            for done, written in enumerate(results, start=1):
-                yield written
-                progress("Writing blocks", done * each / len(sizes))
-
-    def _buckets(self, spills: list[Spill], sizes: Integers, each: int) -> Iterator["_Bucket"]:
-        firsts = range(0, len(sizes), each)
-        groups = [sizes[first : first + each].tolist() for first in firsts]
-        rows = np.array([spill.rows for spill in spills], np.int64)
-        before = np.zeros_like(rows) if self.reader.is_numbered else rows.cumsum() - rows
-        draws = draw_slices(
-            rows, list(map(sum, groups)), np.random.default_rng((self.seed, _ASSIGN))
-        )
-        for first, group, (starts, counts) in zip(firsts, groups, draws, strict=True):
-            held = np.flatnonzero(counts).tolist()
-            slices = [spills[i].slice(int(starts[i]), int(counts[i])) for i in held]
-            yield _Bucket(first, group, slices, before[held].tolist(), (self.seed, _GATHER, first))
+    return execute(reader, attempt, budget=budget, executor=executor, progress=progress)
 
 
 def _spill_batch(
@@ -200,18 +187,64 @@ def _spill_batch(
 ) -> Sketched[Spill]:
     rows, schema = batch.stored(), batch.schema
     order = np.random.default_rng((seed, _SCATTER, batch.index)).permutation(rows.height)
-    numbered, names = (
-        rows if ROW in rows.columns else rows.with_row_index(ROW),
-        [*schema.names, ROW],
-    )
-    packed = pack(numbered[names], order)
+    numbered = rows if ROW in rows.columns else rows.with_row_index(ROW)
+    packed = pack(numbered[[*schema.names, ROW]], order)
     sketch = cutoffs.sketch(packed[:-1])
     if rows.is_empty():
         return [], sketch
-    groups = [*bundles(schema), [len(schema)]]
-    shuffled = pa.table({names[group[0]]: bundle([packed[i] for i in group]) for group in groups})
     with writing(run.parent):
-        return [Spill.write(shuffled, run / "spill" / f"{batch.index}.arrow", slices)], sketch
+        return [spill_rows(packed, schema, run / "spill" / f"{batch.index}.arrow", slices)], sketch
+
+
+def spill_rows(packed: list[pa.Array], schema: TableSchema, path: AnyPath, slices: int) -> Spill:
+    """Rows in random order, whose last column has their numbers."""
+    names, groups = [*schema.names, ROW], [*bundles(schema), [len(schema)]]
+    table = pa.table({names[group[0]]: bundle([packed[i] for i in group]) for group in groups})
+    nullable = (name for name, array in zip(names, packed, strict=True) if array.null_count)
+    return replace(Spill.write(table, path, slices), nullable=frozenset(nullable))
+
+
+@dataclass(frozen=True)
+class Gathering:
+    """Stage two: blocks drawn at random from the rows of some spills."""
+
+    spills: list[Spill]
+    row_bytes: int
+    seed: int
+    budget: Budget
+    executor: Executor
+    rows_before: Integers | None = None
+    """What to add to each spill's row numbers to get the table's."""
+
+    def write(self, writer: "BlockWriter", sizes: Integers, progress: Progress) -> "Written":
+        schema, block_bytes = writer.schema, int(sizes.max(initial=1)) * self.row_bytes
+        bucket_bytes = self.budget.batch_bytes(int(sizes.sum()) * self.row_bytes, len(schema))
+        each = max(1, bucket_bytes // block_bytes)
+        workers = self.budget.workers(each * block_bytes, len(schema))
+        executor, parts = replace(self.executor, workers=workers), []
+        with closing(executor.map(writer.write, self._buckets(sizes, each))) as results:
+            for written in results:
+                parts.append(written)
+                progress("Writing blocks", len(parts) * each / len(sizes))
+        no_rows = pl.Schema({**schema.stored, ROW: pl.Int64(), BLOCK: pl.Int64()}).to_frame()
+        return Written(
+            [size for part in parts for size in part.file_sizes],
+            BlockStats.join(schema, (part.stats for part in parts)),
+            pl.concat([no_rows, *(part.tail_rows for part in parts)], rechunk=True),
+        )
+
+    def _buckets(self, sizes: Integers, each: int) -> Iterator["_Bucket"]:
+        firsts = range(0, len(sizes), each)
+        groups = [sizes[first : first + each].tolist() for first in firsts]
+        rows = np.array([spill.rows for spill in self.spills], np.int64)
+        before = np.zeros_like(rows) if self.rows_before is None else self.rows_before
+        draws = draw_slices(
+            rows, list(map(sum, groups)), np.random.default_rng((self.seed, _ASSIGN))
+        )
+        for first, group, (starts, counts) in zip(firsts, groups, draws, strict=True):
+            held = np.flatnonzero(counts).tolist()
+            slices = [self.spills[i].slice(int(starts[i]), int(counts[i])) for i in held]
+            yield _Bucket(first, group, slices, before[held].tolist(), (self.seed, _GATHER, first))
 
 
 def draw_slices(
@@ -248,35 +281,46 @@ class _Bucket:
 
 
 @dataclass(frozen=True)
-class _Written:
+class Written:
     file_sizes: list[int]
     stats: BlockStats
     tail_rows: pl.DataFrame
 
 
 @dataclass(frozen=True)
-class _BlockWriter:
+class BlockWriter:
     run: AnyPath
-    schema: TableSchema
-    ranges: dict[str, Range]
+    index: TailIndex
     few_values: frozenset[str]
     unique: frozenset[str]
     nullable: frozenset[str]
+    measures: bool = True
+    """Whether each block's statistics are wanted."""
 
     @classmethod
-    def of(cls, run: AnyPath, sketch: TableSketch, sizes: Integers, row_bytes: int) -> Self:
+    def of(
+        cls,
+        run: AnyPath,
+        sketch: TableSketch,
+        index: TailIndex,
+        sizes: Integers,
+        spills: list[Spill],
+    ) -> Self:
         rows, few = int(sizes.sum()), min(_FEW_VALUES, sizes.max(initial=0) // 4)
         distinct = {name: own.count(rows).value for name, own in sketch.distinct.items()}
         return cls(
             run,
-            sketch.schema,
-            choose_ranges(sketch.tails, rows, row_bytes),
+            index,
             few_values=frozenset(name for name, count in distinct.items() if count <= few),
             unique=frozenset(name for name, count in distinct.items() if count > 0.9 * rows),
-            nullable=sketch.nullable,
+            nullable=frozenset().union(*(spill.nullable for spill in spills)),
         )
 
-    def write(self, bucket: _Bucket) -> _Written:
+    @property
+    def schema(self) -> TableSchema:
+        return self.index.schema
+
+    def write(self, bucket: _Bucket) -> Written:
         """Join a bucket's slices, shuffle them, and write them as blocks."""
         with writing(self.run.parent):
             *packed, row_numbers = self._shuffle(bucket)
@@ -288,11 +332,13 @@ class _BlockWriter:
                     write_block(rows, path, few_values=self.few_values, unique=self.unique)
                 )
                 start += size
-        tail = self._find_tail(packed)
+        tail = self.index.find(packed)
         blocks = bucket.first_block + np.searchsorted(np.cumsum(bucket.sizes), tail, side="right")
         tail_rows = restore(table.take(to_array(tail)), self.schema)
-        stats = BlockStats.of(self.schema, packed, bucket.sizes)
-        return _Written(file_sizes, stats, tail_rows.with_columns(pl.Series(BLOCK, blocks)))
+        stats = BlockStats.join(self.schema, [])
+        if self.measures:
+            stats = BlockStats.of(self.schema, packed, bucket.sizes)
+        return Written(file_sizes, stats, tail_rows.with_columns(pl.Series(BLOCK, blocks)))
 
     def _shuffle(self, bucket: _Bucket) -> list[pa.Array]:
         spilled = pa.concat_tables(read_slices(bucket.slices), promote_options="permissive")
@@ -321,12 +367,3 @@ class _BlockWriter:
         # Parquet spends time and space on saying of each cell that it is not null.
         fields = [pa.field(name, a.type, name in self.nullable) for name, a in arrays.items()]
         return pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields))
-
-    def _find_tail(self, packed: list[pa.Array]) -> Integers:
-        is_tail = np.zeros(len(packed[0]), bool)
-        for column, array in zip(self.schema, packed, strict=True):
-            if column.name in self.ranges:
-                low, high = self.ranges[column.name]
-                values = numbers(column, column.parse(pl.Series(array)))
-                is_tail |= (values < low) | (values > high)
-        return np.flatnonzero(is_tail)

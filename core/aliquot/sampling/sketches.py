@@ -1,11 +1,11 @@
-"""What one pass learns of whole columns in bounded memory: their distinct values and tails."""
+"""What one pass learns of whole columns in bounded memory: distinct values, tails and groups."""
 
 import heapq
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ import pyarrow as pa
 from aliquot.engine.columns import Floats, Hashes, present, stir
 from aliquot.engine.results import Figure
 from aliquot.io.schema import TableSchema
+from aliquot.sampling.groups import Coded, Groups, Value, extents_by
 from aliquot.sampling.packing import count_codes, numbers, stacks
 
 _ALL = 2**64 - 1
@@ -26,7 +27,7 @@ BLOCK = "__aliquot_block__"
 
 MAX_SHARE, MAX_BYTES = 0.005, 64 * 10**6
 _DEPTHS = (0, 5, 15, 50, 150, 500)
-_TAIL_VALUES = 10**6
+_TAIL_VALUES, _RARE_ROWS = 10**6, 40_000
 _WORTHWHILE = math.log(1.05)
 
 
@@ -36,26 +37,29 @@ class DistinctSketch:
 
     size: int
     hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
+    limit: int = _ALL
+    """Hashes above this were not looked at. That is so once rows have left a full sketch."""
 
     @property
     def cutoff(self) -> int:
         """No hash above this can enter the sketch any more."""
-        return int(self.hashes[-1]) if len(self.hashes) == self.size else _ALL
+        return int(self.hashes[-1]) if len(self.hashes) == self.size else self.limit
 
     def add(self, hashes: Hashes) -> "DistinctSketch":
         if not len(hashes):
             return self
         both = np.concatenate([self.hashes, hashes])
-        return DistinctSketch(self.size, _smallest(both, self.size))
+        return replace(self, hashes=_smallest(both[both <= np.uint64(self.cutoff)], self.size))
 
     def count(self, cells: int) -> Figure:
         """The number of distinct values among `cells` valid ones."""
-        if len(self.hashes) < self.size:
-            return Figure.exactly(len(self.hashes))
-        estimate = (self.size - 1) * _ALL / self.cutoff
-        margin = _Z / math.sqrt(self.size - 2)
+        seen = len(self.hashes)
+        if self.cutoff == _ALL or not cells:
+            return Figure.exactly(seen)
+        estimate = (seen - 1) * _ALL / self.cutoff
+        margin = _Z / math.sqrt(seen - 2)
         bounds = (estimate, estimate * (1 - margin), estimate * (1 + margin))
-        value, low, high = (min(max(round(bound), self.size), cells) for bound in bounds)
+        value, low, high = (min(max(round(bound), seen), cells) for bound in bounds)
         return Figure(value, min(low, round(cells * (1 - margin))), high)
 
 
@@ -141,14 +145,19 @@ def _largest(values: Floats, count: int) -> Floats:
     return np.partition(values, -count)[-count:].copy() if len(values) > count else values
 
 
+def index_rows(rows: int, row_bytes: int) -> int:
+    """How many of a table's rows its tail index may hold."""
+    return min(int(rows * MAX_SHARE), MAX_BYTES // row_bytes)
+
+
 def choose_ranges(
-    tails: Mapping[str, tuple[TailSketch, TailSketch]], rows: int, row_bytes: int
+    tails: Mapping[str, tuple[TailSketch, TailSketch]], rows: int, row_bytes: int, taken: int = 0
 ) -> dict[str, Range]:
     """The range of the rows outside the index, for each column that gets a share of it.
 
     Rows go, a step at a time, to whichever tail they narrow most for their number.
     """
-    budget = min(int(rows * MAX_SHARE), MAX_BYTES // row_bytes)
+    budget = index_rows(rows, row_bytes) - taken
     depths = {name: [0, 0] for name, (low, _) in tails.items() if len(low.values)}
 
     def best_step(name: str) -> list[tuple[float, int, str, list[int]]]:
@@ -188,15 +197,22 @@ class TableSketch:
     distinct: dict[str, DistinctSketch]
     tails: dict[str, tuple[TailSketch, TailSketch]]
     """The low and the high one of each column of numbers."""
-    nullable: frozenset[str] = frozenset()
+    groups: dict[str, Groups] = field(default_factory=dict)
+    """Of the columns that have had few values so far."""
+    rare_rows: int = 0
+    """How many rows of its rare values each of those may have kept."""
 
     @classmethod
-    def empty(cls, schema: TableSchema) -> Self:
-        tail = TailSketch(tail_size(len(schema)))
+    def empty(cls, schema: TableSchema, tail: int | None = None) -> Self:
+        ends = (TailSketch(tail or tail_size(len(schema))),) * 2
         distinct = dict.fromkeys(schema.names, DistinctSketch(_sketch_size(len(schema))))
-        return cls(schema, distinct, dict.fromkeys(schema.of_kind("number"), (tail, tail)))
+        return cls(schema, distinct, dict.fromkeys(schema.of_kind("number"), ends))
 
-    def merge(self, other: Self) -> "TableSketch":
+    def watching(self, groups: dict[str, Groups], row_bytes: int) -> Self:
+        rows = min(_RARE_ROWS, MAX_BYTES // row_bytes) // max(len(groups), 1)
+        return replace(self, groups=groups, rare_rows=rows)
+
+    def merge(self, other: Self) -> Self:
         distinct = {
             name: own.add(other.distinct[name].hashes) for name, own in self.distinct.items()
         }
@@ -204,13 +220,22 @@ class TableSketch:
             name: (low.add(other.tails[name][0].values), high.add(other.tails[name][1].values))
             for name, (low, high) in self.tails.items()
         }
-        return TableSketch(self.schema, distinct, tails, self.nullable | other.nullable)
+        groups = {
+            name: both.keeping(self.rare_rows)
+            for name, own in self.groups.items()
+            if name in other.groups and (both := own + other.groups[name]).is_few
+        }
+        return replace(self, distinct=distinct, tails=tails, groups=groups)
 
     def cutoffs(self) -> "Cutoffs":
         return Cutoffs(
             self.schema,
             {name: sketch.cutoff for name, sketch in self.distinct.items()},
             {name: (low.cutoff, high.cutoff) for name, (low, high) in self.tails.items()},
+            max((low.size for low, _ in self.tails.values()), default=0),
+            {name: frozenset(own[~own.is_kept].values) for name, own in self.groups.items()},
+            frozenset(name for name, own in self.groups.items() if own.has_extents),
+            self.rare_rows,
         )
 
 
@@ -221,24 +246,45 @@ class Cutoffs:
     schema: TableSchema
     hashes: dict[str, int]
     tails: dict[str, Range]
+    tail_size: int
+    common: dict[str, frozenset[Value]]
+    """For each column of few values, those that are known not to be rare."""
+    with_extents: frozenset[str]
+    rare_rows: int
 
     def sketch(self, packed: Sequence[pa.Array]) -> TableSketch:
         """Of those cells of a batch that pass."""
-        size, tail = _sketch_size(len(self.schema)), TailSketch(tail_size(len(self.schema)))
-        all_names, distinct, tails = self.schema.names, {}, {}
+        size, tail = _sketch_size(len(self.schema)), TailSketch(self.tail_size)
+        coded = {
+            column.name: Coded.of(column, array)
+            for column, array in zip(self.schema, packed, strict=True)
+            if column.name in self.common
+        }
+        all_names, distinct, tails, values = self.schema.names, {}, {}, {}
         for positions, column, stack in stacks(self.schema, packed):
             names = [all_names[position] for position in positions]
-            parsed = column.parse(_each_once_if_coded(stack))
-            found = _small_hashes(parsed, [self.hashes[name] for name in names], size)
+            own = coded.get(column.name) if len(names) == 1 else None
+            if own is None or column.kind == "number":
+                parsed = column.parse(_each_once_if_coded(stack))
+            each_once = own.parsed.filter(own.counts > 0) if own else parsed
+            found = _small_hashes(each_once, [self.hashes[name] for name in names], size)
             for name, hashes in zip(names, found, strict=True):
                 distinct[name] = DistinctSketch(size, hashes)
-            if column.name in self.tails:
+            if column.kind == "number":
                 rows = numbers(column, parsed).reshape(len(names), -1)
-                for name, values in zip(names, rows, strict=True):
-                    low, high = beyond(values, self.tails[name], tail.size)
+                for name, row in zip(names, rows, strict=True):
+                    low, high = beyond(row, self.tails[name], tail.size)
                     tails[name] = tail.add(low), tail.add(high)
-        nullable = (name for name, array in zip(all_names, packed, strict=True) if array.null_count)
-        return TableSketch(self.schema, distinct, tails, frozenset(nullable))
+                    values[name] = row if self.with_extents else None
+        groups = self._groups(coded, [values[name] for name in self.tails], len(packed[0]))
+        return TableSketch(self.schema, distinct, tails, groups)
+
+    def _groups(self, coded: dict[str, Coded], values: list[Any], rows: int) -> dict[str, Groups]:
+        few = {name: own for name, own in coded.items() if own.is_few}
+        if not rows:
+            return {n: Groups.empty(len(values) * (n in self.with_extents)) for n in few}
+        extents = extents_by({n: own for n, own in few.items() if n in self.with_extents}, values)
+        return {n: own.groups(extents.get(n)).keeping(self.rare_rows) for n, own in few.items()}
 
 
 def _each_once_if_coded(packed: pa.Array) -> pl.Series:

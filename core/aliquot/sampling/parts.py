@@ -1,0 +1,362 @@
+"""What a pass keeps of each file, or other part, of a table, so that a refresh need not read it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.metadata import version
+from typing import Self
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+
+from aliquot.engine.columns import ROW, Floats, Integers, cells
+from aliquot.errors import DatasetError
+from aliquot.io.checksums import dump_versioned, load_versioned
+from aliquot.io.inference import MatchCounts, TypeStats
+from aliquot.io.reader import PartLog
+from aliquot.io.schema import Column, TableSchema
+from aliquot.io.spellings import Digits
+from aliquot.io.storage import AnyPath
+from aliquot.sampling.blocks import Blocks
+from aliquot.sampling.column_stats import BlockStats
+from aliquot.sampling.groups import Groups, Value, can_group
+from aliquot.sampling.manifest import Sampling, decode_schema, encode_schema
+from aliquot.sampling.packing import numbers, pack, restore, write_frame
+from aliquot.sampling.sketches import DistinctSketch, TableSketch, TailSketch
+from aliquot.sampling.tail_index import TailIndex
+
+PARTS = "parts.json"
+_STATS, _EXTREMES = "part-stats.parquet", "part-extremes.parquet"
+_HASHES, _CANDIDATES = "hashes.parquet", "candidates.parquet"
+_HASH_FILE = pl.Schema({"column": pl.Int64, "word": pl.Int64, "hash": pl.UInt64, "bits": pl.UInt64})
+"""The part in slot `s` has a hash if bit `s % 64` is set in its row for the word `s // 64`."""
+_LOOSE_HASHES, _LOOSE_STATS = 2 * 10**6, 64
+_FEWEST_HASHES, _FAR_OUT = 256, 8
+
+
+class Stale(Exception):
+    """What was kept of the unchanged parts is not enough, so they have to be read again."""
+
+
+class Part(BaseModel):
+    version: str | None
+    slot: int
+    rows: int = 0
+    empty_rows: int = 0
+    rejected_rows: int = 0
+    notes: Sequence[str] = ()
+    arrow_schema: str = ""
+    matches: Mapping[str, MatchCounts] = {}
+    digits: Mapping[str, Digits] = {}
+    groups: dict[str, list[tuple[Value, int]]] = {}
+
+
+class _PartsFile(BaseModel, ser_json_inf_nan="constants"):
+    format_version: int = 1
+    libraries: str
+    slots: int
+    parts: dict[str, Part]
+    hash_limits: dict[str, int]
+    tail_size: int
+    tail_cutoffs: dict[str, tuple[float, float]]
+
+
+@cache
+def _libraries() -> str:
+    """Polars' hashes, and the spellings that were tried on text, differ between releases."""
+    return f"aliquot {version('aliquot')}, polars {pl.__version__}"
+
+
+@dataclass
+class Summary:
+    """Of the parts that have been read. It grows a batch at a time, and can lose whole parts."""
+
+    sketch: TableSketch
+    slots: int = 0
+    """How many parts there have ever been."""
+    parts: dict[str, Part] = field(default_factory=dict)
+    _stats: dict[str, list[BlockStats]] = field(default_factory=dict)
+    _counts: dict[str, dict[str, dict[Value, int]]] = field(default_factory=dict)
+    _hashes: list[pl.DataFrame] = field(default_factory=lambda: [_HASH_FILE.to_frame()])
+    _candidates: list[pl.DataFrame] = field(default_factory=list)
+    """Whole rows, among which are all that the tail index may want, numbered `in_slot`."""
+
+    @property
+    def schema(self) -> TableSchema:
+        return self.sketch.schema
+
+    def slot_of(self, name: str) -> int:
+        """A part's number, which no other ever gets. A part needs one before `add`."""
+        if name not in self.parts:
+            self.parts[name] = Part(version=None, slot=self.slots)
+            self._stats[name], self._counts[name] = [], {}
+            self.slots += 1
+        return self.parts[name].slot
+
+    def add(
+        self, name: str, sketch: TableSketch, stats: BlockStats, candidates: pl.DataFrame
+    ) -> None:
+        self.sketch = self.sketch.merge(sketch)
+        self._stats[name].append(stats)
+        if len(self._stats[name]) > _LOOSE_STATS:
+            self._stats[name] = [self._stats_of(name)]
+        for key in self.sketch.groups:
+            counts, own = self._counts[name].setdefault(key, {}), sketch.groups[key]
+            for value, count in zip(own.values, own.counts.tolist(), strict=True):
+                counts[value] = counts.get(value, 0) + count
+        self._add_hashes(self.parts[name].slot, sketch)
+        self._candidates += [candidates] if candidates.height else []
+        wanted = 2 * len(self.sketch.tails) * self._tail_size + self.sketch.rare_rows
+        if sum(map(len, self._candidates[1:])) > wanted or len(self._candidates) > _LOOSE_STATS:
+            self.candidates()
+
+    def _add_hashes(self, slot: int, sketch: TableSketch) -> None:
+        hashes = [sketch.distinct[name].hashes for name in self.schema.names]
+        own = {
+            "column": np.repeat(np.arange(len(hashes)), list(map(len, hashes))),
+            "word": np.full(total := sum(map(len, hashes)), slot // 64),
+            "hash": np.concatenate(hashes),
+            "bits": np.full(total, 1 << slot % 64, np.uint64),
+        }
+        self._hashes.append(pl.DataFrame(own))
+        if sum(map(len, self._hashes[1:])) > _LOOSE_HASHES:
+            self._merged_hashes()
+
+    def _merged_hashes(self) -> pl.DataFrame:
+        cutoffs = np.array([own.cutoff for own in self.sketch.distinct.values()], np.uint64)
+        rows = pl.concat(self._hashes)
+        rows = rows.filter(rows["hash"].to_numpy() <= cutoffs[rows["column"].to_numpy()])
+        self._hashes = [rows.group_by("column", "word", "hash").agg(pl.col("bits").bitwise_or())]
+        return self._hashes[0]
+
+    @property
+    def _tail_size(self) -> int:
+        return max((low.size for low, _ in self.sketch.tails.values()), default=0)
+
+    def candidates(self) -> pl.DataFrame:
+        rows = pl.concat([no_rows(self.schema), *self._candidates], rechunk=True)
+        self._candidates = [TailIndex.widest(self.sketch).among(rows)]
+        return self._candidates[0]
+
+    def numbered_candidates(self) -> pl.DataFrame:
+        """With their numbers in the table."""
+        renumbering = Renumbering.of(_slot_starts(self.parts), first_rows(self.parts))
+        return renumbering.apply(self.candidates(), self.schema)
+
+    def _stats_of(self, name: str) -> BlockStats:
+        own = self._stats[name]
+        return own[0] if len(own) == 1 else BlockStats.join(self.schema, own).total()
+
+    def stats(self) -> BlockStats:
+        """With each part in the place of a block."""
+        return BlockStats.join(self.schema, map(self._stats_of, self.parts))
+
+    def finish(
+        self, logs: Mapping[str, PartLog], versions: Mapping[str, str | None], notes: Sequence[str]
+    ) -> None:
+        """Take in how the new parts were read, and put all in the table's order."""
+        for name, log in logs.items():
+            self.parts[name] = Part(
+                version=versions[name],
+                slot=self.parts[name].slot,
+                rows=log.rows,
+                empty_rows=log.empty_rows,
+                rejected_rows=log.rejects.height,
+                notes=notes,
+                arrow_schema=encode_schema(log.types.schema),
+                matches=log.types.matches,
+                digits=log.types.digits,
+                groups={key: list(own.items()) for key, own in self._counts[name].items()},
+            )
+        self.parts = {name: self.parts[name] for name in versions if name in self.parts}
+
+    def write(self, run: AnyPath) -> None:
+        stats, sketch = self.stats(), self.sketch
+        write_frame(stats.to_frame(), run / _STATS)
+        write_frame(stats.extremes, run / _EXTREMES)
+        write_frame(self._merged_hashes().sort("column", "word", "hash"), run / _HASHES)
+        write_frame(self.candidates(), run / _CANDIDATES)
+        for part in self.parts.values():
+            part.groups = {key: own for key, own in part.groups.items() if key in sketch.groups}
+        cutoffs = sketch.cutoffs()
+        file = _PartsFile(
+            libraries=_libraries(),
+            slots=self.slots,
+            parts=self.parts,
+            hash_limits=cutoffs.hashes,
+            tail_size=cutoffs.tail_size,
+            tail_cutoffs=cutoffs.tails,
+        )
+        (run / PARTS).write_bytes(dump_versioned(file))
+
+
+def no_rows(schema: TableSchema) -> pl.DataFrame:
+    return pl.Schema({**schema.stored, ROW: pl.Int64()}).to_frame()
+
+
+def in_slot(slot: int) -> int:
+    """A number for a part's first row that stays as other parts come and go."""
+    return slot << 40
+
+
+def _slot_starts(parts: Mapping[str, Part]) -> dict[str, int]:
+    return {name: in_slot(part.slot) for name, part in parts.items()}
+
+
+def first_rows(parts: Mapping[str, Part]) -> dict[str, int]:
+    """The number of each part's first row."""
+    sizes = np.array([part.rows for part in parts.values()], np.int64)
+    return dict(zip(parts, (sizes.cumsum() - sizes).tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Unchanged:
+    """Those parts of an earlier dataset's table that still have their versions."""
+
+    blocks: Blocks
+    sampling: Sampling
+    file: _PartsFile
+    parts: dict[str, Part]
+
+    @classmethod
+    def of(cls, blocks: Blocks, versions: Mapping[str, str | None]) -> Self:
+        if (sampling := blocks.manifest.sampling) is None:
+            raise Stale
+        file = load_versioned(_PartsFile, blocks.run / PARTS, DatasetError, "")
+        parts = {
+            name: part
+            for name, part in file.parts.items()
+            if part.version is not None and part.version == versions.get(name)
+        }
+        if not parts or file.libraries != _libraries():
+            raise Stale
+        return cls(blocks, sampling, file, parts)
+
+    def logs(self) -> dict[str, PartLog]:
+        rejects, logs = self.blocks.rejects(), {}
+        schemas = {own: decode_schema(own) for own in {p.arrow_schema for p in self.parts.values()}}
+        for name, part in self.file.parts.items():
+            own, rejects = rejects[: part.rejected_rows], rejects[part.rejected_rows :]
+            if name in self.parts:
+                types = TypeStats(schemas[part.arrow_schema], part.matches, part.digits)
+                logs[name] = PartLog(types, part.rows, part.empty_rows, own)
+        return logs
+
+    def now(self, summary: Summary) -> dict[str, int]:
+        """Where they start in the refreshed table."""
+        return {n: first for n, first in first_rows(summary.parts).items() if n in self.parts}
+
+    def summary(self, schema: TableSchema, row_bytes: int) -> Summary:
+        """In a schema that may have gained or lost columns."""
+        old = self.blocks.schema
+        if any(column != old[column.name] for column in schema if column.name in old):
+            raise Stale
+        every = BlockStats.from_frames(old, *map(self.blocks.side, (_STATS, _EXTREMES)))
+        places = [place for place, name in enumerate(self.file.parts) if name in self.parts]
+        stats = every.of_blocks(np.array(places, np.int64)).with_schema(schema)
+        earlier = restore(self.blocks.side(_CANDIDATES), old)
+        left = Renumbering.of(_slot_starts(self.file.parts), _slot_starts(self.parts))
+        candidates = left.apply(earlier, schema)
+        hashes = self._hashes(schema)
+        sketch = TableSketch.empty(schema, self.file.tail_size)
+        sketch = replace(
+            sketch,
+            distinct=self._distinct(sketch, hashes, stats),
+            tails=self._tails(sketch, candidates, earlier, stats),
+        ).watching(self._groups(schema), row_bytes)
+        by_part = {name: [stats.of_blocks(np.array([i]))] for i, name in enumerate(self.parts)}
+        parts = dict(self.parts)
+        return Summary(sketch, self.file.slots, parts, by_part, {}, [hashes], [candidates])
+
+    def _hashes(self, schema: TableSchema) -> pl.DataFrame:
+        rows, live = self.blocks.side(_HASHES), np.zeros(self.file.slots // 64 + 1, np.uint64)
+        for part in self.parts.values():
+            live[part.slot // 64] |= np.uint64(1 << part.slot % 64)
+        places = {name: place for place, name in enumerate(schema.names)}
+        moved = np.array([places.get(name, -1) for name in self.blocks.schema.names])
+        return rows.with_columns(
+            column=moved[rows["column"].to_numpy()],
+            bits=rows["bits"].to_numpy() & live[rows["word"].to_numpy()],
+        ).filter(pl.col("column") >= 0, pl.col("bits") > 0)
+
+    def _distinct(
+        self, empty: TableSketch, hashes: pl.DataFrame, stats: BlockStats
+    ) -> dict[str, DistinctSketch]:
+        found, by_place = {}, hashes.partition_by("column", as_dict=True)
+        for place, (name, sketch) in enumerate(empty.distinct.items()):
+            if name in self.file.hash_limits and stats[name].count:
+                own = by_place.get((place,), hashes.clear())["hash"].to_numpy()
+                sketch = replace(sketch, limit=self.file.hash_limits[name]).add(own)
+                if sketch.cutoff < empty.distinct[name].cutoff and (
+                    len(sketch.hashes) < max(_FEWEST_HASHES, sketch.size // 4)
+                ):
+                    raise Stale
+            found[name] = sketch
+        return found
+
+    def _tails(
+        self, empty: TableSketch, rows: pl.DataFrame, earlier: pl.DataFrame, stats: BlockStats
+    ) -> dict[str, tuple[TailSketch, TailSketch]]:
+        """Only rows beyond the earlier cutoffs are at hand, so those fill the sketches up."""
+        tails = dict(empty.tails)
+        for name in tails.keys() & self.file.tail_cutoffs.keys():
+            if not (own := stats[name]).count:
+                continue
+            now, before = (_numbers(empty.schema[name], frame) for frame in (rows, earlier))
+            ends = []
+            for side, sign in enumerate((-1, 1)):
+                tail, cutoff = tails[name][side], self.file.tail_cutoffs[name][side]
+                end, beyond = sign * stats.bounds(name)[side], sign * now[sign * now > cutoff]
+                is_lost = end < cutoff or 10 * len(beyond) < (sign * before > cutoff).sum()
+                if is_lost and end - sign * own.moments.mean > _FAR_OUT * own.moments.std:
+                    raise Stale
+                filling = np.full(tail.size if cutoff > -np.inf else 0, min(cutoff, end))
+                ends.append(tail.add(np.concatenate([beyond, filling])))
+            tails[name] = ends[0], ends[1]
+        return tails
+
+    def _groups(self, schema: TableSchema) -> dict[str, Groups]:
+        old, rows = self.blocks.schema, sum(part.rows for part in self.parts.values())
+        gone = [part for name, part in self.file.parts.items() if name not in self.parts]
+        found = {}
+        for name, groups in self.blocks.groups.items():
+            for part in gone:
+                groups = groups.without(part.groups.get(name, [(None, part.rows)]))
+            if name in schema:
+                found[name] = groups.with_numbers(old.of_kind("number"), schema.of_kind("number"))
+        blank = Groups([None], np.array([rows]), np.array([False]), np.empty((1, 3, 0)))
+        added = [c.name for c in schema if c.name not in old and can_group(c)]
+        return found | dict.fromkeys(added, blank[blank.counts > 0])
+
+
+def _numbers(column: Column, rows: pl.DataFrame) -> Floats:
+    [packed] = pack(cells(rows, column.name).to_frame())
+    return numbers(column, column.parse(pl.Series(packed)))
+
+
+@dataclass(frozen=True)
+class Renumbering:
+    """Where each of a table's parts started, and where it starts now; -1 if it is gone."""
+
+    before: Integers
+    now: Integers
+
+    @classmethod
+    def of(cls, before: Mapping[str, int], now: Mapping[str, int]) -> Self:
+        names = sorted(before, key=before.__getitem__)
+        return cls(*(np.array([at.get(n, -1) for n in names], np.int64) for at in (before, now)))
+
+    def apply(self, rows: pl.DataFrame, schema: TableSchema) -> pl.DataFrame:
+        """The rows that are left, with nulls in the columns that they lack."""
+        old = rows[ROW].to_numpy()
+        part = np.searchsorted(self.before, old, side="right") - 1
+        present = set(rows.columns)
+        columns = {
+            column.name: rows.get_column(column.name)
+            if column.name in present
+            else pl.Series(dtype=column.dtype).clear(rows.height)
+            for column in schema
+        }
+        moved = pl.DataFrame({**columns, ROW: old + (self.now - self.before)[part]})
+        return moved if (self.now >= 0).all() else moved.filter(self.now[part] >= 0)
