@@ -27,7 +27,7 @@ def test_a_missing_extra_gives_its_install_command(module, extra, options, tmp_p
         "s3://key:hunter2@bucket/t.csv",
         "s3://key:hunter2/more@bucket/t.csv",
         "s3://bucket/t.csv?X-Amz-Signature=hunter2",
-        "https://me:hunter2@example.invalid/t.csv",
+        "ftp://me:hunter2@example.invalid/t.csv",
     ],
 )
 def test_a_url_with_a_secret_is_refused_and_not_repeated(url):

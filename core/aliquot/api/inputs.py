@@ -1,7 +1,7 @@
 """Whatever a user passes as a table becomes a Table."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeAlias, runtime_checkable
 
 import polars as pl
@@ -9,16 +9,24 @@ import pyarrow as pa
 
 from aliquot.engine.executor import Scheduler
 from aliquot.errors import AliquotError, OutdatedDatasetWarning, warn
-from aliquot.io.files import FileTable
+from aliquot.io.files import refuse_file_column
 from aliquot.io.frames import FrameTable, from_arrow, from_pandas, without_reserved
 from aliquot.io.listing import is_dataset, is_store
+from aliquot.io.locations import as_text, is_file_list, is_path
 from aliquot.io.options import ReadOptions
+from aliquot.io.sources import open_location
+from aliquot.io.spool import LazyTable, from_stream, is_arrow_stream
 from aliquot.io.storage import AnyPath, Location, is_location, locate
 from aliquot.io.table import Table
 from aliquot.sampling.blocks import Blocks
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_KINDS = (
+    "a table: a path, a pattern, a folder, a URL or a list of them, a Polars or pandas frame, "
+    "an Arrow stream, a Dataset or a SampleStore"
+)
 
 
 @runtime_checkable
@@ -41,49 +49,62 @@ class Versioned(Protocol):
 Frame: TypeAlias = "pl.DataFrame | pl.LazyFrame | pd.DataFrame | pa.Table | pa.RecordBatch"
 
 
+class ArrowStream(Protocol):
+    """Such as a PyArrow table or reader, or a DuckDB relation."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
 def is_table(given: object) -> bool:
     """Whether this is one table, though it may be iterable as several would be."""
-    frames = (pl.DataFrame, pl.LazyFrame, pa.Table, pa.RecordBatch)
-    others = (Partitioned, Versioned, Table)
-    return _is_pandas(given) or is_location(given) or isinstance(given, (*frames, *others))
+    others = (pl.DataFrame, pl.LazyFrame, Partitioned, Versioned, Table)
+    tests = (_is_pandas, is_location, is_file_list, is_arrow_stream)
+    return any(test(given) for test in tests) or isinstance(given, others)
 
 
 TableLike: TypeAlias = Annotated[
-    "Location | Frame | Partitioned | Versioned | Table",
+    "Location | Sequence[Location] | Frame | ArrowStream | Partitioned | Versioned | Table",
     is_table,
-    "a table: a path, a pattern, a folder, a Polars or pandas frame, a Dataset or a SampleStore",
+    _KINDS,
 ]
 
 
 def as_table(table: TableLike, read: Mapping[str, Any]) -> Table:
     options = ReadOptions.of(**read)
-    if is_location(table):
-        path = locate(table)
-        if store := store_address(path):
-            from aliquot.api.sample_store import SampleStore  # It brings SQLAlchemy with it.
-
-            table = SampleStore.open(store[0]).at(store[1])
-        elif is_dataset(path):
-            table = open_blocks(path)
-        else:
-            return FileTable(table, options)
+    if is_location(table) or is_file_list(table):
+        location = as_text(table)
+        if (stored := _stored_at(locate(location)) if is_path(location) else None) is None:
+            return open_location(location, options)
+        table = stored
     if isinstance(table, pa.Table | pa.RecordBatch):
         table = from_arrow(table)
-    if isinstance(table, pl.DataFrame | pl.LazyFrame):
+    if isinstance(table, pl.DataFrame | pl.LazyFrame) or is_arrow_stream(table):
+        refuse_file_column(options, "a frame")
+    if isinstance(table, pl.DataFrame):
         return FrameTable(without_reserved(table), options)
+    if isinstance(table, pl.LazyFrame):
+        return LazyTable(without_reserved(table), options)
     if _is_pandas(table):
         return from_pandas(table, options)
+    if is_arrow_stream(table):
+        return from_stream(table, options)
     if isinstance(table, Versioned):
         table = table.at()
     source = table.blocks if isinstance(table, Partitioned) else table
     if not isinstance(source, Table):
-        raise AliquotError(
-            f"Cannot read a {type(table).__name__} as a table. Give a path, a pattern, a folder, "
-            "a Polars or pandas frame, a Dataset or a SampleStore."
-        )
+        raise AliquotError(f"Cannot read a {type(table).__name__}. It must be {_KINDS}.")
     if options != ReadOptions():
         raise AliquotError(f"{source.name} was read already, so reading options do not apply.")
     return source
+
+
+def _stored_at(path: AnyPath) -> Table | None:
+    """The dataset, or the version of a sample store, that a path stands for."""
+    if store := store_address(path):
+        from aliquot.api.sample_store import SampleStore  # It brings SQLAlchemy with it.
+
+        return SampleStore.open(store[0]).at(store[1])
+    return open_blocks(path) if is_dataset(path) else None
 
 
 def load_blocks(path: AnyPath, source: Table | None = None) -> Blocks:

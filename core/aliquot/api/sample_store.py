@@ -391,7 +391,7 @@ class SampleStore:
 
     def _keys(self, keys: Any) -> pl.DataFrame:
         """Text is a key here, never a path."""
-        if is_table(keys) and not isinstance(keys, str | pl.DataFrame):
+        if is_table(keys) and not isinstance(keys, str | list | tuple | pl.DataFrame):
             batches = self._batches(keys, {}, [], silent)
             return pl.concat(key_frame(rows, self.spec) for rows, _ in batches)
         return key_frame(keys, self.spec)
@@ -399,7 +399,9 @@ class SampleStore:
     def _batches(
         self, source: Any, read: Mapping[str, Any], notes: list[str], progress: Progress
     ) -> Iterator[Batch]:
-        for one in [source] if is_table(source) else source:
+        for one in (
+            [source] if is_table(source) and not isinstance(source, list | tuple) else source
+        ):
             if isinstance(one, pl.DataFrame) and not read:
                 yield one, {}
             else:

@@ -48,6 +48,7 @@ def scan(source: TableLike, **read: Unpack[ReadKeywords]) -> pl.LazyFrame:
         date_format: Such as %d/%m/%y.
         missing: The words that mean missing, in place of the usual ones.
         types: Columns' types, such as {"zip": "text"}.
+        file_column: The name of a column to add, which holds the path of each row's file.
 
     >>> aq.scan(demo.weather(), types={"year": "text"}).select("year", "temp").collect().row(0)
     ('2013', 39.02)

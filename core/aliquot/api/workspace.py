@@ -29,9 +29,10 @@ from aliquot.api.migration import move_out_of_cache
 from aliquot.api.record import Record
 from aliquot.engine.executor import Progress
 from aliquot.errors import writing
+from aliquot.io.locations import canonical, is_path, short_name
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import Reader
-from aliquot.io.storage import Location, cache_folder, cache_home, data_home, locate, private_folder
+from aliquot.io.storage import Location, cache_folder, cache_home, data_home, private_folder
 from aliquot.io.table import Table
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.one_pass import disk_needed
@@ -54,7 +55,7 @@ class Entry(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, location: Location, options: ReadOptions | None = None) -> "Entry":
-        return cls(location=str(locate(location).absolute()), options=options or ReadOptions())
+        return cls(location=canonical(location), options=options or ReadOptions())
 
     @property
     def key(self) -> str:
@@ -62,9 +63,7 @@ class Entry(BaseModel, frozen=True):
 
     @property
     def name(self) -> str:
-        path = Path(self.location)
-        is_vague = re.search(r"[*?]|^(train|validation|test)$", path.name)
-        return f"{path.parent.name}/{path.name}" if is_vague else path.name
+        return short_name(self.location)
 
     @property
     def folder(self) -> Path:
@@ -84,7 +83,7 @@ class Entry(BaseModel, frozen=True):
         """The upload or the generated table that this reads, if it is one."""
         path = Path(self.location).resolve()
         ours = (data_folder("uploads").resolve(), cache_folder("demos").resolve())
-        return path if path.parent.parent in ours else None
+        return path if is_path(self.location) and path.parent.parent in ours else None
 
     def source(self) -> Table:
         return as_table(self.location, self.options.model_dump())

@@ -31,7 +31,12 @@ from aliquot.io.streams import File, reading
 from aliquot.io.transaction import new_file
 
 _LIBRARIES = ("pandas", "altair", "duckdb", "scipy.special", "scipy.sparse", "scipy.io")
-
+_LOCATIONS = """
+- Files on this machine, on S3 or at `https://`; several as `["a.csv", "b.csv"]`
+- The folder of a Delta or Iceberg table, or `iceberg://catalog/namespace.table`
+- `postgresql://user:password@host/db?table=trips`. The password is never saved.
+- `sqlite:///shop.db?table=trips` or `duckdb:///shop.duckdb?query=select ...`
+"""
 _SIZES = {"1 million": 10**6, "5 million": 5 * 10**6, "20 million": 2 * 10**7}
 
 
@@ -169,8 +174,9 @@ def own_table() -> None:
     by_path, by_upload = st.columns(2)
     with by_path.form("path", border=False):
         location = st.text_input(
-            "A file, a folder, a pattern or a dataset, on this machine or on S3",
-            placeholder="~/data/trips/*.parquet, or s3://bucket/trips",
+            "A file, a folder, a pattern, a dataset or a URL",
+            placeholder="~/trips/*.parquet, s3://bucket/trips or postgresql://host/db?table=trips",
+            help=_LOCATIONS,
         )
         if st.form_submit_button("Open") and location.strip():
             entry = remembered(typed_path(location))

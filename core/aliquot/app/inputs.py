@@ -24,7 +24,8 @@ def destination(
 
 def typed_path(text: str) -> str:
     """File managers copy a path with quotes around it, and a page with `escape`'s marks in it."""
-    return text.replace(WORD_JOINER, "").strip().strip("\"'")
+    text = text.replace(WORD_JOINER, "").strip()
+    return text.strip(text[0]) if text.startswith(("'", '"')) else text
 
 
 def required_path(text: str) -> str:

@@ -17,7 +17,7 @@ from xxhash import xxh3_64_digest as checksum
 
 from aliquot.errors import AliquotError, first_line
 from aliquot.io import storage
-from aliquot.io.storage import AnyPath
+from aliquot.io.storage import AnyPath, Readable
 
 _MAGIC = b"ALQSUM01"
 _TRAILER = struct.Struct("<Q8s8s")
@@ -66,7 +66,7 @@ def write_parquet(
 
 @contextmanager
 def open_parquet(
-    path: AnyPath, size: int | None = None, metadata: pq.FileMetaData | None = None
+    path: Readable, size: int | None = None, metadata: pq.FileMetaData | None = None
 ) -> Iterator["CheckedParquet"]:
     """A file that is `size` bytes long if it is whole. See `CheckedParquet`."""
     with storage.open_input(path, size) as file:
@@ -222,7 +222,7 @@ def dump_versioned(model: BaseModel) -> bytes:
     return json.dumps(signed, indent=1, ensure_ascii=False).encode()
 
 
-def load_versioned(model: type[M], path: AnyPath, failure: type[AliquotError], remedy: str) -> M:
+def load_versioned(model: type[M], path: Readable, failure: type[AliquotError], remedy: str) -> M:
     """Load `model`, whose field `format_version` defaults to the latest version that is read."""
     readable = model.model_fields["format_version"].default
     try:

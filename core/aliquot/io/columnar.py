@@ -18,7 +18,7 @@ from aliquot.io.frames import for_polars, from_arrow, row_bytes, slices
 from aliquot.io.reader import lazy_frame
 from aliquot.io.schema import columns_in
 from aliquot.io.streams import File, reading
-from aliquot.io.table import Fragment, RawBatch, SourceInfo
+from aliquot.io.table import Fragment, RawBatch, SourceInfo, evenly_spaced
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 2**20
 _AHEAD = 2**16
@@ -68,6 +68,7 @@ class Parquet:
             if self._is_scanned and count < _SAMPLE_ROWS
             else head.schema
         )
+        self.fields = schema
         self.info = SourceInfo(types, meta.num_rows, size, declared=columns_in(meta.metadata))
 
     def fragments(self, size: int) -> Iterator[Fragment]:
@@ -85,6 +86,18 @@ class Parquet:
         if taken:
             yield self._fragment(range(first, len(self._groups)), taken)
 
+    def scattered(self, count: int, size: int) -> Iterator[Fragment]:
+        """The first rows of some row groups, which takes only their first pages."""
+
+        def load(group: int, share: int) -> RawBatch:
+            rows, group_size = self._groups[group]
+            return next(self._stream(group, max(1, share * rows // group_size), share)).load()
+
+        groups = evenly_spaced([i for i, (rows, _) in enumerate(self._groups) if rows], count)
+        for group in groups:
+            share = size // len(groups)
+            yield Fragment(str(self._file), share, partial(load, group, share))
+
     def _fragment(self, groups: range, size: int) -> Fragment:
         file, schema = self._file, self.info.schema
         start, end = (sum(n for n, _ in self._groups[:i]) for i in (groups.start, groups.stop))
@@ -100,9 +113,8 @@ class Parquet:
         ahead = max(_AHEAD, share) if storage.is_remote(self._file.path) else _AHEAD
         with reading(origin), _open(self._file) as checked:
             for batch in _in_batches(_reader(checked, ahead, self._unit), rows, [group]):
-                yield Fragment(
-                    origin, size, partial(RawBatch, from_arrow(batch).lazy()), is_in_memory=True
-                )
+                load = partial(RawBatch, from_arrow(batch).lazy())
+                yield Fragment(origin, size, load, is_in_memory=True, rows=batch.num_rows)
 
 
 def _in_batches(file: pq.ParquetFile, rows: int, groups: Iterable[int]) -> Iterator[pa.RecordBatch]:

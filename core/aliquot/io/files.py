@@ -2,12 +2,12 @@
 
 import copy
 import hashlib
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from itertools import chain
+from itertools import chain, islice
+from typing import Any, Protocol, Self, runtime_checkable
 
 import polars as pl
 
@@ -16,19 +16,26 @@ from aliquot.engine.columns import ROW
 from aliquot.engine.executor import Executor, current_cluster
 from aliquot.errors import SourceError
 from aliquot.io import storage
-from aliquot.io.exchange import Deferred, Exchange
+from aliquot.io.exchange import Deferred, Exchange, in_memory
 from aliquot.io.formats import Format, open_format, unpack
 from aliquot.io.inference import union_schemas
 from aliquot.io.listing import check_splits, list_files, would_list
+from aliquot.io.locations import as_text, canonical, is_web, members
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import changed
 from aliquot.io.schema import agreed_columns
-from aliquot.io.storage import AnyPath, FileVersion, Location
+from aliquot.io.storage import AnyPath, FileVersion, Location, Readable
 from aliquot.io.streams import File, reading
-from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table
+from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table, evenly_spaced
 from aliquot.io.views import changing
+from aliquot.io.web import WebFile
 
 _BLANK_BYTES, _BLANKS = 4096, "\ufeff \t\r\n".encode()
+
+
+@runtime_checkable
+class _Seekable(Protocol):
+    def scattered(self, count: int, size: int) -> Iterator[Fragment]: ...
 
 
 @dataclass(frozen=True)
@@ -37,38 +44,74 @@ class _OpenFile:
     stamp: FileVersion
     table: Format
     keys: dict[str, str | None]
+    """The columns that have one value in this file: its folders' keys, and its own name."""
     renames: dict[str, str]
 
     @cached_property
     def schema(self) -> pl.Schema:
-        own = {self.renames.get(n, n): dtype for n, dtype in self.table.info.schema.items()}
-        return pl.Schema({**own, **dict.fromkeys(self.keys, pl.String())})
+        own = self.table.info.schema
+        if not self.keys and self.renames.keys().isdisjoint(own):
+            return own
+        renamed = {self.renames.get(name, name): dtype for name, dtype in own.items()}
+        return pl.Schema({**renamed, **dict.fromkeys(self.keys, pl.String())})
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        is_current = partial(_has_stamp, self.file.path, self.stamp)
-        change = partial(_with_keys, self.keys, self.renames)
-        part = _part_name(self.file.path)
-        for fragment in self.table.fragments(size):
-            yield replace(changing(fragment, change), is_current=is_current, part=part)
+        return map(self._in_table, self.table.fragments(size))
+
+    def scattered(self, count: int, size: int) -> Iterator[Fragment]:
+        if isinstance(self.table, _Seekable):
+            return map(self._in_table, self.table.scattered(count, size))
+        return islice(self.fragments(size), 1)
+
+    def _in_table(self, fragment: Fragment) -> Fragment:
+        path = self.file.path
+        fragment = changing(fragment, partial(_with_keys, self.keys, self.renames))
+        if isinstance(path, WebFile):  # Each of its requests checks the version.
+            return replace(fragment, load=_LoadedHere(fragment.load), part=_part_name(path))
+        is_current = partial(_has_stamp, path, self.stamp)
+        return replace(fragment, is_current=is_current, part=_part_name(path))
+
+
+@dataclass(frozen=True)
+class _LoadedHere:
+    """Another process gets the rows, as it has neither a URL's secrets nor what was downloaded."""
+
+    load: Callable[[], RawBatch]
+
+    def __call__(self) -> RawBatch:
+        return self.load()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        cells = self.load()
+        return in_memory, (replace(cells, rows=cells.rows.collect().lazy()),)
 
 
 class FileTable(Table):
     def __init__(self, location: Location, options: ReadOptions) -> None:
-        self.name = os.fspath(location) if isinstance(location, os.PathLike) else str(location)
+        """`location` is a path, a pattern, a folder or a URL, or a JSON array of such."""
+        listed = members(as_text(location))
+        self._locations = [canonical(own) if is_web(own) else own for own in listed]
+        first, *others = self._locations
+        self.name = f"{first} and {len(others):,} more" if others else first
         self.options = options
         with reading(self.name):
-            self._listing = list_files(self.name)
-        self.paths = tuple(self._listing.files)
-        self._wanted = frozenset(self.paths)
+            self._listing = list_files(self._locations)
+        self._stamps = {
+            path: stamp
+            for path, stamp in self._listing.stamps.items()
+            if not isinstance(path, WebFile)
+        }
+        self.paths = tuple(self._stamps)
+        self._wanted = frozenset(self._listing.files)
         self._exchange = Exchange()
         self._plans: dict[int, list[Fragment]] = {}
 
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> str | None:
         """Of the files as they were listed, which is the one version that this source reads."""
-        stamps = self._listing.stamps
+        stamps = self._stamps
         if self._listing.is_fetched:
             with reading(self.name):
-                is_current = stamps.items() <= list_files(self.name).stamps.items()
+                is_current = stamps.items() <= list_files(self._locations).stamps.items()
         else:
             is_current = all(map(_has_stamp, stamps, stamps.values()))
         if not is_current:
@@ -76,33 +119,42 @@ class FileTable(Table):
         return self._fingerprint
 
     @cached_property
-    def _fingerprint(self) -> str:
+    def _fingerprint(self) -> str | None:
+        if None in map(_version, self._listing.stamps.values()):
+            return None
         versions = hashlib.sha256(self.options.model_dump_json(exclude_defaults=True).encode())
         identities = hashlib.sha256()
         for path, stamp in self._listing.stamps.items():
             versions.update(repr((str(path.resolve()), stamp.size, stamp.version)).encode())
+            versions.update(_label(File(path)).encode() if self.options.file_column else b"")
             identities.update(repr(stamp.identity).encode())
         return f"{versions.hexdigest()[:32]}-{identities.hexdigest()[:16]}"
 
-    def versions(self) -> dict[str, str]:
+    def versions(self) -> dict[str, str | None]:
         return {
-            _part_name(path): repr((stamp.size, stamp.version, stamp.identity))
+            _part_name(path): _version(stamp)
             for path, stamp in self._listing.stamps.items()
             if path in self._wanted
         }
 
     def subset(self, parts: Sequence[str]) -> Table:
         """The first file is opened too, as it decides the options and how names are spelled."""
-        named, table = set(parts), copy.copy(self)
-        table._wanted = frozenset(path for path in self.paths if _part_name(path) in named)
-        table.paths = tuple(p for p in self.paths if p in table._wanted or p == self.paths[0])
+        named, table = set(parts), self._unopened()
+        table._wanted = frozenset(path for path in self._wanted if _part_name(path) in named)
+        return table
+
+    def _unopened(self) -> Self:
+        """The same listing, to be read in another way."""
+        table = copy.copy(self)
         table._plans = {}
         for cached in ("_info", "_parts"):
             vars(table).pop(cached, None)
         return table
 
     def address(self) -> Address:
-        return Address(location=str(storage.locate(self.name).absolute()), options=self.options)
+        listed = self._locations
+        location = canonical(listed if len(listed) > 1 else listed[0])
+        return Address(location=location, options=self.options)
 
     def disk_bytes(self) -> int:
         return sum(stamp.size for stamp in self._listing.stamps.values())
@@ -110,23 +162,27 @@ class FileTable(Table):
     def is_blank(self) -> bool:
         """Whether the files have nothing in them, not even a header."""
         with reading(self.name):
-            heads = (File(path).head(_BLANK_BYTES) for path in self.paths)
+            heads = (File(path).head(_BLANK_BYTES) for path in self._listing.files)
             return all(len(head) < _BLANK_BYTES and not head.strip(_BLANKS) for head in heads)
 
     def would_read(self, file: AnyPath) -> bool:
-        return would_list(self.name, self.paths)(file)
+        return would_list(self._locations, self.paths)(file)
 
     def keeping_text(self, names: Iterable[str]) -> Table:
         text = {name: "text" for name in names if name in self._info.schema}
-        options = self.options.model_copy(update={"types": text | self.options.types})
-        return FileTable(self.name, options) if text else self
+        if not text:
+            return self
+        table = self._unopened()
+        table.options = self.options.model_copy(update={"types": text | self.options.types})
+        vars(table).pop("_fingerprint", None)
+        return table
 
     def for_workers(self, exchange: Exchange) -> Table:
         """The workers cut the files into fragments themselves, which takes reading them.
 
         What can only be read in order, such as gzip, is then left on the exchange.
         """
-        if exchange.folder is None:
+        if exchange.folder is None or len(self.paths) < len(self._listing.files):
             return self
         table = copy.copy(self)
         table._exchange, table._plans = exchange, {}
@@ -152,7 +208,7 @@ class FileTable(Table):
         notes = dict.fromkeys(note for info in infos for note in info.notes)
         if names := ", ".join(skipped[:10]):
             notes[f"Not read, being empty or not named like tables: {names}."] = None
-        keys = frozenset(key for part in parts for key in part.keys)
+        keys = frozenset(key for part in parts for key in part.keys) - {self.options.file_column}
         return SourceInfo(
             reduce(union_schemas, (part.schema for part in parts)),
             rows=sum(info.rows for info in wanted),
@@ -172,30 +228,38 @@ class FileTable(Table):
             self._plans[size] = list(chain.from_iterable(plans))
         return iter(self._plans[size])
 
+    def scattered(self, count: int, size: int) -> Iterator[Fragment]:
+        parts = evenly_spaced([p for p in self._parts[0] if p.file.path in self._wanted], count)
+        for part in parts:
+            yield from part.scattered(count // len(parts), size // len(parts))
+
     @cached_property
     def _parts(self) -> tuple[list[_OpenFile], list[str]]:
         """The tables in the files, and the names of the files that hold none."""
         with reading(self.name):
-            check_splits(self.name, self._listing.stamps)
+            check_splits(self._locations, self._stamps)
         parts, skipped = [], list(self._listing.skipped)
         names: dict[str, str] = {}
-        executor = storage.executor_for(self.paths[0], local=1)
-        for path, (tables, others) in zip(
-            self.paths, executor.map(self._tables_in, self.paths), strict=True
-        ):
+        first, *later = self._listing.files
+        paths = [first, *(path for path in later if path in self._wanted)]
+        opened = storage.executor_for(first, local=1).map(self._tables_in, paths)
+        for path, (tables, others) in zip(paths, opened, strict=True):
             stamp = self._listing.stamps[path]
             skipped += others
             for file, table in tables:
                 own = table.info.schema
                 renames = _match_case(own.names(), names)
                 keys = {k: v for k, v in self._listing.files[path].items() if k not in own}
+                if label := self.options.file_column:
+                    check_file_column(label, [*own, *keys], str(file))
+                    keys[label] = _label(file)
                 parts.append(_OpenFile(file, stamp, table, keys, renames | {ROW: f"{ROW}_2"}))
                 limits.check_columns(len(names), self.name)
         if not parts:
             raise SourceError(f"{self.name} holds no table.")
         return parts, skipped
 
-    def _tables_in(self, path: AnyPath) -> tuple[list[tuple[File, Format]], list[str]]:
+    def _tables_in(self, path: Readable) -> tuple[list[tuple[File, Format]], list[str]]:
         with reading(str(path)):
             stored = File(path, listed_size=self._listing.stamps[path].size)
             if len(self._listing.files) > 1 and not stored.size:
@@ -204,8 +268,30 @@ class FileTable(Table):
             return [(file, open_format(file, self.options)) for file in files], others
 
 
-def _part_name(path: AnyPath) -> str:
+def _part_name(path: Readable) -> str:
     return str(path.absolute())
+
+
+def _version(stamp: FileVersion) -> str | None:
+    """A web server may give nothing to tell by."""
+    return None if stamp.version == "" else repr((stamp.size, stamp.version, stamp.identity))
+
+
+def _label(file: File) -> str:
+    """The same from any working folder."""
+    return str(replace(file, path=file.path.absolute()))
+
+
+def check_file_column(name: str, columns: Iterable[str], origin: str) -> None:
+    if name.casefold() in {ROW, *map(str.casefold, columns)}:
+        raise SourceError(f"{origin} has a column {name!r} already. Give file_column another name.")
+
+
+def refuse_file_column(options: ReadOptions, origin: str) -> None:
+    if options.file_column:
+        raise SourceError(
+            f"The option file_column is for files, and {origin} is not read from any."
+        )
 
 
 def _has_stamp(path: AnyPath, stamp: FileVersion) -> bool:
@@ -221,6 +307,8 @@ def is_same_version(source: Table, fingerprint: str | None) -> bool:
 
 def change_since(source: Table, fingerprint: str | None) -> str:
     """In words, for a source that is not `is_same_version`."""
+    if fingerprint is None:
+        return "cannot tell whether it has changed"
     if fingerprint and is_same_version(source, fingerprint.partition("-")[0]):
         return "may have changed (it has its old size and time, but was replaced, or its permissions were set)"
     return "has changed"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 import pyarrow as pa
@@ -18,6 +18,7 @@ from aliquot.io.table import Fragment, RawBatch, SourceInfo, Table
 if TYPE_CHECKING:
     import pandas as pd
 
+F = TypeVar("F", pl.DataFrame, pl.LazyFrame)
 
 _SAMPLE_ROWS = 1000
 
@@ -56,7 +57,7 @@ class FrameTable(Table):
                 yield Fragment(self.name, size, partial(RawBatch, batch.lazy()))
 
 
-def without_reserved(frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame | pl.LazyFrame:
+def without_reserved(frame: F) -> F:
     """A user's column never passes for the numbers of shuffled rows."""
     return frame.rename({ROW: f"{ROW}_2"}, strict=False)
 

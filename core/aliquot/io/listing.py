@@ -1,39 +1,68 @@
 """Which files a path, a pattern or a folder stands for."""
 
 import glob
+import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from itertools import filterfalse, takewhile
 from pathlib import Path, PurePath, PurePosixPath
+from typing import Literal
 from urllib.parse import unquote
 
 from pydantic import BaseModel
 
-from aliquot.errors import SourceError
+from aliquot.engine.executor import Executor
+from aliquot.errors import SourceError, StorageError
 from aliquot.io import storage
 from aliquot.io.checksums import file_checksum, load_versioned
 from aliquot.io.formats import is_hidden, is_table_name, tables_among
-from aliquot.io.storage import AnyPath, FileVersion, Location
+from aliquot.io.locations import canonical, is_web
+from aliquot.io.storage import AnyPath, FileVersion, Location, Readable
 from aliquot.io.transaction import INVENTORY, UNFINISHED, inventory
+from aliquot.io.web import WebFile
 
 MANIFEST, LOCK = "aliquot.json", "aliquot.lock"
 STORE, SPLIT = "aliquot-store.json", "split.json"
 
+_LAKEHOUSE_KEY = re.compile(r"((?:.*/)?)(?:_delta_log/|metadata/[^/]*\.metadata\.json$)")
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
 class Listing:
-    files: dict[AnyPath, dict[str, str | None]]
+    files: dict[Readable, dict[str, str | None]]
     """Each file, with the `key=value` folders that lead to it."""
     skipped: list[str]
-    stamps: dict[AnyPath, FileVersion]
+    stamps: dict[Readable, FileVersion]
     is_fetched: bool = False
     """Whether the stamps came with the listing, as they do on S3."""
 
 
-def list_files(location: Location) -> Listing:
+def list_files(locations: Sequence[str]) -> Listing:
+    """In the order of the locations. A file that several of them name is listed once."""
+    if len(locations) == 1:
+        return _list(locations[0])
+    is_local = not any("://" in location for location in locations)
+    listings = list(Executor(0 if is_local else storage.REQUESTS).map(_list, locations))
+    stamps = {file: stamp for listing in listings for file, stamp in listing.stamps.items()}
+    unique = {os.path.normpath(str(file.absolute())): file for file in stamps}
+    levels = zip(*(PurePath(name).parent.parts for name in unique), strict=False)
+    shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
+    own = {file: keys for listing in listings for file, keys in listing.files.items()}
+    return Listing(
+        {f: _keys(PurePath(*PurePath(name).parts[shared:])) | own[f] for name, f in unique.items()},
+        [name for listing in listings for name in listing.skipped],
+        {file: stamps[file] for file in unique.values()},
+    )
+
+
+def _list(location: str) -> Listing:
+    if is_web(location):
+        file = WebFile(canonical(location))
+        return Listing({file: {}}, [], {file: file.version})
     path = storage.locate(location)
     if path.is_file():
         _check_finished(path.parent)
@@ -42,16 +71,23 @@ def list_files(location: Location) -> Listing:
     stamps: dict[str, FileVersion] = {}
     if isinstance(path, Path) and isinstance(root, Path):
         names, skipped = _on_disk(path, root, location)
+        parents = {name.parent for name in names}
+        folders: set[AnyPath] = {root / up for name in parents for up in (name, *name.parents)}
     else:
         _check_finished(root)
         stamps = storage.files_under(root)
         names, skipped = _among_objects(
             stamps, PurePosixPath(str(path)).relative_to(str(root)).parts, root
         )
+        marked = (_LAKEHOUSE_KEY.match(key) for key in stamps)
+        folders = {root / (key[1].rstrip("/") or ".") for key in marked if key}
+    _check_no_lakehouse(root, folders, names)
     if not names:
-        check_splits(location, {})
+        check_splits([location], {})
         raise SourceError(f"No files were found at {location}.")
-    paths = {root / name.as_posix(): name for name in sorted(set(names), key=_natural_order)}
+    paths: dict[Readable, PurePath] = {
+        root / name.as_posix(): name for name in sorted(set(names), key=_natural_order)
+    }
     return Listing(
         {file: _keys(name) for file, name in paths.items()},
         skipped,
@@ -63,8 +99,37 @@ def list_files(location: Location) -> Listing:
     )
 
 
-def would_list(location: Location, listed: Iterable[AnyPath]) -> Callable[[AnyPath], bool]:
-    """The test of whether a new file would join those `listed` at a location."""
+def lakehouse_format(folder: AnyPath) -> Literal["Delta", "Iceberg"] | None:
+    """Which kind of table a folder holds, if its files count only as a log says."""
+    with suppress(StorageError):  # Whoever may not list it could not read the log either.
+        if (folder / "_delta_log").is_dir():
+            return "Delta"
+        if any(name.endswith(".metadata.json") for name in storage.names_in(folder / "metadata")):
+            return "Iceberg"
+    return None
+
+
+def _check_no_lakehouse(root: AnyPath, folders: Iterable[AnyPath], names: list[PurePath]) -> None:
+    """`folders` are those from the root down that may hold such a table."""
+    data = [root / name.as_posix() for name in names if name.suffix == ".parquet"]
+    suspects, above = list(folders), root.absolute()
+    while "=" in above.name or above.name == "data":
+        suspects.append(above := above.parent)
+    for folder in suspects if data else ():
+        if (kind := lakehouse_format(folder)) and any(storage.is_within(f, folder) for f in data):
+            raise SourceError(
+                f"{folder} is {'a' if kind == 'Delta' else 'an'} {kind} table, whose files also "
+                "hold rows that were deleted. Open that folder by itself, and filter its rows."
+            )
+
+
+def would_list(locations: Sequence[str], listed: Collection[AnyPath]) -> Callable[[AnyPath], bool]:
+    """The test of whether a new file would join those `listed` at some locations."""
+    tests = [_would_list(location, listed) for location in locations if not is_web(location)]
+    return lambda file: any(joins(file) for joins in tests)
+
+
+def _would_list(location: str, listed: Iterable[AnyPath]) -> Callable[[AnyPath], bool]:
     root = _root(path := storage.locate(location))
     pattern, root = PurePath(str(path)).relative_to(str(root)).parts, root.resolve()
     has_tables = any(is_table_name(file.name) for file in listed)
@@ -197,16 +262,16 @@ def checksum_of(path: AnyPath) -> str:
         return file_checksum(file)
 
 
-def check_splits(location: Location, stamps: dict[AnyPath, FileVersion]) -> None:
+def check_splits(locations: Sequence[str], stamps: dict[AnyPath, FileVersion]) -> None:
     """Refuse a listing that holds a split's parts, but not as the split wrote them."""
     sizes = {path.resolve(): stamp.size for path, stamp in stamps.items()}
     roots = {file.parent.parent for file in sizes if _is_named_like_a_part(file)}
-    if not sizes:
+    for location in () if sizes else filterfalse(is_web, locations):
         root = _root(storage.locate(location)).resolve()
-        roots = {root, root.parent}
+        roots |= {root, root.parent}
     for root in roots:
         if _holds(root, INVENTORY) and _holds(root, SPLIT):
-            _check_split(root, sizes, would_list(location, sizes))
+            _check_split(root, sizes, would_list(locations, sizes))
 
 
 def _is_named_like_a_part(file: AnyPath) -> bool:

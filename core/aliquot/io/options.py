@@ -37,6 +37,7 @@ class ReadKeywords(TypedDict, total=False):
     date_format: str
     missing: Columns
     types: Mapping[str, TypeName]
+    file_column: str
 
 
 class ReadOptions(Options, frozen=True):
@@ -60,6 +61,9 @@ class ReadOptions(Options, frozen=True):
     date_format: str | None = None
     missing: tuple[str, ...] | None = None
     types: dict[str, TypeName] = Field(default_factory=dict)
+    file_column: str | None = Field(
+        default=None, min_length=1, description="a column's name", exclude_if=lambda v: v is None
+    )
 
     @field_validator("missing", mode="before")
     @classmethod

@@ -4,10 +4,9 @@ They are no part of a path, so they reach no manifest, message or worker.
 """
 
 import errno
-import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePosixPath
@@ -16,11 +15,13 @@ from typing import Any, Self
 from aiobotocore.session import AioSession  # type: ignore[import-untyped]
 from aiohttp import ClientError as TransferError
 from botocore import exceptions as aws
-from fsspec.asyn import sync_wrapper
+from fsspec.asyn import sync, sync_wrapper
 from s3fs import S3FileSystem
 from s3fs.core import S3_RETRYABLE_ERRORS
 
 from aliquot.errors import StorageError
+from aliquot.io.ranges import RangeReader
+from aliquot.io.storage import FileVersion
 
 _BROKEN_OFF = (*S3_RETRYABLE_ERRORS, TransferError, aws.BotoCoreError, ConnectionError)
 _CAUSES: dict[Any, str] = {
@@ -160,43 +161,6 @@ def file_system_of(process: int) -> Any:
     )
 
 
-class ObjectReader(io.RawIOBase):
-    """An object of a known size as a file, in which each read is one request."""
-
-    def __init__(self, path: "S3Path", size: int) -> None:
-        self._path, self._size, self._position = path, size, 0
-        self._failure: Exception | None = None
-
-    def readable(self) -> bool:
-        return True
-
-    seekable = readable
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        # Arrow's threads queue reads. One still retrying as Python exits would abort the process.
-        if self._failure:
-            raise self._failure
-        start, end = self._position, self._size if size < 0 else self._position + size
-        try:
-            data = self._path.read_range(start, min(end, self._size))
-        except Exception as error:
-            self._failure = error
-            raise
-        self._position += len(data)
-        return data
-
-    readall = read
-
-    def readinto(self, buffer: Any) -> int:
-        data = self.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-
 @dataclass(frozen=True)
 class S3Path:
     """As much of `pathlib.Path` as Aliquot uses. A folder is only a prefix of keys.
@@ -264,14 +228,38 @@ class S3Path:
         found = (S3Path(key.rstrip("/")) for key in self.fs.ls(self.path, detail=False))
         return (path for path in found if path != self)
 
-    def reader(self, size: int) -> ObjectReader:
-        return ObjectReader(self, size)
+    @property
+    def version(self) -> FileVersion:
+        details = self.fs.info(self.path)
+        return FileVersion(details["size"], details["ETag"])
+
+    def reader(self, size: int) -> RangeReader:
+        return RangeReader(self, size)
 
     def read_range(self, start: int, end: int) -> bytes:
         data = bytes(self.fs.cat_file(self.path, start=start, end=end)) if start < end else b""
         if len(data) < end - start:
             raise _cut_short()
         return data
+
+    def client_settings(self) -> dict[str, str]:
+        """What the AWS settings come to, as the object_store crate takes them. They hold secrets."""
+        fs, bucket = self.fs, self.path.partition("/")[0]
+        self.exists()  # The first request makes the client.
+        settings = {
+            "aws_region": fs.s3.meta.region_name,
+            "aws_skip_signature": str(fs.anon).lower(),
+        }
+        if (endpoint := fs.s3.meta.endpoint_url).endswith(".amazonaws.com"):
+            with suppress(Refused):
+                settings["aws_region"] = fs.call_s3("head_bucket", Bucket=bucket)["BucketRegion"]
+        else:
+            settings |= {"aws_endpoint_url": endpoint, "aws_allow_http": "true"}
+        if not fs.anon:
+            keys = sync(fs.loop, sync(fs.loop, fs.session.get_credentials).get_frozen_credentials)
+            names = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+            settings |= {name: key for name, key in zip(names, keys, strict=False) if key}
+        return settings
 
     def read_bytes(self) -> bytes:
         return bytes(self.fs.cat_file(self.path, max_concurrency=1))

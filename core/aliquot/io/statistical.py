@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from aliquot.engine import limits
 from aliquot.errors import SourceError, first_line, needing_extra
-from aliquot.io.frames import row_bytes
 from aliquot.io.options import ReadOptions
+from aliquot.io.reader import lazy_frame
 from aliquot.io.streams import File
 from aliquot.io.table import Fragment, RawBatch, SourceInfo
 
-_SAMPLE_ROWS = 1000
 _SIGNATURES = {
     "dta": rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\x00",
     "sav": rb"\$FL[23]@\(#\)",
@@ -22,6 +26,41 @@ _SIGNATURES = {
     "sas7bdat": rb"\x00{12}\xc2\xea\x81\x60",
     "xport": rb"HEADER RECORD\*{7}LIB",
 }
+_TYPES = {"int8": pl.Int8, "int16": pl.Int16, "int32": pl.Int32, "float": pl.Float32}
+_CELL_BYTES = 32
+"""What a cell takes as a Python object, which each is for a moment."""
+_MOST_NAMED = 10
+_SECOND, _DAY = 10**6, 86_400 * 10**6
+
+
+@dataclass(frozen=True)
+class _Clock:
+    """How a number stands for a time if its display format fits `pattern`."""
+
+    pattern: str
+    dtype: pl.DataType
+    microseconds: int
+    epoch: datetime = datetime(1960, 1, 1)
+
+    def read(self, numbers: pl.Series) -> pl.Series:
+        ticks = (numbers.cast(pl.Float64) * self.microseconds).round().cast(pl.Int64, strict=False)
+        spans = ticks.cast(pl.Duration("us"))
+        return spans if self.dtype == pl.Duration else (spans + self.epoch).cast(self.dtype)
+
+
+_GREGORIAN = datetime(1582, 10, 14)
+_STATA = (_Clock(r"%-?t?d.*", pl.Date(), _DAY), _Clock(r"%-?t[cC].*", pl.Datetime("us"), 1000))
+_SPSS = (
+    _Clock(r"[AEJS]?DATE|MOYR|QYR|WKYR", pl.Date(), _SECOND, _GREGORIAN),
+    _Clock(r"DATETIME|YMDHMS", pl.Datetime("us"), _SECOND, _GREGORIAN),
+    _Clock(r"[DM]?TIME", pl.Duration("us"), _SECOND),
+)
+_SAS = (
+    _Clock(r"(WEEK|WORD)?DAT[EX]|(YYMMDD|MMDDYY|DDMMYY).?|MONYY|(B|E|IS)8601DA", pl.Date(), _DAY),
+    _Clock(r"DATETIME|(DATE|MDY)AMPM|DTDATE|(B|E|IS)8601D[TN]", pl.Datetime("us"), _SECOND),
+    _Clock(r"TIME(AMPM)?|TOD|HHMM|(B|E|IS)8601TM", pl.Duration("us"), _SECOND),
+)
+_CLOCKS = {"dta": _STATA, "sav": _SPSS, "por": _SPSS, "sas7bdat": _SAS, "xport": _SAS}
 
 
 def is_statistical(file: File) -> bool:
@@ -34,30 +73,86 @@ def _kind(file: File) -> str | None:
 
 
 class Statistical:
+    """Its types come from the header, where pyreadstat's would come from the rows at hand."""
+
     def __init__(self, file: File, options: ReadOptions) -> None:
-        self._file = file
-        head, _ = _read(file, row_limit=_SAMPLE_ROWS)
-        limits.check_columns(head.width, str(file))
-        rows = _read(file, usecols=head.columns[:1])[0].height
-        self._row_bytes = row_bytes(head)
-        self.info = SourceInfo(head.schema, rows, rows * self._row_bytes)
+        self._file, self._kind, self._encoding = file, str(_kind(file)), options.encoding
+        self._unpacked = _unpacked(file) if file.compression else None
+        _, header = self._read(metadataonly=True)
+        names = header.column_names
+        limits.check_columns(len(names), str(file))
+        if not names:
+            raise SourceError(f"{file} holds no table.")
+        self._stored = {name: _dtype(header.readstat_variable_types[name]) for name in names}
+        self._clocks = {
+            name: clock
+            for name, shown in header.original_variable_types.items()
+            for clock in _CLOCKS[self._kind]
+            if self._stored[name] != pl.String
+            and re.fullmatch(rf"({clock.pattern})[\d.]*", shown or "")
+        }
+        schema = self._stored | {name: clock.dtype for name, clock in self._clocks.items()}
+        if not (rows := header.number_rows) or rows < 0:
+            rows = len(self._read(usecols=names[:1])[0][names[0]])
+        widths = header.variable_storage_width
+        self._row_bytes = sum(max(_CELL_BYTES, widths.get(name, 0)) for name in names)
+        notes = _notes(list(header.variable_value_labels))
+        self.info = SourceInfo(pl.Schema(schema), rows, rows * self._row_bytes, notes=notes)
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        each = max(1, size // self._row_bytes)
-        for start in range(0, self.info.rows, each):
-            yield Fragment(str(self._file), size, partial(_load, self._file, start, each))
+        for start in range(0, self.info.rows, step := max(1, size // self._row_bytes)):
+            rows = min(step, self.info.rows - start)
+            load = partial(self._load, start, rows)
+            is_held = self._unpacked is not None
+            yield Fragment(str(self._file), rows * self._row_bytes, load, is_held, rows=rows)
+
+    def _load(self, start: int, count: int) -> RawBatch:
+        def fetch(names: list[str]) -> Iterator[pl.DataFrame]:
+            cells, _ = self._read(row_offset=start, row_limit=count, usecols=names)
+            if len(cells[names[0]]) != count:
+                raise SourceError(f"{self._file} has fewer rows than it says. It may be cut short.")
+            yield pl.DataFrame({name: self._column(name, cells[name]) for name in names})
+
+        return RawBatch(lazy_frame(self.info.schema, fetch))
+
+    def _column(self, name: str, cells: list[Any]) -> pl.Series:
+        values = pl.Series(cells, dtype=self._stored[name])
+        return self._clocks[name].read(values) if name in self._clocks else values
+
+    def _read(self, **options: Any) -> tuple[dict[str, list[Any]], Any]:
+        with needing_extra("stat", "A file of Stata, SPSS or SAS"):
+            import pyreadstat
+        read = getattr(pyreadstat, f"read_{self._kind}")
+        options |= {"encoding": self._encoding} if self._encoding and self._kind != "por" else {}
+        try:
+            with self._open() as source:
+                found = read(
+                    source, output_format="dict", disable_datetime_conversion=True, **options
+                )
+        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+            raise SourceError(f"Cannot read {self._file}: {first_line(error)}.") from error
+        return found[0], found[1]
+
+    def _open(self) -> AbstractContextManager[Any]:
+        if self._unpacked is not None:
+            return BytesIO(self._unpacked)
+        path = self._file.path
+        return nullcontext(path) if isinstance(path, Path) else self._file.open()
 
 
-def _load(file: File, start: int, count: int) -> RawBatch:
-    return RawBatch(_read(file, row_offset=start, row_limit=count)[0].lazy())
+def _unpacked(file: File) -> bytes:
+    """ReadStat seeks, which a packed stream cannot."""
+    data = BytesIO()
+    with file.open() as stream:
+        while more := stream.read(2**24):
+            limits.check_unpacked(data.tell() + data.write(more), str(file))
+    return data.getvalue()
 
 
-def _read(file: File, **options: Any) -> tuple[pl.DataFrame, Any]:
-    with needing_extra("stat", "A file of Stata, SPSS or SAS"):
-        import pyreadstat
-    read = getattr(pyreadstat, f"read_{_kind(file)}")
-    try:
-        with file.open() as stream:
-            return read(stream, output_format="polars", **options)  # type: ignore[no-any-return]
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
-        raise SourceError(f"Cannot read {file}: {first_line(error)}.") from error
+def _dtype(stored: str) -> pl.DataType:
+    return pl.String() if stored.startswith("string") else _TYPES.get(stored, pl.Float64)()
+
+
+def _notes(labelled: list[str]) -> tuple[str, ...]:
+    names = ", ".join(labelled[:_MOST_NAMED]) + ", ..." * (len(labelled) > _MOST_NAMED)
+    return (f"These columns have value labels, and hold the codes: {names}.",) if names else ()

@@ -1,9 +1,11 @@
 """Where files are: on a disk or on S3. What differs between the two is here and in `transaction`."""
 
+import errno
 import io
 import os
 import posixpath
 import re
+import reprlib
 import secrets
 import shutil
 import sys
@@ -23,9 +25,11 @@ from aliquot.errors import LimitError, SourceError, StorageError, needing_extra,
 
 if TYPE_CHECKING:
     from aliquot.io.s3 import S3Path
+    from aliquot.io.web import WebFile
 
 
 AnyPath: TypeAlias = "Path | S3Path"
+Readable: TypeAlias = "Path | S3Path | WebFile"
 
 REQUESTS = 16
 """How many requests to object storage are worth having under way at once."""
@@ -55,15 +59,17 @@ Location: TypeAlias = Annotated[
 def locate(location: Location) -> AnyPath:
     """A user's path or s3:// URL."""
     text = os.fspath(location) if isinstance(location, os.PathLike) else str(location)
-    url = re.match(r"([a-z][a-z0-9+]+)://(.*)", text, re.IGNORECASE | re.DOTALL)
+    url = re.match(r"([a-z][a-z0-9+][a-z0-9+:]*)://(.*)", text, re.IGNORECASE | re.DOTALL)
     if url is None:
-        path = Path(text).expanduser()
+        path = Path(os.path.expanduser(text))  # noqa: PTH111  It leaves an unknown ~name alone.
+        _check_name(path)
         # Workers have working folders of their own.
         return path.absolute() if current_cluster() else path
     # No message repeats the URL, which may hold a password or a signature.
     if url[1].lower() not in ("s3", "s3a"):
         raise SourceError(
-            f"Aliquot reads local files and s3:// URLs, not {url[1]}://. Download the table first."
+            f"This takes a local path or an s3:// URL, not {url[1]}://. A table may also be read "
+            "from https://, postgresql://, sqlite:///, duckdb:/// or iceberg://catalog/name."
         )
     if not re.fullmatch(r"[\w.-]+(/.*)?", url[2], re.DOTALL) or re.search(r"\?[^/]*=", url[2]):
         raise SourceError(
@@ -76,11 +82,21 @@ def locate(location: Location) -> AnyPath:
     return S3Path(posixpath.normpath(url[2]))
 
 
-def is_remote(path: AnyPath) -> bool:
+def _check_name(path: Path) -> None:
+    """The system would refuse these at the first look, each with an error of its own."""
+    try:
+        path.lstat()
+    except (OSError, ValueError) as error:
+        if isinstance(error, ValueError) or error.errno == errno.ENAMETOOLONG:
+            cause = getattr(error, "strerror", error)
+            raise SourceError(f"{reprlib.repr(str(path))} cannot be a path: {cause}.") from None
+
+
+def is_remote(path: Readable) -> bool:
     return not isinstance(path, Path)
 
 
-def executor_for(path: AnyPath, local: int = 0) -> Executor:
+def executor_for(path: Readable, local: int = 0) -> Executor:
     """For tasks that wait on this path's storage. On a disk it has `local` threads."""
     return Executor(REQUESTS if is_remote(path) else local)
 
@@ -111,12 +127,11 @@ def is_within(path: AnyPath, folder: AnyPath) -> bool:
     return f"{path}/".startswith(f"{folder}/")
 
 
-def file_version(path: AnyPath) -> FileVersion:
+def file_version(path: Readable) -> FileVersion:
     if isinstance(path, Path):
         stat = path.stat()
         return FileVersion(stat.st_size, stat.st_mtime_ns, (stat.st_ino, stat.st_ctime_ns))
-    details = path.fs.info(path.path)
-    return FileVersion(details["size"], details["ETag"])
+    return path.version
 
 
 def names_in(folder: AnyPath) -> list[str]:
@@ -148,21 +163,21 @@ def sizes_before(folder: AnyPath, ending: str, cutoff: float) -> dict[str, int]:
     return sizes
 
 
-def open_input(path: AnyPath, size: int | None = None) -> pa.NativeFile:
+def open_input(path: Readable, size: int | None = None) -> pa.NativeFile:
     """A file that fetches only the ranges asked of it. Its `size`, if known, saves a request."""
     if isinstance(path, Path):
         return pa.OSFile(str(path))
     return pa.PythonFile(path.reader(file_version(path).size if size is None else size), "r")
 
 
-def open_stream(path: AnyPath, size: int, ahead: int) -> IO[bytes]:
+def open_stream(path: Readable, size: int, ahead: int) -> IO[bytes]:
     """A file of `size` bytes to read in order. S3 is asked for `ahead` bytes at a time."""
     if isinstance(path, Path):
         return path.open("rb")
     return io.BufferedReader(path.reader(size), ahead)
 
 
-def read_range(path: AnyPath, start: int, end: int) -> bytes:
+def read_range(path: Readable, start: int, end: int) -> bytes:
     """Bytes that the file is known to have."""
     if isinstance(path, Path):
         with path.open("rb") as file:

@@ -18,7 +18,7 @@ from aliquot.engine import limits
 from aliquot.engine.formatting import format_bytes
 from aliquot.errors import LimitError, SourceError, first_line
 from aliquot.io import storage
-from aliquot.io.storage import AnyPath
+from aliquot.io.storage import Readable
 
 RecordEnd = Callable[[bytes, int, int], int]
 """Where the last whole record in `data[start:end]` ends, or `start` if there is none."""
@@ -61,7 +61,7 @@ def reading(origin: str) -> Iterator[None]:
 class File:
     """A file, or one member of a zip archive."""
 
-    path: AnyPath
+    path: Readable
     member: str | None = None
     listed_size: int | None = None
 

@@ -176,6 +176,10 @@ class Table(ABC):
         """The same table. Where cells decide types, these columns stay text whatever they hold."""
         return self
 
+    def pinned(self) -> "Table":
+        """The same table, sure to give the same rows in the same order in every pass."""
+        return self
+
     def for_workers(self, exchange: Exchange) -> "Table":
         """The same table, for a cluster whose workers hand rows on through `exchange`."""
         return self

@@ -1,0 +1,68 @@
+"""ORC, and the files of Stata, SPSS and SAS."""
+
+import gzip
+from datetime import date, datetime
+
+import pandas as pd
+import polars as pl
+import pyreadstat
+import pytest
+from pyarrow import orc
+
+import aliquot as aq
+from aliquot.errors import SourceError
+
+ROWS = pl.DataFrame(
+    {
+        "ID": [float(i) for i in range(300)],
+        "FRUIT": ["apple", "pear", "plum"] * 100,
+        "DAY": [None] * 298 + [date(1959, 12, 31), date(2024, 1, 31)],
+        "AT": [datetime(2024, 1, 31, 8, 30, 15), None, datetime(1901, 1, 1)] * 100,
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("dta", {}),
+        ("dta", {"version": 8}),
+        ("sav", {}),
+        ("sav", {"compress": True}),
+        ("sav", {"row_compress": True}),
+        ("por", {}),
+        ("xport", {"file_format_version": 5}),
+        ("xport", {}),
+    ],
+)
+def test_statistical_files_are_known_by_their_contents(tmp_path, read, kind, options):
+    getattr(pyreadstat, f"write_{kind}")(ROWS, tmp_path / "file", **options)
+    content = (tmp_path / "file").read_bytes()
+    for stored in (content, gzip.compress(content)):
+        assert read(stored, "table", size=10_000)[0].equals(ROWS)
+
+
+def test_labels_missing_codes_and_damage(tmp_path, write):
+    labels, missing = {"answer": {1: "yes", 9: "refused"}}, {"answer": [9]}
+    rows, path = pl.DataFrame({"answer": [1.0, 9.0]}), tmp_path / "t.sav"
+    pyreadstat.write_sav(rows, path, variable_value_labels=labels, missing_ranges=missing)
+    assert aq.scan(path).collect()["answer"].to_list() == [1, None]
+    assert "value labels, and hold the codes: answer" in str(aq.profile(path))
+    frame = pd.DataFrame({"n": range(500), "city": "Orléans"})
+    frame.to_stata(path := tmp_path / "t.dta", write_index=False, version=114)
+    assert aq.scan(path).collect().row(-1) == (499, "Orléans")
+    with pytest.raises(SourceError, match=r"cut\.dta"):
+        aq.scan(write(path.read_bytes()[:-900], "cut.dta")).collect()
+
+
+@pytest.mark.parametrize("size", [3000, 2**25])
+def test_orc_by_stripes_and_by_parts_of_them(tmp_path, read, size):
+    rows = pl.concat([ROWS] * 10).with_columns(pl.col("AT").cast(pl.Datetime("ns")))
+    orc.write_table(rows.to_arrow(), tmp_path / "file", stripe_size=1024, batch_size=500)
+    assert orc.ORCFile(tmp_path / "file").nstripes > 1
+    assert read((tmp_path / "file").read_bytes(), "table", size=size)[0].equals(rows)
+
+
+def test_text_may_start_like_a_binary_format(read):
+    assert read("ORCID,name\n0000-0002,Ada\n")[0].shape == (1, 2)
+    assert read("abcdefghDUCK,n\nx,1\n")[0].shape == (1, 2)
