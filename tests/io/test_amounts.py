@@ -65,7 +65,7 @@ def test_a_few_prices_among_zeros_count(write, shuffled, zeros):
         (["(212)", "(415)"], "negative"),
         (["2.500 €", "980 €"], "option decimal"),
         (["2.500", "800"], "option decimal"),
-        (["0"] * 30 + ["12kg"], ""),
+        (["0"] * 30 + ["12kg", "3kg"], ""),
         (["$007", "$012"], "keep every digit"),
         (["A$AP", "50% off", "$5 to $9"], ""),
     ],
@@ -114,7 +114,7 @@ def test_counts_of_units_are_plain_data():
 )
 def test_two_digit_years_get_the_format_that_fits(read, cells, advice, first):
     content = "id\tx\n" + "".join(f"1\t{cell}\n" for cell in cells)
-    assert f"date_format: {advice!r}" in read(content)[1].notes[0]
+    assert f"date_format, such as {advice}" in read(content)[1].notes[0]
     assert read(content, date_format=advice)[0]["x"][0] == first
 
 

@@ -57,7 +57,7 @@ def test_a_text_column_with_the_reserved_name_is_kept(read, content):
     assert read(content)[0].to_dicts() == [{f"{ROW}_2": 5, "a": 1}]
 
 
-@pytest.mark.parametrize("cell", ['"Hi" she "said"', r'"a \"b\" c"'])
+@pytest.mark.parametrize("cell", ['"Hi" she "said"', r"a \"b\" c"])
 def test_quotes_amid_a_cell_are_never_dropped(read, cell):
     assert read(f'a\tb\n1\t{cell}\n2\t"x"\n')[0].rows() == [(1, cell), (2, "x")]
 

@@ -75,12 +75,13 @@ def test_json_lines_unite_keys_and_types_over_all_rows(read):
     assert reader.log.rejects["line"].to_list() == [9002, 9003]
 
 
-def test_json_limits_and_arrays(read):
+def test_json_limits(read):
     assert read('{"a":' * 20 + '"' + "[" * 99 + '"' + "}" * 20, "t.jsonl")[0].height == 1
     with pytest.raises(LimitError, match="nested 65 deep"):
         read('{"a":' * 65 + "1" + "}" * 65, "t.jsonl")
-    with pytest.raises(SourceError, match="not JSON Lines"):
-        read('[\n{"a": 1}\n]', "t.json")
+    for start, end in [("", ""), ("[", "]")]:
+        with pytest.raises(LimitError, match="nested 5,000 deep"):
+            read(start + '{"a":' * 5000 + "1" + "}" * 5000 + end, "t.json")
 
 
 @pytest.fixture

@@ -17,28 +17,21 @@ from aliquot.engine import limits
 from aliquot.engine.columns import MANY_COLUMNS, transposed
 from aliquot.engine.formatting import counted
 from aliquot.errors import SourceError
+from aliquot.io.footers import FOOTER, FOOTER_ROWS, count_footer
+from aliquot.io.headers import REPEATED, Header, find_header
 from aliquot.io.options import NO_SEPARATOR, ReadOptions
 from aliquot.io.reader import ReadLog
-from aliquot.io.sniffing import (
-    FOOTER,
-    Dialect,
-    Record,
-    count_footer,
-    find_header,
-    is_empty,
-    rows_of,
-    sniff,
-    usual_width,
-)
-from aliquot.io.streams import Chunk, File, Text, reading
+from aliquot.io.sniffing import Dialect, Record, is_empty, rows_of, sniff, usual_width
+from aliquot.io.streams import File, reading
 from aliquot.io.table import REJECTS, Fragment, RawBatch, SourceInfo
+from aliquot.io.text import Chunk, Text
 
 _CAREFUL_CELLS = 200_000
 """How many cells are Python objects at a time."""
 
 NAME = "the stream"
 _STREAM_BATCH_BYTES = 4 * 10**6
-_NOT_CSV = rb'PAR1\x15|ARROW1|PK\x03\x04|\x1f\x8b|\x28\xb5\x2f\xfd|BZh[1-9]1AY&SY|\s*(\[\s*)?\{\s*"'
+_NOT_CSV = rb'PAR1\x15|ARROW1|PK\x03\x04|\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh[1-9]1AY&SY|\s*(\[\s*)?\{\s*"'
 
 
 class Delimited:
@@ -62,9 +55,10 @@ class Delimited:
                 "Check the options separator and skip_lines."
             )
 
-        self._lines_above = skipped + (first.end if header.has_header else first.start)
+        last = records[header.titles + header.height - 1]
+        self._lines_above = skipped + (last.end if header.height else first.start)
         self._start = len((mark + "".join(lines[: self._lines_above])).encode())
-        self._parser = _Parser(str(file), dialect, header.names, width, options)
+        self._parser = _Parser(str(file), dialect, header, width, options)
         # In memory, even the cell `0,` takes eight bytes.
         self._growth = max(1, 8 * width * len(lines) / sum(map(len, lines)))
         # Short chunks reuse their memory and stay in cache, but each column adds a fixed cost.
@@ -72,7 +66,7 @@ class Delimited:
         understood = {
             "separator": dialect.separator,
             "encoding": self._text.encoding,
-            "header": header.has_header,
+            "header": header.height > 0,
             "skip_lines": skipped + first.start,
         }
         self.info = SourceInfo(
@@ -81,7 +75,7 @@ class Delimited:
             size=int(self._text.size * self._growth),
             untyped=None,
             options=options.model_copy(update=understood),
-            notes=tuple(header.notes(rows, options)),
+            notes=(*self._text.notes, *header.notes),
         )
 
     def fragments(self, size: int) -> Iterator[Fragment]:
@@ -102,15 +96,20 @@ class Delimited:
 class _Parser:
     origin: str
     dialect: Dialect
-    names: list[str]
+    header: Header
     width: int
     """The usual number of cells, which counts the empty one after a trailing separator."""
     options: ReadOptions
 
+    @property
+    def names(self) -> list[str]:
+        return self.header.names
+
     def parse(self, chunk: Chunk, lines_above: int) -> RawBatch:
         data = chunk.load()
-        text = self._parse_regular(data)
-        if text is None or (chunk.is_last and count_footer(text, self.options)):
+        text = self._parse_regular(self.dialect.standard(data))
+        has_footer = text is not None and chunk.is_last and count_footer(text, self.options)
+        if text is None or has_footer or self.header.repeats(text):
             return self._parse_carefully(data, chunk.is_last, lines_above)
         return RawBatch(text.lazy(), lines=lines_above + _count(data, "\n"))
 
@@ -138,7 +137,8 @@ class _Parser:
         if any(column.count() for column in columns[len(self.names) :]):
             return None
         is_empty = pl.all_horizontal(pl.all().is_null())
-        if all(column.has_nulls() for column in columns) and text.select(is_empty.any()).item():
+        may_be_empty = not self.dialect.bare_na and all(column.has_nulls() for column in columns)
+        if may_be_empty and text.select(is_empty.any()).item():
             return None
         return pl.DataFrame(dict(zip(self.names, columns, strict=False)))
 
@@ -179,9 +179,12 @@ class _Parser:
                 if record.cells is None:
                     rejected.append((record, "a quote that does not close"))
                     skipped.append(height)
-                elif count > 1 and is_empty(record.cells):
+                elif count > 1 and self._is_empty(record.cells):
                     empty_rows += 1
                     skipped += [height] * (len(record.cells) > 1)
+                elif self.header.is_repeated_by(record.cells):
+                    rejected.append((record, REPEATED))
+                    skipped.append(height)
                 elif self._is_row(record.cells or [""]):
                     kept.append(record)
                     height += 1
@@ -190,7 +193,7 @@ class _Parser:
                     rejected.append((record, reason))
                     skipped.append(height)
             frames.append(self._frame([record.cells or [""] for record in kept]))
-            last = last[-10:] + kept[-10:]
+            last = last[-FOOTER_ROWS:] + kept[-FOOTER_ROWS:]
         text = pl.concat([self._frame([]), *frames])
         if is_last and (footer := count_footer(text, self.options)):
             text = text.head(-footer)
@@ -211,6 +214,10 @@ class _Parser:
             empty_rows,
             tuple(min(place, text.height) for place in skipped),
         )
+
+    def _is_empty(self, cells: list[str]) -> bool:
+        """R's `NA,NA` is a row, though both cells are blank by now."""
+        return is_empty(cells) and not (self.dialect.bare_na and len(cells) == self.width)
 
     def _is_row(self, cells: list[str]) -> bool:
         count = len(self.names)

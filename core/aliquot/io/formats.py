@@ -9,10 +9,11 @@ from typing import Protocol
 from aliquot.errors import SourceError
 from aliquot.io.columnar import Arrow, Parquet
 from aliquot.io.delimited import Delimited
-from aliquot.io.jsonlines import JsonLines
+from aliquot.io.jsonlines import Json
 from aliquot.io.matrices import Matrix, Svmlight, is_matrix, is_svmlight
 from aliquot.io.options import ReadOptions
 from aliquot.io.orc import Orc, is_orc
+from aliquot.io.refusals import refusal, refuse_binary, refuse_other_text
 from aliquot.io.statistical import Statistical, is_statistical
 from aliquot.io.streams import File
 from aliquot.io.table import Fragment, SourceInfo
@@ -20,10 +21,15 @@ from aliquot.io.workbook import Workbook
 
 _TABLE = re.compile(
     r"\.(csv|tsv|tab|parquet|pq|arrows?|feather|ipc|orc|dta|z?sav|por|sas7bdat|xpt"
-    r"|jsonl|ndjson|xlsx|zip)(\.(gz|zstd?|bz2))?$",
+    r"|jsonl|ndjson|xlsx|ods|zip)(\.(gz|zstd?|bz2|xz|lz4))?$",
     re.IGNORECASE,
 )
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_OFFICE = {
+    "word/document.xml": "a Word document",
+    "ppt/presentation.xml": "a PowerPoint presentation",
+    "Index/Document.iwa": "a Numbers, Pages or Keynote document",
+}
 _COLUMNAR: dict[bytes, Callable[[File], "Format"]] = {
     b"PAR1": Parquet,
     b"ARROW1": Arrow,
@@ -57,25 +63,40 @@ def open_format(file: File, options: ReadOptions) -> Format:
         return columnar(file) if columnar else Workbook(file, options)
     if re.search(r"\.(parquet|pq|arrow|feather|orc)$", str(file), re.IGNORECASE):
         raise SourceError(f"{file} does not start as such a file should. It may be damaged.")
+    refuse_binary(file)
     if options.separator is None and is_svmlight(file):
         return Svmlight(file, options)
-    is_json = re.search(r"\.(json|jsonl|ndjson)(\.\w+)?$", str(file), re.IGNORECASE)
-    if is_json or re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', head):
-        return JsonLines(file, options)
+    is_json = re.search(r"\.((geo|nd)?json|jsonl)(\.\w+)?$", str(file), re.IGNORECASE)
+    if options.separator is None and options.skip_lines is None and not is_json:
+        refuse_other_text(file)
+    # Without its NULs and byte order mark, UTF-16 starts as UTF-8 does.
+    if is_json or re.match(rb'[\x80-\xff]{0,3}\s*(\[\s*)?\{\s*"', head.replace(b"\0", b"")):
+        return Json(file, options)
     return Delimited(file, options)
 
 
 def unpack(file: File) -> tuple[list[File], list[str]]:
-    """The members of a zip archive that are tables and the names of the rest, or the file itself."""
-    if file.compression or not file.head(4).startswith(_ZIP):
+    """The members of an archive that are tables and the names of the rest, or the file itself."""
+    head = file.head(512)
+    if head[257:263] in (b"ustar\0", b"ustar "):
+        members = file.tar_members()
+    elif file.compression or not head.startswith(_ZIP):
         return [file], []
-    with file.archive() as archive:
-        names = [member.filename for member in archive.infolist() if not member.is_dir()]
-    if "[Content_Types].xml" in names or is_matrix(file):
-        return [file], []
-    members = {PurePath(name): name for name in sorted(names) if not is_hidden(PurePath(name))}
-    tables, others = tables_among(members)
-    return [replace(file, member=members[table]) for table in tables], others
+    else:
+        with file.archive() as archive:
+            names = [member.filename for member in archive.infolist() if not member.is_dir()]
+            mime = archive.read("mimetype") if "mimetype" in names else b""
+        if kind := next((_OFFICE[name] for name in names if name in _OFFICE), None):
+            raise refusal(file, kind)
+        if mime and b"spreadsheet" not in mime:
+            raise refusal(file, "a text document or a presentation")
+        if mime or "[Content_Types].xml" in names or is_matrix(file):
+            return [file], []
+        members = [replace(file, member=name) for name in names]
+    # Of two members with one name, the later counts.
+    named = {PurePath(str(member.member)): member for member in members}
+    tables, others = tables_among(sorted((name for name in named if not is_hidden(name)), key=str))
+    return [named[table] for table in tables], others
 
 
 def is_table_name(name: str) -> bool:

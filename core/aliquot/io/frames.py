@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from aliquot.engine.columns import ROW, check_storable, distinct_names
 from aliquot.errors import SourceError
+from aliquot.io.labels import has_labels, with_labels
 from aliquot.io.options import ReadOptions
 from aliquot.io.schema import check_schema
 from aliquot.io.streams import reading
@@ -81,6 +82,7 @@ def from_arrow(table: pa.Table | pa.RecordBatch) -> pl.DataFrame:
     names = table.schema.names
     if len(set(names)) < len(names) or "" in names:
         table = table.rename_columns(distinct_names(names))
+    table = with_labels(table)
     if (schema := for_polars(table.schema)) != table.schema:
         table = table.cast(schema)
     return pl.DataFrame(table)
@@ -88,7 +90,8 @@ def from_arrow(table: pa.Table | pa.RecordBatch) -> pl.DataFrame:
 
 def for_polars(schema: pa.Schema) -> pa.Schema:
     """Polars knows no zone such as +05:30, so those instants are given in UTC."""
-    return pa.schema(map(_field_for_polars, schema), schema.metadata)
+    fields = (pa.field(f.name, pa.string()) if has_labels(f) else f for f in schema)
+    return pa.schema(map(_field_for_polars, fields), schema.metadata)
 
 
 def _field_for_polars(field: pa.Field) -> pa.Field:
@@ -120,13 +123,13 @@ def _is_known_zone(zone: str) -> bool:
 
 
 def _exact_array(values: "pd.Series[Any]") -> "pa.Array | None":
-    """The values in Arrow, unless it would keep a period's bare number or cut times to dates."""
+    """The values in Arrow, unless it would cut times to dates."""
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):
         return None
     is_cut = pa.types.is_date(array.type) and any(isinstance(v, datetime) for v in values.dropna())
-    return None if is_cut or str(array.type).startswith("extension<pandas.") else array
+    return None if is_cut else array
 
 
 def from_pandas(frame: "pd.DataFrame", options: ReadOptions) -> FrameTable:

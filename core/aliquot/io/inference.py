@@ -404,7 +404,7 @@ class _TypeChooser:
     def _mostly_fits(self, name: str, spelling: Spelling) -> bool:
         counts, fits = self.stats.matches[name], self._fits(name, spelling)
         is_zeros = not counts.has_bare_number and self._unit(name) is None
-        if spelling.dtype.is_numeric() and is_zeros and fits < counts.present:
+        if spelling.dtype.is_numeric() and is_zeros and fits < counts.present - 1:
             return False  # Zeros beside `12kg` do not add up to 0.
         return fits >= max(1, MOSTLY * counts.present) or fits == counts.present - 1 >= 3
 
@@ -489,7 +489,7 @@ class _TypeChooser:
             self._note(
                 name,
                 f"stays text: the century and the order of {text[0]!r} are unclear. "
-                f"Give the option date_format: {' or '.join(map(repr, formats))} fits.",
+                f"Give the option date_format, such as {' or '.join(formats)}.",
             )
 
     def _text_placeholders(self, name: str) -> tuple[str, ...]:

@@ -1,11 +1,14 @@
-"""JSON Lines. Nested values keep their structure; plain ones are typed like a CSV's cells."""
+"""JSON, read as JSON Lines. Nested values keep their structure; plain ones are typed like a CSV's cells."""
 
 import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,11 +16,15 @@ import polars as pl
 
 from aliquot.engine import limits
 from aliquot.engine.columns import leaves
+from aliquot.engine.formatting import format_bytes
 from aliquot.errors import LimitError, SourceError
+from aliquot.io import jsondocuments
 from aliquot.io.inference import EXACT_FLOATS
 from aliquot.io.options import ReadOptions
-from aliquot.io.streams import Chunk, File, Text, line_end
+from aliquot.io.refusals import refusal
+from aliquot.io.streams import File
 from aliquot.io.table import REJECTS, Fragment, RawBatch, SourceInfo
+from aliquot.io.text import LONGEST_RECORD, SAMPLE_BYTES, Chunk, Text, line_end
 
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*"')
 _AS_BRACKET, _NOT_OPENING = bytes.maketrans(b"{", b"["), bytes(set(range(256)) - set(b"[{\n"))
@@ -32,32 +39,85 @@ _LONG_NUMBER = (
 """Finds, quickly, every number that 64 bits may not hold."""
 
 
-class JsonLines:
+_ADVICE = "A table is an array of objects, or one object on each line."
+
+
+class Json:
     def __init__(self, file: File, options: ReadOptions) -> None:
-        self._text, lines = Text.open(file, options.encoding)
-        self._start = 3 if lines and lines[0].startswith("\ufeff") else 0
-        first = "".join(lines).lstrip("\ufeff \t\r\n").partition("\n")[0].strip()
-        if not first.startswith("{") or first == "{":
-            raise SourceError(
-                f"{file} is not JSON Lines, which has one object on each line. "
-                "If it is one JSON array, `jq -c '.[]'` converts it."
+        head, self._origin = file.head(SAMPLE_BYTES), str(file)
+        self._text = Text.of(file, head, options.encoding)
+        head = head.decode(self._text.encoding, "ignore").encode()
+        start = re.match(rb"(?:\xef\xbb\xbf)?(\s*\[)?", head)
+        assert start is not None
+        self._start, self._is_array, head = start.end(), bool(start[1]), head[start.end() :].strip()
+        if not head.startswith(b"{"):
+            kind = "a JSON array without objects" if self._is_array else "no JSON object or array"
+            raise SourceError(f"{file} holds {kind}. {_ADVICE}")
+        notes = self._text.notes
+        end = jsondocuments.first_item_end(head)
+        # A first record that is broken may never end, but the next line starts another.
+        is_indented = re.match(rb"[^\n]*\n\s*[^\s{]", head[:end]) is not None
+        self._has_lines = not self._is_array and not is_indented
+        is_named_for_lines = re.search(r"\.(jsonl|ndjson)(\.\w+)?$", str(file), re.IGNORECASE)
+        is_alone = end in (None, len(head)) and not self._is_array and not is_named_for_lines
+        if is_alone and (found := self._table_in_document(options.sheet)):
+            lines, where = found
+            self._text = Text(replace(file, held=lines), "utf-8", len(lines))
+            self._start, self._has_lines, head = 0, True, lines[:SAMPLE_BYTES]
+            notes += (f"The file is one JSON object. The rows are from {where}.",)
+        count = (head if self._has_lines else jsondocuments.as_lines(head)).count(b"\n") + 1
+        self.info = SourceInfo(
+            pl.Schema(),
+            self._text.size * count // (len(head) + 1),
+            self._text.size,
+            untyped=None,
+            options=options.model_copy(update={"encoding": self._text.encoding}),
+            notes=notes,
+        )
+
+    def _table_in_document(self, key: str | None) -> tuple[bytes, str] | None:
+        """As JSON Lines, if the file is one object with a table in it, and not its first record."""
+        file = self._text.file
+        data = file.head(LONGEST_RECORD)
+        if is_cut := len(data) == LONGEST_RECORD:
+            data = data.rstrip(bytes(range(128, 256)))
+        data = data.decode(self._text.encoding).encode()[self._start :]
+        if is_cut and jsondocuments.first_item_end(data) is None:
+            raise LimitError(
+                f"{file} is one JSON object of more than {format_bytes(LONGEST_RECORD)}, the limit. "
+                "An array of objects, or one object on each line, may be of any size."
             )
-        options = options.model_copy(update={"encoding": self._text.encoding})
-        rows = self._text.size * len(lines) // sum(map(len, lines))
-        self.info = SourceInfo(pl.Schema(), rows, self._text.size, untyped=None, options=options)
+        _check_depth([data], self._origin)
+        with suppress(json.JSONDecodeError):
+            if found := jsondocuments.table_in(json.loads(_quote_long(data)), key, self._origin):
+                return "\n".join(map(json.dumps, found[0])).encode(), found[1]
+            if not self._has_lines:
+                raise refusal(file, "a JSON document with no table in it", _ADVICE)
+        return None
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        origin = str(self._text.file)
+        record_end = line_end if self._has_lines else jsondocuments.item_end
         # A parsed line takes several times the memory of its text.
-        for chunk in self._text.chunks(self._start, size // 2 + 1, line_end):
-            yield Fragment(
-                origin, 2 * chunk.size, partial(_parse, origin, chunk), chunk.is_in_memory
-            )
+        return map(self._fragment, self._text.chunks(self._start, size // 2 + 1, record_end))
 
     def scattered(self, count: int, size: int) -> Iterator[Fragment]:
-        origin = str(self._text.file)
-        for chunk in self._text.scattered(self._start, count, size // 2 + 1, line_end):
-            yield Fragment(origin, 2 * chunk.size, partial(_parse, origin, chunk))
+        if not self._has_lines:
+            return islice(self.fragments(size), 1)
+        chunks = self._text.scattered(self._start, count, size // 2 + 1, line_end)
+        return map(self._fragment, chunks)
+
+    def _fragment(self, chunk: Chunk) -> Fragment:
+        if not self._has_lines:
+            chunk = replace(chunk, load=partial(_load_items, self._origin, chunk, self._is_array))
+        load = partial(_parse, self._origin, chunk)
+        return Fragment(self._origin, 2 * chunk.size, load, chunk.is_in_memory)
+
+
+def _load_items(origin: str, chunk: Chunk, is_array: bool) -> bytes:
+    data = chunk.load()
+    if is_array and chunk.is_last and not data.rstrip().endswith(b"]"):
+        raise SourceError(f"{origin} ends inside its JSON array. It may be damaged.")
+    return jsondocuments.as_lines(data)
 
 
 def _parse(origin: str, chunk: Chunk) -> RawBatch:

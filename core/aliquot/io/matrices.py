@@ -19,8 +19,9 @@ from aliquot.engine.limits import check_memory
 from aliquot.errors import SourceError, first_line
 from aliquot.io.inference import EXACT_FLOATS
 from aliquot.io.options import ReadOptions
-from aliquot.io.streams import File, Text, line_end, reading
+from aliquot.io.streams import File, reading
 from aliquot.io.table import Fragment, RawBatch, SourceInfo
+from aliquot.io.text import Text, line_end
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

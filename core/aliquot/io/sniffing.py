@@ -1,34 +1,30 @@
-"""Finding the table in a text file or a sheet: its separator, its header and its footer."""
+"""How a text file cuts its lines into cells: its separator and its quotes."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice, pairwise
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
+import numpy.typing as npt
 
 from aliquot.engine import limits
-from aliquot.engine.columns import distinct_names
 from aliquot.errors import LimitError, SourceError
 from aliquot.io.options import NO_SEPARATOR, ReadOptions
-from aliquot.io.schema import TYPED_PLACEHOLDERS
-from aliquot.io.spellings import looks_dated, looks_typed
+from aliquot.io.spellings import looks_typed
 
 if TYPE_CHECKING:
     from _csv import Reader
 
 
 _SAMPLE_ROWS = 200
-
-Row = Sequence[str]
-FOOTER = "a footer or total under the table (the option footer=False keeps it)"
-
-_TELLING_COLUMNS = 200
-_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
+_SEPARATORS = "\x01\t;|,"
+"""The first is Hive's."""
+_CODE = "(?:[A-Z]{2}|EMEA|APAC|LATAM)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +42,42 @@ class Dialect:
     quote: str
     padded: bool = False
     """Whether spaces follow each separator, as in `a, b` or in aligned columns."""
+    escaped: bool = False
+    """Whether a backslash stands before a quote inside quotes, as MySQL writes it."""
+    bare_na: bool = False
+    """Whether `NA` is missing and `"NA"` a value, as R writes them."""
+
+    def standard(self, data: bytes) -> bytes:
+        """The same lines as RFC 4180 would have them."""
+        if self.escaped:
+            data = self._unescaped(data)
+        return self._without_na(data) if self.bare_na and b"NA" in data else data
+
+    def _unescaped(self, data: bytes) -> bytes:
+        quote = self.quote.encode()
+        return b"\\".join(
+            part.replace(b"\\" + quote, 2 * quote).replace(b"\\\n", b"\n")
+            for part in data.split(b"\\\\")
+        )
+
+    def _without_na(self, data: bytes) -> bytes:
+        codes, is_end = np.frombuffer(bytearray(b"\n%b\n" % data), np.uint8), self._among("")
+        at = np.flatnonzero(codes == ord("N"))
+        at = at[codes[at + 1] == ord("A")]
+        at = at[is_end[codes[at - 1]] & is_end[codes[at + 2]]]
+        at = at[np.searchsorted(np.flatnonzero(codes == ord(self.quote)), at) % 2 == 0]
+        codes[at] = codes[at + 1] = ord(self.quote)
+        return codes[1:-1].tobytes()
+
+    def _among(self, more: str) -> npt.NDArray[np.bool_]:
+        """For each byte, whether it ends a cell or is one of `more`."""
+        return np.isin(np.arange(256), list(f"{self.separator}\r\n{more}".encode()))
 
     def records(self, lines: Sequence[str]) -> Iterator[Record]:
         """Every record. A stray quote costs its own line only, never the lines after it."""
+        if self.escaped or self.bare_na:
+            data = self.standard("".join(lines).encode())
+            lines = [line.decode() for line in data.splitlines(keepends=True)]
         if self.separator == " ":
             lines = [line.strip() + "\n" for line in lines]
         csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_BYTES))
@@ -62,9 +91,21 @@ class Dialect:
             except csv.Error as error:
                 if len(lines[start]) > limits.CELL_BYTES:
                     raise LimitError("A cell is longer than the limit of 16 MiB.") from error
-                is_closed = lines[start].count(self.quote) % 2 == 0
-                literal = next(self._reader(iter([lines[start]]), "")) if is_closed else None
-                yield Record(start, start := start + 1, literal)
+                yield Record(start, start + 1, self._salvage(lines[start]))
+                start += 1
+
+    def _salvage(self, line: str) -> list[str] | None:
+        """A file's first escaped quote may come late. Other quotes that pair up are plain text."""
+        is_late = not self.escaped and f"\\{self.quote}" in line
+        if is_late and (cells := replace(self, escaped=True).cells(line)):
+            return cells
+        return None if line.count(self.quote) % 2 else next(self._reader(iter([line]), ""))
+
+    def cells(self, line: str) -> list[str]:
+        """Those of one line, or none if its quotes make no sense."""
+        with suppress(csv.Error):
+            return next(self._reader(iter([self.standard(line.encode()).decode()]), self.quote))
+        return []
 
     def _reader(self, lines: Iterator[str], quote: str) -> "Reader":
         return csv.reader(
@@ -84,8 +125,7 @@ class Dialect:
         """Whether a lone quote stands amid a cell's text, where Polars may drop it."""
         if not self.quote or self.quote.encode() not in data:
             return False
-        is_text = np.ones(256, bool)
-        is_text[list(f"{self.separator}{self.quote}\r\n".encode())] = False
+        is_text = ~self._among(self.quote)
         codes = np.frombuffer(data, np.uint8)
         for start in range(0, len(codes), 2**18):
             part = codes[start : start + 2**18 + 2]
@@ -96,6 +136,8 @@ class Dialect:
 
     def record_end(self, data: bytes, start: int, end: int) -> int:
         """Just past the last line feed in `data[start:end]` that is not inside a quoted cell."""
+        if self.escaped:
+            data = data.replace(b"\\\\", b"__").replace(f"\\{self.quote}".encode(), b"__")
         while (end := data.rfind(b"\n", start, end)) >= 0:
             opened = self._open_quote(data, start, end) if self.quote else None
             if opened is None:
@@ -139,17 +181,34 @@ def usual_width(rows: Sequence[Sequence[str]]) -> int:
 def sniff(lines: Sequence[str], options: ReadOptions, origin: str) -> Dialect:
     """The dialect that makes a table of a file's first lines."""
     if options.separator:
-        return _with_padding(options.separator, options.quote, lines)
-    single = Dialect(NO_SEPARATOR, options.quote)
+        dialect = _dialect(options.separator, options.quote, lines)
+    else:
+        dialect = _best_dialect(lines, options, origin)
+    return replace(dialect, bare_na=options.missing is None and _quotes_codes(dialect, lines))
+
+
+def _quotes_codes(dialect: Dialect, lines: Sequence[str]) -> bool:
+    """Whether a file has codes among which NA could be a value, and all of them in quotes."""
+    if not dialect.quote or dialect.separator == NO_SEPARATOR:
+        return False
+    text, quote = "".join(lines[1:_SAMPLE_ROWS]), re.escape(dialect.quote)
+    inside = f"[^{re.escape(dialect.separator)}\r\n]"
+    bare = re.sub(f"{quote}[^{quote}]*{quote}", "_", text)
+    has_bare = re.search(f"(?<!{inside})(?!NA){_CODE}(?!{inside})", bare)
+    return not has_bare and bool(re.search(f"(?<!{inside}){quote}{_CODE}{quote}", text))
+
+
+def _best_dialect(lines: Sequence[str], options: ReadOptions, origin: str) -> Dialect:
+    single = _dialect(NO_SEPARATOR, options.quote, lines)
     filled = [line.strip() for line in lines[:_SAMPLE_ROWS] if line.strip()]
     if len(filled) > 1 and _is_one_column_with_marks(filled):
         return single
     words = [len(line.split(maxsplit=limits.COLUMNS)) for line in filled]
     # Long prose under a short header would take ten times its size as cells.
     is_prose = bool(words) and words[0] <= limits.COLUMNS < words[-1]
-    for separators in ("\t;|,", "" if is_prose else " "):
+    for separators in (_SEPARATORS, "" if is_prose else " "):
         found = (s for s in separators if any(s in line for line in filled))
-        dialects = [_with_padding(s, options.quote, lines) for s in found]
+        dialects = [_dialect(s, options.quote, lines) for s in found]
         fits = {dialect: fit for dialect in dialects if (fit := _fit(dialect, lines))}
         if fits:
             most = max(fit.rows for fit in fits.values())
@@ -158,13 +217,20 @@ def sniff(lines: Sequence[str], options: ReadOptions, origin: str) -> Dialect:
     return single
 
 
-def _with_padding(separator: str, quote: str, lines: Sequence[str]) -> Dialect:
+def _dialect(separator: str, quote: str, lines: Sequence[str]) -> Dialect:
     is_padded = sum(
         0 < line.count(separator + " ") >= line.count(separator) - 1
         and line[line.find(separator) + 1] == " "
         for line in lines[:_SAMPLE_ROWS]
     ) > 0.8 * sum(separator in line for line in lines[:_SAMPLE_ROWS])
-    return Dialect(separator, quote, is_padded or separator == " ")
+    plain = Dialect(separator, quote, is_padded or separator == " ")
+    telling = [line for line in lines if quote and f"\\{quote}" in line][:_SAMPLE_ROWS]
+
+    def sense(dialect: Dialect) -> tuple[int, int]:
+        rows = list(filter(None, map(dialect.cells, telling)))
+        return len(rows), -sum(map(len, rows))
+
+    return max(plain, replace(plain, escaped=True), key=sense)
 
 
 @dataclass(frozen=True)
@@ -191,21 +257,19 @@ def _fit(dialect: Dialect, lines: Sequence[str]) -> _Fit | None:
     last = [cell.strip() for row in regular[-10:] for cell in row[:50]]
     typed_share = sum(map(looks_typed, last)) / len(last)
     # Words in a single column have spaces between them too.
-    if dialect.separator == " " and (
-        len(regular) < 0.8 * (len(rows) - above)
-        or (
-            not all("  " in line for line in lines[-3:] if line.strip())
-            and (typed_share == 0 or (above and typed_share < 1))
-        )
-    ):
-        return None
+    if dialect.separator == " ":
+        ends = [line for line in lines[-3:] if line.strip()]
+        is_laid_out = all("  " in line or re.match('"[^"]*" ', line) for line in ends)
+        is_typed = typed_share == 1 or (typed_share > 0 and not above)
+        if len(regular) < 0.8 * (len(rows) - above) or not (is_laid_out or is_typed):
+            return None
     return _Fit(len(regular), len(regular) == len(rows), typed_share)
 
 
 def _is_one_column_with_marks(lines: Sequence[str]) -> bool:
     """Whether the commas or spaces under a one-word header belong to numbers, dates or prose."""
     header, *cells = lines
-    if re.search("[,;|\t]", header):
+    if re.search(f"[{_SEPARATORS}]", header):
         return False
     is_prose = all(re.fullmatch(r"[^,;|\t0-9]+(, [^,;|\t0-9]+)+", cell) for cell in cells)
     return is_prose or all(looks_typed(cell) and not re.search(r"\d \d{3}", cell) for cell in cells)
@@ -224,155 +288,5 @@ def _refuse_hidden_columns(lines: Sequence[str], quote: str, origin: str) -> Non
             )
 
 
-@dataclass(frozen=True)
-class Header:
-    titles: int
-    """How many rows stand above the table."""
-    has_header: bool
-    names: list[str]
-    """One for each column. Rows may have further cells, which are empty."""
-
-    def notes(self, rows: Sequence[Row], options: ReadOptions) -> list[str]:
-        notes = []
-        if self.titles:
-            title = " ".join(filter(None, rows[0]))[:80]
-            notes.append(
-                f"What stands above the table was skipped, starting with {title!r}. "
-                "The option skip_lines says where the table starts."
-            )
-        if not self.has_header and options.header is None:
-            notes.append("No header was found, so the first row is data. See the option header.")
-        return notes
-
-
-def is_empty(row: Row) -> bool:
+def is_empty(row: Sequence[str]) -> bool:
     return not any(row) or (len(row) == 1 and not row[0].strip())
-
-
-def find_header(rows: Sequence[Row], width: int, options: ReadOptions) -> Header:
-    """Read the top of a table from its first non-empty rows, most of which have `width` cells."""
-    titles = _count_titles(rows, width) if options.skip_lines is None else 0
-    first, *below = rows[titles:]
-    below = [row for row in below if len(row) == width]
-    has_header = _is_header(first, below) if options.header is None else options.header
-    header = list(first) if has_header else [""] * width
-    if len(header) == width - 1 and 2 * sum(bool(row[-1]) for row in below) > len(below):
-        header.insert(0, "")  # R writes no name over its row names.
-    # A separator at the end of every line opens no column.
-    while len(header) > 1 and not header[-1].strip():
-        if any(len(row) >= len(header) and row[len(header) - 1] for row in rows[titles:]):
-            break
-        header.pop()
-    return Header(titles, has_header, distinct_names(header))
-
-
-def _count_titles(rows: Sequence[Row], width: int) -> int:
-    comments = next((i for i, row in enumerate(rows) if not row[0].startswith("# ")), 0)
-    if (
-        comments
-        and len(rows[comments]) == width
-        and _names_columns(rows[comments], rows[comments + 1 :])
-    ):
-        return comments
-    full = [row for row in rows if len(row) == width]
-    used = [i for i in range(width) if any(row[i] for row in full)]
-
-    def is_short(row: Row) -> bool:
-        is_comment = row[0].startswith("#") and len(row) != width
-        return is_comment or len(row) < min(max(2, width - 1), width)
-
-    def is_odd(row: Row) -> bool:
-        if any(row[width:]):
-            return True
-        filled = sum(map(bool, row))
-        ends_early = bool(used) and not any(row[used[-1] :])
-        return ends_early and filled <= max(2, len(used) // 2) and filled < len(used)
-
-    short = next((i for i, row in enumerate(rows) if not is_short(row)), 0)
-    padded = next((i for i, r in enumerate(rows) if not is_short(r) and not is_odd(r)), 0)
-    if padded <= short:
-        return short
-    # Such a row is a title only above a header; elsewhere it is a sparse or a ragged row.
-    over = [row for row in rows[padded + 1 :] if len(row) == width]
-    is_wide = any(any(row[width:]) for row in rows[short:padded])
-    if _names_columns(rows[padded], over) and not (is_wide and any(map(looks_typed, rows[padded]))):
-        return padded
-    all_text = not any(looks_typed(cell.strip()) for cell in rows[padded])
-    return padded if all_text and sum(map(bool, rows[short])) == 1 else short
-
-
-def _is_header(first: Row, below: Sequence[Row]) -> bool:
-    if _names_columns(first, below):
-        return True
-    filled = [cell.strip() for cell in first[:_TELLING_COLUMNS] if cell.strip()]
-    typed = [cell for cell in filled if looks_typed(cell)]
-    if len(typed) > 1 and below and _are_dates_over_numbers(first, below[0]):
-        return True
-    if len(typed) > 1 and _is_a_scale(typed, below):
-        return True
-    if typed:
-        return _counts_up(typed) and not any(_counts_up(row[-len(typed) :]) for row in below[:1])
-    # Among words alone, a first row whose words come again in their columns is data.
-    others = [row for row in below if row != first]
-    again = sum(any(row[i] == cell for row in others) for i, cell in enumerate(first) if cell)
-    return len(first) != len(below[0] if below else first) or 2 * again <= len(filled)
-
-
-def _names_columns(first: Row, below: Sequence[Row]) -> bool:
-    """Whether words stand over the columns of numbers or dates."""
-    words = values = 0
-    for name, *column in list(zip(first, *below[:20], strict=False))[:_TELLING_COLUMNS]:
-        filled = [cell.strip() for cell in column if cell.strip() not in TYPED_PLACEHOLDERS]
-        if name.strip() not in TYPED_PLACEHOLDERS and 2 * sum(map(looks_typed, filled)) > len(
-            filled
-        ):
-            values += looks_typed(name.strip())
-            words += not looks_typed(name.strip())
-    return words > 0 and words >= values
-
-
-def _are_dates_over_numbers(first: Row, second: Row) -> bool:
-    """Whether a table has a column for each day."""
-    under = [cell for name, cell in zip(first, second, strict=False) if cell and looks_dated(name)]
-    return len(under) > 1 and all(looks_typed(cell) and not looks_dated(cell) for cell in under)
-
-
-def _is_a_scale(typed: Row, below: Sequence[Row]) -> bool:
-    """Whether whole numbers rise over columns of fractions, as wavelengths do over readings."""
-    if len(below) < 3 or not all(cell.isascii() and cell.isdigit() for cell in typed):
-        return False
-    under = [cell for row in below[:20] for cell in row[-len(typed) :] if cell]
-    is_rising = all(a < b for a, b in pairwise(map(int, typed)))
-    return is_rising and bool(under) and all(re.fullmatch(r"-?\d*[.,]\d+", cell) for cell in under)
-
-
-def _counts_up(row: Row) -> bool:
-    """Whether cells are rising years, or the 0, 1, 2 that pandas writes for nameless columns."""
-    if len(row) < 2 or not all(cell.isascii() and cell.isdigit() for cell in row):
-        return False
-    numbers = list(map(int, row))
-    steps = {b - a for a, b in pairwise(numbers)}
-    are_years = numbers[0] >= 1800 and numbers[-1] <= 2200 and min(steps) > 0
-    return are_years or (len(row) > 2 and numbers[0] == 0 and steps == {1})
-
-
-def count_footer(text: pl.DataFrame, options: ReadOptions) -> int:
-    """How many of a table's last rows are totals, or remarks padded to its width."""
-    if options.footer is False or text.width < 2:
-        return 0
-    count = 0
-    for row in reversed(text.tail(min(5, max(text.height - 1, 0))).rows()):
-        filled = [(i, cell) for i, cell in enumerate(row) if cell]
-        above = text.head(text.height - count - 1)
-        position, label = filled[0]
-        if _TOTAL.fullmatch(label.strip()):
-            if (above.to_series(position).alias("") == label).any():
-                break
-        elif len(filled) == 1 and position == 0 and text.width > 2 and " " in label.strip():
-            is_lone = above.select(pl.all_horizontal(pl.nth(range(1, text.width)).is_null()))
-            if is_lone.to_series().head(-4).any() or " " in (above.item(0, 0) or "").strip():
-                break
-        else:
-            break
-        count += 1
-    return count

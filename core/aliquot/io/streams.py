@@ -1,37 +1,34 @@
-"""Files as bytes and as text: unpacked, decoded, and cut into chunks of whole records."""
+"""A file as bytes, wherever it is and however it is packed."""
 
 import io
+import lzma
+import sys
+import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import islice
-from typing import IO, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import IO, Any, Self
 
-import charset_normalizer
 import polars as pl
 import pyarrow as pa
 
-from aliquot.engine import limits
-from aliquot.engine.formatting import format_bytes
-from aliquot.errors import LimitError, SourceError, first_line
-from aliquot.io import storage
+from aliquot.errors import SourceError, first_line
+from aliquot.io import encodings, storage
 from aliquot.io.storage import Readable
-
-RecordEnd = Callable[[bytes, int, int], int]
-"""Where the last whole record in `data[start:end]` ends, or `start` if there is none."""
 
 _COMPRESSIONS = {
     b"\x1f\x8b": "gzip",
     b"\x28\xb5\x2f\xfd": "zstd",
+    b"\xfd7zXZ\x00": "xz",
+    b"\x04\x22\x4d\x18": "lz4",
 }
 _COMPRESSIONS |= {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
-_ENCODINGS = ["utf_16", "cp1252", "gb18030"]
-_MAGIC_BYTES, _SAMPLE_BYTES, _READ_AHEAD = 64, 2**18, 2**23
-_SAMPLE_LINES, _FEWEST_LINES, _LARGE_SAMPLE = 20, 3, 2**22
-_LONGEST_RECORD = 4 * limits.CELL_BYTES
+_MAGIC_BYTES, _SAMPLE_BYTES, _READ_AHEAD = 512, 2**18, 2**23
+_HELD_BYTES = 2**25
+"""How much of a packed tar stays in memory. Any other member is reached by unpacking all before it."""
 
 
 @contextmanager
@@ -40,14 +37,18 @@ def reading(origin: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
+        found = encodings.detect(error.object) if isinstance(error, UnicodeDecodeError) else []
+        advice = next((name for name in found if name != "utf-8"), "cp1252")
         raise SourceError(
             f"{origin} is not in the encoding that it seemed to be ({first_line(error)}). "
-            "Name the right one with the option encoding, such as cp1252."
+            f"Name the right one with the option encoding, such as {advice}."
         ) from error
     except (
         OSError,
         EOFError,
         zlib.error,
+        lzma.LZMAError,
+        tarfile.TarError,
         zipfile.BadZipFile,
         pa.ArrowException,
         pl.exceptions.PolarsError,
@@ -59,11 +60,15 @@ def reading(origin: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class File:
-    """A file, or one member of a zip archive."""
+    """A file, or one member of a zip or tar archive."""
 
     path: Readable
     member: str | None = None
     listed_size: int | None = None
+    span: range | None = None
+    """Where a tar's member lies in the unpacked archive."""
+    held: bytes | None = field(default=None, repr=False)
+    """The contents, where they are kept in memory."""
 
     def __str__(self) -> str:
         return f"{self.path}:{self.member}" if self.member else str(self.path)
@@ -81,8 +86,9 @@ class File:
 
     @property
     def compression(self) -> str | None:
-        if self.member:
-            return "zip"
+        """Whatever keeps the contents from being read in ranges of the path."""
+        if self.member or self.held is not None:
+            return "archive"
         return next((n for key, n in _COMPRESSIONS.items() if self._magic.startswith(key)), None)
 
     def raw(self, ahead: int = _READ_AHEAD) -> IO[bytes]:
@@ -98,14 +104,44 @@ class File:
             with archive:
                 yield archive
 
+    def tar_members(self) -> list[Self]:
+        """The plain files in a tar archive. A packed one is read to its end, which checks it."""
+        members, room = [], _HELD_BYTES if self.compression else 0
+        with self.open(_SAMPLE_BYTES) as stream:
+            with tarfile.open(fileobj=stream, mode="r|" if self.compression else "r:") as tar:
+                for entry in tar:
+                    if entry.issparse():
+                        raise SourceError(f"{self} holds a sparse file. Unpack it first.")
+                    if entry.isfile():
+                        own = tar.extractfile(entry) if entry.size <= room else None
+                        room -= entry.size if own else 0
+                        span = range(entry.offset_data, entry.offset_data + entry.size)
+                        held = own.read() if own else None
+                        members.append(replace(self, member=entry.name, span=span, held=held))
+            _skip(stream, sys.maxsize if self.compression else 0)
+        return members
+
     @contextmanager
     def open(self, ahead: int = _READ_AHEAD) -> Iterator[IO[bytes]]:
-        if self.member:
-            with self.archive(ahead) as archive:
-                if archive.getinfo(self.member).flag_bits & 1:
+        if self.held is not None:
+            yield io.BytesIO(self.held)
+        elif self.span is not None:
+            archive = replace(self, member=None, span=None)
+            with archive.open(ahead) as stream:
+                if archive.compression:
+                    _skip(stream, self.span.start)
+                else:
+                    stream.seek(self.span.start)
+                yield io.BufferedReader(_Slice(stream, len(self.span)))
+        elif self.member:
+            with self.archive(ahead) as zipped:
+                if zipped.getinfo(self.member).flag_bits & 1:
                     raise SourceError(f"{self} is encrypted. Unpack it first.")
-                with archive.open(self.member) as stream:
+                with zipped.open(self.member) as stream:
                     yield stream
+        elif self.compression == "xz":
+            with self.raw(ahead) as raw, lzma.open(raw) as stream:
+                yield stream
         else:
             with self.raw(ahead) as raw:
                 yield pa.CompressedInputStream(raw, self.compression) if self.compression else raw
@@ -118,6 +154,8 @@ class File:
 
     def unpacked_size(self, head: bytes) -> int:
         """Exact where the file tells, else judged by how well its first bytes compress."""
+        if self.span is not None:
+            return len(self.span)
         if self.member:
             with self.archive() as archive:
                 return archive.getinfo(self.member).file_size
@@ -125,131 +163,23 @@ class File:
         return max(len(head), int(self.size * ratio))
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Whole records, as UTF-8."""
+class _Slice(io.RawIOBase):
+    """The next `size` bytes of a stream."""
 
-    size: int
-    load: Callable[[], bytes]
-    is_last: bool
-    is_in_memory: bool = False
+    def __init__(self, stream: IO[bytes], size: int) -> None:
+        self._stream, self._left = stream, size
 
+    def readable(self) -> bool:
+        return True
 
-@dataclass(frozen=True)
-class Text:
-    file: File
-    encoding: str
-    size: int
-    newline: str | None = ""
-    """As for `open`: None turns a classic Mac's line ends into line feeds."""
-
-    @classmethod
-    def open(cls, file: File, encoding: str | None) -> tuple[Self, list[str]]:
-        """The text, and its first lines."""
-        size = _SAMPLE_BYTES
-        while len(head := file.head(size)) == size <= _LONGEST_RECORD:
-            count = max(head.count(b"\n"), head.count(b"\r"))
-            if count >= (_SAMPLE_LINES if size < _LARGE_SAMPLE else _FEWEST_LINES):
-                break
-            size *= 2
-        is_whole = len(head) < size
-        encoding = encoding or _detect_encoding(file, head, is_whole)
-        newline = "" if "\n" in head.decode(encoding, "ignore") else None
-        errors = "strict" if is_whole else "replace"
-        lines = io.TextIOWrapper(io.BytesIO(head), encoding, errors, newline).readlines()
-        if sum(line.count("\0") for line in lines) * 20 > sum(map(len, lines)):
-            raise SourceError(
-                f"{file} is not a table in a format that Aliquot reads. If it is text, name its "
-                "encoding with the option encoding, such as utf-16-le."
-            )
-        if not is_whole and len(lines) == 1:
-            raise _too_long(file)
-        text = cls(file, encoding, file.unpacked_size(head), newline)
-        return text, lines if is_whole else lines[:-1]
-
-    def chunks(self, start: int, size: int, record_end: RecordEnd) -> Iterator[Chunk]:
-        """Chunks of about `size` bytes, from byte `start` of the text in UTF-8."""
-        with reading(str(self.file)):
-            yield from (self._spans if self._is_plain else self._streamed)(start, size, record_end)
-
-    def scattered(
-        self, start: int, count: int, size: int, record_end: RecordEnd
-    ) -> Iterator[Chunk]:
-        """About `size` bytes in all, from `count` places if the file can be read from anywhere."""
-        path, total, each = self.file.path, self.file.size, size // count + 1
-        if not self._is_plain or total - start <= size:
-            return islice(self.chunks(start, size, record_end), 1)
-
-        def load(offset: int) -> bytes:
-            data = storage.read_range(path, offset, min(offset + each, total))
-            data = data if offset == start else data.partition(b"\n")[2]
-            return data[: record_end(data, 0, len(data))]
-
-        offsets = range(start, total, (total - start) // count + 1)
-        return (Chunk(each, partial(load, offset), is_last=False) for offset in offsets)
-
-    @property
-    def _is_plain(self) -> bool:
-        return self.encoding == "utf-8" and self.newline == "" and not self.file.compression
-
-    def _spans(self, start: int, size: int, record_end: RecordEnd) -> Iterator[Chunk]:
-        """Only find the cuts, and let the workers read what lies between them."""
-        path, total, window = self.file.path, self.file.size, size
-        while start < total:
-            end = total
-            if start + window < total:
-                # A mapped file that someone truncates would kill the process.
-                end = start + record_end(storage.read_range(path, start, start + window), 0, window)
-            if end > start:
-                yield Chunk(
-                    end - start, partial(storage.read_range, path, start, end), end == total
-                )
-                start, window = end, size
-            else:
-                window = self._widen(window)
-
-    def _streamed(self, start: int, size: int, record_end: RecordEnd) -> Iterator[Chunk]:
-        with self.file.open() as stream:
-            text = io.TextIOWrapper(stream, self.encoding, newline=self.newline)
-            data, window = b"", size
-            while more := text.read(max(window, start)).encode():
-                if end := record_end(data, 0, len(data)):
-                    yield Chunk(end, partial(bytes, data[:end]), is_last=False, is_in_memory=True)
-                    data, window = data[end:], size
-                elif data:
-                    window = self._widen(window)
-                data, start = data + more[start:], 0
-            if data:
-                yield Chunk(len(data), partial(bytes, data), is_last=True, is_in_memory=True)
-
-    def _widen(self, window: int) -> int:
-        if window > _LONGEST_RECORD:
-            raise _too_long(self.file)
-        return 2 * window
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(min(len(buffer), self._left))
+        buffer[: len(data)] = data
+        self._left -= len(data)
+        return len(data)
 
 
-def line_end(data: bytes, start: int, end: int) -> int:
-    """The `RecordEnd` of a format in which each line is a record."""
-    return max(start, data.rfind(b"\n", start, end) + 1)
-
-
-def _detect_encoding(file: File, head: bytes, is_whole: bool) -> str:
-    whole_characters = head if is_whole else head.rstrip(bytes(range(128, 256)))
-    # The detector sometimes finds a garbled reading of valid UTF-8 tidier.
-    with suppress(UnicodeDecodeError):
-        whole_characters.decode()
-        return "utf-8"
-    match = charset_normalizer.from_bytes(whole_characters, cp_isolation=_ENCODINGS).best()
-    if match is None:
-        raise SourceError(
-            f"{file} is not a table in a format or an encoding that Aliquot recognises. "
-            "If it is text, name its encoding with the option encoding, such as cp1251."
-        )
-    return match.encoding.replace("_", "-")
-
-
-def _too_long(file: File) -> LimitError:
-    return LimitError(
-        f"{file} has a row longer than {format_bytes(_LONGEST_RECORD)}, or a quote that never "
-        "closes. A cell may hold 16 MiB. If quotes are plain text here, set the option quote to ''."
-    )
+def _skip(stream: IO[bytes], size: int) -> None:
+    """Read past bytes, as an unpacked stream cannot seek."""
+    while size and (data := stream.read(min(size, _READ_AHEAD))):
+        size -= len(data)

@@ -1,0 +1,85 @@
+"""Finding where a table ends, in text or on a sheet: above its totals and remarks."""
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from aliquot.io.headers import Row
+from aliquot.io.options import ReadOptions
+from aliquot.io.spellings import looks_typed
+
+FOOTER = "a footer or total under the table (the option footer=False keeps it)"
+FOOTER_ROWS = 30
+
+_TELLING_COLUMNS, _TELLING_ROWS = 200, 100
+_TOTAL = re.compile(
+    r"((grand |sub-?)?totals?( \(.*\))?|sum|summe|gesamt(summe)?|insgesamt|totaal|totale|totalt|suma"
+    r"|razem|celkem|итого|всего|合計|合计|総計|总计|합계):?",
+    re.IGNORECASE,
+)
+_SUMMARY = re.compile(r"(average|mean|median|min(imum)?|max(imum)?|count):?", re.IGNORECASE)
+_REMARK = re.compile(r"(sources?|notes?|(last )?updated|generated|exported)\b.*:|[*©†]+ ?\w", re.I)
+
+
+def count_footer(text: pl.DataFrame, options: ReadOptions) -> int:
+    """How many of a table's last rows are totals, or remarks padded to its width."""
+    least = min(text.height, int(options.footer or 0))
+    if options.footer is False or text.width < 2:
+        return least
+    rows = [
+        [(cell or "").strip() for cell in row]
+        for row in text[-FOOTER_ROWS - _TELLING_ROWS :, :_TELLING_COLUMNS].rows()
+    ]
+    return max(least, _count_from_totals(text, rows) or _count_remarks(text, rows))
+
+
+def _count_from_totals(text: pl.DataFrame, rows: Sequence[Row]) -> int:
+    """The rows from the highest total that has no data under it."""
+    count = 0
+    for depth in range(1, min(FOOTER_ROWS, len(rows) - 1) + 1):
+        row = rows[-depth]
+        position, label = next(((i, cell) for i, cell in enumerate(row) if cell), (0, ""))
+        if not _TOTAL.fullmatch(label):
+            continue
+        above = text.to_series(position).alias("").head(-depth).str.strip_chars()
+        under = rows[len(rows) - depth + 1 : len(rows) - count]
+        if (above == label).any() or not all(_is_no_data(each, row) for each in under):
+            break
+        count = depth
+    return count
+
+
+def _is_no_data(row: Row, total: Row) -> bool:
+    sums = [i for i, cell in enumerate(total) if looks_typed(cell)]
+    if not sums or _is_lone(row):
+        return _is_lone(row)
+    is_labelled = row[0].endswith(":") or bool(_SUMMARY.fullmatch(row[0]))
+    return is_labelled or not any(looks_typed(row[i]) for i in sums)
+
+
+def _is_lone(row: Row) -> bool:
+    return bool(row[0]) and not any(row[1:])
+
+
+def _count_remarks(text: pl.DataFrame, rows: Sequence[Row]) -> int:
+    """The last rows with only a first cell, if none above is like that and they read as remarks."""
+    count = next((i for i, row in enumerate(reversed(rows)) if not _is_lone(row)), 0)
+    if not 0 < count <= FOOTER_ROWS:
+        return 0
+    labels = [row[0] for row in rows[:-count]]
+    spaces = max(label.count(" ") for label in labels)
+    is_numbered = all(map(looks_typed, labels))
+
+    def is_remark(cell: str) -> bool:
+        if _REMARK.match(cell) and not any(map(_REMARK.match, labels)):
+            return True
+        # A last row of data may lack all but its label, the more easily the fewer columns it has.
+        more = 1 if not spaces and (text.width > 2 or is_numbered) else 3
+        return cell.count(" ") >= spaces + more and not looks_typed(cell)
+
+    remarks = [i for i in range(1, count + 1) if is_remark(rows[-i][0])]
+    is_lone = pl.all_horizontal(pl.nth(range(1, text.width)).is_null())
+    if not remarks or text.head(-count).select(is_lone.any()).item():
+        return 0
+    return max(remarks)
