@@ -24,7 +24,7 @@ RESULTS = {
     "sparse.report": "Sparsity",
     "sparse.table": "SparseTable",
     "sparse.vocabulary": "Vocabulary",
-    "sql.planner": "ExactRows",
+    "sql.exact_rows": "ExactRows",
     "stats.randomness": "Randomness Comparison",
     "store.version": "StoreVersion",
     "demo": "flights weather generate",

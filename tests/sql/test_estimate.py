@@ -11,7 +11,6 @@ from polars.testing import assert_frame_equal
 import aliquot as aq
 from aliquot.engine import limits
 from aliquot.errors import LimitError, QueryError
-from aliquot.sql.expression_stats import range_of
 from aliquot.sql.query import STATISTICS, Expression, arity, evaluate
 from samples import every_type, odd_names
 from truths import truth_of
@@ -146,7 +145,7 @@ def test_derived_ranges_hold(text, condition):
         {"x": np.linspace(-3, 4, 15).repeat(7), "y": np.tile(np.linspace(0.5, 2, 7), 15)}
     )
     expression, where = (Expression.parse(sql, rows.schema) for sql in (text, condition))
-    low, high = range_of(expression, {"x": (-3, 4), "y": (0.5, 2)}.get, where)
+    low, high = expression.range({"x": (-3, 4), "y": (0.5, 2)}.get, where)
     values = (
         evaluate([f"{expression.sql}::double"], [expression], rows, where)
         .to_series()
@@ -213,32 +212,6 @@ def test_sql_is_estimated_and_ends_at_duckdbs_answer(flights, flights_frame, que
     assert_frame_equal(
         estimate.refine(fraction=1).to_frame()[truth.columns], truth, check_dtypes=False
     )
-
-
-DISTANCE = pl.col("distance")
-NOT_ESTIMATED = {
-    "select origin from data group by 1 having count(*) > 110000": lambda rows: (
-        rows["origin"].value_counts().filter(pl.col("count") > 110_000).drop("count")
-    ),
-    "select dest, count(*) from data group by 1 order by 2 desc limit 1": lambda rows: (
-        rows["dest"].value_counts(sort=True).head(1)
-    ),
-    "select round(avg(distance)) from data": lambda rows: rows.select(DISTANCE.mean().round()),
-    "select count(*) from data where distance > (select avg(distance) from data)": lambda rows: (
-        rows.select((DISTANCE.mean() < DISTANCE).sum())
-    ),
-    "select origin, count(*) from data group by rollup (origin)": lambda rows: pl.concat(
-        [rows["origin"].value_counts(), rows.select(count=pl.len())], how="diagonal"
-    ),
-}
-
-
-@pytest.mark.parametrize("query", NOT_ESTIMATED)
-def test_other_sql_runs_exactly_and_says_so(flights, flights_frame, query):
-    result = flights.sql(query)
-    assert result.exact
-    assert result.notes[0].startswith("Ran exactly in DuckDB, because")
-    assert set(result.to_frame().rows()) == set(NOT_ESTIMATED[query](flights_frame).rows())
 
 
 def test_filters_see_only_the_table(flights, write):

@@ -29,7 +29,6 @@ LONG = {
     "cents": pl.Series([Decimal(i + 1) / 100 for i in STEPS]).cast(pl.Decimal(9, 2)),
     "float": pl.Series([2.0**40 + i for i in STEPS]),
 }
-SQL = ["min", "max", "sum", "avg", "median"]
 
 
 def truths(values):
@@ -62,9 +61,10 @@ def test_every_digit_is_kept(shuffled, kind):
         by_group = grouped.estimate(statistic, "x", by="g", where="g < 9")
         for found in (alone.estimate(statistic, "x").value, by_group.to_frame()["value"][0]):
             assert digits(found) == truth if statistic in values else found == pytest.approx(truth)
-    query = f"select {', '.join(f'{name}(x)' for name in SQL)} from data"
-    [row] = json.loads(alone.sql(query).to_json())["rows"]
-    assert [digits(row[f"{name}(x)"]) for name in SQL] == list(values.values())
+    [row] = json.loads(
+        alone.sql("select min(x) as a, max(x) as b, sum(x) as c from data").to_json()
+    )["rows"]
+    assert [digits(row[name]) for name in "abc"] == list(values.values())[:3]
     profile = alone.profile()
     column = profile["x"]
     assert digits(column.quantiles["median"].value) == values["median"]
@@ -129,11 +129,12 @@ def test_what_duckdb_rounds_is_not_called_exact(shuffled):
     for result in (
         dataset.estimate("count", where="d > interval 1 microsecond"),
         dataset.sql("select d from data"),
-        dataset.sql("select median(x) from data limit 1"),
+        shuffled(pl.DataFrame({"x": LONG["Int64"]})).sql("select avg(x) from data"),
     ):
         assert not result.exact
         assert result.notes[-1].startswith("Not exact")
     assert dataset.sql("select max(whole), sum(x) from data limit 1").exact
+    assert "no more decimal places" in dataset.sql("select median(x) from data").notes[-1]
 
 
 def test_what_parsing_rounds_is_not_called_exact(shuffled, write):
@@ -169,7 +170,7 @@ def test_partial_states_merge_to_the_truth(shuffled, spread, dtype):
     dataset = shuffled(frame.cast({"x": dtype}), block_rows=2)
     query = """select g, count(x), sum(x), avg(x), sum(x) / sum(y), stddev(x), skewness(x),
         kurtosis(x), min(x), max(x), corr(x, y) from data group by g"""
-    found = dataset.sql(query, fraction=1).to_frame()[:, 1::3]
+    found = dataset.sql(query, fraction=1).to_frame()[:, 1::3].cast(pl.Float64)
     for row, rows in ((0, frame[:6]), (2, frame[6:12])):
         assert found.row(row) == pytest.approx([truth_of(s, rows["x"], rows["y"]) for s in MERGED])
     assert found.row(1) == (0, *[None] * 9)
@@ -194,7 +195,7 @@ def test_blocks_that_hold_a_sample_answer_exactly_from_their_source(shuffled, wr
     blocks.table_rows, blocks.sizes = 999, blocks.sizes[:2]
     assert dataset.estimate("median", "x", by="g", fraction=1).to_frame()["value"].sum() == 998
     assert dataset.estimate("mean", "pow(x, 2)").value == (np.arange(999) ** 2).mean()
-    assert dataset.sql("select count(*) from data limit 1").to_frame().item() == 999
+    assert dataset.sql("select count(*) from (from data limit 1000)").to_frame().item() == 999
     fit = dataset.regression("x * x", "x", blocks=1)
     assert (fit.exact, fit["x"].value) == (True, pytest.approx(998))
 

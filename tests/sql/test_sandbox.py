@@ -3,7 +3,8 @@ import pytest
 
 from aliquot.engine.executor import Executor
 from aliquot.errors import DatasetError, QueryError
-from aliquot.sql.sandbox import run, run_select
+from aliquot.sql.sandbox import run
+from aliquot.sql.syntax import run_select
 from samples import every_type, odd_names
 
 

@@ -10,7 +10,7 @@ import polars as pl
 from pydantic import NonNegativeInt
 
 from aliquot.api import cache
-from aliquot.api.inputs import TableLike
+from aliquot.api.inputs import NamedTables, TableLike, as_table
 from aliquot.cleaning.effect import Effect, preview
 from aliquot.cleaning.export import Cleaning, write_cleaned
 from aliquot.cleaning.gate import Verdict, run_gate
@@ -31,10 +31,10 @@ from aliquot.models.metrics import Curve
 from aliquot.models.settings import Settings, TrainKeywords
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.blockwise import map_blocks, process_pool
-from aliquot.sql import expression_stats, planner
+from aliquot.sql import expression_stats
 from aliquot.sql.bootstrap import Bootstrap, BootstrapKeywords, UserStatistic, bootstrap
 from aliquot.sql.estimate import Estimate, start_estimate
-from aliquot.sql.planner import ExactRows
+from aliquot.sql.exact_rows import ExactRows
 from aliquot.sql.query import Query
 from aliquot.sql.regression import regression
 from aliquot.stats.profile import Profile, profile_blocks
@@ -282,6 +282,7 @@ class Dataset:
         self,
         query: str,
         *,
+        tables: NamedTables | None = None,
         confidence: Confidence = 0.95,
         seed: Seed = 0,
         scheduler: Scheduler = None,
@@ -290,13 +291,24 @@ class Dataset:
     ) -> Estimate | ExactRows:
         """One SELECT from the table `data`, in DuckDB's SQL.
 
-        Plain aggregates are estimated, and stop as in `estimate`. Any other query runs exactly.
+        Aggregates, and whatever is computed from them, are estimated and stop as in `estimate`.
+        Any other query runs exactly, and its `notes` say why.
+
+        Args:
+            tables: Other tables to join, by their names in the query. Each is read once.
 
         >>> ds.sql("select origin, avg(distance) as miles from data group by 1").to_frame().columns
         ['origin', 'miles', 'miles_low', 'miles_high']
+        >>> states = pl.DataFrame({"origin": ["EWR", "JFK", "LGA"], "state": ["NJ", "NY", "NY"]})
+        >>> query = "select state, round(avg(distance), -2) from data join states using (origin) group by 1"
+        >>> ds.sql(query, tables={"states": states}).to_frame()[:, :2].rows()
+        [('NJ', 1100.0), ('NY', 1000.0)]
         """
+        from aliquot.sql import statement  # It brings sqlglot with it.
+
+        others = {name: as_table(table, {}) for name, table in (tables or {}).items()}
         with self._on(scheduler):
-            return planner.run(self.blocks, query, seed, confidence, progress, **stop)
+            return statement.run(self.blocks, query, others, seed, confidence, progress, **stop)
 
     @validated
     def bootstrap(

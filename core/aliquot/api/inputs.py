@@ -69,6 +69,17 @@ TableLike: TypeAlias = Annotated[
 ]
 
 
+def _are_named_tables(given: object) -> bool:
+    return isinstance(given, Mapping) and all(
+        isinstance(name, str) and is_table(table) for name, table in given.items()
+    )
+
+
+NamedTables: TypeAlias = Annotated[
+    "Mapping[str, TableLike]", _are_named_tables, "a dict of tables by their names"
+]
+
+
 def as_table(table: TableLike, read: Mapping[str, Any]) -> Table:
     options = ReadOptions.of(**read)
     if is_location(table) or is_file_list(table):

@@ -18,8 +18,8 @@ from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted
 from aliquot.engine.results import scalars
 from aliquot.errors import Cancelled
-from aliquot.sql.estimate import Estimate
-from aliquot.sql.planner import ExactRows
+from aliquot.sql.estimate import EXPRESSION, Estimate
+from aliquot.sql.exact_rows import ExactRows
 
 
 def answer(question: Question) -> None:
@@ -52,9 +52,11 @@ def answer(question: Question) -> None:
         return
     column = _show(found, lambda: _steer(question, found, was_stopped=bool(job.error)))
     # The share that was read gives the same rows again, however the user came to it.
-    stop = {"fraction": 1 if found.answer.exact else found.fraction} if found.rows_read else {}
+    stop = {"fraction": 1 if found.is_final else found.fraction} if found.rows_read else {}
     reached.update({"question": question.key, "fraction": stop.get("fraction")})
-    views = {"Values": _values, "Block by block": _blocks, "Why blocks?": _methods}
+    views = {"Values": _values}
+    if found.statistic(column) != EXPRESSION:
+        views |= {"Block by block": _blocks, "Why blocks?": _methods}
     try:
         widgets.tabs("estimate-tab", views, question, found, column)
     finally:  # Also if a tab stops the page.
@@ -93,7 +95,7 @@ def _steer(question: Question, estimate: Estimate, *, was_stopped: bool) -> None
 
         jobs.restart(question.key, work, estimate)
 
-    if not estimate.answer.exact:
+    if not estimate.is_final:
         stopping = (
             {"rel_error": question.rel_error}
             if was_stopped

@@ -13,9 +13,8 @@ from aliquot.app.settings import Settings
 from aliquot.app.table import PageTable
 from aliquot.display.formatting import shorten
 from aliquot.engine.executor import Progress
-from aliquot.sql import planner
 from aliquot.sql.estimate import Estimate, start_estimate
-from aliquot.sql.planner import ExactRows
+from aliquot.sql.exact_rows import ExactRows
 from aliquot.sql.query import STATISTICS, Query, arity
 from aliquot.sql.sandbox import identifier, sql_names
 
@@ -66,12 +65,9 @@ def ask(table: PageTable) -> Question:
             text = kept.text_area("sql", "One SELECT from the table called data", _example(table))
 
         def start_sql(progress: Progress) -> Estimate | ExactRows:
-            started = planner.start(blocks, text, 0, confidence)
-            return (
-                started
-                if isinstance(started, Estimate)
-                else planner.run_exactly(blocks, text, started, progress)
-            )
+            from aliquot.sql import statement  # It brings sqlglot with it.
+
+            return statement.start(blocks, text, {}, confidence=confidence, progress=progress)
 
         return Question(table, start_sql, rel_error, "sql", [text], options, text)
 

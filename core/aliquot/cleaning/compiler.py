@@ -19,7 +19,7 @@ from aliquot.errors import AliquotError, RuleError, first_line
 from aliquot.io.schema import Column, TableSchema
 from aliquot.sampling.sketches import Range
 from aliquot.sql import sandbox
-from aliquot.sql.expression_stats import UNKNOWN, range_of
+from aliquot.sql.expression import UNKNOWN
 from aliquot.sql.query import Expression, evaluate
 
 Mode = Literal["clean", "audit", "predict"]
@@ -171,7 +171,7 @@ class CompiledRules:
         self._drop(~holds.fill_null(False))
         parse = partial(Expression.parse, schema=self.schema.parsed)
         for name in used if self.mode != "predict" else ():
-            limits = range_of(parse(name), lambda _: UNKNOWN, parse(where))
+            limits = parse(name).range(lambda _: UNKNOWN, parse(where))
             self._change_range(self.slots[name].key, RangeChange(limits=limits))
 
     def _flag(self, slot: Slot, fails: pl.Expr) -> None:

@@ -1,6 +1,7 @@
 """`aliquot estimate`, `aliquot sql` and `aliquot bootstrap`"""
 
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -105,17 +106,23 @@ def sql(
     source: Source,
     query: Annotated[str, Argument(help="One SELECT from the table called data.")],
     *,
+    table: Annotated[
+        Names, Option(metavar="NAME=PATH", help="Another table for the query. Repeatable.")
+    ] = None,
     stop: Stopping,
     confidence: Confidence = 0.95,
     seed: Seed = 0,
     as_json: Json = False,
     read: Reading,
 ) -> None:
-    """Run SQL: estimated if it is plain aggregates, else exact."""
-    from aliquot.sql.planner import ExactRows
+    """Run SQL: estimated if it aggregates, else exact."""
+    from aliquot.sql.exact_rows import ExactRows
 
+    tables = _named(table or [])
     with open_dataset(source, read) as dataset, terminal.progress_bar() as progress:
-        result = dataset.sql(query, confidence=confidence, seed=seed, progress=progress, **stop)
+        result = dataset.sql(
+            query, tables=tables, confidence=confidence, seed=seed, progress=progress, **stop
+        )
     if isinstance(result, ExactRows):
         terminal.show(result, as_json)
     else:
@@ -158,10 +165,17 @@ def bootstrap(
 
 
 def _print(result: "Estimate", as_json: bool) -> None:
-    if as_json:
-        print(result.to_json(), flush=True)
-    else:
-        terminal.show(result, most=sys.maxsize)
+    terminal.show(result, as_json, most=sys.maxsize)
+
+
+def _named(options: Sequence[str]) -> dict[str, str]:
+    tables: dict[str, str] = {}
+    for option in options:
+        name, _, path = option.partition("=")
+        if not name or not path or name in tables:
+            raise AliquotError(f"--table is {option!r}; give NAME=PATH, and each name once.")
+        tables[name] = path
+    return tables
 
 
 def _difference(result: "Estimate", labels: tuple[str, str]) -> "pl.DataFrame":

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, Chart, alt, placed, placed_axis
 from aliquot.display.document import Document, Notes, Part, Plot, Rows, Text, TextTable, describes
-from aliquot.display.formatting import Line, group_label, interval, listing, show
+from aliquot.display.formatting import Line, about, group_label, interval, listing, show
 from aliquot.engine.columns import distinct_names
 from aliquot.engine.formatting import counted, format_in_full, format_share
 from aliquot.engine.results import Figure, records
@@ -18,11 +19,10 @@ from aliquot.sql.query import COUNTING
 if TYPE_CHECKING:
     from aliquot.sql.bootstrap import Bootstrap
     from aliquot.sql.estimate import Estimate
-    from aliquot.sql.planner import ExactRows
+    from aliquot.sql.exact_rows import ExactRows
 
 MOST_CURVES, MOST_INTERVALS = 6, 40
 MOST_LINES = 1000
-_SHOWN_IN_FULL = ("sum", "min", "max", "median", "quantile")
 
 
 @describes
@@ -64,7 +64,7 @@ def describe_bootstrap(result: Bootstrap) -> Document:
 
 def question(estimate: Estimate) -> str:
     """What was asked, but for its filter."""
-    keys = [key.column or key.label for key in estimate.answer.query.keys]
+    keys = estimate.key_names
     asked = listing([estimate.label(name) for name in estimate.measure_names])
     return asked + (f" for each {listing(keys)}" if keys else "")
 
@@ -78,16 +78,26 @@ def basis(estimate: Estimate) -> str:
 
 def quoted_in(estimate: Estimate) -> str:
     """The parts of a question whose values show in it or in its answer. A count shows none."""
-    query = estimate.answer.query
-    shown = [a for m in query.measures if m.statistic not in COUNTING for a in m.arguments]
-    shown += [a for a in query.arguments if not a.column]
-    parts = [*query.keys, *shown, *filter(None, [query.where])]
-    return "\n".join(name for part in parts for name in part.columns)
+    names = []
+    for query in estimate.plan.queries:
+        shown = [a for m in query.measures if m.statistic not in COUNTING for a in m.arguments]
+        shown += [a for a in query.arguments if not a.column]
+        parts = [*query.keys, *shown, *filter(None, [query.where])]
+        names += [name for part in parts for name in part.columns]
+        names += query.joins.columns if query.joins else []
+    if (rest := estimate.plan.remainder) and rest.select.tables:
+        names += estimate.to_frame().columns
+    return "\n".join(names)
 
 
 def groups(estimate: Estimate, column: str) -> Plot:
     found, bound = estimate.by_group(column=column), estimate.bounds.get(column)
-    return Plot(intervals(found, is_exact=estimate.exact, bound=bound))
+    chart = intervals(found, is_exact=estimate.exact, bound=bound)
+    return Plot(chart, first_groups(found.height, MOST_INTERVALS) if chart else "")
+
+
+def first_groups(count: int, most: int) -> str:
+    return f"The first {most} of {count:,} groups." if count > most else ""
 
 
 def values(estimate: Estimate, most: int = MOST_LINES) -> Part:
@@ -106,10 +116,18 @@ def estimate_lines(estimate: Estimate, most: int = MOST_LINES) -> list[Line]:
             continue
         next(names), next(names)
         columns.append((name, _labels(estimate, name, most)))
-        if not estimate.answer.exact:
+        if not estimate.is_final:
             heading = distinct_names([*frame.columns, f"{name} interval"])[-1]
-            columns.append((heading, list(map(interval, estimate.figures(name)[:most]))))
+            columns.append((heading, list(map(_interval, estimate.figures(name)[:most]))))
     return [{name: cells[row] for name, cells in columns} for row in range(frame.height)]
+
+
+def _interval(figure: Figure) -> str:
+    """A list has one for each of its values."""
+    cells: list[Any] = [figure.value, figure.low, figure.high]
+    if isinstance(cells[0], list):
+        return ", ".join(interval(Figure(*own)) for own in zip(*cells, strict=True))
+    return "" if figure.low is None and figure.value is None else interval(figure)
 
 
 def _first_values(estimate: Estimate, most: int = 3) -> str:
@@ -125,12 +143,13 @@ def _first_values(estimate: Estimate, most: int = 3) -> str:
 
 
 def _labels(estimate: Estimate, column: str, most: int) -> list[str]:
-    """A statistic in the first groups. An exact total or value of the column is not rounded."""
-    is_in_full = estimate.exact and estimate.statistic(column) in _SHOWN_IN_FULL
+    """A statistic in the first groups. An exact one is not rounded."""
 
     def label(figure: Figure) -> str:
-        if is_in_full and isinstance(figure.value, float):
+        if estimate.exact and isinstance(figure.value, float | Decimal):
             return format_in_full(figure.value)
+        if isinstance(figure.value, list):
+            return f"{about(estimate.exact)}[{', '.join(map(show, figure.value))}]"
         return "" if figure.value is None else show(figure)
 
     return list(map(label, estimate.figures(column)[:most]))

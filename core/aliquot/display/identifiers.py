@@ -23,7 +23,7 @@ from aliquot.sparse.table import Spy
 from aliquot.sparse.vocabulary import OneHot
 from aliquot.splitting.report import SplitReport
 from aliquot.sql.estimate import Estimate
-from aliquot.sql.planner import ExactRows
+from aliquot.sql.exact_rows import ExactRows
 from aliquot.stats.column_profile import ColumnProfile
 from aliquot.stats.profile import Profile
 from aliquot.stats.randomness import Comparison, draw_pool
@@ -119,7 +119,9 @@ def in_result(result: Result) -> list[str]:
     """The identifier-like columns whose values a result's document may show."""
     match result:
         case Estimate():
-            return Redactor(in_blocks(result.run.blocks)).named_in(quoted_in(result))
+            own = Redactor(in_blocks(result.run.blocks)).named_in(quoted_in(result))
+            is_joined = bool(result.plan.remainder and result.plan.remainder.select.tables)
+            return own + (in_frame(result.to_frame()) if is_joined else [])
         case ExactRows():
             return in_frame(result.rows)
         case Suggestions():

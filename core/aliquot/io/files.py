@@ -156,6 +156,11 @@ class FileTable(Table):
         location = canonical(listed if len(listed) > 1 else listed[0])
         return Address(location=location, options=self.options)
 
+    def parquet_files(self) -> Sequence[AnyPath]:
+        files = [path.absolute() for path in self.paths if path in self._wanted]
+        are_plain = all(f.suffix == ".parquet" and not storage.is_remote(f) for f in files)
+        return files if are_plain and self.options == ReadOptions() else ()
+
     def disk_bytes(self) -> int:
         return sum(stamp.size for stamp in self._listing.stamps.values())
 

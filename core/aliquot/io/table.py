@@ -156,6 +156,10 @@ class Table(ABC):
         """The same rows in their first order, if this table was shuffled and they are still there."""
         return None
 
+    def parquet_files(self) -> Sequence[AnyPath]:
+        """Parquet files on this machine that hold just its rows, if another engine may read those."""
+        return ()
+
     def disk_bytes(self) -> int | None:
         """The size of its files, if it has any."""
         return None

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from aliquot.engine.columns import Floats
-from aliquot.engine.executor import Progress
+from aliquot.engine.executor import Executor, Progress
 from aliquot.engine.results import Intervals
 from aliquot.engine.stopping import StoppingRule
 from aliquot.errors import QueryError
@@ -17,9 +17,9 @@ from aliquot.sampling.aggregate import Aggregate, Batch, Execution, Sample
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.column_stats import ColumnStats
 from aliquot.sampling.sketches import Range
-from aliquot.sql import exact, expression_stats, sandbox
+from aliquot.sql import exact, expression_stats
 from aliquot.sql.exact import Exact
-from aliquot.sql.expression_stats import UNKNOWN, columns_bounding
+from aliquot.sql.expression import UNKNOWN
 from aliquot.sql.matching import NANOSECONDS, Matched, Matcher, Matches
 from aliquot.sql.query import BOUNDED, COUNTING, Expression, Measure, Query
 from aliquot.stats import delta_method, digits, intervals
@@ -47,7 +47,8 @@ class Answer:
     matches_nothing: bool = False
     scanned: Exact | None = None
     """The values in their own types, once every row has been read."""
-    needs_every_row: bool = False
+    reason: str | None = None
+    """Why no sample will do."""
     loose: Sequence[Expression] = ()
     """The arguments whose derived range is so far beyond their values that it spoils `bands`."""
 
@@ -60,8 +61,8 @@ class Answering(Aggregate[State, Answer]):
     """Its state is the sample's matching rows, until DuckDB's answer from every row replaces it."""
 
     def __init__(self, blocks: Blocks, query: Query) -> None:
-        trees = [expression.tree for expression in query.working.values()]
-        if any(node.get("class") == "COLLATE" for node in sandbox.walk(trees)):
+        computed = [own for own in query.working.values() if "collate" in own.sql.lower()]
+        if any(expression.tree.has_collation for expression in computed):
             raise QueryError("A collation cannot be sampled. Use a function such as lower.")
         self.query, self.matcher = query, Matcher(blocks, query)
         self.columns, self.tail_places = self.matcher.columns, self.matcher.tail_places
@@ -86,10 +87,13 @@ class Answering(Aggregate[State, Answer]):
         if not sample.rows:
             bands = _from_records(matcher)
             is_exact = bool(bands) and _are_points(bands)
-            is_futile = not all(_can_be_sampled(measure, matcher) for measure in measures)
-            return Answer(matcher, state.keys, bands, is_exact, needs_every_row=is_futile)
+            reasons = filter(None, (_why_not_sampled(measure, matcher) for measure in measures))
+            reason = None if bands else next(reasons, None)
+            return Answer(matcher, state.keys, bands, is_exact, reason=reason)
         if not state.is_finite:
-            return Answer(matcher, state.keys, needs_every_row=True)
+            return Answer(matcher, state.keys, reason="an expression overflows or divides by zero")
+        if state.is_repeated:
+            return Answer(matcher, state.keys, reason="a row can match several in another table")
         return _estimated(Matches(matcher, state, sample))
 
     def shortfall(self, result: Answer, rule: StoppingRule) -> float:
@@ -99,20 +103,23 @@ class Answering(Aggregate[State, Answer]):
         return result.exact
 
     def needs_every_row(self, result: Answer) -> bool:
-        return result.needs_every_row
+        return result.reason is not None
 
     def finish(self, run: Execution[State, Answer], progress: Progress) -> State:
-        """It also records the arguments that lack a useful range, for later questions."""
+        found = exact.compute(self.matcher, run.executor, progress)
+        self.record(run.result, run.executor, progress)
+        return found
+
+    def record(self, last: Answer, executor: Executor, progress: Progress) -> None:
+        """Measure the arguments that lack a useful range, for later questions."""
         matcher, blocks = self.matcher, self.matcher.blocks
         unknown = [a for m in self.query.measures for a in _without_range(m, matcher)]
         wanted = {
             expression.sql: expression
-            for argument in filter(matcher.is_numeric, (*unknown, *run.result.loose))
+            for argument in filter(matcher.is_numeric, (*unknown, *last.loose))
             for expression in expression_stats.missing(blocks, argument, self.query.where)
         }
-        found = exact.compute(matcher, run.executor, progress)
-        expression_stats.record(blocks, list(wanted.values()), run.executor, progress)
-        return found
+        expression_stats.record(blocks, list(wanted.values()), executor, progress)
 
 
 def _check_types(measure: Measure, matcher: Matcher) -> None:
@@ -127,12 +134,17 @@ def _check_types(measure: Measure, matcher: Matcher) -> None:
             )
 
 
-def _can_be_sampled(measure: Measure, matcher: Matcher) -> bool:
+def _why_not_sampled(measure: Measure, matcher: Matcher) -> str | None:
     """Dates and text can be counted in a sample. All else takes numbers, and most a range."""
     if measure.statistic in COUNTING:
         types = map(matcher.type_of, measure.arguments)
-        return measure.statistic == "count" or NANOSECONDS not in types
-    return all(map(matcher.is_numeric, measure.arguments)) and not _without_range(measure, matcher)
+        is_too_fine = measure.statistic == "distinct" and NANOSECONDS in types
+        return "a sample would not tell nanoseconds apart" if is_too_fine else None
+    if not all(map(matcher.is_numeric, measure.arguments)):
+        return f"{measure.label} is not of numbers"
+    if unknown := _without_range(measure, matcher):
+        return f"the range of {unknown[0].label} was not known, and a sample can miss an extreme"
+    return None
 
 
 def _without_range(measure: Measure, matcher: Matcher) -> list[Expression]:
@@ -158,8 +170,11 @@ def _estimated(matches: Matches) -> Answer:
     pairs = list(zip(measures, bands, strict=True))
     loose = [a for measure, own in pairs for a in _with_loose_range(measure, matches, own)]
     if loose or any(_is_rounded(measure, matches, own) for measure, own in pairs):
-        return Answer(matcher, keys, needs_every_row=True, loose=loose)
-    if matcher.query.keys and keys.height != _most_groups(matcher):
+        why = (
+            f"the known range of {loose[0].label} was too loose" if loose else "a sample rounds it"
+        )
+        return Answer(matcher, keys, reason=why, loose=loose)
+    if matcher.query.keys and keys.height < _most_groups(matcher):
         unseen = int(
             count_bounds(0, sample.rest_rows, sample.rest_table_rows, sample.confidence)[1]
         )
@@ -197,10 +212,7 @@ def from_sample(measure: Measure, matches: Matches) -> Intervals:
 
 
 def _smooth(measure: Measure, matches: Matches, ranges: list[Range]) -> Intervals:
-    matcher, sample, statistic = matches.matcher, matches.sample, measure.statistic
-    design = delta_method.Design(
-        sample.rest_rows, sample.rest_table_rows, matches.n_groups, sample.confidence
-    )
+    matcher, statistic, design = matches.matcher, measure.statistic, matches.design
     names = matcher.query.names_of(measure)
     bands = delta_method.estimate(statistic, names, matches.rest, matches.tail, ranges, design)
     return bands.within(_limits(statistic, matcher.bounds(measure.arguments[0])))
@@ -263,7 +275,8 @@ def _is_derived(argument: Expression, matcher: Matcher) -> bool:
     return (
         argument.sql not in matcher.records
         and not matcher.blocks.is_stored(argument.unconditional.column)
-        and bool(columns_bounding(argument))
+        and not argument.unconditional.is_joined
+        and bool(argument.columns_bounding)
     )
 
 
@@ -281,21 +294,28 @@ def _is_rounded(measure: Measure, matches: Matches, bands: Intervals) -> bool:
     return False
 
 
-def _most_groups(matcher: Matcher) -> int | None:
-    """The number of groups that the keys' distinct values allow, if those are known."""
-    most = 1
-    for key in matcher.query.keys:
-        distinct = key.column and matcher.blocks.known_distinct(key.column)
-        stats = key.column and matcher.blocks.known_stats(key.column)
-        if not distinct or not distinct.exact or not stats:
-            return None
-        most *= int(distinct.value) + bool(stats.missing + stats.errors)
-    return most
+def _most_groups(matcher: Matcher) -> float:
+    """The number of groups that the keys' distinct values allow. It may be infinite."""
+    blocks, where = matcher.blocks, matcher.query.where
+
+    def has_nulls(name: str) -> bool:
+        stats = blocks.known_stats(name)
+        return not stats or bool(stats.missing + stats.errors)
+
+    def count(key: Expression) -> float:
+        most = key.joined_values
+        if key.column and (distinct := blocks.known_distinct(key.column)) and distinct.exact:
+            most = distinct.value + has_nulls(key.column)
+        if where or not key.column:
+            most = min(most, key.tree.count_values(has_nulls, where.tree if where else None))
+        return most
+
+    return math.prod(map(count, matcher.query.keys))
 
 
 def _from_records(matcher: Matcher) -> list[Intervals]:
     """Every measure's answer if the shuffle or an earlier pass recorded them all, and else none."""
-    if matcher.query.where or matcher.query.keys:
+    if matcher.query.where or matcher.query.keys or matcher.query.joins:
         return []
     answers = [_recorded(measure, matcher) for measure in matcher.query.measures]
     return [answer for answer in answers if answer] if all(answers) else []
@@ -323,7 +343,9 @@ def _recorded(measure: Measure, matcher: Matcher) -> Intervals | None:
 
 
 def _stats(argument: Expression, matcher: Matcher) -> ColumnStats | None:
-    if (record := matcher.records.get(argument.sql)) and record.expression.sql == argument.sql:
+    if (
+        record := matcher.records.get(argument.sql)
+    ) and record.expression.canonical == argument.canonical:
         return record.stats.stats
     return matcher.blocks.known_stats(argument.column) if argument.column else None
 

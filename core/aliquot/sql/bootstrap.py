@@ -28,7 +28,7 @@ from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.sketches import BLOCK
 from aliquot.sql.estimate import start_estimate
-from aliquot.sql.expression_stats import UNKNOWN
+from aliquot.sql.expression import UNKNOWN
 from aliquot.sql.query import BOUNDED, Expression, Measure, Query, evaluate
 from aliquot.stats import intervals
 from aliquot.stats.delta_method import SMOOTH, monomial

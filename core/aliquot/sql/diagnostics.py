@@ -16,7 +16,7 @@ from aliquot.sql import sandbox
 from aliquot.sql.answer import Answering, from_sample
 from aliquot.sql.exact import exact_sql
 from aliquot.sql.matching import Matcher, Matches
-from aliquot.sql.query import BOUNDED, TOTALS, Expression, Measure, Query
+from aliquot.sql.query import BOUNDED, TOTALS, Expression, Measure
 from aliquot.stats.randomness import draw_pool, sampling_orders
 
 _BLOCKS_COMPARED = 10
@@ -36,7 +36,9 @@ def block_values(matcher: Matcher, measure: Measure, order: Integers) -> pl.Data
     ]
     no_rows = matcher.no_rows.with_columns(pl.lit(0).alias(BLOCK))
     by_block = replace(query, keys=(*query.keys, Expression.parse(BLOCK, no_rows.schema)))
-    values = sandbox.run(exact_sql(by_block, matcher.types), lambda: frames, no_rows, query.columns)
+    values = sandbox.run(
+        exact_sql(by_block, matcher.types), lambda: frames, no_rows, query.columns, query.tables
+    )
     block, value = values[by_block.key_names[-1]], values[f"m{query.measures.index(measure)}"]
     if measure.statistic in TOTALS:
         scale = blocks.table_rows / blocks.sizes[block.to_numpy()]
@@ -52,7 +54,7 @@ def compare_methods(
         raise QueryError(f"No sample gives {measure.label} an interval to compare.")
     if not asked.is_of_numbers(measure):
         raise QueryError(f"Only a statistic of numbers can be compared, not {measure.label}.")
-    blocks, query = asked.blocks, Query((measure,), asked.query.where, ())
+    blocks, query = asked.blocks, replace(asked.query, measures=(measure,), keys=())
     every_row = StoppingRule(fraction=1)
     truth = execute(blocks, Answering(blocks, query), stop=every_row, progress=progress).bands[0]
     # Only now, as that pass may have recorded the arguments' ranges.

@@ -18,22 +18,18 @@ from aliquot.engine.formatting import counted
 from aliquot.engine.options import Seed, validated
 from aliquot.engine.results import Bound, Figure, Result, scalars
 from aliquot.engine.stopping import STEP_GROWTH, Stop, StoppingRule
-from aliquot.errors import AliquotError
+from aliquot.errors import AliquotError, QueryError
 from aliquot.sampling.aggregate import Execution
 from aliquot.sampling.blocks import Blocks
 from aliquot.sql import diagnostics, exact
-from aliquot.sql.answer import Answer, Answering, State
-from aliquot.sql.query import BOUNDED, COUNTING, TOTALS, Measure, Query
+from aliquot.sql.answer import Answer
+from aliquot.sql.estimating import Estimating, Outcome, States
+from aliquot.sql.plan import Plan
+from aliquot.sql.query import BOUNDED, TOTALS, Measure, Query
+from aliquot.sql.remainder import ENDS
 from aliquot.stats.intervals import z_score
 
-_ENDS = ("", "_low", "_high")
-
-
-@dataclass(frozen=True)
-class Sort:
-    column: str
-    descending: bool = False
-    nulls_last: bool = True
+EXPRESSION = "expression"
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,6 @@ class View:
 
     columns: tuple[tuple[str, str], ...]
     """Pairs of a working name and the name shown."""
-    sorts: tuple[Sort, ...] = ()
     ends: tuple[str, str] = ("{}_low", "{}_high")
     yielding: str = r"m\d+_"
     """Matches the working columns whose names give way to the others'."""
@@ -52,35 +47,33 @@ class View:
         keys = zip(query.key_names, (key.column or key.label for key in query.keys), strict=True)
         return cls((*keys, ("m0", "value")), ends=("low", "high"), yielding="k")
 
-    def arrange(self, working: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-        sorts = [*self.sorts, *(Sort(key) for key in keys)]
-        if not sorts:
-            return working
-        return working.sort(
-            [pl.col(sort.column).alias(str(i)) for i, sort in enumerate(sorts)],
-            descending=[sort.descending for sort in sorts],
-            nulls_last=[sort.nulls_last for sort in sorts],
-        )
-
     def show(self, working: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame({name: working[source] for source, name in self.named()})
+
+    def named(self) -> list[tuple[str, str]]:
+        """Like `columns`, with the ends of the intervals, and with no name twice."""
         pairs = []
         for source, name in self.columns:
             pairs.append((source, name))
             if source.startswith("m"):
                 pairs += [
-                    (source + a, b.format(name)) for a, b in zip(_ENDS[1:], self.ends, strict=True)
+                    (source + a, b.format(name)) for a, b in zip(ENDS[1:], self.ends, strict=True)
                 ]
         ranked = sorted(range(len(pairs)), key=lambda i: bool(re.match(self.yielding, pairs[i][0])))
         names = dict(zip(ranked, distinct_names(pairs[i][1] for i in ranked), strict=True))
-        return pl.DataFrame({names[i]: working[source] for i, (source, _) in enumerate(pairs)})
+        return [(source, names[i]) for i, (source, _) in enumerate(pairs)]
 
 
 def start_estimate(
     blocks: Blocks, query: Query, seed: int, confidence: float, view: View | None = None
 ) -> "Estimate":
     """An estimate that has read no block yet, to `refine`."""
-    run = Execution.start(blocks, Answering(blocks, query), seed, confidence)
-    return Estimate(run, view or View.of(query), run.result)
+    return start_plan(blocks, Plan.of(query), seed, confidence, view or View.of(query))
+
+
+def start_plan(blocks: Blocks, plan: Plan, seed: int, confidence: float, view: View) -> "Estimate":
+    run = Execution.start(blocks, Estimating(blocks, plan), seed, confidence)
+    return Estimate(run, plan, view, run.result)
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,9 +88,10 @@ class Estimate(Result):
     >>> by_origin = ds.estimate("mean", "distance", by="origin", fraction=0.05)
     """
 
-    run: Execution[State, Answer]
+    run: Execution[States, Outcome]
+    plan: Plan
     view: View
-    _first: Answer
+    _first: Outcome
     """Before any block was read. It has values if the column statistics give them."""
 
     _json_fields = (
@@ -113,8 +107,18 @@ class Estimate(Result):
 
     @property
     def answer(self) -> Answer:
-        """What the latest look has found."""
-        return self.run.result
+        """What the latest look has found for the first of the plan's queries."""
+        return self.run.result.answers[0]
+
+    @property
+    def is_final(self) -> bool:
+        """Whether there is nothing more to read."""
+        return self.run.result.exact
+
+    @property
+    def settled(self) -> bool:
+        """Whether the intervals leave no doubt about which rows HAVING and LIMIT keep."""
+        return self.run.result.shown.is_settled
 
     @property
     def value(self) -> Any:
@@ -134,7 +138,8 @@ class Estimate(Result):
     @property
     def exact(self) -> bool:
         """Whether the values are the table's own, to their last digit."""
-        return self.answer.exact and not self._roundings()
+        ran = self.run.result.ran
+        return self.is_final and not self._roundings() if ran is None else ran.exact
 
     @property
     def approximate(self) -> bool:
@@ -149,7 +154,7 @@ class Estimate(Result):
     @property
     def rows_read(self) -> int:
         """Zero for an answer that the shuffle recorded."""
-        return self.answer.rows_read
+        return self.run.result.rows_read
 
     @property
     def fraction(self) -> float:
@@ -159,30 +164,37 @@ class Estimate(Result):
     @property
     def bounds(self) -> dict[str, str]:
         """The columns that hold a bound and no estimate, each with "at least" or "at most"."""
-        if self.answer.exact or not self.rows_read:
+        if self.is_final or not self.rows_read:
             return {}
-        statistics = {name: self._measure(name).statistic for name in self.measure_names}
+        statistics = {name: self.statistic(name) for name in self.measure_names}
         return {name: BOUNDED[own] for name, own in statistics.items() if own in BOUNDED}
 
     @property
     def unseen_rows(self) -> int:
         """Groups of up to this many rows may exist unseen. Zero if every group has been seen."""
-        return self.answer.unseen_rows
+        return self.run.result.unseen_rows
 
     @property
     def is_grouped(self) -> bool:
         """Whether it has a row for each group."""
-        return bool(self.answer.query.keys)
+        return (len(self.plan.queries) > 1 and bool(self.key_names)) or any(
+            q.keys for q in self.plan.queries
+        )
+
+    @property
+    def key_names(self) -> list[str]:
+        """The columns of `to_frame` that are certain, and tell its rows apart."""
+        return list(self._names("k"))
 
     @property
     def measure_names(self) -> list[str]:
         """The columns of `to_frame` that hold a statistic."""
-        return list(self._numbers())
+        return list(self._names("m"))
 
     @property
     def assurance(self) -> str:
         """What the low and high ends are."""
-        if self.answer.exact:
+        if self.is_final:
             return "exact" if self.exact else "rounded"
         are_bounds = len(self.bounds) == len(self.measure_names)
         return "certain bounds" if are_bounds else f"{self.confidence:.0%} intervals"
@@ -190,14 +202,23 @@ class Estimate(Result):
     @property
     def notes(self) -> list[str]:
         """What to know before relying on the values."""
-        answer, notes = self.answer, []
-        if answer.exact:
-            is_infinite = any(np.isinf(bands.value).any() for bands in answer.bands)
-            if is_infinite or not answer.matcher.tail.is_finite:
+        found, rest = self.run.result, self.plan.remainder
+        if found.ran is not None:
+            return found.ran.notes
+        notes = rest.select.notes if rest else []
+        if found.exact:
+            is_infinite = any(np.isinf(b.value).any() for a in found.answers for b in a.bands)
+            if is_infinite or not all(answer.matcher.tail.is_finite for answer in found.answers):
                 notes.append("An expression overflows or divides by zero; see nullif.")
             return self._roundings() or notes
-        if answer.matches_nothing:
+        if any(answer.matches_nothing for answer in found.answers):
             notes.append("No row read so far passes the filter, so there are only bounds.")
+        if found.has_values and not found.shown.is_filtered_surely:
+            notes.append("It is not settled yet which rows belong in the result.")
+        elif found.has_values and found.shown.rivals:
+            notes.append(
+                "Some rows are too close to tell apart, so others may belong in their place."
+            )
         if self.unseen_rows:
             notes.append(
                 f"Other groups are possible, of up to {counted(self.unseen_rows, 'row')} each."
@@ -213,7 +234,7 @@ class Estimate(Result):
         >>> by_origin.to_frame().columns
         ['origin', 'value', 'low', 'high']
         """
-        return self.view.show(self._working(self.answer))
+        return self.view.show(self._working)
 
     def history(self) -> pl.DataFrame:
         """`to_frame` after each look so far, with the rows read by then.
@@ -244,7 +265,7 @@ class Estimate(Result):
         >>> [f"{step.fraction:.0%}" for step in miles.steps(fraction=0.1)]
         ['8%', '10%']
         """
-        is_recorded = self.answer.bands and not self.run.history
+        is_recorded = self._first.has_values and not self.run.history
         return chain([self] if is_recorded else [], self._steps(stop, progress, STEP_GROWTH))
 
     @validated
@@ -254,14 +275,15 @@ class Estimate(Result):
         >>> by_origin.difference("JFK", "LGA").low > 400
         True
         """
-        working, names = self._working(self.answer), self.answer.query.key_names
-        source, statistic = f"m{self._number(column)}", self._measure(column).statistic
+        source, statistic = self._source(column), self.statistic(column)
+        keys = list(self._names("k").values())
         (a, a_low, a_high), (b, b_low, b_high) = (
-            _group_row(working, names, key, source) for key in (first, second)
+            _group_row(self._working, keys, key, source) for key in (first, second)
         )
-        if self.answer.exact or first == second:
-            return Figure(a - b, a - b, a - b, not self._roundings())
-        if statistic in BOUNDED:
+        if self.is_final or first == second:
+            return Figure(a - b, a - b, a - b, self.exact or not self.is_final)
+        # These may be wrong together in any way.
+        if statistic in (*BOUNDED, EXPRESSION) or len(self.plan.queries) > 1:
             return Figure(a - b, a_low - b_high, a_high - b_low)
         # A row drawn for one group is not drawn for the other, so their totals vary oppositely.
         sample = self.run.sample
@@ -278,9 +300,11 @@ class Estimate(Result):
         >>> by_origin.by_group().columns
         ['group', 'value', 'low', 'high', 'rows_read']
         """
-        source = f"m{self._number(column)}"
+        source = self._source(column)
         ends = {"value": source, "low": f"{source}_low", "high": f"{source}_high"}
-        return self._looks(history=history).select(self._group(), **ends, rows_read="rows_read")
+        return self._looks(history=history).select(
+            _group(self._names("k")), **ends, rows_read="rows_read"
+        )
 
     @validated
     def figures(self, column: str | None = None) -> list[Figure]:
@@ -289,8 +313,8 @@ class Estimate(Result):
         >>> print(*ds.estimate("count", by="origin", fraction=1).figures())
         120,835 111,279 104,662
         """
-        working, source = self._working(self.answer), f"m{self._number(column)}"
-        rows = zip(*(scalars(working[source + end]) for end in _ENDS), strict=True)
+        working, source = self._working, self._source(column)
+        rows = zip(*(scalars(working[source + end]) for end in ENDS), strict=True)
         word = self.bounds.get(column or self.measure_names[0])
         figure = partial(Bound, word=word) if word else partial(Figure, exact=self.exact)
         return [figure(*row) for row in rows]
@@ -302,16 +326,18 @@ class Estimate(Result):
         >>> miles.label()
         'mean(distance)'
         """
-        return self._measure(column).label
+        measure = self.plan.measure(source := self._source(column))
+        return measure.label if measure else dict(self.view.columns)[source]
 
     @validated
     def statistic(self, column: str | None = None) -> str:
-        """The name of a column's statistic.
+        """The name of a column's statistic, or "expression" if it is computed from aggregates.
 
         >>> miles.statistic()
         'mean'
         """
-        return self._measure(column).statistic
+        measure = self.plan.measure(self._source(column))
+        return measure.statistic if measure else EXPRESSION
 
     @validated
     def block_values(self, *, column: str | None = None) -> pl.DataFrame:
@@ -323,7 +349,11 @@ class Estimate(Result):
         values = diagnostics.block_values(
             self.answer.matcher, self._measure(column), self.run.order
         )
-        return values.select(self._group(), "block", "value")
+        query = self.answer.query
+        names = distinct_names(key.column or key.label for key in query.keys)
+        return values.select(
+            _group(dict(zip(names, query.key_names, strict=True))), "block", "value"
+        )
 
     @validated
     def compare_methods(
@@ -339,66 +369,68 @@ class Estimate(Result):
 
     def _steps(self, stop: Stop, progress: Progress, growth: float | None) -> Iterator[Self]:
         run, rule = self.run, StoppingRule.of(**stop).or_else(rel_error=0.01)
-        if self.answer.bands and not run.history:
+        if self._first.has_values and not run.history:
             # A sketch's distinct count beats any sample's, so only a scan improves on it.
-            is_too_wide = rule.asks_precision and run.aggregate.shortfall(self.answer, rule) > 1
+            is_too_wide = rule.asks_precision and run.aggregate.shortfall(run.result, rule) > 1
             if rule.fraction != 1 and not is_too_wide:
                 return iter(())
             rule, growth = StoppingRule(fraction=1), None
         return (replace(self, run=later) for later in run.steps(rule, progress, growth))
 
     def _roundings(self) -> list[str]:
-        answer = self.answer
-        truncated = answer.scanned.rounded if answer.scanned else ()
-        return exact.rounding_notes(self.run.sample.schema, answer.query.valued_columns, truncated)
+        notes = (
+            exact.rounding_notes(
+                self.run.sample.schema,
+                own.query.valued_columns,
+                own.scanned.rounded if own.scanned else (),
+            )
+            for own in self.run.result.answers
+        )
+        return list(dict.fromkeys(chain.from_iterable(notes)))
 
-    def _working(self, answer: Answer) -> pl.DataFrame:
-        columns = answer.keys.to_dict()
-        for i, (measure, bands) in enumerate(zip(answer.query.measures, answer.bands, strict=True)):
-            for end, values in zip(_ENDS, bands.parts, strict=True):
-                own = (
-                    answer.scanned.rows[f"m{i}"]
-                    if answer.scanned
-                    else pl.Series(values).fill_nan(None)
-                )
-                columns[f"m{i}{end}"] = own.cast(pl.Int64) if measure.statistic in COUNTING else own
-        return self.view.arrange(pl.DataFrame(columns), answer.query.key_names)
+    @property
+    def _working(self) -> pl.DataFrame:
+        return self.run.result.shown.rows
 
     def _looks(self, *, history: bool) -> pl.DataFrame:
-        answers = [self._first, *(own for _, own in self.run.history)] if history else [self.answer]
-        frames = (
-            self._working(answer).with_columns(rows_read=pl.lit(answer.rows_read, pl.Int64))
-            for answer in answers
-            if answer.bands
+        looks = (
+            [self._first, *(own for _, own in self.run.history)] if history else [self.run.result]
         )
-        return pl.concat(frames, how="vertical_relaxed")
-
-    def _group(self) -> pl.Expr:
-        query = self.answer.query
-        names = distinct_names(key.column or key.label for key in query.keys)
-        keys = map(pl.Expr.alias, map(pl.col, query.key_names), names)
-        return (pl.struct(keys) if query.keys else pl.lit(None)).alias("group")
+        frames = (
+            look.shown.rows.with_columns(rows_read=pl.lit(look.rows_read, pl.Int64))
+            for look in looks
+            if look.has_values
+        )
+        return pl.concat(frames, how="diagonal_relaxed")
 
     def _single(self, end: str) -> Any:
-        if self.is_grouped or len(self.answer.query.measures) > 1:
+        if self.is_grouped or len(self.measure_names) != 1 or self._working.height != 1:
             raise AliquotError("This estimate has several values. Read them from to_frame().")
-        return scalars(self._working(self.answer)[f"m0{end}"])[0]
+        return scalars(self._working[self._source(None) + end])[0]
 
-    def _numbers(self) -> dict[str, int]:
-        return {name: int(own[1:]) for own, name in self.view.columns if own.startswith("m")}
+    def _names(self, kind: str) -> dict[str, str]:
+        """The keys, with "k", or the statistics, with "m": each one's name and its working name."""
+        return {name: own for own, name in self.view.named() if re.fullmatch(rf"{kind}\d+", own)}
 
-    def _number(self, column: str | None) -> int:
-        """The place among the query's measures of the one that a column shows."""
-        numbers = self._numbers()
-        if column is None and len(numbers) == 1:
-            return next(iter(numbers.values()))
-        if column not in numbers:
-            listed = ", ".join(map(repr, numbers))
+    def _source(self, column: str | None) -> str:
+        """The working name of a column that holds a statistic."""
+        sources = self._names("m")
+        if column is None and len(sources) == 1:
+            return next(iter(sources.values()))
+        if column not in sources:
+            listed = ", ".join(map(repr, sources))
             raise AliquotError(f"Name the column to compare: one of {listed}.")
-        return numbers[column]
+        return sources[column]
 
     def _measure(self, column: str | None) -> Measure:
-        return self.answer.query.measures[self._number(column)]
+        if (measure := self.plan.measure(self._source(column))) is None:
+            raise QueryError(f"This takes a plain aggregate, which {self.label(column)} is not.")
+        return measure
+
+
+def _group(keys: dict[str, str]) -> pl.Expr:
+    fields = [pl.col(own).alias(name) for name, own in keys.items()]
+    return (pl.struct(fields) if fields else pl.lit(None)).alias("group")
 
 
 def _group_row(working: pl.DataFrame, names: list[str], key: Any, source: str) -> tuple[float, ...]:
@@ -407,7 +439,7 @@ def _group_row(working: pl.DataFrame, names: list[str], key: Any, source: str) -
     if wanted not in keys:
         seen = ", ".join(repr(k if len(k) > 1 else k[0]) for k in keys[:10])
         raise AliquotError(f"No group {key!r} has been seen. The groups start with: {seen}.")
-    row = tuple(scalars(working[source + end])[keys.index(wanted)] for end in _ENDS)
+    row = tuple(scalars(working[source + end])[keys.index(wanted)] for end in ENDS)
     if row[0] is None:
         raise AliquotError(f"Group {key!r} has no value yet.")
     return row

@@ -17,7 +17,7 @@ from aliquot.engine.results import has_nanoseconds
 from aliquot.io.schema import TableSchema
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, every_row, execute
 from aliquot.sampling.blocks import Blocks
-from aliquot.sql import sandbox
+from aliquot.sql import sandbox, scan
 from aliquot.sql.matching import Matcher
 from aliquot.sql.query import COUNTING, STATISTICS, Expression, Measure, Query
 from aliquot.sql.sandbox import Part
@@ -55,7 +55,7 @@ def rounding_notes(schema: TableSchema, read: Iterable[str], truncated: Iterable
 def compute(matcher: Matcher, executor: Executor, progress: Progress) -> Exact:
     """On a cluster, statistics that merge are spread over the workers. The rest is one query."""
     query, types, needs_care = matcher.query, matcher.types, False
-    if _is_spread(matcher.blocks, executor) and _is_mergeable(matcher):
+    if is_shared(matcher, executor):
         rows = execute(matcher.blocks, _Merging(matcher), executor=executor, progress=progress)
         if not (needs_care := _CarefulQuery(query, types).is_needed(rows)):
             return Exact(_typed(rows, query, types, {}), set())
@@ -72,6 +72,10 @@ def _in_one_query(matcher: Matcher, needs_care: bool, progress: Progress) -> Exa
             yield _with_ticks(part, counted)
 
     def run(sql: str) -> pl.DataFrame:
+        if not counted and not _may_be_rounded(matcher):
+            return _checked(
+                scan.run(matcher.blocks, _limited(sql), query.columns, progress, query.tables)
+            )
         return _groups(sql, with_ticks, _with_ticks(no_rows.to_arrow(), counted), query.columns)
 
     def as_ticks(expression: Expression) -> Expression:
@@ -79,7 +83,7 @@ def _in_one_query(matcher: Matcher, needs_care: bool, progress: Progress) -> Exa
         return replace(expression, sql=name) if name else expression
 
     measures = (replace(m, arguments=tuple(map(as_ticks, m.arguments))) for m in query.measures)
-    ticking = Query(tuple(measures), query.where, tuple(map(as_ticks, query.keys)))
+    ticking = replace(query, measures=tuple(measures), keys=tuple(map(as_ticks, query.keys)))
     careful, rows = _CarefulQuery(ticking, types), None
     if not needs_care and not careful.has_times:
         # DuckDB holds a quantile's values in memory, but spills a sort.
@@ -93,7 +97,14 @@ def _in_one_query(matcher: Matcher, needs_care: bool, progress: Progress) -> Exa
 def _groups(
     sql: str, parts: Callable[[], Iterable[Part]], no_rows: Part, aliases: dict[str, str]
 ) -> pl.DataFrame:
-    rows = sandbox.run(f"{sql} limit {limits.GROUPS + 1}", parts, no_rows, aliases)
+    return _checked(sandbox.run(_limited(sql), parts, no_rows, aliases))
+
+
+def _limited(sql: str) -> str:
+    return f"{sql} limit {limits.GROUPS + 1}"
+
+
+def _checked(rows: pl.DataFrame) -> pl.DataFrame:
     limits.check_groups(rows.height)
     return rows
 
@@ -157,8 +168,7 @@ def exact_sql(
     for argument in query.arguments:
         name = query.name_of(argument)
         columns.append(f"{argument.sql}{'::integer' * (types[name] == pl.Boolean)} as {name}")
-    rows = f"select {', '.join(columns or ['1'])} from {sandbox.TABLE}"
-    rows += f" where {query.where.sql}" if query.where else ""
+    rows = f"select {', '.join(columns or ['1'])} {query.rows_sql}"
     for name, window in windows.items():
         rows = f"select *, {window} as {name} from ({rows})"
     results = {}
@@ -294,6 +304,11 @@ def _value(measure: Measure, count: int, **parts: Any) -> Any:
     return digits.interpolate(parts["below"], parts["above"], count, measure.q)
 
 
+def is_shared(matcher: Matcher, executor: Executor) -> bool:
+    """Whether a cluster's workers each compute a part of the answer."""
+    return _is_spread(matcher.blocks, executor) and _is_mergeable(matcher)
+
+
 def _is_spread(blocks: Blocks, executor: Executor) -> bool:
     """On one machine, a single query already uses every core."""
     return executor.cluster is not None and blocks.table_rows > _TASK_ROWS
@@ -304,7 +319,8 @@ def _is_mergeable(matcher: Matcher) -> bool:
     uncounted = [a for m in query.measures if m.statistic != "count" for a in m.arguments]
     dtypes = [*(types[name] for name in query.key_names), *map(matcher.type_of, uncounted)]
     return (
-        all(measure.statistic in _MERGEABLE for measure in query.measures)
+        not query.joins
+        and all(measure.statistic in _MERGEABLE for measure in query.measures)
         and all(dtype.is_numeric() or dtype in _PLAIN_TYPES for dtype in dtypes)
         and all(m.statistic != "mean" or matcher.is_numeric(m.arguments[0]) for m in query.measures)
         and not (_counted_in_ticks(matcher) or _may_be_rounded(matcher))

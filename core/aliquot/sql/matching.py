@@ -19,11 +19,12 @@ from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.packing import join, to_array, to_arrow
 from aliquot.sampling.sketches import BLOCK, Range
 from aliquot.sql import expression_stats, sandbox
-from aliquot.sql.expression_stats import UNKNOWN, Ranges, range_of
-from aliquot.sql.query import Expression, Measure, Query, evaluate
-from aliquot.stats.delta_method import Rows
+from aliquot.sql.expression import UNKNOWN, Ranges
+from aliquot.sql.query import Expression, Measure, Query
+from aliquot.stats.delta_method import Design, Rows
 
-_PASSES = "passes"
+PLACE = "__aliquot_place__"
+"""Among the values of matching rows: each one's place in its batch, or the bucket dealt to it."""
 NANOSECONDS = pl.Duration("ns")
 
 
@@ -36,6 +37,8 @@ class Matched:
     rows: Rows
     is_tail: npt.NDArray[np.bool_]
     is_finite: bool = True
+    is_repeated: bool = False
+    """Whether a join gave some row twice, as it does if `01` and `1` are cast to one number."""
 
     @classmethod
     def joined(cls, first: Self, *others: Self) -> "Matched":
@@ -46,7 +49,8 @@ class Matched:
             rows = [Rows(n[own.groups], own.values) for n, own in zip(numbers, rows, strict=True)]
         is_tail = np.concatenate([part.is_tail for part in parts])
         is_finite = all(part.is_finite for part in parts)
-        return Matched(keys, Rows.joined([first.rows, *rows]), is_tail, is_finite)
+        is_repeated = any(part.is_repeated for part in parts)
+        return Matched(keys, Rows.joined([first.rows, *rows]), is_tail, is_finite, is_repeated)
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,11 @@ class Matches:
     @property
     def tail(self) -> Rows:
         return self.matcher.tail.rows
+
+    @property
+    def design(self) -> Design:
+        sample = self.sample
+        return Design(sample.rest_rows, sample.rest_table_rows, self.n_groups, sample.confidence)
 
     @cached_property
     def rest(self) -> Rows:
@@ -93,7 +102,8 @@ class Matcher(Aggregate[Matched, Matches]):
         self.no_rows = rows.clear()
         self.types = _types(query, self.no_rows, blocks.schema.names)
         """Of the keys and the arguments, under their working names."""
-        values = {query.name_of(argument): np.empty(0) for argument in query.arguments}
+        values = dict.fromkeys(map(query.name_of, query.arguments), np.empty(0))
+        values[PLACE] = np.empty(0, np.int64)
         keys = self.types.to_frame().select(query.key_names)
         self._nothing = Matched(keys, Rows(np.empty(0, np.int64), values), np.empty(0, bool))
         self.tail = self.match(to_arrow(rows)) if rows.height else self._nothing
@@ -121,7 +131,7 @@ class Matcher(Aggregate[Matched, Matches]):
     def _range(self, argument: Expression, columns: Ranges, known: Range) -> Range:
         if self.type_of(argument) == pl.Boolean:
             known = 0, 1
-        low, high = range_of(argument, columns, self.query.where)
+        low, high = argument.range(columns, self.query.where)
         return max(low, known[0]), min(high, known[1])
 
     def initial(self, no_rows: Batch) -> Matched:
@@ -139,25 +149,30 @@ class Matcher(Aggregate[Matched, Matches]):
 
     def match(self, parsed: pa.Table, in_tail: npt.NDArray[np.bool_] | None = None) -> Matched:
         query, computed = self.query, self._compute(parsed)
-        kept = np.flatnonzero(computed[_PASSES].to_numpy()) if query.where else slice(None)
+        places = computed[PLACE].to_numpy() if PLACE in computed else np.arange(parsed.num_rows)
+        kept = places if PLACE in computed else slice(None)
 
-        def column(name: str, expression: Expression) -> pa.ChunkedArray:
+        def column(name: str, expression: Expression) -> tuple[pa.ChunkedArray, Integers | slice]:
+            """Values, and those among them that belong to the matching rows."""
             if name in computed:
-                return pa.chunked_array([to_array(computed[name])])
-            return parsed[expression.column]
+                return pa.chunked_array([to_array(computed[name])]), slice(None)
+            return parsed[expression.column], kept
 
-        keys, groups = pl.DataFrame(), np.zeros(parsed.num_rows, np.int64)[kept]
+        keys, groups = pl.DataFrame(), np.zeros(len(places), np.int64)
         if query.keys:
             schema = pl.Schema({name: self.types[name] for name in query.key_names})
-            keys, groups = _find_groups(schema, list(map(column, schema, query.keys)), kept)
-        arguments = {query.name_of(argument): argument for argument in query.arguments}
-        values = {name: _floats(column(name, own))[kept] for name, own in arguments.items()}
+            keys, groups = _find_groups(schema, list(map(column, schema, query.keys)))
+        cells = {query.name_of(a): column(query.name_of(a), a) for a in query.arguments}
+        values = {name: _floats(own)[rows] for name, (own, rows) in cells.items()}
         is_finite = all(math.isfinite(computed[name].sum()) for name in values if name in computed)
         is_tail = np.zeros(len(groups), bool) if in_tail is None else in_tail[kept]
-        return Matched(keys, Rows(groups, values), is_tail, is_finite)
+        is_repeated = bool(query.joins and (places[1:] == places[:-1]).any())
+        return Matched(
+            keys, Rows(groups, values | {PLACE: places}), is_tail, is_finite, is_repeated
+        )
 
     def _compute(self, parsed: pa.Table) -> pl.DataFrame:
-        """Whatever is more than a plain column, for every row."""
+        """Whatever is more than a plain column, for the matching rows, with their `PLACE`."""
         query = self.query
         keys = zip(query.key_names, query.keys, strict=True)
         wanted = {name: key.sql for name, key in keys if not key.column}
@@ -166,14 +181,12 @@ class Matcher(Aggregate[Matched, Matches]):
             for a in query.arguments
             if not (a.column and self.is_numeric(a))
         }
-        if query.where:
-            # The filter may be there to keep a row from failing in an expression.
-            wanted = {
-                name: f"case when {query.where.sql} then {sql} end" for name, sql in wanted.items()
-            }
-            wanted[_PASSES] = f"coalesce({query.where.sql}::boolean, false)"
         select = [f"{sql} as {name}" for name, sql in wanted.items()]
-        return evaluate(select, query.expressions, parsed) if select else pl.DataFrame()
+        if not query.where and not query.joins:
+            return query.select(select, parsed) if select else pl.DataFrame()
+        numbered = parsed.append_column(PLACE, pa.array(np.arange(parsed.num_rows)))
+        rows = query.select([PLACE, *select], numbered)
+        return rows.sort(PLACE) if query.joins else rows
 
     def _as_number(self, argument: Expression) -> str:
         if self.is_numeric(argument):
@@ -186,7 +199,7 @@ def _types(query: Query, no_rows: pl.DataFrame, names: list[str]) -> pl.Schema:
     select = [f"{expression.sql} as {name}" for name, expression in query.working.items()]
     # The row number keeps an aggregate from passing for a row's own value.
     with sandbox.naming_columns(names):
-        types = evaluate([ROW, *select], query.expressions, no_rows, query.where).schema
+        types = query.select([ROW, *select], no_rows).schema
     # DuckDB has no durations in nanoseconds, so those never pass through it.
     for name, expression in query.working.items():
         if expression.column and no_rows.schema[expression.column] == NANOSECONDS:
@@ -202,21 +215,23 @@ def _floats(column: pa.ChunkedArray) -> Floats:
 
 
 def _find_groups(
-    schema: pl.Schema, keys: list[pa.ChunkedArray], kept: Integers | slice
+    schema: pl.Schema, keys: list[tuple[pa.ChunkedArray, Integers | slice]]
 ) -> tuple[pl.DataFrame, Integers]:
-    """The groups among the kept rows, and the place of each row's group among them."""
-    codes, count = _codes(keys[0], kept)
+    """The groups among the kept rows of each key, and the place of each row's group among them."""
+    codes, count = _codes(*keys[0])
     for key in keys[1:]:
-        more, levels = _codes(key, kept)
+        more, levels = _codes(*key)
         codes, count = _codes(pa.chunked_array([to_array(codes * levels + more)]), slice(None))
     # Any one row stands for its group.
     examples = np.full(count, -1)
-    examples[codes] = np.arange(len(keys[0]))[kept]
-    present = np.flatnonzero(examples >= 0)
-    limits.check_groups(len(present))
-    rows = to_array(examples[present])
+    examples[codes] = np.arange(len(codes))
+    rows = examples[examples >= 0]
+    limits.check_groups(len(rows))
     seen = pl.DataFrame(
-        {name: pl.Series(key.take(rows)) for name, key in zip(schema, keys, strict=True)}
+        {
+            name: pl.Series(key.take(to_array(rows if isinstance(kept, slice) else kept[rows])))
+            for name, (key, kept) in zip(schema, keys, strict=True)
+        }
     )
     places = np.cumsum(examples >= 0) - 1
     return seen.cast({pl.Categorical: pl.String, pl.Enum: pl.String}).cast(schema), places[codes]

@@ -1,281 +1,221 @@
-"""A SELECT of plain aggregates is estimated. Any other runs exactly in DuckDB, and says so."""
+"""A SELECT as the aggregates that a sample can estimate, and a remainder to compute from them."""
 
-import copy
-import json
-import math
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
-from typing import Self, Unpack
+from dataclasses import dataclass, field, replace
+from itertools import chain, combinations, product
 
 import polars as pl
-import pyarrow as pa
+from sqlglot import exp
 
-from aliquot.engine.executor import Executor, Progress, silent
-from aliquot.engine.options import validated
-from aliquot.engine.results import Result, has_nanoseconds, plain
-from aliquot.engine.stopping import Stop
-from aliquot.errors import QueryError
-from aliquot.sampling.aggregate import every_row
-from aliquot.sampling.blocks import Blocks
-from aliquot.sql import exact, sandbox
-from aliquot.sql.estimate import Estimate, Sort, View, start_estimate
-from aliquot.sql.query import Expression, Measure, Query, arity
-from aliquot.sql.sandbox import Node
-from aliquot.stats import digits
+from aliquot.sql import aggregates, normalise, sandbox, syntax
+from aliquot.sql.aggregates import Call
+from aliquot.sql.exact_rows import Select
+from aliquot.sql.expression import Expression
+from aliquot.sql.expression_tree import ExpressionTree
+from aliquot.sql.joins import Joined
+from aliquot.sql.lineage import Lineage
+from aliquot.sql.normalise import is_aggregate, sources
+from aliquot.sql.plan import GROUP, REPLICATE, SET, Grouping, NotEstimable, Plan, groups_table
+from aliquot.sql.query import Joins, Measure, Query
+from aliquot.sql.sandbox import TABLE
+from aliquot.sql.syntax import bare, function_name, render
 
-_AGGREGATES = {
-    **{name: name for name in ("count", "sum", "mean", "kurtosis", "min", "max", "median", "mad")},
-    "count_star": "count",
-    "avg": "mean",
-    "stddev": "std",
-    "stddev_samp": "std",
-    "skewness": "skew",
-    "quantile_cont": "quantile",
-    "corr": "pearson",
-}
-_INTERPOLATING = re.compile("median|mad|(quantile|percentile)_cont")
-_IN_FLOATS = re.compile(
-    "f?avg|mean|fsum|std.*|var(_.*|iance)|sem|skewness|kurtosis.*|corr|covar_.*|regr_.*"
-)
+_MOST_QUERIES = 32
+_AFTER_GROUPING = ("expressions", "having", "qualify", "windows", "order")
 
 
-@dataclass(frozen=True, repr=False)
-class ExactRows(Result):
-    """The result of a query that could not be estimated. Its `notes` say why.
-
-    >>> top = ds.sql("select dest, count(*) from data group by 1 order by 2 desc limit 1")
-    >>> top.exact, top.notes
-    (True, ['Ran exactly in DuckDB, because it has LIMIT or DISTINCT.'])
-    """
-
-    rows: pl.DataFrame
-    rows_read: int
-    notes: list[str]
-    exact: bool = True
-
-    def to_frame(self) -> pl.DataFrame:
-        """The query's rows.
-
-        >>> top.to_frame().row(0)
-        ('ORD', 17283)
-        """
-        return self.rows
-
-    def to_json(self) -> str:
-        """The rows and the other fields as one line of JSON.
-
-        >>> top.to_json()
-        '{"rows": [{"dest": "ORD", ...}], "rows_read": 336776, ...}'
-        """
-        return json.dumps(plain(self))
-
-    @validated
-    def refine(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Self:
-        """The same result, so that any answer to a query can be refined.
-
-        >>> top.refine(rel_error=0.001) is top
-        True
-        """
-        return self
+def plan(tree: exp.Expr, select: Select, no_rows: pl.DataFrame) -> Plan:
+    """Of a tree with no CTE or PIVOT. `no_rows` has the columns that it may use."""
+    if syntax.is_volatile(tree):
+        raise NotEstimable("it draws random values")
+    if tree.find(exp.Collate):
+        raise NotEstimable("it has a collation")
+    if not syntax.scans(tree):
+        raise NotEstimable(f"it does not read {TABLE}")
+    schemas = {name: table.columns for name, table in select.tables.items()}
+    tree = normalise.qualified(tree, {TABLE: select.columns.values(), **schemas})
+    groupings, lineage = list[Grouping](), Lineage()
+    while scans := syntax.scans(tree):
+        grouped = _Grouped(normalise.aggregating(scans[0]), select, no_rows, len(lineage.groups))
+        grouping = grouped.extract()
+        groupings += [] if grouping in groupings else [grouping]
+        grouped.read_from(groupings.index(grouping))
+        lineage.add(grouped.alias, groupings.index(grouping), grouping, grouped.is_literal)
+    if sum(len(grouping.queries) for grouping in groupings) > _MOST_QUERIES:
+        raise NotEstimable(f"it groups the rows in more than {_MOST_QUERIES} ways")
+    return Plan(tuple(groupings), lineage.remainder(tree, select))
 
 
-class _NotEstimable(Exception):
-    pass
+@dataclass
+class _Grouped:
+    """Turns a SELECT that aggregates the table's rows into one that reads a table of groups."""
 
+    node: exp.Select
+    select: Select
+    no_rows: pl.DataFrame
+    number: int
+    keys: list[exp.Expr] = field(default_factory=list)
+    sets: list[tuple[int, ...]] = field(default_factory=list)
+    measures: list[Measure] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)
+    """Each measure's SQL, from which DuckDB tells its type."""
+    types: list[str] = field(default_factory=list)
+    is_literal: bool = True
 
-def start(blocks: Blocks, text: str, seed: int, confidence: float) -> Estimate | str:
-    """The query as an estimate that has read nothing yet, or else why it cannot be one."""
-    tree, schema = sandbox.parse(text), blocks.schema.parsed
-    # DuckDB judges the query as it was written, and names its columns.
-    names = sandbox.run_select(text, lambda _: [], schema).columns if _is_plain(tree) else []
-    try:
-        query, view = _translate(tree, schema, names)
-        return start_estimate(blocks, query, seed, confidence, view)
-    except _NotEstimable as reason:
-        return str(reason)
-    except QueryError:
-        return "it is more than a row-by-row filter, grouping and plain aggregates"
+    def __post_init__(self) -> None:
+        self.alias = f"_grouped_{self.number}"
+        self._joined = Joined(self.node, self.select.tables)
+        self._aliases = {TABLE, *(source.alias for source in sources(self.node))}
 
+    def extract(self) -> Grouping:
+        node = self.node
+        clauses = [node.args["from_"], *(node.args.get("joins") or ())]
+        if len([scan for clause in clauses for scan in syntax.scans(clause)]) > 1:
+            raise NotEstimable(f"it joins {TABLE} to itself")
+        condition = node.args.get("where")
+        where = self._expression(condition.this) if condition else None
+        self._find_keys()
+        for clause in _AFTER_GROUPING:
+            parts = node.args.get(clause) or []
+            for part in parts if isinstance(parts, list) else [parts]:
+                self._substitute(part)
+        if not self.measures:
+            raise NotEstimable("it asks for groups, but for no aggregate of them")
+        self._joined.check()
+        keys = [
+            replace(self._expression(key), joined_values=self._joined.count_values(key))
+            for key in self.keys
+        ]
+        query = Query(tuple(self.measures), where, tuple(keys))
+        if len(clauses) > 1 or any(expression.is_joined for expression in query.expressions):
+            sql = " ".join(map(render, clauses))
+            used = {n: a for c in clauses for n, a in self._columns(c).items()}
+            query = replace(query, joins=Joins(sql.removeprefix("FROM "), used, self.select.tables))
+        typed = ", ".join([*(key.sql for key in keys), *self.calls])
+        typed = f"select {typed} {query.rows_sql}" + " group by " * bool(keys)
+        typed += ", ".join(str(i + 1) for i in range(len(keys)))
+        described = sandbox.describe(typed, self.no_rows, self.select.columns, query.tables)
+        self.types = [dtype for _, dtype in described]
+        queries = (replace(query, keys=tuple(keys[i] for i in own)) for own in self.sets)
+        return Grouping(tuple(queries), tuple(self.sets))
 
-def run(
-    blocks: Blocks,
-    text: str,
-    seed: int,
-    confidence: float,
-    progress: Progress = silent,
-    **stop: Unpack[Stop],
-) -> Estimate | ExactRows:
-    started = start(blocks, text, seed, confidence)
-    if isinstance(started, Estimate):
-        return started.refine(progress=progress, **stop)
-    return run_exactly(blocks, text, started, progress)
-
-
-def run_exactly(blocks: Blocks, text: str, reason: str, progress: Progress) -> ExactRows:
-    rows, truncated = Executor.anywhere().call(partial(_select, blocks, text), progress)
-    tree = sandbox.parse(text)
-    read = sandbox.columns_used(tree, sandbox.sql_names(blocks.schema.names))
-    flaws = [*exact.rounding_notes(blocks.schema, read, truncated), *_roundings(blocks, tree)]
-    ran = f"Ran {'over every row' if flaws else 'exactly'} in DuckDB, because {reason}."
-    return ExactRows(rows, blocks.table_rows, [ran, *dict.fromkeys(flaws)], not flaws)
-
-
-def _select(blocks: Blocks, text: str, progress: Progress) -> tuple[pl.DataFrame, set[str]]:
-    """The result, and the columns that lost their nanoseconds on the way."""
-    schema, fine = blocks.schema.parsed, set[str]()
-
-    def stream(names: list[str]) -> Iterator[pa.Table]:
-        watched = [name for name in names if has_nanoseconds(schema[name])]
-        return digits.watch_nanoseconds(every_row(blocks, names, progress), watched, fine)
-
-    rows = sandbox.run_select(text, stream, schema)
-    return rows, fine.intersection(digits.may_lose_nanoseconds(schema, rows.dtypes))
-
-
-def _roundings(blocks: Blocks, tree: Node) -> Iterator[str]:
-    """Where DuckDB's own aggregates drop digits that an estimate would keep."""
-    schema = blocks.schema.parsed
-    for node in sandbox.walk(tree):
-        function = node.get("function_name", "").lower()
-        interpolates = _INTERPOLATING.fullmatch(function)
-        if not interpolates and not _IN_FLOATS.fullmatch(function):
-            continue
-        for name in sandbox.columns_used(node, sandbox.sql_names(schema)):
-            dtype, reach = schema[name], max(map(abs, blocks.bounds(name)))
-            is_long = dtype.is_numeric() and 2**53 <= reach < math.inf and not dtype.is_float()
-            if is_long or (interpolates and dtype.is_decimal()):
-                yield (
-                    f"Not exact: DuckDB's {function} rounds the values of {name!r}. "
-                    "Ask for it as a plain aggregate, without LIMIT, HAVING or a subquery."
-                )
-
-
-def _is_plain(tree: Node) -> bool:
-    table = tree.get("from_table", {})
-    return (
-        table.get("type") == "BASE_TABLE"
-        and not (table["sample"] or table["column_name_alias"] or tree["cte_map"]["map"])
-        and not any(node.get("class") == "SUBQUERY" for node in sandbox.walk(tree))
-    )
-
-
-def _translate(tree: Node, schema: pl.Schema, names: list[str]) -> tuple[Query, View]:
-    if not _is_plain(tree):
-        raise _NotEstimable("it reads more than the plain table")
-    for clause in ("having", "qualify", "sample"):
-        if tree[clause]:
-            raise _NotEstimable(f"it has {clause.upper()}")
-    if any(modifier["type"] != "ORDER_MODIFIER" for modifier in tree["modifiers"]):
-        raise _NotEstimable("it has LIMIT or DISTINCT")
-    if len(tree["group_sets"]) > 1 or len(tree["select_list"]) != len(names):
-        raise _NotEstimable("it has grouping sets or a star")
-    translator = _Translator(_unqualified(tree), schema)
-    columns = tuple(zip(map(translator.place, translator.items), names, strict=True))
-    sorts = translator.sorts([source for source, _ in columns])
-    if not translator.measures:
-        raise _NotEstimable("it has no aggregate")
-    where = translator.tree["where_clause"]
-    query = Query(
-        tuple(translator.measures), where and Expression.of(where, schema), tuple(translator.keys)
-    )
-    return query, View(columns, sorts)
-
-
-def _unqualified(tree: Node) -> Node:
-    """`data.x` and `d.x` as plain `x`."""
-    tree = copy.deepcopy(tree)
-    table = (tree["from_table"]["alias"] or sandbox.TABLE).lower()
-    for node in sandbox.walk(tree):
-        if len(words := node.get("column_names", [])) > 1 and words[0].lower() == table:
-            del words[0]
-            node["is_qualified"] = True
-    return tree
-
-
-class _Translator:
-    def __init__(self, tree: Node, schema: pl.Schema) -> None:
-        self.tree, self.schema = tree, schema
-        self.items: list[Node] = tree["select_list"]
-        self.measures: list[Measure] = []
-        grouped = [self._selected(node, prefer_column=True) for node in tree["group_expressions"]]
-        if tree["aggregate_handling"] == "FORCE_AGGREGATES":
-            grouped = [item for item in self.items if not self._measure(item)]
-        keys = (Expression.of(node, schema) for node in grouped)
-        self.keys = list({key.sql: key for key in keys}.values())
-
-    def place(self, node: Node) -> str:
-        """The working name of a select item, which is a key or a measure."""
-        if measure := self._measure(node):
-            self.measures += [] if measure in self.measures else [measure]
-            return f"m{self.measures.index(measure)}"
-        wanted = Expression.of(node, self.schema)
-        for number, key in enumerate(self.keys):
-            if key.sql == wanted.sql or (key.column and key.column == wanted.column):
-                return f"k{number}"
-        raise _NotEstimable(
-            f"{wanted.label} is neither a group's key nor an aggregate with an interval"
+    def read_from(self, grouping: int) -> None:
+        """Replace its FROM, WHERE and GROUP BY with the groups of one replicate."""
+        names = [
+            *(f"k{i}" for i in range(len(self.keys))),
+            *(f"m{i}" for i in range(len(self.calls))),
+        ]
+        casts = (f"try_cast({n} as {t}) as {n}" for n, t in zip(names, self.types, strict=True))
+        table = groups_table(grouping)
+        groups = (
+            f"(select {GROUP}, {SET}, {', '.join(casts)} from {table} "
+            f"where {table}.{REPLICATE} = {REPLICATE}s.{REPLICATE})"
         )
-
-    def sorts(self, selected: list[str]) -> tuple[Sort, ...]:
-        sorts = []
-        for order in (order for modifier in self.tree["modifiers"] for order in modifier["orders"]):
-            node = order["expression"]
-            is_all = node["class"] == "STAR" and not node.get("expr")
-            columns = (
-                selected if is_all else [self.place(self._selected(node, prefer_column=False))]
-            )
-            is_last = "FIRST" not in order["null_order"]
-            sorts += [Sort(column, order["type"] == "DESCENDING", is_last) for column in columns]
-        return tuple(sorts)
-
-    def _selected(self, node: Node, *, prefer_column: bool) -> Node:
-        """The select item that a position or an alias stands for, or else the node itself."""
-        if node.get("literal", {}).get("kind") == "INTEGER":
-            return self.items[int(node["literal"]["text"]) - 1]
-        words = [word.lower() for word in node.get("column_names", [])]
-        is_column = sandbox.columns_used(node, sandbox.sql_names(self.schema))
-        if node.get("is_qualified") or (prefer_column and is_column):
-            return node
-        return next(
-            (item for item in reversed(self.items) if [item["alias"].lower()] == words), node
+        node, having = self.node, self.node.args.get("having")
+        source = exp.Table(
+            this=exp.var(groups), alias=exp.TableAlias(this=exp.to_identifier(self.alias))
         )
+        node.set("from_", exp.From(this=source))
+        node.set("where", exp.Where(this=having.this) if having else None)
+        for clause in ("joins", "group", "having"):
+            node.set(clause, None)
 
-    def _measure(self, node: Node) -> Measure | None:
-        if node["class"] != "FUNCTION":
-            return None
-        name, arguments = (
-            node["function_name"].lower(),
-            [a["expression"] for a in node["arguments"]],
-        )
-        if name == "/":
-            sums = [
-                measure
-                for a in arguments
-                if (measure := self._measure(a)) and measure.statistic == "sum"
+    def _find_keys(self) -> None:
+        group = self.node.args.get("group")
+        items = list(group.iter_expressions()) if group else []
+        if group and group.args.get("all"):
+            selected = (item.unalias() for item in self.node.expressions)
+            items = [
+                item
+                for item in selected
+                if not item.find(exp.AnonymousAggFunc, exp.Window) and item.find(exp.Column)
             ]
-            return (
-                Measure("ratio", sums[0].arguments + sums[1].arguments) if len(sums) == 2 else None
-            )
-        if name not in _AGGREGATES or node["export_state"]:
-            return None
-        statistic, q = _AGGREGATES[name], 0.5
-        if statistic == "quantile":
-            if len(arguments) != 2 or node["order_bys"]["orders"]:
-                return None
-            level = arguments.pop().get("literal", {})
-            if (
-                level.get("kind") not in ("INTEGER", "NUMERIC")
-                or not 0 <= (q := float(level["text"])) <= 1
-            ):
-                return None
-        if node["distinct"]:
-            statistic = "distinct" if statistic == "count" else ""
-        if not statistic or len(arguments) > arity(statistic):
-            return None
-        if not node["filter"]:
-            return Measure(statistic, tuple(Expression.of(a, self.schema) for a in arguments), q)
-        texts = [sandbox.render(argument) for argument in arguments] or ["1"]
-        cases = [f"case when {sandbox.render(node['filter'])} then {text} end" for text in texts]
-        return Measure(statistic, tuple(Expression.parse(case, self.schema) for case in cases), q)
+        self.sets = [
+            tuple(sorted(set(chain.from_iterable(chosen))))
+            for chosen in product(*map(self._sets_of, items))
+        ]
+
+    def _sets_of(self, item: exp.Expr) -> list[tuple[int, ...]]:
+        """The grouping sets that one item of GROUP BY stands for."""
+        if isinstance(item, exp.GroupingSets):
+            return [own for part in item.expressions for own in self._sets_of(part)]
+        if isinstance(item, exp.Tuple | exp.Rollup | exp.Cube):
+            units = [self._sets_of(part)[0] for part in item.expressions]
+            sizes = range(len(units), -1, -1)
+            chosen = [units[:n] for n in sizes] if isinstance(item, exp.Rollup) else [units]
+            if isinstance(item, exp.Cube) and len(units) > 5:
+                raise NotEstimable(f"it groups the rows in more than {_MOST_QUERIES} ways")
+            if isinstance(item, exp.Cube):
+                chosen = [list(own) for n in sizes for own in combinations(units, n)]
+            return [tuple(chain.from_iterable(own)) for own in chosen]
+        if isinstance(item, exp.Literal) and item.is_int:
+            item = self.node.expressions[int(item.name) - 1]
+        self.keys += [] if bare(item) in self.keys else [bare(item).copy()]
+        return [(self.keys.index(bare(item)),)]
+
+    def _substitute(self, node: exp.Expr) -> None:
+        """Put the groups' columns in the place of the keys and the aggregates."""
+        is_own = node.parent_select is self.node
+        if node in self.keys and node.find(exp.Column):
+            node.replace(self._column(f"k{self.keys.index(node)}"))
+        elif is_own and function_name(node) in ("grouping", "grouping_id"):
+            node.replace(self._grouping(node.expressions))
+        elif is_own and (ratio := self._ratio(node)):
+            node.replace(self._measure(ratio, node))
+        elif is_own and is_aggregate(node):
+            found = aggregates.translate(node)
+            if isinstance(found, Call):
+                node.replace(self._measure(found, node))
+            else:
+                self.is_literal = False
+                node.replace(found)
+                self._substitute(found)
+        elif isinstance(node, exp.Column) and node.table == TABLE:
+            raise NotEstimable(f"{node.name} is neither a group's key nor in an aggregate")
+        else:
+            for child in list(node.iter_expressions()):
+                self._substitute(child)
+
+    def _ratio(self, node: exp.Expr) -> Call | None:
+        sides = [bare(node.left), bare(node.right)] if isinstance(node, exp.Div) else []
+        calls = [aggregates.translate(side) for side in sides if is_aggregate(side)]
+        sums = [call for call in calls if isinstance(call, Call) and call.statistic == "sum"]
+        return Call("ratio", sums[0].arguments + sums[1].arguments) if len(sums) == 2 else None
+
+    def _measure(self, call: Call, node: exp.Expr) -> exp.Column:
+        measure = Measure(call.statistic, tuple(map(self._argument, call.arguments)), call.q)
+        self.is_literal &= call.is_literal
+        if measure not in self.measures:
+            self.measures.append(measure)
+            self.calls.append(render(node))
+        return self._column(f"m{self.measures.index(measure)}")
+
+    def _grouping(self, keys: list[exp.Expr]) -> exp.Expr:
+        """GROUPING has a bit for each key, which is set where the grouping set lacks it."""
+        numbers = [self.keys.index(bare(key)) for key in keys]
+        masks = [int("".join(str(int(n not in own)) for n in numbers), 2) for own in self.sets]
+        return syntax.read(f"(list_extract({masks}, {self.alias}.{SET} + 1)::bigint)")
+
+    def _column(self, name: str) -> exp.Column:
+        return exp.column(name, self.alias)
+
+    def _argument(self, node: exp.Expr) -> Expression:
+        return replace(self._expression(node), joined_ranges=self._joined.ranges(node))
+
+    def _expression(self, node: exp.Expr) -> Expression:
+        node = bare(node)
+        if syntax.scans(node):
+            raise NotEstimable(f"it compares rows of {TABLE} with a subquery of {TABLE}")
+        inner = {source.alias for own in node.find_all(exp.Select) for source in sources(own)}
+        if any(c.table not in self._aliases | inner for c in node.find_all(exp.Column)):
+            raise NotEstimable(f"it aggregates {TABLE} anew for each row of another query")
+        tree = ExpressionTree(node, columns := self._columns(node))
+        label = node.copy()
+        for column in label.find_all(exp.Column):
+            column.set("table", None)
+            column.this.set("quoted", not column.name.isidentifier())
+        name = tree.column or render(label)
+        return Expression(name, f"({tree.sql})", columns, tree.column, tree.is_joined)
+
+    def _columns(self, node: exp.Expr) -> dict[str, str]:
+        used = {c.name.lower() for c in node.find_all(exp.Column) if c.table == TABLE}
+        return {name: alias for name, alias in self.select.columns.items() if alias.lower() in used}

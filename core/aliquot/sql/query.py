@@ -1,19 +1,17 @@
 """A question about a table: statistics of SQL expressions, over filtered and grouped rows."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
 
-from aliquot.engine.columns import check_names
 from aliquot.errors import QueryError
 from aliquot.sql import sandbox
-from aliquot.sql.sandbox import Node, Part
+from aliquot.sql.expression import Expression
+from aliquot.sql.sandbox import Part, Stored
 
-_NOT_ROW_WISE = ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE", "PARAMETER")
-_VOLATILE = ("random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval")
+__all__ = ["Expression"]  # For type checkers, which see it as an import.
 
 STATISTICS = {
     "count": "count({0})",
@@ -39,94 +37,6 @@ BOUNDED = {"min": "at most", "max": "at least", "distinct": "at least"}
 """No sample gives these an honest interval. The value seen so far is a bound instead."""
 TOTALS = ("count", "sum")
 """The statistics that grow with the number of rows."""
-
-
-@dataclass(frozen=True)
-class Expression:
-    label: str
-    """As the user wrote it."""
-    sql: str
-    columns: dict[str, str]
-    """The columns that it uses, each with its name in SQL."""
-    tree: Node = field(compare=False, repr=False)
-
-    @classmethod
-    def parse(cls, text: str, schema: pl.Schema) -> Self:
-        """A column's exact name stands for that column; anything else is read as SQL."""
-        names = sandbox.sql_names(schema)
-        if text in names:
-            tree = {"class": "COLUMN_REF", "column_names": [names[text]]}
-            return cls(text, f"({sandbox.identifier(names[text])})", {text: names[text]}, tree)
-        try:
-            select = sandbox.parse(f"select {text}\n")
-        except QueryError as error:
-            raise QueryError(f"{text!r} is neither a column nor an expression. {error}") from None
-        if _without_select_list(select) != _without_select_list(sandbox.parse("select 1")) or (
-            len(select["select_list"]) != 1
-        ):
-            raise QueryError(f"{text!r} is more than one expression.")
-        tree = select["select_list"][0]
-        if tree["alias"] or (
-            tree["class"] == "COLUMN_REF" and not sandbox.columns_used(tree, names)
-        ):
-            check_names([text], names)
-        return cls.of(tree, schema, text)
-
-    @classmethod
-    def of(cls, tree: Node, schema: pl.Schema, label: str | None = None) -> Self:
-        sql, names = sandbox.render(tree), sandbox.sql_names(schema)
-        if any(
-            n.get("class") in _NOT_ROW_WISE or n.get("function_name") in ("unnest", "unlist")
-            for n in sandbox.walk(tree)
-        ):
-            raise QueryError(f"{label or sql!r} looks beyond a single row. Use a whole SQL query.")
-        if any(node.get("function_name", "").lower() in _VOLATILE for node in sandbox.walk(tree)):
-            raise QueryError(
-                f"{label or sql!r} would give a row another value each time it is read."
-            )
-        used = {name: names[name] for name in sandbox.columns_used(tree, names)}
-        return cls(label or sql, f"({sql})", used, tree)
-
-    @property
-    def column(self) -> str | None:
-        """The column, if the expression is nothing more."""
-        return self.column_at(self.tree)
-
-    @property
-    def conjuncts(self) -> list[Self]:
-        """The conditions that AND joins, or else the expression itself."""
-        if self.tree.get("type") != "CONJUNCTION_AND":
-            return [self]
-        return [part for child in self.tree["children"] for part in self._part(child).conjuncts]
-
-    @property
-    def unconditional(self) -> Self:
-        """The `x` of `case when c then x end`, which is what an aggregate's FILTER becomes."""
-        match self.tree:
-            case {"case_checks": [check], "else_expr": {"literal": {"kind": kind}}} if (
-                "NULL" in kind
-            ):
-                return self._part(check["then_expr"])
-        return self
-
-    def _part(self, node: Node) -> Self:
-        sql = sandbox.render(node)
-        used = {name: self.columns[name] for name in sandbox.columns_used(node, self.columns)}
-        return replace(self, label=sql, sql=f"({sql})", columns=used, tree=node)
-
-    def column_at(self, node: Node) -> str | None:
-        words = [word.lower() for word in node.get("column_names", [])]
-        return next(
-            (name for name, alias in self.columns.items() if [alias.lower()] == words), None
-        )
-
-
-def _without_select_list(select: Node) -> str:
-    def is_kept(key: str) -> bool:
-        return key != "select_list" and not key.startswith("query_location")
-
-    kept = json.loads(json.dumps(select), object_hook=lambda n: {k: n[k] for k in n if is_kept(k)})
-    return json.dumps(kept)
 
 
 def evaluate(
@@ -161,10 +71,22 @@ class Measure:
 
 
 @dataclass(frozen=True)
+class Joins:
+    """Other tables that a query looks into. None of them ever repeats a row of the table."""
+
+    sql: str
+    """The whole FROM clause."""
+    columns: Mapping[str, str]
+    """The table's columns that it uses, each with its name in SQL."""
+    tables: Stored = field(compare=False)
+
+
+@dataclass(frozen=True)
 class Query:
     measures: tuple[Measure, ...]
     where: Expression | None
     keys: tuple[Expression, ...]
+    joins: Joins | None = None
 
     @classmethod
     def of(
@@ -207,7 +129,23 @@ class Query:
 
     @property
     def columns(self) -> dict[str, str]:
-        return {name: alias for e in self.expressions for name, alias in e.columns.items()}
+        own = {name: alias for e in self.expressions for name, alias in e.columns.items()}
+        return {**own, **self.joins.columns} if self.joins else own
+
+    @property
+    def rows_sql(self) -> str:
+        """The FROM and WHERE clauses."""
+        where = f" where {self.where.sql}" if self.where else ""
+        return f"from {self.joins.sql if self.joins else sandbox.TABLE}{where}"
+
+    @property
+    def tables(self) -> Stored:
+        return self.joins.tables if self.joins else {}
+
+    def select(self, columns: list[str], rows: Part) -> pl.DataFrame:
+        """Run a select list over those of some rows that match. Joins may change their order."""
+        query = f"select {', '.join(columns)} {self.rows_sql}"
+        return sandbox.run(query, list, rows, self.columns, self.tables)
 
     @property
     def valued_columns(self) -> list[str]:

@@ -1,19 +1,21 @@
-"""Users' SQL, in a DuckDB that sees one table, `data`: no files, network or settings.
+"""A DuckDB that sees only the tables that it is given: no other file, network or setting.
 
-Two guards stand behind each other. DuckDB's own parser must find one SELECT that names nothing
-else, and the database that runs it has external access off and its configuration locked.
+Two guards stand behind each other. `syntax.parse` must find one SELECT that names nothing else,
+and the database that runs it has external access off and its configuration locked.
 """
 
 import atexit
-import json
 import os
 import re
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+import threading
+import uuid
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import cache, lru_cache
+from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
@@ -29,18 +31,17 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 
-Node = dict[str, Any]
-"""A part of the syntax tree that DuckDB's `json_serialize_sql` gives."""
 Part: TypeAlias = pl.DataFrame | pa.Table
 Stream = Callable[[list[str]], Iterable[Part]]
 """Yields a table's rows, with the columns asked for."""
+Stored: TypeAlias = Mapping[str, str | os.PathLike[str]]
+"""Tables that `store` wrote, by their names in SQL."""
 
 TABLE = "data"
-_ROW_MAKERS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
-_INTERNALS = ("duckdb_", "pg_", "pragma_", "sqlite_")
-_FORBIDDEN = {"current_setting", "getvariable", "setseed", "sleep_ms", "write_log"}
+NO_TABLES: Stored = {}
 _THREAD_BYTES = 64 * 10**6
 """With less than this each, DuckDB's threads run out of memory before they can spill."""
+_attaching = threading.Lock()
 
 
 class OutOfMemory(QueryError):
@@ -48,35 +49,57 @@ class OutOfMemory(QueryError):
 
 
 @cache
-def _database(budget: str | None) -> "DuckDBPyConnection":
+def _folder() -> Path:
+    """For what DuckDB spills, and for the stored tables."""
+    folder = tempfile.TemporaryDirectory(prefix="aliquot-", ignore_cleanup_errors=True)
+    atexit.register(folder.cleanup)
+    return Path(folder.name)
+
+
+def _open(budget: str | None, files: Sequence[str] = ()) -> "DuckDBPyConnection":
     import duckdb
 
-    spill = tempfile.TemporaryDirectory(prefix="aliquot-")
     off = (
         "autoinstall_known_extensions",
         "autoload_known_extensions",
         "python_enable_replacements",
     )
-    config: dict[str, Any] = {**dict.fromkeys(off, False), "temp_directory": spill.name}
+    spill = str(_folder() / uuid.uuid4().hex)
+    config: dict[str, Any] = {**dict.fromkeys(off, False), "temp_directory": spill}
     if budget:
         memory = parse_bytes(budget)
         threads = max(1, min(cores(), memory // _THREAD_BYTES))
         config |= {"memory_limit": f"{memory}B", "threads": threads}
     database = duckdb.connect(config=config)
     database.execute(
-        "set global TimeZone = 'UTC'; set enable_external_access = false; "
+        f"set allowed_paths = {literals(files)}; set allowed_directories = {literals([_folder()])};"
+        "set global TimeZone = 'UTC'; set enable_external_access = false;"
+        "set enable_progress_bar = true; set enable_progress_bar_print = false;"
         "set lock_configuration = true"
     )
-    atexit.register(spill.cleanup)
     return database
 
 
+_shared = cache(_open)
+
+
 @contextmanager
-def _connection() -> Iterator["DuckDBPyConnection"]:
+def connect(
+    tables: Stored = NO_TABLES, files: Sequence[str] = ()
+) -> Iterator["DuckDBPyConnection"]:
+    """A connection that sees `tables`. One that may also read `files` has a database to itself."""
     import duckdb
 
+    budget = os.environ.get("ALIQUOT_MEMORY")
     try:
-        with _database(os.environ.get("ALIQUOT_MEMORY")).cursor() as connection:
+        with _open(budget, files) if files else _shared(budget).cursor() as connection:
+            for name, table in tables.items():
+                path = Path(table)
+                with _attaching:
+                    connection.execute(
+                        f"attach if not exists {literal(str(path))} as {path.stem} (read_only);"
+                        f"create temp view {identifier(name)} as from {path.stem}.{TABLE}"
+                    )
             yield connection
     except duckdb.OutOfMemoryException as error:
         raise OutOfMemory(
@@ -86,6 +109,34 @@ def _connection() -> Iterator["DuckDBPyConnection"]:
     except duckdb.Error as error:
         # What follows "LINE 1:" is the query as it was rewritten, not as the user wrote it.
         raise QueryError(" ".join(str(error).partition("\nLINE ")[0].split())) from error
+
+
+def store(parts: Iterable[Part], no_rows: Part, aliases: Mapping[str, str]) -> Path:
+    """Write a table in DuckDB's own format, which it then holds in memory as its budget allows."""
+    path = _folder() / f"table_{uuid.uuid4().hex}.duckdb"
+    attach = f"attach {literal(str(path))} as {path.stem} (recovery_mode no_wal_writes)"
+    try:
+        with connect() as connection, streaming(connection, lambda: parts, no_rows, aliases):
+            connection.execute(f"{attach}; create table {path.stem}.{TABLE} as from {TABLE}")
+            connection.execute(f"checkpoint {path.stem}; detach {path.stem}")
+    except BaseException:
+        discard(path)
+        raise
+    return path
+
+
+def discard(path: Path) -> None:
+    with connect() as connection:
+        connection.execute(f"detach database if exists {path.stem}")
+    path.unlink(missing_ok=True)
+
+
+@cache
+def functions(condition: str) -> frozenset[str]:
+    """The names of DuckDB's functions that meet a condition in every one of their forms."""
+    query = f"select function_name from duckdb_functions() group by 1 having bool_and({condition})"
+    with connect() as connection:
+        return frozenset(name for (name,) in connection.execute(query).fetchall())
 
 
 @contextmanager
@@ -106,68 +157,16 @@ def naming_columns(names: Collection[str]) -> Iterator[None]:
         raise
 
 
-@lru_cache(256)
-def _call(function: str, argument: str) -> str:
-    with _connection() as connection:
-        return str(connection.execute(f"select {function}({literal(argument)})").fetchall()[0][0])
-
-
-def _serialise(query: str) -> str:
-    return _call("json_serialize_sql", query)
-
-
-def parse(query: str) -> Node:
-    """The syntax tree of a SELECT that is allowed to run."""
-    parsed = json.loads(_serialise(query))
-    if parsed["error"] and parsed["error_type"] == "parser":
-        raise QueryError(f"The SQL does not parse: {parsed['error_message']}.")
-    if parsed["error"] or len(parsed["statements"]) != 1:
-        raise QueryError(f"Give exactly one SELECT. The table is called {TABLE}.")
-    tree: Node = parsed["statements"][0]["node"]
-    own = {
-        entry["key"].lower() for n in walk(tree) for entry in n.get("cte_map", {}).get("map", [])
-    }
-    tables = {TABLE, *(name for name in own if not name.startswith(_INTERNALS))}
-    for node in walk(tree):
-        if name := _outsider(node, tables):
-            raise QueryError(f"SQL sees only the table called {TABLE}, and cannot use {name!r}.")
-    return tree
-
-
-def _outsider(node: Node, tables: set[str]) -> str | None:
-    if node.get("type") in ("BASE_TABLE", "SHOW_REF") and node.get("table_name"):
-        name = ".".join(filter(None, (node.get("schema_name"), node["table_name"])))
-        return None if name.lower() in tables else name
-    if node.get("type") == "TABLE_FUNCTION":
-        name = node["function"].get("function_name", "that function")
-        return None if name.lower() in _ROW_MAKERS else name
-    name = node.get("function_name", "").lower()
-    return name if name in _FORBIDDEN or name.startswith(_INTERNALS) else None
-
-
-def render(expression: Node) -> str:
-    """An expression's syntax tree as SQL."""
-    if expression["class"] == "COLUMN_REF":
-        return ".".join(map(identifier, expression["column_names"]))
-    statement = json.loads(_serialise("select 1"))
-    statement["statements"][0]["node"]["select_list"] = [{**expression, "alias": ""}]
-    return _call("json_deserialize_sql", json.dumps(statement)).removeprefix("SELECT ")
-
-
-def walk(tree: Node | list[Any]) -> Iterator[Node]:
-    if isinstance(tree, dict):
-        yield tree
-    for child in tree.values() if isinstance(tree, dict) else tree:
-        if isinstance(child, dict | list):
-            yield from walk(child)
-
-
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def literals(texts: Iterable[object]) -> str:
+    return f"[{', '.join(literal(str(text)) for text in texts)}]"
 
 
 def sql_names(names: Iterable[str]) -> dict[str, str]:
@@ -186,57 +185,55 @@ def sql_names(names: Iterable[str]) -> dict[str, str]:
     return result
 
 
-def columns_used(tree: Node, names: dict[str, str]) -> list[str]:
-    """The table's columns that a syntax tree may refer to, given their `sql_names`."""
-    nodes = list(walk(tree))
-    words = {word.lower() for node in nodes for word in node.get("column_names", [])}
-    tables = {TABLE, *(n["alias"].lower() for n in nodes if n.get("type") == "BASE_TABLE")}
-    is_whole_row = any(
-        len(n.get("column_names", [])) == 1 and n["column_names"][0].lower() in tables
-        for n in nodes
-    )
-    by_position = any(
-        node.get("class") in ("STAR", "POSITIONAL_REFERENCE")
-        or node.get("type") in ("PIVOT", "SHOW_REF")
-        or node.get("ref_type") == "NATURAL"
-        or node.get("using_columns")
-        or node.get("column_name_alias")
-        for node in nodes
-    )
-    return [
-        n for n, alias in names.items() if by_position or is_whole_row or alias.lower() in words
-    ]
-
-
-def run_select(query: str, stream: Stream, schema: pl.Schema) -> pl.DataFrame:
-    """Run a user's SELECT over a table, reading only the columns that it names."""
-    names = sql_names(schema)
-    used = columns_used(parse(query), names) or schema.names()[:1]
-    with naming_columns(names.values()):
-        no_rows = pl.Schema({name: schema[name] for name in used}).to_frame()
-        return run(query, lambda: stream(used), no_rows, names)
-
-
 def run(
-    query: str, parts: Callable[[], Iterable[Part]], no_rows: Part, aliases: Mapping[str, str]
+    query: str,
+    parts: Callable[[], Iterable[Part]],
+    no_rows: Part,
+    aliases: Mapping[str, str],
+    tables: Stored = NO_TABLES,
 ) -> pl.DataFrame:
     """Run SQL that was checked already, over a table that `parts` gives anew for each scan.
 
     `no_rows` stands in for the parts if there are none. `aliases` are the columns' names in SQL.
     """
-    table = _Table(parts, no_rows, aliases)
+    with connect(tables) as connection, streaming(connection, parts, no_rows, aliases):
+        return fetch(connection, query)
+
+
+@contextmanager
+def streaming(
+    connection: "DuckDBPyConnection",
+    parts: Callable[[], Iterable[Part]],
+    no_rows: Part,
+    aliases: Mapping[str, str],
+) -> Iterator[None]:
+    """Within it, the connection has these rows as `TABLE`."""
+    table = Rows(parts, no_rows, aliases)
+    connection.register(TABLE, table)
     try:
-        with _connection() as connection:
-            connection.register(TABLE, table)
-            result = connection.sql(query).to_arrow_table()
+        yield
+    except Exception:
+        if table.failures:
+            raise table.failures[0] from None
+        raise
+
+
+def fetch(connection: "DuckDBPyConnection", query: str) -> pl.DataFrame:
+    result = connection.sql(query).to_arrow_table()
+    try:
         columns = list(map(_without_intervals, result.columns))
         return from_arrow(pa.Table.from_arrays(columns, result.column_names))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise QueryError(f"Cast the result to plainer types: {first_line(error)}.") from error
-    except QueryError:
-        if table.failures:
-            raise table.failures[0] from None
-        raise
+
+
+def describe(
+    query: str, no_rows: Part, aliases: Mapping[str, str], tables: Stored = NO_TABLES
+) -> list[tuple[str, str]]:
+    """The names of a query's columns, each with DuckDB's name for its type."""
+    with connect(tables) as connection, streaming(connection, list, no_rows, aliases):
+        relation = connection.sql(query)
+        return list(zip(relation.columns, map(str, relation.types), strict=True))
 
 
 def _without_intervals(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -250,7 +247,9 @@ def _without_intervals(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([pl.Series(spans, dtype=pl.Duration("us")).to_arrow()])
 
 
-class _Table:
+class Rows:
+    """A table that DuckDB can scan any number of times."""
+
     def __init__(
         self, parts: Callable[[], Iterable[Part]], no_rows: Part, aliases: Mapping[str, str]
     ) -> None:

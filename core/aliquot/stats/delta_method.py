@@ -45,7 +45,11 @@ class Rows:
 
     def having(self, names: list[str]) -> "Rows":
         """The rows that have a value for all of these arguments."""
-        chosen = Rows(self.groups, {name: self.values[name] for name in names})
+        return Rows(self.groups, {name: self.values[name] for name in names}).where_given(names)
+
+    def where_given(self, names: list[str]) -> "Rows":
+        """Likewise, with all their other values."""
+        chosen = self
         for name in names:
             chosen = chosen[~np.isnan(chosen.values[name])]
         return chosen
@@ -175,6 +179,33 @@ def estimate(
         np.where(is_vague, -np.inf, low + shift),
         np.where(is_vague, np.inf, high + shift),
     )
+
+
+@np.errstate(all="ignore")
+def influence(
+    statistic: str, names: list[str], rest: Rows, tail: Rows, design: Design
+) -> tuple[Rows, Floats]:
+    """The sampled rows that count, and each one's term in the linear part of its group's statistic."""
+    smooth, scale = SMOOTH[statistic], design.total / max(design.read, 1)
+    rest, tail = (own if statistic == "ratio" else own.where_given(names) for own in (rest, tail))
+    if statistic == "sum":
+        return rest, rest.values[names[0]]
+    rows, sampled = (
+        Rows.joined([_usable(statistic, own, names) for own in (rest, tail)]),
+        len(rest.groups),
+    )
+    weights = np.where(np.arange(len(rows.groups)) < sampled, scale, 1)
+
+    def total(terms: Floats | int) -> Floats:
+        return np.bincount(rows.groups, weights * terms, design.groups).astype(np.float64)
+
+    arguments = [rows.values[name] for name in names]
+    if smooth.is_centred:
+        arguments = [values - (total(values) / total(1))[rows.groups] for values in arguments]
+    terms = [monomial(arguments, powers) for powers in smooth.powers]
+    _, slope = _with_gradient(smooth, np.array(list(map(total, terms))))
+    parts = (own[rest.groups] * term[:sampled] for own, term in zip(slope, terms, strict=True))
+    return rest, reduce(np.add, parts)
 
 
 def _usable(statistic: str, rows: Rows, names: list[str]) -> Rows:

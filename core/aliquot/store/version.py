@@ -20,11 +20,9 @@ from aliquot.io.options import ReadOptions
 from aliquot.io.reader import lazy_frame
 from aliquot.io.storage import locate
 from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table
-from aliquot.sql import sandbox
 from aliquot.store.frames import numbered, semi_join
 from aliquot.store.key_index import KeyFilter, KeyIndex
 from aliquot.store.merge import TASK_BYTES, Merger, SparseIndex, row_ranges
-from aliquot.store.partitions import matching_sql
 from aliquot.store.records import Commit, State
 from aliquot.store.spec import Spec, StoreError
 
@@ -125,9 +123,12 @@ class StoreVersion(Table):
         >>> version.sql("select sum(price) from data").item()
         16.5
         """
+        from aliquot.sql.syntax import run_select  # They bring sqlglot with them.
+        from aliquot.store.pruning import matching_sql
+
         chosen = self.partitions.choose(partitions)
         chosen &= matching_sql(query, self.partitions, self.schema)
-        return sandbox.run_select(query, Merger(self.state, chosen).stream, self.schema)
+        return run_select(query, Merger(self.state, chosen).stream, self.schema)
 
     def fingerprint(self) -> str:
         return f"{self.spec.id}@{self.version}@{self.state.time!r}"

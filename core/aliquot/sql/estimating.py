@@ -1,0 +1,217 @@
+"""A plan as one aggregate: all its queries read the same blocks, and stop together."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import cast
+
+import numpy as np
+
+from aliquot.engine.executor import Progress
+from aliquot.engine.results import Intervals
+from aliquot.engine.stopping import StoppingRule
+from aliquot.errors import LimitError, QueryError
+from aliquot.sampling.aggregate import Aggregate, Batch, Execution, Sample
+from aliquot.sampling.blocks import Blocks
+from aliquot.sampling.sketches import BLOCK
+from aliquot.sql import exact, remainder, replicates
+from aliquot.sql.answer import Answer, Answering, State
+from aliquot.sql.exact_rows import ExactRows
+from aliquot.sql.matching import PLACE, Matched, Matches
+from aliquot.sql.plan import Plan
+from aliquot.sql.query import BOUNDED
+from aliquot.sql.remainder import Groups, Shown
+
+_JOINED_BATCH_ROWS = 500_000
+"""Each batch costs a scan of the other tables."""
+_FEW_GROUPS, _MOST_GROUPS = 300, 10_000
+"""Few are replicated at every look, and more only once they are about precise enough."""
+_TOO_MANY = "it has too many groups for a sample"
+
+States = tuple[State, ...] | ExactRows | None
+"""Each query's state, or the whole SELECT's exact rows. None if there are too many groups."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one look has found."""
+
+    answers: Sequence[Answer]
+    """For each query. They have no values before the first look, or if DuckDB ran the whole."""
+    groups: Groups | None = None
+    ran: ExactRows | None = None
+    """What DuckDB gave for the whole SELECT."""
+    reason: str | None = None
+    """Why no sample will do."""
+
+    @property
+    def exact(self) -> bool:
+        return bool(
+            self.ran is not None or (all(a.exact for a in self.answers) and not self.reason)
+        )
+
+    @property
+    def has_values(self) -> bool:
+        return self.ran is not None or (all(a.bands for a in self.answers) and not self.reason)
+
+    @property
+    def rows_read(self) -> int:
+        return max(a.rows_read for a in self.answers) if self.ran is None else self.ran.rows_read
+
+    @property
+    def unseen_rows(self) -> int:
+        return max(answer.unseen_rows for answer in self.answers)
+
+    @cached_property
+    def shown(self) -> Shown:
+        if self.groups is None:
+            return remainder.of_query(self.answers[0])
+        if self.ran is None:
+            return self.groups.shown()
+        return remainder.of_exact(self.groups.remainder, self.ran.rows)
+
+
+class Estimating(Aggregate[States, Outcome]):
+    def __init__(self, blocks: Blocks, plan: Plan) -> None:
+        self.blocks, self.plan = blocks, plan
+        self._parts = [Answering(blocks, query) for query in plan.queries]
+        self._first = [Execution.start(blocks, part).result for part in self._parts]
+        """Before any block is read. One that is exact by then is never sampled."""
+        operands = plan.remainder.operands if plan.remainder else ()
+        self._operands = [
+            [i for own, i in operands if own == number]
+            for number, grouping in enumerate(plan.groupings)
+            for _ in grouping.queries
+        ]
+        self.columns = list({name: None for part in self._parts for name in part.columns or ()})
+        if len(self._parts) == 1:
+            self.tail_places = self._parts[0].tail_places
+        if any(query.joins for query in plan.queries):
+            self.batch_rows = _JOINED_BATCH_ROWS
+
+    def initial(self, no_rows: Batch) -> States:
+        return tuple(part.initial(no_rows) for part in self._parts)
+
+    def partial(self, batch: Batch) -> States:
+        read = cache(lambda: batch.arrow())
+
+        def state(part: Answering, first: Answer, operands: list[int]) -> State:
+            if first.exact:
+                return part.initial(batch)
+            own = replace(batch, tail_places=part.tail_places, read_arrow=lambda _: read())
+            matched = cast(Matched, part.partial(own))
+            if operands:
+                values = matched.rows.values
+                values[PLACE] = replicates.buckets(values[PLACE], read().num_rows, batch.index)
+            return matched
+
+        try:
+            return tuple(map(state, self._parts, self._first, self._operands))
+        except LimitError:
+            if self.plan.remainder is None:
+                raise
+            return None
+
+    def fold(self, states: Iterator[States]) -> States:
+        found = list(states)
+        if None in found:
+            return None
+        each = zip(self._parts, zip(*cast(list[tuple[State]], found), strict=True), strict=True)
+        try:
+            return tuple(part.fold(iter(own)) for part, own in each)
+        except LimitError:
+            if self.plan.remainder is None:
+                raise
+            return None
+
+    def result(self, state: States, sample: Sample) -> Outcome:
+        plan, rest = self.plan, self.plan.remainder
+        if not isinstance(state, tuple):
+            unread = [Answer(first.matcher, first.keys, exact=True) for first in self._first]
+            if state is None or rest is None:
+                return Outcome(unread, reason=_TOO_MANY)
+            return Outcome(unread, Groups(plan, rest, unread, ()), ran=state)
+        answers, matches = [], list[Matches | None]()
+        for part, first, own, operands in zip(
+            self._parts, self._first, state, self._operands, strict=True
+        ):
+            drawn = _with_tail_of(part, sample)
+            is_known = (first.exact or not sample.rows) and isinstance(own, Matched)
+            answers.append(answer := first if is_known else part.result(own, drawn))
+            is_replicated = operands and answer.rows_read and not answer.exact
+            matches.append(
+                Matches(part.matcher, cast(Matched, own), drawn) if is_replicated else None
+            )
+        reason = next((answer.reason for answer in answers if answer.reason), None)
+        if rest is None or reason or not all(answer.bands for answer in answers):
+            return Outcome(answers, reason=reason)
+        groups = Groups(plan, rest, answers, matches)
+        outcome = Outcome(answers, groups, reason=self._objection(groups))
+        try:
+            if not outcome.reason:
+                _ = outcome.shown if groups.count <= _FEW_GROUPS else groups.run(0)
+        except QueryError as error:
+            return Outcome(
+                answers, reason=f"it cannot be computed from estimates: {error}".rstrip(".")
+            )
+        return outcome
+
+    def _objection(self, groups: Groups) -> str | None:
+        """Why the remainder cannot be trusted with these groups, if it cannot."""
+        for answer, operands in zip(groups.answers, self._operands, strict=True):
+            if answer.unseen_rows and not groups.remainder.largest_unseen:
+                return "a group that the sample has missed could change its other rows"
+            for number in operands:
+                measure, bands = answer.query.measures[number], answer.bands[number]
+                if measure.statistic in BOUNDED and (bands.low < bands.high).any():
+                    return f"it computes with {measure.label}, for which a sample gives no interval"
+        return _TOO_MANY if groups.count > _MOST_GROUPS else None
+
+    def shortfall(self, result: Outcome, rule: StoppingRule) -> float:
+        if not result.has_values:
+            return math.inf
+        if result.groups and result.groups.count > _FEW_GROUPS:
+            best = min(
+                rule.shortfall(_narrowest(answer.bands[number]))
+                for answer, operands in zip(result.answers, self._operands, strict=True)
+                for number in operands
+                if not answer.exact
+            )
+            if best > 1:
+                return max(best, 2)
+        return result.shown.shortfall(rule)
+
+    def is_certain(self, result: Outcome) -> bool:
+        return result.exact
+
+    def needs_every_row(self, result: Outcome) -> bool:
+        return result.reason is not None
+
+    def finish(self, run: Execution[States, Outcome], progress: Progress) -> States:
+        """DuckDB runs the text as it was written, unless a cluster can share the work."""
+        rest, executor, found = self.plan.remainder, run.executor, run.result
+        state: States
+        if rest is None or (
+            rest.is_literal
+            and found.reason is None
+            and all(exact.is_shared(part.matcher, executor) for part in self._parts)
+        ):
+            state = tuple(exact.compute(part.matcher, executor, progress) for part in self._parts)
+        else:
+            state = rest.select.run(self.blocks, found.reason, executor, progress)
+        for part, answer in zip(self._parts, found.answers, strict=True):
+            part.record(answer, executor, progress)
+        return state
+
+
+def _with_tail_of(part: Answering, sample: Sample) -> Sample:
+    """Each query evaluates the extreme rows of its own columns exactly."""
+    drawn = np.isin(part.tail_places[BLOCK].to_numpy(), sample.blocks)
+    return replace(sample, tail_rows=len(drawn), tail_rows_drawn=int(drawn.sum()))
+
+
+@np.errstate(all="ignore")
+def _narrowest(bands: Intervals) -> Intervals:
+    width = np.nan_to_num((bands.high - bands.low) / np.abs(bands.value), nan=np.inf)
+    return Intervals(*(part[np.argsort(width)[:1]] for part in bands.parts))

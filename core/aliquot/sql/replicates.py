@@ -1,0 +1,130 @@
+"""Intervals for anything computed from estimates, by computing it from replicates of them.
+
+A replicate is what the estimates might have been. Its noise has two parts. One is the sample's own:
+rows fall at random into buckets, and all measures and groups mix their buckets' influence values by
+the same weights, so they vary together as they do between samples. The other is independent, and
+widens each to its full interval, so the guard against unseen rows carries over.
+"""
+
+from functools import cache, lru_cache
+
+import numpy as np
+
+from aliquot.engine.columns import Floats, Integers
+from aliquot.engine.results import Intervals
+from aliquot.sql.matching import PLACE, Matches
+from aliquot.sql.query import Measure
+from aliquot.stats import delta_method
+from aliquot.stats.delta_method import Rows
+from aliquot.stats.intervals import z_score
+
+_BUCKETS = 128
+COUNT = 2 * _BUCKETS
+"""Each mix of the buckets comes with its mirror image."""
+_REACH = 1.96
+"""Whatever the confidence, an interval's end lies this many standard deviations of noise away."""
+_MARGIN = 1.98
+"""As above, with the allowance of Student's t for that many buckets."""
+_FAR = 1e6
+"""Stands in for an infinite reach, in multiples of the value."""
+
+
+@lru_cache(8)
+def _dealt(rows: int) -> Floats:
+    return (np.random.default_rng(0).permutation(rows) % _BUCKETS).astype(np.float64)
+
+
+def buckets(places: Floats, rows: int, batch: int) -> Floats:
+    """The buckets of rows at these places in a batch. All get equally many of its `rows`."""
+    shift = np.random.default_rng(batch + 1).integers(max(rows, 1))
+    return np.roll(_dealt(rows), shift)[places.astype(np.int64, copy=False)]
+
+
+@cache
+def _weights() -> Floats:
+    """Orthogonal, so that the replicates have exactly the buckets' covariance."""
+    return np.linalg.qr(np.random.default_rng(0).normal(size=(_BUCKETS, _BUCKETS))).Q
+
+
+@np.errstate(all="ignore")
+def replicate(
+    measure: Measure, matches: Matches, bands: Intervals, rng: np.random.Generator, kept: Integers
+) -> Floats:
+    """A row for each replicate, with a column for each `kept` group. `PLACE` holds the buckets."""
+    value, low, high = (part[kept] for part in bands.parts)
+    centre = np.where(np.isnan(value), np.nan_to_num((low + high) / 2, posinf=0, neginf=0), value)
+    is_vague = ~np.isfinite(high - low) | np.isnan(value)
+    far = _FAR * (np.abs(centre) + 1)
+    below, above = np.fmin(centre - low, far), np.fmin(high - centre, far)
+
+    rows, influence = _influence(measure, matches, bands)
+    together, spread = _mixed(rows, influence, matches, kept)
+    if measure.statistic in ("median", "quantile"):
+        shared = np.minimum(below, above) * (spread > 0)
+    else:
+        shared = np.fmin(z_score(matches.sample.confidence) * spread, np.maximum(below, above))
+    alone = _standardised(rng.normal(size=together.shape))
+    together, alone = np.vstack([together, -together]), np.vstack([alone, -alone])
+    down, up = (np.sqrt(np.maximum(side**2 - shared**2, 0)) for side in (below, above))
+    values = centre + (together * shared + alone * np.where(alone > 0, up, down)) / _REACH
+    # What cannot change its sign keeps it, for the sake of roots and logarithms.
+    values = np.clip(
+        values, np.where(low >= 0, low / 2, -np.inf), np.where(high <= 0, high / 2, np.inf)
+    )
+    values[0, is_vague] = np.nan
+    return np.asarray(values)
+
+
+def _influence(measure: Measure, matches: Matches, bands: Intervals) -> tuple[Rows, Floats]:
+    """The sampled rows that bear on a measure, and how much each moves it."""
+    names, statistic = matches.matcher.query.names_of(measure), measure.statistic
+    if statistic in delta_method.SMOOTH:
+        return delta_method.influence(statistic, names, matches.rest, matches.tail, matches.design)
+    if statistic in ("median", "quantile"):
+        rows = matches.drawn.where_given(names)
+        is_below = rows.values[names[0]] <= bands.value[rows.groups]
+        return rows, measure.q - is_below.astype(np.float64)
+    rows = matches.rest.where_given(names)
+    return rows, np.full(len(rows.groups), float(statistic == "count"))
+
+
+def _mixed(
+    rows: Rows, influence: Floats, matches: Matches, kept: Integers
+) -> tuple[Floats, Floats]:
+    """Noise with a standard deviation of one in each group, and the textbook's standard error."""
+    design, influence = matches.design, np.nan_to_num(influence, posinf=0, neginf=0)
+    numbers = np.full(design.groups, len(kept))
+    numbers[kept] = np.arange(len(kept))
+    groups, count = numbers[rows.groups], len(kept) + 1
+    cells = groups * _BUCKETS + rows.values[PLACE].astype(np.int64, copy=False)
+    sums = np.bincount(cells, influence, count * _BUCKETS).reshape(count, _BUCKETS)[:-1]
+    squares = np.bincount(groups, influence**2, count)[:-1] - sums.sum(axis=1) ** 2 / design.read
+    variance = squares / (design.read - 1) * design.total * (design.total / design.read - 1)
+    mixes = np.einsum("rb,gb->rg", _weights(), sums - sums.mean(axis=1, keepdims=True))
+    return _standardised(mixes), np.sqrt(np.fmax(variance, 0))
+
+
+def _standardised(noise: Floats) -> Floats:
+    return np.asarray(np.nan_to_num(noise / np.sqrt((noise**2).mean(axis=0))))
+
+
+@np.errstate(all="ignore")
+def intervals(value: Floats, replicated: Floats, is_present: Floats) -> Intervals:
+    """Around each value, from a row of `replicated` values for each replicate.
+
+    Each end is the first replicate beyond that side's spread, so it is a value that the
+    computation can give, however it rounds or jumps. A gap in some replicates leaves no bound.
+    """
+    is_gap = is_present.astype(bool) & ~np.isfinite(replicated)
+    is_null = np.isnan(value) & np.isnan(replicated).all(axis=0)
+    is_vague = (is_gap.any(axis=0) | ~np.isfinite(value)) & ~is_null
+
+    def end(sign: int) -> Floats:
+        beyond = np.fmax(sign * (replicated - value), 0)
+        reach = _MARGIN * np.sqrt(2 * (beyond**2).sum(axis=0) / is_present.sum(axis=0))
+        first = np.where(beyond >= reach, beyond, np.inf).argmin(axis=0)
+        chosen = np.where(beyond.max(axis=0) >= reach, first, beyond.argmax(axis=0))
+        found = np.take_along_axis(replicated, chosen[None], axis=0)[0]
+        return np.where(is_vague, sign * np.inf, np.where(reach > 0, found, value))
+
+    return Intervals(value, end(-1), end(1))
