@@ -34,6 +34,8 @@ AS_JSON = {
     "packed": gzip.compress(json.dumps(RECORDS).encode()),
     "two arrays": json.dumps(RECORDS[:1]) + "\n" + json.dumps(RECORDS[1:]),
     "indented records": "".join(json.dumps(row, indent=1) + "\n" for row in RECORDS),
+    "records end to end": "".join(map(json.dumps, RECORDS)),
+    "commas after lines": ",\n".join(map(json.dumps, RECORDS)),
     "wrapped": json.dumps({"page": 1, "result": {"items": RECORDS}}, indent=1),
     "lists": json.dumps(FRAME.to_dict("list")),
     "columns": FRAME.to_json(),
@@ -77,6 +79,13 @@ def test_no_item_of_an_array_is_lost(read):
     assert reader.log.rejects["text"].to_list() == ["null", "[3]"]
     with pytest.raises(SourceError, match="damaged"):
         read('[{"a": 1}, {"a": 2}', "t.json")
+
+
+def test_a_comment_is_rejected_above_lines_and_named_above_an_array(read):
+    frame, reader = read('// today\n{"a": 1}\n{"a": 2}\n', "t.json")
+    assert (frame.height, reader.log.rejects["text"].to_list()) == (2, ["// today"])
+    with pytest.raises(SourceError, match="starts with '// today"):
+        read("// today\n" + json.dumps(RECORDS, indent=1), "t.json")
 
 
 def test_the_option_sheet_chooses_among_lists(read):

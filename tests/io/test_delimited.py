@@ -41,6 +41,7 @@ SAVED_AS = {
     "pipes": CLEAN.replace(",", "|"),
     "aligned": CLEAN.replace(",\n", ",NA\n").replace(",", "    "),
     "space after comma": CLEAN.replace(",", ", "),
+    "space before some cells": CLEAN.replace(",", ", ").replace(", 2024-01-31", ',"2024-01-31"'),
     "thousands": CLEAN.replace("1234.5", '"1,234.50"'),
     "all quoted": "".join(
         f'"{line.replace(",", chr(34) + "," + chr(34))}"\n' for line in CLEAN.split()

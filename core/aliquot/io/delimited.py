@@ -126,11 +126,17 @@ class _Parser:
                     separator=self.dialect.separator,
                     quote_char=self.dialect.quote or None,
                     schema={f"column_{i}": pl.String for i in range(self.width)},
-                    null_values=[""],
                 )
         except pl.exceptions.PolarsError:
             return None
         columns = text.get_columns()
+        # Polars keeps `""` apart from an empty cell. Its option for that slows down every cell.
+        if self.dialect.quote and self.dialect.quote.encode() in data:
+            shortest = text.select(pl.all().str.len_bytes().min()).row(0)
+            columns = [
+                c.replace("", None) if n == 0 else c for c, n in zip(columns, shortest, strict=True)
+            ]
+            text = pl.DataFrame(columns)
         # Polars pads a short row with nulls, so nulls at the end call for a count.
         if columns[-1].has_nulls() and not self._has_every_separator(data, text):
             return None

@@ -7,7 +7,7 @@ from typing import Self
 
 import polars as pl
 
-from aliquot.engine.columns import MANY_COLUMNS, cells
+from aliquot.engine.columns import MANY_COLUMNS, cells, present
 from aliquot.engine.formatting import counted
 from aliquot.errors import SourceError
 from aliquot.io import amounts, spellings
@@ -24,6 +24,8 @@ _IDENTIFIER = r"^\s*(0[0-9][0-9.,]*|\+[0-9]{8,}|[0-9]{19,})\s*$"
 MOSTLY = 0.9
 """The share of cells that must fit a type for the rest to count as errors."""
 
+_DATES = 200
+"""How many different dates a format must fit to be advised."""
 _REGIONS = ["EU", "EMEA", "APAC", "LATAM"]
 
 
@@ -162,11 +164,12 @@ def _count_with_amounts(
     text: pl.Series, candidates: Sequence[Spelling], placeholders: Sequence[str]
 ) -> ColumnMatches:
     """Amounts are looked for only where plain numbers leave cells over, or a sample has some."""
-    counts, readings = count_matches(text, candidates, placeholders)
+    sample = _sample(text, placeholders)
+    counts, readings = _count(text, sample, candidates, placeholders)
     if max(counts.fits.values(), default=0) == counts.present:
         return counts, readings
     has_numbers = any(values.dtype.is_numeric() for values in readings.values())
-    if not has_numbers and not any(map(amounts.looks_like_amount, _sample(text, placeholders))):
+    if not has_numbers and not any(map(amounts.looks_like_amount, sample)):
         return counts, readings
     numbers, units = amounts.split(text)
     if not units.count():
@@ -191,7 +194,12 @@ def count_matches(
     text: pl.Series, candidates: Sequence[Spelling], placeholders: Sequence[str]
 ) -> ColumnMatches:
     """Count the cells that each spelling reads. The readings come back too, so that none is done twice."""
-    sample = _sample(text, placeholders)
+    return _count(text, _sample(text, placeholders), candidates, placeholders)
+
+
+def _count(
+    text: pl.Series, sample: list[str], candidates: Sequence[Spelling], placeholders: Sequence[str]
+) -> ColumnMatches:
     if not sample:
         return MatchCounts(), {}
     matches = {spelling.name: spelling.count_matches(sample) for spelling in candidates}
@@ -199,7 +207,7 @@ def count_matches(
     if 4 * most < len(sample):
         return MatchCounts(text.count()), {}
 
-    present, promising = 0, {name for name, count in matches.items() if count == most}
+    filled, promising = 0, {name for name, count in matches.items() if count == most}
     fits: Counter[str] = Counter()
     readings: dict[str, pl.Series] = {}
     for spelling in candidates:
@@ -208,15 +216,17 @@ def count_matches(
         values = readings[spelling.name] = spelling.parse(text)
         misfits = _misfits(text, values, placeholders)
         fits[spelling.name] = values.count()
-        present = max(present, values.count() + len(misfits))
+        filled = max(filled, values.count() + len(misfits))
         # A wider spelling is worth a reading of its own only if it fits some of the rest.
         for wider in spelling.within:
             if wider not in fits and not (len(misfits) and named(wider).parse(misfits).count()):
                 fits[wider] = values.count()
     best = max(readings.values(), key=pl.Series.count)
     identifier = _identifier(text, best) if best.dtype.is_numeric() else None
-    counts = MatchCounts(present, fits, identifier, _rounded(text, best))
-    return replace(counts, has_bare_number=_is_number(best).any()), readings
+    has_number = best.dtype.is_numeric() and bool(best.max() or best.min())
+    return MatchCounts(
+        filled, fits, identifier, _rounded(text, best), Counter(), has_number
+    ), readings
 
 
 def _misfits(text: pl.Series, values: pl.Series, placeholders: Sequence[str]) -> pl.Series:
@@ -228,10 +238,10 @@ def _misfits(text: pl.Series, values: pl.Series, placeholders: Sequence[str]) ->
 
 def _sample(text: pl.Series, placeholders: Sequence[str]) -> list[str]:
     def spread(text: pl.Series) -> list[str]:
-        picked = text.gather_every(len(text) // SAMPLE or 1).to_list()
+        picked = (text[i] for i in range(0, len(text), len(text) // SAMPLE or 1))
         return [cell for cell in map(str.strip, picked) if cell not in placeholders]
 
-    text = text.drop_nulls()
+    text = present(text)
     sample = spread(text)
     if len(sample) < min(SAMPLE // 2, len(text)):
         return spread(text.filter(~text.str.strip_chars().is_in(placeholders)))
@@ -241,11 +251,13 @@ def _sample(text: pl.Series, placeholders: Sequence[str]) -> list[str]:
 def _identifier(text: pl.Series, values: pl.Series) -> str | None:
     """A cell whose leading zero or plus matters, or a whole number too long for 64 bits."""
     # Comparisons are cheap and patterns are not: "0", "+" and " " all sort before "1".
+    is_low = text < "1"
     if values.dtype.is_integer():
-        suspect = (text < "1") & (text != "0") & (values >= 0)
+        suspect = is_low & (text != "0") & (values >= 0) if is_low.any() else is_low
     else:
-        suspect = ((text < "1") & (values >= 1)) | (values >= 2.0**63)
-    suspect = suspect.fill_null(True) & text.is_not_null()
+        suspect = (is_low & (values >= 1)) | (values >= 2.0**63)
+    if values.has_nulls():
+        suspect = (suspect | values.is_null()) & text.is_not_null()
     if not suspect.any():
         return None
     suspects = text.filter(suspect)
@@ -483,9 +495,9 @@ class _TypeChooser:
                 )
             self._note(name, f"stays text: {reason}. The option types can make it a number.")
             return
-        text = self._head(name).str.strip_chars()
-        text = text.filter(~text.is_in(typed_placeholders(self.options)))
-        if len(text) and (formats := spellings.short_year_formats(text)):
+        words = typed_placeholders(self.options)
+        text = [cell for cell in map(str.strip, self._head(name)[:_DATES]) if cell not in words]
+        if text and (formats := spellings.short_year_formats(text)):
             self._note(
                 name,
                 f"stays text: the century and the order of {text[0]!r} are unclear. "

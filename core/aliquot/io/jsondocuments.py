@@ -1,6 +1,7 @@
 """JSON that is not a record to a line: arrays, indented records, and tables inside one object."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -38,13 +39,21 @@ def first_item_end(data: bytes) -> int | None:
 
 def as_lines(data: bytes) -> bytes:
     """Items, one to a line. Whatever else stands among them gets a line too, and so is rejected."""
-    data, lines, done = data.translate(_AS_SPACES), [], 0
-    for start, end in zip(*(each.tolist() for each in _outermost(data)), strict=False):
-        if other := data[done:start].strip(_BETWEEN):
-            lines.append(other)
-        lines.append(data[start:end])
-        done = end
-    return b"\n".join([*lines, data[done:].strip(_BETWEEN)])
+    starts, ends = _outermost(data)
+    data, starts = data.translate(_AS_SPACES), starts[: len(ends)]
+    codes = np.frombuffer(data, np.uint8).copy()
+    lefts, rights = np.append(0, ends), np.append(starts, len(data))
+    sizes = rights - lefts
+    gaps = np.repeat(rights - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+    if sizes[1:-1].all() and not codes[gaps].tobytes().strip(_BETWEEN):
+        codes[gaps] = ord(" ")
+        codes[ends[:-1]] = ord("\n")
+        return codes.tobytes()
+    cuts = np.column_stack([lefts, rights]).ravel().tolist()
+    pieces = (
+        data[a:b] if i % 2 else data[a:b].strip(_BETWEEN) for i, (a, b) in enumerate(pairwise(cuts))
+    )
+    return b"\n".join(filter(None, pieces))
 
 
 def table_in(document: dict[str, Any], key: str | None, origin: str) -> tuple[Rows, str] | None:

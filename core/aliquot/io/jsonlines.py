@@ -39,6 +39,7 @@ _LONG_NUMBER = (
 """Finds, quickly, every number that 64 bits may not hold."""
 
 
+_LINE, _TITLE_BYTES = re.compile(rb'\n\{\s*"[^\n]*\}\r?\n'), 2**14
 _ADVICE = "A table is an array of objects, or one object on each line."
 
 
@@ -50,14 +51,13 @@ class Json:
         start = re.match(rb"(?:\xef\xbb\xbf)?(\s*\[)?", head)
         assert start is not None
         self._start, self._is_array, head = start.end(), bool(start[1]), head[start.end() :].strip()
-        if not head.startswith(b"{"):
-            kind = "a JSON array without objects" if self._is_array else "no JSON object or array"
-            raise SourceError(f"{file} holds {kind}. {_ADVICE}")
+        if not head.startswith(b"{") and (self._is_array or not _LINE.search(head[:_TITLE_BYTES])):
+            kind = "a JSON array without objects" if self._is_array else "not JSON"
+            shown = head[:30].decode(errors="ignore")
+            raise SourceError(f"{file} is {kind}: it starts with {shown!r}. {_ADVICE}")
         notes = self._text.notes
         end = jsondocuments.first_item_end(head)
-        # A first record that is broken may never end, but the next line starts another.
-        is_indented = re.match(rb"[^\n]*\n\s*[^\s{]", head[:end]) is not None
-        self._has_lines = not self._is_array and not is_indented
+        self._has_lines = not self._is_array and _has_lines(head, end)
         is_named_for_lines = re.search(r"\.(jsonl|ndjson)(\.\w+)?$", str(file), re.IGNORECASE)
         is_alone = end in (None, len(head)) and not self._is_array and not is_named_for_lines
         if is_alone and (found := self._table_in_document(options.sheet)):
@@ -111,6 +111,13 @@ class Json:
             chunk = replace(chunk, load=partial(_load_items, self._origin, chunk, self._is_array))
         load = partial(_parse, self._origin, chunk)
         return Fragment(self._origin, 2 * chunk.size, load, chunk.is_in_memory)
+
+
+def _has_lines(head: bytes, first_end: int | None) -> bool:
+    """A first line that is broken or a comment is rejected like any other, and tells nothing."""
+    is_indented = re.match(rb"[^\n]*\n\s*[^\s{]", head[:first_end])
+    is_followed = first_end and re.match(rb"[ \t]*[,{]", head[first_end:])
+    return not head.startswith(b"{") or not (is_indented or is_followed)
 
 
 def _load_items(origin: str, chunk: Chunk, is_array: bool) -> bytes:

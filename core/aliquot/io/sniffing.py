@@ -220,7 +220,7 @@ def _best_dialect(lines: Sequence[str], options: ReadOptions, origin: str) -> Di
 def _dialect(separator: str, quote: str, lines: Sequence[str]) -> Dialect:
     is_padded = sum(
         0 < line.count(separator + " ") >= line.count(separator) - 1
-        and line[line.find(separator) + 1] == " "
+        and line[line.find(separator) + 1] in f" {quote}"
         for line in lines[:_SAMPLE_ROWS]
     ) > 0.8 * sum(separator in line for line in lines[:_SAMPLE_ROWS])
     plain = Dialect(separator, quote, is_padded or separator == " ")

@@ -356,7 +356,7 @@ def checked_format(date_format: str) -> Spelling:
     )
 
 
-def short_year_formats(text: pl.Series) -> list[str]:
+def short_year_formats(text: Sequence[str]) -> list[str]:
     """The formats with a year of two digits that read all these cells, the likeliest first."""
     if not (parts := _SHORT_YEAR.fullmatch(text[0])):
         return []
@@ -368,7 +368,7 @@ def short_year_formats(text: pl.Series) -> list[str]:
         orders = ["dmy", "mdy", "ymd"]
     clock = _clock_format(before_clock, seconds, half)
     formats = (f"%{a}{gap}%{b}{other_gap}%{c}{clock}" for a, b, c in map(tuple, orders))
-    return [each for each in formats if not formatted(each).parse(text).has_nulls()]
+    return [each for each in formats if not formatted(each).parse(pl.Series(text)).has_nulls()]
 
 
 class _FirstOf(Spelling):

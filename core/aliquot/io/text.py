@@ -54,7 +54,8 @@ class Text:
                 f"{file} is not a table in a format that Aliquot reads. Save it as CSV or Parquet, "
                 "or if it is text, name its encoding with the option encoding."
             )
-        return cls(file, encoding, file.unpacked_size(head), "" if "\n" in start else None, notes)
+        newline = None if "\r" in start and "\n" not in start else ""
+        return cls(file, encoding, file.unpacked_size(head), newline, notes)
 
     @classmethod
     def open(cls, file: File, encoding: str | None) -> tuple[Self, list[str]]:
