@@ -18,8 +18,11 @@ from aliquot.io.table import Table
 RESULTS = {
     "cleaning.effect": "Effect",
     "cleaning.export": "Cleaning",
-    "cleaning.quality": "Verdict",
+    "cleaning.gate": "Verdict",
     "cleaning.suggestions": "Suggestions",
+    "exploring.contrast": "Contrast",
+    "exploring.grouping": "Trend Pivot",
+    "exploring.histogram": "Histogram",
     "api.models": "Model TrainedModel write_predictions",
     "sparse.report": "Sparsity",
     "sparse.table": "SparseTable",

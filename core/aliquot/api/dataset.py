@@ -22,8 +22,12 @@ from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import Integers
 from aliquot.engine.executor import Progress, Scheduler, cluster, silent
 from aliquot.engine.options import Columns, Confidence, Count, Seed, Share, as_names, validated
-from aliquot.engine.stopping import Stop
+from aliquot.engine.stopping import Stop, StoppingRule
 from aliquot.errors import AliquotError
+from aliquot.exploring.contrast import Contrast, contrast
+from aliquot.exploring.grouping import Pivot, Trend, pivot, trend
+from aliquot.exploring.histogram import BinsOption, Histogram, histogram
+from aliquot.exploring.looks import Plan
 from aliquot.io.reader import Reader, lazy_frame
 from aliquot.io.storage import AnyPath, Location, locate
 from aliquot.io.views import only
@@ -309,6 +313,126 @@ class Dataset:
         others = {name: as_table(table, {}) for name, table in (tables or {}).items()}
         with self._on(scheduler):
             return statement.run(self.blocks, query, others, seed, confidence, progress, **stop)
+
+    @validated
+    def histogram(
+        self,
+        column: str,
+        *,
+        by: str | None = None,
+        where: str | None = None,
+        bins: BinsOption = 30,
+        confidence: Confidence = 0.95,
+        seed: Seed = 0,
+        scheduler: Scheduler = None,
+        progress: Progress = silent,
+        **stop: Unpack[Stop],
+    ) -> Histogram:
+        """How many rows lie in each bin of a column, or have each of its commonest values.
+
+        By default a small table is read whole, and a large one for about 500,000 selected rows, or
+        whole if its blocks hold too few. It also stops as `estimate` does, if told to.
+
+        Args:
+            column: Its name.
+            by: A column of groups. With a second number, the result is their density.
+            where: A SQL condition on the rows.
+            bins: About how many, or their edges.
+            rel_error: Stop within this share of the tallest bar.
+
+        >>> ds.histogram("origin").to_frame()["value"].to_list()
+        [120835, 111279, 104662]
+        """
+        plan = Plan(seed, confidence, progress, StoppingRule.of(**stop))
+        with self._on(scheduler):
+            return histogram(self.blocks, column, by, bins, where, plan)
+
+    @validated
+    def trend(
+        self,
+        time: str,
+        statistic: str = "count",
+        *columns: str,
+        every: str | None = None,
+        by: Columns | None = None,
+        where: str | None = None,
+        q: float | None = None,
+        confidence: Confidence = 0.95,
+        seed: Seed = 0,
+        scheduler: Scheduler = None,
+        progress: Progress = silent,
+        **stop: Unpack[Stop],
+    ) -> Trend:
+        """A statistic in each period of a column of dates or timestamps.
+
+        It reads as much as `histogram` does. The other options are those of `estimate`.
+
+        Args:
+            time: The column's name.
+            every: A count and one of s, m, h, d, w, mo, q and y, such as "1w". Weeks start on
+                Monday, and days in the column's time zone. By default it fits the span.
+
+        >>> ds.trend("time_hour", every="1y").to_frame()["value"].to_list()
+        [336688, 88]
+        """
+        query = Query.of(self.blocks.schema.parsed, statistic, columns, where=where, by=by, q=q)
+        plan = Plan(seed, confidence, progress, StoppingRule.of(**stop))
+        with self._on(scheduler):
+            return trend(self.blocks, time, query, every, plan)
+
+    @validated
+    def pivot(
+        self,
+        statistic: str,
+        *of: str,
+        rows: Columns,
+        columns: Columns | None = None,
+        where: str | None = None,
+        q: float | None = None,
+        confidence: Confidence = 0.95,
+        seed: Seed = 0,
+        scheduler: Scheduler = None,
+        progress: Progress = silent,
+        **stop: Unpack[Stop],
+    ) -> Pivot:
+        """A statistic for each pair of a row and a column, with the totals of both.
+
+        It reads as much as `histogram` does. The other options are those of `estimate`.
+
+        Args:
+            of: What the statistic is of: names or SQL expressions.
+            rows: Names or SQL expressions whose values go down the table.
+            columns: Likewise, across it.
+
+        >>> delays = ds.pivot("mean", "dep_delay", rows="carrier", columns="origin")
+        >>> print(delays.total)
+        12.64
+        """
+        down, across = as_names(rows), as_names(columns)
+        if not down or len({*down, *across}) < len(down) + len(across):
+            raise AliquotError("A pivot table needs rows, and takes each column only once.")
+        schema = self.blocks.schema.parsed
+        query = Query.of(schema, statistic, of, where=where, by=[*down, *across], q=q)
+        plan = Plan(seed, confidence, progress, StoppingRule.of(**stop))
+        with self._on(scheduler):
+            return pivot(self.blocks, query, len(down), plan)
+
+    @validated
+    def contrast(
+        self,
+        where: str,
+        *,
+        seed: Seed = 0,
+        scheduler: Scheduler = None,
+        progress: Progress = silent,
+    ) -> Contrast:
+        """The other columns in which the rows that pass a SQL condition differ from the rest.
+
+        >>> ds.contrast("origin = 'JFK'").columns[:2]
+        ['distance', 'flight']
+        """
+        with self._on(scheduler):
+            return contrast(self.blocks, where, Plan(seed, progress=progress))
 
     @validated
     def bootstrap(

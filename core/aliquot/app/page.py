@@ -45,7 +45,8 @@ class _Page:
 PAGES = {
     "Home": _Page("Home", "home"),
     "Store": _Page("Sample store", "database"),
-    "Profile": _Page("Profile", "analytics", "Profile of", "Estimate"),
+    "Profile": _Page("Profile", "analytics", "Profile of", "Explore"),
+    "Explore": _Page("Explore", "explore", "Exploring", "Estimate"),
     "Estimate": _Page("Estimate", "query_stats", "Estimates from", "Quality"),
     "Quality": _Page("Quality", "fact_check", "Quality of", "Clean"),
     "Clean": _Page("Clean", "cleaning_services", "Cleaning", "Split"),

@@ -46,13 +46,14 @@ class Chart:
 
     def built(self) -> Chart:
         """The same chart in JSON's types, so that it can be stored."""
-        return Chart(self._template(), plain(self.rows))
+        return Chart(self.template(), plain(self.rows))
 
     def spec(self) -> dict[str, Any]:
         """The chart in Vega-Lite."""
-        return {**self._template(), "data": {"values": plain(self.rows)}}
+        return {**self.template(), "data": {"values": plain(self.rows)}}
 
-    def _template(self) -> dict[str, Any]:
+    def template(self) -> dict[str, Any]:
+        """The chart in Vega-Lite, without its rows."""
         return self.design if isinstance(self.design, dict) else _build(self.design, self.settings)
 
 

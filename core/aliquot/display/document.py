@@ -146,7 +146,13 @@ def _is_empty(part: Part) -> bool:
     return False
 
 
-_MODULES = {"stats": "profile", "sql": "estimate", "cleaning": "quality", "splitting": "split"}
+_MODULES = {
+    "stats": "profile",
+    "sql": "estimate",
+    "cleaning": "quality",
+    "splitting": "split",
+    "exploring": "grouping",
+}
 """Where a package's results are described, if not in the module of its own name."""
 _describers: dict[str, Callable[..., Document]] = {}
 

@@ -64,7 +64,9 @@ def _narrow(values: pl.Series) -> pl.Series:
 
 
 def join(chunks: pa.ChunkedArray) -> pa.Array:
-    """Like `combine_chunks`, which would copy even a single one."""
+    """Like `combine_chunks`, which would copy even a single one, and fails on some types' none."""
+    if not chunks.num_chunks:
+        return pa.nulls(0, chunks.type)
     return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
 
 

@@ -1,0 +1,269 @@
+"""The chart of one column's bins: bars or a line with their intervals, before others in grey.
+
+Ranges are drawn by their number, not their values. So calendar periods, steps of 1, 2, 5, the
+tails and the missing cells share one axis, and a brush on it picks whole bins.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from aliquot.display.charts import MUTED, Chart, alt, placed, placed_axis
+from aliquot.display.formatting import shorten
+from aliquot.engine.columns import Floats
+from aliquot.engine.formatting import format_number
+from aliquot.engine.results import Intervals
+from aliquot.stats.bins import PERIODS, Bins, Categories, Ranges, used_codes
+
+PICKED, CLICKED = "picked", "clicked"
+"""The Vega-Lite parameters that hold a linked chart's brush, and its clicked bars."""
+NUMBERS = "abs(datum.value) >= 1000 ? format(datum.value, '.3~s') : format(datum.value, '.3~r')"
+"""An axis's labels. With `~s` alone, 0.5 would read 500m."""
+WHISKER = "#e9a03b"
+
+_LINE_FROM = 24
+"""With more periods than this, a line reads better than bars."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A number for each bin. An end that is NaN has no interval drawn."""
+
+    name: str
+    bands: Intervals
+    colour: str = MUTED
+    show: Callable[[float], str] = format_number
+    is_exact: bool = True
+    scale: float = 1
+    """What it is multiplied by to be drawn."""
+
+    def describe(self, code: int) -> str:
+        value, low, high = (float(part[code]) for part in self.bands.parts)
+        if np.isnan(value):
+            return "no value"
+        if self.is_exact or not low < high:
+            return self.show(value)
+        return f"≈ {self.show(value)} ({self.show(low)} to {self.show(high)})"
+
+
+@dataclass(frozen=True)
+class Look:
+    height: int = 150
+    ticks: int = 5
+    is_share: bool = False
+    is_total: bool = True
+    """Whether the values add up over rows, so that a catch-all bin may dwarf the others."""
+    is_linked: bool = False
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """An axis of numbered bins. Its texts are numbers and dates that we wrote, never a user's."""
+
+    span: tuple[float, float]
+    places: tuple[float, ...]
+    texts: tuple[str, ...]
+
+    @classmethod
+    def of(cls, bins: Ranges, places: dict[int, tuple[float, float]], most: int) -> Self:
+        ticks = _ticks(bins, places, most)
+        span = min(places.values())[0], max(places.values())[1]
+        return cls(span, tuple(ticks), tuple(ticks.values()))
+
+    def settings(self) -> dict[str, Any]:
+        label = f"{json.dumps(self.texts)}[indexof({json.dumps(self.places)}, datum.value)]"
+        axis = alt.Axis(values=list(self.places), labelExpr=label, grid=False, labelFlush=True)
+        scale = alt.Scale(domain=list(self.span), nice=False, zero=False)
+        return {"title": None, "axis": axis, "scale": scale}
+
+
+def slots(bins: Ranges, codes: list[int], ticks: int) -> dict[int, tuple[float, float]]:
+    """Where each bin lies on an axis of so many ticks. The catch-alls stand apart."""
+    count = len(bins.edges) - 1
+    width = max(1, count / 90)
+    places = {code: (code - 1.0, float(code)) for code in range(1, count + 1)}
+    places[0] = (-1.7 * width, -0.7 * width)
+    places[count + 1] = (count + 0.7 * width, count + 1.7 * width)
+    start = count + max(width, 0.4 * count / ticks)
+    if count + 1 in codes:
+        start = max(start + 2 * width, count + width + 1.05 * count / ticks)
+    places[count + 2] = (start, start + width)
+    return {code: places[code] for code in codes}
+
+
+def chart(bins: Bins, front: Layer, behind: Layer | None = None, look: Look | None = None) -> Chart:
+    look = look or Look()
+    codes = used_codes(bins, *(layer.bands.value for layer in (front, behind) if layer))
+    grey = behind.bands.value * behind.scale if behind else np.full(len(bins), np.nan)
+    parts = [part * front.scale for part in front.bands.parts]
+    floor, ceiling = _limits(bins, np.array([parts[0], grey]), look)
+    value, low, high, grey = np.clip([*parts, grey], floor, ceiling)
+    has_interval = low < high
+    rows = [
+        {
+            "code": code,
+            "label": shorten(bins.labels[code], 200),
+            "value": value[code],
+            "low": low[code] if has_interval[code] else np.nan,
+            "high": high[code] if has_interval[code] else np.nan,
+            "grey": grey[code],
+            "colour": front.colour,
+            "shown": front.describe(code),
+            "other": behind.describe(code) if behind else "",
+        }
+        for code in codes
+    ]
+    names = front.name, behind.name if behind else ""
+    if isinstance(bins, Categories):
+        for place, row in enumerate(rows):
+            brief = front.describe(row["code"]).partition(" (")[0]
+            row |= {"key": placed(place, row["label"]), "brief": brief.replace("no value", "")}
+        return Chart(_categories, rows, (names, look, len(rows)))
+    places = slots(bins, codes, look.ticks)
+    for row, (start, end) in zip(rows, places.values(), strict=True):
+        row |= {"start": start, "end": end, "is_apart": not 0 < row["code"] < len(bins.edges)}
+    is_line = bool(bins.period) and len(bins.edges) > _LINE_FROM
+    return Chart(_ranges, rows, (names, look, Ruler.of(bins, places, look.ticks), is_line))
+
+
+def drawn_limits(values: Floats, *, from_zero: bool = True) -> tuple[float, float]:
+    """How far intervals are drawn. One that is much wider would flatten all the values."""
+    known = values[np.isfinite(values)]
+    known = np.append(known, 0) if from_zero or not len(known) else known
+    low, high = float(known.min()), float(known.max())
+    room = (high - low or abs(high) or 1) / 4
+    return low - room, high + room
+
+
+def _limits(bins: Bins, values: Floats, look: Look) -> tuple[float, float]:
+    has_others = isinstance(bins, Categories) and np.nansum(np.abs(values[:, :-2])) > 0
+    if look.is_total and has_others:
+        values = np.delete(values, -2, axis=1)
+    return drawn_limits(values)
+
+
+def _ticks(bins: Ranges, places: dict[int, tuple[float, float]], most: int) -> dict[float, str]:
+    count = len(bins.edges) - 1
+    if bins.period:
+        ticks = _calendar_ticks(bins, most)
+    elif bins.is_of_single_values:
+        step = next(n for n in (1, 2, 5, 10, count) if count <= 1.5 * most * n)
+        edges = enumerate(bins.edges[:-1])
+        ticks = {i + 0.5: bins.marks[i] for i, edge in edges if edge % step == 0}
+    else:
+        ticks = _round_ticks(bins, most)
+    ends = [_brief(bins, i) for i in (0, count)]
+    names = ["earlier", "later"] if bins.period else [f"<{ends[0]}", f"≥{ends[1]}"]
+    texts = dict(zip((0, count + 1, count + 2), (*names, "missing"), strict=True))
+    apart = {sum(places[code]) / 2: text for code, text in texts.items() if code in places}
+    room = 0.75 * count / most
+    return {at: ticks[at] for at in ticks if all(abs(at - own) > room for own in apart)} | apart
+
+
+def _round_ticks(bins: Ranges, most: int) -> dict[float, str]:
+    """Evenly spaced edges, through the roundest of them."""
+    marks = [_brief(bins, place) for place in range(len(bins.edges))]
+    steps = (1, 3, 6, 12) if bins.is_logarithmic or bins.column.kind == "time" else (1, 2, 5, 10)
+    step = next((n for n in steps if len(marks) <= (most + 1) * n), len(marks) // most)
+    digits = [len(mark.replace(",", "").strip("-0.")) + ("5" in mark) / 4 for mark in marks]
+    first = min(range(step), key=lambda at: (min(digits[at::step]), np.mean(digits[at::step])))
+    return {float(i): marks[i] for i in range(first, len(marks), step)}
+
+
+def _brief(bins: Ranges, place: int) -> str:
+    edge = bins.edges[place] if bins.column.kind == "number" else 0
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if size <= abs(edge) < 1000 * size and edge % (size / 10) == 0:
+            return f"{edge / size:g}{suffix}"
+    return bins.marks[place]
+
+
+def _calendar_ticks(bins: Ranges, most: int) -> dict[float, str]:
+    """The edges at which a longer period begins."""
+    edges, length = bins.edges, PERIODS[bins.period]
+    for period in (name for name, own in PERIODS.items() if own >= length):
+        starts = edges.dt.truncate(period)
+        is_new = (starts != starts.shift()).fill_null(edges[0] == starts[0])
+        if is_new.sum() <= most + 1:
+            break
+    forms = {"1y": "%Y", "1mo": "%b %Y", "1d": "%b %-d", "1m": "%H:%M", "1s": "%H:%M:%S"}
+    form = next(form for name, form in forms.items() if PERIODS[period] >= PERIODS[name])
+    texts = starts.dt.to_string(form)
+    return {float(i): texts[i] for i in is_new.arg_true()}
+
+
+def _tips(names: tuple[str, str]) -> list[alt.Tooltip]:
+    titles = {"label": "Bin", "shown": names[0], "other": names[1]}
+    return [alt.Tooltip(f"{field}:N", title=title) for field, title in titles.items() if title]
+
+
+def _ranges(names: tuple[str, str], look: Look, ruler: Ruler, is_line: bool) -> Any:
+    labels = {"format": ".2~%"} if look.is_share else {"labelExpr": NUMBERS}
+    y_axis = alt.Axis(tickCount=3, minExtent=34, **labels)  # type: ignore[arg-type]
+
+    def x(field: str) -> alt.X:
+        return alt.X(f"{field}:Q", **ruler.settings())
+
+    def y(field: str) -> alt.Y:
+        return alt.Y(f"{field}:Q", title=None, axis=y_axis, stack=None)
+
+    def bars(field: str, inset: str, **style: Any) -> Any:
+        return apart.transform_calculate(
+            left=f"datum.start + {inset} * (datum.end - datum.start)",
+            right=f"datum.end - {inset} * (datum.end - datum.start)",
+        ).mark_rect(**style).encode(x("left"), alt.X2("right"), y(field), alt.Y2(datum=0))  # fmt: skip
+
+    base = alt.Chart().transform_calculate(middle="(datum.start + datum.end) / 2")
+    apart = base.transform_filter("datum.is_apart") if is_line else base
+    colour = alt.Color("colour:N", scale=None)
+    layers = [
+        bars("grey", "0.03", color=MUTED, opacity=0.4),
+        bars("value", "(isValid(datum.grey) ? 0.17 : 0.06)").encode(colour),
+        apart.mark_rule(color=WHISKER, strokeWidth=1.5).encode(x("middle"), y("low"), y2="high"),
+    ]
+    if is_line:
+        inner = base.transform_filter("!datum.is_apart").encode(x("middle"))
+        layers += [
+            inner.mark_area(color=MUTED, opacity=0.3).encode(y("grey")),
+            inner.mark_area(opacity=0.3).encode(y("low"), alt.Y2("high"), colour),
+            inner.mark_line(strokeWidth=1.8).encode(y("value"), colour),
+        ]
+    hover = base.mark_rect(opacity=0, cursor="crosshair" if look.is_linked else "default").encode(
+        x("start"), alt.X2("end"), tooltip=_tips(names)
+    )
+    if look.is_linked:
+        shade = alt.BrushConfig(fill=MUTED, fillOpacity=0.18, stroke=MUTED)
+        brush = alt.selection_interval(PICKED, encodings=["x"], mark=shade, zoom=False)
+        hover = hover.add_params(brush, alt.selection_point(CLICKED, fields=["code"]))
+    return alt.layer(*layers, hover).properties(height=look.height)
+
+
+def _categories(names: tuple[str, str], look: Look, count: int) -> Any:
+    step = min(26, look.height / max(count, 1)) if look.is_linked else 22
+    axis = placed_axis(130, ticks=False, domain=False, labelPadding=6)
+    base = alt.Chart().encode(alt.Y("key:N", title=None, axis=axis))
+
+    def x(field: str) -> alt.X:
+        with_room_for_labels = alt.Scale(nice=False, range=[0, alt.ExprRef("width - 72")])
+        return alt.X(f"{field}:Q", axis=None, scale=with_room_for_labels, stack=None)
+
+    thickness = alt.RelativeBandSize(0.6 if names[1] else 0.9)
+    hover = base.mark_rect(opacity=0, cursor="pointer" if look.is_linked else "default")
+    hover = hover.encode(tooltip=_tips(names))
+    if look.is_linked:
+        hover = hover.add_params(alt.selection_point(CLICKED, fields=["code"], toggle="true"))
+    layers = [
+        base.mark_bar(color=MUTED, opacity=0.4).encode(x("grey")),
+        base.mark_bar(height=thickness).encode(x("value"), alt.Color("colour:N", scale=None)),
+        base.mark_rule(color=WHISKER, strokeWidth=1.5).encode(x("low"), x2="high"),
+        base.mark_text(align="right", x="width", color="#808a96", fontSize=11).encode(
+            text="brief:N"
+        ),
+        hover,
+    ]
+    return alt.layer(*layers).properties(height=round(step * count) + 10)
