@@ -12,7 +12,7 @@ import pytest
 import aliquot as aq
 from aliquot.api.inputs import as_table
 from aliquot.errors import SourceError
-from aliquot.io import spool
+from aliquot.io import arrow_streams, spool
 from aliquot.io.reader import Reader
 
 ROWS = pl.DataFrame({"id": range(3000), "kind": ["a", "a long kind of row", None] * 1000})
@@ -20,8 +20,8 @@ ROWS = pl.DataFrame({"id": range(3000), "kind": ["a", "a long kind of row", None
 
 @pytest.fixture(autouse=True)
 def _small_pieces(monkeypatch):
-    monkeypatch.setattr(spool, "PIECE_BYTES", 20_000)
-    monkeypatch.setattr(spool, "_MEMORY_BYTES", 30_000)
+    for module in (spool, arrow_streams):
+        monkeypatch.setattr(module, "PIECE_BYTES", 40_000)
 
 
 class Once:
@@ -71,6 +71,14 @@ def test_a_stream_that_failed_never_passes_for_a_short_one():
         aq.scan(reader)
     with pytest.raises(SourceError):
         aq.scan(reader)
+
+
+def test_a_dataset_whose_files_change_is_refused(tmp_path):
+    ROWS.write_parquet(tmp_path / "t.parquet")
+    table = as_table(ds.dataset(tmp_path), {})
+    ROWS.head(5).write_parquet(tmp_path / "t.parquet")
+    with pytest.raises(SourceError, match="changed while"):
+        Reader(table)
 
 
 def test_a_pinned_query_is_run_once():

@@ -42,6 +42,12 @@ def test_statistical_files_are_known_by_their_contents(tmp_path, read, kind, opt
         assert read(stored, "table", size=10_000)[0].equals(ROWS)
 
 
+def test_blank_rows_of_a_transport_file_are_not_its_padding(tmp_path, read):
+    rows = pl.DataFrame({"A": ["x", "", "", ""] * 100 + ["y"]})
+    pyreadstat.write_xport(rows, tmp_path / "file")
+    assert read((tmp_path / "file").read_bytes(), "table", size=200)[0].equals(rows)
+
+
 def test_labels_missing_codes_and_damage(tmp_path, write):
     labels, missing = {"answer": {1: "yes", 9: "refused"}}, {"answer": [9]}
     rows, path = pl.DataFrame({"answer": [1.0, 9.0]}), tmp_path / "t.sav"

@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from aliquot.engine.executor import Scheduler
 from aliquot.errors import AliquotError, OutdatedDatasetWarning, warn
+from aliquot.io.arrow_streams import from_stream, is_arrow_stream
 from aliquot.io.files import refuse_file_column
 from aliquot.io.frames import FrameTable, from_arrow, from_pandas, without_reserved
 from aliquot.io.listing import is_dataset, is_store
 from aliquot.io.locations import as_text, is_file_list, is_path
 from aliquot.io.options import ReadOptions
 from aliquot.io.sources import open_location
-from aliquot.io.spool import LazyTable, from_stream, is_arrow_stream
+from aliquot.io.spool import LazyTable
 from aliquot.io.storage import AnyPath, Location, is_location, locate
 from aliquot.io.table import Table
 from aliquot.sampling.blocks import Blocks

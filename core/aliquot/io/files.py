@@ -2,12 +2,12 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import chain, islice
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 import polars as pl
 
@@ -16,7 +16,7 @@ from aliquot.engine.columns import ROW
 from aliquot.engine.executor import Executor, current_cluster
 from aliquot.errors import SourceError
 from aliquot.io import storage
-from aliquot.io.exchange import Deferred, Exchange, in_memory
+from aliquot.io.exchange import Deferred, Exchange
 from aliquot.io.formats import Format, open_format, unpack
 from aliquot.io.inference import union_schemas
 from aliquot.io.listing import check_splits, list_files, would_list
@@ -27,7 +27,7 @@ from aliquot.io.schema import agreed_columns
 from aliquot.io.storage import AnyPath, FileVersion, Location, Readable
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table, evenly_spaced
-from aliquot.io.views import changing
+from aliquot.io.views import changing, loaded_here
 from aliquot.io.web import WebFile
 
 _BLANK_BYTES, _BLANKS = 4096, "\ufeff \t\r\n".encode()
@@ -67,23 +67,9 @@ class _OpenFile:
         path = self.file.path
         fragment = changing(fragment, partial(_with_keys, self.keys, self.renames))
         if isinstance(path, WebFile):  # Each of its requests checks the version.
-            return replace(fragment, load=_LoadedHere(fragment.load), part=_part_name(path))
+            return replace(loaded_here(fragment), part=_part_name(path))
         is_current = partial(_has_stamp, path, self.stamp)
         return replace(fragment, is_current=is_current, part=_part_name(path))
-
-
-@dataclass(frozen=True)
-class _LoadedHere:
-    """Another process gets the rows, as it has neither a URL's secrets nor what was downloaded."""
-
-    load: Callable[[], RawBatch]
-
-    def __call__(self) -> RawBatch:
-        return self.load()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        cells = self.load()
-        return in_memory, (replace(cells, rows=cells.rows.collect().lazy()),)
 
 
 class FileTable(Table):

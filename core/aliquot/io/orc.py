@@ -1,16 +1,14 @@
-"""ORC files, a stripe at a time or, where that would be too much, a part of one."""
+"""ORC files, which PyArrow decodes a stripe at a time."""
 
 import re
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Iterator
 from functools import partial
 
 import polars as pl
-import pyarrow as pa
 
 from aliquot.engine import limits
 from aliquot.io import storage
-from aliquot.io.frames import from_arrow, row_bytes
+from aliquot.io.frames import from_arrow, row_bytes, slices
 from aliquot.io.reader import lazy_frame
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Fragment, RawBatch, SourceInfo
@@ -32,29 +30,34 @@ class Orc:
             orc = ORCFile(source)
             limits.check_columns(len(orc.schema), str(file))
             self._stripes, rows, empty = orc.nstripes, orc.nrows, orc.schema.empty_table()
-        with closing(_batches(file, _SAMPLE_ROWS)) as batches:
-            head = from_arrow(next(batches, empty))
+        head = _head(file) if rows else from_arrow(empty)
         self._row_bytes = row_bytes(head)
         self.info = SourceInfo(head.schema, rows, rows * self._row_bytes)
 
     def fragments(self, size: int) -> Iterator[Fragment]:
+        """Large stripes are cut up, and the first rows come apart, for a look at only them."""
         origin, each = str(self._file), self.info.size // max(1, self._stripes)
+        stripes = [partial(_stripe, self._file, self.info.schema, n) for n in range(self._stripes)]
         if each <= size:
-            for stripe in range(self._stripes):
-                yield Fragment(origin, each, partial(_stripe, self._file, self.info.schema, stripe))
+            yield from (Fragment(origin, each, load) for load in stripes)
             return
         with reading(origin):
-            for batch in _batches(self._file, max(1, size // self._row_bytes)):
-                load, rows = partial(RawBatch, from_arrow(batch).lazy()), batch.num_rows
-                yield Fragment(origin, rows * self._row_bytes, load, is_in_memory=True, rows=rows)
+            head = _head(self._file)
+            yield Fragment(origin, size, partial(RawBatch, head.lazy()), is_in_memory=True)
+            given = head.height
+            for load in stripes:
+                rows = load().rows.collect()
+                yield from slices(rows[given:], size, origin)
+                given = max(0, given - rows.height)
 
 
-def _batches(file: File, rows: int) -> Generator[pa.RecordBatch]:
+def _head(file: File) -> pl.DataFrame:
+    """It decodes no more than these rows."""
     from pyarrow.dataset import OrcFileFormat
 
-    # Arrow's threads may still be reading ahead, so the file closes when they let go of it.
-    whole = OrcFileFormat().make_fragment(storage.open_input(file.path, file.size))
-    yield from whole.to_batches(batch_size=rows, batch_readahead=0, use_threads=False)
+    with storage.open_input(file.path, file.size) as source:
+        whole = OrcFileFormat().make_fragment(source)
+        return from_arrow(whole.head(_SAMPLE_ROWS, batch_size=_SAMPLE_ROWS, use_threads=False))
 
 
 def _stripe(file: File, schema: pl.Schema, stripe: int) -> RawBatch:

@@ -3,11 +3,16 @@
 import io
 import tempfile
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from threading import Lock
 from typing import IO, Any, Protocol
 
+import pyarrow as pa
+
 from aliquot.errors import writing
-from aliquot.io.storage import cache_folder
+from aliquot.io.storage import cache_folder, cache_home
 
 
 class Ranged(Protocol):
@@ -56,21 +61,33 @@ class TemporaryBytes:
 
     def __init__(self) -> None:
         self._lock = Lock()
-        self._file: IO[bytes] | None = None
 
-    def write(self, data: bytes | memoryview, start: int) -> None:
-        folder = cache_folder("scratch")
-        with self._lock, writing(folder):
-            if self._file is None:
-                self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile(dir=cache_folder("scratch"))  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
+
+    @contextmanager
+    def writer(self, start: int) -> Iterator[IO[bytes]]:
+        with self._lock, writing(cache_home() / "scratch"):
             self._file.seek(start)
-            self._file.write(data)
+            yield self._file
             self._file.flush()
+
+    def write(self, data: bytes, start: int) -> None:
+        with self.writer(start) as file:
+            file.write(data)
 
     def read(self, start: int, end: int) -> bytes:
         with self._lock:
-            if self._file is None:
-                return b""
             self._file.seek(start)
             return self._file.read(end - start)
+
+    def read_buffer(self, start: int, end: int) -> pa.Buffer:
+        """Arrow's allocator reuses its memory, where Python's would fault in new pages each time."""
+        buffer = pa.allocate_buffer(end - start)
+        with self._lock:
+            self._file.seek(start)
+            self._file.readinto(memoryview(buffer))  # type: ignore[attr-defined]
+        return buffer

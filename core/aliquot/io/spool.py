@@ -2,33 +2,33 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import count
-from threading import RLock
-from typing import Any
+from itertools import count, takewhile
+from threading import Lock
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from aliquot.errors import SourceError
-from aliquot.io.frames import FrameTable, from_arrow, row_bytes, slices, without_reserved
+from aliquot.io.batches import storable_schema
+from aliquot.io.frames import FrameTable, from_arrow, slices, without_reserved
 from aliquot.io.options import ReadOptions
 from aliquot.io.ranges import TemporaryBytes
 from aliquot.io.streams import reading
 from aliquot.io.table import Fragment, RawBatch, SourceInfo, Table
 
-PIECE_BYTES = 8 * 10**6
-"""About how large a stream's frames should be."""
-_MEMORY_BYTES = 64 * 10**6
+PIECE_BYTES = 16 * 10**6
+"""About how large the pieces of a stream should be."""
 _HEAD_PIECES = 2
+_WITHOUT_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 @dataclass(frozen=True)
 class Stream:
-    frames: Iterator[pl.DataFrame]
+    pieces: Iterator[pa.Table]
     """At least one, which may be empty."""
     rows: int | None = None
     """About how many will come. Without that, all are read before the table says what it holds."""
@@ -41,19 +41,17 @@ Opener = Callable[[], AbstractContextManager[Stream]]
 @dataclass(frozen=True)
 class _Piece:
     rows: int
-    size: int
-    content: pl.DataFrame | tuple[int, int]
-    """The rows, or where they are in the file."""
+    start: int
+    end: int
 
 
 class Spool:
-    """The frames that a stream has given so far: the first in memory, and the rest in a file."""
+    """The pieces that a stream has given so far, in a temporary file."""
 
     def __init__(self, name: str, opener: Opener) -> None:
         self.name, self._opener = name, opener
         self._pieces: list[_Piece] = []
-        self._file, self._lock, self._stack = TemporaryBytes(), RLock(), ExitStack()
-        self._taken = self._written = 0
+        self._file, self._lock, self._stack = TemporaryBytes(), Lock(), ExitStack()
         self._failure: SourceError | None = None
         weakref.finalize(self, self._stack.close)
 
@@ -62,71 +60,63 @@ class Spool:
         return self._stack.enter_context(self._opener())
 
     def info(self, options: ReadOptions) -> SourceInfo:
-        is_short = self._piece(_HEAD_PIECES)[0] is None
-        expected = 0 if is_short else self._stream.rows
-        while expected is None and self._piece(len(self._pieces))[0]:
+        expected = self._stream.rows if self._piece(_HEAD_PIECES) else 0
+        while expected is None and self._piece(len(self._pieces)):
             pass
-        seen, first = sum(piece.rows for piece in self._pieces), self._pieces[0].content
-        assert isinstance(first, pl.DataFrame)
+        seen = sum(piece.rows for piece in self._pieces)
         rows = max(seen, expected or 0)
-        size = self._taken * rows // max(seen, 1)
-        return SourceInfo(first.schema, rows, size, self._stream.untyped, options=options)
+        size = self._pieces[-1].end * rows // max(seen, 1)
+        with reading(self.name):
+            schema = self._load(self._pieces[0])().rows.collect_schema()
+        return SourceInfo(schema, rows, size, self._stream.untyped, options=options)
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        for number in count():
-            piece, at_hand = self._piece(number)
-            if piece is None:
-                return
-            content = piece.content if at_hand is None else at_hand
-            if isinstance(content, pl.DataFrame):
-                load = partial(RawBatch, content.lazy())
-            else:
-                load = partial(_decode, self._file.read(*content))
-            if piece.size > size:
-                yield from slices(load().rows.collect(), size, self.name)
+        for piece in takewhile(bool, map(self._piece, count())):
+            assert piece is not None
+            own = piece.end - piece.start
+            if piece.rows and own <= size:
+                yield Fragment(self.name, own, self._load(piece), True, rows=piece.rows)
             elif piece.rows:
-                yield Fragment(self.name, piece.size, load, is_in_memory=True, rows=piece.rows)
+                yield from slices(self._load(piece)().rows.collect(), size, self.name)
 
-    def _piece(self, number: int) -> tuple[_Piece | None, pl.DataFrame | None]:
-        """It is None after the last. Its rows come with it if they were read just now."""
+    def _load(self, piece: _Piece) -> Callable[[], RawBatch]:
+        return partial(_decode, self._file.read_buffer(piece.start, piece.end))
+
+    def _piece(self, number: int) -> _Piece | None:
+        """None after the last."""
         with self._lock:
-            frame = None
             while len(self._pieces) <= number:
-                if (frame := self._advance()) is None:
-                    return None, None
-            return self._pieces[number], frame
-
-    def _advance(self) -> pl.DataFrame | None:
-        if self._failure:
-            raise self._failure
-        try:
-            with reading(self.name):
-                if (frame := next(self._stream.frames, None)) is None:
+                if self._failure:
+                    raise self._failure
+                try:
+                    if not self._advance():
+                        return None
+                except BaseException as error:
+                    # A generator that has failed would seem to have ended.
+                    cut_short = f"Reading {self.name} was cut short. Open it again."
+                    self._failure = SourceError(
+                        error if isinstance(error, SourceError) else cut_short
+                    )
                     self._stack.close()
-                    return None
-            return self._keep(without_reserved(frame))
-        except BaseException as error:
-            # A generator that has failed seems to have ended.
-            cut_short = SourceError(f"Reading {self.name} was cut short. Open it again.")
-            self._failure = error if isinstance(error, SourceError) else cut_short
+                    raise
+            return self._pieces[number]
+
+    def _advance(self) -> bool:
+        with reading(self.name):
+            rows = next(self._stream.pieces, None)
+        if rows is None:
             self._stack.close()
-            raise
-
-    def _keep(self, frame: pl.DataFrame) -> pl.DataFrame:
-        size = frame.height * row_bytes(frame)
-        content: pl.DataFrame | tuple[int, int] = frame
-        if self._pieces and self._taken + size > _MEMORY_BYTES:
-            data = frame.write_ipc(None).getbuffer()
-            self._file.write(data, self._written)
-            content = self._written, self._written + len(data)
-            self._written += len(data)
-        self._pieces.append(_Piece(frame.height, size, content))
-        self._taken += size
-        return frame
+            return False
+        start = self._pieces[-1].end if self._pieces else 0
+        with self._file.writer(start) as file:
+            with pa.ipc.new_stream(file, rows.schema) as writer:
+                writer.write_table(rows)
+            self._pieces.append(_Piece(rows.num_rows, start, file.tell()))
+        return True
 
 
-def _decode(data: bytes) -> RawBatch:
-    return RawBatch(pl.scan_ipc(data))
+def _decode(data: pa.Buffer) -> RawBatch:
+    return RawBatch(without_reserved(to_frame(pa.ipc.open_stream(data).read_all())).lazy())
 
 
 class StreamTable(Table):
@@ -150,62 +140,35 @@ class LazyTable(FrameTable):
     """A Polars query, which each pass runs again unless it is pinned."""
 
     def pinned(self) -> Table:
-        def frames() -> Iterator[pl.DataFrame]:
-            yield self.info().schema.to_frame()
-            yield from (each.load().rows.collect() for each in self.fragments(PIECE_BYTES))
+        def pieces() -> Iterator[pa.Table]:
+            schema = storable_schema(self.info().schema)
+            yield schema.to_frame().to_arrow()
+            for fragment in self.fragments(PIECE_BYTES):
+                yield fragment.load().rows.cast(schema).collect().to_arrow()
 
-        stream = Stream(frames(), self.info().rows)
+        stream = Stream(pieces(), self.info().rows)
         return StreamTable(Spool(self.name, lambda: nullcontext(stream)), self.info().options)
 
 
-def is_arrow_stream(given: object) -> bool:
-    """Of rows. A single column has the interface too, but also a single type."""
-    kind = type(given)
-    is_column = hasattr(kind, "dtype") or (hasattr(kind, "type") and hasattr(kind, "chunks"))
-    is_dataset = kind.__module__.startswith("pyarrow._dataset") and hasattr(kind, "to_batches")
-    return is_dataset or (hasattr(kind, "__arrow_c_stream__") and not is_column)
-
-
-_readers: "weakref.WeakKeyDictionary[pa.RecordBatchReader, Spool]" = weakref.WeakKeyDictionary()
-"""A reader that is given a second time would otherwise pass for an empty table."""
-
-
-def from_stream(source: Any, options: ReadOptions) -> Table:
-    if isinstance(source, pa.RecordBatchReader) and source in _readers:
-        return StreamTable(_readers[source], options)
-    spool = Spool("the stream", partial(_arrow_stream, [source]))
-    if isinstance(source, pa.RecordBatchReader):
-        _readers[source] = spool
-    table = StreamTable(spool, options)
-    table.info()  # Now, as another query on its connection would end a relation's stream.
-    return table
-
-
-@contextmanager
-def _arrow_stream(held: list[Any]) -> Iterator[Stream]:
-    """It takes the source out of `held`, so that the spool does not keep it alive."""
-    source = held.pop()
-    if hasattr(type(source), "__arrow_c_stream__"):
-        batches = reader = pa.RecordBatchReader.from_stream(source)
-        schema = reader.schema
-    else:
-        batches = source.to_batches()
-        schema = getattr(source, "projected_schema", None) or source.schema
-    yield Stream(arrow_frames(schema, batches))
-
-
-def arrow_frames(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pl.DataFrame]:
-    """Batches of any size as frames of about `PIECE_BYTES`."""
-    waiting, size = [], 0
-    for batch in batches:
+def pieces_of(
+    schema: pa.Schema, batches: Iterable[pa.RecordBatch], size: int
+) -> Iterator[pa.Table]:
+    """Batches of any size as tables of up to about `size` bytes."""
+    # A slice of views would be written with all the text that any other slice refers to.
+    plain = pa.schema(
+        field.with_type(_WITHOUT_VIEWS.get(field.type.id, field.type)) for field in schema
+    )
+    waiting, taken = [], 0
+    for given in batches:
+        batch = given if plain == schema else given.cast(plain)
         each = max(1, batch.nbytes // max(1, batch.num_rows))
-        for start in range(0, batch.num_rows, step := max(1, PIECE_BYTES // each)):
+        for start in range(0, batch.num_rows, step := max(1, size // 2 // each)):
             waiting.append(batch.slice(start, step))
-            size += each * waiting[-1].num_rows
-            if size >= PIECE_BYTES // 2:
-                yield to_frame(pa.Table.from_batches(waiting, schema))
-                waiting, size = [], 0
-    yield to_frame(pa.Table.from_batches(waiting, schema))
+            taken += each * waiting[-1].num_rows
+            if taken >= size // 3:
+                yield pa.Table.from_batches(waiting, plain)
+                waiting, taken = [], 0
+    yield pa.Table.from_batches(waiting, plain)
 
 
 def to_frame(table: pa.Table) -> pl.DataFrame:

@@ -1,19 +1,20 @@
 """The files of Stata, SPSS and SAS, which ReadStat decodes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
 from aliquot.engine import limits
 from aliquot.errors import SourceError, first_line, needing_extra
+from aliquot.io import storage
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import lazy_frame
 from aliquot.io.streams import File
@@ -27,8 +28,9 @@ _SIGNATURES = {
     "xport": rb"HEADER RECORD\*{7}LIB",
 }
 _TYPES = {"int8": pl.Int8, "int16": pl.Int16, "int32": pl.Int32, "float": pl.Float32}
-_CELL_BYTES = 32
-"""What a cell takes as a Python object, which each is for a moment."""
+_CARD = 80
+"""The length of a SAS transport file's lines."""
+_LONGEST_HEADER = 500 * limits.COLUMNS
 _MOST_NAMED = 10
 _SECOND, _DAY = 10**6, 86_400 * 10**6
 
@@ -63,6 +65,29 @@ _SAS = (
 _CLOCKS = {"dta": _STATA, "sav": _SPSS, "por": _SPSS, "sas7bdat": _SAS, "xport": _SAS}
 
 
+@dataclass(frozen=True)
+class _Records:
+    """Where a SAS transport file's rows lie. To skip rows, ReadStat would decode them all."""
+
+    header: bytes
+    width: int
+
+    @classmethod
+    def of(cls, read: Callable[[int, int], bytes], width: int) -> Self:
+        head = read(0, _LONGEST_HEADER)
+        return cls(head[: head.index(b"HEADER RECORD*******OBS") + _CARD], width)
+
+    def start_of(self, row: int) -> int:
+        return len(self.header) + row * self.width
+
+    def within(self, size: int) -> int:
+        return max(0, size - len(self.header)) // self.width
+
+    def file_of(self, read: Callable[[int, int], bytes], row: int, end: int) -> bytes:
+        """A file of the rows from this one on, up to a byte."""
+        return self.header + read(self.start_of(row), end)
+
+
 def is_statistical(file: File) -> bool:
     return _kind(file) is not None
 
@@ -92,12 +117,21 @@ class Statistical:
             and re.fullmatch(rf"({clock.pattern})[\d.]*", shown or "")
         }
         schema = self._stored | {name: clock.dtype for name, clock in self._clocks.items()}
-        if not (rows := header.number_rows) or rows < 0:
-            rows = len(self._read(usecols=names[:1])[0][names[0]])
-        widths = header.variable_storage_width
-        self._row_bytes = sum(max(_CELL_BYTES, widths.get(name, 0)) for name in names)
+        widths = [header.variable_storage_width.get(name, 0) for name in names]
+        self._row_bytes = sum(widths) + 8 * len(names)
+        self._records = _Records.of(self._bytes, sum(widths)) if self._kind == "xport" else None
+        rows = self._count(header.number_rows, names[0])
         notes = _notes(list(header.variable_value_labels))
         self.info = SourceInfo(pl.Schema(schema), rows, rows * self._row_bytes, notes=notes)
+
+    def _count(self, stated: int | None, name: str) -> int:
+        if self._records is None and (stated or 0) > 0:
+            return int(stated or 0)
+        # Blanks pad a transport file's last line, and may be as long as several records.
+        size = self._file.size if self._unpacked is None else len(self._unpacked)
+        sure = self._records.within(size - _CARD) if self._records else 0
+        rest = self._records.file_of(self._bytes, sure, size) if self._records else None
+        return sure + len(self._read(rest, usecols=[name])[0][name])
 
     def fragments(self, size: int) -> Iterator[Fragment]:
         for start in range(0, self.info.rows, step := max(1, size // self._row_bytes)):
@@ -108,10 +142,15 @@ class Statistical:
 
     def _load(self, start: int, count: int) -> RawBatch:
         def fetch(names: list[str]) -> Iterator[pl.DataFrame]:
-            cells, _ = self._read(row_offset=start, row_limit=count, usecols=names)
-            if len(cells[names[0]]) != count:
+            if records := self._records:
+                # A last record of blanks would pass for padding.
+                own = records.file_of(self._bytes, start, records.start_of(start + count))
+                cells, _ = self._read(own + b"\0" * records.width, usecols=names)
+            else:
+                cells, _ = self._read(row_offset=start, row_limit=count, usecols=names)
+            if len(cells[names[0]]) < count:
                 raise SourceError(f"{self._file} has fewer rows than it says. It may be cut short.")
-            yield pl.DataFrame({name: self._column(name, cells[name]) for name in names})
+            yield pl.DataFrame({name: self._column(name, cells[name][:count]) for name in names})
 
         return RawBatch(lazy_frame(self.info.schema, fetch))
 
@@ -119,19 +158,26 @@ class Statistical:
         values = pl.Series(cells, dtype=self._stored[name])
         return self._clocks[name].read(values) if name in self._clocks else values
 
-    def _read(self, **options: Any) -> tuple[dict[str, list[Any]], Any]:
+    def _read(
+        self, content: bytes | None = None, **options: Any
+    ) -> tuple[dict[str, list[Any]], Any]:
         with needing_extra("stat", "A file of Stata, SPSS or SAS"):
             import pyreadstat
         read = getattr(pyreadstat, f"read_{self._kind}")
         options |= {"encoding": self._encoding} if self._encoding and self._kind != "por" else {}
         try:
-            with self._open() as source:
+            with BytesIO(content) if content else self._open() as source:
                 found = read(
                     source, output_format="dict", disable_datetime_conversion=True, **options
                 )
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
             raise SourceError(f"Cannot read {self._file}: {first_line(error)}.") from error
         return found[0], found[1]
+
+    def _bytes(self, start: int, end: int) -> bytes:
+        if self._unpacked is not None:
+            return self._unpacked[start:end]
+        return storage.read_range(self._file.path, start, min(end, self._file.size))
 
     def _open(self) -> AbstractContextManager[Any]:
         if self._unpacked is not None:

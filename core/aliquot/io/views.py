@@ -12,6 +12,7 @@ from aliquot.engine.columns import ROW, col
 from aliquot.engine.executor import Executor
 from aliquot.errors import AliquotError
 from aliquot.io.batches import storable_schema
+from aliquot.io.exchange import in_memory
 from aliquot.io.inference import union_schemas
 from aliquot.io.schema import TableSchema, agreed_columns
 from aliquot.io.storage import AnyPath
@@ -180,3 +181,20 @@ def changing(fragment: Fragment, change: Change) -> Fragment:
 
 def _load(load: Callable[[], RawBatch], change: Change) -> RawBatch:
     return change(load())
+
+
+def loaded_here(fragment: Fragment) -> Fragment:
+    """Another process is sent its rows, and not the secrets or the local copy that they take."""
+    return replace(fragment, load=_LoadedHere(fragment.load))
+
+
+@dataclass(frozen=True)
+class _LoadedHere:
+    load: Callable[[], RawBatch]
+
+    def __call__(self) -> RawBatch:
+        return self.load()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        cells = self.load()
+        return in_memory, (replace(cells, rows=cells.rows.collect().lazy()),)

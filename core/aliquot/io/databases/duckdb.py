@@ -23,10 +23,11 @@ from aliquot.io.frames import row_bytes
 from aliquot.io.locations import DatabaseUrl
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import changed, lazy_frame
-from aliquot.io.spool import Stream, arrow_frames, to_frame
+from aliquot.io.spool import PIECE_BYTES, Stream, pieces_of, to_frame
 from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table, evenly_spaced
 
 _SAMPLE_ROWS, _BATCH_ROWS = 1000, 2**15
+_ROW_GROUP = 122_880
 _WITHOUT_ARROW_TYPE = ("bignum", "bit", "geometry", "time with time zone", "union", "variant")
 _RELATIONS = """
     SELECT table_schema, table_name, table_schema != 'main', table_type = 'BASE TABLE'
@@ -85,7 +86,9 @@ class StoredTable(Table):
     def fragments(self, size: int) -> Iterator[Fragment]:
         info, end = self._extent
         each = max(1, info.size // max(1, info.rows))
-        for start in range(0, end, step := max(1, size // each)):
+        step = max(1, size // each)
+        step -= step % _ROW_GROUP if step > _ROW_GROUP else 0
+        for start in range(0, end, step):
             span = range(start, min(end, start + step))
             yield Fragment(
                 self.name,
@@ -154,4 +157,4 @@ def _stream(url: DatabaseUrl, source: str) -> Iterator[Stream]:
     with _connect(url) as connection:
         columns = ", ".join(_columns(connection, source).values())
         reader = connection.sql(f"SELECT {columns} FROM {source}").to_arrow_reader(_BATCH_ROWS)
-        yield Stream(arrow_frames(reader.schema, reader))
+        yield Stream(pieces_of(reader.schema, reader, PIECE_BYTES))

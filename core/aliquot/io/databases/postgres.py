@@ -68,7 +68,7 @@ def _stream(url: DatabaseUrl) -> Iterator[Stream]:
         named = dict(zip(distinct_names(c.name for c in columns), columns, strict=True))
         untyped = frozenset(name for name, column in named.items() if _is_untyped(column))
         with closing(_chunks(url, connection, _selecting(source, columns))) as chunks:
-            yield Stream((_parse(url, named, chunk) for chunk in chunks), rows, untyped)
+            yield Stream((_parse(url, named, chunk).to_arrow() for chunk in chunks), rows, untyped)
 
 
 @contextmanager
@@ -101,7 +101,7 @@ def _chunks(
         lines = bytearray()
         for line in copy:
             lines += line
-            if len(lines) >= PIECE_BYTES:
+            if len(lines) >= PIECE_BYTES // 2:
                 yield lines
                 lines = bytearray()
     yield lines

@@ -4,9 +4,9 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
-import polars as pl
 import pyarrow as pa
 
 from aliquot.engine.columns import distinct_names
@@ -19,15 +19,14 @@ from aliquot.io.databases.queries import (
     stamp_of,
     subquery,
 )
-from aliquot.io.frames import row_bytes
 from aliquot.io.locations import DatabaseUrl
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import changed
 from aliquot.io.spool import PIECE_BYTES, Stream
 from aliquot.io.table import Address, Table
 
-_FETCHED_ROWS = 500
-"""Few enough that their Python objects stay in the processor's cache."""
+_FIRST_ROWS = 500
+_OBJECT_BYTES = 48
 _RELATIONS = """
     SELECT 'main', name, false, rootpage > 0 FROM sqlite_master
     WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'
@@ -74,25 +73,20 @@ def _stream(
             if not is_current():
                 raise changed(str(url))
             [rows] = connection.execute(f"SELECT count(*) FROM {source}").fetchone()
-        yield Stream(_frames(url, cursor), rows, untyped=None)
+        yield Stream(_pieces(url, cursor), rows, untyped=None)
 
 
-def _frames(url: DatabaseUrl, cursor: sqlite3.Cursor) -> Iterator[pl.DataFrame]:
+def _pieces(url: DatabaseUrl, cursor: sqlite3.Cursor) -> Iterator[pa.Table]:
     names = distinct_names(column[0] for column in cursor.description)
-    columns: list[list[Any]] = [[] for _ in names]
-    wanted = _FETCHED_ROWS
-    with _failures(url):
-        while rows := cursor.fetchmany(_FETCHED_ROWS):
-            for column, cells in zip(columns, zip(*rows, strict=True), strict=True):
-                column.extend(cells)
-            if len(columns[0]) >= wanted:
-                yield (frame := _frame(names, columns))
-                columns, wanted = [[] for _ in names], PIECE_BYTES // 2 // row_bytes(frame)
-    yield _frame(names, columns)
-
-
-def _frame(names: list[str], columns: list[list[Any]]) -> pl.DataFrame:
-    return pl.DataFrame(pa.table(list(map(_array, columns)), names))
+    wanted, width = _FIRST_ROWS, len(names)
+    while True:
+        with _failures(url):
+            cells = list(chain.from_iterable(islice(cursor, wanted)))
+        yield (piece := pa.table([_array(cells[at::width]) for at in range(width)], names))
+        if piece.num_rows < wanted:
+            return
+        each = piece.nbytes // wanted + _OBJECT_BYTES * width
+        wanted = max(1, PIECE_BYTES // each)
 
 
 def _array(cells: Sequence[Any]) -> pa.Array:
