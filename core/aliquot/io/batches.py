@@ -23,6 +23,9 @@ from aliquot.io.schema import TableSchema
 from aliquot.io.streams import reading
 from aliquot.io.table import Fragment, RawBatch, SourceInfo
 
+OWN = "aliquot"
+"""The namespace of categories that belong to one batch."""
+
 
 @dataclass(frozen=True)
 class LoadedBatch:
@@ -101,7 +104,7 @@ def load(
 
 def as_codes(names: Iterable[str]) -> list[pl.Expr]:
     """Categories of this batch's own: shared ones would grow with the whole table."""
-    return [col(name).cast(pl.Categorical(pl.Categories.random())) for name in names]
+    return [col(name).cast(pl.Categorical(pl.Categories.random(OWN))) for name in names]
 
 
 def storable_schema(schema: pl.Schema) -> pl.Schema:

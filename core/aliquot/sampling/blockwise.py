@@ -17,6 +17,7 @@ from aliquot.io.schema import TableSchema
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.column_stats import BlockStats
+from aliquot.sampling.packed_batch import PackedBatch
 from aliquot.sampling.packing import pack
 from aliquot.sampling.sketches import Cutoffs, TableSketch
 
@@ -130,5 +131,5 @@ def measure(
 
 def _measure(cutoffs: Cutoffs, batch: Batch) -> Sketched[BlockStats]:
     rows = batch.stored()[cutoffs.schema.names]
-    packed = pack(rows)
-    return [BlockStats.of(cutoffs.schema, packed, [rows.height])], cutoffs.sketch(packed)
+    packed = PackedBatch(cutoffs.schema, pack(rows, has_views=True))
+    return [BlockStats.of_batch(packed, [rows.height])], cutoffs.sketch(packed)

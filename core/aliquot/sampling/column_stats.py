@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, Self
@@ -15,8 +15,9 @@ from xxhash import xxh3_64_hexdigest
 
 from aliquot.engine.columns import Floats, Integers, cells, floats
 from aliquot.engine.results import has_nanoseconds, scalars
-from aliquot.io.schema import Column, TableSchema
-from aliquot.sampling.packing import count_codes, numbers, stacks, to_array, unpack
+from aliquot.io.schema import TableSchema
+from aliquot.sampling.packed_batch import Coded, PackedBatch, Stack
+from aliquot.sampling.packing import to_array, unpack
 
 Fields = dict[str, Floats | Integers]
 
@@ -99,12 +100,21 @@ class BlockStats:
     @classmethod
     def of(cls, schema: TableSchema, packed: Sequence[pa.Array], sizes: Sequence[int]) -> Self:
         """The statistics of consecutive blocks, given as one packed array for each column."""
-        edges = np.cumsum([0, *sizes])
+        return cls.of_batch(PackedBatch(schema, packed), sizes)
+
+    @classmethod
+    def of_batch(cls, batch: PackedBatch, sizes: Sequence[int]) -> Self:
+        schema, edges = batch.schema, np.cumsum([0, *sizes])
         table = np.zeros((len(sizes), len(schema), len(FIELDS)))
         extremes: dict[int, pl.Series] = {}
-        for positions, column, stack in stacks(schema, packed):
+        for stack in batch.stacks:
+            positions = stack.positions
+            ends: pl.Series | None
             starts = np.add.outer(edges[-1] * np.arange(len(positions)), edges[:-1])
-            fields, ends = _measure(column, stack, np.append(starts, len(stack)))
+            if stack.is_coded and stack.column.kind == "text":
+                fields, ends = _measure_coded(batch.coded(positions[0]), edges)
+            else:
+                fields, ends = _measure(stack, np.append(starts, len(stack.packed)))
             for name, values in fields.items():
                 table[:, positions, FIELDS.index(name)] = values.reshape(starts.shape).T
             if ends is not None:
@@ -244,12 +254,9 @@ def _merge_moments(counts: Floats, moments: Floats) -> Floats:
     )
 
 
-def _measure(column: Column, packed: pa.Array, edges: Integers) -> tuple[Fields, pl.Series | None]:
+def _measure(stack: Stack, edges: Integers) -> tuple[Fields, pl.Series | None]:
     """The statistics of the blocks between `edges`, and each block's minimum and maximum in turn."""
-    if pa.types.is_dictionary(packed.type):
-        return _measure_coded(column, packed, edges)
-    stored = pl.Series(packed)
-    valid, sizes = column.parse(stored), np.diff(edges)
+    column, stored, valid, sizes = stack.column, stack.stored, stack.parsed, np.diff(edges)
     fields: Fields = {"count": sizes}
     if valid.has_nulls():
         count, missing = (
@@ -265,16 +272,18 @@ def _measure(column: Column, packed: pa.Array, edges: Integers) -> tuple[Fields,
     if column.kind == "other":
         return fields, None
     if column.kind in ("number", "boolean"):
-        fields |= _moments(numbers(column, valid), edges)
+        values = stack.numbers
+        fields |= _moments(values[~np.isnan(values)] if len(valid) < len(values) else values, edges)
     return fields, pl.Series(unpack(to_array(_ends(valid, edges)), column.dtype))
 
 
-def _measure_coded(column: Column, coded: pa.Array, edges: Integers) -> tuple[Fields, pl.Series]:
-    words = column.parse(pl.Series(coded.dictionary))
+def _measure_coded(coded: Coded, edges: Integers) -> tuple[Fields, pl.Series]:
+    words = coded.parsed
     order = words.arg_sort(nulls_last=True).to_numpy()[: words.count()]
     count, ends = [], []
     for start, end in pairwise(edges):
-        counts = count_codes(coded[start:end])[order]
+        own = coded if len(edges) == 2 else replace(coded, codes=coded.codes[start:end])
+        counts = own.counts[order]
         used = order[counts > 0].tolist()
         count.append(counts.sum())
         ends += [_brief(words[used[0]]), _brief(words[used[-1]])] if used else [None, None]

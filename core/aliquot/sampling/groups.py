@@ -5,33 +5,29 @@ its interval rests on its own range and not the table's, and a rare one is kept 
 """
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from aliquot.engine.columns import Floats, Integers, cells
 from aliquot.io.schema import Column, TableSchema
+from aliquot.sampling.packed_batch import Coded, Mask, PackedBatch, Value
 from aliquot.sampling.packing import is_integral, to_array, unpack
-
-Value = str | int | float | bool | None
-"""A parsed cell. Dates and decimals are the integers behind them."""
-Mask = npt.NDArray[np.bool_]
 
 MOST_VALUES, _LONGEST_VALUE, _MOST_COLUMNS = 1000, 200, 100
 _MOST_PAIRS, _MOST_NUMBERS = 96, 200
 """Of a column to group by and a column of numbers, as each pair costs a pass over the rows."""
-_MOST_CELLS = 2**13
+_MOST_CELLS, _HEAVY = 2**13, 5
 _CATEGORIES = ("text", "boolean")
 LOW, HIGH, FOURTH = range(3)
 _NO_NUMBERS = np.array([np.inf, -np.inf, 0])[:, None]
-_COMBINE = (np.fmin, np.fmax, np.add)
+_COMBINE = (np.minimum, np.maximum, np.add)
 
 
 @dataclass(frozen=True)
@@ -77,10 +73,16 @@ class Groups:
         values = sorted(set(self.values), key=lambda value: (value is None, value))
         places = {value: place for place, value in enumerate(values)}
         codes = np.array([places[value] for value in self.values], np.intp)
-        counts, is_kept = np.zeros(len(places), np.int64), np.ones(len(places), bool)
-        np.add.at(counts, codes, self.counts)
-        np.logical_and.at(is_kept, codes, self.is_kept)
-        return Groups(values, counts, is_kept, _by_code(self.extents, codes, len(places)))
+        order = np.argsort(codes, kind="stable")
+        if len(values) == len(order):
+            return Groups(values, self.counts[order], self.is_kept[order], self.extents[order])
+        starts, extents = np.searchsorted(codes[order], range(len(values))), self.extents[order]
+        return Groups(
+            values,
+            np.add.reduceat(self.counts[order], starts),
+            np.logical_and.reduceat(self.is_kept[order], starts),
+            np.stack([own.reduceat(extents[:, at], starts) for at, own in enumerate(_COMBINE)], 1),
+        )
 
     def keeping(self, rows: int) -> "Groups":
         """With only the rarest values still kept: as many as have so many `rows` in all."""
@@ -112,23 +114,16 @@ class Groups:
         return pl.Series(unpack(integers, dtype)).alias(column.name)
 
 
-def _by_code(extents: Floats, codes: npt.NDArray[np.intp], count: int) -> Floats:
-    merged = np.empty((count, *extents.shape[1:]))
-    merged[:] = _NO_NUMBERS
-    if extents.size:
-        order, starts, present = _runs(codes)
-        for at, combine in enumerate(_COMBINE):
-            merged[present, at] = combine.reduceat(extents[order, at], starts)
-    return merged
-
-
-def _runs(codes: npt.NDArray[np.intp]) -> tuple[Integers, Integers, Integers]:
+def _runs(codes: npt.NDArray[np.uint16]) -> tuple[Integers, Integers, Integers]:
     """The order that sorts the codes, where each run of them then starts, and its code."""
     # Sorting the places along with the codes is three times as quick as argsort.
-    both = np.sort(codes << 32 | np.arange(len(codes)))
-    starts = np.searchsorted(both, np.arange((both[-1] >> 32) + 2) << 32)
+    shift = len(codes).bit_length()
+    dtype: Any = np.uint32 if (_MOST_CELLS + 1) << shift < 2**32 else np.uint64
+    both = codes.astype(dtype) << shift | np.arange(len(codes), dtype=dtype)
+    both.sort()
+    starts = np.searchsorted(both, np.arange((both[-1] >> shift) + 2, dtype=dtype) << shift)
     present = np.flatnonzero(np.diff(starts))
-    return both & 0xFFFFFFFF, starts[present], present
+    return (both & (1 << shift) - 1).astype(np.intp), starts[present], present
 
 
 def to_watch(schema: TableSchema, head: pl.DataFrame) -> dict[str, Groups]:
@@ -151,86 +146,89 @@ def can_group(column: Column) -> bool:
     return column.kind != "other" and (is_integral(dtype) or not dtype.is_decimal())
 
 
-@dataclass(frozen=True)
-class Coded:
-    """A packed column as a dictionary, in which several entries may parse to the same value."""
+@np.errstate(over="ignore", invalid="ignore")
+def groups_in(batch: PackedBatch, keys: Mapping[str, bool]) -> dict[str, Groups]:
+    """Of those `keys` that have few values in a batch. Each says whether it gets extents."""
+    places = {name: place for place, name in enumerate(batch.schema.names)}
+    few = {name: coded for name in keys if _is_few(coded := batch.coded(places[name]))}
+    measured = {name: coded for name, coded in few.items() if keys[name]}
+    numbers = [places[name] for name in batch.schema.of_kind("number")]
+    if not batch.height:
+        return {name: Groups.empty(len(numbers) * keys[name]) for name in few}
+    extents = _extents_by(measured, [_Numbers.of(batch, at) for at in numbers if measured])
+    return {name: _groups(coded, extents.get(name)) for name, coded in few.items()}
 
-    column: Column
-    dictionary: pa.Array
-    codes: npt.NDArray[np.intp]
+
+def _is_few(coded: Coded) -> bool:
+    return len(coded.dictionary) <= 2 * MOST_VALUES and not any(
+        isinstance(value, str) and len(value) > _LONGEST_VALUE for value in coded.values
+    )
+
+
+def _groups(coded: Coded, extents: Floats | None) -> Groups:
+    """The rare values of a column of numbers are worth keeping only if it passes for a category."""
+    entries = len(coded.dictionary)
+    is_kept = np.full(entries, extents is not None or coded.column.kind in _CATEGORIES)
+    extents = np.empty((entries, 3, 0)) if extents is None else extents
+    return Groups(coded.values, coded.counts, is_kept, extents)[coded.counts > 0].each_once()
+
+
+@dataclass(frozen=True)
+class _Numbers:
+    """A column of numbers, in the form that is quickest to put in another order."""
+
+    values: npt.NDArray[Any]
+    unit: float
+    has_nulls: bool
+    is_heavy: bool
+    """Whether some values are far larger than most. If not, the range bounds the fourth powers."""
 
     @classmethod
-    def of(cls, column: Column, packed: pa.Array) -> Self:
-        if pa.types.is_int8(packed.type) and not packed.null_count and len(packed):
-            small = np.from_dlpack(packed)  # Quicker to shift than to hash.
-            entries = np.arange(int(small.min()), int(small.max()) + 1)
-            return cls(column, to_array(entries), np.subtract(small, entries[0], dtype=np.intp))
-        coded = packed if pa.types.is_dictionary(packed.type) else pc.dictionary_encode(packed)
-        indices, dictionary = pl.Series(coded.indices), coded.dictionary
-        if coded.null_count:
-            indices = indices.cast(pl.Int64).fill_null(len(dictionary))
-            dictionary = to_array(pl.Series(dictionary).extend_constant(None, 1))
-        return cls(column, dictionary, indices.to_numpy().astype(np.intp))
+    def of(cls, batch: PackedBatch, position: int) -> Self:
+        values, packed = batch.numbers(position), batch.arrays[position]
+        some = np.abs(values[:: len(values) // 1000 + 1])
+        reach = max(-np.fmin.reduce(values), np.fmax.reduce(values))
+        is_heavy = bool(reach > _HEAVY * np.nansum(some) / len(some))
+        if is_heavy or packed.null_count or not pa.types.is_integer(packed.type):
+            return cls(values, 1, bool(np.isnan(values.sum())), is_heavy)
+        unit = 10.0 ** getattr(batch.schema.columns[position].dtype, "scale", 0)
+        return cls(np.from_dlpack(packed), unit, False, False)
 
-    @cached_property
-    def counts(self) -> Integers:
-        return np.bincount(self.codes, minlength=len(self.dictionary))
-
-    @cached_property
-    def parsed(self) -> pl.Series:
-        return self.column.parse(pl.Series(self.dictionary))
-
-    @cached_property
-    def values(self) -> list[Value]:
-        is_ticks = is_integral(self.parsed.dtype)
-        return (self.parsed.to_physical() if is_ticks else self.parsed).to_list()
-
-    @property
-    def is_few(self) -> bool:
-        return len(self.dictionary) <= 2 * MOST_VALUES and not any(
-            isinstance(value, str) and len(value) > _LONGEST_VALUE for value in self.values
-        )
-
-    def is_in(self, values: Collection[Value]) -> Mask:
-        return np.array([value in values for value in self.values], bool)[self.codes]
-
-    def groups(self, extents: Floats | None) -> Groups:
-        """The rare values of a column of numbers are worth keeping only if it passes for a category."""
-        entries = len(self.dictionary)
-        is_kept = np.full(entries, extents is not None or self.column.kind in _CATEGORIES)
-        extents = np.empty((entries, 3, 0)) if extents is None else extents
-        listed = Groups(self.values, self.counts, is_kept, extents)
-        return listed[self.counts > 0].each_once()
+    def extents(self, order: Integers, starts: Integers, counts: Integers) -> list[Floats]:
+        values = self.values.take(order)
+        least, most = (np.fmin, np.fmax) if self.has_nulls else (np.minimum, np.maximum)
+        low, high = (end.reduceat(values, starts) / self.unit for end in (least, most))
+        if self.is_heavy:
+            values = np.square(np.square(values, values), values)
+            fourth = np.add.reduceat(np.fmax(values, 0) if self.has_nulls else values, starts)
+        else:
+            fourth = counts * np.square(np.fmax(np.maximum(low * low, high * high), 0))
+        return [np.fmin(low, np.inf), np.fmax(high, -np.inf), fourth]
 
 
-@np.errstate(over="ignore")
-def extents_by(keys: Mapping[str, Coded], numbers: Sequence[Floats]) -> dict[str, Floats]:
-    """Each key's `Groups.extents`. Keys share the work: the rows are sorted by several at once."""
+def _extents_by(keys: Mapping[str, Coded], numbers: Sequence[_Numbers]) -> dict[str, Floats]:
+    """Keys share the work: the rows are sorted by several at once."""
     found = {}
     for names in _bundles({name: len(key.dictionary) for name, key in keys.items()}):
         shape = [len(keys[name].dictionary) for name in names]
-        cell = keys[names[0]].codes
+        cell = keys[names[0]].codes.astype(np.uint16)
         for name, size in zip(names[1:], shape[1:], strict=True):
-            cell = cell * size + keys[name].codes
+            cell *= size
+            cell += keys[name].codes.astype(np.uint16)
         order, starts, present = _runs(cell)
-        extents = np.empty((len(starts), 3, len(numbers)))
-        for place, values in enumerate(numbers):
-            extents[:, :, place] = _extents(values.take(order), starts).T
-        for name, codes in zip(names, np.unravel_index(present, shape), strict=True):
-            found[name] = _by_code(extents, codes, len(keys[name].dictionary))
+        counts = np.diff(starts, append=len(order))
+        extents: Floats = np.full((len(numbers), 3, math.prod(shape)), _NO_NUMBERS)
+        extents[:, :, present] = [own.extents(order, starts, counts) for own in numbers]
+        for name in names:
+            extents = extents.reshape(len(numbers), 3, shape.pop(0), -1)
+            found[name] = _combined(extents, axis=2).transpose(2, 1, 0)
+            extents = _combined(extents, axis=1)
     return found
 
 
-def _extents(values: Floats, starts: Integers) -> Floats:
-    """It overwrites the values."""
-    low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
-    if np.isnan(low).any():
-        low = np.fmin(np.fmin.reduceat(values, starts), np.inf)
-        high = np.fmax(np.fmax.reduceat(values, starts), -np.inf)
-        values[np.isnan(values)] = 0
-    values *= values
-    values *= values
-    return np.array([low, high, np.add.reduceat(values, starts)])
+def _combined(extents: Floats, axis: int) -> Floats:
+    """Of an array whose second axis is for `LOW`, `HIGH` and `FOURTH`. `axis` skips that one."""
+    return np.stack([own.reduce(extents[:, at], axis) for at, own in enumerate(_COMBINE)], axis=1)
 
 
 def _bundles(sizes: Mapping[str, int]) -> Iterator[list[str]]:

@@ -16,6 +16,7 @@ from itertools import accumulate
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from aliquot.engine.columns import ROW, Integers
 from aliquot.engine.executor import Executor, Progress, part_of, silent
@@ -34,15 +35,16 @@ from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.column_stats import BlockStats
 from aliquot.sampling.groups import to_watch
 from aliquot.sampling.manifest import Manifest, Run, Sampling, check_target, new_run
-from aliquot.sampling.packing import pack, restore
-from aliquot.sampling.parts import Renumbering, Stale, Summary, Unchanged, first_rows, in_slot
+from aliquot.sampling.packed_batch import PackedBatch
+from aliquot.sampling.packing import gather, join, pack, restore, to_array, unpacked
+from aliquot.sampling.parts import Renumbering, Stale, Summary, Unchanged, first_rows
 from aliquot.sampling.shuffle import (
     BlockWriter,
     Gathering,
+    bundled,
     manifest_of,
     packed_row_bytes,
     repetitive_text,
-    spill_rows,
 )
 from aliquot.sampling.sketches import BLOCK, MAX_BYTES, Cutoffs, TableSketch, tail_size
 from aliquot.sampling.spill import Spill
@@ -106,29 +108,28 @@ class _Reservoir:
     """The rows drawn, gathered into spills of a useful size."""
 
     folder: AnyPath
-    schema: TableSchema
-    coded: list[str]
     spill_bytes: int
     rng: np.random.Generator
     spills: list[tuple[Spill, float]] = field(default_factory=list)
     """Each with the chance that a row had of being in it."""
-    _waiting: list[pl.DataFrame] = field(default_factory=list)
+    _waiting: list[pa.Table] = field(default_factory=list)
     _waiting_bytes: int = 0
 
-    def add(self, rows: pl.DataFrame, size: int) -> bool:
-        """Whether enough are now waiting for a `spill`."""
-        self._waiting.append(rows)
-        self._waiting_bytes += size
+    def add(self, rows: pa.Table, first: int = 0) -> bool:
+        """Rows that are numbered from `first`. It tells whether enough wait for a `spill`."""
+        numbers = np.add(np.from_dlpack(join(rows[ROW])), first, dtype=np.int64)
+        self._waiting.append(rows.set_column(rows.num_columns - 1, ROW, to_array(numbers)))
+        self._waiting_bytes += rows.get_total_buffer_size()
         return self._waiting_bytes >= self.spill_bytes
 
     def spill(self, drawn_at: float, rate: float) -> None:
-        if height := sum(map(len, self._waiting)):
-            rows = pl.concat(self._waiting).with_columns(as_codes(self.coded))
-            order = self.rng.permutation(height)[: self.rng.binomial(height, rate / drawn_at)]
-            if len(order):
-                path = self.folder / f"{len(self.spills)}.arrow"
-                spill = spill_rows(pack(rows, order), self.schema, path, _SLICES)
-                self.spills.append((spill, rate))
+        height = sum(map(len, self._waiting))
+        order = self.rng.permutation(height)[: self.rng.binomial(height, rate / drawn_at)]
+        if len(order):
+            rows = pa.concat_tables(self._waiting, promote_options="permissive")
+            shuffled = pa.table(gather(map(join, rows.columns), order), rows.column_names)
+            path = self.folder / f"{len(self.spills)}.arrow"
+            self.spills.append((Spill.write(shuffled, path, _SLICES), rate))
         self._waiting, self._waiting_bytes = [], 0
 
     @property
@@ -151,26 +152,24 @@ class _Summarised:
     rows: int
     sketch: TableSketch
     stats: BlockStats
-    candidates: pl.DataFrame
-    drawn: pl.DataFrame
+    candidates: pl.DataFrame | None
+    drawn: pa.Table
 
 
 def _summarise(cutoffs: Cutoffs, rate: float, seed: tuple[int, ...], batch: Batch) -> _Summarised:
     rows, schema = batch.stored(), batch.schema
-    packed = pack(rows[schema.names], has_views=True)
-    sketch = cutoffs.sketch(packed)
+    packed = PackedBatch(schema, pack(rows[schema.names], has_views=True))
+    sketch, stats = cutoffs.sketch(packed), BlockStats.of_batch(packed, [rows.height])
+    numbers = rows[ROW].cast(pl.Int64).to_numpy() if ROW in rows.columns else np.arange(rows.height)
 
-    def taken(places: Integers) -> pl.DataFrame:
-        own = rows[places] if len(places) < rows.height else rows
-        numbered = own if ROW in own.columns else own.with_columns(pl.Series(ROW, places))
-        return restore(numbered[[*schema.names, ROW]], schema)
+    def taken(places: Integers) -> list[pa.Array]:
+        return [*gather(packed.arrays, places), to_array(numbers[places])]
 
-    chances = np.random.default_rng((*seed, batch.index)).random(rows.height)
-    stats = BlockStats.of(schema, packed, [rows.height])
-    candidates = taken(TailIndex.widest(sketch, cutoffs).find(packed))
-    return _Summarised(
-        rows.height, sketch, stats, candidates, taken(np.flatnonzero(chances < rate))
-    )
+    rng, candidates = np.random.default_rng((*seed, batch.index)), None
+    drawn = np.sort(rng.choice(rows.height, rng.binomial(rows.height, rate), False, shuffle=False))
+    if len(places := TailIndex.widest(sketch, cutoffs).find(packed)):
+        candidates = restore(unpacked(taken(places), schema), schema)
+    return _Summarised(rows.height, sketch, stats, candidates, bundled(taken(drawn), schema))
 
 
 @dataclass
@@ -188,7 +187,7 @@ class _Pass(Aggregate[_Summarised | None, "_Pass"]):
     """For each part, the rows of the known parts that precede it."""
 
     def __post_init__(self) -> None:
-        self.coded = self.reservoir.coded
+        self.coded = repetitive_text(self.reader)
         self._known_rows = sum(part.rows for part in self.summary.parts.values())
 
     def partial(self, batch: Batch) -> None:
@@ -205,10 +204,10 @@ class _Pass(Aggregate[_Summarised | None, "_Pass"]):
             in_part, in_table = part.rows - state.rows, reader.log.rows - state.rows
             if reader.is_numbered:
                 in_part = in_table = 0
-            candidates = _shifted(state.candidates, in_part + in_slot(self.summary.slot_of(name)))
-            self.summary.add(name, state.sketch, state.stats, candidates)
-            drawn = _shifted(state.drawn, in_table + self.known_before[name])
-            if self.reservoir.add(drawn, drawn.height * row_bytes):
+            self.summary.add(name, state.sketch, state.stats)
+            if state.candidates is not None:
+                self.summary.add_candidates(name, state.candidates, in_part)
+            if self.reservoir.add(state.drawn, in_table + self.known_before[name]):
                 self.reservoir.spill(self.rate, self.lowered_rate(row_bytes))
         self.reservoir.spill(self.rate, self.lowered_rate(row_bytes))
 
@@ -222,10 +221,6 @@ class _Pass(Aggregate[_Summarised | None, "_Pass"]):
 
     def result(self, state: _Summarised | None, sample: Sample) -> "_Pass":
         return self
-
-
-def _shifted(rows: pl.DataFrame, by: int) -> pl.DataFrame:
-    return rows.with_columns(rows[ROW].cast(pl.Int64) + by)
 
 
 @dataclass(frozen=True)
@@ -279,7 +274,7 @@ class _Job:
                 sketch = TableSketch.empty(schema, _tail_size(schema, expected, row_bytes))
                 summary = Summary(sketch.watching(to_watch(schema, reader.head), row_bytes))
             rng = np.random.default_rng((*seed, _SPILL))
-            reservoir = _Reservoir(folder, schema, repetitive_text(reader), size // 2, rng)
+            reservoir = _Reservoir(folder, size // 2, rng)
             return _Pass(reader, summary, reservoir, rate, (*seed, _DRAW), self.keep, known_before)
 
         (self.run.folder / "spill").mkdir(exist_ok=True)
@@ -302,12 +297,13 @@ class _Job:
         old, schema = unchanged.blocks, done.reader.schema
         renumbering = Renumbering.of(first_rows(unchanged.file.parts), unchanged.now(done.summary))
 
-        def read(index: int) -> pl.DataFrame:
-            return renumbering.apply(old.read(index, [*old.schema.names, ROW]), schema)
+        def read(index: int) -> pa.Table:
+            rows = renumbering.apply(old.read(index, [*old.schema.names, ROW]), schema)
+            return bundled(pack(rows.with_columns(as_codes(done.coded))), schema)
 
         with writing(self.run.folder.parent):
             for rows in Executor().map(read, range(len(old) + bool(unchanged.sampling.spare_rows))):
-                if done.reservoir.add(rows, rows.height * old.manifest.row_bytes):
+                if done.reservoir.add(rows):
                     done.reservoir.spill(unchanged.sampling.rate, rate)
                     self.progress("Drawing the sample again", 0.8)
             done.reservoir.spill(unchanged.sampling.rate, rate)
@@ -326,7 +322,7 @@ class _Job:
         sizes = self.budget.block_sizes(kept, row_bytes, len(schema), self.block_rows)
 
         index = TailIndex.chosen(summary.sketch, rows, row_bytes)
-        writer = BlockWriter.of(self.run.folder, summary.sketch, index, sizes, spills)
+        writer = BlockWriter.of(self.run.folder, summary.sketch, index, sizes)
         gathering = Gathering(spills, row_bytes, self.seed, self.budget, self.executor)
         written = gathering.write(
             replace(writer, measures=kept == rows),

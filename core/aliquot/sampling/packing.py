@@ -1,7 +1,7 @@
 """Compact encodings of columns: in memory during the shuffle, and in a dataset's files."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, cast
 
@@ -10,14 +10,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aliquot.engine.columns import MANY_COLUMNS, Floats, Integers, floats, transposed
+from aliquot.engine.columns import MANY_COLUMNS, ROW, Floats, Integers, floats, transposed
 from aliquot.errors import DatasetError, first_line
+from aliquot.io.batches import OWN
 from aliquot.io.checksums import open_parquet, write_parquet
 from aliquot.io.schema import Column, TableSchema
 from aliquot.io.storage import AnyPath
 
 _WIDTHS = {pl.Int8: 2**7, pl.Int16: 2**15, pl.Int32: 2**31, pl.Int64: 2**64}
-_STACKED_CELLS = 2**16
 
 
 def to_arrow(frame: pl.DataFrame) -> pa.Table:
@@ -42,12 +42,20 @@ def pack(
 ) -> list[pa.Array]:
     """Each column as a packed array, with the rows in the given order.
 
-    Text that `has_views` is not copied, but can only be measured.
+    Text that `has_views` is not copied, but has to be gathered to be written.
     """
     narrow = pl.DataFrame([_narrow(values) for values in stored]).rechunk()
     rows = narrow if order is None else narrow[order.astype(np.uint32)]
-    table = rows.to_arrow(compat_level=pl.CompatLevel.newest()) if has_views else to_arrow(rows)
-    return [join(column) for column in table.columns]
+    return [_to_packed(values, has_views) for values in rows]
+
+
+def _to_packed(values: pl.Series, has_views: bool) -> pa.Array:
+    if isinstance(dtype := values.dtype, pl.Categorical) and dtype.categories.namespace() == OWN:
+        # Polars would work out which of the categories are in use.
+        codes, words = values.alias("").to_physical(), dtype.categories.to_series()
+        return pa.DictionaryArray.from_arrays(to_array(codes), to_array(words), safe=False)
+    is_viewed = has_views and dtype in (pl.String, pl.Binary)
+    return values.to_arrow(compat_level=pl.CompatLevel.newest()) if is_viewed else to_array(values)
 
 
 def _narrow(values: pl.Series) -> pl.Series:
@@ -68,24 +76,6 @@ def join(chunks: pa.ChunkedArray) -> pa.Array:
     if not chunks.num_chunks:
         return pa.nulls(0, chunks.type)
     return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-
-
-def stacks(
-    schema: TableSchema, packed: Sequence[pa.Array]
-) -> Iterator[tuple[list[int], Column, pa.Array]]:
-    """Short columns of one type, joined end to end, so that they share the fixed cost of a call.
-
-    Gives their positions, one of them to stand for all, and their cells.
-    """
-    alike = defaultdict(list)
-    for position, (c, array) in enumerate(zip(schema, packed, strict=True)):
-        is_alone = c.kind in ("text", "other") or c.is_stored_as_text
-        alike[position if is_alone else (c.dtype, array.type)].append(position)
-    for positions in alike.values():
-        step = max(1, _STACKED_CELLS // max(1, len(packed[0])))
-        for start in range(0, len(positions), step):
-            some = positions[start : start + step]
-            yield some, schema.columns[some[0]], join(pa.chunked_array([packed[i] for i in some]))
 
 
 def bundles(schema: TableSchema) -> list[list[int]]:
@@ -122,6 +112,17 @@ def unpack(packed: pa.Array, dtype: pl.DataType) -> pa.Array:
     return packed.cast(f"int{arrow_type.bit_width}", safe=False).view(arrow_type)
 
 
+def unpacked(
+    packed: Sequence[pa.Array], schema: TableSchema, nullable: Collection[str] | None = None
+) -> pa.Table:
+    """Of packed columns, followed by the rows' numbers."""
+    arrays = {c.name: unpack(array, c.dtype) for c, array in zip(schema, packed[:-1], strict=True)}
+    arrays[ROW] = packed[-1]
+    # Parquet spends time and space on saying of each cell that it is not null.
+    fields = [pa.field(n, a.type, nullable is None or n in nullable) for n, a in arrays.items()]
+    return pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields))
+
+
 @lru_cache
 def _arrow_type(dtype: pl.DataType) -> pa.DataType:
     if isinstance(dtype, pl.Decimal):
@@ -136,16 +137,19 @@ def numbers(column: Column, parsed: pl.Series) -> Floats:
     return floats(parsed)
 
 
-def count_codes(coded: pa.DictionaryArray) -> Integers:
-    """How often each entry of the dictionary occurs."""
-    codes = np.from_dlpack(coded.indices.drop_null() if coded.null_count else coded.indices)
-    return np.bincount(codes, minlength=len(coded.dictionary))
-
-
 def gather(columns: Iterable[pa.Array], order: Integers) -> list[pa.Array]:
     """The columns' rows in another order, one column at a time so that each stays in cache."""
     indices = to_array(order.astype(np.uint32))
-    return [pc.take(column, indices, boundscheck=False) for column in columns]
+    return [
+        to_array(pl.Series(column).gather(order))
+        if _has_views(column.type)
+        else pc.take(column, indices, boundscheck=False)
+        for column in columns
+    ]
+
+
+def _has_views(dtype: pa.DataType) -> bool:
+    return bool(pa.types.is_string_view(dtype) or pa.types.is_binary_view(dtype))
 
 
 def restore(rows: pl.DataFrame | pa.Table, schema: TableSchema) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
-from aliquot.engine.columns import ROW, Floats, Integers, cells
+from aliquot.engine.columns import ROW, Floats, Hashes, Integers, cells
 from aliquot.errors import DatasetError
 from aliquot.io.checksums import dump_versioned, load_versioned
 from aliquot.io.inference import MatchCounts, TypeStats
@@ -20,8 +20,9 @@ from aliquot.io.spellings import Digits
 from aliquot.io.storage import AnyPath
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.column_stats import BlockStats
-from aliquot.sampling.groups import Groups, Value, can_group
+from aliquot.sampling.groups import Groups, can_group
 from aliquot.sampling.manifest import Sampling, decode_schema, encode_schema
+from aliquot.sampling.packed_batch import Value
 from aliquot.sampling.packing import numbers, pack, restore, write_frame
 from aliquot.sampling.sketches import DistinctSketch, TableSketch, TailSketch
 from aliquot.sampling.tail_index import TailIndex
@@ -29,10 +30,21 @@ from aliquot.sampling.tail_index import TailIndex
 PARTS = "parts.json"
 _STATS, _EXTREMES = "part-stats.parquet", "part-extremes.parquet"
 _HASHES, _CANDIDATES = "hashes.parquet", "candidates.parquet"
-_HASH_FILE = pl.Schema({"column": pl.Int64, "word": pl.Int64, "hash": pl.UInt64, "bits": pl.UInt64})
-"""The part in slot `s` has a hash if bit `s % 64` is set in its row for the word `s // 64`."""
-_LOOSE_HASHES, _LOOSE_STATS = 2 * 10**6, 64
+_HASH_FILE = pl.Schema(
+    {
+        "column": pl.String(),
+        "word": pl.Int64(),
+        "hashes": pl.List(pl.UInt64),
+        "bits": pl.List(pl.UInt64),
+    }
+)
+"""The part in slot `s` has a hash if bit `s % 64` is set for it in the word `s // 64`."""
+_LOOSE = 64
+"""How many batches' states may wait to be merged."""
 _FEWEST_HASHES, _FAR_OUT = 256, 8
+
+_Hashes = dict[tuple[str, int], list[tuple[Hashes, Hashes]]]
+"""By column and word: hashes, with the bits of the parts that have them."""
 
 
 class Stale(Exception):
@@ -58,6 +70,7 @@ class _PartsFile(BaseModel, ser_json_inf_nan="constants"):
     slots: int
     parts: dict[str, Part]
     hash_limits: dict[str, int]
+    nullable: frozenset[str]
     tail_size: int
     tail_cutoffs: dict[str, tuple[float, float]]
 
@@ -78,57 +91,52 @@ class Summary:
     parts: dict[str, Part] = field(default_factory=dict)
     _stats: dict[str, list[BlockStats]] = field(default_factory=dict)
     _counts: dict[str, dict[str, dict[Value, int]]] = field(default_factory=dict)
-    _hashes: list[pl.DataFrame] = field(default_factory=lambda: [_HASH_FILE.to_frame()])
+    _hashes: _Hashes = field(default_factory=dict)
     _candidates: list[pl.DataFrame] = field(default_factory=list)
-    """Whole rows, among which are all that the tail index may want, numbered `in_slot`."""
+    """Whole rows, among which are all that the tail index may want, numbered by `_start`."""
 
     @property
     def schema(self) -> TableSchema:
         return self.sketch.schema
 
-    def slot_of(self, name: str) -> int:
-        """A part's number, which no other ever gets. A part needs one before `add`."""
+    def add(self, name: str, sketch: TableSketch, stats: BlockStats) -> None:
+        """A batch of one part."""
         if name not in self.parts:
             self.parts[name] = Part(version=None, slot=self.slots)
             self._stats[name], self._counts[name] = [], {}
             self.slots += 1
-        return self.parts[name].slot
-
-    def add(
-        self, name: str, sketch: TableSketch, stats: BlockStats, candidates: pl.DataFrame
-    ) -> None:
         self.sketch = self.sketch.merge(sketch)
         self._stats[name].append(stats)
-        if len(self._stats[name]) > _LOOSE_STATS:
+        if len(self._stats[name]) > _LOOSE:
             self._stats[name] = [self._stats_of(name)]
         for key in self.sketch.groups:
             counts, own = self._counts[name].setdefault(key, {}), sketch.groups[key]
             for value, count in zip(own.values, own.counts.tolist(), strict=True):
                 counts[value] = counts.get(value, 0) + count
-        self._add_hashes(self.parts[name].slot, sketch)
-        self._candidates += [candidates] if candidates.height else []
+        word, bit = divmod(self.parts[name].slot, 64)
+        for column, distinct in sketch.distinct.items():
+            if len(distinct.hashes):
+                entries = self._hashes.setdefault((column, word), [])
+                entries.append((distinct.hashes, np.array(1 << bit, np.uint64)))
+                if len(entries) > _LOOSE or bit == 63:
+                    self._merged_hashes(column, word)
+
+    def add_candidates(self, name: str, rows: pl.DataFrame, first: int) -> None:
+        """Rows of a part, whose numbers count from its row `first`."""
+        self._candidates.append(rows.with_columns(rows[ROW] + (first + _start(self.parts[name]))))
         wanted = 2 * len(self.sketch.tails) * self._tail_size + self.sketch.rare_rows
-        if sum(map(len, self._candidates[1:])) > wanted or len(self._candidates) > _LOOSE_STATS:
+        if sum(map(len, self._candidates[1:])) > wanted or len(self._candidates) > _LOOSE:
             self.candidates()
 
-    def _add_hashes(self, slot: int, sketch: TableSketch) -> None:
-        hashes = [sketch.distinct[name].hashes for name in self.schema.names]
-        own = {
-            "column": np.repeat(np.arange(len(hashes)), list(map(len, hashes))),
-            "word": np.full(total := sum(map(len, hashes)), slot // 64),
-            "hash": np.concatenate(hashes),
-            "bits": np.full(total, 1 << slot % 64, np.uint64),
-        }
-        self._hashes.append(pl.DataFrame(own))
-        if sum(map(len, self._hashes[1:])) > _LOOSE_HASHES:
-            self._merged_hashes()
-
-    def _merged_hashes(self) -> pl.DataFrame:
-        cutoffs = np.array([own.cutoff for own in self.sketch.distinct.values()], np.uint64)
-        rows = pl.concat(self._hashes)
-        rows = rows.filter(rows["hash"].to_numpy() <= cutoffs[rows["column"].to_numpy()])
-        self._hashes = [rows.group_by("column", "word", "hash").agg(pl.col("bits").bitwise_or())]
-        return self._hashes[0]
+    def _merged_hashes(self, column: str, word: int) -> tuple[Hashes, Hashes]:
+        """Of those that are still in the sketch."""
+        sketch = self.sketch.distinct[column]
+        bits = np.zeros(len(sketch.hashes), np.uint64)
+        for hashes, own in self._hashes[column, word]:
+            is_in = hashes <= np.uint64(sketch.cutoff)
+            bits[np.searchsorted(sketch.hashes, hashes[is_in])] |= own[is_in] if own.ndim else own
+        self._hashes[column, word] = [(sketch.hashes[bits > 0], bits[bits > 0])]
+        return self._hashes[column, word][0]
 
     @property
     def _tail_size(self) -> int:
@@ -175,7 +183,13 @@ class Summary:
         stats, sketch = self.stats(), self.sketch
         write_frame(stats.to_frame(), run / _STATS)
         write_frame(stats.extremes, run / _EXTREMES)
-        write_frame(self._merged_hashes().sort("column", "word", "hash"), run / _HASHES)
+        hashes = [
+            (*key, *map(pl.Series, self._merged_hashes(*key))) for key in sorted(self._hashes)
+        ]
+        write_frame(
+            pl.DataFrame(list(zip(*hashes, strict=True)) or None, _HASH_FILE, orient="col"),
+            run / _HASHES,
+        )
         write_frame(self.candidates(), run / _CANDIDATES)
         for part in self.parts.values():
             part.groups = {key: own for key, own in part.groups.items() if key in sketch.groups}
@@ -185,6 +199,7 @@ class Summary:
             slots=self.slots,
             parts=self.parts,
             hash_limits=cutoffs.hashes,
+            nullable=sketch.nullable,
             tail_size=cutoffs.tail_size,
             tail_cutoffs=cutoffs.tails,
         )
@@ -195,13 +210,13 @@ def no_rows(schema: TableSchema) -> pl.DataFrame:
     return pl.Schema({**schema.stored, ROW: pl.Int64()}).to_frame()
 
 
-def in_slot(slot: int) -> int:
-    """A number for a part's first row that stays as other parts come and go."""
-    return slot << 40
+def _start(part: Part) -> int:
+    """A number for its first row that stays as other parts come and go."""
+    return part.slot << 40
 
 
 def _slot_starts(parts: Mapping[str, Part]) -> dict[str, int]:
-    return {name: in_slot(part.slot) for name, part in parts.items()}
+    return {name: _start(part) for name, part in parts.items()}
 
 
 def first_rows(parts: Mapping[str, Part]) -> dict[str, int]:
@@ -264,35 +279,34 @@ class Unchanged:
             sketch,
             distinct=self._distinct(sketch, hashes, stats),
             tails=self._tails(sketch, candidates, earlier, stats),
+            nullable=frozenset(c.name for c in schema if c.name not in old) | self.file.nullable,
         ).watching(self._groups(schema), row_bytes)
         by_part = {name: [stats.of_blocks(np.array([i]))] for i, name in enumerate(self.parts)}
         parts = dict(self.parts)
-        return Summary(sketch, self.file.slots, parts, by_part, {}, [hashes], [candidates])
+        return Summary(sketch, self.file.slots, parts, by_part, {}, hashes, [candidates])
 
-    def _hashes(self, schema: TableSchema) -> pl.DataFrame:
-        rows, live = self.blocks.side(_HASHES), np.zeros(self.file.slots // 64 + 1, np.uint64)
+    def _hashes(self, schema: TableSchema) -> _Hashes:
+        live, found = np.zeros(self.file.slots // 64 + 1, np.uint64), {}
         for part in self.parts.values():
             live[part.slot // 64] |= np.uint64(1 << part.slot % 64)
-        places = {name: place for place, name in enumerate(schema.names)}
-        moved = np.array([places.get(name, -1) for name in self.blocks.schema.names])
-        return rows.with_columns(
-            column=moved[rows["column"].to_numpy()],
-            bits=rows["bits"].to_numpy() & live[rows["word"].to_numpy()],
-        ).filter(pl.col("column") >= 0, pl.col("bits") > 0)
+        for column, word, hashes, bits in zip(*self.blocks.side(_HASHES), strict=True):
+            left = bits.to_numpy() & live[word]
+            if column in schema and left.any():
+                found[column, word] = [(hashes.to_numpy()[left > 0], left[left > 0])]
+        return found
 
     def _distinct(
-        self, empty: TableSketch, hashes: pl.DataFrame, stats: BlockStats
+        self, empty: TableSketch, hashes: _Hashes, stats: BlockStats
     ) -> dict[str, DistinctSketch]:
-        found, by_place = {}, hashes.partition_by("column", as_dict=True)
-        for place, (name, sketch) in enumerate(empty.distinct.items()):
-            if name in self.file.hash_limits and stats[name].count:
-                own = by_place.get((place,), hashes.clear())["hash"].to_numpy()
-                sketch = replace(sketch, limit=self.file.hash_limits[name]).add(own)
-                if sketch.cutoff < empty.distinct[name].cutoff and (
-                    len(sketch.hashes) < max(_FEWEST_HASHES, sketch.size // 4)
-                ):
-                    raise Stale
-            found[name] = sketch
+        found = dict(empty.distinct)
+        for name in found.keys() & self.file.hash_limits.keys():
+            if stats[name].count:
+                found[name] = replace(found[name], limit=self.file.hash_limits[name])
+        for (name, _), [(own, _)] in hashes.items():
+            found[name] = found[name].add(own)
+        for sketch in found.values():
+            if sketch.is_partial and len(sketch.hashes) < max(_FEWEST_HASHES, sketch.size // 4):
+                raise Stale
         return found
 
     def _tails(

@@ -44,6 +44,7 @@ from aliquot.sampling.manifest import (
     encode_schema,
     new_run,
 )
+from aliquot.sampling.packed_batch import PackedBatch
 from aliquot.sampling.packing import (
     bundle,
     bundles,
@@ -53,7 +54,7 @@ from aliquot.sampling.packing import (
     restore,
     to_array,
     unbundle,
-    unpack,
+    unpacked,
     write_block,
 )
 from aliquot.sampling.sketches import BLOCK, Cutoffs, TableSketch
@@ -91,7 +92,7 @@ def shuffle(
         row_bytes = math.ceil(sum(spill.size for spill in spills) / max(rows, 1)) or 1
         sizes = budget.block_sizes(rows, row_bytes, len(reader.schema), block_rows)
         index = TailIndex.chosen(sketch, rows, row_bytes)
-        writer = BlockWriter.of(run.folder, sketch, index, sizes, spills)
+        writer = BlockWriter.of(run.folder, sketch, index, sizes)
         before = None if reader.is_numbered else counts.cumsum() - counts
         gathering = Gathering(spills, row_bytes, seed, budget, where, before)
         written = gathering.write(writer, sizes, part_of(progress, 0.5, 1))
@@ -189,19 +190,18 @@ def _spill_batch(
     order = np.random.default_rng((seed, _SCATTER, batch.index)).permutation(rows.height)
     numbered = rows if ROW in rows.columns else rows.with_row_index(ROW)
     packed = pack(numbered[[*schema.names, ROW]], order)
-    sketch = cutoffs.sketch(packed[:-1])
+    sketch = cutoffs.sketch(PackedBatch(schema, packed[:-1]))
     if rows.is_empty():
         return [], sketch
     with writing(run.parent):
-        return [spill_rows(packed, schema, run / "spill" / f"{batch.index}.arrow", slices)], sketch
+        path = run / "spill" / f"{batch.index}.arrow"
+        return [Spill.write(bundled(packed, schema), path, slices)], sketch
 
 
-def spill_rows(packed: list[pa.Array], schema: TableSchema, path: AnyPath, slices: int) -> Spill:
-    """Rows in random order, whose last column has their numbers."""
+def bundled(packed: list[pa.Array], schema: TableSchema) -> pa.Table:
+    """Packed columns, followed by the rows' numbers, as a spill holds them."""
     names, groups = [*schema.names, ROW], [*bundles(schema), [len(schema)]]
-    table = pa.table({names[group[0]]: bundle([packed[i] for i in group]) for group in groups})
-    nullable = (name for name, array in zip(names, packed, strict=True) if array.null_count)
-    return replace(Spill.write(table, path, slices), nullable=frozenset(nullable))
+    return pa.table({names[group[0]]: bundle([packed[i] for i in group]) for group in groups})
 
 
 @dataclass(frozen=True)
@@ -298,14 +298,7 @@ class BlockWriter:
     """Whether each block's statistics are wanted."""
 
     @classmethod
-    def of(
-        cls,
-        run: AnyPath,
-        sketch: TableSketch,
-        index: TailIndex,
-        sizes: Integers,
-        spills: list[Spill],
-    ) -> Self:
+    def of(cls, run: AnyPath, sketch: TableSketch, index: TailIndex, sizes: Integers) -> Self:
         rows, few = int(sizes.sum()), min(_FEW_VALUES, sizes.max(initial=0) // 4)
         distinct = {name: own.count(rows).value for name, own in sketch.distinct.items()}
         return cls(
@@ -313,7 +306,7 @@ class BlockWriter:
             index,
             few_values=frozenset(name for name, count in distinct.items() if count <= few),
             unique=frozenset(name for name, count in distinct.items() if count > 0.9 * rows),
-            nullable=frozenset().union(*(spill.nullable for spill in spills)),
+            nullable=sketch.nullable,
         )
 
     @property
@@ -323,8 +316,8 @@ class BlockWriter:
     def write(self, bucket: _Bucket) -> Written:
         """Join a bucket's slices, shuffle them, and write them as blocks."""
         with writing(self.run.parent):
-            *packed, row_numbers = self._shuffle(bucket)
-            table = self._unpack(packed, row_numbers)
+            packed = self._shuffle(bucket)
+            table = unpacked(packed, self.schema, self.nullable)
             file_sizes, start = [], 0
             for index, size in enumerate(bucket.sizes, bucket.first_block):
                 rows, path = table.slice(start, size), self.run / block_name(index)
@@ -332,12 +325,13 @@ class BlockWriter:
                     write_block(rows, path, few_values=self.few_values, unique=self.unique)
                 )
                 start += size
-        tail = self.index.find(packed)
+        batch = PackedBatch(self.schema, packed[:-1])
+        tail = self.index.find(batch)
         blocks = bucket.first_block + np.searchsorted(np.cumsum(bucket.sizes), tail, side="right")
         tail_rows = restore(table.take(to_array(tail)), self.schema)
         stats = BlockStats.join(self.schema, [])
         if self.measures:
-            stats = BlockStats.of(self.schema, packed, bucket.sizes)
+            stats = BlockStats.of_batch(batch, bucket.sizes)
         return Written(file_sizes, stats, tail_rows.with_columns(pl.Series(BLOCK, blocks)))
 
     def _shuffle(self, bucket: _Bucket) -> list[pa.Array]:
@@ -358,12 +352,3 @@ class BlockWriter:
         if pa.types.is_dictionary(slices.type) and name not in self.few_values:
             slices = slices.cast(slices.type.value_type)
         return join(slices)
-
-    def _unpack(self, packed: list[pa.Array], row_numbers: pa.Array) -> pa.Table:
-        arrays = {
-            c.name: unpack(array, c.dtype) for c, array in zip(self.schema, packed, strict=True)
-        }
-        arrays[ROW] = row_numbers
-        # Parquet spends time and space on saying of each cell that it is not null.
-        fields = [pa.field(name, a.type, name in self.nullable) for name, a in arrays.items()]
-        return pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields))

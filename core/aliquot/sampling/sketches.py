@@ -5,17 +5,16 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from aliquot.engine.columns import Floats, Hashes, present, stir
 from aliquot.engine.results import Figure
 from aliquot.io.schema import TableSchema
-from aliquot.sampling.groups import Coded, Groups, Value, extents_by
-from aliquot.sampling.packing import count_codes, numbers, stacks
+from aliquot.sampling.groups import Groups, groups_in
+from aliquot.sampling.packed_batch import PackedBatch, Value
 
 _ALL = 2**64 - 1
 _Z = 1.96
@@ -45,6 +44,11 @@ class DistinctSketch:
         """No hash above this can enter the sketch any more."""
         return int(self.hashes[-1]) if len(self.hashes) == self.size else self.limit
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether it may lack some of the values."""
+        return self.cutoff < _ALL
+
     def add(self, hashes: Hashes) -> "DistinctSketch":
         if not len(hashes):
             return self
@@ -54,7 +58,7 @@ class DistinctSketch:
     def count(self, cells: int) -> Figure:
         """The number of distinct values among `cells` valid ones."""
         seen = len(self.hashes)
-        if self.cutoff == _ALL or not cells:
+        if not (self.is_partial and cells):
             return Figure.exactly(seen)
         estimate = (seen - 1) * _ALL / self.cutoff
         margin = _Z / math.sqrt(seen - 2)
@@ -81,12 +85,13 @@ def _small_hashes(parsed: pl.Series, cutoffs: Sequence[int], size: int) -> Itera
 
 
 def _thinned(values: pl.Series) -> pl.Series:
-    """Small integers are quicker to count than to hash."""
+    """Small integers are quicker to tick off than to hash."""
     if values.dtype not in (pl.Int8, pl.Int16):
         return values
     numbers = values.to_numpy()
-    seen = np.flatnonzero(np.bincount(numbers.view(f"u{numbers.itemsize}")))
-    return pl.Series(seen.astype(numbers.dtype))
+    is_seen = np.zeros(256**numbers.itemsize, bool)
+    is_seen[numbers] = True
+    return pl.Series(np.flatnonzero(is_seen).astype(numbers.dtype))
 
 
 def _hash(values: pl.Series) -> Hashes:
@@ -201,6 +206,7 @@ class TableSketch:
     """Of the columns that have had few values so far."""
     rare_rows: int = 0
     """How many rows of its rare values each of those may have kept."""
+    nullable: frozenset[str] = frozenset()
 
     @classmethod
     def empty(cls, schema: TableSchema, tail: int | None = None) -> Self:
@@ -225,7 +231,13 @@ class TableSketch:
             for name, own in self.groups.items()
             if name in other.groups and (both := own + other.groups[name]).is_few
         }
-        return replace(self, distinct=distinct, tails=tails, groups=groups)
+        return replace(
+            self,
+            distinct=distinct,
+            tails=tails,
+            groups=groups,
+            nullable=self.nullable | other.nullable,
+        )
 
     def cutoffs(self) -> "Cutoffs":
         return Cutoffs(
@@ -252,42 +264,26 @@ class Cutoffs:
     with_extents: frozenset[str]
     rare_rows: int
 
-    def sketch(self, packed: Sequence[pa.Array]) -> TableSketch:
+    def sketch(self, batch: PackedBatch) -> TableSketch:
         """Of those cells of a batch that pass."""
         size, tail = _sketch_size(len(self.schema)), TailSketch(self.tail_size)
-        coded = {
-            column.name: Coded.of(column, array)
-            for column, array in zip(self.schema, packed, strict=True)
-            if column.name in self.common
-        }
-        all_names, distinct, tails, values = self.schema.names, {}, {}, {}
-        for positions, column, stack in stacks(self.schema, packed):
-            names = [all_names[position] for position in positions]
-            own = coded.get(column.name) if len(names) == 1 else None
-            if own is None or column.kind == "number":
-                parsed = column.parse(_each_once_if_coded(stack))
-            each_once = own.parsed.filter(own.counts > 0) if own else parsed
-            found = _small_hashes(each_once, [self.hashes[name] for name in names], size)
-            for name, hashes in zip(names, found, strict=True):
+        groups = groups_in(batch, {name: name in self.with_extents for name in self.common})
+        all_names, distinct, tails = self.schema.names, {}, {}
+        for stack in batch.stacks:
+            names = [all_names[position] for position in stack.positions]
+            if stack.is_coded or (len(names) == 1 and names[0] in groups):
+                coded = batch.coded(stack.positions[0])
+                parsed = (
+                    coded.parsed if coded.counts.all() else coded.parsed.filter(coded.counts > 0)
+                )
+            else:
+                parsed = stack.parsed
+            found = _small_hashes(parsed, [self.hashes[name] for name in names], size)
+            for name, position, hashes in zip(names, stack.positions, found, strict=True):
                 distinct[name] = DistinctSketch(size, hashes)
-            if column.kind == "number":
-                rows = numbers(column, parsed).reshape(len(names), -1)
-                for name, row in zip(names, rows, strict=True):
-                    low, high = beyond(row, self.tails[name], tail.size)
+                if name in self.tails:
+                    low, high = beyond(batch.numbers(position), self.tails[name], tail.size)
                     tails[name] = tail.add(low), tail.add(high)
-                    values[name] = row if self.with_extents else None
-        groups = self._groups(coded, [values[name] for name in self.tails], len(packed[0]))
-        return TableSketch(self.schema, distinct, tails, groups)
-
-    def _groups(self, coded: dict[str, Coded], values: list[Any], rows: int) -> dict[str, Groups]:
-        few = {name: own for name, own in coded.items() if own.is_few}
-        if not rows:
-            return {n: Groups.empty(len(values) * (n in self.with_extents)) for n in few}
-        extents = extents_by({n: own for n, own in few.items() if n in self.with_extents}, values)
-        return {n: own.groups(extents.get(n)).keeping(self.rare_rows) for n, own in few.items()}
-
-
-def _each_once_if_coded(packed: pa.Array) -> pl.Series:
-    if pa.types.is_dictionary(packed.type):
-        return pl.Series(packed.dictionary).filter(count_codes(packed) > 0)
-    return pl.Series(packed)
+        rare = {name: own.keeping(self.rare_rows) for name, own in groups.items()}
+        nullable = (n for n, array in zip(all_names, batch.arrays, strict=True) if array.null_count)
+        return TableSketch(self.schema, distinct, tails, rare, nullable=frozenset(nullable))

@@ -50,8 +50,6 @@ class Spill:
     page_rows: int
     offsets: Integers
     """Where each page starts in the file, and where the last one ends."""
-    nullable: frozenset[str] = frozenset()
-    """The columns that have nulls, if that was looked at."""
 
     @classmethod
     def write(cls, table: pa.Table, path: AnyPath, slices: int) -> Self:

@@ -1,17 +1,15 @@
 """The rows that estimates evaluate exactly, as a sample may miss them: extremes and rare values."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from aliquot.engine.columns import Integers
 from aliquot.io.schema import TableSchema
-from aliquot.sampling.groups import Coded, Value
-from aliquot.sampling.packing import numbers, pack
+from aliquot.sampling.packed_batch import PackedBatch, Value
+from aliquot.sampling.packing import pack
 from aliquot.sampling.sketches import Cutoffs, Range, TableSketch, choose_ranges, index_rows
 
 
@@ -53,17 +51,17 @@ class TailIndex:
                 rare[name] = values
         return cls(sketch.schema, ranges, rare)
 
-    def find(self, packed: Sequence[pa.Array]) -> Integers:
+    def find(self, batch: PackedBatch) -> Integers:
         """The places of its rows in a batch."""
-        is_tail = np.zeros(len(packed[0]), bool)
-        for column, array in zip(self.schema, packed, strict=True):
-            if column.name in self.ranges:
-                low, high = self.ranges[column.name]
-                values = numbers(column, column.parse(pl.Series(array)))
+        is_tail = np.zeros(batch.height, bool)
+        for position, name in enumerate(self.schema.names):
+            if name in self.ranges:
+                (low, high), values = self.ranges[name], batch.numbers(position)
                 is_tail |= (values < low) | (values > high)
-            if column.name in self.rare:
-                is_tail |= Coded.of(column, array).is_in(self.rare[column.name])
+            if name in self.rare:
+                is_tail |= batch.coded(position).is_in(self.rare[name])
         return np.flatnonzero(is_tail)
 
     def among(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows[self.find(pack(rows[self.schema.names]))]
+        packed = pack(rows[self.schema.names], has_views=True)
+        return rows[self.find(PackedBatch(self.schema, packed))]
