@@ -66,6 +66,7 @@ def test_a_few_prices_among_zeros_count(write, shuffled, zeros):
         (["2.500 €", "980 €"], "option decimal"),
         (["2.500", "800"], "option decimal"),
         (["0"] * 30 + ["12kg", "3kg"], ""),
+        (["2-", "1-", "3+", "4"], ""),
         (["$007", "$012"], "keep every digit"),
         (["A$AP", "50% off", "$5 to $9"], ""),
     ],

@@ -244,6 +244,12 @@ FOREIGN = [
     ("settings", "[server]\nport = 1\n"),
     ("ARFF", "% Iris\n@RELATION iris\n@attribute a numeric\n@data\n1\n"),
     ("JSON document", json.dumps({"name": "x", "debug": True}, indent=1)),
+    ("JSON array without objects", "[[1, 2], [3, 4]]"),
+    ("log", "2024-01-31 10:00:00,123 INFO started\n2024-01-31 10:00:01,456 ERROR no disk, sorry\n"),
+    (
+        "prose",
+        "The rain fell all night, and more.\nNobody came to the door at all.\nThen, at last, it was light.\n",
+    ),
     ("PDF", "%PDF-1.7\n1 0 obj\n"),
     ("pickle", pickle.dumps(RECORDS)),
     ("Word", zipped(**{"[Content_Types].xml": "", "word/document.xml": ""})),

@@ -41,6 +41,7 @@ def table(request, read, tmp_path):
         "Area,Lat,Lon,Height,Zone\nNorth,51.5,7.1,40,B\n\n" + HEADER + BODY,
         HEADER + ",count,m³/h\n" + BODY,
         "Survey\n" + HEADER + "(name),[1000],(-)\n" + BODY,
+        HEADER + ",dwellings,boreholes\n,,Avg\n" + BODY,
         HEADER + "----,-----,-----\n" + BODY,
     ],
 )
@@ -54,6 +55,7 @@ def test_a_title_with_commas_above_words(read):
     words = "name,trade\nAnn,baker\nBo,smith\nCy,baker\n"
     for title in ("Trades of the north, south, and east\n", "Trades in town, final\n"):
         assert read(title + words)[0].to_dicts()[0] == {"name": "Ann", "trade": "baker"}
+    assert read("Area,North,Lat,51.5\nAuthor,2023\n" + words)[0].columns == ["name", "trade"]
     with pytest.raises(aq.AliquotError, match="skip_lines"):
         read("a,b,c,d\n" + words)
 
@@ -74,6 +76,10 @@ def test_words_among_numbers_are_no_second_header(table, first):
         ("Sales\n,East,,,West\nshop,a,b,c,a", "shop|East a|East b|East c|West a"),
         (",East,,West,\nshop,2023,2024,2023,2024", "shop|East 2023|East 2024|West 2023|West 2024"),
         ("shop,2023,,2024,\nshop,in,out,in,out", "shop|2023 in|2023 out|2024 in|2024 out"),
+        (
+            "shop,2023,,,\n,East,,West,\n,a,b,a,b",
+            "shop|2023 East a|2023 East b|2023 West a|2023 West b",
+        ),
         (",a,a,b,b\n,min,max,min,max\nshop,,,,", "shop|a min|a max|b min|b max"),
     ],
 )
@@ -105,6 +111,8 @@ def test_so_is_one_on_a_sheet(table):
     "footer",
     [
         "Total,1662,18\n,,\nSource: the census,,\nTown 4 is an estimate,,\nProvisional,,\n",
+        "All towns,1662,18\n,,\nProvisional figures,,\n",
+        ",1662,18\n",
         "Sum,1662,18\nAverage,138.5,1.5\n",
         "Subtotal,1662,18\nGrand Total,1662,18\nPrinted:,2024-03-01,\nSee also, the annex, page x\n",
         ",,\nNotes:,,\n" + "These figures were counted by hand in spring,,\n" * 12,
@@ -123,7 +131,9 @@ def test_a_footer_is_not_cut_in_two(read, pack):
         assert read(pack(text.encode()), size=(len(text) - spare) * 2)[0].height == 360
 
 
-@pytest.mark.parametrize("last", ["Town 12,,\n", "Total,5,1\nTown 12,4,\n", "Total Recall,1,2\n"])
+@pytest.mark.parametrize(
+    "last", ["Town 12,,\n", "Total,5,1\nTown 12,4,\n", "Total Recall,1,2\n", ",5,1\n"]
+)
 def test_last_rows_of_data_stay(table, last):
     assert table(HEADER + BODY + last)[0].height == 12 + last.count("\n")
 
@@ -146,6 +156,16 @@ def test_rs_row_names_get_a_column(read, text, names, last):
     frame, reader = read(text)
     assert (frame.columns, frame.height, frame.row(-1)) == (["column_1", *names], 3, last)
     assert not reader.notes
+
+
+def test_a_last_column_may_first_be_filled_far_down(read):
+    rows = "".join(f"p{i}\t1.5\t{'dry' if i == 700 else ''}\n" for i in range(800))
+    assert read("mass\tnote\n" + rows)[0].row(700) == ("p700", 1.5, "dry")
+
+
+@pytest.mark.parametrize("first", ["<5,12kg", "error,-", "n.a.,"])
+def test_a_first_row_of_odd_numbers_is_data(read, first):
+    assert read(f"a,b\n{first}\n" + "1,2\n" * 9)[0].height == 10
 
 
 @pytest.mark.parametrize("separator", [",", " "])

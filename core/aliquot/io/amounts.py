@@ -22,7 +22,7 @@ _FORMS = [
     (_UNIT, "[-+\u2212]", _NUMBER),
     (f"{_UNIT}?", "[(]", _NUMBER, "[)]"),
     ("[(]", f"(?:{_UNIT}_{_NUMBER}_[)]|{_NUMBER}_(?:{_UNIT}_[)]|[)]_{_UNIT}))"),
-    (f"(?:{_UNIT}_{_NUMBER}-|{_NUMBER}-_{_UNIT}?)",),
+    (f"(?:{_UNIT}_{_NUMBER}-|{_NUMBER}-_{_UNIT}|{_NUMBER}[.,][0-9]+-)",),  # `2-` is a grade.
     (f"(?:{_CURRENCY}_-|-_{_CURRENCY})",),  # Excel's accounting format writes a zero so.
 ]
 _AMOUNT = f"^_(?:{'|'.join(map('_'.join, _FORMS))})_$".replace("_", f"[{_SPACES}]*")

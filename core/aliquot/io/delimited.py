@@ -177,6 +177,7 @@ class _Parser:
         rejected: list[tuple[Record, str]] = []
         last: list[Record] = []
         skipped: list[int] = []
+        gaps: set[int] = set()
         frames, height, empty_rows, count = [], 0, 0, len(self.names)
         records = self.dialect.records(lines[:rows_end])
         while batch := list(islice(records, max(1, _CAREFUL_CELLS // count))):
@@ -187,6 +188,7 @@ class _Parser:
                     skipped.append(height)
                 elif count > 1 and self._is_empty(record.cells):
                     empty_rows += 1
+                    gaps.add(height)
                     skipped += [height] * (len(record.cells) > 1)
                 elif self.header.is_repeated_by(record.cells):
                     rejected.append((record, REPEATED))
@@ -201,7 +203,7 @@ class _Parser:
             frames.append(self._frame([record.cells or [""] for record in kept]))
             last = last[-FOOTER_ROWS:] + kept[-FOOTER_ROWS:]
         text = pl.concat([self._frame([]), *frames])
-        if is_last and (footer := count_footer(text, self.options)):
+        if is_last and (footer := count_footer(text, self.options, gaps)):
             text = text.head(-footer)
             rejected += [(record, FOOTER) for record in last[-footer:]]
         rejects = [

@@ -70,7 +70,10 @@ def open_format(file: File, options: ReadOptions) -> Format:
     if options.separator is None and options.skip_lines is None and not is_json:
         refuse_other_text(file)
     # Without its NULs and byte order mark, UTF-16 starts as UTF-8 does.
-    if is_json or re.match(rb'[\x80-\xff]{0,3}\s*(\[\s*)?\{\s*"', head.replace(b"\0", b"")):
+    if is_json or re.match(
+        rb'[\x80-\xff]{0,3}\s*((\[\s*)?\{\s*"|\[[\s[]*(\]\s*$|("[^"]*"|[-0-9.]+)\s*,))',
+        head.replace(b"\0", b""),
+    ):
         return Json(file, options)
     return Delimited(file, options)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from typing import Self
 
@@ -17,14 +18,17 @@ Row = Sequence[str]
 REPEATED = "the header again (the option footer=False keeps it)"
 
 _TELLING_COLUMNS, _TELLING_ROWS = 200, 20
-_PREAMBLE_ROWS, _PREAMBLE_ROWS_LIKE_DATA = 60, 3
+_PREAMBLE_ROWS, _PREAMBLE_ROWS_LIKE_DATA, _DESCRIBING_ROWS = 100, 3, 4
 _UNIT = re.compile(
-    r"[(\[].+[)\]]|(?=.*[°%‰/²³µμΩ$€£^])\S{1,15}|-{3,}|(deg(rees?)?|°)[ _]?[CF]?|[CFKL]"
+    r"[(\[].+[)\]]|(?=.*[°%‰/²³µμΩ$€£^])\S{1,15}|-{3,}|([dD]eg(rees?)?|°)[ _]?[CF]?|[CFKL]"
     r"|[kMGhdcmun]?(m[23]?|g|s|l|Pa|bar|Hz|Wh?|V|A|J|N|mol|B)|mL|min|sec|h|hr|t|ha|ft|lbs?|oz|mph|psi"
-    r"|rpm|pp[mb]|dB|lu?x|kcal|mmHg|pcs|count|percent|USD|EUR|GBP|UTC|(second|minute|hour|day|year)s?"
+    r"|rpm|pp[mb]|dB|lu?x|kcal|mmHg|pcs|count|percent|USD|EUR|GBP|UTC|TS|RN|(second|minute|hour|day|year)s?"
     r"|(?i:[ymdhs]+([-./: ][ymdhs]+)+)"
 )
-_KEY = re.compile(r"(?i)(.*[\W_])?(id|key|index|no|nr|name)\.?|(?-i:.*[a-z]I[dD])")
+_NO_VALUE = re.compile(
+    r"(?i)[-?.*\u2013\u2014]{1,2}|[<>~≤≥]? ?\d.*|n\.?[ad]\.?|unknown|missing|error|nil|#\w.*[!?]"
+)
+_KEY = re.compile(r"(?i)(.*[\W_])?(id|key|index|no|nr)\.?|(?-i:.*[a-z]I[dD])")
 
 
 @dataclass(frozen=True)
@@ -91,35 +95,41 @@ class _Body:
         return any(map(looks_typed, cells)) and not any(map(_is_word, cells))
 
     def has_units_in(self, row: Row) -> bool:
-        cells = [cell for cell in self.over_numbers(row) if cell not in ("-", "1")]
-        words = list(filter(_is_word, cells))
-        units = sum(bool(_UNIT.fullmatch(word)) for word in words)
-        return 2 * units >= len(words) > 0 and not any(map(looks_typed, cells))
+        units = sum(bool(_UNIT.fullmatch(word)) for word in self._words(row))
+        has_labels = any(not _UNIT.fullmatch(label) for label in self._labels(row))
+        return 2 * units >= len(self._words(row)) and units > has_labels
+
+    def is_described_by(self, row: Row) -> bool:
+        """Whether a row under the names is no data. That would have a label, or some number."""
+        words = set(self._words(row))
+        is_unlabelled = self.width > 1 and bool(words) and not self._labels(row)
+        return self.has_units_in(row) or is_unlabelled or len(words) > 2
+
+    def _words(self, row: Row) -> list[str]:
+        """Those over the numbers, unless there are numbers too."""
+        cells = [cell for cell in self.over_numbers(row) if cell != "1"]
+        words = (cell for cell in cells if _is_word(cell) and not _NO_VALUE.fullmatch(cell))
+        return [] if any(map(looks_typed, cells)) else list(words)
+
+    def _labels(self, row: Row) -> list[str]:
+        texts = set(self.used[:_TELLING_COLUMNS]).difference(self.typed)
+        return [cell.strip() for i, cell in enumerate(row) if i in texts and cell.strip(" -")]
 
     def has_groups_in(self, upper: Row, lower: Row) -> bool:
         """Whether a row names groups of the columns that the next row names."""
-        names = self.over_numbers(lower)
-        if len(upper) != self.width or len(names) < 2:
+        names = list(filter(None, self.over_numbers(lower)))
+        if len(upper) != self.width or len(set(names)) < 2:
             return False
+        upper, lower = (row[: self.used[-1] + 1] for row in (upper, lower))
         groups = [cell for cell in upper[1:] if cell]
-        is_spread = any(
-            a and b in ("", a) for a, b in pairwise(upper[: self.used[-1] + 1])
-        ) and bool(groups)
+        spans = [a for a, b in pairwise(upper) if a and b in ("", a)]
         are_years = all(re.fullmatch("(19|20)[0-9]{2}", name) for name in names)
-        names = [name for name in names if name]
-        if not is_spread or len(set(names)) < 2 or not (are_years or all(map(_is_word, names))):
+        if not (spans and groups and (are_years or all(map(_is_word, names)))):
             return False
         # A title may have a second cell too, but the names under it are complete without it.
         is_needed = len(set(lower)) < len(lower) or not lower[0]
-        is_marked = len(set(groups)) < len(groups) or (len(groups) > 1 and not upper[0])
-        is_clear = is_needed or (not are_years and (is_marked or upper[0] == lower[0]))
-        return is_clear and len(set(_joined(upper, lower))) == len(lower)
-
-    def has_more_names_in(self, row: Row) -> bool:
-        """Whether a row under the names cannot be data, as a second language or a description."""
-        words = set(self.over_numbers(row))
-        is_enough = len(words) > 2 or len(words) == self.width == 2
-        return is_enough and self.is_named_by(row) and not self.has_units_in(row)
+        is_clear = len(set(groups) & set(spans)) > 1 or upper[0] == lower[0]
+        return is_needed or (is_clear and not are_years)
 
 
 def _is_word(cell: str) -> bool:
@@ -131,13 +141,12 @@ def _is_typed(column: Row) -> bool:
     return 2 * sum(map(looks_typed, filled)) > len(filled)
 
 
-def _joined(upper: Row, lower: Row) -> list[str]:
+def _joined(lower: Row, upper: Row) -> list[str]:
     """A group's name stands over the first of its columns, or over each."""
     names, group = [], ""
     for own, name in zip(map(str.strip, upper), map(str.strip, lower), strict=True):
         group = own or group
-        words = dict.fromkeys(filter(None, (group, name) if name else (own,)))
-        names.append(" ".join(words))
+        names.append(" ".join(dict.fromkeys(filter(None, (group, name) if name else (own,)))))
     return names
 
 
@@ -151,26 +160,22 @@ def find_header(rows: Sequence[Row], width: int, options: ReadOptions) -> Header
             f"What stands above the table was skipped, starting with {_shown(rows[0])}. "
             "The option skip_lines says where the table starts."
         )
-    first, *rest = rows[titles:]
-    below = [row for row in rest if len(row) == width]
-    header, height = list(first), 1
-    if options.header is None:
-        header, height = _names(first, rest, body)
+    table = rows[titles:]
+    below = [row for row in table[1:] if len(row) == width]
+    header, height = _names(table, body) if options.header is None else (list(table[0]), 1)
     if height > 1:
-        notes.append("Two rows were joined into the names. With header=True, the second is data.")
-    elif options.header is False or not (options.header or _is_header(first, below)):
+        notes.append(f"The names are joined from {height} rows. With header=True, only one is.")
+    elif options.header is False or not (options.header or _is_header(table[0], below)):
         header, height = [""] * width, 0
         if options.header is None:
             notes.append("No header was found, so the first row is data. See the option header.")
-    if (
-        height
-        and options.header is None
-        and len(rest) > height
-        and body.has_units_in(rest[height - 1])
-    ):
+    for row in table[height:-1][:_DESCRIBING_ROWS] if height and options.header is None else ():
+        if not body.is_described_by(row) or table.count(row) > list(map(_bare, table)).count(
+            _bare(table[0])
+        ):
+            break
         notes.append(
-            f"The units under the names were skipped: {_shown(rest[height - 1])}. "
-            "With header=True, that row is data."
+            f"A row under the names was skipped: {_shown(row)}. With header=True it is data."
         )
         height += 1
     if len(header) == width - 1 and _has_row_names(header, below):
@@ -189,17 +194,15 @@ def _shown(row: Row) -> str:
     return repr(" ".join(cell.strip() for cell in row if cell)[:80])
 
 
-def _names(first: Row, rest: Sequence[Row], body: _Body) -> tuple[list[str], int]:
+def _names(table: Sequence[Row], body: _Body) -> tuple[list[str], int]:
     """The names, and how many rows they take."""
-    if len(rest) < 2 or first == rest[0]:
-        return list(first), 1
-    has_two = body.is_named_by(first) and body.has_more_names_in(rest[0])
-    if not has_two and not body.has_groups_in(first, rest[0]):
-        return list(first), 1
-    names = _joined(first, rest[0])
-    if not names[0] and not any(rest[1][1:]):  # pandas gives the name of its index a third row.
-        return [rest[1][0], *names[1:]], 3
-    return names, 2
+    height = 1
+    while height + 1 < len(table) and body.has_groups_in(table[height - 1], table[height]):
+        height += 1
+    names = reduce(_joined, reversed(table[: height - 1]), list(table[height - 1]))
+    if height > 1 and not names[0] and not any(table[height][1:]):
+        return [table[height][0], *names[1:]], height + 1  # pandas puts its index's name there.
+    return names, height
 
 
 def _has_row_names(header: Row, below: Sequence[Row]) -> bool:
@@ -218,8 +221,8 @@ def _table_start(rows: Sequence[Row], body: _Body, options: ReadOptions) -> int:
     while top + 2 < len(rows) and _is_sentence(rows[top], rows[top + 1], body):
         top += 1
     top = _past_preamble(rows, top, body)
-    if top and options.header is None and body.has_groups_in(rows[top - 1], rows[top]):
-        return top - 1
+    while top and options.header is None and body.has_groups_in(rows[top - 1], rows[top]):
+        top -= 1
     is_one_name = body.width == 2 and top > 0 and len(rows[top - 1]) == 1
     return top - (is_one_name and options.header is not False and _is_named_column(rows[top - 1 :]))
 
@@ -229,8 +232,9 @@ def _is_named_column(rows: Sequence[Row]) -> bool:
     [name], first, *below = rows
     keys = [row[0] for row in (first, *below)]
     is_series = len({re.sub("[0-9]+", "0", key) for key in keys}) == 1
-    is_data = is_series or not _is_header(first, [row for row in below if len(row) == 2])
-    return is_data and len(set(keys)) == len(keys) and not re.search(r"[\s#=]", name.strip())
+    has_names = _is_header(first, [row for row in below if len(row) == 2])
+    is_a_name = is_series or not (has_names or " " in name.strip())
+    return is_a_name and len(set(keys)) == len(keys) > 1 and not re.search("[#=]", name)
 
 
 def _is_sentence(row: Row, following: Row, body: _Body) -> bool:
@@ -250,13 +254,20 @@ def _past_preamble(rows: Sequence[Row], top: int, body: _Body) -> int:
     last = min(top + _PREAMBLE_ROWS, len(rows) - 1)
     start = next((i for i in range(top + 1, last) if body.is_named_by(rows[i])), top)
     start = start if start > top and _is_preamble(rows[top:start], rows[start:], body) else top
-    while 0 < start < last - 1 and len(set(body.over_numbers(rows[start + 1]))) > 1:
-        upper, lower = rows[start : start + 2]
-        is_part = body.has_units_in(lower) or body.has_groups_in(upper, lower)
-        if is_part or not body.is_named_by(lower):
-            break
+    above = rows[:start] if body.typed else rows[:1]
+    if not body.used or not any(any(row[body.used[-1] + 1 :]) for row in above):
+        return start
+    # After a line that is too wide, the last row that could be the names is.
+    while start < last - 1 and _is_superseded(rows[start], rows[start + 1], body):
         start += 1
     return start
+
+
+def _is_superseded(row: Row, following: Row, body: _Body) -> bool:
+    if not body.typed:
+        return any(map(looks_typed, row))
+    is_part = body.has_units_in(following) or body.has_groups_in(row, following)
+    return body.is_named_by(following) and not is_part
 
 
 def _is_preamble(above: Sequence[Row], table: Sequence[Row], body: _Body) -> bool:

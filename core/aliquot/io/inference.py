@@ -1,4 +1,4 @@
-"""Type inference: a text column gets a type only if every one of its cells fits it."""
+"""The counts that type inference rests on: how many of a column's cells each spelling reads."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,11 +8,10 @@ from typing import Self
 import polars as pl
 
 from aliquot.engine.columns import MANY_COLUMNS, cells, present
-from aliquot.engine.formatting import counted
 from aliquot.errors import SourceError
 from aliquot.io import amounts, spellings
-from aliquot.io.options import ReadOptions, TypeName
-from aliquot.io.schema import TEXT_PLACEHOLDERS, TYPED_PLACEHOLDERS, Column, TableSchema
+from aliquot.io.options import ReadOptions
+from aliquot.io.schema import TYPED_PLACEHOLDERS
 from aliquot.io.spellings import Digits, Spelling, convention, named
 from aliquot.io.table import SourceInfo
 
@@ -23,10 +22,6 @@ _IDENTIFIER = r"^\s*(0[0-9][0-9.,]*|\+[0-9]{8,}|[0-9]{19,})\s*$"
 
 MOSTLY = 0.9
 """The share of cells that must fit a type for the rest to count as errors."""
-
-_DATES = 200
-"""How many different dates a format must fit to be advised."""
-_REGIONS = ["EU", "EMEA", "APAC", "LATAM"]
 
 
 @dataclass(frozen=True)
@@ -312,220 +307,3 @@ def is_untyped(info: SourceInfo, name: str, dtype: pl.DataType) -> bool:
         and wanted != "text"
         and (info.untyped is None or name in info.untyped or wanted is not None)
     )
-
-
-def infer(stats: TypeStats, info: SourceInfo, head: pl.DataFrame) -> tuple[TableSchema, list[str]]:
-    """The schema that the counts support, with notes on what was unclear.
-
-    `head` is the table's first rows as its source holds them.
-    """
-    chooser = _TypeChooser(stats, info, head)
-    columns = tuple(chooser.column(name, dtype) for name, dtype in stats.schema.items())
-    return TableSchema(columns), chooser.notes
-
-
-def _units(counts: MatchCounts) -> list[str]:
-    """The commonest first, whichever way the rows were cut into batches."""
-    return sorted(filter(amounts.is_unit, counts.units), key=lambda u: (-counts.units[u], u))
-
-
-@dataclass
-class _TypeChooser:
-    stats: TypeStats
-    info: SourceInfo
-    head: pl.DataFrame
-    notes: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.options = self.info.options
-        self.candidates = candidates(self.options)
-        self.leaders = {
-            name: self._leaders(counts, self.options.types.get(name))
-            for name, counts in self.stats.matches.items()
-        }
-        # A column that is clear about the decimal mark speaks for those that are not.
-        self.marks = {".", ","} & {
-            convention(leaders[0])
-            for name, leaders in self.leaders.items()
-            if len(leaders) == 1 and self._mostly_fits(name, leaders[0])
-        }
-
-    def column(self, name: str, dtype: pl.DataType) -> Column:
-        if dtype != pl.String:
-            return Column(name, dtype)
-        is_open = is_untyped(self.info, name, dtype) and name in self.leaders
-        if is_open and (spelling := self._spelling(name)):
-            return self._typed(name, spelling)
-        if name in self.info.declared and name not in self.options.types:
-            return self.info.declared[name]
-        return Column(name, dtype, None, self._text_placeholders(name))
-
-    def _typed(self, name: str, spelling: Spelling) -> Column:
-        counts = self.stats.matches[name]
-        misfits = counts.present - self._fits(name, spelling)
-        if misfits:
-            self._note(
-                name,
-                f"is read as {spelling.type_name} but stored as text, because of "
-                f"{counted(misfits, 'cell')} of another kind. Statistics skip them.",
-            )
-        unit = self._unit(name) if spelling.dtype.is_numeric() else None
-        if unit is not None:
-            spelling = spellings.in_unit(unit, spelling)
-            self._note_amounts(name, spelling)
-        words = typed_placeholders(self.options)
-        if spelling.type_name in counts.too_precise:
-            variant = spelling.holding(self.stats.digits.get(name, Digits()))
-            return Column(name, pl.String(), variant, words)
-        if misfits or counts.identifier or counts.units:
-            return Column(name, pl.String(), spelling.name, words)
-        return Column(name, spelling.dtype, spelling.name)
-
-    def _unit(self, name: str) -> str | None:
-        """The unit in which a column's amounts are read, or None if they are not to be added up."""
-        counts = self.stats.matches[name]
-        units = _units(counts)
-        if name in self.options.types or not counts.units:
-            return next(iter(units), "") if counts.units else None
-        # 85% beside 0.5 may be 85 or 0.85, and (1), (2), (3) need not be negative.
-        is_unclear = units == [amounts.PERCENT] and counts.has_bare_number
-        is_unclear |= counts.units[amounts.NEGATIVE] == counts.present
-        return None if is_unclear or len(units) > 1 else next(iter(units), "")
-
-    def _fits(self, name: str, spelling: Spelling) -> int:
-        counts, unit = self.stats.matches[name], self._unit(name)
-        if not spelling.dtype.is_numeric():
-            unread = [amounts.OTHER_DIGITS]
-        else:
-            unread = (
-                list(counts.units) if unit is None else [u for u in _units(counts) if u != unit]
-            )
-        return max(0, counts.fits[spelling.name] - sum(counts.units[mark] for mark in unread))
-
-    def _leaders(self, counts: MatchCounts, wanted: TypeName | None) -> list[Spelling]:
-        """The narrowest spelling that fits most cells; several if they disagree on the values."""
-        allowed = [s for s in self.candidates if wanted in (None, s.type_name)]
-        most = max(counts.fits[s.name] for s in allowed)
-        tied = [s for s in allowed if counts.fits[s.name] == most]
-        first = tied[0]
-        if not most or not convention(first):
-            return [first]
-        rivals = [s for s in tied if convention(s) not in (None, convention(first))]
-        return [first, *rivals[:1]]
-
-    def _mostly_fits(self, name: str, spelling: Spelling) -> bool:
-        counts, fits = self.stats.matches[name], self._fits(name, spelling)
-        is_zeros = not counts.has_bare_number and self._unit(name) is None
-        if spelling.dtype.is_numeric() and is_zeros and fits < counts.present - 1:
-            return False  # Zeros beside `12kg` do not add up to 0.
-        return fits >= max(1, MOSTLY * counts.present) or fits == counts.present - 1 >= 3
-
-    def _spelling(self, name: str) -> Spelling | None:
-        first, *rivals = self.leaders[name]
-        if name not in self.options.types:
-            if not self._mostly_fits(name, first):
-                self._note_near_miss(name, first)
-                return None
-            if identifier := self.stats.matches[name].identifier:
-                self._note(
-                    name,
-                    f"stays text, so that values such as {identifier!r} keep every digit. "
-                    "The option types can make it a number.",
-                )
-                return None
-        return self._break_tie(name, first, rivals[0]) if rivals else first
-
-    def _break_tie(self, name: str, first: Spelling, rival: Spelling) -> Spelling | None:
-        if first.dtype.is_temporal():
-            self._note(
-                name,
-                "stays text: its dates could have the day or the month first. "
-                "Say which with the option day_first.",
-            )
-            return None
-        if len(self.marks) == 1:
-            return first if convention(first) in self.marks else rival
-        has_commas, separator, unit = (
-            first.dtype.is_integer(),
-            self.options.separator,
-            self._unit(name),
-        )
-        # Semicolons separate where the comma is the decimal mark, and commas where it is not.
-        if has_commas:
-            is_clear = separator == "," or (separator != ";" and unit in ("$", "£", "¥", "円"))
-        else:
-            is_clear = separator != ";" and not self._may_be_thousands(name)
-        if is_clear:
-            return first
-        self._note(
-            name,
-            f"stays text: the mark in numbers like {'1,234' if has_commas else '1.234'} could "
-            "stand before decimals or between thousands. Say which with the option decimal.",
-        )
-        return None
-
-    def _may_be_thousands(self, name: str) -> bool:
-        """Money seldom has three decimals, and whoever writes 800 would write 2.5, not 2.500."""
-        if self._unit(name) not in (None, "", amounts.PERCENT):
-            return True
-        text = self._head(name).str.strip_chars()
-        return text.str.contains(r"\.[0-9]{2}0$").any() and text.str.contains("^[1-9][0-9]*$").any()
-
-    def _note_amounts(self, name: str, spelling: Spelling) -> None:
-        text = self._head(name)
-        found = text.filter(
-            amounts.split(text)[1].is_not_null() & spelling.parse(text).is_not_null()
-        )
-        example = f": {found[0]!r} is {spelling.parse(found)[0]}" if len(found) else ""
-        unit = self._unit(name)
-        self._note(name, f"is read as {f'amounts in {unit}' if unit else 'numbers'}{example}.")
-
-    def _note_near_miss(self, name: str, spelling: Spelling) -> None:
-        """Say why a column that looks like numbers or dates stays text."""
-        counts = self.stats.matches[name]
-        if counts.units and counts.fits[spelling.name] >= MOSTLY * counts.present:
-            units = _units(counts)
-            if len(units) > 1:
-                reason = f"it mixes {' and '.join(units[:5])}, which must not be added up"
-            elif units:
-                reason = "it mixes percentages and plain numbers, whose scales may differ"
-            else:
-                reason = (
-                    "every cell is marked as a negative would be, which may mean something else"
-                )
-            self._note(name, f"stays text: {reason}. The option types can make it a number.")
-            return
-        words = typed_placeholders(self.options)
-        text = [cell for cell in map(str.strip, self._head(name)[:_DATES]) if cell not in words]
-        if text and (formats := spellings.short_year_formats(text)):
-            self._note(
-                name,
-                f"stays text: the century and the order of {text[0]!r} are unclear. "
-                f"Give the option date_format, such as {' or '.join(formats)}.",
-            )
-
-    def _text_placeholders(self, name: str) -> tuple[str, ...]:
-        text = self._head(name)
-        bare = text.str.strip_chars()
-        if self.options.missing is not None:
-            words = "", *self.options.missing
-        else:
-            # NA is Namibia among country codes, and North America among regions.
-            others = bare.filter(~bare.is_in(TEXT_PLACEHOLDERS))
-            codes = others.str.contains("^[A-Z]{2}$").sum()
-            is_a_value = 2 * codes > len(others) or others.is_in(_REGIONS).any()
-            words = tuple(word for word in TEXT_PLACEHOLDERS if word != "NA" or not is_a_value)
-        if bare.equals(text):
-            return words
-        # Where cells keep the space after a separator, so does a `?` further down.
-        is_spaced = 2 * text.str.starts_with(" ").sum() > len(text)
-        spaced = [f" {word}" for word in words if is_spaced]
-        return tuple(dict.fromkeys([*words, *spaced, *text.filter(bare.is_in(words))]))
-
-    def _head(self, name: str) -> pl.Series:
-        text = self.head.get_column(name, default=pl.Series()).alias("")
-        text = text if text.dtype == pl.String else pl.Series(dtype=pl.String)
-        return text.drop_nulls().unique(maintain_order=True)
-
-    def _note(self, name: str, text: str) -> None:
-        self.notes.append(f"Column {name!r} {text}")

@@ -18,8 +18,9 @@ from aliquot.engine.executor import THREADS, Executor, Progress, cluster, curren
 from aliquot.engine.formatting import counted, format_bytes
 from aliquot.errors import Cancelled, LimitError, SourceError, StorageError
 from aliquot.io import batches
+from aliquot.io.column_types import infer
 from aliquot.io.exchange import Deferred, in_memory
-from aliquot.io.inference import TypeStats, infer, union_schemas
+from aliquot.io.inference import TypeStats, union_schemas
 from aliquot.io.schema import TableSchema
 from aliquot.io.storage import executor_for, locate
 from aliquot.io.table import REJECTS, Fragment, RawBatch, SourceInfo, Table

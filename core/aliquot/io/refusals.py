@@ -1,6 +1,7 @@
 """Files that are no table, or that Aliquot does not read, known by how they start."""
 
 import re
+from collections import Counter
 
 from aliquot.errors import SourceError
 from aliquot.io.streams import File
@@ -8,6 +9,7 @@ from aliquot.io.streams import File
 _EXPORT = "Export its table as CSV or Parquet."
 _UNPACK = "Unpack it first."
 _RESAVE = "Open it in a spreadsheet and save it as .xlsx or CSV."
+_BY_LINE = "The separator 'none' reads each line as one cell."
 _NO_TABLE = "Choose a file that holds a table."
 
 _BINARY = [
@@ -45,7 +47,7 @@ _SQL = (
     r"|pragma\s+\w+=|(begin|start)(\s+transaction)?;|use\s+(\S+;|\[)|copy\s[^\n]*from\s+stdin"
 )
 _TEXT = [
-    (r"\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)*<(!doctype html|html|head|body|meta|style|table)\b",
+    (r"\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)*<(!doctype html|html|head|body|meta|style|table|tr)\b",
      "an HTML page", f"{_RESAVE} `pandas.read_html` reads its tables too."),
     (r"\s*<(div|p|h[1-6]|center|font|b|br)\b.*<table\b", "an HTML page", _RESAVE),
     (r"MIME-Version:\s", "a web archive or an email", _RESAVE),
@@ -59,10 +61,14 @@ _TEXT = [
     (r"(%[^\n]*\n|\s)*+@relation\s", "an ARFF file", "Give skip_lines to read what is under @data."),
     (r"([^\n]*\n){0,3}?[ \t]*[|+]?( ?:?[-=]{3,}:? ?[|+])+[-=: ]*\r?\n", "a table drawn in text",
      _EXPORT),
-    (r"#!/", "a script", _NO_TABLE),
+    (r"#!/|(import [\w.]+( as \w+)?|from [\w.]+ import [\w, ]+|#include <\S+>)\r?\n", "a program",
+     _NO_TABLE),
+    (r"(\[?[-\d]{10}[ T][:\d]{8}([.,]\d+)?Z?\]? [^\n,;\t]{0,40}\b(DEBUG|INFO|WARN(ING)?|ERROR)\b[^\n]*\n){2}",
+     "a program's log", _BY_LINE),
     (r"BEGIN:V(CARD|CALENDAR)\s", "contacts or a calendar", _EXPORT),
     (r"(\s|[#;][^\n]*\n)*+\[[\w .-]+\]\s*\n\s*[\w.-]+ *=", "a settings file", _NO_TABLE),
-    (r"(%YAML|---\r?\n)\s*[-\w ]+:\s|- \w+: [^\n]*\n  \w+:\s", "a YAML document", _EXPORT),
+    (r"(%YAML|---\r?\n)\s*[-\w ]+:\s|- \w+: [^\n]*\n  \w+:\s|(\w+: [^\n]*\n){0,9}\w+:\r?\n +(- |\w+:)",
+     "a YAML document", _EXPORT),
 ]  # fmt: skip
 _BY_SUFFIX = {
     r"md|markdown|rst|tex": "a text document",
@@ -89,9 +95,22 @@ def refuse_other_text(file: File) -> None:
     for start, kind, advice in _TEXT:
         if re.match(start, head, re.DOTALL | re.IGNORECASE):
             raise refusal(file, kind, f"{advice} {way_out}")
+    if _is_prose(head):
+        raise refusal(file, "prose", _BY_LINE)
     for suffix, kind in _BY_SUFFIX.items():
         if re.search(rf"\.({suffix})(\.(gz|bz2|xz|zst))?$", str(file), re.IGNORECASE):
             raise refusal(file, f"named as {kind}", way_out)
+
+
+def _is_prose(text: str) -> bool:
+    """Sentences, with a space after each comma. Under one word they are a column of text."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    if len(lines) < 3 or " " not in lines[0] or re.search(r"[\t|\x01]|[,;][^\s\d]|   \S+   ", text):
+        return False
+    _, even = Counter(len(re.findall("[,;]", line)) for line in lines).most_common(1)[0]
+    sentences = len(re.findall(r"[a-z][.!?](?!\S)", text))
+    has_sentences = 4 * sentences >= len(lines) and len(text.split()) >= 6 * len(lines)
+    return has_sentences and even < 0.7 * len(lines) and not re.search(r"[^\d],\d", text)
 
 
 def refusal(file: File, kind: str, advice: str = _EXPORT) -> SourceError:

@@ -119,7 +119,12 @@ class Dialect:
 
     def sample(self, lines: Sequence[str]) -> list[Record]:
         filled = (r for r in self.records(lines) if r.cells and not is_empty(r.cells))
-        return list(islice(filled, _SAMPLE_ROWS))
+        records = list(islice(filled, _SAMPLE_ROWS))
+        rows = rows_of(records)
+        # Under a short header, only a last cell that is filled tells row names from a spare separator.
+        if rows and all(len(row) == len(rows[0]) + 1 and not row[-1] for row in rows[1:]):
+            records += islice((r for r in filled if r.cells and r.cells[-1]), 1)
+        return records
 
     def has_stray_quote(self, data: bytes) -> bool:
         """Whether a lone quote stands amid a cell's text, where Polars may drop it."""

@@ -39,10 +39,9 @@ class Workbook:
         names = header.names + [f"column_{i + 1}" for i in range(len(header.names), grid.width)]
         columns = zip(names, grid.slice(body), strict=True)
         text = pl.DataFrame({n: c for n, c in columns if n in header.names or c.count()})
+        footer = count_footer(text, options, set((lines[body:].diff() > 1).arg_true()))
         reasons = dict.fromkeys(header.repeats(text), REPEATED)
-        reasons |= dict.fromkeys(
-            range(text.height - count_footer(text, options), text.height), FOOTER
-        )
+        reasons |= dict.fromkeys(range(text.height - footer, text.height), FOOTER)
         self._text = text.filter(~pl.int_range(pl.len()).is_in(list(reasons)))
         self._rejects = pl.DataFrame(
             [
