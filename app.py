@@ -7,7 +7,7 @@ from aliquot.app import home, page
 with page.page("Home") as entry:
     st.title("Aliquot", anchor=False)
     st.write(
-        "Open a table of any size. Aliquot shuffles it once, and from then on a small part of it "
+        "Open a table of any size. Aliquot reads it once, and from then on a random sample of it "
         "answers for the whole, in moments and with error bars that hold."
     )
     st.subheader("Try a demo", anchor=False)

@@ -15,7 +15,7 @@ with page.table_page("Profile", scoped=True) as table:
         fraction = None if table.is_small else widgets.amount(table.settings("profile"))
     profile = table.profile(fraction)
     headline.write(display.headline(profile))
-    draw(Notes(table.dataset.notes, "warning"))
+    draw(Notes(table.stored.manifest.notes, "warning"))
     widgets.tabs("tab", TABS, table, profile)
 
     with st.container(horizontal=True, vertical_alignment="center"):

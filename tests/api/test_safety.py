@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 import aliquot as aq
-from aliquot.api import workspace
+from aliquot.api import cache, workspace
 from aliquot.app import home as uploads
 from aliquot.app.home import recent
 from aliquot.engine.executor import silent
@@ -187,7 +187,7 @@ def test_a_command_leaves_the_app_s_corrections_and_blocks(write):
     version = entry.open(silent).fingerprint()
     assert aliquot("estimate", entry.location, "median", "x").code == 0
     assert workspace.find(entry.key) == entry
-    assert entry.current_blocks().fingerprint() == version
+    assert cache.current(entry.source()).fingerprint() == version
 
 
 def test_damaged_blocks_of_the_workspace_are_made_again(write, home):

@@ -1,10 +1,8 @@
 """Each page carries the last one's result on, and the report gathers them."""
 
-import json
 import shlex
 import shutil
 import threading
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -16,7 +14,7 @@ from aliquot.api.workspace import Entry
 from aliquot.app import jobs, journal, parts, rules
 from aliquot.app.code import command
 from aliquot.app.table import PageTable
-from aliquot.display.html import report, script
+from aliquot.display.html import script
 from aliquot.engine.executor import silent
 from commands import aliquot
 
@@ -44,7 +42,7 @@ def split(visit, source):
 
 def steps(source):
     entry = Entry.of(source)
-    table = PageTable(entry, aq.Dataset(entry.current_blocks()))
+    table = PageTable(entry, aq.Dataset(entry.open(silent)))
     given = rules.load(entry)
     return journal.gather(PageTable(entry, table.dataset.clean(given), given))
 
@@ -93,43 +91,17 @@ def test_a_split_outlives_the_server_but_not_its_folder(visit, split):
 
 def test_a_page_waits_for_parts_that_are_still_being_written(visit, source, monkeypatch):
     entry = Entry.of(source)
-    version, is_watched = entry.open(silent).fingerprint(), threading.Event()
+    table, is_watched = PageTable(entry, aq.Dataset(entry.open(silent))), threading.Event()
 
     def write(_):
         is_watched.wait(60)
-        parts.save(entry, aq.split(source, "parts"), version)
+        parts.save(entry, aq.split(source, "parts"), table.basis)
 
-    job = jobs.start(parts.job(version), write)
+    job = jobs.start(parts.job(table.version), write)
     monkeypatch.setattr(job, "wait", lambda *_: (is_watched.set(), jobs.Job.wait(job)))
     assert "400 rows" in words(visit("Sparsity", source))
-
-
-def test_a_workspace_of_the_first_release_opens(visit, source):
-    entry = Entry.of(source)
-    entry.folder.mkdir()
-    record = {"format_version": 1, "location": str(source), "options": {"separator": ";"}}
-    (entry.folder / "entry.json").write_text(json.dumps(record))
-    (entry.folder / "rules.toml").write_text(
-        'version = 1\n[[rule]]\ndo = "drop_columns"\ncolumn = "user"\n'
-    )
-    assert "500 rows × 2 columns" in words(visit("Report", table=entry.key))
 
 
 def test_a_name_that_begins_with_a_dash_is_no_option(write):
     line = command("estimate", str(write("-x\n1\n3\n")), "mean", "-x", rel_error=0.1)
     assert aliquot(*shlex.split(line)[1:]).code == 0
-
-
-def test_a_note_that_an_earlier_release_wrote_is_still_in_the_report(visit, source):
-    entry = Entry.of(source)
-    table = PageTable(entry, aq.Dataset(entry.open(silent)))
-    old = Path(__file__).with_name("note_of_version_1.json").read_text(encoding="utf-8")
-    (entry.folder / "record.json").rename(entry.folder / "entry.json")
-    (notes := entry.folder / "journal").mkdir()
-    (notes / "estimate-1.json").write_text(old.replace("BASIS", table.version), encoding="utf-8")
-    (notes / "estimate-2.json").write_text(old[:100], encoding="utf-8")
-    assert "mean(x) for each g: a 1.5; b 4.5" in words(visit("Report", source))
-    [step] = journal.gather(table).current.values()
-    page = report(table.dataset.profile(), None, [step])
-    for shown in ("<td>4.5</td>", '"label": "4.5"', "ds.estimate(&#39;mean&#39;"):
-        assert shown in page

@@ -5,12 +5,14 @@ import stat
 import pytest
 from tests.app.user import click, fill, grid
 
+from aliquot.api.workspace import Entry
 from aliquot.app import current
 from aliquot.app.home import keep_upload, recent
 from aliquot.bundled import app_folder
 from aliquot.cleaning.rule_file import KINDS
 from aliquot.engine import limits
 from aliquot.errors import LimitError
+from aliquot.io.options import ReadOptions
 from samples import every_type, odd_names
 
 PAGES = sorted(path.stem for path in (app_folder() / "pages").glob("*.py"))
@@ -53,23 +55,18 @@ def test_a_wrong_path_gets_a_message(visit):
 
 
 def test_a_misread_file_can_be_corrected(visit, write):
-    app = visit("Profile", write("a;b\nПривет;1\nмир;2\n".encode("cp1251")))  # noqa: RUF001
+    source = write("a;b\nПривет;1\nмир;2\n".encode("cp1251"))  # noqa: RUF001
+    current.choose(Entry.of(source, ReadOptions(encoding="utf-8")))
+    app = visit("Profile", table=Entry.of(source).key)
     assert "encoding" in app.error[0].value
     fill(app, "Encoding", "cp1251")
     assert "Привет" in click(app, "Read it again").dataframe[0].value["Minimum"].tolist()
 
 
-def test_a_changed_source_is_shuffled_again(visit, write):
+def test_a_changed_source_is_read_again(visit, write):
     app = visit("Profile", write("a\n1\n"))
     write("a\n1\n2\n")
     assert "2 rows" in app.run().markdown[0].value
-
-
-def test_a_large_table_waits_for_consent(visit, write, monkeypatch, home):
-    monkeypatch.setattr(current, "ASK_ABOVE", 1)
-    app = visit("Profile", write("a\n1\n2\n"))
-    assert not list(home.glob("tables/*/blocks"))
-    assert "2 rows" in click(app, "Go ahead").markdown[0].value
 
 
 def test_deleting_removes_only_what_the_app_made(visit, write, shuffled, home):

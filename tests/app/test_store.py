@@ -1,6 +1,6 @@
 import polars as pl
 import pytest
-from tests.app.user import click, fill, words
+from tests.app.user import click, fill, run, words
 
 import aliquot as aq
 from aliquot.app import stores as store_list
@@ -77,3 +77,37 @@ def test_a_store_opens_like_any_table_and_follows_its_commits(visit, store):
     for rows in (1, 2):
         store.upsert(pl.DataFrame({"id": [rows], "hour": [0]}))
         assert f"{rows} row" in visit("Profile", store.path).markdown[0].value
+
+
+def test_a_typed_path_is_upserted_and_not_an_earlier_upload(store, show, write):
+    tab = {"store-tab": "Upsert"}
+    app = run(fill(show("Upsert"), "From", "An upload"), **tab)
+    app.file_uploader[0].upload("old.csv", b"id,hour\n1,1\n")
+    click(app, "Upsert", **tab)
+    assert not app.file_uploader[0].value
+    run(fill(app, "From", "A path"), **tab)
+    click(fill(app, "A file", str(write("id,hour\n2,1\n"))), "Upsert", **tab)
+    assert sorted(store.scan().collect()["id"]) == [1, 2]
+
+
+def test_typed_columns_make_the_store_and_its_sql_is_kept(visit, restart, tmp_path):
+    app = fill(fill(visit("Store"), "Key columns", 'id, "a, b"'), "Partition by", "hour")
+    click(fill(app, "A new or empty", str(tmp_path / "s")), "Create")
+    spec = aq.SampleStore.open(tmp_path / "s").spec
+    assert (spec.key, spec.partition_by) == (("id", "a, b"), ("hour",))
+    state = {"store-tab": "SQL", "store": store_list.remember(tmp_path / "s")}
+    run(fill(run(app, **state), "One SELECT", "select 42"), **state)
+    restart()
+    assert visit("Store", **state).dataframe[0].value.iloc[0, 0] == 42
+
+
+def test_a_vacuum_spares_a_version_that_is_open_as_a_table(visit, restart, store, show):
+    for value in (1, 2, 3):
+        store.upsert(pl.DataFrame({"id": [value], "hour": [0]}))
+    visit("Profile", f"{store.path}@1")
+    store.compact()
+    app = fill(show("Files"), "Keep the versions", "0")
+    assert "Removed" in words(click(app, "Remove their files", **{"store-tab": "Files"}))
+    assert store.at(1).n_rows == 1
+    with pytest.raises(aq.AliquotError, match="vacuumed"):
+        store.at(2)

@@ -16,12 +16,16 @@ def click(app, label, **state):
     return run(app, **state)
 
 
+def widget(app, label):
+    """The first one whose label begins so."""
+    kinds = "selectbox multiselect number_input text_input text_area checkbox toggle button_group"
+    widgets = (own for kind in kinds.split() for own in app.main.get(kind))
+    return next(own for own in widgets if own.label.startswith(label))
+
+
 def fill(app, label, value):
-    """Set the first widget whose label begins so, and leave the page as it is."""
-    main = app.main
-    widgets = [*main.selectbox, *main.multiselect, *main.number_input, *main.text_input]
-    widgets += [*main.text_area, *main.checkbox, *main.toggle, *main.get("button_group")]
-    next(widget for widget in widgets if widget.label.startswith(label)).set_value(value)
+    """Set a widget, and leave the page as it is."""
+    widget(app, label).set_value(value)
     return app
 
 

@@ -151,10 +151,12 @@ def test_markup_and_formulas_stay_text(user, tmp_path):
     user.picks("01/02/2024 is", "1 February")
     user.presses("Read it again")
     expect(user.page.get_by_test_id("stAlert")).to_have_count(0)
-    with user.downloads("Download as CSV", tmp_path / "profile.csv").open() as file:
+    user.opens_download()
+    with user.downloads("CSV, for a spreadsheet", tmp_path / "profile.csv").open() as file:
         cells = [cell for row in csv.reader(file) for cell in row]
     assert "'=1+1" in cells
     assert not [cell for cell in cells if cell.startswith("=")]
+    user.page.keyboard.press("Escape")
 
     tour(
         user, "markup", {page: ANSWERS[page] for page in ("Estimate", "Quality", "Clean", "Split")}
@@ -178,9 +180,10 @@ def test_markup_and_formulas_stay_text(user, tmp_path):
 
 def test_a_store_is_created_and_takes_an_upload(user, tmp_path, write):
     user.page.goto("/Store")
-    user.picks("Key", "id")
+    user.types("Key columns", "id", "Tab")
     user.types("A new or empty folder", tmp_path / "_samples_")
     user.sees_title("Sample store _samples_")
+    user.clicks("An upload")
     user.rest()
     user.page.locator("input[type=file]").set_input_files(write("id,**y**\n1,1\n2,\n"))
     user.sees("table.csv")

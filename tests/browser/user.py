@@ -129,6 +129,11 @@ class User:
         self.page.get_by_role("option", name=option).first.click()
         box.blur()
 
+    def opens_download(self):
+        """The menu under the page's first table or chart."""
+        self.rest()
+        self.page.get_by_text("Download", exact=True).filter(visible=True).first.click()
+
     def downloads(self, label, path):
         with self.page.expect_download() as download:
             self.presses(label)

@@ -279,3 +279,27 @@ def test_a_full_disk_commits_nothing(store, monkeypatch, is_folder):
     with pytest.raises(aq.AliquotError, match="No space left"):
         store.upsert(pl.DataFrame({"id": ["a"], "x": [0]}))
     assert (store.version, files(store)) == (2, before)
+
+
+@pytest.mark.parametrize(
+    ("first", "options", "later"),
+    [
+        ("25/01/2024", {}, "01/02/2024"),
+        ("01/25/2024", {}, "02/01/2024"),
+        ("25.01.24", {"date_format": "%d.%m.%y"}, "01.02.24"),
+    ],
+)
+def test_unclear_dates_are_read_as_earlier_batches_were(create, write, first, options, later):
+    store = create()
+    store.upsert(write(f"id,day\n1,{first}\n"), **options)
+    commit = aq.SampleStore.open(store.path).upsert(write(f"id,day\n2,{later}\n"))
+    assert "earlier batches" in commit.notes[0]
+    assert str(store.get(2)["day"].item()) == "2024-02-01"
+
+
+def test_unclear_dates_are_refused_if_earlier_batches_disagree(create, write):
+    store = create()
+    for day in ("25/01/2024", "01/25/2024", "26/01/2024"):
+        store.upsert(write(f"id,day\n1,{day}\n"))
+    with pytest.raises(aq.AliquotError, match="Date in the store"):
+        store.upsert(write("id,day\n2,01/02/2024\n"))

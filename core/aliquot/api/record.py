@@ -4,17 +4,18 @@ Readers need no lock, as the file is replaced whole. Writers change it under one
 or a page and a command, never undo each other's work.
 """
 
+import hashlib
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from aliquot.cleaning.rule_file import Rules
 from aliquot.errors import AliquotError, writing
 from aliquot.io.options import ReadOptions
 from aliquot.io.transaction import new_file
@@ -31,7 +32,7 @@ class RecordError(AliquotError):
 class WrittenSplit(BaseModel, frozen=True):
     folder: str
     basis: str
-    """The version of the table that was split."""
+    """Of the table that was split."""
     manifest: str
     """Tells this split from a later one in the same folder."""
 
@@ -42,7 +43,7 @@ class KeptModel(BaseModel, frozen=True):
     label: str
     time: datetime
     basis: str | None = None
-    """The version of the table that it learnt from. None if it was loaded from a file."""
+    """Of the table that it learnt from. None if it was loaded from a file."""
     python: str = ""
     command: str = ""
     rules: str = ""
@@ -71,12 +72,15 @@ class Record(BaseModel, frozen=True):
         return self.model_copy(update=fields)
 
 
+def basis(source: str, rules: Rules | None) -> str:
+    """What a result depends on: the fingerprint of its source, and the rules that cleaned it."""
+    return f"{hashlib.sha256((rules or Rules()).to_toml().encode()).hexdigest()[:16]} {source}"
+
+
 def load(folder: Path) -> Record | None:
     """The record in a table's folder, if it has one."""
     try:
-        if (folder / FILE).exists():
-            return _parsed((folder / FILE).read_bytes())
-        return _from_loose_files(folder) if (folder / "entry.json").exists() else None
+        return _parsed((folder / FILE).read_bytes()) if (folder / FILE).exists() else None
     except (OSError, ValueError) as error:
         reason = error if isinstance(error, _Later | OSError) else "it is damaged"
         raise RecordError(
@@ -106,16 +110,3 @@ def _parsed(content: bytes) -> Record:
         case {"format_version": int(version)} if version > VERSION:
             raise _Later(f"its version is {version}, so upgrade Aliquot")
     return Record.model_validate(fields)
-
-
-def _from_loose_files(folder: Path) -> Record:
-    """As release 0.2.0 kept them. They stay where they are, since scripts may load the rules."""
-    rules, split, results = folder / "rules.toml", None, {}
-    with suppress(FileNotFoundError, ValidationError):
-        split = WrittenSplit.model_validate_json((folder / "parts.json").read_bytes())
-    for note in sorted(folder.glob("journal/*.json"), key=lambda path: path.stat().st_mtime_ns):
-        with suppress(ValueError):
-            results[note.stem] = dict(json.loads(note.read_bytes()))
-    return Record.model_validate_json((folder / "entry.json").read_bytes()).with_(
-        rules=rules.read_text("utf-8-sig") if rules.exists() else "", split=split, results=results
-    )

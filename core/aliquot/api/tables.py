@@ -139,8 +139,7 @@ def open(
     """
     table = as_table(path, read)
     with cluster(scheduler := scheduler_of(path, scheduler)):
-        blocks = cache.open_table(table, progress)
-    workspace.remember(table)
+        blocks = workspace.open_listed(table, progress)
     _warn(
         blocks.manifest.notes[0] if blocks.manifest.rejected_rows and blocks is not table else None
     )

@@ -23,19 +23,17 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from aliquot.api import record
-from aliquot.api.cache import current, discarding_damage, folder_of, key_of, open_table
+from aliquot.api.cache import discarding_damage, folder_of, key_of, open_table
 from aliquot.api.inputs import as_table
-from aliquot.api.migration import move_out_of_cache
+from aliquot.api.migration import gather_loose_files, move_out_of_cache
 from aliquot.api.record import Record
 from aliquot.engine.executor import Progress
 from aliquot.errors import writing
 from aliquot.io.locations import canonical, is_path, short_name
 from aliquot.io.options import ReadOptions
-from aliquot.io.reader import Reader
 from aliquot.io.storage import Location, cache_folder, cache_home, data_home, private_folder
 from aliquot.io.table import Table
 from aliquot.sampling.blocks import Blocks
-from aliquot.sampling.one_pass import disk_needed
 
 _KEY = "[0-9a-f]{16}"
 
@@ -76,7 +74,7 @@ class Entry(BaseModel, frozen=True):
     @property
     def record(self) -> Record:
         """As it is stored now."""
-        return record.load(self.folder) or self._blank()
+        return record.load(_record_folder(self.key)) or self._blank()
 
     @property
     def owned_source(self) -> Path | None:
@@ -88,17 +86,9 @@ class Entry(BaseModel, frozen=True):
     def source(self) -> Table:
         return as_table(self.location, self.options.model_dump())
 
-    def current_blocks(self) -> Blocks | None:
-        """The table's blocks, unless they are yet to be made from the source as it is now."""
-        return current(self.source())
-
-    def disk_needed(self) -> int:
-        """About how much `open` would write."""
-        return 0 if self.current_blocks() else disk_needed(Reader(self.source()))
-
-    def open(self, progress: Progress) -> Blocks:
+    def open(self, progress: Progress, *, keep_all: bool = False) -> Blocks:
         """The table's blocks. From now on the app reads the table with these options."""
-        blocks = open_table(self.source(), progress)
+        blocks = open_table(self.source(), progress, keep_all=keep_all)
         self.save()
         return blocks
 
@@ -106,7 +96,7 @@ class Entry(BaseModel, frozen=True):
         self.change(lambda stored: stored.with_(options=self.options))
 
     def change(self, edit: Callable[[Record], Record]) -> None:
-        record.change(self.folder, edit, self._blank())
+        record.change(_record_folder(self.key), edit, self._blank())
 
     def _blank(self) -> Record:
         return Record(location=self.location, options=self.options)
@@ -123,9 +113,23 @@ class Entry(BaseModel, frozen=True):
                     file.parent.rmdir()
 
 
+def _record_folder(key: str) -> Path:
+    gather_loose_files(folder := data_folder("tables") / key)
+    return folder
+
+
 def find(key: str) -> Entry | None:
-    stored = record.load(data_folder("tables") / key) if re.fullmatch(_KEY, key) else None
+    stored = record.load(_record_folder(key)) if re.fullmatch(_KEY, key) else None
     return Entry(location=stored.location, options=stored.options) if stored else None
+
+
+def entries(warn: Callable[[record.RecordError], object] = lambda _: None) -> Iterator[Entry]:
+    """Every table that has a record. `warn` is told of those that cannot be read."""
+    for folder in data_folder("tables").iterdir():
+        try:
+            yield from filter(None, [find(folder.name)])
+        except record.RecordError as error:
+            warn(error)
 
 
 def remembered(location: Location) -> Entry:
@@ -134,16 +138,21 @@ def remembered(location: Location) -> Entry:
     return find(entry.key) or entry
 
 
-def remember(source: Table) -> None:
-    """List a table on the app's home page, if it can be opened again."""
-    if source.blocks is None and (address := source.address()):
-        with suppress(record.RecordError):  # It is listed, and its page explains.
-            Entry(location=address.location, options=address.options).change(lambda same: same)
+def open_listed(source: Table, progress: Progress) -> Blocks:
+    """A table's blocks. If it can be opened again, it is listed on the app's home page too."""
+    if source.blocks is not None or (address := source.address()) is None:
+        return open_table(source, progress)
+    entry = Entry(location=address.location, options=address.options)
+    with suppress(record.RecordError):  # The table's pages explain it.
+        find(entry.key)  # A record of 0.2.0 is made from the old blocks, which are about to go.
+    blocks = open_table(source, progress)
+    with suppress(record.RecordError):
+        entry.change(lambda same: same)
+    return blocks
 
 
 @contextmanager
 def blocks_of(source: Table, progress: Progress) -> Iterator[Blocks]:
     """Any source as blocks. Those of files and stores are kept for next time, a frame's are not."""
-    with discarding_damage(open_table(source, progress)) as blocks:
-        remember(source)
+    with discarding_damage(open_listed(source, progress)) as blocks:
         yield blocks

@@ -1,22 +1,24 @@
 """Which table a browser tab is looking at, and getting it ready."""
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
+from pathlib import Path
 
 import streamlit as st
 
-from aliquot.api import workspace
+from aliquot.api import cache, workspace
 from aliquot.api.dataset import Dataset
 from aliquot.api.workspace import Entry
 from aliquot.app import jobs, widgets
 from aliquot.app.markdown import escape
 from aliquot.app.table import PageTable
 from aliquot.engine.executor import Progress
-from aliquot.engine.formatting import format_bytes
-from aliquot.io.storage import cache_folder
+from aliquot.errors import AliquotError
+from aliquot.io.listing import MANIFEST
+from aliquot.io.table import Address, Table
 from aliquot.sampling.blocks import Blocks
 
-ASK_ABOVE = 5 * 10**9
 _chosen: dict[str, Entry] = {}
 """By key, so that a reload finds a table whose blocks are still being written."""
 _makers: dict[str, Callable[[Progress], object]] = {}
@@ -51,36 +53,77 @@ def delete(entry: Entry) -> None:
 
 
 def ready(entry: Entry) -> PageTable:
-    """The table as blocks. The page stops here, with a progress bar, while they are written."""
-    key = _job_key(entry)
+    """The table as it is now. The page stops here, with a first look, while it is being read."""
     if make := _makers.get(entry.key):
         jobs.result(("make", entry.key), make)
         _makers.pop(entry.key, None)
         jobs.forget(("make", entry.key))
-    job = jobs.find(key)
-    if job and not job.is_running and not job.error and not _is_fresh(entry, job.result):
-        jobs.forget(key)
-    if not jobs.find(key):
-        _confirm_size(entry)
-    return PageTable(entry, Dataset(jobs.result(key, entry.open)))
+    job = jobs.find(key := _job_key(entry))
+    held: Blocks | None = job.result if job and not job.is_running and not job.error else None
+    if held is not None and cache.is_cached(held) and held.manifest.fingerprint is None:
+        _offer_to_read_again(entry, held)
+        return PageTable(entry, Dataset(held))
+    try:
+        source = entry.source()
+        if held is not None and not _is_current(held, source):
+            jobs.forget(key)
+    except AliquotError as error:
+        return _without_source(entry, held, error)
+    job = jobs.start(key, entry.open)
+    blocks = jobs.awaited(job)
+    if not cache.is_cached(blocks):
+        _offer_to_refresh(entry, blocks)
+    elif blocks.manifest.fingerprint is None:
+        _offer_to_read_again(entry, blocks)
+    return PageTable(entry, Dataset(blocks))
+
+
+def shuffle_every_row(entry: Entry) -> None:
+    jobs.restart(_job_key(entry), partial(entry.open, keep_all=True))
 
 
 def _job_key(entry: Entry) -> tuple[str, str]:
     return "open", str(entry.folder)
 
 
-def _is_fresh(entry: Entry, blocks: Blocks) -> bool:
-    now = entry.current_blocks()
+def _is_current(blocks: Blocks, source: Table) -> bool:
+    now = cache.current(source)
     return now is not None and now.fingerprint() == blocks.fingerprint()
 
 
-def _confirm_size(entry: Entry) -> None:
-    needed, agreed = entry.disk_needed(), st.session_state.setdefault("agreed", set())
-    if needed > ASK_ABOVE and entry.key not in agreed:
-        st.warning(
-            f"Opening this table writes up to {format_bytes(needed)} to "
-            f"{escape(cache_folder('tables'))}. At least half is freed again at the end, and "
-            "you can delete the rest from the home page."
-        )
-        st.button("Go ahead", type="primary", on_click=partial(agreed.add, entry.key))
-        st.stop()
+def _read_at(blocks: Blocks) -> str:
+    made = Path(str(blocks.folder), MANIFEST).stat().st_mtime
+    return f"{datetime.fromtimestamp(made):%d %b at %H:%M}"
+
+
+def _without_source(entry: Entry, held: Blocks | None, error: AliquotError) -> PageTable:
+    """What was last read of a table that is out of reach."""
+    if held is None or not cache.is_cached(held) or not held.folder.exists():
+        held = cache.latest(Address(location=entry.location, options=entry.options))
+        if (last := held) is None:
+            raise error
+        jobs.restart(_job_key(entry), lambda _: last)  # The blocks keep what was read in memory.
+    assert held is not None
+    limit = "" if held.is_complete else " Estimates work, but nothing that needs every row does."
+    st.warning(f"{escape(error)} This is the table as it was read on {_read_at(held)}.{limit}")
+    return PageTable(entry, Dataset(held), is_gone=True)
+
+
+def _offer_to_read_again(entry: Entry, blocks: Blocks) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        said = f"Read on {_read_at(blocks)}. This source cannot tell whether it has changed since."
+        st.caption(said, width="content")
+        st.button("Read again", on_click=jobs.forget, args=(_job_key(entry),), type="tertiary")
+
+
+def _offer_to_refresh(entry: Entry, blocks: Blocks) -> None:
+    """A dataset of the user's own changes only when they ask."""
+    if note := blocks.outdated():
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.warning(escape(note))
+            if blocks.origin() is not None:
+                st.button("Refresh the dataset", on_click=_refresh, args=(entry, blocks))
+
+
+def _refresh(entry: Entry, blocks: Blocks) -> None:
+    jobs.restart(_job_key(entry), partial(cache.refresh, blocks))

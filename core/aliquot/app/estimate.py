@@ -42,7 +42,9 @@ def answer(question: Question) -> None:
         return
     if job.error and not isinstance(job.error, Cancelled):
         jobs.forget(question.key)
-        raise job.error
+        if job.latest is None:
+            raise job.error
+        jobs.show(job.error)
     if (found := job.latest) is None:
         st.button("Start again", on_click=jobs.forget, args=(question.key,))
         return

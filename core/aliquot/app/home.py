@@ -18,8 +18,7 @@ import streamlit as st
 
 from aliquot import demo
 from aliquot.api import workspace
-from aliquot.api.record import RecordError
-from aliquot.api.workspace import Entry, data_folder, find, remembered
+from aliquot.api.workspace import Entry, data_folder, remembered
 from aliquot.app import current
 from aliquot.app.inputs import typed_path
 from aliquot.app.markdown import escape
@@ -87,12 +86,7 @@ class Recent:
 
 def recent() -> list[Recent]:
     """What was opened, latest first. An upload is listed even if it could never be read."""
-    entries: list[Entry] = []
-    for folder in data_folder("tables").iterdir():
-        try:
-            entries += filter(None, [find(folder.name)])
-        except RecordError as error:
-            st.warning(escape(error))
+    entries = list(workspace.entries(lambda error: st.warning(escape(error))))
     known = {entry.location for entry in entries}
     uploads = [
         Entry.of(path) for path in data_folder("uploads").glob("*/[!.]*") if str(path) not in known

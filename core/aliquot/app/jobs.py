@@ -105,17 +105,19 @@ def _forget_failures() -> None:
             del _jobs[key]
 
 
-def watch(job: Job[Any]) -> None:
-    """Return if the job has ended. Else show its progress, and stop the page until it has."""
+def watch(job: Job[Any], meanwhile: Callable[[], None] | None = None) -> None:
+    """Return if the job has ended. Else show its progress and `meanwhile`, and stop the page."""
     bar = st.empty()  # Always there, so that what follows keeps its place from run to run.
     job.wait()
-    deadline = time.monotonic() + _STANDING_BY
+    deadline = time.monotonic() + (0 if meanwhile else _STANDING_BY)
     while job.is_running and time.monotonic() < deadline:
         bar.progress(job.done, _status(job))
         job.wait(0.2)
     bar.empty()
     if job.is_running:
         _progress(job)
+        if meanwhile:
+            meanwhile()
         st.stop()
 
 

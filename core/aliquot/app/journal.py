@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from aliquot.api.dataset import Dataset
-from aliquot.api.record import Json, Record
+from aliquot.api.record import Json, Record, basis
 from aliquot.app import parts
 from aliquot.app.table import PageTable
 from aliquot.display.charts import Chart
@@ -165,18 +164,17 @@ def gather(table: PageTable) -> Steps:
             step="cleaning", basis=table.basis, document=document, python=python
         )
 
-    stages, written = [raw, table], None
+    stages, written = [raw.basis, table.basis], None
     with suppress(parts.PartsLost):
         written = parts.find(table.entry)
     is_split = written is not None and table.is_basis(written.basis)
     if written and is_split and written.has_train_part:
-        train = written.entry("train")
-        stages += [PageTable(train, Dataset(own)) for own in [train.current_blocks()] if own]
+        stages.append(basis(written.entry("train").source().fingerprint() or "", None))
 
     def stage(note: Note) -> int | None:
         """Which of the tables it came from, if it is one that its page would use now."""
         first = 0 if note.step in ("explore", "estimate") else 1
-        places = (at for at in range(first, len(stages)) if stages[at].is_basis(note.basis))
+        places = (at for at in range(first, len(stages)) if stages[at].startswith(note.basis))
         return None if note.step == "split" and not is_split else next(places, None)
 
     places = {

@@ -11,6 +11,7 @@ from typing import Any
 import streamlit as st
 
 from aliquot.api.cache import discard
+from aliquot.api.record import RecordError
 from aliquot.api.workspace import Entry
 from aliquot.app import current, downloads, home, jobs, parts, profile, rules
 from aliquot.app.markdown import escape
@@ -101,13 +102,18 @@ def page(name: str) -> Iterator[Entry | None]:
     label = PAGES[name].label
     st.set_page_config(f"{label} · Aliquot", layout="wide", initial_sidebar_state=210)
     try:
-        entry = current.table_entry()
+        try:
+            entry = current.table_entry()
+        except RecordError as error:  # The other tables are still within reach.
+            entry = None
+            st.error(escape(error))
         downloads.begin(f"{stem_of(entry)}-{name.lower()}" if entry else name.lower())
         _sidebar(entry)
         jobs.scheduler_setting()
         yield entry
     except AliquotError as error:
         jobs.show(error)
+        st.stop()  # The error may have come before the page's own code.
 
 
 @contextmanager
@@ -139,9 +145,11 @@ def table_page(
             jobs.show(error)
             if name != "Clean":
                 link("Clean", entry, "Change the rules")
-        except DatasetError:
-            if (damaged := table if table.written else stored).is_ours:
-                st.button("Shuffle the source again", on_click=discard, args=(damaged.stored,))
+            st.stop()
+        except DatasetError as error:
+            damaged = table if table.written else stored
+            if damaged.is_ours and not damaged.is_gone and str(damaged.stored.folder) in str(error):
+                st.button("Read the source again", on_click=discard, args=(damaged.stored,))
             raise
 
 

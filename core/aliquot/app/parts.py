@@ -1,8 +1,9 @@
 """The parts that the app wrote for a table, which the later pages work on."""
 
+import json
 from dataclasses import dataclass
 
-from aliquot.api.record import WrittenSplit
+from aliquot.api.record import Json, WrittenSplit
 from aliquot.api.splitting import Split, open_split
 from aliquot.api.workspace import Entry
 from aliquot.errors import AliquotError, StorageError
@@ -16,7 +17,7 @@ class PartsLost(AliquotError):
 class Written:
     split: Split
     basis: str
-    """The version of the table that was split."""
+    """Of the table that was split."""
 
     @property
     def has_train_part(self) -> bool:
@@ -26,9 +27,9 @@ class Written:
         return Entry.of(self.split.paths[part], self.split.manifest.csv_options)
 
 
-def job(basis: str) -> tuple[str, str]:
+def job(version: str) -> tuple[str, str]:
     """The key of the job that writes the parts of this version of a table."""
-    return "write split", basis
+    return "write split", version
 
 
 def save(entry: Entry, split: Split, basis: str) -> None:
@@ -42,7 +43,7 @@ def find(entry: Entry) -> Written | None:
         return None
     try:
         written = Written(open_split(recorded.folder), recorded.basis)
-        if identity(written.split) != recorded.manifest:
+        if not _is_same(json.loads(recorded.manifest), json.loads(identity(written.split))):
             raise AliquotError("Another split has replaced them.")
         for part in (name for name, rows in written.split.sizes.items() if rows):
             written.entry(part).source().fingerprint()
@@ -60,3 +61,8 @@ def forget(entry: Entry) -> None:
 
 def identity(split: Split) -> str:
     return split.manifest.model_dump_json(include={"fingerprint", "recipe", "rows"})
+
+
+def _is_same(then: Json, now: Json) -> bool:
+    """A later release may know more options than the one that wrote the parts."""
+    return then | {"recipe": now["recipe"] | then["recipe"]} == now

@@ -6,7 +6,7 @@ import streamlit as st
 
 import aliquot as aq
 from aliquot.api.inputs import as_table
-from aliquot.api.workspace import Entry, remembered
+from aliquot.api.workspace import remembered
 from aliquot.app import downloads, inputs, jobs, widgets
 from aliquot.app.table import PageTable
 from aliquot.app.widgets import draw
@@ -16,6 +16,7 @@ from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted
 from aliquot.errors import AliquotError
 from aliquot.io.storage import locate
+from aliquot.io.table import Table
 
 if TYPE_CHECKING:
     from aliquot.api.models import Model
@@ -29,32 +30,39 @@ def offer(table: PageTable, name: str, model: "Model", rules: str) -> None:
     typed = kept.text_input("source", "Predict for", placeholder="this table, or ~/data/new.csv")
     try:
         path = inputs.typed_path(typed)
-        entry = remembered(path) if path else table.whole.entry
-        columns = entry.source().info().schema.names() if path else table.whole.stored.schema.names
+        source = remembered(path).source() if path else table.whole.in_order
+        columns = jobs.result(
+            ("columns", source.name, source.fingerprint()), lambda _: source.info()
+        ).schema.names()
     except AliquotError as error:
         jobs.show(error)
         return
     with kept.form("predict", border=False) as form:
-        keep = form.multiselect(
-            "keep",
-            "Columns that identify a row",
-            columns,
-            placeholder="none: rows keep their order",
-        )
-        is_raw = rules and form.checkbox(
-            "clean",
-            "Clean it first, as the parts were cleaned",
-            True,
-            help="The model learnt from cleaned rows. The rules change cells, and drop no row.",
-        )
+        left, right = st.columns(2)
+        with left:
+            keep = form.multiselect(
+                "keep",
+                "Columns that identify a row",
+                columns,
+                placeholder="none: rows keep their order",
+            )
+            is_raw = rules and form.checkbox(
+                "clean",
+                "Clean it first, as the parts were cleaned",
+                True,
+                help="The model learnt from cleaned rows. The rules change cells, and drop no row.",
+            )
         suggested = table.output_name("predictions", ".parquet")
-        target, overwrite = inputs.destination("Write a .parquet or .csv to", suggested, form, "to")
+        with right:
+            target, overwrite = inputs.destination(
+                "Write a .parquet or .csv to", suggested, form, "to"
+            )
         if form.submit("Predict", type="primary"):
             cleaning = Rules.parse(rules) if is_raw else None
             options = {"keep": keep, "rules": cleaning, "overwrite": overwrite}
             jobs.restart(
                 ("predict", name),
-                lambda progress: kept.set(name, _write(model, entry, target, options, progress)),
+                lambda progress: kept.set(name, _write(model, source, target, options, progress)),
             )
     jobs.outcome(("predict", name))
     if written := kept.get(name):
@@ -62,19 +70,19 @@ def offer(table: PageTable, name: str, model: "Model", rules: str) -> None:
 
 
 def _write(
-    model: "Model", entry: Entry, target: str, options: dict[str, Any], progress: Progress
+    model: "Model", source: Table, target: str, options: dict[str, Any], progress: Progress
 ) -> dict[str, Any]:
     from aliquot.api.models import write_predictions  # It brings scikit-learn with it.
 
     problems: list[Warning] = []
-    read, path = entry.options.model_dump(exclude_defaults=True), str(locate(target).absolute())
+    path = str(locate(target).absolute())
     rows = write_predictions(
-        model, entry.location, path, progress=progress, warn=problems.append, **options | read
+        model, source, path, progress=progress, warn=problems.append, **options
     )
     return {
         "path": path,
         "fingerprint": as_table(path, {}).fingerprint(),
-        "text": f"Wrote {counted(rows, 'prediction')} for {entry.name} to {path}.",
+        "text": f"Wrote {counted(rows, 'prediction')} for {source.name} to {path}.",
         "notes": list(map(str, problems)),
     }
 

@@ -93,7 +93,9 @@ def reading_panel(table: PageTable) -> None:
         if rejected := dataset.blocks.manifest.rejected_rows:
             st.caption(f"{counted(rejected, 'line')} that did not fit the table")
             draw(Rows(dataset.rejects()))
-        if table.is_ours:
+        if table.is_gone:
+            st.caption("Without its source, the table cannot be read again.")
+        elif table.is_ours:
             reading_form(table.entry, table)
         else:
             st.caption("This dataset was read when it was made. To correct it, partition it again.")
@@ -106,6 +108,9 @@ def reading_form(entry: Entry, table: PageTable | None) -> None:
     with st.form(f"reading-{entry.key}", border=table is None):
         if table is None or found.encoding or found.sheet:
             options |= _text_options(given, found)
+        if given.file_column or (table and len(table.in_order.versions()) > 1):
+            label = "A name for a column that says which file each row is from"
+            options["file_column"] = st.text_input(label, given.file_column or "").strip() or None
         options["types"] = _types(given, table)
         if st.form_submit_button("Read it again", type="primary"):
             current.choose(Entry.of(entry.location, ReadOptions.of(**options)))

@@ -52,7 +52,7 @@ class Request:
     def source(self, fraction: float) -> TableLike:
         """The file itself where it will do, as the sizes are compared with its own."""
         is_as_filed = fraction == 1 and not self.table.rules
-        return self.table.entry.source() if is_as_filed else self.table.dataset
+        return self.table.in_order if is_as_filed else self.table.dataset
 
     @property
     def options(self) -> dict[str, Any]:
@@ -83,7 +83,7 @@ class Request:
     def python(self) -> str:
         table, options = self.table, self.options
         if self.fraction == 1 and not table.rules:
-            call = python_call("aq.sparsity", table.entry.location, **options | table.options)
+            call = python_call("aq.sparsity", table.location, **options | table.options)
             return f"import aliquot as aq\n\nprint({call})"
         return f"{table.python}\nprint({python_call('aq.sparsity', Expression('ds'), **options)})"
 
@@ -111,8 +111,10 @@ def settings(table: PageTable) -> Request:
     with written:
         folder = kept.text_input("split", "Or the folder of a split that was made")
     shares = (("train", (100 - percent) / 100), ("test", percent / 100)) if percent else None
-    size = table.dataset.blocks.info().size
-    fraction = 1 if size <= _WHOLE_BYTES else float(f"{_QUICK_BYTES / size:.1g}")
+    fraction = 1 if table.size <= _WHOLE_BYTES else _QUICK_BYTES / table.size
+    if table.is_gone and not table.stored.is_complete:
+        fraction = min(fraction, table.stored.share_held / 2)
+    fraction = float(f"{fraction:.1g}")
     return Request(table, tuple(one_hot), fraction, inputs.typed_path(folder) or shares)
 
 
@@ -302,7 +304,7 @@ def export(request: Request, result: Sparsity) -> None:
         target = locate(path).absolute()
         writer_for(target)
         check_absent(target, overwrite=overwrite)
-        table.entry.source().check_apart(target)
+        table.stored.check_apart(target)
         matrix = request.convert(progress, **options)
         matrix.save(target, overwrite=overwrite)
         flags = {"rounding": options["rounding"] or None, "one_hot": request.options["one_hot"]}

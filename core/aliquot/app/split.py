@@ -9,7 +9,7 @@ from typing import Any
 import streamlit as st
 
 from aliquot.api.splitting import Split, split
-from aliquot.app import inputs, jobs, journal, parts, widgets
+from aliquot.app import inputs, jobs, journal, page, parts, widgets
 from aliquot.app.code import Expression, command, python_call
 from aliquot.app.markdown import escape
 from aliquot.app.settings import Settings
@@ -55,26 +55,38 @@ class Request:
     @property
     def python(self) -> str:
         table, options = self.table, self._repeatable
-        if self._needs_blocks:
-            start, call = (
-                table.python,
-                python_call("aq.split", Expression("ds"), self.target, **options),
-            )
-        else:
-            start = "import aliquot as aq\n"
-            call = python_call(
-                "aq.split", table.entry.location, self.target, **options | table.options
-            )
+        start, source = table.python, Expression("ds")
+        if self._shuffled:
+            every = table.options | self._shuffling
+            shuffle = python_call("aq.partition", table.location, self._shuffled, **every)
+            start = f"import aliquot as aq\n\nds = {shuffle}"
+        elif not self._needs_blocks:
+            start, source = "import aliquot as aq\n", Expression(repr(table.location))
+            options |= table.options
+        call = python_call("aq.split", source, self.target, **options)
         return f"{start}\nparts = {call}\nprint(parts)\nprint(parts.report)"
 
     @property
     def command(self) -> str:
         table, options = self.table, self._repeatable
-        if self._needs_blocks and table.is_ours and not table.rules:
-            blocks = table.output_name("blocks", ".aq")
-            again = command("split", blocks, self.target, **options, scheduler=jobs.address())
-            return f"{table.command('partition', blocks, overwrite=True)}\n{again}"
+        if self._shuffled:
+            again = command(
+                "split", self._shuffled, self.target, **options, scheduler=jobs.address()
+            )
+            return f"{table.command('partition', self._shuffled, **self._shuffling)}\n{again}"
         return table.command("split", self.target, **options)
+
+    @property
+    def _shuffled(self) -> str | None:
+        """Where code puts the full shuffle that a split by blocks needs, unless the user has one."""
+        is_needed = "blocks" in self.options and self.table.is_ours
+        return self.table.output_name("blocks", ".aq") if is_needed else None
+
+    @property
+    def _shuffling(self) -> dict[str, Any]:
+        """The options that give the page's blocks. A small table's are a sample of all its rows."""
+        blocks = self.table.stored
+        return {"keep": blocks.table_rows if blocks.manifest.sampling else None, "overwrite": True}
 
     def trial(self, *, is_whole: bool) -> jobs.Job[Outcome]:
         """The split of every row, or of a sample that takes a moment, written nowhere."""
@@ -101,12 +113,8 @@ class Request:
         jobs.restart(parts.job(table.version), work)
 
     def _split(self, target: str, progress: Progress, overwrite: bool = False) -> Split:
-        # The file, not its blocks: those have lost the order and the spelling of its cells.
-        table = self.table
-        source, read = (
-            (table.dataset, {}) if self._needs_blocks else (table.entry.location, table.read)
-        )
-        return split(source, target, overwrite=overwrite, progress=progress, **self.options | read)
+        source = self.table.dataset if self._needs_blocks else self.table.in_order
+        return split(source, target, overwrite=overwrite, progress=progress, **self.options)
 
     def _sample(self, target: str) -> tuple[Split, float]:
         blocks, wanted = self.table.dataset.blocks, trial_rows(self.table)
@@ -231,6 +239,10 @@ def _otherwise(table: PageTable, kept: Settings, kind: str) -> dict[str, Any]:
             "time": kept.selectbox("time", "Time", times, times[0]),
             "gap": kept.text_input("gap", "Gap before each cut", placeholder="12h, 7d, 2w").strip(),
         }
+    if not table.stored.is_complete:
+        st.info("This needs every block, and only a sample of this table is kept as blocks.")
+        page.link("Blocks", table.entry, "Shuffle every row")
+        st.stop()
     st.caption("Instant at any size. Each part is a dataset, and sizes are in whole blocks.")
     return {"blocks": True}
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
+from aliquot.api import workspace
 from aliquot.api.sample_store import SampleStore
 from aliquot.api.workspace import Entry
 from aliquot.app import downloads, home, jobs, widgets
@@ -195,10 +196,29 @@ def files(shown: Shown) -> None:
         with st.popover("Vacuum"):
             st.write("This gives up older versions for good, except named snapshots.")
             grace = st.text_input("Keep the versions of the last", "7d")
+            spared = _in_use(store)
+            if spared and not st.checkbox(
+                f"Keep those that are open as tables, as snapshots: {', '.join(map(str, spared))}",
+                True,
+            ):
+                spared = []
             if st.button("Remove their files"):
-                act(store, lambda _: describe(store.vacuum(grace=grace)))
+
+                def work(_: Progress) -> Document:
+                    for number in spared:
+                        store.snapshot(f"table-{number}", version=number)
+                    return describe(store.vacuum(grace=grace))
+
+                act(store, work)
     draw(Rows(listed))
     shown.reproduce(shown.call("files"), "files")
+
+
+def _in_use(store: SampleStore) -> list[int]:
+    """The earlier versions that are among the app's tables, and that no snapshot keeps."""
+    tables = {entry.location for entry in workspace.entries()}
+    named = {*store.snapshots().values(), store.version}
+    return [n for n in store.versions if f"{store.path}@{n}" in tables and n not in named]
 
 
 def history(shown: Shown) -> None:

@@ -1,6 +1,5 @@
 """The table that a page works on, with the code that opens it and its results so far."""
 
-import hashlib
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from aliquot.api import record
 from aliquot.api.cache import is_cached
 from aliquot.api.dataset import Dataset
 from aliquot.api.workspace import Entry
@@ -21,6 +21,7 @@ from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import Method
 from aliquot.engine.executor import Progress
 from aliquot.io.schema import TableSchema
+from aliquot.io.table import Table
 from aliquot.sampling.blocks import Blocks
 from aliquot.sparse.vocabulary import default_target
 from aliquot.stats.profile import Profile, is_small
@@ -41,6 +42,8 @@ class PageTable:
     """If set, this is the train part of `parent` in that split."""
     where: str | None = None
     """If set, `dataset` is only the rows that pass this condition."""
+    is_gone: bool = False
+    """Whether the source is out of reach, so that the blocks are all there is."""
 
     @property
     def whole(self) -> "PageTable":
@@ -59,8 +62,26 @@ class PageTable:
     @property
     def is_small(self) -> bool:
         """Whether it is read whole without being asked."""
-        info = self.dataset.blocks.info()
-        return is_small(info.rows, len(info.schema), info.size)
+        return is_small(self.stored.table_rows, len(self.schema), self.size)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes its rows take in memory."""
+        return self.stored.table_rows * self.stored.manifest.row_bytes
+
+    @property
+    def in_order(self) -> Table:
+        """The source before cleaning, if it is there: blocks lose the order and spelling of cells."""
+        return (
+            self.stored
+            if (source := self.stored.original()) is None or not self.is_ours
+            else source
+        )
+
+    @property
+    def location(self) -> str:
+        """What code and commands open."""
+        return str(self.stored.folder) if self.is_gone else self.entry.location
 
     @cached_property
     def version(self) -> str:
@@ -71,12 +92,11 @@ class PageTable:
     def basis(self) -> str:
         """Changes with the source and the rules, but not when the same table gets new blocks."""
         source = self.stored.manifest.fingerprint if self.is_ours else None
-        rules = self.rules.to_toml() if self.rules else ""
-        return hashlib.sha256(f"{source or self.stored.fingerprint()} {rules}".encode()).hexdigest()
+        return record.basis(source or self.stored.fingerprint(), self.rules)
 
     def is_basis(self, stored: str) -> bool:
-        """Whether a stored result came from this table. Release 0.2.0 stored the `version`."""
-        return stored in (self.basis, self.version)
+        """Whether a stored result came from this table. Fingerprints of 0.2.0 are shorter."""
+        return self.basis.startswith(stored)
 
     @property
     def is_ours(self) -> bool:
@@ -90,12 +110,12 @@ class PageTable:
 
     @property
     def uncleaned(self) -> "PageTable":
-        return PageTable(self.entry, Dataset(self.stored))
+        return replace(self, dataset=Dataset(self.stored), rules=None, where=None)
 
     @property
     def read(self) -> dict[str, Any]:
         """The reading options that the user set."""
-        return self.entry.options.model_dump(exclude_defaults=True)
+        return {} if self.is_gone else self.entry.options.model_dump(exclude_defaults=True)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -105,11 +125,7 @@ class PageTable:
     @property
     def python(self) -> str:
         """Code that leaves this table in `ds`."""
-        call = python_call("aq.open", self.entry.location, scheduler=jobs.address())
-        if self.is_ours:
-            target = "train.aq" if self.parent else "table.aq"
-            options = self.options | {"overwrite": True}
-            call = python_call("aq.partition", self.entry.location, target, **options)
+        call = python_call("aq.open", self.location, **self.options)
         lines = ["import aliquot as aq", "", f"ds = {call}"]
         lines += [python_rules(self.rules), "ds = ds.clean(rules)"] if self.rules else []
         lines += [f"ds = {python_call('ds.filter', self.where)}"] if self.where else []
@@ -119,9 +135,7 @@ class PageTable:
         rules = self.rules
         if self.where:
             rules = (rules or Rules()).add(do="filter", where=self.where)
-        return command(
-            name, self.entry.location, *words, **self.options | {"rules": rules} | options
-        )
+        return command(name, self.location, *words, **self.options | {"rules": rules} | options)
 
     def settings(self, page: str) -> Settings:
         return Settings(self.whole.entry, page)
@@ -145,7 +159,7 @@ class PageTable:
 
     def cleaned(self, rules: Rules) -> "PageTable":
         dataset = self.result(rules.to_toml(), lambda p: self.dataset.clean(rules, progress=p))
-        return PageTable(self.entry, dataset, rules)
+        return replace(self, dataset=dataset, rules=rules)
 
     def profile(self, fraction: float | None = None) -> Profile:
         return self.result(

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from aliquot.api.dataset import Dataset
     from aliquot.io.table import Table
 
-Source = Annotated[str, Argument(help="A file, folder, quoted pattern or dataset, local or s3://.")]
+Source = Annotated[
+    str, Argument(help="A file, folder, quoted pattern, dataset or URL, or a JSON list of files.")
+]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
 Confidence = Annotated[float, Option(help="The level of the intervals.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
@@ -47,6 +49,9 @@ _READING = {
     ],
     "date_format": Annotated[str | None, Option(help="Such as %d/%m/%y.")],
     "missing": Annotated[Names, Option(help="Text that means missing. Repeatable.")],
+    "file_column": Annotated[
+        str | None, Option(help="Add a column of this name with each row's file.")
+    ],
     "types": Annotated[Names, Option("--types", help="COLUMN=TYPE, as in zip=text. Repeatable.")],
 }
 

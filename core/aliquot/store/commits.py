@@ -1,8 +1,10 @@
 """From a table to a commit: reading its batches, routing them by key, and writing their files."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,7 @@ from aliquot.engine.columns import Integers, cells
 from aliquot.engine.executor import Progress, part_of
 from aliquot.engine.formatting import counted
 from aliquot.errors import AliquotError, RejectedRowsWarning, warn, writing
+from aliquot.io import spellings
 from aliquot.io.frames import FrameTable, row_bytes
 from aliquot.io.inference import is_untyped, typed_placeholders
 from aliquot.io.options import ReadOptions
@@ -195,11 +198,17 @@ def read_batches(
     with in_source_order(_as_stored(source, schema), cache_folder("scratch")) as ordered:
         reader = Reader(ordered)
         rows = reader.scan(part_of(progress, 0, 0.4))
+        if known := _known_date_options(reader, schema):
+            notes.append(f"Its dates are read as those of earlier batches were, with {known}.")
+            options = reader.info.options.model_copy(update=known)
+            reader = Reader(view(ordered, info=replace(reader.info, options=options)))
+            rows = reader.scan(part_of(progress, 0, 0.4))
         notes += reader.notes
         if rejection := reader.log.rejection():
             warn(RejectedRowsWarning(rejection))
         meanings = {column.name: column for column in reader.schema if column.dtype == pl.String}
         untyped = [name for name in meanings if is_untyped(reader.info, name, pl.String())]
+        meanings |= {own.name: own for own in reader.schema if own.dtype.is_temporal()}
         typed = [n for n in untyped if schema.dtypes.get(n, pl.Null) not in (pl.Null, pl.String)]
         done, markers = 0, typed_placeholders(reader.info.options)
         with reading(source.name):
@@ -217,6 +226,28 @@ def read_batches(
                 ),
                 {},
             )
+
+
+def _known_date_options(reader: Reader, schema: Schema) -> dict[str, Any]:
+    """How to read dates that stayed text, such as 01/02/2024, if all earlier batches agree on it."""
+    fields = (schema.fields.get(own.name) for own in reader.schema if own.kind == "text")
+    said: dict[str, set[Any]] = defaultdict(set)
+    for name in (name for field in fields if field for name in field.written_as):
+        for option, value in _date_options(name).items():
+            said[option].add(value)
+    return {
+        option: values.pop()
+        for option, values in said.items()
+        if len(values) == 1 and getattr(reader.info.options, option) is None
+    }
+
+
+def _date_options(spelling: str) -> dict[str, Any]:
+    """The reading options that ask for a spelling."""
+    if "%" in spelling:
+        return {"date_format": spelling.partition(" ")[2]}
+    order = spellings.convention(spellings.named(spelling))
+    return {"day_first": order == "day first"} if order else {}
 
 
 def _is_missing(batch: pl.DataFrame, name: str, markers: Sequence[str]) -> bool:

@@ -149,6 +149,8 @@ class Field:
     """Whether some value keeps the type from widening, as 2**60 cannot become a float."""
     spelling: str | None = None
     placeholders: tuple[str, ...] = TEXT_PLACEHOLDERS
+    written_as: frozenset[str] = frozenset()
+    """The spellings of the text that its dates or times were read from."""
 
     @property
     def column(self) -> Column:
@@ -159,14 +161,17 @@ class Field:
     def widened(self, given: "Field") -> "Field | None":
         if isinstance(self.dtype, pl.Null):
             return replace(given, since=self.since)
+        both = replace(self, written_as=self.written_as | given.written_as)
         if self.dtype == given.dtype and self.is_large >= given.is_large:
-            return self
+            return both
         dtype = _supertype(self.dtype, given.dtype, (self.is_large, given.is_large))
         is_large = self.is_large or given.is_large
-        return None if dtype is None else replace(self, dtype=dtype, is_large=is_large)
+        return None if dtype is None else replace(both, dtype=dtype, is_large=is_large)
 
     def meaning(self, column: Column) -> "Field":
         """With what a table knows about its text."""
+        if column.dtype.is_temporal():
+            return replace(self, written_as=frozenset(filter(None, [column.spelling])))
         spelling = column.for_other_rows().spelling
         return replace(self, spelling=spelling, placeholders=column.placeholders)
 
@@ -219,6 +224,7 @@ class Schema:
                 "is_vast": field.is_large,
                 "spelling": field.spelling,
                 "placeholders": field.column.placeholders,
+                "written_as": sorted(field.written_as),
             }
             for field in self.fields.values()
         ]
@@ -230,7 +236,15 @@ def decode(text: str) -> Schema:
     content = json.loads(text)
     dtypes = pl.Schema(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(content["arrow_schema"]))))
     fields = [
-        Field(f["name"], dtype, f["since"], f["is_vast"], f["spelling"], tuple(f["placeholders"]))
+        Field(
+            f["name"],
+            dtype,
+            f["since"],
+            f["is_vast"],
+            f["spelling"],
+            tuple(f["placeholders"]),
+            frozenset(f.get("written_as", ())),
+        )
         for f, dtype in zip(content["fields"], dtypes.values(), strict=True)
     ]
     return Schema({field.name: field for field in fields})
