@@ -19,6 +19,7 @@ from benchmarks.servers import HOST, free_ports, process, wait_until
 _CHART, _GRID = ".marks", "[data-testid=stDataFrame] canvas"
 PAGES = {
     "Profile": (r"rows × ", _GRID),
+    "Explore": (r" rows", _CHART),
     "Estimate": (r"% intervals|Exact[.:]", f"{_CHART}, {_GRID}"),
     "Quality": ("Fully valid rows", _CHART),
     "Clean": ("Accept(?! a sugg)|Nothing to suggest", None),

@@ -57,14 +57,15 @@ with page.table_page("Report") as table:
                 for name in pages:
                     page.link(name, table.entry)
 
-    download.download_button(
-        "Download the report",
-        lambda: report(
-            profile, quality, chosen, name=table.title, identifiers=identifiers, raw=raw
-        ),
-        f"{table.stem()}-report.html",
-        "text/html",
-        on_click="ignore",
-        type="primary",
-        icon=":material/download:",
-    )
+    with download:
+        st.download_button(
+            "Download the report",
+            lambda: report(
+                profile, quality, chosen, name=table.title, identifiers=identifiers, raw=raw
+            ),
+            f"{table.stem()}-report.html",
+            "text/html",
+            on_click="ignore",
+            type="primary",
+            icon=":material/download:",
+        )

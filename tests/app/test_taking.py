@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import shlex
 import subprocess
 import sys
 from contextlib import chdir, redirect_stdout
@@ -18,6 +19,7 @@ from aliquot.api.workspace import Entry
 from aliquot.app import downloads as menus
 from aliquot.app import rules
 from aliquot.app.settings import Settings
+from commands import aliquot
 
 RULES = aq.Rules(
     [
@@ -76,6 +78,21 @@ def test_the_code_of_an_estimate_reads_as_far_as_the_page_did(visit, flights, tm
         shown = grid(app).to_string(index=False) + line(app, r"Read \d|Exact")
         assert numbers(shown) <= numbers(printed(app.code[0].value, tmp_path / str(button)))
         app = button and click(app, button)
+
+
+def test_a_joined_table_is_kept_and_is_in_the_code(visit, restart, loans, write, tmp_path):
+    towns = write("town,people\nLeeds,8\nYork,2\n", "towns.csv")
+    app = choose(visit("Estimate", loans), Ask="SQL")
+    click(fill(app, "A path", str(towns)), "Add")
+    choose(app, **{"One SELECT": "select sum(people) s from data join towns using (town)"})
+    restart()
+    towns.write_text("town,people\nLeeds,1000\n")
+    app, leeds = visit("Estimate", loans), loans.read_text().count("Leeds")
+    assert "towns.csv: town, people" in words(app)
+    assert grid(app)["s"][0] == f"{leeds},000"
+    assert f"{leeds},000" in printed(app.code[0].value, tmp_path / "empty")
+    assert f"{leeds},000" in aliquot(*shlex.split(app.code[1].value)[1:]).out
+    assert click(app, "Remove").error
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the command is for a POSIX shell")

@@ -49,6 +49,7 @@ def test_from_a_dirty_file_to_its_report(user, dirty, tmp_path):
         user.sees_chart()
         user.look(f"file-{tab.split()[0].lower()}")
 
+    user.goes_on("Explore")
     user.goes_on("Estimate")
     user.picks("Statistic", "median")
     user.sees("median(income) for each town")
@@ -131,6 +132,7 @@ def test_from_a_sample_store_to_its_report_in_the_dark(arrive, tmp_path):
     user.sees("48,000 rows × 7 columns. Every row was read")
     user.look("store-profile")
     for step, words in {
+        "Explore": "48,000 rows",
         "Estimate": "mean(price) for each device",
         "Quality": "Fully valid rows",
         "Clean": "None yet",

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.browser
 
 ANSWERS = {
     "Profile": " rows × ",
+    "Explore": " row",
     "Estimate": "Exact",
     "Quality": "Fully valid rows",
     "Clean": "None yet",
@@ -57,6 +58,7 @@ def test_a_link_to_each_page_opens_on_a_server_that_has_restarted(arrive, tmp_pa
 
 def test_long_work_can_be_cancelled_and_survives_a_reload(user, tmp_path):
     user.opens(demo.generate("orders", tmp_path / "orders.parquet", rows=12_000_000))
+    user.sees("review")
     user.button("Cancel").click()
     user.sees("Nothing was kept")
     user.presses("Try again")
@@ -65,7 +67,7 @@ def test_long_work_can_be_cancelled_and_survives_a_reload(user, tmp_path):
     user.sees("marked ≈ are estimates")
     user.look("large-profile")
 
-    user.goes_on("Estimate")
+    user.goes_to("Estimate")
     user.sees("95% intervals")
     user.look("large-estimate")
     user.presses("Compute exactly")

@@ -10,7 +10,7 @@ import streamlit as st
 from aliquot.api import cache, workspace
 from aliquot.api.dataset import Dataset
 from aliquot.api.workspace import Entry
-from aliquot.app import jobs, widgets
+from aliquot.app import jobs, preview, widgets
 from aliquot.app.markdown import escape
 from aliquot.app.table import PageTable
 from aliquot.engine.executor import Progress
@@ -70,6 +70,7 @@ def ready(entry: Entry) -> PageTable:
     except AliquotError as error:
         return _without_source(entry, held, error)
     job = jobs.start(key, entry.open)
+    jobs.watch(job, partial(preview.show, source) if _has_first_look(source) else None)
     blocks = jobs.awaited(job)
     if not cache.is_cached(blocks):
         _offer_to_refresh(entry, blocks)
@@ -89,6 +90,11 @@ def _job_key(entry: Entry) -> tuple[str, str]:
 def _is_current(blocks: Blocks, source: Table) -> bool:
     now = cache.current(source)
     return now is not None and now.fingerprint() == blocks.fingerprint()
+
+
+def _has_first_look(source: Table) -> bool:
+    """A source without a fingerprint, such as a query, would be read a second time for it."""
+    return source.blocks is None and source.fingerprint() is not None
 
 
 def _read_at(blocks: Blocks) -> str:

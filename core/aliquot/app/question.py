@@ -1,12 +1,12 @@
 """The Estimate page's question: from choices or in SQL, or one that was asked earlier."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import streamlit as st
 
-from aliquot.app import journal
+from aliquot.app import joins, journal
 from aliquot.app.code import python_call
 from aliquot.app.markdown import escape
 from aliquot.app.settings import Settings
@@ -33,17 +33,23 @@ class Question:
     """With `name` and `words`, the call of a method, or the command of the same name."""
     condition: str
     """The filter or the query, in words for the report."""
+    joined: dict[str, joins.Joined] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
-        return f"{self.table.version} {self.python(rel_error=self.rel_error)}"
+        versions = [own.source.fingerprint() for own in self.joined.values()]
+        return f"{self.table.version} {versions} {self.python(rel_error=self.rel_error)}"
 
     def python(self, **stop: float) -> str:
-        call = python_call(f"ds.{self.name}", *self.words, **self.options, **stop)
+        tables = {name: own.python for name, own in self.joined.items()} or None
+        call = python_call(f"ds.{self.name}", *self.words, tables=tables, **self.options, **stop)
         return f"{self.table.python}\nprint({call})"
 
-    def command(self, **stop: float) -> str:
-        return self.table.command(self.name, *self.words, **self.options, **stop)
+    def command(self, **stop: float) -> str | None:
+        if any(own.read for own in self.joined.values()):
+            return None  # The command has no reading options for them.
+        tables = {name: own.entry.location for name, own in self.joined.items()}
+        return self.table.command(self.name, *self.words, table=tables, **self.options, **stop)
 
 
 def ask(table: PageTable) -> Question:
@@ -63,13 +69,15 @@ def ask(table: PageTable) -> Question:
     if form == "SQL":
         with box:
             text = kept.text_area("sql", "One SELECT from the table called data", _example(table))
+            joined = joins.tables(kept, table.entry)
 
         def start_sql(progress: Progress) -> Estimate | ExactRows:
             from aliquot.sql import statement  # It brings sqlglot with it.
 
-            return statement.start(blocks, text, {}, confidence=confidence, progress=progress)
+            tables = {name: own.source for name, own in joined.items()}
+            return statement.start(blocks, text, tables, confidence=confidence, progress=progress)
 
-        return Question(table, start_sql, rel_error, "sql", [text], options, text)
+        return Question(table, start_sql, rel_error, "sql", [text], options, text, joined)
 
     with box:
         statistic, columns, parts = _choose(table, kept)

@@ -11,12 +11,13 @@ from aliquot.cleaning.effect import Effect
 from aliquot.cleaning.export import Cleaning
 from aliquot.cleaning.suggestions import Suggestions
 from aliquot.display.charts import Chart
-from aliquot.display.document import Code, Document, Notes, Part, Plot, Text, TextTable
+from aliquot.display.document import Code, Document, Notes, Part, Plot, Text, TextTable, describe
 from aliquot.display.estimate import quoted_in
 from aliquot.display.formatting import Line, listing
 from aliquot.display.split import CLASS
 from aliquot.engine.formatting import printable
 from aliquot.engine.results import Result
+from aliquot.exploring.looks import Explored
 from aliquot.sampling.blocks import Blocks
 from aliquot.sparse.report import Sparsity
 from aliquot.sparse.table import Spy
@@ -122,6 +123,10 @@ def in_result(result: Result) -> list[str]:
             own = Redactor(in_blocks(result.run.blocks)).named_in(quoted_in(result))
             is_joined = bool(result.plan.remainder and result.plan.remainder.select.tables)
             return own + (in_frame(result.to_frame()) if is_joined else [])
+        case Explored():
+            documents = (part for part in describe(result).walk() if isinstance(part, Document))
+            quoted = "\n".join(document.quotes for document in documents)
+            return Redactor(in_blocks(result.blocks)).named_in(quoted)
         case ExactRows():
             return in_frame(result.rows)
         case Suggestions():
