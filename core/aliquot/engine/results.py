@@ -146,7 +146,7 @@ def has_nanoseconds(dtype: pl.DataType) -> bool:
 
 def scalars(values: pl.Series) -> list[Any]:
     """Like `to_list`, but times keep their nanoseconds: as pandas' scalars, or else as text."""
-    if values.dtype == pl.Struct:
+    if isinstance(values.dtype, pl.Struct) and values.dtype.fields:
         fields = records(values.struct.unnest())
         return [None if gap else own for gap, own in zip(values.is_null(), fields, strict=True)]
     if not has_nanoseconds(values.dtype) or not (values.to_physical() % 1000 != 0).any():
