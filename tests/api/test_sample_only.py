@@ -11,6 +11,7 @@ import aliquot as aq
 from aliquot.api import cache
 from aliquot.engine.columns import ROW
 from aliquot.errors import DatasetError
+from aliquot.io import batches
 from aliquot.sampling import further_rows
 from commands import aliquot
 
@@ -50,15 +51,7 @@ def keep_a_sample(table, folder):
     (source := folder / "source").mkdir()
     for index, part in enumerate(table.iter_slices(7000)):
         part.write_csv(source / f"{index}.csv")
-    from aliquot.io.checksums import dump_versioned
-    from aliquot.sampling.manifest import Manifest
-
-    path = aq.partition(source, folder / "sample.aq", block_rows=200).path
-    whole = Manifest.load(path)
-    kept = {name: getattr(whole, name)[:15] for name in ("block_rows", "block_bytes")}
-    manifest = whole.model_copy(update={**kept, "table_rows": table.height})
-    (path / "aliquot.json").write_bytes(dump_versioned(manifest))
-    return aq.open(path)
+    return aq.partition(source, folder / "sample.aq", keep=KEPT, block_rows=200)
 
 
 @pytest.fixture(scope="module")
@@ -102,8 +95,6 @@ def test_exact_answers_under_rules_come_from_the_cleaned_source(sample, tidy):
 
 
 def test_a_pass_reads_only_the_columns_that_its_rules_need(sample, monkeypatch):
-    from aliquot.io import batches
-
     load, seen = batches.load, set()
 
     def watching(fragments, info, *rest):

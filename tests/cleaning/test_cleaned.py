@@ -52,7 +52,7 @@ def test_intervals_cover_the_cleaned_table(view, truth, statistic):
 
 
 def test_no_stale_statistic_is_shown(view, truth):
-    profile = view.profile(fraction=0.1)
+    profile = view.profile(fraction=1)
     assert (profile.n_rows, profile["x"].max, profile["g"].distinct.value) == (
         truth.height,
         truth["x"].max(),

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import TYPE_CHECKING, TypeVar, Unpack
 
 import polars as pl
@@ -35,7 +34,6 @@ from aliquot.models.metrics import Curve
 from aliquot.models.settings import Settings, TrainKeywords
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.blockwise import map_blocks, process_pool
-from aliquot.sql import expression_stats
 from aliquot.sql.bootstrap import Bootstrap, BootstrapKeywords, UserStatistic, bootstrap
 from aliquot.sql.estimate import Estimate, start_estimate
 from aliquot.sql.exact_rows import ExactRows
@@ -200,15 +198,15 @@ class Dataset:
         """Summarise every column, and how the columns go together.
 
         A small table is read whole, and a large one for about 200,000 rows, or for the `fraction`.
+        Under rules, the counts and moments that they change are then estimates too.
 
         >>> weather.profile()["wind_speed"].max
         1048.36058
         """
         with self._on(scheduler):
-            tail_rows = partial(expression_stats.tail_rows, self.blocks, progress)
             return profile_blocks(
                 self.blocks,
-                tail_rows,
+                CleanedBlocks.of(self.blocks).recorded_tails(),
                 fraction=fraction,
                 seed=seed,
                 confidence=confidence,

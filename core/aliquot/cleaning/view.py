@@ -24,16 +24,16 @@ from aliquot.engine.results import Figure
 from aliquot.io.table import Table
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
-from aliquot.sampling.blockwise import measure
 from aliquot.sampling.column_stats import BlockStats, ColumnStats
 from aliquot.sampling.packing import to_arrow
 from aliquot.sampling.sketches import BLOCK, Range
+from aliquot.sql.expression_stats import find
+from aliquot.sql.query import Expression
 
 
 class CleanedBlocks(Blocks):
     """Blocks under `compiled` rules. `of` makes them from rules as users give them."""
 
-    base: Blocks
     given: Rules
     rules: Rules
     compiled: CompiledRules
@@ -57,7 +57,7 @@ class CleanedBlocks(Blocks):
         return cls(blocks.base, given if rules is None else given + rules, earlier)
 
     def __init__(self, base: Blocks, given: Rules, compiled: CompiledRules) -> None:
-        self.base, self.given, self.compiled = base, given, compiled
+        self._base, self.given, self.compiled = base, given, compiled
         self.rules = Rules(compiled.rules, given.thresholds)
         self.folder, self.name, self.paths = base.folder, base.name, base.paths
         self.manifest, self.sizes, self.run = base.manifest, base.sizes, base.run
@@ -70,6 +70,10 @@ class CleanedBlocks(Blocks):
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker gets the compiled rules, and has nothing to learn or to search again."""
         return CleanedBlocks, (self.base, self.given, self.compiled)
+
+    @property
+    def base(self) -> Blocks:
+        return self._base
 
     @property
     def has_learned(self) -> bool:
@@ -149,24 +153,23 @@ class CleanedBlocks(Blocks):
             return self.base.n_rows
         return remember(("rows", self.fingerprint()), lambda: execute(self, _RowCount()))
 
-    @property
+    @cached_property
     def stats(self) -> BlockStats:
-        return self._survey[0]
-
-    @property
-    def distinct(self) -> dict[str, Figure]:
-        return self._survey[1]
+        """Of those columns alone that have `known_stats`."""
+        intact = [name for name in self.schema.names if self.known_stats(name)]
+        origins = {name: (self.base.stats, self.compiled.origin(name)) for name in intact}
+        return BlockStats.picked(self.schema.select(intact), origins)
 
     @cached_property
-    def _survey(self) -> tuple[BlockStats, dict[str, Figure]]:
-        """The cleaned table's own statistics. Those of the columns that rules affect take a pass."""
-        intact = {n: self.compiled.origin(n) for n in self.schema.names if self.known_stats(n)}
-        changed = [name for name in self.schema.names if name not in intact]
-        measured, distinct = measure(self, changed)
-        origins = {name: (self.base.stats, origin) for name, origin in intact.items()}
-        origins |= {name: (measured, name) for name in changed}
-        distinct |= {name: self.base.distinct[origin] for name, origin in intact.items()}
-        return BlockStats.picked(self.schema, origins), distinct
+    def distinct(self) -> dict[str, Figure]:
+        """Likewise."""
+        return {name: own for name in self.schema.names if (own := self.known_distinct(name))}
+
+    def recorded_tails(self) -> dict[str, tuple[pl.DataFrame, Range]]:
+        """For changed columns that an estimate has measured: their extreme rows, and the others' range."""
+        changed = (name for name in self.schema.of_kind("number") if not self.is_stored(name))
+        found = {name: find(self, Expression.parse(name, self.schema.parsed)) for name in changed}
+        return {name: (own.tail_rows, own.stats.rest_range) for name, own in found.items() if own}
 
     def is_stored(self, name: str | None) -> bool:
         return name is not None and self.compiled.slots[name].key not in self.compiled.edited

@@ -89,7 +89,7 @@ def train(
     if as_json:
         terminal.notes(trained.notes)
         more = {"scores": trained.scores, "importance": ranking}
-        terminal.print_json(json.loads(trained.to_json()) | more)
+        terminal.print_json(json.loads(trained.to_json()) | more, rows=trained.scores)
         return
     terminal.show(trained)
     if ranking is not None:

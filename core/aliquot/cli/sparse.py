@@ -1,6 +1,5 @@
 """`aliquot sparse`"""
 
-import json
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
@@ -117,7 +116,8 @@ def _print_matrix(table: "SparseTable", seconds: float | None, seed: int, as_jso
         summary = {"shape": table.matrix.shape, "stored": table.matrix.nnz, "bytes": table.n_bytes}
         timings = trial.to_frame().to_dicts() if trial else None
         terminal.notes(table.notes)
-        print(json.dumps(summary | {"notes": table.notes, "training": timings}))
+        rows = trial.to_frame() if trial else table.to_frame()
+        terminal.print_json(summary | {"notes": table.notes, "training": timings}, rows=rows)
         return
     terminal.show(table)
     if trial:

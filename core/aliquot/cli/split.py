@@ -173,7 +173,9 @@ def _print_split(result: "aq.Split", report: "SplitReport | None", as_json: bool
     if as_json:
         terminal.notes(result.notes)
         found = report and json.loads(report.to_json())
-        terminal.print_json(json.loads(result.to_json()) | {"report": found})
+        terminal.print_json(
+            json.loads(result.to_json()) | {"report": found}, rows=result.to_frame()
+        )
     else:
         terminal.say(f"Wrote {len(result.sizes):,} parts to {result.path}.")
         terminal.show(result, report=report)

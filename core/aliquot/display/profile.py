@@ -11,7 +11,7 @@ import polars as pl
 
 from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt, placed, placed_axis
 from aliquot.display.document import Document, Notes, Plot, Text, TextTable, beside, describes
-from aliquot.display.formatting import Line, interval, listing, shorten, show
+from aliquot.display.formatting import Line, about, interval, listing, shorten, show
 from aliquot.engine.formatting import counted, format_number, format_share
 from aliquot.engine.results import Figure
 from aliquot.stats.column_profile import QUANTILES, ColumnProfile
@@ -39,20 +39,23 @@ def describe_profile(profile: Profile) -> Document:
 
 
 def headline(profile: Profile) -> str:
-    shape = f"{counted(profile.n_rows, 'row')} × {counted(len(profile.columns), 'column')}."
+    rows = counted(profile.n_rows, "row")
+    if figure := profile.estimates.get("n_rows"):
+        rows = f"≈ {rows} ({interval(figure)})"
+    shape = f"{rows} × {counted(len(profile.columns), 'column')}."
     if profile.exact:
         return f"{shape} Every row was read, so every number is exact."
     return (
-        f"{shape} Read {format_share(profile.rows_read / profile.n_rows)} of the rows: numbers "
+        f"{shape} Read {format_share(profile.fraction)} of the rows: numbers "
         f"marked ≈ are estimates with {profile.confidence:.0%} intervals, and all others are exact."
     )
 
 
 def overview(profile: Profile) -> TextTable:
-    return TextTable([_overview_line(c, profile.n_rows) for c in profile.columns.values()], left=2)
+    return TextTable([_overview_line(c) for c in profile.columns.values()], left=2)
 
 
-def _overview_line(column: ColumnProfile, rows: int) -> Line:
+def _overview_line(column: ColumnProfile) -> Line:
     spans_weeks = isinstance(column.min, datetime) and (column.max - column.min).days > 14
 
     def brief(value: Any) -> str:
@@ -61,14 +64,21 @@ def _overview_line(column: ColumnProfile, rows: int) -> Line:
     return {
         "Column": column.name,
         "Type": column.type,
-        "Missing": format_share(column.missing / rows) if column.missing else "",
+        "Missing": _share(column, "missing") if column.missing else "",
         "Distinct": show(column.distinct),
-        "Mean": show(column.mean),
-        "Std. dev.": show(column.std),
-        "Minimum": brief(column.min),
+        "Mean": show(column.figure("mean")),
+        "Std. dev.": show(column.figure("std")),
+        "Minimum": brief(column.figure("min")),
         "Median": brief(column.quantiles.get("median")),
-        "Maximum": brief(column.max),
+        "Maximum": brief(column.figure("max")),
     }
+
+
+def _share(column: ColumnProfile, count: str) -> str:
+    share = getattr(column, count) / (column.count + column.missing + column.errors)
+    return about("count" not in column.estimates and count not in column.estimates) + format_share(
+        share
+    )
 
 
 def alerts(profile: Profile) -> TextTable:
@@ -81,52 +91,61 @@ def alerts(profile: Profile) -> TextTable:
 
 def column(own: ColumnProfile, profile: Profile, *, top_values: bool = False) -> Document:
     """One column in full. With `top_values`, its table lists what its chart would draw."""
-    values = list(_statistics(own, profile.n_rows).items())
+    values = _statistics(own)
     if top_values:
         values += [(f"Rows of {shorten(top.value)!r}", top.rows) for top in own.top_values]
-    lines = [{"Statistic": name, "Value": show(value)} for name, value in values]
-    bounds = [interval(v) if isinstance(v, Figure) and not v.exact else "" for _, v in values]
+    counts = {"Missing": "missing", "Errors": "errors", "Zeros": "zeros"}
+    shares = {name: f" ({_share(own, key)})" for name, key in counts.items() if getattr(own, key)}
+    lines = [{"Statistic": name, "Value": show(v) + shares.get(name, "")} for name, v in values]
+    bounds = ["" if figure.exact else _ends(figure) for _, figure in values]
     if any(bounds):
         lines = [line | {"Interval": ends} for line, ends in zip(lines, bounds, strict=True)]
     chart = Plot(distribution(own), otherwise="There are no values to draw, or none that repeat.")
     return Document([TextTable(lines), chart], own.name, own.type, side_by_side=True)
 
 
-def _statistics(column: ColumnProfile, rows: int) -> dict[str, Any]:
-    def with_share(count: int | None) -> object:
-        return f"{count:,} ({format_share(count / rows)})" if count else count
+def _ends(figure: Figure) -> str:
+    low, high = ("unknown" if end is None else show(end) for end in (figure.low, figure.high))
+    return f"{low} to {high}"
 
+
+def _statistics(column: ColumnProfile) -> list[tuple[str, Figure]]:
+    figure = column.figure
+    skew = column.estimates.get("skew") or Figure.exactly(column.skew and round(column.skew, 9))
     values = {
-        "Missing": with_share(column.missing),
-        "Errors": with_share(column.errors or None),
-        "Zeros": with_share(column.zeros),
+        "Missing": figure("missing"),
+        "Errors": figure("errors") if column.errors else None,
+        "Zeros": figure("zeros"),
         "Distinct": column.distinct,
-        "Mean": column.mean,
-        "Standard deviation": column.std,
-        "Skewness": column.skew and round(column.skew, 9),
-        "Excess kurtosis": column.kurtosis,
+        "Mean": figure("mean"),
+        "Standard deviation": figure("std"),
+        "Skewness": skew,
+        "Excess kurtosis": figure("kurtosis"),
         "Median abs. deviation": column.mad,
-        "Minimum": column.min,
+        "Minimum": figure("min"),
         **{
             "Median" if name == "median" else f"{QUANTILES[name]:.0%} quantile": figure
             for name, figure in column.quantiles.items()
         },
-        "Maximum": column.max,
+        "Maximum": figure("max"),
     }
-    return {name: value for name, value in values.items() if value is not None}
+    return [(name, own) for name, own in values.items() if own and own.value is not None]
 
 
 def associations(profile: Profile) -> dict[str, Plot]:
     """How the columns go together, by title."""
+    is_exact = all(pair.strength.exact for pair in profile.associations)
+    basis = "" if is_exact else " These are estimates (≈); point at one for its interval."
     return {
         "Correlations between numbers": Plot(
             heatmap(profile, "pearson"),
-            "From −1 (one falls as the other rises) to 1. A wide table shows its closest pairs.",
+            "From −1 (one falls as the other rises) to 1. A wide table shows its closest pairs."
+            + basis,
             "Fewer than two numeric columns vary.",
         ),
         "Associations between categories": Plot(
             heatmap(profile, "cramers_v"),
-            "From 0 (unrelated) to 1 (one determines the other).",
+            "From 0 (unrelated) to 1 (one determines the other)." + basis,
             "Fewer than two columns have few values.",
         ),
     }
@@ -174,14 +193,21 @@ def describe_comparison(comparison: Comparison) -> Document:
 
     return Document.of(
         Text(
-            f"The {comparison.statistic} of {comparison.column} is "
-            f"{format_number(comparison.truth)} in the whole table. Here the table is cut into "
+            f"{_truth(comparison)} Here the table is cut into "
             f"equal parts in {len(comparison.p_values)} ways."
         ),
         None if comparison.is_whole else Text("Drawn from a sample of the blocks.", "caption"),
         beside(*(method(name, p_value) for name, p_value in comparison.p_values.items())),
         quotes=comparison.column,
     )
+
+
+def _truth(comparison: Comparison) -> str:
+    name, truth = comparison.column, comparison.truth
+    if comparison.statistic == "mean":
+        return f"The mean of {name} is {format_number(truth)} in the whole table."
+    value = comparison.statistic.removeprefix("share of ")
+    return f"In {about(comparison.is_whole)}{format_share(truth)} of the rows, {name} is {value}."
 
 
 def distribution(column: ColumnProfile) -> Chart | None:
@@ -303,6 +329,7 @@ def heatmap(profile: Profile, measure: Literal["pearson", "cramers_v"]) -> Chart
             "y": keys[pair.second],
             "pair": f"{shorten(pair.first)} and {shorten(pair.second)}",
             "value": pair.strength.value,
+            "brief": f"{about(pair.strength.exact).strip()}{pair.strength.value:z.2f}",
             "shown": show(pair.strength),
             "interval": interval(pair.strength),
         }
@@ -329,7 +356,7 @@ def _heatmap(measure: str, size: int) -> Any:
     ]
     if size <= 16:
         numbers = base.mark_text(color="#1c2430", fontSize=11)
-        layers.append(numbers.encode(alt.Text("value:Q", format=".2f"), tooltip=tips))
+        layers.append(numbers.encode(alt.Text("brief:N"), tooltip=tips))
     return alt.LayerChart(layer=layers, height=110 + size * (28 if size <= 16 else 16))
 
 

@@ -91,7 +91,7 @@ class Blocks(Table):
     def blocks(self) -> "Blocks":
         return self
 
-    @cached_property
+    @property
     def base(self) -> "Blocks":
         """The blocks before cleaning."""
         return self

@@ -12,6 +12,7 @@ import polars as pl
 from aliquot.engine.columns import Floats, Integers, cells, floats
 from aliquot.engine.results import Figure
 from aliquot.io.schema import TableSchema
+from aliquot.sampling.aggregate import Sample
 from aliquot.stats import digits, intervals
 from aliquot.stats.column_profile import ColumnProfile
 from aliquot.stats.intervals import JACKKNIFE_GROUPS, jackknife_margin
@@ -34,15 +35,15 @@ class Association:
 def correlations(
     rest: pl.DataFrame,
     tail: pl.DataFrame,
-    total: int,
     columns: Mapping[str, ColumnProfile],
-    confidence: float,
+    sample: Sample,
 ) -> list[Association]:
-    """Correlate from all `tail` rows and a sample of the `rest`, in a table of `total` rows."""
+    """Correlate from all `tail` rows and a sample of the `rest`."""
     names = _most_correlated(rest, [c for c in columns.values() if c.kind == "number" and c.std])
     if len(names) < 2 or rest.height < 2:
         return []
-    chosen, others = [columns[name] for name in names], total - tail.height
+    chosen = [columns[name] for name in names]
+    others = rest.height * sample.rest_table_rows / sample.rest_rows
     groups = np.array_split(_standardised(rest, chosen), min(JACKKNIFE_GROUPS, rest.height))
     sums, sizes = np.stack(list(map(_cross_sums, groups))), np.array(list(map(len, groups)))
     certain = _cross_sums(_standardised(tail, chosen))
@@ -51,7 +52,7 @@ def correlations(
     if unread := 1 - rest.height / others:
         weights = (others / (rest.height - sizes)).reshape(-1, 1, 1, 1)
         left_out = np.stack([_pearson(certain + s) for s in (sums.sum(axis=0) - sums) * weights])
-        margin = jackknife_margin(left_out, unread, confidence)
+        margin = jackknife_margin(left_out, unread, sample.confidence)
     return [
         Association(
             names[i], names[j], "pearson", _bounded(value[i, j], margin[i, j], -1, not unread)
@@ -113,9 +114,9 @@ def _pearson(sums: Floats) -> Floats:
 
 
 def categorical_associations(
-    rows: pl.DataFrame, total: int, columns: Mapping[str, ColumnProfile], confidence: float
+    rows: pl.DataFrame, columns: Mapping[str, ColumnProfile], sample: Sample
 ) -> list[Association]:
-    """Cramér's V between columns of few values, from a sample of a table of `total` rows."""
+    """Cramér's V between columns of few values."""
     few = [
         c
         for c in columns.values()
@@ -125,7 +126,7 @@ def categorical_associations(
     if rows.height < 2:
         return []
     codes = {column.name: _codes(cells(rows, column.name)) for column in chosen}
-    unread = 1 - rows.height / total
+    unread = sample.unread_share
     groups = min(JACKKNIFE_GROUPS, rows.height) if unread else 1
     group = np.arange(rows.height) * groups // rows.height
     found = []
@@ -133,7 +134,7 @@ def categorical_associations(
         shape = (groups, codes[first].max() + 1, codes[second].max() + 1)
         cell = (group * shape[1] + codes[first]) * shape[2] + codes[second]
         tables = np.bincount(cell, minlength=np.prod(shape)).reshape(shape)[:, 1:, 1:]
-        if strength := _cramers_v(tables, unread, confidence):
+        if strength := _cramers_v(tables, unread, sample.confidence):
             found.append(Association(first, second, "cramers_v", strength))
     return found
 
@@ -189,9 +190,9 @@ class MissingPattern:
 
 
 def missing_patterns(
-    stored: pl.DataFrame, with_nulls: TableSchema, total: int, confidence: float
+    stored: pl.DataFrame, with_nulls: TableSchema, sample: Sample
 ) -> list[MissingPattern]:
-    """The commonest patterns among these columns, from a sample of `total` rows."""
+    """The commonest patterns among these columns."""
     if not len(with_nulls) or stored.is_empty():
         return []
     masks = np.array(
@@ -201,7 +202,9 @@ def missing_patterns(
     seen = octets.group_by(pl.all()).len("rows")
     top = seen.sort("rows", *octets.columns, descending=True).head(MOST_PATTERNS)
     bits = np.unpackbits(top.drop("rows").to_numpy(), axis=1, count=len(with_nulls))
-    rows = intervals.counts(top["rows"].to_numpy(), stored.height, total, confidence)
+    rows = intervals.counts(
+        top["rows"].to_numpy(), sample.rows, sample.table_rows, sample.confidence
+    )
     names = with_nulls.names
     return [
         MissingPattern([names[i] for i in np.flatnonzero(pattern)], count)

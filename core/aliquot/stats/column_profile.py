@@ -8,13 +8,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import polars as pl
 
 from aliquot.engine.columns import Floats, Integers, cells, floats, present
 from aliquot.engine.results import Figure, has_nanoseconds, scalars
 from aliquot.io.schema import Column, Kind, TableSchema
-from aliquot.sampling.column_stats import BlockStats, Moments
+from aliquot.sampling.column_stats import BlockStats, ColumnStats, Moments
 from aliquot.sampling.packing import to_array
+from aliquot.sampling.sketches import Range
 from aliquot.stats import digits, intervals
 from aliquot.stats.intervals import Ordered
 
@@ -99,7 +101,7 @@ class TopValue:
 
 @dataclass(frozen=True)
 class ColumnProfile:
-    """Plain numbers are exact. A `Figure` says whether it is."""
+    """Plain numbers are exact, unless they are in `estimates`. A `Figure` says whether it is."""
 
     name: str
     type: str
@@ -121,6 +123,33 @@ class ColumnProfile:
     """For dates and times, the figures hold values of the column's type."""
     histogram: list[Bin] = field(default_factory=list)
     top_values: list[TopValue] = field(default_factory=list)
+    estimates: dict[str, Figure] = field(default_factory=dict)
+    """The intervals of the plain numbers that are estimates, as they may be under rules."""
+
+    def figure(self, name: str) -> Figure:
+        """A plain number such as `mean`, with its interval if it is an estimate."""
+        return self.estimates.get(name) or Figure.exactly(getattr(self, name))
+
+
+@dataclass(frozen=True)
+class Draw:
+    """How a column's values were drawn: as those of `read` rows, at random from `total`."""
+
+    read: int
+    total: int
+    confidence: float
+    bounds: Range
+    """Where all of the column's values lie."""
+    extremes: pl.Series
+    """Values in the column's own type, with the least and the greatest among them."""
+
+    @property
+    def unread(self) -> float:
+        return 1 - self.read / self.total
+
+    def counts(self, hits: npt.ArrayLike, chances: float = 1) -> list[Figure]:
+        confidence = 1 - (1 - self.confidence) / chances if chances > 1 else self.confidence
+        return intervals.counts(hits, self.read, self.total, confidence)
 
 
 def summarise(
@@ -138,34 +167,68 @@ def summarise(
     known, valid = stats[column.name], present(parsed)
     if distinct is None or (len(valid) == known.count and not distinct.exact):
         distinct = Figure.exactly(valid.n_unique())
-    profile = ColumnProfile(
-        column.name,
-        column.type_name,
-        column.kind,
-        known.count,
-        known.missing,
-        known.errors,
-        distinct,
-        known.min,
-        known.max,
-    )
+    profile = counts_only(column, known, distinct)
     if not known.count or column.kind == "other":
         return profile
-    if column.kind == "text":
-        return replace(profile, top_values=_top_values(valid, profile, confidence))
+    extremes, total = cells(stats.extremes, column.name), known.count
+    bounds = stats.bounds(column.name) if column.kind in ("number", "time") else (0, 1)
+    draw = Draw(len(valid), total, confidence, bounds, extremes)
     if column.kind == "boolean":
-        rows = {"false": known.zeros, "true": known.count - known.zeros}
-        ranked = sorted(rows.items(), key=lambda item: -item[1])
-        top = [TopValue(value, Figure.exactly(count)) for value, count in ranked if count]
+        top = _ranked(map(Figure.exactly, (known.zeros, total - known.zeros)))
         return replace(profile, mean=known.moments.mean, top_values=top)
-
-    ordered, bounds = Ordered.of(floats(valid)), stats.bounds(column.name)
-    unread = 1 - len(valid) / known.count
-    extremes = cells(stats.extremes, column.name).drop_nulls().sort()[[0, -1]]
-    histogram = _histogram(column, ordered, stats, confidence)
+    profile = with_shape(profile, column, valid, stats, draw)
+    if column.kind == "text":
+        return profile
     if known.min == known.max:
-        valid, ordered, unread = extremes, Ordered.of(floats(extremes)), 0
-    reach = max(map(abs, bounds))
+        ends = _ends(extremes)
+        profile = _with_quantiles(profile, column, ends, replace(draw, read=total))
+    if column.kind == "time":
+        return profile
+
+    moments, mean = known.moments, digits.mean(known, valid.dtype)
+    if known.min == known.max:
+        mean = profile.quantiles["median"].value
+    elif digits.is_narrow(max(map(abs, bounds)), moments.std):
+        moments = _moments_about(known.min, scan(column.name) if draw.unread else [valid])
+        [mean] = digits.typed([Fraction(known.min) + Fraction(moments.mean)], valid.dtype)
+    return replace(
+        profile,
+        zeros=known.zeros,
+        mean=mean,
+        std=_defined(moments.std),
+        skew=_defined(moments.skew),
+        kurtosis=_defined(moments.kurtosis),
+    )
+
+
+def counts_only(column: Column, stats: ColumnStats, distinct: Figure) -> ColumnProfile:
+    counts = stats.count, stats.missing, stats.errors, distinct
+    return ColumnProfile(column.name, column.type_name, column.kind, *counts, stats.min, stats.max)
+
+
+def with_shape(
+    profile: ColumnProfile, column: Column, valid: pl.Series, stats: BlockStats, draw: Draw
+) -> ColumnProfile:
+    """With what always comes from a sample: top values, or quantiles and a histogram."""
+    if column.kind == "text":
+        return replace(profile, top_values=_top_values(valid, profile.distinct.value, draw))
+    if column.kind == "boolean":
+        return replace(profile, top_values=_ranked(draw.counts(np.bincount(valid, minlength=2))))
+    ordered = Ordered.of(floats(valid))
+    profile = replace(profile, histogram=_histogram(column, ordered, stats, draw))
+    return _with_quantiles(profile, column, valid, draw, ordered)
+
+
+def _with_quantiles(
+    profile: ColumnProfile,
+    column: Column,
+    valid: pl.Series,
+    draw: Draw,
+    ordered: Ordered | None = None,
+) -> ColumnProfile:
+    ordered, extremes = ordered or Ordered.of(floats(valid)), _ends(draw.extremes)
+    unread, bounds, confidence = draw.unread, draw.bounds, draw.confidence
+    reach = float(np.abs(floats(extremes)).max())
     is_long = has_nanoseconds(valid.dtype) or digits.is_long(valid.dtype, reach)
     if (is_long or valid.dtype.is_decimal()) and not unread:
         quantiles = _exact_quantiles(valid)
@@ -181,30 +244,23 @@ def summarise(
         quantiles = dict(
             zip(QUANTILES, map(partial(Figure, exact=not unread), *parts), strict=True)
         )
-    profile = replace(profile, quantiles=quantiles, histogram=histogram)
     if column.kind == "time":
-        return profile
-
+        return replace(profile, quantiles=quantiles)
     if is_long and len(valid):
         middle = valid.sort()[len(valid) // 2]
         ordered = Ordered.of(digits.offsets(valid, middle))
         bounds = tuple(digits.offsets(extremes, middle))
     [mad] = intervals.mad(ordered, unread, bounds, confidence).figures(exact=not unread)
-    moments, mean = known.moments, digits.mean(known, valid.dtype)
-    if known.min == known.max:
-        mean = quantiles["median"].value
-    elif digits.is_narrow(reach, moments.std):
-        moments = _moments_about(known.min, scan(column.name) if unread else [valid])
-        [mean] = digits.typed([Fraction(known.min) + Fraction(moments.mean)], valid.dtype)
-    return replace(
-        profile,
-        zeros=known.zeros,
-        mean=mean,
-        std=_defined(moments.std),
-        skew=_defined(moments.skew),
-        kurtosis=_defined(moments.kurtosis),
-        mad=mad,
-    )
+    return replace(profile, quantiles=quantiles, mad=mad)
+
+
+def _ends(extremes: pl.Series) -> pl.Series:
+    return extremes.alias("").drop_nulls().sort()[[0, -1]]
+
+
+def _ranked(false_and_true: Iterable[Figure]) -> list[TopValue]:
+    both = map(TopValue, ("false", "true"), false_and_true)
+    return sorted((top for top in both if top.rows.value), key=lambda top: -top.rows.value)
 
 
 def as_approximate(profile: ColumnProfile) -> ColumnProfile:
@@ -240,28 +296,25 @@ def _defined(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def _top_values(valid: pl.Series, profile: ColumnProfile, confidence: float) -> list[TopValue]:
+def _top_values(valid: pl.Series, distinct: float, draw: Draw) -> list[TopValue]:
     seen = valid.rename("value").value_counts(name="rows")
-    if len(valid) < profile.count:
+    if draw.unread:
         seen = seen.filter(pl.col("rows") >= _FEWEST_SIGHTINGS)
     order = [pl.col("rows"), pl.col("value").cast(pl.String)]
     top = seen.top_k(TOP_VALUES, by=order, reverse=[False, True]).sort(
         order, descending=[True, False]
     )
     # The commonest were picked from many, and luck had as many chances to flatter them.
-    chances = max(1, profile.distinct.value / TOP_VALUES)
-    rows = intervals.counts(
-        top["rows"].to_numpy(), len(valid), profile.count, 1 - (1 - confidence) / chances
-    )
+    rows = draw.counts(top["rows"].to_numpy(), chances=distinct / TOP_VALUES)
     return list(map(TopValue, top["value"], rows))
 
 
-def _histogram(column: Column, ordered: Ordered, stats: BlockStats, confidence: float) -> list[Bin]:
-    bounds, total = stats.bounds(column.name), stats[column.name].count
+def _histogram(column: Column, ordered: Ordered, stats: BlockStats, draw: Draw) -> list[Bin]:
+    bounds = stats.bounds(column.name)
     is_time = column.kind == "time"
     is_whole = column.parsed_dtype.is_integer() or column.parsed_dtype == pl.Date
     edges = choose_edges(ordered, bounds, is_whole=is_whole, is_round=not is_time)
-    rows = intervals.counts(edges.count(ordered.values), len(ordered.values), total, confidence)
+    rows = draw.counts(edges.count(ordered.values))
     marks = edges.values.tolist()
     if is_time:
         marks = _as_times(marks, cells(stats.extremes, column.name)).to_list()

@@ -1,26 +1,28 @@
 """A table's profile: every column, how columns go together, and what stands out."""
 
-import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any, Literal, get_args
+from typing import Any, TypeVar
 
 import polars as pl
 
 from aliquot.engine.columns import ROW, Integers, cells, check_names
 from aliquot.engine.executor import Executor, Progress, silent, threads_for
-from aliquot.engine.formatting import counted, format_share
-from aliquot.engine.results import Result, plain
+from aliquot.engine.results import Figure, Result, plain
 from aliquot.errors import LimitError
 from aliquot.io.reader import Reader
+from aliquot.io.views import PART
 from aliquot.sampling.aggregate import Batch, Sample, every_row, execute
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.blockwise import Listing
 from aliquot.sampling.column_stats import BlockStats
 from aliquot.sampling.packing import pack
+from aliquot.sampling.sketches import Range
+from aliquot.stats import intervals
+from aliquot.stats.alerts import Alert, find_alerts
 from aliquot.stats.associations import (
     Association,
     MissingPattern,
@@ -29,40 +31,24 @@ from aliquot.stats.associations import (
     missing_patterns,
 )
 from aliquot.stats.column_profile import QUANTILES, ColumnProfile, as_approximate, summarise
+from aliquot.stats.estimated_profile import Tail, estimate_column, pearson
 
-AlertKind = Literal[
-    "errors",
-    "empty",
-    "constant",
-    "duplicate columns",
-    "highly correlated",
-    "identifier-like",
-    "mostly missing",
-    "mostly zero",
-]
-
-MOSTLY_MISSING, MOSTLY_ZERO, CORRELATED, IDENTIFIER = 0.5, 0.8, 0.9, 0.98
-_FEWEST_FOR_IDENTIFIER = 20
+R = TypeVar("R")
 
 EXACT_CELLS = 15 * 10**6
 """A table of up to this many cells is small enough to profile exactly."""
 EXACT_BYTES = 250 * 10**6
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 4 * 10**6
 _MOST_ROWS = 50 * 10**6
-
-
-@dataclass(frozen=True)
-class Alert:
-    kind: AlertKind
-    columns: list[str]
-    detail: str
+_MOST_GROWTH, _MOST_READ = 10, 0.2
 
 
 @dataclass(frozen=True, repr=False)
 class Profile(Result):
     """Every column's statistics, how the columns go together, and what stands out.
 
-    `profile[name]` gives one column. Its plain numbers are exact, and a `Figure` says whether it is.
+    `profile[name]` gives one column. A `Figure` says whether it is exact. Plain numbers are, but for
+    those that rules change in a large table: `estimates`, here and in each column, has their intervals.
 
     >>> profile = aq.profile(pl.DataFrame({"fare": [4.5, 9.0, None, 13.5], "vendor": "A"}))
     >>> profile["fare"].missing, profile["fare"].quantiles["median"].value
@@ -80,11 +66,15 @@ class Profile(Result):
     missing_patterns: list[MissingPattern]
     alerts: list[Alert]
     notes: list[str]
+    fraction: float = 1.0
+    """The share of the table that was read."""
+    estimates: dict[str, Figure] = field(default_factory=dict)
+    """`n_rows` with its interval, if it is an estimate."""
 
     @property
     def exact(self) -> bool:
         """Whether every row was read."""
-        return self.rows_read == self.n_rows
+        return self.fraction == 1
 
     def __getitem__(self, name: str) -> ColumnProfile:
         check_names([name], self.columns)
@@ -108,7 +98,16 @@ class Profile(Result):
                 for end in ("", "_low", "_high")
             },
         }
-        return pl.DataFrame([_row(column) for column in self.columns.values()], schema)
+        estimated = {name for column in self.columns.values() for name in column.estimates}
+        ends = {
+            name + end: dtype
+            for name, dtype in schema.items()
+            for end in ("_low", "_high")
+            if name in estimated
+        }
+        return pl.DataFrame(
+            [_row(column, estimated) for column in self.columns.values()], schema | ends
+        )
 
     def to_json(self) -> str:
         """All of it, as `aliquot profile --json` prints it.
@@ -116,18 +115,21 @@ class Profile(Result):
         >>> profile.to_json()[:15]
         '{"exact": true,'
         """
-        return json.dumps({"exact": self.exact, **plain(self)}, ensure_ascii=False)
+        fields = {"exact": self.exact, **plain(self)}
+        for own in (fields, *fields["columns"].values()):
+            if not own["estimates"]:
+                del own["estimates"]
+        return json.dumps(fields, ensure_ascii=False)
 
 
-def _row(column: ColumnProfile) -> dict[str, Any]:
-    ends = {"min": column.min, "max": column.max}
+def _row(column: ColumnProfile, estimated: Iterable[str]) -> dict[str, Any]:
     row = {**vars(column), "column": column.name}
-    row |= {name: None if end is None else str(end) for name, end in ends.items()}
-    figures = {"distinct": column.distinct}
+    figures = {"distinct": column.distinct} | {name: column.figure(name) for name in estimated}
     if column.mad:
         figures |= {**column.quantiles, "mad": column.mad}
     for name, figure in figures.items():
         row |= {name: figure.value, f"{name}_low": figure.low, f"{name}_high": figure.high}
+    row |= {n: str(end) for n, end in row.items() if n[:3] in ("min", "max") and end is not None}
     return {name: float(cell) if isinstance(cell, Decimal) else cell for name, cell in row.items()}
 
 
@@ -142,7 +144,7 @@ def profile_table(reader: Reader, progress: Progress) -> Profile:
 
 def profile_blocks(
     blocks: Blocks,
-    tail_rows: Callable[[], pl.DataFrame],
+    recorded: Mapping[str, tuple[pl.DataFrame, Range]],
     *,
     fraction: float | None,
     seed: int,
@@ -151,189 +153,173 @@ def profile_blocks(
 ) -> Profile:
     """Profile a dataset from a fixed amount of it, or from the `fraction` asked for.
 
-    `tail_rows` gives the rows that correlations evaluate exactly, if those are from a sample.
+    It takes no pass unless that is asked for. `recorded` is as in `Tail`.
     """
     names, order, row_bytes = blocks.schema.names, blocks.order(seed), blocks.manifest.row_bytes
-    usual = len(order)
-    if not is_small(blocks.table_rows, len(names), blocks.table_rows * row_bytes):
-        rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(names), EXACT_BYTES // row_bytes)
-        usual = min(usual, max(1, round(rows / blocks.sizes[0])))
+    fits = is_small(blocks.table_rows, len(names), blocks.table_rows * row_bytes)
+    usual = len(order) if fits else _usual_blocks(blocks, order)
     count = usual if fraction is None else blocks.count_for(fraction)
     drawn = order[:count] if count <= len(order) else None
-    rows_read = blocks.n_rows if drawn is None else _rows_in(blocks, drawn)
+    rows_read, n_rows = _rows(blocks, drawn, confidence)
     if rows_read > _MOST_ROWS:
         raise LimitError(
             f"A profile holds whole columns in memory, so it reads at most {_MOST_ROWS:,} rows, "
-            f"not {rows_read:,}. Give a fraction below {_MOST_ROWS / blocks.n_rows:.2g}."
+            f"not {rows_read:,}. Give a fraction below "
+            f"{min(_MOST_ROWS / n_rows.value, blocks.share_held):.2g}."
         )
-    here = Executor()
-    columns: dict[str, ColumnProfile] = {}
-    if count > usual:  # Only the columns' own profiles use more rows, a few columns at a time.
+
+    def run(profiler: _OfRows[R], drawn: Integers | None) -> R:
+        return execute(blocks, profiler, drawn=drawn, confidence=confidence, executor=Executor())
+
+    tail, columns = Tail(blocks, recorded), dict[str, ColumnProfile]()
+    if count > usual and not fits:
+        # Only the columns' own profiles use more rows, a few columns at a time.
         each = max(1, len(names) * EXACT_BYTES // max(rows_read * row_bytes, 1))
         for start in range(0, len(names), each):
             progress("Profiling", start / len(names))
-            some = _ColumnProfiler(blocks, names[start : start + each])
-            columns |= execute(blocks, some, drawn=drawn, confidence=confidence, executor=here)
-    profiler = _Profiler(blocks.manifest.source, blocks, tail_rows, columns)
-    drawn = order[: min(count, usual)]
-    profile = execute(blocks, profiler, drawn=drawn, confidence=confidence, executor=here)
-    return replace(profile, rows_read=rows_read)
+            columns |= run(_ColumnProfiler(tail, names[start : start + each]), drawn)
+    profiler = _Profiler(blocks.manifest.source, tail, columns)
+    profile = run(profiler, order[:usual] if columns else drawn)
+    read = blocks.table_rows if drawn is None else int(blocks.sizes[drawn].sum())
+    return replace(
+        profile,
+        n_rows=int(n_rows.value),
+        rows_read=rows_read,
+        fraction=read / blocks.table_rows if blocks.table_rows else 1.0,
+        estimates={} if n_rows.exact else {"n_rows": n_rows},
+    )
 
 
-def _rows_in(blocks: Blocks, drawn: Integers) -> int:
-    sizes = blocks.sizes if blocks.keeps_every_row else blocks.stats.rows_by_block()
-    return int(sizes[drawn].sum())
+def _usual_blocks(blocks: Blocks, order: Integers) -> int:
+    """Where rules keep few rows, more blocks are read, up to a fifth of the table."""
+    width, row_bytes = len(blocks.schema), blocks.manifest.row_bytes
+    rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // width, EXACT_BYTES // row_bytes)
+    count = max(1, round(rows / blocks.sizes[0]))
+    if not blocks.keeps_every_row:
+        kept = blocks.collect(order[:count], [ROW]).height
+        growth = min(_MOST_GROWTH, rows / _MOST_GROWTH / max(kept, 1))
+        count = max(count, min(round(count * growth), blocks.count_for(_MOST_READ)))
+    return min(count, len(order))
 
 
-@dataclass(frozen=True)
-class _ColumnProfiler(Listing[pl.DataFrame, dict[str, ColumnProfile]]):
-    blocks: Blocks
-    columns: list[str]
+def _rows(blocks: Blocks, drawn: Integers | None, confidence: float) -> tuple[int, Figure]:
+    """Those that the rules keep: of the blocks `drawn` or else of all rows, and of the table."""
+    if drawn is None:
+        return blocks.n_rows, Figure.exactly(blocks.n_rows)
+    read = int(blocks.sizes[drawn].sum())
+    if blocks.keeps_every_row:
+        return read, Figure.exactly(blocks.table_rows)
+    kept = blocks.collect(drawn, [ROW]).height
+    return kept, intervals.counts([kept], read, blocks.table_rows, confidence)[0]
 
-    def partial(self, batch: Batch) -> list[pl.DataFrame]:
-        return [batch.parsed()[self.columns]]
 
-    def result(self, state: list[pl.DataFrame], sample: Sample) -> dict[str, ColumnProfile]:
-        return _summarise(_joined(state), self.blocks.stats, self.blocks, sample.confidence)
-
-
-@dataclass(frozen=True)
-class _Profiler(Listing[pl.DataFrame, Profile]):
-    source: str
-    blocks: Blocks | None = None
-    """They know the whole table's statistics. Without them, the sample must be the whole table."""
-    tail_rows: Callable[[], pl.DataFrame] | None = None
-    known: Mapping[str, ColumnProfile] | None = None
-    """The columns' profiles, if they were made from a larger sample."""
+class _OfRows(Listing[pl.DataFrame, R]):
+    def __init__(self, tail: Tail | None) -> None:
+        """Without the `tail` and its blocks, the sample must be the whole table."""
+        self.tail = tail
+        if tail:
+            self.tail_places = tail.places
 
     def partial(self, batch: Batch) -> list[pl.DataFrame]:
         return [batch.stored()]
 
+    def joined(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
+        """The first has no rows, and would only cause a copy."""
+        return pl.concat(frames[1:] or frames, rechunk=True).drop(PART, strict=False)
+
+    def in_tail(self, stored: pl.DataFrame) -> pl.Series:
+        return stored[ROW].is_in(self.tail_places[ROW].implode())
+
+    def summarise(
+        self, stored: pl.DataFrame, parsed: pl.DataFrame, sample: Sample
+    ) -> dict[str, ColumnProfile]:
+        tail, names = self.tail, [name for name in stored.columns if name != ROW]
+        recorded = {name for name in names if tail and tail.blocks.known_stats(name)}
+        unknown = sample.schema.select(name for name in names if name not in recorded)
+        if len(unknown) and sample.exact:
+            stats = BlockStats.of(unknown, pack(stored[unknown.names]), [stored.height])
+        elif len(unknown):
+            in_tail = self.in_tail(stored)
+
+        def scan(name: str) -> Iterator[pl.Series]:
+            assert tail, "only a sample needs the other rows"
+            return (pl.Series(part[name]) for part in every_row(tail.blocks, [name], silent))
+
+        def one(name: str) -> ColumnProfile:
+            column, values = sample.schema[name], cells(parsed, name)
+            if tail and name in recorded:
+                known, distinct = tail.blocks.stats, tail.blocks.known_distinct(name)
+                profile = summarise(column, values, known, distinct, sample.confidence, scan)
+            elif tail and not sample.exact:
+                profile = estimate_column(column, cells(stored, name), in_tail, tail, sample)
+            else:
+                profile = summarise(column, values, stats, None, sample.confidence, scan)
+            return as_approximate(profile) if column.is_rounded else profile
+
+        return dict(zip(names, Executor(threads_for(stored.height)).map(one, names), strict=True))
+
+
+class _ColumnProfiler(_OfRows[dict[str, ColumnProfile]]):
+    def __init__(self, tail: Tail, names: list[str]) -> None:
+        super().__init__(tail)
+        self.columns = names
+
+    def result(self, state: list[pl.DataFrame], sample: Sample) -> dict[str, ColumnProfile]:
+        stored = self.joined(state)
+        return self.summarise(stored, sample.schema.parse(stored), sample)
+
+
+class _Profiler(_OfRows[Profile]):
+    def __init__(
+        self,
+        source: str,
+        tail: Tail | None = None,
+        known: Mapping[str, ColumnProfile] | None = None,
+    ) -> None:
+        """`known` are the columns' profiles, if they were made from a larger sample."""
+        super().__init__(tail)
+        self.source, self.known = source, known
+
     def result(self, state: list[pl.DataFrame], sample: Sample) -> Profile:
-        schema, confidence = sample.schema, sample.confidence
-        stored = _joined(state)
-        if self.blocks is None:
-            stored = stored[schema.names]
-            stats, total = BlockStats.of(schema, pack(stored), [stored.height]), stored.height
-        else:
-            stats, total = self.blocks.stats, self.blocks.n_rows
-        parsed, is_whole = schema.parse(stored), stored.height == total
-        columns = dict(self.known or _summarise(parsed, stats, self.blocks, confidence))
-        rest, tail = parsed, parsed.clear()
-        if self.tail_rows and not is_whole:
-            tail = schema.parse(self.tail_rows())
-            rest = parsed.filter(~parsed[ROW].is_in(tail[ROW].implode()))
+        schema, stored = sample.schema, self.joined(state)
+        parsed = schema.parse(stored)
+        columns = dict(self.known or self.summarise(stored, parsed, sample))
         associations = [
-            *correlations(rest, tail, total, columns, confidence),
-            *categorical_associations(parsed, total, columns, confidence),
+            *self._correlations(parsed, columns, sample),
+            *categorical_associations(parsed, columns, sample),
         ]
         with_nulls = schema.select(name for name, column in columns.items() if column.missing)
-        duplicates = _duplicate_columns(parsed, stats)
+        notes = self.tail.blocks.manifest.notes if self.tail else sample.notes
         return Profile(
             source=self.source,
-            n_rows=total,
+            n_rows=stored.height,
             rows_read=stored.height,
-            confidence=confidence,
+            confidence=sample.confidence,
             columns=columns,
             associations=associations,
-            missing_patterns=missing_patterns(stored, with_nulls, total, confidence),
-            alerts=_find_alerts(columns, associations, duplicates, is_exact=is_whole),
-            notes=list(sample.notes),
+            missing_patterns=missing_patterns(stored, with_nulls, sample),
+            alerts=find_alerts(columns, associations, parsed, is_exact=sample.exact),
+            notes=[*notes, *_unbounded(columns)],
         )
 
-
-def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    """The first has no rows, and would only cause a copy."""
-    return pl.concat(frames[1:] or frames, rechunk=True)
-
-
-def _summarise(
-    parsed: pl.DataFrame, stats: BlockStats, blocks: Blocks | None, confidence: float
-) -> dict[str, ColumnProfile]:
-    distinct = {} if blocks is None else blocks.distinct
-
-    def scan(name: str) -> Iterator[pl.Series]:
-        assert blocks is not None, "only a sample needs the other rows"
-        return (pl.Series(part[name]) for part in every_row(blocks, [name], silent))
-
-    def one(name: str) -> ColumnProfile:
-        column, values = stats.schema[name], cells(parsed, name)
-        profile = summarise(column, values, stats, distinct.get(name), confidence, scan)
-        return as_approximate(profile) if column.is_rounded else profile
-
-    names = [name for name in parsed.columns if name != ROW]
-    return dict(zip(names, Executor(threads_for(parsed.height)).map(one, names), strict=True))
+    def _correlations(
+        self, parsed: pl.DataFrame, columns: Mapping[str, ColumnProfile], sample: Sample
+    ) -> Iterator[Association]:
+        if (tail := self.tail) is None or sample.exact:
+            yield from correlations(parsed, parsed.clear(), columns, sample)
+            return
+        rest, certain = parsed.filter(~self.in_tail(parsed)), sample.schema.parse(tail.rows)
+        for pair in correlations(rest, certain, columns, sample):
+            if all(map(tail.holds_extremes, names := [pair.first, pair.second])):
+                yield pair
+            else:
+                yield replace(pair, strength=pearson(names, rest, certain, tail, sample))
 
 
-def _find_alerts(
-    columns: Mapping[str, ColumnProfile],
-    associations: Sequence[Association],
-    duplicates: Sequence[list[str]],
-    *,
-    is_exact: bool,
-) -> list[Alert]:
-    evidence = "in every row" if is_exact else "in every row read, and in every block's totals"
-    copies = {name for group in duplicates for name in group[1:]}
-    alerts = [
-        *(alert for column in columns.values() for alert in _about(column)),
-        *(Alert("duplicate columns", group, f"equal {evidence}") for group in duplicates),
-        *(
-            Alert("highly correlated", [pair.first, pair.second], _describe(pair))
-            for pair in sorted(associations, key=lambda pair: -abs(pair.strength.value))
-            if _is_strong(pair, columns) and copies.isdisjoint((pair.first, pair.second))
-        ),
-    ]
-    return sorted(alerts, key=lambda alert: get_args(AlertKind).index(alert.kind))
-
-
-def _about(column: ColumnProfile) -> Iterator[Alert]:
-    name, rows = [column.name], column.count + column.missing + column.errors
-    if column.errors:
-        yield Alert("errors", name, f"{counted(column.errors, 'cell')} not a valid {column.type}")
-    if rows and column.missing == rows:
-        yield Alert("empty", name, "every cell is missing")
-    elif column.missing > MOSTLY_MISSING * rows:
-        yield Alert("mostly missing", name, f"{format_share(column.missing / rows)} missing")
-    if column.distinct.value == 1 and column.count > 1:
-        yield Alert(
-            "constant", name, "one value" + (", where not missing" if column.missing else "")
-        )
-    elif column.zeros and column.zeros > MOSTLY_ZERO * rows:
-        yield Alert("mostly zero", name, f"{format_share(column.zeros / rows)} zeros")
-    is_unique = column.distinct.high >= IDENTIFIER * column.count >= _FEWEST_FOR_IDENTIFIER
-    if is_unique and column.type in ("text", "integer"):
-        yield Alert("identifier-like", name, "nearly every value occurs once")
-
-
-def _is_strong(pair: Association, columns: Mapping[str, ColumnProfile]) -> bool:
-    """Pearson's r speaks for a pair of numbers, even if they have few values."""
-    are_numbers = columns[pair.first].kind == columns[pair.second].kind == "number"
-    is_sure = pair.strength.low > CORRELATED / 2 or pair.strength.high < -CORRELATED / 2
-    return (
-        abs(pair.strength.value) >= CORRELATED
-        and is_sure
-        and are_numbers == (pair.measure == "pearson")
-    )
-
-
-def _describe(pair: Association) -> str:
-    measure = "Pearson's r" if pair.measure == "pearson" else "Cramér's V"
-    return f"{measure} {'= ' if pair.strength.exact else ''}{pair.strength}"
-
-
-def _duplicate_columns(parsed: pl.DataFrame, stats: BlockStats) -> list[list[str]]:
-    """Groups of varying columns that agree in a sample, and in the statistics of every block."""
-    alike = defaultdict(list)
-    for position, column in enumerate(stats.schema):
-        known = stats[column.name]
-        if known.count and (known.min != known.max or column.kind == "other"):
-            totals = stats.numbers[:, position].tobytes()
-            alike[totals, str(known.min), str(known.max), str(column.parsed_dtype)].append(
-                column.name
+def _unbounded(columns: Mapping[str, ColumnProfile]) -> Iterator[str]:
+    for name, column in columns.items():
+        if (mean := column.estimates.get("mean")) and math.isinf(mean.high - mean.low):
+            yield (
+                f"Rules make the values of {name!r}, so no sample bounds its mean, spread or "
+                "correlations. A fraction of 1 reads every row."
             )
-    equal = defaultdict(list)
-    for group, names in enumerate(names for names in alike.values() if len(names) > 1):
-        for name in names:
-            digest = hashlib.sha256(cells(parsed, name).hash().to_numpy().tobytes()).digest()
-            equal[group, digest].append(name)
-    return [names for names in equal.values() if len(names) > 1]

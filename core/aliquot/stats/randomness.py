@@ -15,7 +15,7 @@ from aliquot.errors import AliquotError
 from aliquot.io.schema import Column
 from aliquot.sampling.aggregate import Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
-from aliquot.sampling.blockwise import Listing
+from aliquot.sampling.blockwise import Listing, measure
 
 R = TypeVar("R")
 
@@ -102,7 +102,7 @@ def check_randomness(blocks: Blocks, seed: int) -> Randomness:
 
 
 def compare_sampling(blocks: Blocks, name: str, seed: int) -> Comparison:
-    if blocks.schema[name].kind == "other" or not blocks.n_rows:
+    if blocks.schema[name].kind == "other" or not blocks.table_rows:
         raise AliquotError(f"Column {name!r} has no numbers, dates or words to compare.")
     return _Compare(blocks, [name], seed).run(draw_pool(blocks, 2, seed))
 
@@ -151,14 +151,13 @@ class _Compare(_AcrossBlocks[Comparison]):
     def result(self, state: list[_Rows], sample: Sample) -> Comparison:
         [name], (rows, part) = self.columns, self.joined(state)
         column, values = sample.schema[name], cells(rows, name)
+        if values.is_empty():
+            raise AliquotError("The rules keep none of the rows that were drawn to compare.")
         codes, labels = decile_bins(column, values)
         overall = np.bincount(codes, minlength=len(labels)) / len(codes)
         if column.kind == "number" and values.count():
-            statistic, truth, measured = (
-                "mean",
-                self.blocks.stats[name].moments.mean,
-                floats(values),
-            )
+            known = self.blocks.known_stats(name) or measure(self.blocks, [name])[0][name]
+            statistic, truth, measured = "mean", known.moments.mean, floats(values)
         else:
             commonest = int(overall.argmax())
             statistic, truth = f"share of {labels[commonest]}", float(overall[commonest])
