@@ -255,3 +255,11 @@ def test_commands_that_pass_over_a_table_do_not_open_it(source, tidy, tmp_path, 
     sparse = aliquot("sparse", source, tmp_path / "x.npz", "--rules", rules, "--json")
     assert json.loads(sparse.out)["shape"] == [tidy.height, 5]
     assert aliquot("clean", source, tmp_path / "out.csv", "--rules", rules).code == 0
+
+
+@pytest.mark.parametrize("kind", ["sample", "full"])
+def test_a_sample_of_a_filtered_dataset(kind, request, table, tmp_path):
+    even = request.getfixturevalue(kind).filter("id % 2 = 0")
+    once = aq.partition(even, tmp_path / "even.aq", keep=1000).clean(TIDY.without(5))
+    truth = table.filter(pl.col("id") % 2 == 0)["id"].unique(maintain_order=True)
+    assert aq.to_sparse(once, columns="id").matrix.toarray()[:, 0].tolist() == truth.to_list()

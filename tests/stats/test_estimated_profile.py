@@ -73,7 +73,9 @@ def test_its_intervals_cover(dataset, kept):
         pairs += [(profile["paid"].figure("mean"), kept["paid"].mean())]
         pairs += [(profile["id"].figure("std"), (kept["id"] - 2**62).std())]
         pairs += [(profile["day"].figure("max"), kept["day"].max())]
-        pairs += [(top.rows, kept.filter(kind=top.value).height) for top in profile["kind"].top_values]
+        pairs += [
+            (top.rows, kept.filter(kind=top.value).height) for top in profile["kind"].top_values
+        ]
         [pair] = (p for p in profile.associations if (p.first, p.second) == ("fare", "tip"))
         pairs += [(pair.strength, kept.select(pl.corr("fare", "tip")).item())]
         hits.append([figure.low <= truth <= figure.high for figure, truth in pairs])

@@ -29,6 +29,8 @@ class CleanedTable(Table):
 
     def __post_init__(self) -> None:
         self.name, self.paths = self.source.name, self.source.paths
+        self.is_shuffled = self.source.is_shuffled
+        self._keeps_numbers = self.is_shuffled or ROW in self.names
 
     @classmethod
     def of(cls, table: Table, rules: Rules, progress: Progress) -> "CleanedTable":
@@ -58,10 +60,10 @@ class CleanedTable(Table):
         return SourceInfo(schema.stored, own.rows, own.size, declared=declared, notes=own.notes)
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        clean = partial(_clean, self._cleaner, ROW in self.names)
+        clean = partial(_clean, self._cleaner, self._keeps_numbers)
         for fragment in self._reader.typed_fragments(size):
             rows = fragment.rows if self.compiled.keeps_every_row else None
-            yield replace(views.changing(fragment, clean), rows=rows)
+            yield replace(views.changing(fragment, clean), rows=rows, part="")
 
     @cached_property
     def _cleaner(self) -> Cleaner:
@@ -69,7 +71,7 @@ class CleanedTable(Table):
 
     @cached_property
     def _reader(self) -> Reader:
-        names = [*self._cleaner.columns, *[ROW] * (ROW in self.names)]
+        names = [*self._cleaner.columns, *[ROW] * self._keeps_numbers]
         return Reader(views.only(self.source, names))
 
 

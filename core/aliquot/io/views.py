@@ -101,7 +101,9 @@ def settled(source: Table, schema: TableSchema, rows: int) -> Table:
     """A table whose types and number of rows an earlier pass has found."""
     info = source.info()
     raw = {c.name: info.schema.get(c.name, pl.String()) if c.spelling else c.dtype for c in schema}
-    return view(source, info=replace(info, schema=pl.Schema(raw), rows=rows, settled=schema))
+    table = view(source, info=replace(info, schema=pl.Schema(raw), rows=rows, settled=schema))
+    table.is_shuffled = source.is_shuffled
+    return table
 
 
 def as_text(source: Table) -> Table:

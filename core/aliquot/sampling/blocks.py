@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -121,7 +122,7 @@ class Blocks(Table):
 
     @property
     def is_shuffled(self) -> bool:  # type: ignore[override]
-        return self.is_complete
+        return self.is_complete or self.whole().is_shuffled
 
     def whole(self) -> Table:
         """A table of every row: the blocks if they are complete, and else their original."""
@@ -384,7 +385,7 @@ class Blocks(Table):
 
     def fragments(self, size: int) -> Iterator[Fragment]:
         if not self.is_complete:
-            return self.whole().fragments(size)
+            return (replace(own, part="") for own in self.whole().fragments(size))
         return map(self.fragment_of, self.in_runs(np.arange(len(self)), size))
 
     def info_of(self, rows: int) -> SourceInfo:

@@ -31,7 +31,9 @@ def random_share(blocks: Blocks, fraction: float, seed: int) -> Table:
     """About this share of the rows: whole blocks if there are enough, and else from the source."""
     if blocks.count_for(fraction) <= len(blocks):
         return BlockSample(blocks, fraction, seed)
-    rows = views.view(views.numbered(blocks.whole()), partial(_below, fraction, seed))
+    rows = views.view(
+        views.numbered(blocks.whole()), partial(_below, fraction, seed, blocks.is_shuffled)
+    )
     total = blocks.table_rows
     runs = (np.arange(start, min(start + _CHUNK, total)) for start in range(0, total, _CHUNK))
     rows.share = sum(int((priorities(run, seed) < fraction).sum()) for run in runs) / total
@@ -106,7 +108,7 @@ class _Band(Aggregate[list[pl.DataFrame], dict[int, pl.DataFrame]]):
         return {i: rows[a:b] for i, (a, b) in zip(self.indices, pairwise(edges), strict=True)}
 
 
-def _below(fraction: float, seed: int, cells: RawBatch) -> RawBatch:
+def _below(fraction: float, seed: int, is_shuffled: bool, cells: RawBatch) -> RawBatch:
     rows = cells.rows.collect()
     is_drawn = pl.Series(priorities(rows[ROW].to_numpy(), seed) < fraction)
-    return replace(cells, rows=rows.filter(is_drawn).drop(ROW).lazy())
+    return replace(cells, rows=rows.filter(is_drawn).drop([] if is_shuffled else [ROW]).lazy())
