@@ -123,7 +123,7 @@ def test_a_part_may_stay_empty(split, text, form):
         (io.BytesIO(b"a,b\n1,2\n"), {"key": "c"}, "no column 'c'"),
         ([pl.DataFrame({"a": [1]})], {"stratify": "a"}, "passes only once"),
         ([pl.DataFrame({"a": [1]}), pl.DataFrame({"b": [1]})], {}, "'a' is in some batches only"),
-        (["a.csv", "b.csv"], {}, "must be a frame"),
+        (iter(["a.csv", "b.csv"]), {}, "must be a frame"),
     ],
 )
 def test_a_bad_stream_leaves_nothing(tmp_path, stream, options, message):

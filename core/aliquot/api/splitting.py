@@ -27,6 +27,7 @@ from aliquot.io import storage
 from aliquot.io.delimited import CsvPipe
 from aliquot.io.files import change_since, is_same_version
 from aliquot.io.frames import FrameTable, without_reserved
+from aliquot.io.locations import canonical, is_file_list
 from aliquot.io.options import ReadKeywords, ReadOptions
 from aliquot.io.reader import Reader
 from aliquot.io.storage import AnyPath, Location, cache_folder, locate
@@ -207,7 +208,7 @@ class Split(Result):
                 raise AliquotError(f"{self.path} was not split from files. Give the source.")
             if not is_same_version(table := as_table(source, first_read), known.fingerprint):
                 raise AliquotError(
-                    f"{source} {change_since(table, known.fingerprint)} since it was split. Give "
+                    f"{table.name} {change_since(table, known.fingerprint)} since it was split. Give "
                     "it as the source to split it as it is now."
                 )
         return split(
@@ -407,8 +408,8 @@ def _read_once(table: TableLike, read: Mapping[str, Any]) -> Table:
 
 def _location(source: object, table: Table) -> str | None:
     """Where the very same table can be opened again. A view of a dataset has no such place."""
-    if storage.is_location(source):
-        return str(locate(source).absolute())
+    if storage.is_location(source) or is_file_list(source):
+        return canonical(source)
     address = None if table.blocks is None else table.address()
     return address.location if address else None
 
@@ -428,7 +429,7 @@ def _frame(batch: Any, read: Mapping[str, Any]) -> pl.DataFrame:
     if isinstance(batch, str | bytes | os.PathLike):
         raise AliquotError(
             f"A stream's batch must be a frame, not a {type(batch).__name__}. "
-            "For several files, give their folder or a pattern."
+            "For several files, give a list of them, their folder or a pattern."
         )
     table = pa.table(batch) if isinstance(batch, pa.RecordBatch) else batch
     return Reader(as_table(table, read)).collect()
