@@ -13,15 +13,19 @@ from benchmarks.harness import WORK, scratch
 
 def lineitem(scale=3, kind="parquet"):
     """TPC-H's largest table: six million rows for each unit of scale."""
-    path = WORK / f"lineitem-{scale}.{kind}"
+    return tpch("lineitem", scale, kind)
+
+
+def tpch(table, scale, kind="parquet"):
+    path = WORK / f"{table}-{scale}.{kind}"
     if not path.exists():
         with scratch() as folder:
             tool = Path(sys.executable).with_name("tpchgen-cli")
             subprocess.run(
-                [tool, kind, f"-s{scale}", "--tables=lineitem", f"--output-dir={folder}"],
+                [tool, kind, f"-s{scale}", f"--tables={table}", f"--output-dir={folder}"],
                 check=True,
             )
-            (folder / f"lineitem.{kind}").rename(path)
+            (folder / f"{table}.{kind}").rename(path)
     return path
 
 

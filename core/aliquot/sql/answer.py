@@ -29,6 +29,8 @@ from aliquot.stats.intervals import Ordered, count_bounds, scaled_counts
 _TOO_WIDE = 2
 """How many times wider than the sample's own range makes it an interval may be."""
 
+_NARROW = 0.02
+
 State = Matched | Exact
 
 
@@ -267,7 +269,12 @@ def _with_loose_range(measure: Measure, matches: Matches, bands: Intervals) -> l
     if not derived:
         return []
     tight = _smooth(measure, matches, ranges)
-    return derived if (bands.high - bands.low > _TOO_WIDE * (tight.high - tight.low)).any() else []
+    # A small group's interval is wide under any range, and a narrow one needs no better.
+    width = bands.high - bands.low
+    is_spoiled = width > np.fmax(
+        _TOO_WIDE * (tight.high - tight.low), _NARROW * np.abs(bands.value)
+    )
+    return derived if is_spoiled.mean() > 0.5 else []
 
 
 def _is_derived(argument: Expression, matcher: Matcher) -> bool:

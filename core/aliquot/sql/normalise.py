@@ -55,9 +55,8 @@ def without_pivots(
         calls = (pivot.expressions if is_clause else pivot.args.get("using")) or [_COUNT]
         for field in fields:
             if not isinstance(field, exp.In):
-                found = (
-                    f"select ({render(field)})::varchar, count(*) from {render(source)} group by 1"
-                )
+                key = f"({render(field)})"
+                found = f"select {key}::varchar, count(*) from {render(source)} group by {key}"
                 listed = list(map(exp.Literal.string, values_of(found)))
                 field.replace(exp.In(this=field.copy(), expressions=listed))
         fields = pivot.args["fields"] if is_clause else pivot.expressions

@@ -10,6 +10,7 @@ import re
 import tempfile
 import threading
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -42,6 +43,8 @@ NO_TABLES: Stored = {}
 _THREAD_BYTES = 64 * 10**6
 """With less than this each, DuckDB's threads run out of memory before they can spill."""
 _attaching = threading.Lock()
+_attached: defaultdict[str | None, set[Path]] = defaultdict(set)
+"""The stored tables that the shared database of each budget has open."""
 
 
 class OutOfMemory(QueryError):
@@ -94,12 +97,10 @@ def connect(
     try:
         with _open(budget, files) if files else _shared(budget).cursor() as connection:
             for name, table in tables.items():
-                path = Path(table)
-                with _attaching:
-                    connection.execute(
-                        f"attach if not exists {literal(str(path))} as {path.stem} (read_only);"
-                        f"create temp view {identifier(name)} as from {path.stem}.{TABLE}"
-                    )
+                _attach(connection, path := Path(table), set() if files else _attached[budget])
+                connection.execute(
+                    f"create temp view {identifier(name)} as from {path.stem}.{TABLE}"
+                )
             yield connection
     except duckdb.OutOfMemoryException as error:
         raise OutOfMemory(
@@ -109,6 +110,14 @@ def connect(
     except duckdb.Error as error:
         # What follows "LINE 1:" is the query as it was rewritten, not as the user wrote it.
         raise QueryError(" ".join(str(error).partition("\nLINE ")[0].split())) from error
+
+
+def _attach(connection: "DuckDBPyConnection", path: Path, attached: set[Path]) -> None:
+    # ATTACH IF NOT EXISTS can wait forever for a file that another database has open.
+    with _attaching:
+        if path not in attached:
+            connection.execute(f"attach {literal(str(path))} as {path.stem} (read_only)")
+            attached.add(path)
 
 
 def store(parts: Iterable[Part], no_rows: Part, aliases: Mapping[str, str]) -> Path:
