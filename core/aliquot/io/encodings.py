@@ -9,7 +9,7 @@ import chardet
 
 _WESTERN = "cp1252"
 _KNOWN = (
-    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *(f"cp{page}" for page in (*range(1250, 1258), 866, 874, 932, 949)),
     *("iso8859-2", "koi8-r", "koi8-u", "mac-roman", "euc-jp", "big5", "gb18030"),
 )

@@ -1,6 +1,7 @@
 """A file as text: decoded, and cut into chunks of whole records."""
 
 import io
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,8 @@ RecordEnd = Callable[[bytes, int, int], int]
 
 SAMPLE_BYTES, LONGEST_RECORD = 2**18, 4 * limits.CELL_BYTES
 _SAMPLE_LINES, _FEWEST_LINES, _LARGE_SAMPLE = 20, 3, 2**22
+_CONTROL = re.compile(r"[\x00\x04-\x08\x0e-\x19]")
+"""Those that no export puts between or around its cells."""
 _LAST_SHARE = 8
 """A last chunk shorter than this part of the others joins one, so that a footer stays whole."""
 
@@ -49,7 +52,7 @@ class Text:
             found = encodings.detect(head)
             encoding, notes = next(iter(found), None), encodings.notes(head, found)
         start = head.decode(encoding or "utf-8", "ignore")
-        if encoding is None or start.count("\0") * 20 > len(start):
+        if encoding is None or len(_CONTROL.findall(start)) * 20 > len(start):
             raise SourceError(
                 f"{file} is not a table in a format that Aliquot reads. Save it as CSV or Parquet, "
                 "or if it is text, name its encoding with the option encoding."
