@@ -242,7 +242,6 @@ FOREIGN = [
     ("drawn in text", "+---+---+\n| a | b |\n+---+---+\n| 1 | 2 |\n"),
     ("YAML", "- id: 1\n  kind: a, b\n- id: 2\n  kind: c\n"),
     ("settings", "[server]\nport = 1\n"),
-    ("ARFF", "% Iris\n@RELATION iris\n@attribute a numeric\n@data\n1\n"),
     ("JSON document", json.dumps({"name": "x", "debug": True}, indent=1)),
     ("JSON array without objects", "[[1, 2], [3, 4]]"),
     ("log", "2024-01-31 10:00:00,123 INFO started\n2024-01-31 10:00:01,456 ERROR no disk, sorry\n"),
@@ -267,11 +266,30 @@ def test_other_files_are_refused_by_name(read, name, content):
 
 @pytest.mark.parametrize(
     "header",
-    ["set,use", "insert into,create table", "<id>,<name>", "[a],[b]", "table;html", "ID;Price"],
+    [
+        "set,use",
+        "insert into,create table",
+        "<id>,<name>",
+        "[a],[b]",
+        "table;html",
+        "ID;Price",
+        "start;end",
+        "Set name;Set id",
+        "use case;n",
+    ],
 )
 def test_a_header_that_only_resembles_them_is_read(read, header):
     separator = ";" if ";" in header else ","
     assert read(f"{header}\n1{separator}2\n")[0].rows() == [(1, 2)]
+
+
+def test_settings_above_a_table_are_its_preamble(read):
+    assert read("[Header]\nmode=1\n[Data]\na,b\n" + "1,2\n" * 4)[0].rows() == [(1, 2)] * 4
+
+
+def test_a_readme_is_no_part_of_an_archive_s_table(read):
+    content = tarred("gz", **{"README.md": b"# Hello", "rows.json": json.dumps(RECORDS).encode()})
+    assert read(content)[0].to_dicts() == RECORDS
 
 
 def test_a_separator_overrules_a_refusal(read):

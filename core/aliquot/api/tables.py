@@ -39,10 +39,10 @@ def scan(source: TableLike, **read: Unpack[ReadKeywords]) -> pl.LazyFrame:
         separator: A character, `tab`, `spaces`, or `none` for one column.
         quote: A character, or "" if quotes are plain text.
         encoding: Any that Python knows.
-        header: Whether the first row holds names.
+        header: True if exactly one row holds the names, False if none does.
         skip_lines: How many lines lie above the table.
-        footer: False keeps a last row of totals as data.
-        sheet: The name of a workbook's sheet.
+        footer: False keeps a last row of totals as data; True rejects any last row.
+        sheet: The name of a workbook's sheet, or of a list in a JSON object.
         decimal: The decimal mark.
         day_first: How to read 01/02/2024.
         date_format: Such as %d/%m/%y.

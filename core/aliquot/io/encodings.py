@@ -5,8 +5,6 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-import chardet
-
 _WESTERN = "cp1252"
 _KNOWN = (
     *("utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -27,11 +25,11 @@ _TELLING_BYTES = 2**14
 def detect(data: bytes) -> list[str]:
     """The encodings that text may be in, the likeliest first. There are none for binary data."""
     is_wide = data.count(0) * 20 > len(data) or data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    if not is_wide:
-        if _is_utf8(data):
-            return ["utf-8"]
-        data = _telling(data)
-    data = data[:_TELLING_BYTES]
+    if not is_wide and _is_utf8(data):
+        return ["utf-8"]
+    import chardet
+
+    data = _telling(data, is_wide)
     found = chardet.detect_all(data, True, include_encodings=_KNOWN, compat_names=False)
     scores = {codecs.lookup(g["encoding"]).name: g["confidence"] for g in found if g["encoding"]}
     if is_wide or data.isascii():
@@ -65,10 +63,12 @@ def _is_utf8(data: bytes) -> bool:
     return 10 * broken <= len(text) - len(text.encode("ascii", "ignore")) > 0
 
 
-def _telling(data: bytes) -> bytes:
+def _telling(data: bytes, is_wide: bool) -> bytes:
     """The lines that are not ASCII, as the detector looks only at the start of what it is given."""
-    lines = data.splitlines(keepends=True)
-    return b"".join(dict.fromkeys(line for line in lines if not line.isascii()))
+    if not is_wide:
+        lines = data.splitlines(keepends=True)
+        data = b"".join(dict.fromkeys(line for line in lines if not line.isascii()))
+    return data[:_TELLING_BYTES]
 
 
 def notes(data: bytes, found: Sequence[str]) -> tuple[str, ...]:
@@ -76,9 +76,9 @@ def notes(data: bytes, found: Sequence[str]) -> tuple[str, ...]:
     if not found or found[0] == "utf-8":
         return ()
     is_wide = found[0].startswith("utf")
-    readings: dict[str, str] = {}
+    data, readings = _telling(data, is_wide), dict[str, str]()
     for name in found:
-        text = (data if is_wide else _telling(data))[:_TELLING_BYTES].decode(name, "ignore")
+        text = data.decode(name, "ignore")
         words = dict.fromkeys(word[0][:20] for word in islice(_WORD.finditer(text), 50))
         readings.setdefault(", ".join(map(repr, islice(words, 3))), name)
     (sample, name), *others = readings.items()

@@ -24,6 +24,7 @@ _TABLE = re.compile(
     r"|jsonl|ndjson|xlsx|ods|zip)(\.(gz|zstd?|bz2|xz|lz4))?$",
     re.IGNORECASE,
 )
+_DOCUMENT = re.compile(r"^(readme|licen[cs]e|copying)\b|\.(md|pdf|html?|docx?)$", re.IGNORECASE)
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _OFFICE = {
     "word/document.xml": "a Word document",
@@ -81,7 +82,7 @@ def open_format(file: File, options: ReadOptions) -> Format:
 def unpack(file: File) -> tuple[list[File], list[str]]:
     """The members of an archive that are tables and the names of the rest, or the file itself."""
     head = file.head(512)
-    if head[257:263] in (b"ustar\0", b"ustar "):
+    if head[257:].startswith((b"ustar\0", b"ustar  \0")):
         members = file.tar_members()
     elif file.compression or not head.startswith(_ZIP):
         return [file], []
@@ -107,9 +108,10 @@ def is_table_name(name: str) -> bool:
 
 
 def tables_among(files: Iterable[PurePath]) -> tuple[list[PurePath], list[str]]:
-    """The files named like tables, if any are, and the names of the others."""
+    """The files named like tables, or else all but documents, and the names of the others."""
     files = list(files)
     tables = [file for file in files if is_table_name(file.name)]
+    tables = tables or [file for file in files if not _DOCUMENT.search(file.name)]
     others = sorted({file.name for file in set(files) - set(tables)})
     return (tables, others) if tables else (files, [])
 

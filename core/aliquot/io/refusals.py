@@ -42,12 +42,12 @@ _BINARY = [
 
 _SQL_COMMENTS = r"(?>\s+|--[^\n]*|#[^\n]*|/\*.*?\*/;?|\\\w+[^\n]*)*+"
 _SQL = (
-    r"(insert|replace)\s+(ignore\s+)?into\s+\S+[^\n]*(\(|values)|create\s+(\w+\s+){0,3}(table|database"
-    r"|schema)\s+[^\n]*[(;]|(drop|lock|alter)\s+(tables?|database)\s[^\n]*;|set\s+\S+\s*(=|\s\w+)[^\n]*;"
-    r"|pragma\s+\w+=|(begin|start)(\s+transaction)?;|use\s+(\S+;|\[)|copy\s[^\n]*from\s+stdin"
+    r"(insert|replace)\s+(ignore\s+)?into\s+\S+[^\n]*(\(|values)|copy\s[^\n]*from\s+stdin|use\s+\["
+    r"|create\s+(\w+\s+){0,3}table\s+[^\n,;]*(\(|\n\s*\()"
+    r"|((create|drop|lock|alter|set|use|pragma)\s[^\n;]*|(begin|start)( transaction)?);[ \r]*\n"
 )
 _TEXT = [
-    (r"\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)*<(!doctype html|html|head|body|meta|style|table|tr)\b",
+    (r"\s*(<\?xml[^>]*>\s*)?(?><!--.*?-->\s*)*<(!doctype html|html|head|body|meta|style|table|tr)\b",
      "an HTML page", f"{_RESAVE} `pandas.read_html` reads its tables too."),
     (r"\s*<(div|p|h[1-6]|center|font|b|br)\b.*<table\b", "an HTML page", _RESAVE),
     (r"MIME-Version:\s", "a web archive or an email", _RESAVE),
@@ -58,14 +58,15 @@ _TEXT = [
     (r"\{\\rtf", "an RTF document", _EXPORT),
     (rf"{_SQL_COMMENTS}({_SQL})|--\s+(\w+ )?(MySQL|MariaDB|PostgreSQL|SQL) (database )?dump",
      "a SQL dump or script", "Load it into its database, and open that by its URL."),
-    (r"(%[^\n]*\n|\s)*+@relation\s", "an ARFF file", "Give skip_lines to read what is under @data."),
-    (r"([^\n]*\n){0,3}?[ \t]*[|+]?( ?:?[-=]{3,}:? ?[|+])+[-=: ]*\r?\n", "a table drawn in text",
+    (r"([^\n]*\n){0,3}?[ \t]*[|+]( ?:?[-=]{3,}:? ?[|+])+[-=: ]*\r?\n", "a table drawn in text",
      _EXPORT),
     (r"#!/|(import [\w.]+( as \w+)?|from [\w.]+ import [\w, ]+|#include <\S+>)\r?\n", "a program",
      _NO_TABLE),
     (r"(\[?[-\d]{10}[ T][:\d]{8}([.,]\d+)?Z?\]? [^\n,;\t]{0,40}\b(DEBUG|INFO|WARN(ING)?|ERROR)\b[^\n]*\n){2}",
      "a program's log", _BY_LINE),
     (r"BEGIN:V(CARD|CALENDAR)\s", "contacts or a calendar", _EXPORT),
+]  # fmt: skip
+_TEXT_OR_PREAMBLE = [
     (r"(\s|[#;][^\n]*\n)*+\[[\w .-]+\]\s*\n\s*[\w.-]+ *=", "a settings file", _NO_TABLE),
     (r"(%YAML|---\r?\n)\s*[-\w ]+:\s|- \w+: [^\n]*\n  \w+:\s|(\w+: [^\n]*\n){0,9}\w+:\r?\n +(- |\w+:)",
      "a YAML document", _EXPORT),
@@ -92,7 +93,7 @@ def refuse_other_text(file: File) -> None:
     # What is looked for is ASCII, so dropping all else decodes any encoding well enough.
     head = file.head(_TEXT_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
     way_out = "If it is delimited text after all, give the option separator."
-    for start, kind, advice in _TEXT:
+    for start, kind, advice in _TEXT + ([] if _ends_in_rows(head) else _TEXT_OR_PREAMBLE):
         if re.match(start, head, re.DOTALL | re.IGNORECASE):
             raise refusal(file, kind, f"{advice} {way_out}")
     if _is_prose(head):
@@ -100,6 +101,12 @@ def refuse_other_text(file: File) -> None:
     for suffix, kind in _BY_SUFFIX.items():
         if re.search(rf"\.({suffix})(\.(gz|bz2|xz|zst))?$", str(file), re.IGNORECASE):
             raise refusal(file, f"named as {kind}", way_out)
+
+
+def _ends_in_rows(text: str) -> bool:
+    last = text.splitlines()[-4:-1]
+    counts = ({line.count(mark) for line in last} for mark in ",;\t")
+    return any(len(each) == 1 and each != {0} for each in counts)
 
 
 def _is_prose(text: str) -> bool:

@@ -49,7 +49,9 @@ class Text:
         """The text that starts with `head`, in the encoding given or else the likeliest."""
         notes: tuple[str, ...] = ()
         if encoding is None:
-            found = encodings.detect(head)
+            # The sample may end amid its only character that is not ASCII.
+            is_cut = len(head) >= SAMPLE_BYTES
+            found = encodings.detect(head.rstrip(bytes(range(128, 256))) if is_cut else head)
             encoding, notes = next(iter(found), None), encodings.notes(head, found)
         start = head.decode(encoding or "utf-8", "ignore")
         if encoding is None or len(_CONTROL.findall(start)) * 20 > len(start):
