@@ -5,7 +5,10 @@ from importlib import import_module
 
 from benchmarks.harness import machine
 
-MODULES = "shuffle estimates coverage bootstrap quality samples split sparse models store sources formats cluster commands app"
+MODULES = (
+    "shuffle estimates coverage bootstrap quality samples split "
+    "sparse models store sources formats cluster commands app"
+)
 
 
 def main(names):

@@ -47,6 +47,11 @@ def test_a_few_letters_far_down_decide(read):
     assert read(text.encode("cp1251"))[0]["name"][-1] == "Воронеж"
 
 
+def test_letters_that_encodings_share_are_taken_as_western(read):
+    rows = "".join(f"{i},{town}\n" for i in range(8000) for town in ("Zürich", "Köln", "Málaga"))
+    assert read(f"id,town\n{rows}1,Logroño\n".encode("cp1252"))[0]["town"][-1] == "Logroño"
+
+
 def test_an_error_further_down_advises_an_encoding_that_fits(read):
     text = "id,name\n" + "1,plain\n" * 50_000 + "2,Смоленск и Воронеж\n"
     with pytest.raises(SourceError, match="option encoding, such as cp1251"):

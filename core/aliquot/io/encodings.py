@@ -43,9 +43,12 @@ def detect(data: bytes) -> list[str]:
     # chardet rules out Shift-JIS that has only kana, as all of them start with one of two bytes.
     if len(b"".join(_KANA.findall(data))) >= len(odd):
         scores["cp932"] = 1.0
-    return sorted(
-        scores, key=lambda name: (_is_garbled(data.decode(name, "ignore")), -scores[name])
-    )
+    texts = {name: data.decode(name, "ignore") for name in scores}
+    ranked = sorted(scores, key=lambda name: (_is_garbled(texts[name]), -scores[name]))
+    # Letters that several encodings share say nothing of those further down.
+    if ranked and texts[ranked[0]] == texts.get(_WESTERN):
+        ranked.sort(key=lambda name: name != _WESTERN)
+    return ranked
 
 
 def _is_garbled(text: str) -> bool:
