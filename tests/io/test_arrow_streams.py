@@ -55,6 +55,8 @@ def test_features_of_several_passes_see_every_row(tmp_path):
     assert both.sort("id").equals(ROWS)
     assert aq.profile(Once()).to_frame().equals(aq.profile(ROWS).to_frame())
     assert aq.partition(Once(), tmp_path / "blocks").n_rows == 3000
+    sample = aq.partition(Once(), tmp_path / "sample", keep=100)
+    assert sample.estimate("count", where="id % 7 = 0", fraction=1).value == 429
     rules = aq.Rules().add(do="fill", column="kind", strategy="mode")
     aq.clean(Once(), tmp_path / "clean.parquet", rules)
     assert pl.read_parquet(tmp_path / "clean.parquet")["kind"].count() == 3000

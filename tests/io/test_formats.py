@@ -16,6 +16,7 @@ from polars.testing import assert_frame_equal
 import aliquot as aq
 from aliquot.engine import limits
 from aliquot.errors import LimitError, SourceError
+from aliquot.io import columnar
 from aliquot.io.options import ReadKeywords, ReadOptions
 from samples import every_type, in_source_order, odd_names
 
@@ -203,3 +204,17 @@ def test_a_duration_over_a_day_is_no_date_in_1900(tmp_path):
 def test_the_reading_options_are_the_same_as_keywords_and_as_stored():
     assert list(ReadKeywords.__annotations__) == list(ReadOptions.model_fields)
     assert all(f"{name}: " in aq.scan.__doc__ for name in ReadOptions.model_fields)
+
+
+def test_files_alike_are_not_sampled_and_others_keep_their_own_types(tmp_path, monkeypatch):
+    sizes = [pl.Enum(["s", "m"])] * 3 + [pl.String, pl.Enum(["m", "s"])]
+    for number, dtype in enumerate(sizes):
+        pl.DataFrame({"size": ["s"]}, {"size": dtype}).write_parquet(tmp_path / f"{number}.parquet")
+    sampled, sample = [], columnar._Layout.of
+    monkeypatch.setattr(
+        columnar._Layout,
+        "of",
+        lambda file, *rest: sampled.append(file.path.stem) or sample(file, *rest),
+    )
+    assert aq.scan(tmp_path).collect()["size"].to_list() == ["s"] * 5
+    assert sampled == ["0", "3", "4"]

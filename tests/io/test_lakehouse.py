@@ -4,6 +4,7 @@ import shutil
 import uuid
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import partial
 
 import polars as pl
 import pyarrow as pa
@@ -210,3 +211,33 @@ def test_two_newest_iceberg_versions_are_not_guessed_between(catalog):
     shutil.copy(current, f"{folder_of(table)}/metadata/00000-rival.metadata.json")
     with pytest.raises(SourceError, match="Only its catalog knows"):
         aq.scan(folder_of(table))
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_a_refresh_reads_only_what_a_snapshot_adds(kind, catalog, tmp_path, monkeypatch):
+    plain = ["id", "paid"]
+    if kind == "delta":
+        append = partial(write_deltalake, folder := tmp_path / "t", mode="append")
+        delete = lambda test: DeltaTable(folder).delete(test)  # noqa: E731
+    else:
+        table = catalog.create_table("sales.orders", orders(0, 2).select(plain).schema)
+        append, delete, folder = table.append, table.delete, folder_of(table)
+    for start in (0, 100, 200):
+        append(orders(start, start + 100).select(plain))
+    dataset = aq.partition(folder, tmp_path / "blocks", keep=50)
+    before = as_table(folder, {}).versions()
+    append(orders(300, 400).select(plain))
+    delete("id >= 250 AND id < 260")
+    read, load = set(), Reader._pass
+
+    def recording(reader, *arguments, **options):
+        for fragments, outcome in load(reader, *arguments, **options):
+            read.update(fragment.part for fragment in fragments)
+            yield fragments, outcome
+
+    monkeypatch.setattr(Reader, "_pass", recording)
+    dataset = dataset.refresh()
+    assert read == set(changed_parts(before, folder))
+    assert len(read) == 2
+    odd = dataset.estimate("sum", "id", where="id % 2 = 1", fraction=1)
+    assert (dataset.n_rows, odd.value) == (390, sum(range(1, 400, 2)) - sum(range(251, 260, 2)))

@@ -42,9 +42,10 @@ def test_statistical_files_are_known_by_their_contents(tmp_path, read, kind, opt
         assert read(stored, "table", size=10_000)[0].equals(ROWS)
 
 
-def test_blank_rows_of_a_transport_file_are_not_its_padding(tmp_path, read):
+@pytest.mark.parametrize("version", [5, 8])
+def test_blank_rows_of_a_transport_file_are_not_its_padding(tmp_path, read, version):
     rows = pl.DataFrame({"A": ["x", "", "", ""] * 100 + ["y"]})
-    pyreadstat.write_xport(rows, tmp_path / "file")
+    pyreadstat.write_xport(rows, tmp_path / "file", file_format_version=version)
     assert read((tmp_path / "file").read_bytes(), "table", size=200)[0].equals(rows)
 
 

@@ -102,7 +102,7 @@ def _sums(data: bytes) -> bytes:
 class CheckedParquet(io.RawIOBase):
     """A Parquet file, read under whichever checksums it has. Damage raises `OSError`.
 
-    `metadata` is that of an earlier opening, which saves parsing the footer again.
+    `metadata` is that of an earlier opening, which saves reading the footer again.
     """
 
     def __init__(
@@ -119,12 +119,14 @@ class CheckedParquet(io.RawIOBase):
         start = self._size - 8 - int.from_bytes(self._tail[-8:-4], "little")
         if start < 4 or not self._tail.endswith((b"PAR1", b"PARE")):
             raise OSError("it does not end as a Parquet file does")
-        end = self._unchecked(max(0, start - _TRAILER.size), self._size)
-        trailer, footer = end[: start - self._size], end[start - self._size :]
+        first = max(0, start - _TRAILER.size)
+        end = self._unchecked(first, start if metadata else self._size)
+        trailer, footer = end[: start - first], end[start - first :]
         self._length: int | None = None
         if trailer.endswith(_MAGIC):
             self._length, expected, _ = _TRAILER.unpack(trailer)
-            if checksum(footer) != expected or self._sum_at(self._length) + _TRAILER.size != start:
+            is_intact = metadata is not None or checksum(footer) == expected
+            if not is_intact or self._sum_at(self._length) + _TRAILER.size != start:
                 raise OSError("its footer fails its checksum")
         self.metadata = metadata or pq.read_metadata(pa.BufferReader(footer))
 

@@ -1,9 +1,12 @@
 """Parquet and Arrow files, whose columns come with their types."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
+from typing import Self
 
 import polars as pl
 import pyarrow as pa
@@ -23,96 +26,152 @@ from aliquot.io.table import Fragment, RawBatch, SourceInfo, evenly_spaced
 _SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 2**20
 _AHEAD = 2**16
 _SHORT_GROUP = 1000
+_LONG_FOOTER = 2 * 10**6
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What a file's schema and a sample of its rows tell, which holds for others like it."""
+
+    key: object
+    stored_row_bytes: float
+    fields: pa.Schema
+    types: pl.Schema
+    row_bytes: int
+    int96: list[str]
+    unit: str
+    is_streamed: bool
+    is_scanned: bool
+
+    @classmethod
+    def of(cls, file: File, checked: CheckedParquet, key: object, stored: float) -> Self:
+        parquet = _reader(checked)
+        meta, schema = parquet.metadata, parquet.schema_arrow
+        limits.check_columns(len(schema), str(file))
+        # Polars refuses repeated names and intervals, and garbles Spark's year 9999.
+        int96 = [column.path for column in parquet.schema if column.physical_type == "INT96"]
+        is_streamed = (
+            bool(int96)
+            or len(set(schema.names)) < len(schema)
+            or any(column.converted_type == "INTERVAL" for column in parquet.schema)
+        )
+        if (unit := _int96_unit(checked, int96, str(file))) != "us":
+            parquet = _reader(checked, unit=unit)
+        is_scanned = not is_streamed and for_polars(schema) == schema and _suits_polars(checked)
+        # Polars would take far more than the sample's size for large rows.
+        if (count := _sample_rows(meta)) == _SAMPLE_ROWS and is_scanned:
+            checked.verify(range(min(1, meta.num_row_groups)))
+            head = _scan(file).head(count).collect()
+        else:
+            first = next(_in_batches(parquet, count, range(meta.num_row_groups)), None)
+            head = from_arrow(first or parquet.read_row_groups([]))
+        types = _scan(file).collect_schema() if is_scanned and count < _SAMPLE_ROWS else head.schema
+        return cls(
+            key, stored, schema, types, row_bytes(head), int96, unit, is_streamed, is_scanned
+        )
+
+    def fits(self, file: File, checked: CheckedParquet, key: object, stored: float) -> bool:
+        is_alike = key == self.key and stored / 2 <= self.stored_row_bytes <= 2 * stored
+        return is_alike and _int96_unit(checked, self.int96, str(file)) == self.unit
+
+
+def _suits_polars(file: CheckedParquet) -> bool:
+    """It would reach S3 with its own idea of the credentials, and counts rows in 32 bits.
+
+    It also parses the footer again for each fragment.
+    """
+    meta = file.metadata
+    has_long_footer = meta.serialized_size > _LONG_FOOTER and meta.num_row_groups > 1
+    return meta.num_rows < 2**32 - 1 and not has_long_footer and file.suits_polars
+
+
+def _layout_key(file: CheckedParquet) -> object:
+    schema = file.metadata.schema
+    columns = repr(schema).partition("\n")[2]  # The first line is the object's address.
+    hints = schema.to_arrow_schema().remove_metadata().serialize().to_pybytes()
+    return columns, hints, _suits_polars(file)
+
+
+@dataclass
+class _Footer:
+    """Opens a file for the fragments of one pass, which share its parsed footer."""
+
+    file: File
+    metadata: pq.FileMetaData | None = None
+
+    @contextmanager
+    def open(self) -> Iterator[CheckedParquet]:
+        with open_parquet(self.file.path, self.file.size, self.metadata) as checked:
+            self.metadata = checked.metadata
+            yield checked
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Footer, (self.file,)
 
 
 class Parquet:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, like: "Parquet | None" = None) -> None:
+        """If it turns out to be `like` another, only its footer is read."""
         self._file = file
-        with _open(file) as checked:
-            parquet = _reader(checked)
-            meta, schema = parquet.metadata, parquet.schema_arrow
-            limits.check_columns(len(schema), str(file))
-            # Polars refuses repeated names and intervals, and garbles Spark's year 9999.
-            int96 = [column.path for column in parquet.schema if column.physical_type == "INT96"]
-            self._is_streamed = (
-                bool(int96)
-                or len(set(schema.names)) < len(schema)
-                or any(column.converted_type == "INTERVAL" for column in parquet.schema)
-            )
-            self._unit = _int96_unit(checked, int96, str(file))
-            if self._unit != "us":
-                parquet = _reader(checked, unit=self._unit)
-            # Polars would reach S3 with its own idea of the credentials, and counts in 32 bits.
-            self._is_scanned = (
-                not self._is_streamed
-                and meta.num_rows < 2**32 - 1
-                and for_polars(schema) == schema
-                and checked.suits_polars
-            )
-            self._has_checksums = checked.has_own
-            # Polars would take far more than the sample's size for large rows.
-            if (count := _sample_rows(meta)) == _SAMPLE_ROWS and self._is_scanned:
-                checked.verify(range(min(1, meta.num_row_groups)))
-                head = _scan(file).head(count).collect()
+        with _Footer(file).open() as checked:
+            meta, key = checked.metadata, _layout_key(checked)
+            groups = map(meta.row_group, range(meta.num_row_groups))
+            sizes = [(group.num_rows, group.total_byte_size) for group in groups]
+            stored = sum(size for _, size in sizes) / meta.num_rows if meta.num_rows else 0
+            if like and like._layout.fits(file, checked, key, stored):
+                self._layout: _Layout = like._layout
             else:
-                first = next(_in_batches(parquet, count, range(meta.num_row_groups)), None)
-                head = from_arrow(first or parquet.read_row_groups([]))
-        each = row_bytes(head)
-        self._groups = [
-            (group.num_rows, max(group.num_rows * each, group.total_byte_size))
-            for group in map(meta.row_group, range(meta.num_row_groups))
-        ]
-        size = sum(size for _, size in self._groups)
-        types = (
-            _scan(file).collect_schema()
-            if self._is_scanned and count < _SAMPLE_ROWS
-            else head.schema
-        )
-        self.fields = schema
-        self.info = SourceInfo(types, meta.num_rows, size, declared=columns_in(meta.metadata))
+                self._layout = _Layout.of(file, checked, key, stored)
+            self._has_checksums = checked.has_own
+        self._groups = [(rows, max(rows * self._layout.row_bytes, size)) for rows, size in sizes]
+        self._starts = [0, *accumulate(rows for rows, _ in sizes)]
+        size, declared = sum(size for _, size in self._groups), columns_in(meta.metadata)
+        self.fields = self._layout.fields
+        self.info = SourceInfo(self._layout.types, meta.num_rows, size, declared=declared)
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        first = taken = 0
+        footer, first, taken = _Footer(self._file), 0, 0
         for index, (rows, group_size) in enumerate(self._groups):
-            is_streamed = group_size > 1.5 * size or self._is_streamed
+            is_streamed = group_size > 1.5 * size or self._layout.is_streamed
             if taken and (is_streamed or taken + group_size > size):
-                yield self._fragment(range(first, index), taken)
+                yield self._fragment(footer, range(first, index), taken)
                 first, taken = index, 0
             if not is_streamed:
                 taken += group_size
             elif rows:
-                yield from self._stream(index, max(1, size * rows // group_size), size)
+                yield from self._stream(footer, index, size)
                 first = index + 1
         if taken:
-            yield self._fragment(range(first, len(self._groups)), taken)
+            yield self._fragment(footer, range(first, len(self._groups)), taken)
 
     def scattered(self, count: int, size: int) -> Iterator[Fragment]:
         """The first rows of some row groups, which takes only their first pages."""
+        footer = _Footer(self._file)
 
         def load(group: int, share: int) -> RawBatch:
-            rows, group_size = self._groups[group]
-            return next(self._stream(group, max(1, share * rows // group_size), share)).load()
+            return next(self._stream(footer, group, share)).load()
 
         groups = evenly_spaced([i for i, (rows, _) in enumerate(self._groups) if rows], count)
         for group in groups:
             share = size // len(groups)
             yield Fragment(str(self._file), share, partial(load, group, share))
 
-    def _fragment(self, groups: range, size: int) -> Fragment:
-        file, schema = self._file, self.info.schema
-        start, end = (sum(n for n, _ in self._groups[:i]) for i in (groups.start, groups.stop))
-        load = partial(_fetch_groups, file, schema, groups)
-        if self._is_scanned:
+    def _fragment(self, footer: _Footer, groups: range, size: int) -> Fragment:
+        schema, start, end = self.info.schema, self._starts[groups.start], self._starts[groups.stop]
+        load = partial(_fetch_groups, footer, schema, groups)
+        if self._layout.is_scanned:
             checked = groups if self._has_checksums else None
-            load = partial(_read_rows, file, schema, start, end, checked)
-        return Fragment(str(file), size, load, rows=end - start)
+            load = partial(_read_rows, footer, schema, start, end, checked)
+        return Fragment(str(self._file), size, load, rows=end - start)
 
-    def _stream(self, group: int, rows: int, size: int) -> Iterator[Fragment]:
+    def _stream(self, footer: _Footer, group: int, size: int) -> Iterator[Fragment]:
         """Polars would decode a whole row group for each slice of it."""
         origin, share = str(self._file), size // len(self.info.schema)
         ahead = max(_AHEAD, share) if storage.is_remote(self._file.path) else _AHEAD
-        with reading(origin), _open(self._file) as checked:
-            for batch in _in_batches(_reader(checked, ahead, self._unit), rows, [group]):
+        rows, group_size = self._groups[group]
+        with reading(origin), footer.open() as checked:
+            reader = _reader(checked, ahead, self._layout.unit)
+            for batch in _in_batches(reader, max(1, size * rows // group_size), [group]):
                 load = partial(RawBatch, from_arrow(batch).lazy())
                 yield Fragment(origin, size, load, is_in_memory=True, rows=batch.num_rows)
 
@@ -162,10 +221,6 @@ def _sample_rows(meta: pq.FileMetaData) -> int:
     return int(max(1, min(_SAMPLE_ROWS, fitting)))
 
 
-def _open(file: File) -> AbstractContextManager[CheckedParquet]:
-    return open_parquet(file.path, file.size)
-
-
 def _reader(file: CheckedParquet, ahead: int = _AHEAD, unit: str = "us") -> pq.ParquetFile:
     """One that takes `ahead` bytes of each column at a time, or with 0 all of them at once."""
     return file.reader(buffer_size=ahead, pre_buffer=not ahead, coerce_int96_timestamp_unit=unit)
@@ -177,18 +232,18 @@ def _scan(file: File, schema: pl.Schema | None = None) -> pl.LazyFrame:
 
 
 def _read_rows(
-    file: File, schema: pl.Schema, start: int, end: int, groups: range | None
+    footer: _Footer, schema: pl.Schema, start: int, end: int, groups: range | None
 ) -> RawBatch:
     """Rows for Polars to decode. It checks nothing, so the row `groups` are checked first."""
     if groups:
-        with _open(file) as checked:
+        with footer.open() as checked:
             checked.verify(groups)
-    return RawBatch(_scan(file, schema).slice(start, end - start))
+    return RawBatch(_scan(footer.file, schema).slice(start, end - start))
 
 
-def _fetch_groups(file: File, schema: pl.Schema, groups: range) -> RawBatch:
+def _fetch_groups(footer: _Footer, schema: pl.Schema, groups: range) -> RawBatch:
     def fetch(names: list[str]) -> Iterator[pl.DataFrame]:
-        with _open(file) as checked:
+        with footer.open() as checked:
             wanted = None if names == schema.names() else names
             yield from_arrow(_reader(checked, 0).read_row_groups(groups, wanted))[names]
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import chain, islice
-from typing import Protocol, Self, runtime_checkable
+from typing import Protocol, Self, TypeVar, runtime_checkable
 
 import polars as pl
 
@@ -16,6 +16,7 @@ from aliquot.engine.columns import ROW
 from aliquot.engine.executor import Executor, current_cluster
 from aliquot.errors import SourceError
 from aliquot.io import storage
+from aliquot.io.columnar import Parquet
 from aliquot.io.exchange import Deferred, Exchange
 from aliquot.io.formats import Format, open_format, unpack
 from aliquot.io.inference import union_schemas
@@ -30,7 +31,12 @@ from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table, eve
 from aliquot.io.views import changing, loaded_here
 from aliquot.io.web import WebFile
 
+T = TypeVar("T")
+
 _BLANK_BYTES, _BLANKS = 4096, "\ufeff \t\r\n".encode()
+
+_Contents = tuple[list[tuple[File, Format]], list[str]]
+"""The tables in a file, and the names of those of its members that hold none."""
 
 
 @runtime_checkable
@@ -47,11 +53,9 @@ class _OpenFile:
     """The columns that have one value in this file: its folders' keys, and its own name."""
     renames: dict[str, str]
 
-    @cached_property
+    @property
     def schema(self) -> pl.Schema:
         own = self.table.info.schema
-        if not self.keys and self.renames.keys().isdisjoint(own):
-            return own
         renamed = {self.renames.get(name, name): dtype for name, dtype in own.items()}
         return pl.Schema({**renamed, **dict.fromkeys(self.keys, pl.String())})
 
@@ -65,7 +69,9 @@ class _OpenFile:
 
     def _in_table(self, fragment: Fragment) -> Fragment:
         path = self.file.path
-        fragment = changing(fragment, partial(_with_keys, self.keys, self.renames))
+        info = self.table.info  # Text may bring further columns.
+        if self.keys or info.untyped is None or not self.renames.keys().isdisjoint(info.schema):
+            fragment = changing(fragment, partial(_with_keys, self.keys, self.renames))
         if isinstance(path, WebFile):  # Each of its requests checks the version.
             return replace(loaded_here(fragment), part=_part_name(path))
         is_current = partial(_has_stamp, path, self.stamp)
@@ -200,8 +206,9 @@ class FileTable(Table):
         if names := ", ".join(skipped[:10]):
             notes[f"Not read, being empty or not named like tables: {names}."] = None
         keys = frozenset(key for part in parts for key in part.keys) - {self.options.file_column}
+        unlike = {(id(part.table.info.schema), *part.keys): part for part in parts}
         return SourceInfo(
-            reduce(union_schemas, (part.schema for part in parts)),
+            reduce(union_schemas, (part.schema for part in unlike.values())),
             rows=sum(info.rows for info in wanted),
             size=sum(info.size for info in wanted),
             untyped=None if infos[0].untyped is None else keys,
@@ -233,13 +240,13 @@ class FileTable(Table):
         names: dict[str, str] = {}
         first, *later = self._listing.files
         paths = [first, *(path for path in later if path in self._wanted)]
-        opened = storage.executor_for(first, local=1).map(self._tables_in, paths)
-        for path, (tables, others) in zip(paths, opened, strict=True):
+        for path, (tables, others) in zip(paths, self._open(paths), strict=True):
             stamp = self._listing.stamps[path]
             skipped += others
             for file, table in tables:
                 own = table.info.schema
-                renames = _match_case(own.names(), names)
+                is_known = parts and parts[-1].table.info.schema is own
+                renames = parts[-1].renames if is_known else _match_case(own.names(), names)
                 keys = {k: v for k, v in self._listing.files[path].items() if k not in own}
                 if label := self.options.file_column:
                     check_file_column(label, [*own, *keys], str(file))
@@ -250,13 +257,32 @@ class FileTable(Table):
             raise SourceError(f"{self.name} holds no table.")
         return parts, skipped
 
-    def _tables_in(self, path: Readable) -> tuple[list[tuple[File, Format]], list[str]]:
+    def _open(self, paths: list[Readable]) -> Iterator[_Contents]:
+        """In runs, each of which expects Parquet files like the last one before it."""
+        like = None
+        for run in in_runs(paths):
+            for contents in storage.executor_for(run[0], local=1).map(
+                partial(self._tables_in, like), run
+            ):
+                like = next((own for _, own in contents[0] if isinstance(own, Parquet)), like)
+                yield contents
+
+    def _tables_in(self, like: Parquet | None, path: Readable) -> _Contents:
         with reading(str(path)):
             stored = File(path, listed_size=self._listing.stamps[path].size)
             if len(self._listing.files) > 1 and not stored.size:
                 return [], [path.name]
+            if like:
+                with suppress(OSError):  # Whatever else it is, its first bytes will tell.
+                    return [(stored, Parquet(stored, like))], []
             files, others = unpack(stored)
             return [(file, open_format(file, self.options)) for file in files], others
+
+
+def in_runs(files: Sequence[T]) -> list[Sequence[T]]:
+    """The first file alone, and then as many at a time as keep the requests to S3 busy."""
+    length = 8 * storage.REQUESTS
+    return [files[:1], *(files[start : start + length] for start in range(1, len(files), length))]
 
 
 def _part_name(path: Readable) -> str:

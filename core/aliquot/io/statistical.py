@@ -77,6 +77,11 @@ class _Records:
         head = read(0, _LONGEST_HEADER)
         return cls(head[: head.index(b"HEADER RECORD*******OBS") + _CARD], width)
 
+    @property
+    def stated(self) -> int:
+        """How many rows the header says there are. Before version 8 it says 0."""
+        return int(re.sub(rb"\D", b"", self.header[-32:]) or 0)
+
     def start_of(self, row: int) -> int:
         return len(self.header) + row * self.width
 
@@ -125,8 +130,8 @@ class Statistical:
         self.info = SourceInfo(pl.Schema(schema), rows, rows * self._row_bytes, notes=notes)
 
     def _count(self, stated: int | None, name: str) -> int:
-        if self._records is None and (stated or 0) > 0:
-            return int(stated or 0)
+        if (rows := self._records.stated if self._records else stated or 0) > 0:
+            return rows
         # Blanks pad a transport file's last line, and may be as long as several records.
         size = self._file.size if self._unpacked is None else len(self._unpacked)
         sure = self._records.within(size - _CARD) if self._records else 0

@@ -16,7 +16,7 @@ from aliquot.engine import limits
 from aliquot.engine.columns import ROW, Integers, col
 from aliquot.io import storage
 from aliquot.io.columnar import Parquet
-from aliquot.io.files import check_file_column
+from aliquot.io.files import check_file_column, in_runs
 from aliquot.io.frames import from_arrow
 from aliquot.io.lakehouse.columns import as_current
 from aliquot.io.storage import AnyPath
@@ -101,10 +101,11 @@ class SnapshotTable(Table):
         return SourceInfo(pl.Schema(schema), rows, size, options=options, notes=notes)
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        files = self._files.values()
-        opened = storage.executor_for(self._snapshot.root, local=1).map(self._open, files)
-        for file, parquet in zip(files, opened, strict=True):
-            yield from self._current(file, parquet, parquet.fragments(size))
+        like, executor = None, storage.executor_for(self._snapshot.root, local=1)
+        for run in in_runs(list(self._files.values())):
+            opened = executor.map(partial(self._open, like=like), run)
+            for file, like in zip(run, opened, strict=True):
+                yield from self._current(file, like, like.fragments(size))
 
     def scattered(self, count: int, size: int) -> Iterator[Fragment]:
         files = evenly_spaced(list(self._files.values()), count)
@@ -117,10 +118,10 @@ class SnapshotTable(Table):
                 runs = parquet.scattered(count // len(files), share)
             yield from self._current(file, parquet, runs)
 
-    def _open(self, file: DataFile) -> Parquet:
+    def _open(self, file: DataFile, like: Parquet | None = None) -> Parquet:
         if (name := str(file.path)) not in self._opened:
             with reading(name):
-                self._opened[name] = Parquet(File(file.path, listed_size=file.size))
+                self._opened[name] = Parquet(File(file.path, listed_size=file.size), like)
         return self._opened[name]
 
     def _current(
