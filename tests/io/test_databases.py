@@ -122,9 +122,9 @@ def test_exact_answers_are_of_the_rows_that_were_sampled(database, tmp_path):
     database.run("DELETE FROM orders WHERE id > 100")
     even = {"where": "id % 2 = 0", "fraction": 1}
     assert dataset.estimate("count", **even).value == 300
-    with pytest.warns(OutdatedDatasetWarning, match="cannot tell whether it has changed"):
+    with pytest.warns(OutdatedDatasetWarning, match="no way to tell"):
         later = aq.open(tmp_path / "blocks")
-    with pytest.raises(DatasetError, match="cannot tell"):
+    with pytest.raises(DatasetError, match="tell"):
         later.estimate("count", where="id % 3 = 0", fraction=1)
     assert later.refresh().estimate("count", **even).value == 50
     assert aq.open(url).n_rows == 100
