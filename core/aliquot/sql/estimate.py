@@ -256,7 +256,8 @@ class Estimate(Result):
         >>> miles.refine(fraction=1).exact
         True
         """
-        return deque(chain([self], self._steps(stop, progress, None)), maxlen=1)[0]
+        last = deque(self._steps(stop, progress, None), maxlen=1)
+        return (last[0] if last else self)._or_exact(progress)
 
     @validated
     def steps(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Iterator[Self]:
@@ -266,7 +267,15 @@ class Estimate(Result):
         ['8%', '10%']
         """
         is_recorded = self._first.has_values and not self.run.history
-        return chain([self] if is_recorded else [], self._steps(stop, progress, STEP_GROWTH))
+        looks = chain([self] if is_recorded else [], self._steps(stop, progress, STEP_GROWTH))
+
+        def shown() -> Iterator[Self]:
+            for look in looks:
+                yield (step := look._or_exact(progress))
+                if step is not look:
+                    return
+
+        return shown()
 
     @validated
     def difference(self, first: Any, second: Any, *, column: str | None = None) -> Figure:
@@ -377,6 +386,12 @@ class Estimate(Result):
             rule, growth = StoppingRule(fraction=1), None
         return (replace(self, run=later) for later in run.steps(rule, progress, growth))
 
+    def _or_exact(self, progress: Progress) -> Self:
+        """Itself, unless its rows cannot be computed from estimates."""
+        if self.run.result.is_shown:
+            return self
+        return replace(self, run=self.run.finished(progress))
+
     def _roundings(self) -> list[str]:
         notes = (
             exact.rounding_notes(
@@ -399,7 +414,7 @@ class Estimate(Result):
         frames = (
             look.shown.rows.with_columns(rows_read=pl.lit(look.rows_read, pl.Int64))
             for look in looks
-            if look.has_values
+            if look.is_shown
         )
         return pl.concat(frames, how="diagonal_relaxed")
 

@@ -23,8 +23,8 @@ from aliquot.sql.plan import Plan
 from aliquot.sql.query import BOUNDED
 from aliquot.sql.remainder import Groups, Shown
 
-_JOINED_BATCH_ROWS = 500_000
-"""Each batch costs a scan of the other tables."""
+_BATCH_ROWS, _JOINED_BATCH_ROWS = 250_000, 10**6
+"""Each batch costs a DuckDB query, and with joins a scan of the other tables."""
 _FEW_GROUPS, _MOST_GROUPS = 300, 10_000
 """Few are replicated at every look, and more only once they are about precise enough."""
 _TOO_MANY = "it has too many groups for a sample"
@@ -63,13 +63,27 @@ class Outcome:
     def unseen_rows(self) -> int:
         return max(answer.unseen_rows for answer in self.answers)
 
-    @cached_property
+    @property
     def shown(self) -> Shown:
+        if isinstance(self._shown, QueryError):
+            raise self._shown
+        return self._shown
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether it has rows. The remainder may fail on estimates, as on the root of a negative."""
+        return self.has_values and isinstance(self._shown, Shown)
+
+    @cached_property
+    def _shown(self) -> Shown | QueryError:
         if self.groups is None:
             return remainder.of_query(self.answers[0])
-        if self.ran is None:
+        if self.ran is not None:
+            return remainder.of_exact(self.groups.remainder, self.ran.rows)
+        try:
             return self.groups.shown()
-        return remainder.of_exact(self.groups.remainder, self.ran.rows)
+        except QueryError as error:
+            return error
 
 
 class Estimating(Aggregate[States, Outcome]):
@@ -87,8 +101,8 @@ class Estimating(Aggregate[States, Outcome]):
         self.columns = list({name: None for part in self._parts for name in part.columns or ()})
         if len(self._parts) == 1:
             self.tail_places = self._parts[0].tail_places
-        if any(query.joins for query in plan.queries):
-            self.batch_rows = _JOINED_BATCH_ROWS
+        is_joined = any(query.joins for query in plan.queries)
+        self.batch_rows = _JOINED_BATCH_ROWS if is_joined else _BATCH_ROWS
 
     def initial(self, no_rows: Batch) -> States:
         return tuple(part.initial(no_rows) for part in self._parts)
@@ -147,15 +161,7 @@ class Estimating(Aggregate[States, Outcome]):
         if rest is None or reason or not all(answer.bands for answer in answers):
             return Outcome(answers, reason=reason)
         groups = Groups(plan, rest, answers, matches)
-        outcome = Outcome(answers, groups, reason=self._objection(groups))
-        try:
-            if not outcome.reason:
-                _ = outcome.shown if groups.count <= _FEW_GROUPS else groups.run(0)
-        except QueryError as error:
-            return Outcome(
-                answers, reason=f"it cannot be computed from estimates: {error}".rstrip(".")
-            )
-        return outcome
+        return Outcome(answers, groups, reason=self._objection(groups))
 
     def _objection(self, groups: Groups) -> str | None:
         """Why the remainder cannot be trusted with these groups, if it cannot."""
@@ -169,18 +175,23 @@ class Estimating(Aggregate[States, Outcome]):
         return _TOO_MANY if groups.count > _MOST_GROUPS else None
 
     def shortfall(self, result: Outcome, rule: StoppingRule) -> float:
+        """The remainder is run only once the measures themselves leave it a chance."""
         if not result.has_values:
             return math.inf
-        if result.groups and result.groups.count > _FEW_GROUPS:
-            best = min(
-                rule.shortfall(_narrowest(answer.bands[number]))
-                for answer, operands in zip(result.answers, self._operands, strict=True)
-                for number in operands
-                if not answer.exact
-            )
-            if best > 1:
-                return max(best, 2)
-        return result.shown.shortfall(rule)
+        if (groups := result.groups) and result.ran is None:
+            rest, first = groups.remainder, result.answers[: len(self.plan.groupings[0].queries)]
+            if rest.shows_every_group and rest.plain:
+                own = max(rule.shortfall(a.bands[i]) for a in first for i in rest.plain.values())
+                if own > 1 or not rest.operands:
+                    return own
+            if groups.count > _FEW_GROUPS:
+                pairs = zip(result.answers, self._operands, strict=True)
+                sampled = [
+                    answer.bands[i] for answer, own in pairs if not answer.exact for i in own
+                ]
+                if (best := min(rule.shortfall(_narrowest(bands)) for bands in sampled)) > 1:
+                    return best
+        return result.shown.shortfall(rule) if result.is_shown else math.inf
 
     def is_certain(self, result: Outcome) -> bool:
         return result.exact
@@ -199,7 +210,8 @@ class Estimating(Aggregate[States, Outcome]):
         ):
             state = tuple(exact.compute(part.matcher, executor, progress) for part in self._parts)
         else:
-            state = rest.select.run(self.blocks, found.reason, executor, progress)
+            reason = found.reason or (found.groups and found.groups.failure())
+            state = rest.select.run(self.blocks, reason or None, executor, progress)
         for part, answer in zip(self._parts, found.answers, strict=True):
             part.record(answer, executor, progress)
         return state

@@ -82,7 +82,7 @@ class ExpressionTree:
                 column.set("this", exp.to_identifier(self.names[name], quoted=True))
         return render(node)
 
-    @property
+    @cached_property
     def columns(self) -> dict[str, str]:
         used = syntax.columns_used(self.node, self.names)
         return {name: self.names[name] for name in used}
@@ -127,7 +127,7 @@ class ExpressionTree:
         return self
 
     def range(self, columns: Ranges, joined: Mapping[str, Range], where: Self | None) -> Range:
-        implied = list(where._implied()) if where else []
+        implied = where._implied if where else []
 
         def of_column(node: exp.Column) -> Range:
             if not (name := self._column_at(node)):
@@ -156,9 +156,12 @@ class ExpressionTree:
             return None
         return next((n for n, own in self.names.items() if own.lower() == node.name.lower()), None)
 
-    def _implied(self) -> Iterator[tuple[str, Range]]:
+    @cached_property
+    def _implied(self) -> list[tuple[str, Range]]:
         """The ranges that a filter gives its columns."""
+        return list(self._comparisons())
 
+    def _comparisons(self) -> Iterator[tuple[str, Range]]:
         def constant(side: exp.Expr) -> Range:
             return _range(side, lambda _: UNKNOWN)
 
@@ -246,9 +249,9 @@ def _range(node: exp.Expr, columns: Callable[[exp.Column], Range]) -> Range:
         return 0, 1
     if isinstance(node, exp.Cast):
         low, high = of(node.this)
-        if node.to.is_type(*exp.DataType.INTEGER_TYPES - {exp.DType.BIT}):  # Such a cast rounds.
+        if node.to.this in exp.DataType.INTEGER_TYPES - {exp.DType.BIT}:  # Such a cast rounds.
             return np.floor(low), np.ceil(high)
-        return (low, high) if node.to.is_type("double") else UNKNOWN
+        return (low, high) if node.to.this == exp.DType.DOUBLE else UNKNOWN
     if branches := _branches(node):
         return _union(list(map(of, branches)))
     if isinstance(node, exp.Neg):

@@ -88,6 +88,8 @@ class Lineage:
             operands,
             self._largest_unseen,
             self._uses_neighbours,
+            is_direct
+            and not (limit or offset or tree.args.get("where") or tree.args.get("qualify")),
             is_ranking,
             self._is_literal,
             is_union=len(branches) > 1,

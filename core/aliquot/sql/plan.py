@@ -10,6 +10,8 @@ from aliquot.sql.query import Measure, Query
 
 REPLICATE, GROUP, SET = "_replicate", "_group", "_set"
 """The columns that number a row of aggregates: its replicate, its group and its grouping set."""
+OWN_REPLICATE = f"{REPLICATE}s.{REPLICATE}"
+"""The one for which the remainder is being computed."""
 
 
 class NotEstimable(Exception):
@@ -53,6 +55,8 @@ class Remainder:
     """A group of more rows than this must not be missing, as the other rows depend on it."""
     uses_neighbours: bool = False
     """Whether a window reads the groups next to a row's own."""
+    shows_every_group: bool = False
+    """Whether it has a row for each group of the first grouping, and no other."""
     is_ranking: bool = False
     """Whether it does no more than keep the groups that come first by one `plain` column."""
     is_literal: bool = True

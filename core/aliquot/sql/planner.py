@@ -14,7 +14,16 @@ from aliquot.sql.expression_tree import ExpressionTree
 from aliquot.sql.joins import Joined
 from aliquot.sql.lineage import Lineage
 from aliquot.sql.normalise import is_aggregate, sources
-from aliquot.sql.plan import GROUP, REPLICATE, SET, Grouping, NotEstimable, Plan, groups_table
+from aliquot.sql.plan import (
+    GROUP,
+    OWN_REPLICATE,
+    REPLICATE,
+    SET,
+    Grouping,
+    NotEstimable,
+    Plan,
+    groups_table,
+)
 from aliquot.sql.query import Joins, Measure, Query
 from aliquot.sql.sandbox import TABLE
 from aliquot.sql.syntax import bare, function_name, render
@@ -108,7 +117,7 @@ class _Grouped:
         table = groups_table(grouping)
         groups = (
             f"(select {GROUP}, {SET}, {', '.join(casts)} from {table} "
-            f"where {table}.{REPLICATE} = {REPLICATE}s.{REPLICATE})"
+            f"where {table}.{REPLICATE} = {OWN_REPLICATE})"
         )
         node, having = self.node, self.node.args.get("having")
         source = exp.Table(

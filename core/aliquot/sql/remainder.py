@@ -15,7 +15,7 @@ from aliquot.errors import QueryError
 from aliquot.sql import replicates, sandbox
 from aliquot.sql.answer import Answer
 from aliquot.sql.matching import Matches
-from aliquot.sql.plan import GROUP, REPLICATE, SET, Plan, Remainder, groups_table
+from aliquot.sql.plan import GROUP, OWN_REPLICATE, REPLICATE, SET, Plan, Remainder, groups_table
 from aliquot.sql.query import COUNTING, Measure
 
 ENDS = ("", "_low", "_high")
@@ -100,15 +100,24 @@ class Groups:
     def shown(self) -> Shown:
         remainder, copies = self.remainder, replicates.COUNT * any(self.matches)
         try:
-            rows = self.run(copies)
+            rows = self._run(copies)
         except QueryError:  # Say, the root of a difference that some replicate makes negative.
-            rows = self.run(0)
+            rows = self._run(0)
             return self._summarised(rows, 0, is_vague=True)
         if all(answer.exact for answer in self.answers):
             return of_exact(remainder, rows.filter(_is_kept(remainder, rows))[remainder.columns])
         return self._summarised(rows, copies, is_vague=remainder.uses_neighbours and self._is_thin)
 
-    def run(self, copies: int) -> pl.DataFrame:
+    def failure(self) -> str | None:
+        """Why the remainder cannot be computed from these estimates, if it cannot."""
+        try:
+            if any(self.matches):
+                self._run(0)
+        except QueryError as error:
+            return f"it cannot be computed from estimates: {error}".rstrip(".")
+        return None
+
+    def _run(self, copies: int) -> pl.DataFrame:
         """The remainder's rows from the estimates, as replicate 0, and then from `copies` more."""
         remainder = self.remainder
         certain = [GROUP, *(name for name in remainder.columns if name.startswith("k"))]
@@ -117,10 +126,12 @@ class Groups:
             for sort in remainder.sorts
         ]
         order += [f"{GROUP} >> 32", *certain[1:], GROUP]  # Its upper half numbers a union's parts.
+        # Uncorrelated, it takes DuckDB half the time to plan.
+        rows_sql = remainder.sql if copies else remainder.sql.replace(OWN_REPLICATE, "0")
         query = f"""
             select *, hash({", ".join(certain)}) as {_IDENTITY},
                 row_number() over (partition by {REPLICATE} order by {", ".join(order)}) - 1 as {_RANK}
-            from range({copies + 1}) as {REPLICATE}s({REPLICATE}), lateral ({remainder.sql})"""
+            from range({copies + 1}) as {REPLICATE}s({REPLICATE}), lateral ({rows_sql})"""
         with sandbox.connect(remainder.select.tables) as connection:
             for number, groups in enumerate(self._tables(copies)):
                 connection.register(groups_table(number), sandbox.Rows(list, groups, {}))
