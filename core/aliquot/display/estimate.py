@@ -28,10 +28,11 @@ MOST_LINES = 1000
 @describes
 def describe_estimate(estimate: Estimate, where: str = "", most: int = MOST_LINES) -> Document:
     """`where` is the filter or the query, which the estimate itself does not spell out."""
+    is_drawn = estimate.is_grouped and estimate.measure_names
     asked = question(estimate) + (f" ({where})" if where else "")
     return Document.of(
         Text(f"{asked}. {basis(estimate)}"),
-        groups(estimate, estimate.measure_names[-1]) if estimate.is_grouped else None,
+        groups(estimate, estimate.measure_names[-1]) if is_drawn else None,
         values(estimate, most),
         Notes(estimate.notes),
         summary=f"{asked}: {_first_values(estimate)}. {basis(estimate)}",
@@ -66,7 +67,7 @@ def question(estimate: Estimate) -> str:
     """What was asked, but for its filter."""
     keys = estimate.key_names
     asked = listing([estimate.label(name) for name in estimate.measure_names])
-    return asked + (f" for each {listing(keys)}" if keys else "")
+    return " for each ".join(filter(None, [asked, listing(keys)]))
 
 
 def basis(estimate: Estimate) -> str:
@@ -132,6 +133,8 @@ def _interval(figure: Figure) -> str:
 
 def _first_values(estimate: Estimate, most: int = 3) -> str:
     """The last statistic in the first groups."""
+    if not estimate.measure_names:
+        return counted(estimate.to_frame().height, "row")
     name = estimate.measure_names[-1]
     groups = estimate.by_group(column=name)
     values = [

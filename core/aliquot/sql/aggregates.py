@@ -18,8 +18,7 @@ _STATISTICS = {
     "skewness": "skew",
     "corr": "pearson",
 }
-_CONTINUOUS = ("quantile_cont", "percentile_cont")
-_QUANTILES = (*_CONTINUOUS, "quantile", "quantile_disc", "percentile_disc", "approx_quantile")
+_QUANTILES = ("quantile_cont", "quantile", "quantile_disc", "approx_quantile")
 _OF_ONE = {
     **dict.fromkeys(("var_samp", "variance"), "pow(stddev({x}), 2)"),
     "var_pop": "if(count({x}) = 1, 0, var_samp({x}) * (1 - 1 / count({x})))",
@@ -63,12 +62,8 @@ def translate(aggregate: exp.Expr) -> Call | exp.Expr:
     if isinstance(call, exp.Filter):
         call, condition = call.this, call.expression.this
     if isinstance(call, exp.WithinGroup):
-        [ordered, *more], call = call.expression.expressions, call.this
-        if more or ordered.args.get("desc"):
-            raise NotEstimable(f"no sample gives an interval for {function_name(call)} downwards")
-        arguments = [ordered.this, *call.expressions]
-    else:
-        arguments = [a for a in call.expressions if not isinstance(a, exp.Star)]
+        return _without_order(call, condition)
+    arguments = [a for a in call.expressions if not isinstance(a, exp.Star)]
     name = function_name(call)
     refusal = NotEstimable(f"no sample gives an interval for its {name}")
 
@@ -90,12 +85,11 @@ def translate(aggregate: exp.Expr) -> Call | exp.Expr:
     if name in _QUANTILES and len(arguments) == 2:
         values, level = filtered(arguments[:1]), bare(arguments[1])
         if isinstance(level, exp.Literal) and level.is_number and 0 <= float(level.name) <= 1:
-            return Call("quantile", values, float(level.name), name in _CONTINUOUS)
+            return Call("quantile", values, float(level.name), name == "quantile_cont")
         if isinstance(level, exp.Array):
-            function = name.replace("percentile", "quantile")
             each = ([values[0].copy(), own.copy()] for own in level.expressions)
             return exp.Array(
-                expressions=[exp.AnonymousAggFunc(this=function, expressions=e) for e in each]
+                expressions=[exp.AnonymousAggFunc(this=name, expressions=e) for e in each]
             )
     if name in _OF_ONE:
         return _formula(_OF_ONE[name], x=filtered(arguments)[0])
@@ -104,6 +98,16 @@ def translate(aggregate: exp.Expr) -> Call | exp.Expr:
         y1, x1 = (_only_if(exp.paren(b).is_(exp.Null()).not_(), a) for a, b in ((y, x), (x, y)))
         return _formula(_OF_PAIRS[name], y=y, x=x, y1=y1, x1=x1)
     raise refusal
+
+
+def _without_order(call: exp.WithinGroup, condition: exp.Expr | None) -> exp.Expr:
+    """The standard's `percentile_cont(q) within group (order by x)` as DuckDB's own function."""
+    name, ordered = function_name(call.this), call.expression.expressions[0]
+    if not name.startswith("percentile") or ordered.args.get("desc"):
+        raise NotEstimable(f"no sample gives an interval for its {name}")
+    values = _only_if(condition, ordered.this) if condition else ordered.this
+    function = name.replace("percentile", "quantile")
+    return _formula(f"{function}({{x}}, {{q}})", x=values, q=call.this.expressions[0])
 
 
 _ONE = exp.Literal.number(1)

@@ -18,6 +18,9 @@ from aliquot.sql.plan import NotEstimable
 from aliquot.sql.sandbox import TABLE, Stored
 from aliquot.sql.syntax import bare, conjuncts, render
 
+_QUICK_ROWS = 10**6
+"""In a longer table, counting values anew for each filter would outlast the sample."""
+
 
 class Joined:
     """The other tables in the FROM of a SELECT that aggregates, and what is known of them."""
@@ -58,6 +61,8 @@ class Joined:
         if len(aliases) != 1 or (alias := aliases.pop()) not in self._sources:
             return math.inf
         source = self._sources[alias]
+        if self._ask(f"select count(*) from {render(source)}", alias)[0] > _QUICK_ROWS:
+            return math.inf
         filters = [
             render(condition)
             for condition in conjuncts(self._select.args.get("where"))

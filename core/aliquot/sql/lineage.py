@@ -138,16 +138,12 @@ class Lineage:
 
     def _is_estimated(self, node: exp.Expr) -> bool:
         """Whether its value could be another if the estimates were."""
-        if isinstance(node, exp.Window) or is_aggregate(node):
-            # Estimates may decide which rows it is computed over.
-            select = node.parent_select
-            if select and any(self._is_estimated(own.this) for own in select.find_all(exp.Where)):
-                return True
-            if (
-                select
-                and any(map(self._is_estimated, select.args.get("windows") or ()))
-                and node.arg_key != "windows"
-            ):
+        is_call = isinstance(node, exp.Window) and node.arg_key != "windows"
+        if (is_call or is_aggregate(node)) and (select := node.parent_select):
+            # Estimates may decide which rows it is computed over, and in which order.
+            filters = [where.this for where in select.find_all(exp.Where)]
+            deciding = [own for own in filters if node not in own.walk()]
+            if any(map(self._is_estimated, [*deciding, *(select.args.get("windows") or ())])):
                 return True
         if isinstance(node, exp.Column):
             return bool(self._measure(node)) or any(map(self._is_estimated, self._origins(node)))

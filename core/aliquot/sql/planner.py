@@ -42,6 +42,8 @@ def plan(tree: exp.Expr, select: Select, no_rows: pl.DataFrame) -> Plan:
         raise NotEstimable(f"it does not read {TABLE}")
     schemas = {name: table.columns for name, table in select.tables.items()}
     tree = normalise.qualified(tree, {TABLE: select.columns.values(), **schemas})
+    if any(map(syntax.is_star, tree.walk())):
+        raise NotEstimable("the planner cannot tell which columns it means")
     groupings, lineage = list[Grouping](), Lineage()
     while scans := syntax.scans(tree):
         grouped = _Grouped(normalise.aggregating(scans[0]), select, no_rows, len(lineage.groups))

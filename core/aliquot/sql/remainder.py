@@ -38,13 +38,17 @@ class Shown:
     rivals: Sequence[Intervals] = ()
     """What the rows are sorted by that LIMIT keeps in some replicates and not in others."""
     is_filtered_surely: bool = True
+    has_groups: bool = False
+    """Whether the sample has found any, so that a result with no rows says something."""
 
     @property
     def is_settled(self) -> bool:
         return self.is_filtered_surely and not self.rivals
 
     def shortfall(self, rule: StoppingRule) -> float:
-        widths = max(map(rule.shortfall, self.bands), default=0 if self.rows.height else math.inf)
+        if not self.rows.height and not self.has_groups:
+            return math.inf
+        widths = max(map(rule.shortfall, self.bands), default=0) if self.rows.height else 0
         ties = max(map(rule.shortfall, self.rivals), default=0) * _TIE
         # More rows often part the rivals long before they are ties.
         return max(widths, min(ties, _UNSETTLED), 0 if self.is_filtered_surely else _UNSETTLED)
@@ -212,7 +216,10 @@ class Groups:
         )
         unseen = max(answer.unseen_rows for answer in self.answers)
         is_sure &= not is_vague and unseen <= remainder.largest_unseen
-        return Shown(pl.DataFrame(columns), bands, rivals * bool(is_rival.any()), is_sure)
+        has_groups = all(len(answer.bands[0].value) for answer in self.answers)
+        return Shown(
+            pl.DataFrame(columns), bands, rivals * bool(is_rival.any()), is_sure, has_groups
+        )
 
     def _column(
         self, name: str, grid: "_Grid", rows: Integers

@@ -65,8 +65,9 @@ def replicate(
         shared = np.fmin(z_score(matches.sample.confidence) * spread, np.maximum(below, above))
     alone = _standardised(rng.normal(size=together.shape))
     together, alone = np.vstack([together, -together]), np.vstack([alone, -alone])
-    down, up = (np.sqrt(np.maximum(side**2 - shared**2, 0)) for side in (below, above))
-    values = centre + (together * shared + alone * np.where(alone > 0, up, down)) / _REACH
+    # The longer side counts for both: lopsided noise would add up to a shift in a sum of groups.
+    rest = np.sqrt(np.maximum(np.maximum(below, above) ** 2 - shared**2, 0))
+    values = centre + (together * shared + alone * rest) / _REACH
     # What cannot change its sign keeps it, for the sake of roots and logarithms.
     values = np.clip(
         values, np.where(low >= 0, low / 2, -np.inf), np.where(high <= 0, high / 2, np.inf)

@@ -77,6 +77,7 @@ def parse(query: str, tables: Collection[str] = ()) -> exp.Expr:
     if name := next(_outsiders(tree, {TABLE, *map(str.lower, tables)}), None):
         seen = f"tables {', '.join([TABLE, *tables])}" if tables else f"table called {TABLE}"
         raise QueryError(f"SQL sees only the {seen}, and cannot use {name!r}.")
+    tree.meta["text"] = query
     return tree
 
 
@@ -132,10 +133,10 @@ def is_volatile(tree: exp.Expr) -> bool:
 def is_row_wise(tree: exp.Expr) -> bool:
     """Whether an expression gives one value from one row. Aggregates are left to DuckDB to find."""
     beyond = (exp.Query, exp.Window, exp.PositionalColumn, exp.Placeholder)
-    return not any(isinstance(n, beyond) or _is_star(n) or is_unnest(n) for n in tree.walk())
+    return not any(isinstance(n, beyond) or is_star(n) or is_unnest(n) for n in tree.walk())
 
 
-def _is_star(node: exp.Expr) -> bool:
+def is_star(node: exp.Expr) -> bool:
     if isinstance(node, exp.Star):
         return function_name(node.parent) != "count"
     return function_name(node) == "columns"
@@ -178,13 +179,15 @@ def columns_used(tree: exp.Expr, names: Mapping[str, str], table: str = TABLE) -
         if isinstance(node, exp.Star) and (select := node.parent_select):
             # Over other selects, a star gives only what those name.
             is_direct = any(scan.parent_select is select for scan in own)
-            return _is_star(node) and is_direct and not isinstance(select.parent, exp.Exists)
+            return is_star(node) and is_direct and not isinstance(select.parent, exp.Exists)
         by_position = (exp.PositionalColumn, exp.Command, exp.Describe, exp.Summarize)
-        return _is_star(node) or isinstance(node, by_position)
+        return is_star(node) or isinstance(node, by_position)
 
     if any(scan.alias_column_names for scan in own) or any(map(needs_all, tree.walk())):
         return list(names)
-    words = {word.name.lower() for word in tree.find_all(exp.Identifier)}
+    words = {word.name.lower() for word in tree.find_all(exp.Identifier, exp.Var)}
+    # A whole query must run even where sqlglot mistakes a column for something else.
+    words.update(re.findall(r"\w+", tree.meta.get("text", "").lower()))
     return [name for name, alias in names.items() if alias.lower() in words]
 
 
