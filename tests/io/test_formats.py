@@ -158,6 +158,12 @@ def test_csv_files_unite_on_all_their_cells(write, tmp_path):
     assert aq.scan(tmp_path / "*.csv").collect().rows() == [(1.0, "x", None), (2.5, "y", "007")]
 
 
+def test_different_categories_unite_as_text(tmp_path):
+    for word in "ab":
+        pl.Series("k", [word], pl.Enum([word])).to_frame().write_parquet(tmp_path / f"{word}.pq")
+    assert aq.scan(tmp_path).collect()["k"].to_list() == ["a", "b"]
+
+
 def test_uniting_never_rounds(tmp_path):
     pl.DataFrame({"a": [2**53 + 1]}).write_parquet(tmp_path / "1.parquet")
     pl.DataFrame({"a": [0.5]}).write_parquet(tmp_path / "2.parquet")

@@ -42,6 +42,7 @@ def table(request, read, tmp_path):
         HEADER + ",count,m³/h\n" + BODY,
         "Survey\n" + HEADER + "(name),[1000],(-)\n" + BODY,
         HEADER + ",dwellings,boreholes\n,,Avg\n" + BODY,
+        HEADER + ",-,-\n" + BODY,
         HEADER + "----,-----,-----\n" + BODY,
     ],
 )
@@ -49,6 +50,15 @@ def test_what_stands_above_the_rows_is_skipped_with_a_note(table, text):
     frame, reader = table(text)
     assert (frame.columns, frame.rows()) == (NAMES, ROWS)
     assert "skipped" in reader.notes[0]
+
+
+def test_a_title_above_numbers_without_a_header(table):
+    assert table("Readings,,\n1,2,3\n4,5,6\n")[0].rows() == [(1, 2, 3), (4, 5, 6)]
+
+
+def test_spaces_after_separators_but_not_before_quotes(read):
+    frame, _ = read("n, name, sex, town\n" + '1,"Lee, Ann", f,"Ely, UK"\n' * 9)
+    assert frame.row(0) == (1, "Lee, Ann", "f", "Ely, UK")
 
 
 def test_a_title_with_commas_above_words(read):

@@ -95,17 +95,18 @@ class _Body:
         return any(map(looks_typed, cells)) and not any(map(_is_word, cells))
 
     def has_units_in(self, row: Row) -> bool:
-        units = sum(bool(_UNIT.fullmatch(word)) for word in self._words(row))
+        units = sum(bool(_UNIT.fullmatch(word)) for word in self.words_in(row))
         has_labels = any(not _UNIT.fullmatch(label) for label in self._labels(row))
-        return 2 * units >= len(self._words(row)) and units > has_labels
+        return 2 * units >= len(self.words_in(row)) and units > has_labels
 
     def is_described_by(self, row: Row) -> bool:
         """Whether a row under the names is no data. That would have a label, or some number."""
-        words = set(self._words(row))
+        words = set(self.words_in(row))
         is_unlabelled = self.width > 1 and bool(words) and not self._labels(row)
-        return self.has_units_in(row) or is_unlabelled or len(words) > 2
+        is_dashes = bool(self.typed) and row.count("-") > 1 and set(row) <= {"", "-"}
+        return self.has_units_in(row) or is_unlabelled or is_dashes or len(words) > 2
 
-    def _words(self, row: Row) -> list[str]:
+    def words_in(self, row: Row) -> list[str]:
         """Those over the numbers, unless there are numbers too."""
         cells = [cell for cell in self.over_numbers(row) if cell != "1"]
         words = (cell for cell in cells if _is_word(cell) and not _NO_VALUE.fullmatch(cell))
@@ -170,9 +171,7 @@ def find_header(rows: Sequence[Row], width: int, options: ReadOptions) -> Header
         if options.header is None:
             notes.append("No header was found, so the first row is data. See the option header.")
     for row in table[height:-1][:_DESCRIBING_ROWS] if height and options.header is None else ():
-        if not body.is_described_by(row) or table.count(row) > list(map(_bare, table)).count(
-            _bare(table[0])
-        ):
+        if not body.is_described_by(row) or table.count(row) > _copies(table[0], table):
             break
         notes.append(
             f"A row under the names was skipped: {_shown(row)}. With header=True it is data."
@@ -188,6 +187,10 @@ def find_header(rows: Sequence[Row], width: int, options: ReadOptions) -> Header
     may_repeat = height and options.footer is not False and (width > 1 or body.typed)
     repeatable = tuple(map(_bare, rows[: titles + height])) if may_repeat else ()
     return Header(titles, height, distinct_names(header), tuple(notes), repeatable)
+
+
+def _copies(row: Row, rows: Sequence[Row]) -> int:
+    return list(map(_bare, rows)).count(_bare(row))
 
 
 def _shown(row: Row) -> str:
@@ -267,7 +270,7 @@ def _is_superseded(row: Row, following: Row, body: _Body) -> bool:
     if not body.typed:
         return any(map(looks_typed, row))
     is_part = body.has_units_in(following) or body.has_groups_in(row, following)
-    return body.is_named_by(following) and not is_part
+    return body.is_named_by(following) and bool(body.words_in(following)) and not is_part
 
 
 def _is_preamble(above: Sequence[Row], table: Sequence[Row], body: _Body) -> bool:
@@ -318,7 +321,8 @@ def _count_titles(rows: Sequence[Row], width: int) -> int:
     if _names_columns(rows[padded], over) and not (is_wide and any(map(looks_typed, rows[padded]))):
         return padded
     all_text = not any(looks_typed(cell.strip()) for cell in rows[padded])
-    return padded if all_text and sum(map(bool, rows[short])) == 1 else short
+    is_over_numbers = len(used) > 2 and _is_word(rows[short][0]) and looks_typed(rows[padded][0])
+    return padded if (all_text or is_over_numbers) and sum(map(bool, rows[short])) == 1 else short
 
 
 def _is_header(first: Row, below: Sequence[Row]) -> bool:

@@ -84,7 +84,7 @@ def union_schemas(first: pl.Schema, second: pl.Schema) -> pl.Schema:
 def _wider(name: str, one: pl.DataType, other: pl.DataType) -> pl.DataType:
     if one == other or pl.Null in (one, other):
         return other if one == pl.Null else one
-    if pl.String in (one, other):
+    if pl.String in (one, other) or all(d in (pl.Enum, pl.Categorical) for d in (one, other)):
         return pl.String()
     try:
         if one.is_temporal() == other.is_temporal() and one.is_nested() == other.is_nested():

@@ -223,11 +223,16 @@ def _best_dialect(lines: Sequence[str], options: ReadOptions, origin: str) -> Di
 
 
 def _dialect(separator: str, quote: str, lines: Sequence[str]) -> Dialect:
-    is_padded = sum(
-        0 < line.count(separator + " ") >= line.count(separator) - 1
-        and line[line.find(separator) + 1] in f" {quote}"
-        for line in lines[:_SAMPLE_ROWS]
-    ) > 0.8 * sum(separator in line for line in lines[:_SAMPLE_ROWS])
+    def has_spaces(line: str) -> bool:
+        """A quoted cell may go without, and the separators inside it say nothing."""
+        if quote and separator != " ":
+            mark, escaped = re.escape(separator), re.escape(quote)
+            line = re.sub(f"({mark}(?={escaped}))?{escaped}.*?{escaped}", "_", line)
+        spaced = line.count(f"{separator} ")
+        return 0 < spaced >= line.count(separator) - 1 and line.partition(separator)[2][:1] == " "
+
+    sample = [line for line in lines[:_SAMPLE_ROWS] if separator in line]
+    is_padded = sum(map(has_spaces, sample)) > 0.8 * len(sample)
     plain = Dialect(separator, quote, is_padded or separator == " ")
     telling = [line for line in lines if quote and f"\\{quote}" in line][:_SAMPLE_ROWS]
 
