@@ -40,10 +40,6 @@ def duckdb_summarize(folder, source):
         database.execute(f"summarize from '{source}'").fetchall()
 
 
-def aliquot_first_profile(folder, source):
-    partition(source, folder / "out").profile()
-
-
 def speed():
     """Both have a limit of 2 GB."""
     for name, source in {
@@ -70,8 +66,7 @@ def beyond_memory():
 def profile():
     source = lineitem()
     dataset, peer = blocks(source), "DuckDB `SUMMARIZE`"
-    summarize, first = race((duckdb_summarize, source), (aliquot_first_profile, source))
-    yield faster("shuffle and first profile", first, peer, summarize, aim=2)
+    summarize = cold(duckdb_summarize, source)
     yield faster("profile from blocks", warm(dataset.profile), peer, summarize.seconds, aim=30)
     yield Line("the same on 180M rows", warm(blocks(lineitem(30)).profile))
     reservoir = f"from '{source}' using sample reservoir(100000 rows)"

@@ -93,18 +93,19 @@ def test_steps_tighten_and_continuing_equals_starting_afresh(flights):
 
 
 def test_nothing_seen_gives_a_bound(flights):
-    count = flights.estimate("count", where="carrier = 'none'", fraction=0.05)
+    count = flights.estimate("count", where="tailnum = 'none'", fraction=0.05)
     assert (count.value, count.low, count.exact) == (0, 0, False)
     assert 60 < count.high < 80
     mean = flights.estimate(
-        "mean", "distance", where="carrier = 'none' and distance < 100", fraction=0.05
+        "mean", "distance", where="tailnum = 'none' and distance < 100", fraction=0.05
     )
     assert (mean.value, mean.low, mean.high) == (None, 17, 100)
 
 
 def test_unseen_groups_are_said_to_be_possible(flights):
     assert (
-        "Other groups are possible" in flights.estimate("count", by="dest", fraction=0.01).notes[0]
+        "Other groups are possible"
+        in flights.estimate("count", by="tailnum", fraction=0.01).notes[0]
     )
     assert flights.estimate("count", by="origin", fraction=0.01).unseen_rows == 0
 
@@ -240,7 +241,7 @@ def test_sql_keeps_its_meaning(shuffled, query):
 
 
 def test_a_notebook_shows_the_words_and_the_table(flights):
-    shown = flights.estimate("count", by="dest || '<b>'", fraction=0.01)._repr_html_()
+    shown = flights.estimate("count", by="tailnum || '<b>'", fraction=0.01)._repr_html_()
     assert "Other groups are possible" in shown
     assert "<table" in shown
     assert "<b>" not in shown

@@ -67,7 +67,7 @@ def open_table(source: Table, progress: Progress, *, keep_all: bool = False) -> 
         return hold(source.blocks)
     if (address := source.address()) is None or source.fingerprint() is None:
         # No later call could tell that these are current, so they end with their object.
-        folder = cache_folder("tables") / secrets.token_hex(8)
+        folder, source = cache_folder("tables") / secrets.token_hex(8), source.pinned()
         with _locked(folder):
             blocks = hold(_make(source, folder / "blocks", None, keep_all, progress))
         weakref.finalize(blocks, _remove_scratch, os.getpid(), folder)

@@ -100,6 +100,7 @@ def partition(
     """
     with cluster(scheduler := scheduler_of(source, scheduler)):
         table, folder = as_table(source, read), locate(target)
+        table = table if keep is None else table.pinned()
         write = shuffle if keep is None else partial(sample_table, keep=keep)
         manifest = write(
             table,

@@ -7,6 +7,7 @@ statistics are handed on only for columns that no rule touched, and only if no r
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from aliquot.io.table import Table
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.column_stats import BlockStats, ColumnStats
+from aliquot.sampling.groups import KnownValues
 from aliquot.sampling.packing import to_arrow
 from aliquot.sampling.sketches import BLOCK, Range
 from aliquot.sql.expression_stats import find
@@ -181,6 +183,14 @@ class CleanedBlocks(Blocks):
     def known_distinct(self, name: str) -> Figure | None:
         origin = self.compiled.origin(name)
         return self.base.known_distinct(origin) if self.known_stats(name) else None
+
+    def known_values(self, name: str) -> KnownValues | None:
+        origin = self.compiled.origin
+        if not self.is_stored(name) or (known := self.base.known_values(origin(name))) is None:
+            return None
+        intact = {own: origin(own) for own in self.schema.of_kind("number") if self.is_stored(own)}
+        extents = {own: known.extents[at] for own, at in intact.items() if at in known.extents}
+        return replace(known, extents=extents, is_exact=self.keeps_every_row)
 
     def bounds(self, name: str) -> Range:
         return self._range(name, self.base.bounds, certain=True)

@@ -177,6 +177,10 @@ def plain(value: Any) -> Any:
     return value if value is None or isinstance(value, int | str) else str(value)
 
 
+Ends = tuple[float | Floats, float | Floats]
+"""A range, or one for each group."""
+
+
 @dataclass(frozen=True)
 class Intervals:
     """Values with their intervals, one for each group. NaN stands for no value."""
@@ -194,7 +198,7 @@ class Intervals:
     def parts(self) -> tuple[Floats, Floats, Floats]:
         return self.value, self.low, self.high
 
-    def within(self, limits: tuple[float, float]) -> "Intervals":
+    def within(self, limits: Ends) -> "Intervals":
         """Cut to what is possible, while each interval still holds its value."""
         value, low, high = (np.clip(part, *limits) for part in self.parts)
         return Intervals(value, np.fmin(low, value), np.fmax(high, value))

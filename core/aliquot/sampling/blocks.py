@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from aliquot.engine.columns import ROW, Integers
+from aliquot.engine.columns import ROW, Integers, cells
 from aliquot.engine.executor import Executor, cores
 from aliquot.engine.results import Figure
 from aliquot.errors import AliquotError, DatasetError
@@ -24,7 +24,7 @@ from aliquot.io.storage import AnyPath
 from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table
 from aliquot.io.views import settled
 from aliquot.sampling.column_stats import BlockStats, ColumnStats
-from aliquot.sampling.groups import Groups
+from aliquot.sampling.groups import Groups, KnownValues
 from aliquot.sampling.groups import from_frame as groups_from
 from aliquot.sampling.manifest import (
     EXTREMES,
@@ -81,6 +81,7 @@ class Blocks(Table):
         self.sizes: Integers = np.array(self.manifest.block_rows, np.int64)
         self.run = self.folder / self.manifest.run
         self.memory, self.in_use = ColumnCache(), set[int]()
+        self._known_values: dict[str, KnownValues] = {}
         self.records: dict[str, Any] = {}
         """What passes have recorded of expressions, shared with every view of these blocks."""
 
@@ -280,6 +281,13 @@ class Blocks(Table):
         """Of each column of few values, before any cleaning."""
         is_recorded = any(column.has_groups for column in self.manifest.columns)
         return groups_from(self.side(GROUPS)) if is_recorded else {}
+
+    def known_values(self, name: str) -> KnownValues | None:
+        """Of a column that has few."""
+        if name not in self._known_values and name in self.groups:
+            in_tail = cells(self.tail_rows_for([name]), name)
+            self._known_values[name] = KnownValues.of(self.groups[name], self.schema, name, in_tail)
+        return self._known_values.get(name)
 
     def bounds(self, name: str) -> Range:
         """Where all of a column's values lie. An unknown bound is infinite."""

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from aliquot.engine.columns import Integers
+from aliquot.engine.columns import ROW, Integers
 from aliquot.engine.executor import Executor, Progress, cores, silent
 from aliquot.engine.results import Figure
 from aliquot.io.schema import TableSchema
@@ -18,8 +18,8 @@ from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.column_stats import BlockStats
 from aliquot.sampling.packed_batch import PackedBatch
-from aliquot.sampling.packing import pack
-from aliquot.sampling.sketches import Cutoffs, TableSketch
+from aliquot.sampling.packing import pack, restore, to_arrow
+from aliquot.sampling.sketches import BLOCK, Cutoffs, TableSketch
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -71,6 +71,42 @@ def map_blocks(
     """A user's serial function on each of the `drawn` blocks, in parallel."""
     mapping, where = _Mapping(function, parsed, names), Executor.anywhere(pool=executor)
     return execute(blocks, mapping, drawn=drawn, executor=where, progress=progress)
+
+
+@dataclass(frozen=True)
+class _Picking(Listing[pl.DataFrame, list[pl.DataFrame]]):
+    numbers: pl.Series
+    columns: Sequence[str]
+    batch_rows = 1
+
+    def partial(self, batch: Batch) -> list[pl.DataFrame]:
+        is_block = batch.blocks is not None and len(batch.blocks) > 0
+        if is_block and not pl.Series(batch.arrow([ROW])[ROW]).is_in(self.numbers).any():
+            return []
+        rows = batch.stored()[list(self.columns)].filter(pl.col(ROW).is_in(self.numbers))
+        block = pl.lit(batch.blocks[0] if is_block else -1, pl.Int64)  # type: ignore[index]
+        # The copy lets go of the batch's text.
+        return [pl.DataFrame(to_arrow(rows)).with_columns(block.alias(BLOCK))] if len(rows) else []
+
+    def result(self, state: list[pl.DataFrame], sample: Sample) -> list[pl.DataFrame]:
+        return state
+
+
+def rows_numbered(
+    blocks: Blocks, numbers: Sequence[int], executor: Executor, progress: Progress
+) -> pl.DataFrame:
+    """Some whole rows of the table, with `ROW` and their `BLOCK`, which is -1 if none holds them."""
+    wanted = pl.Series(numbers, dtype=pl.Int64).implode()
+
+    def pick(names: list[str], drawn: Integers | None) -> list[pl.DataFrame]:
+        picking = _Picking(wanted, [*names, ROW])
+        return execute(blocks, picking, drawn=drawn, executor=executor, progress=progress)
+
+    rows = pl.concat(pick(blocks.schema.names, None))
+    if not blocks.is_complete:
+        for held in pick([], np.arange(len(blocks))):
+            rows[rows[ROW].is_in(held[ROW].implode()).arg_true(), BLOCK] = held[BLOCK][0]
+    return restore(rows, blocks.schema).sort(ROW)
 
 
 def process_pool() -> futures.Executor:

@@ -6,8 +6,10 @@ its interval rests on its own range and not the table's, and a rare one is kept 
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +20,7 @@ import pyarrow as pa
 from aliquot.engine.columns import Floats, Integers, cells
 from aliquot.io.schema import Column, TableSchema
 from aliquot.sampling.packed_batch import Coded, Mask, PackedBatch, Value
-from aliquot.sampling.packing import is_integral, to_array, unpack
+from aliquot.sampling.packing import is_integral, pack, to_array, unpack
 
 MOST_VALUES, _LONGEST_VALUE, _MOST_COLUMNS = 1000, 200, 100
 _MOST_PAIRS, _MOST_NUMBERS = 96, 200
@@ -108,10 +110,37 @@ class Groups:
     def series(self, column: Column) -> pl.Series:
         """The values, in the column's parsed type."""
         dtype = column.parsed_dtype
+        if isinstance(dtype, pl.Decimal):
+            exact = [None if v is None else Decimal(f"{v}e-{dtype.scale}") for v in self.values]
+            return pl.Series(column.name, exact, dtype)
         if not is_integral(dtype):
             return pl.Series(column.name, self.values, dtype)
         integers = to_array(pl.Series(self.values, dtype=pl.Int64))
         return pl.Series(unpack(integers, dtype)).alias(column.name)
+
+
+@dataclass(frozen=True)
+class KnownValues:
+    """The values of a column that has few, as estimates use them. Each array has an item for each."""
+
+    values: pl.Series
+    counts: Integers
+    is_in_tail: Mask
+    """Whether the tail index has every row with the value."""
+    extents: dict[str, Floats]
+    """`LOW`, `HIGH` and `FOURTH` of each column of numbers, if they were measured."""
+    is_exact: bool = True
+    """If not, rules drop some of these rows."""
+
+    @classmethod
+    def of(cls, groups: Groups, schema: TableSchema, name: str, in_tail: pl.Series) -> Self:
+        """`in_tail` is the column's cells in the tail index."""
+        coded, found = Coded.of(schema[name], pack(in_tail.to_frame())[0]), Counter[Value]()
+        for value, count in zip(coded.values, coded.counts.tolist(), strict=True):
+            found[value] += count
+        is_in_tail = groups.counts == [found[value] for value in groups.values]
+        extents = zip(schema.of_kind("number"), groups.extents.transpose(2, 0, 1), strict=False)
+        return cls(groups.series(schema[name]), groups.counts, is_in_tail, dict(extents))
 
 
 def _runs(codes: npt.NDArray[np.uint16]) -> tuple[Integers, Integers, Integers]:
@@ -128,7 +157,7 @@ def _runs(codes: npt.NDArray[np.uint16]) -> tuple[Integers, Integers, Integers]:
 
 def to_watch(schema: TableSchema, head: pl.DataFrame) -> dict[str, Groups]:
     """No rows yet of each column that may have few values, judging by the first rows."""
-    distinct = {c.name: cells(head, c.name).n_unique() for c in schema if can_group(c)}
+    distinct = {c.name: cells(head, c.name).n_unique() for c in schema if c.kind != "other"}
     likeliest = sorted(
         (name for name, count in distinct.items() if count <= MOST_VALUES),
         key=lambda name: (schema[name].kind not in _CATEGORIES, distinct[name]),
@@ -139,11 +168,6 @@ def to_watch(schema: TableSchema, head: pl.DataFrame) -> dict[str, Groups]:
         name: Groups.empty(numbers if place < measured else 0)
         for place, name in enumerate(likeliest[:_MOST_COLUMNS])
     }
-
-
-def can_group(column: Column) -> bool:
-    dtype = column.parsed_dtype
-    return column.kind != "other" and (is_integral(dtype) or not dtype.is_decimal())
 
 
 @np.errstate(over="ignore", invalid="ignore")

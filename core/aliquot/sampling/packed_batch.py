@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from aliquot.engine.columns import Floats, Integers
 from aliquot.io.schema import Column, TableSchema
-from aliquot.sampling.packing import is_integral, join, numbers, to_array
+from aliquot.sampling.packing import join, numbers, to_array
 
 Value = str | int | float | bool | None
 """A parsed cell. Dates and decimals are the integers behind them."""
@@ -85,8 +85,7 @@ class Coded:
         if self.column.kind == "text":  # Polars' fixed cost outweighs a short dictionary.
             missing = set(self.column.placeholders)
             return [None if word in missing else word for word in self.dictionary.to_pylist()]
-        is_ticks = is_integral(self.parsed.dtype)
-        return (self.parsed.to_physical() if is_ticks else self.parsed).to_list()
+        return self.parsed.to_physical().to_list()
 
     @cached_property
     def parsed(self) -> pl.Series:

@@ -20,7 +20,7 @@ from aliquot.io.spellings import Digits
 from aliquot.io.storage import AnyPath
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.column_stats import BlockStats
-from aliquot.sampling.groups import Groups, can_group
+from aliquot.sampling.groups import Groups
 from aliquot.sampling.manifest import Sampling, decode_schema, encode_schema
 from aliquot.sampling.packed_batch import Value
 from aliquot.sampling.packing import numbers, pack, restore, write_frame
@@ -340,7 +340,7 @@ class Unchanged:
             if name in schema:
                 found[name] = groups.with_numbers(old.of_kind("number"), schema.of_kind("number"))
         blank = Groups([None], np.array([rows]), np.array([False]), np.empty((1, 3, 0)))
-        added = [c.name for c in schema if c.name not in old and can_group(c)]
+        added = [c.name for c in schema if c.name not in old and c.kind != "other"]
         return found | dict.fromkeys(added, blank[blank.counts > 0])
 
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from aliquot.engine.columns import Floats
 from aliquot.engine.executor import Executor, Progress
-from aliquot.engine.results import Intervals
+from aliquot.engine.results import Ends, Intervals
 from aliquot.engine.stopping import StoppingRule
 from aliquot.errors import QueryError
 from aliquot.sampling.aggregate import Aggregate, Batch, Execution, Sample
@@ -87,7 +87,7 @@ class Answering(Aggregate[State, Answer]):
             keys = state.rows.select(self.query.key_names)
             return Answer(matcher, keys, bands, True, sample.table_rows, scanned=state)
         if not sample.rows:
-            bands = _from_records(matcher)
+            bands = _from_records(Matches(matcher, state, sample))
             is_exact = bool(bands) and _are_points(bands)
             reasons = filter(None, (_why_not_sampled(measure, matcher) for measure in measures))
             reason = None if bands else next(reasons, None)
@@ -168,7 +168,7 @@ def _are_points(bands: list[Intervals]) -> bool:
 def _estimated(matches: Matches) -> Answer:
     matcher, sample, keys = matches.matcher, matches.sample, matches.matched.keys
     measures, unseen = matcher.query.measures, 0
-    bands = [from_sample(measure, matches) for measure in measures]
+    bands = [_counted(measure, matches) or from_sample(measure, matches) for measure in measures]
     pairs = list(zip(measures, bands, strict=True))
     loose = [a for measure, own in pairs for a in _with_loose_range(measure, matches, own)]
     if loose or any(_is_rounded(measure, matches, own) for measure, own in pairs):
@@ -176,30 +176,55 @@ def _estimated(matches: Matches) -> Answer:
             f"the known range of {loose[0].label} was too loose" if loose else "a sample rounds it"
         )
         return Answer(matcher, keys, reason=why, loose=loose)
-    if matcher.query.keys and keys.height < _most_groups(matcher):
+    if matcher.query.keys and matcher.all_keys is None and keys.height < _most_groups(matcher):
         unseen = int(
             count_bounds(0, sample.rest_rows, sample.rest_table_rows, sample.confidence)[1]
         )
     # A sampled quantile of a few values can have a width of zero and yet be wrong.
     are_bounds = all(measure.statistic in BOUNDED for measure in measures)
-    is_exact = are_bounds and _are_points(bands) and not unseen
+    is_exact = (are_bounds or _is_all_at_hand(matches)) and _are_points(bands) and not unseen
     is_empty = not len(matches.drawn.groups) + len(matches.tail.groups)
     return Answer(matcher, keys, bands, is_exact, sample.rows_read, unseen, is_empty)
 
 
+def _is_all_at_hand(matches: Matches) -> bool:
+    """Whether the tail index has every matching row, and some values for each measure."""
+    query, groups = matches.matcher.query, matches.n_groups
+    given = (_count(matches.tail.having(query.names_of(own)), groups) for own in query.measures)
+    return bool(matches.known.is_in_tail.all()) and all(counts.all() for counts in given)
+
+
+def _counted(measure: Measure, matches: Matches) -> Intervals | None:
+    """The groups' rows, if that is the measure and the pass has counted them."""
+    rows = None if measure.arguments else matches.known.rows
+    return None if rows is None else Intervals.exactly(rows)
+
+
 def from_sample(measure: Measure, matches: Matches) -> Intervals:
+    """It is exact for a group that is all in the tail index."""
+    bands, is_whole = _with_intervals(measure, matches), matches.known.is_in_tail
+    if not is_whole.any():
+        return bands
+    return Intervals(*(np.where(is_whole, bands.value, part) for part in bands.parts))
+
+
+def _with_intervals(measure: Measure, matches: Matches) -> Intervals:
     matcher, sample, groups = matches.matcher, matches.sample, matches.n_groups
     statistic, names = measure.statistic, matcher.query.names_of(measure)
-    unread, confidence = sample.unread_share, sample.confidence
+    unread, confidence, known = sample.unread_share, sample.confidence, matches.known
     if statistic == "count":
         certain, hits = (_count(own.having(names), groups) for own in (matches.tail, matches.rest))
         rest = scaled_counts(hits, sample.rest_rows, sample.rest_table_rows, confidence)
-        return Intervals(rest.value + certain, rest.low + certain, rest.high + certain)
+        return Intervals(*(np.minimum(part + certain, known.most_rows) for part in rest.parts))
     if statistic in delta_method.SMOOTH:
         return _smooth(measure, matches, list(map(matcher.rest_range, measure.arguments)))
 
-    rows = Rows.joined([matches.rest, matches.tail]) if statistic in BOUNDED else matches.drawn
-    rows, bounds = rows.having(names), matcher.bounds(measure.arguments[0])
+    rows, tail, first = matches.drawn, matches.tail, measure.arguments[0]
+    if statistic in BOUNDED:
+        rows = Rows.joined([matches.rest, tail])
+    elif (is_whole := known.is_in_tail).any():
+        rows = Rows.joined([rows[~is_whole[rows.groups]], tail[is_whole[tail.groups]]])
+    rows, bounds = rows.having(names), known.within(first, matcher.bounds(first))
     if statistic == "spearman":
         x, y = (rows.values[name] for name in names)
         return intervals.spearman(x, y, rows.groups, groups, unread, confidence).within((-1, 1))
@@ -207,7 +232,7 @@ def from_sample(measure: Measure, matches: Matches) -> Intervals:
     if statistic == "distinct":
         return _distinct(measure, matches, ordered)
     if statistic in BOUNDED:
-        return _extreme(statistic, ordered, matcher.rest_range(measure.arguments[0]), bounds)
+        return _extreme(statistic, ordered, known.within(first, matcher.rest_range(first)), bounds)
     if statistic == "mad":
         return intervals.mad(ordered, unread, bounds, confidence)
     return intervals.quantiles(ordered, measure.q, unread, bounds, confidence)
@@ -216,25 +241,36 @@ def from_sample(measure: Measure, matches: Matches) -> Intervals:
 def _smooth(measure: Measure, matches: Matches, ranges: list[Range]) -> Intervals:
     matcher, statistic, design = matches.matcher, measure.statistic, matches.design
     names = matcher.query.names_of(measure)
-    bands = delta_method.estimate(statistic, names, matches.rest, matches.tail, ranges, design)
-    return bands.within(_limits(statistic, matcher.bounds(measure.arguments[0])))
+    guards = [_guarded(*pair, matches) for pair in zip(measure.arguments, ranges, strict=True)]
+    bands = delta_method.estimate(statistic, names, matches.rest, matches.tail, guards, design)
+    first = measure.arguments[0]
+    return bands.within(_limits(statistic, matches.known.within(first, matcher.bounds(first))))
+
+
+def _guarded(argument: Expression, rest: Range, matches: Matches) -> Ends:
+    """Where a group's imagined rows lie: no farther out than as many as they stand for could."""
+    design, (low, high) = matches.design, matches.known.within(argument, rest)
+    rows = delta_method.IMAGINED_ROWS * design.total / max(design.read, 1)
+    reach = matches.known.reach(argument, max(rows, 1))
+    return np.clip(-reach, low, high), np.clip(reach, low, high)
 
 
 def _count(rows: Rows, groups: int) -> Floats:
     return np.bincount(rows.groups, minlength=groups).astype(np.float64)
 
 
-def _limits(statistic: str, bounds: Range) -> Range:
+def _limits(statistic: str, bounds: Ends) -> Ends:
     low, high = bounds
-    return {
+    limits: dict[str, Ends] = {
         "mean": bounds,
-        "sum": (0 if low >= 0 else -math.inf, 0 if high <= 0 else math.inf),
+        "sum": (np.where(low >= 0, 0, -math.inf), np.where(high <= 0, 0, math.inf)),
         "std": (0, (high - low) / math.sqrt(2)),
         "pearson": (-1, 1),
-    }.get(statistic, UNKNOWN)
+    }
+    return limits.get(statistic, UNKNOWN)
 
 
-def _extreme(statistic: str, ordered: Ordered, rest: Range, bounds: Range) -> Intervals:
+def _extreme(statistic: str, ordered: Ordered, rest: Ends, bounds: Ends) -> Intervals:
     """Unread rows lie within `rest`, so an extreme seen beyond it is the table's own."""
     seen = ordered.quantile(statistic == "max")
     if statistic == "max":
@@ -320,11 +356,13 @@ def _most_groups(matcher: Matcher) -> float:
     return math.prod(map(count, matcher.query.keys))
 
 
-def _from_records(matcher: Matcher) -> list[Intervals]:
-    """Every measure's answer if the shuffle or an earlier pass recorded them all, and else none."""
-    if matcher.query.where or matcher.query.keys or matcher.query.joins:
-        return []
-    answers = [_recorded(measure, matcher) for measure in matcher.query.measures]
+def _from_records(matches: Matches) -> list[Intervals]:
+    """Every measure's answer if a pass has recorded them all, and else none."""
+    query = matches.matcher.query
+    if query.where or query.keys or query.joins:
+        answers = [_counted(measure, matches) for measure in query.measures]
+    else:
+        answers = [_recorded(measure, matches.matcher) for measure in query.measures]
     return [answer for answer in answers if answer] if all(answers) else []
 
 

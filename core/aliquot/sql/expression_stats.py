@@ -1,6 +1,6 @@
 """Where an expression's values lie, as a pass has recorded it.
 
-No test on a sample finds an extreme that is not in it. The shuffle records each column's range and
+No test on a sample finds an extreme that is not in it. The first pass records each column's range and
 tail rows for that reason, and a `Record` does the same for computed values whose range is unknown.
 """
 
@@ -10,7 +10,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -18,7 +17,7 @@ import polars as pl
 import pyarrow as pa
 from pydantic import BaseModel
 
-from aliquot.engine.columns import ROW, Integers, floats
+from aliquot.engine.columns import ROW, floats
 from aliquot.engine.executor import Executor, Progress
 from aliquot.errors import AliquotError, DatasetError, QueryError
 from aliquot.io.checksums import dump_versioned, load_versioned
@@ -27,6 +26,7 @@ from aliquot.io.storage import AnyPath
 from aliquot.io.transaction import INVENTORY
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
+from aliquot.sampling.blockwise import rows_numbered
 from aliquot.sampling.column_stats import BlockStats, ColumnStats
 from aliquot.sampling.packing import read_table, restore, to_array, write_frame
 from aliquot.sampling.sketches import BLOCK, Range, TailSketch, beyond, choose_ranges, tail_size
@@ -34,10 +34,10 @@ from aliquot.sql import sandbox
 from aliquot.sql.expression import UNKNOWN
 from aliquot.sql.query import Expression, evaluate
 
-_VALUE, _PLACE = "value", "place"
+_VALUE = "value"
 _SCHEMA = TableSchema((Column(_VALUE, pl.Float64()),))
-_BATCH_BYTES = 5 * 10**7
-"""Of whole rows, as a batch with an extreme is read again whole. Each costs a DuckDB query."""
+_BATCH_ROWS = 500_000
+"""Each batch costs a DuckDB query."""
 _NO_TAIL = TailSketch(tail_size(1))
 _CLOCK = re.compile(
     r"\b(now|today|ago|age)\"?\s*\(|current_(date|time|local)|localtime|transaction_timestamp",
@@ -73,8 +73,7 @@ def find(blocks: Blocks, argument: Expression, where: Expression | None = None) 
 
 def missing(blocks: Blocks, argument: Expression, where: Expression | None) -> list[Expression]:
     """What a pass has to record for `find` to succeed."""
-    # Only blocks give the whole rows, with their numbers, that a record needs.
-    if not blocks.is_complete or find(blocks, argument, where):
+    if find(blocks, argument, where):
         return []
     return [e for e in _candidates(blocks, argument, where) if not _load(blocks, e)]
 
@@ -124,10 +123,9 @@ def record(
     """Measure expressions in one pass. A read-only dataset keeps their records while it is open."""
     if not expressions:
         return
-    measuring, every = _Measuring(expressions, blocks.manifest.row_bytes), np.arange(len(blocks))
-    found = execute(blocks, measuring, drawn=every, executor=executor, progress=progress)
+    found = execute(blocks, _Measuring(expressions), executor=executor, progress=progress)
     for expression, measured in zip(expressions, found, strict=True):
-        made = _record(blocks, expression, measured, executor)
+        made = _record(blocks, expression, measured, executor, progress)
         blocks.records[stem := _stem(blocks, expression)] = made
         with suppress(AliquotError, OSError):
             # A split is only overwritten while it holds nothing but the files that it lists.
@@ -142,14 +140,13 @@ class _Measured:
     stats: tuple[BlockStats, ...] = ()
     low: TailSketch = _NO_TAIL
     high: TailSketch = _NO_TAIL
-    extremes: tuple[tuple[Integers, pl.DataFrame], ...] = ()
-    """Runs of blocks, with the places and values of their rows that may be in the tails."""
+    extremes: tuple[pl.DataFrame, ...] = ()
+    """The numbers and values of the rows that may be in the tails."""
 
     def __add__(self, later: Self) -> "_Measured":
         low, high = self.low.add(later.low.values), self.high.add(later.high.values)
-        kept = ((run, _outside(rows, (-low.cutoff, high.cutoff))) for run, rows in later.extremes)
-        extremes = (*self.extremes, *((run, rows) for run, rows in kept if rows.height))
-        return _Measured(self.stats + later.stats, low, high, extremes)
+        kept = (_outside(rows, (-low.cutoff, high.cutoff)) for rows in later.extremes)
+        return _Measured(self.stats + later.stats, low, high, (*self.extremes, *filter(len, kept)))
 
 
 _State = list[_Measured | None]
@@ -157,13 +154,15 @@ _State = list[_Measured | None]
 
 
 class _Measuring(Aggregate[_State, _State]):
-    def __init__(self, expressions: Sequence[Expression], row_bytes: int) -> None:
-        self.expressions, self.batch_rows = expressions, max(1, _BATCH_BYTES // row_bytes)
-        self.columns = list({name: None for e in expressions for name in e.columns})
+    batch_rows = _BATCH_ROWS
+
+    def __init__(self, expressions: Sequence[Expression]) -> None:
+        self.expressions = expressions
+        self.columns = [*{name: None for e in expressions for name in e.columns}, ROW]
 
     def partial(self, batch: Batch) -> _State:
-        table = batch.arrow(self.columns)
-        return [_measure(expression, table, batch.blocks) for expression in self.expressions]
+        table = batch.arrow()
+        return [_measure(expression, table) for expression in self.expressions]
 
     def merge(self, a: _State, b: _State) -> _State:
         return [first and second and first + second for first, second in zip(a, b, strict=True)]
@@ -172,12 +171,12 @@ class _Measuring(Aggregate[_State, _State]):
         return state
 
 
-def _measure(expression: Expression, table: pa.Table, run: Integers | None) -> _Measured | None:
-    if run is None or not table.num_rows:
+def _measure(expression: Expression, table: pa.Table) -> _Measured | None:
+    if not table.num_rows:
         return _Measured()
     select = [f"{expression.sql}::double as {sandbox.identifier(_VALUE)}"]
     try:
-        rows = evaluate(select, [expression], table).with_row_index(_PLACE)
+        rows = evaluate(select, [expression], table).with_columns(pl.Series(ROW, table[ROW]))
     except QueryError:
         return None
     stats = BlockStats.of(_SCHEMA, [to_array(rows[_VALUE])], [rows.height])
@@ -185,11 +184,15 @@ def _measure(expression: Expression, table: pa.Table, run: Integers | None) -> _
         return None
     ends = beyond(floats(rows[_VALUE]), (-math.inf, -math.inf), _NO_TAIL.size)
     low, high = map(_NO_TAIL.add, ends)
-    return _Measured((stats,), low, high, ((run, _outside(rows, (-low.cutoff, high.cutoff))),))
+    return _Measured((stats,), low, high, (_outside(rows, (-low.cutoff, high.cutoff)),))
 
 
 def _record(
-    blocks: Blocks, expression: Expression, measured: _Measured | None, executor: Executor
+    blocks: Blocks,
+    expression: Expression,
+    measured: _Measured | None,
+    executor: Executor,
+    progress: Progress,
 ) -> Record:
     no_rows = blocks.collect([], [*blocks.schema.names, ROW]).with_columns(pl.col(ROW).alias(BLOCK))
     if measured is None:
@@ -198,18 +201,10 @@ def _record(
     tails = {_VALUE: (measured.low, measured.high)}
     ranges = choose_ranges(tails, stats.count, blocks.manifest.row_bytes)
     rest = ranges.get(_VALUE, (stats.min, stats.max) if stats.count else (0, 0))
-    found = ((run, _outside(rows, rest)[_PLACE]) for run, rows in measured.extremes)
-    tasks = ((run, places) for run, places in found if len(places))
-    rows = pl.concat([no_rows, *executor.map(partial(_whole_rows, blocks), tasks)], rechunk=True)
+    rows = no_rows
+    if numbers := [row for own in measured.extremes for row in _outside(own, rest)[ROW]]:
+        rows = rows.vstack(rows_numbered(blocks, numbers, executor, progress))
     return Record(expression, ExpressionStats(stats=stats, rest_range=rest), rows)
-
-
-def _whole_rows(blocks: Blocks, task: tuple[Integers, pl.Series]) -> pl.DataFrame:
-    (run, places), names = task, [*blocks.schema.names, ROW]
-    frames = (
-        blocks.read(i, names).with_columns(pl.lit(i, pl.Int64).alias(BLOCK)) for i in run.tolist()
-    )
-    return pl.concat(frames)[places]
 
 
 def _outside(rows: pl.DataFrame, bounds: Range) -> pl.DataFrame:

@@ -21,6 +21,7 @@ from aliquot.sampling.sketches import BLOCK, Range
 from aliquot.sql import expression_stats, sandbox
 from aliquot.sql.expression import UNKNOWN, Ranges
 from aliquot.sql.query import Expression, Measure, Query
+from aliquot.sql.small_groups import ByColumn, KnownGroups, by_columns
 from aliquot.stats.delta_method import Design, Rows
 
 PLACE = "__aliquot_place__"
@@ -79,6 +80,11 @@ class Matches:
         return Design(sample.rest_rows, sample.rest_table_rows, self.n_groups, sample.confidence)
 
     @cached_property
+    def known(self) -> KnownGroups:
+        columns = () if self.sample.exact else self.matcher.by_columns
+        return KnownGroups.of(columns, self.matched.keys, self.n_groups)
+
+    @cached_property
     def rest(self) -> Rows:
         """Those drawn outside the tail."""
         return self.drawn[~self.matched.is_tail]
@@ -108,6 +114,15 @@ class Matcher(Aggregate[Matched, Matches]):
         self._nothing = Matched(keys, Rows(np.empty(0, np.int64), values), np.empty(0, bool))
         self.tail = self.match(to_arrow(rows)) if rows.height else self._nothing
 
+    @cached_property
+    def by_columns(self) -> list[ByColumn]:
+        return list(by_columns(self.blocks, self.query, self.types))
+
+    @property
+    def all_keys(self) -> pl.DataFrame | None:
+        """Of every group that there is, if those are known."""
+        return next((own.keys for own in self.by_columns if own.is_all), None)
+
     def type_of(self, argument: Expression) -> pl.DataType:
         return self.types[self.query.name_of(argument)]
 
@@ -135,7 +150,10 @@ class Matcher(Aggregate[Matched, Matches]):
         return max(low, known[0]), min(high, known[1])
 
     def initial(self, no_rows: Batch) -> Matched:
-        return replace(self._nothing, keys=self.tail.keys, is_finite=self.tail.is_finite)
+        keys = self.tail.keys
+        if self.query.keys and self.all_keys is not None:
+            keys = pl.concat([keys, self.all_keys]).unique(maintain_order=True)
+        return replace(self._nothing, keys=keys, is_finite=self.tail.is_finite)
 
     def partial(self, batch: Batch) -> Matched:
         parsed = batch.arrow(None if self.tail_places.height else self.columns)

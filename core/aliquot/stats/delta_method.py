@@ -15,9 +15,8 @@ import numpy as np
 import numpy.typing as npt
 
 from aliquot.engine.columns import Floats, Integers
-from aliquot.engine.results import Intervals
+from aliquot.engine.results import Ends, Intervals
 from aliquot.sampling import column_stats
-from aliquot.sampling.sketches import Range
 from aliquot.stats.intervals import t_score
 
 IMAGINED_ROWS = 2
@@ -118,7 +117,7 @@ def monomial(arguments: Sequence[Floats], powers: Sequence[int]) -> Floats:
 
 @np.errstate(all="ignore")
 def estimate(
-    statistic: str, names: list[str], rest: Rows, tail: Rows, ranges: list[Range], design: Design
+    statistic: str, names: list[str], rest: Rows, tail: Rows, ranges: Sequence[Ends], design: Design
 ) -> Intervals:
     """Each group's statistic. `ranges` bound the arguments outside the tail index."""
     smooth, scale = SMOOTH[statistic], design.total / max(design.read, 1)
@@ -170,7 +169,8 @@ def estimate(
         )
         low, high = np.fmin(low, middle - margin), np.fmax(high, middle + margin)
 
-    is_vague = (seen < smooth.fewest_rows) | ~np.isfinite(value) | ~np.isfinite(ranges).all()
+    is_bounded = all(np.isfinite(end).all() for ends in ranges for end in ends)
+    is_vague = (seen < smooth.fewest_rows) | ~np.isfinite(value) | (not is_bounded)
     if statistic == "ratio":
         is_vague |= _may_vanish(read[1], gram[1, 1], known[1] - read[1], scale)
     shift = centres[0] if statistic == "mean" else 0

@@ -10,8 +10,7 @@ import numpy.typing as npt
 import polars as pl
 
 from aliquot.engine.columns import Floats, Integers
-from aliquot.engine.results import Figure, Intervals
-from aliquot.sampling.sketches import Range
+from aliquot.engine.results import Ends, Figure, Intervals
 
 JACKKNIFE_GROUPS = 20
 
@@ -142,7 +141,7 @@ def quantile_ranks(
 
 
 def quantiles(
-    ordered: Ordered, q: npt.ArrayLike, unread_share: float, bounds: Range, confidence: float
+    ordered: Ordered, q: npt.ArrayLike, unread_share: float, bounds: Ends, confidence: float
 ) -> Intervals:
     """One quantile of each group, or several of one, from values known to lie within `bounds`."""
     value = ordered.quantile(q)
@@ -162,7 +161,7 @@ def quantiles(
     return Intervals(value, *np.where(usual[0] == usual[1], strict, usual))
 
 
-def mad(ordered: Ordered, unread_share: float, bounds: Range, confidence: float) -> Intervals:
+def mad(ordered: Ordered, unread_share: float, bounds: Ends, confidence: float) -> Intervals:
     """The unscaled median absolute deviation, allowing for the median's own uncertainty."""
     median, reach = (
         quantiles(ordered, 0.5, unread_share, bounds, confidence),
