@@ -3,7 +3,7 @@
 import streamlit as st
 
 from aliquot.api.workspace import remembered
-from aliquot.app import home, page, stores, widgets
+from aliquot.app import downloads, home, page, stores, widgets
 from aliquot.app import store as tabs
 from aliquot.app.markdown import escape
 from aliquot.app.widgets import draw
@@ -38,6 +38,7 @@ with page.page("Store"):
         key=f"version-{store.spec.id}",
     )
     shown = tabs.Shown(store, store.at(wanted), wanted)
+    downloads.protect(shown.version)
     with answer:
         draw(shown.result("headline", describe))
         rows = shown.result("rows", lambda version: version.n_rows)

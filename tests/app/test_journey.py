@@ -66,6 +66,7 @@ def test_the_parts_reach_the_model_and_the_reports_code_repeats_it_all(visit, sp
         "Model",
     ]
     shutil.rmtree("t-split")
+    exec(script(sections), {})
     exec(script(sections), names := {})
     assert f"{names['model'].score.value:.4g}" in sections[-1].document.summary
     cleaned = aq.partition("t.csv", "again.aq").clean(RULES)

@@ -132,6 +132,8 @@ def test_a_download_has_every_row_and_a_large_one_goes_to_a_path(
     assert "Wrote" in words(click(fill(run(app), "Write a", "all.csv"), "Write the rows"))
     assert sorted(pl.read_csv("all.csv")["town"].unique()) == ["'=1+1", "Leeds", "York"]
     assert "exists" in words(click(app, "Write the rows"))
+    fill(fill(app, "Write a", "loans.csv"), "Replace what", True)
+    assert "the source itself" in words(click(app, "Write the rows"))
 
 
 def test_predictions_have_a_preview_a_download_and_identifying_columns(visit, loans, downloads):
@@ -158,3 +160,17 @@ def test_a_row_of_totals_is_marked_as_such(visit, write):
     assert "2 rows" in words(
         click(fill(app, "A last row of totals", True), "Read it again", reading=True)
     )
+
+
+def test_a_report_leaves_an_identifiers_values_out_of_its_code_and_notes(visit, write, downloads):
+    rows = "".join(f"Jiří Dvořák z Plzně {n},{n}\n" for n in range(30))
+    source = write(f"name,x\n{rows}".encode("cp1250"))
+    secret = {"do": "map", "column": "name", "mapping": {"Hidden": "Unseen"}}
+    rules.add(Entry.of(source), aq.Rules([secret, {"do": "clip", "column": "x", "max": 9}]))
+    Settings(Entry.of(source), "scope").set("where", "name <> 'Selected'")
+    visit("Estimate", source), visit("Report", source)
+    page = downloads["table-report.html"]()
+    assert "max = 9" in page
+    assert [
+        word for word in ("Hidden&#34;", "Unseen", "Selected&#39;", "Dvořák") if word in page
+    ] == []

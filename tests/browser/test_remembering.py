@@ -77,3 +77,11 @@ def test_typed_columns_need_no_enter(user, tmp_path):
         user.page.get_by_label(label).fill(str(text))
     user.presses("Create")
     user.sees("Key: id; partitioned by hour")
+
+
+def test_rows_show_every_digit(user, write):
+    user.opens(write("whole,short,long\n209458,24.6,0.123456789012\n"))
+    user.opens_tab("Rows")
+    user.look("digits")
+    cells = user.page.get_by_role("tabpanel", name="Rows").locator("td")
+    expect(cells).to_have_text(["209458", "24.6", "0.123456789012"])

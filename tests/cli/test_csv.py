@@ -28,7 +28,7 @@ def source(tmp_path, monkeypatch):
         ("split t.csv parts", "rows", 2),
         ("sparse t.csv", "zeros", 2),
         ("partition t.csv t.aq", "n_rows", 1),
-        ("train t.csv y --model tree", "score", 1),
+        ("train t.csv y --model tree --metric f1", "baseline", 6),
     ],
 )
 def test_a_command_prints_csv(source, words, column, rows):

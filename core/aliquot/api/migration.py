@@ -28,6 +28,9 @@ def gather_loose_files(folder: Path, moved_from: Path | None = None) -> None:
     try:
         entry = Record.model_validate_json((folder / "entry.json").read_bytes())
         entry = entry.with_(rules=rules.read_text("utf-8-sig") if rules.exists() else "")
+        given = Rules.load(rules) if entry.rules else None  # Its error says what to mend.
+    except RuleError as error:
+        raise record.RecordError(str(error)) from None
     except (OSError, ValueError):
         raise record.RecordError(f"The files in {folder} are damaged. Move it away.") from None
     notes = sorted(folder.glob("journal/*.json"), key=_time)
@@ -39,7 +42,7 @@ def gather_loose_files(folder: Path, moved_from: Path | None = None) -> None:
 
     times = {own.get("basis"): _time(folder / f"journal/{n}.json") for n, own in results.items()}
     times |= {split.basis: _time(folder / "parts.json")} if split else {}
-    bases = _bases(entry, folder, moved_from, times)
+    bases = _bases(entry, given, folder, moved_from, times)
     results = {n: own | {"basis": bases.get(own.get("basis"), "?")} for n, own in results.items()}
     split = split and split.model_copy(update={"basis": bases.get(split.basis, "?")})
     gathered = entry.with_(results=results, split=split)
@@ -47,7 +50,7 @@ def gather_loose_files(folder: Path, moved_from: Path | None = None) -> None:
 
 
 def _bases(
-    entry: Record, folder: Path, moved_from: Path | None, times: dict[Any, int]
+    entry: Record, rules: Rules | None, folder: Path, moved_from: Path | None, times: dict[Any, int]
 ) -> dict[Any, str]:
     """What the old bases stand for, given when each was last used. They outlast no shuffle.
 
@@ -65,14 +68,11 @@ def _bases(
                 source = as_table(entry.location, entry.options.model_dump()).fingerprint()
             bases[manifest["run"]] = record.basis(source, None)
             latest = (source, path) if path in (dataset, *own) else latest
-    with suppress(RuleError):
-        if latest and entry.rules:
-            since = max(_time(latest[1]), _time(folder / "rules.toml"))
-            cleaned = record.basis(latest[0], Rules.parse(entry.rules))
-            hashes = (
-                old for old in times if times[old] >= since and not str(old).startswith("run-")
-            )
-            bases |= dict.fromkeys(hashes, cleaned)
+    if latest and rules:
+        since = max(_time(latest[1]), _time(folder / "rules.toml"))
+        cleaned = record.basis(latest[0], rules)
+        hashes = (old for old in times if times[old] >= since and not str(old).startswith("run-"))
+        bases |= dict.fromkeys(hashes, cleaned)
     return bases
 
 

@@ -10,7 +10,7 @@ import streamlit as st
 from aliquot.api import cache, workspace
 from aliquot.api.dataset import Dataset
 from aliquot.api.workspace import Entry
-from aliquot.app import jobs, preview, widgets
+from aliquot.app import downloads, jobs, preview, widgets
 from aliquot.app.markdown import escape
 from aliquot.app.table import PageTable
 from aliquot.engine.executor import Progress
@@ -70,7 +70,8 @@ def ready(entry: Entry) -> PageTable:
     except AliquotError as error:
         return _without_source(entry, held, error)
     job = jobs.start(key, entry.open)
-    jobs.watch(job, partial(preview.show, source) if _has_first_look(source) else None)
+    with downloads.paused():
+        jobs.watch(job, partial(preview.show, source) if _has_first_look(source) else None)
     blocks = jobs.awaited(job)
     if not cache.is_cached(blocks):
         _offer_to_refresh(entry, blocks)

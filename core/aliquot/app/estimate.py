@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from aliquot.app import jobs, journal, widgets
+from aliquot.app import downloads, jobs, journal, widgets
 from aliquot.app.code import reproduce
 from aliquot.app.markdown import escape
 from aliquot.app.question import Question
@@ -82,7 +82,8 @@ def _live(job: jobs.Job[Any]) -> None:
         st.progress(job.done, escape(job.stage), width=200)
 
     if isinstance(job.latest, Estimate):
-        _show(job.latest, stop)
+        with downloads.paused():
+            _show(job.latest, stop)
     else:
         stop()
 

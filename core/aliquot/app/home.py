@@ -177,7 +177,7 @@ def own_table() -> None:
             entry.source()
             open_table(entry)
     upload = by_upload.file_uploader(
-        "Or upload CSV, Parquet, Arrow, JSON Lines, a workbook or a sparse matrix"
+        "Or upload CSV, Parquet, Arrow, JSON, a workbook or a sparse matrix"
     )
     if upload:
         open_table(remembered(keep_upload(upload.name, upload).location))

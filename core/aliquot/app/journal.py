@@ -88,8 +88,7 @@ def note(
         quotes = f"{document.quotes}\n{table.where}"
         document = replace(document, parts=[selected, *document.parts], quotes=quotes)
     document = replace(document, title=document.title or step.capitalize(), subtitle=table.title)
-    digest = about and hashlib.sha256(about.encode(errors="replace")).hexdigest()[:16]
-    name = f"{step}-{digest}" if digest else step
+    name = name_of(step, about)
     result = {"format_version": 2, "step": step, "basis": table.basis}
     fields = {**result, "document": stored(document), "python": python, "settings": settings}
 
@@ -103,6 +102,11 @@ def note(
     table.whole.entry.change(noted)
 
 
+def name_of(step: str, about: str | None) -> str:
+    digest = about and hashlib.sha256(about.encode(errors="replace")).hexdigest()[:16]
+    return f"{step}-{digest}" if digest else step
+
+
 def pin(table: PageTable, document: Document, python: str) -> None:
     """Keep a result for the report until it is unpinned."""
     note(table, "explore", document, python, about=python)
@@ -113,6 +117,7 @@ def pins(table: PageTable) -> dict[str, Note]:
 
 
 def unpin(table: PageTable, name: str) -> None:
+    """Take any result out of the report."""
     table.whole.entry.change(
         lambda record: record.with_(results={n: r for n, r in record.results.items() if n != name})
     )

@@ -69,13 +69,16 @@ class Kept:
         """Measure the features' importance, and put the model in the report with it."""
         ranking = model.importance(progress=progress)
         self._update(ranking=ranking.rows())
-        self.note(model, ranking)
+        if self.table.is_basis(self.about.basis or "?"):
+            self.note(model, ranking)
 
     def note(self, model: "TrainedModel", ranking: pl.DataFrame | None = None) -> None:
-        journal.note(self.table, "model", describe(model, ranking=ranking), self.about.python)
+        document = describe(model, ranking=ranking)
+        journal.note(self.table, "model", document, self.about.python, about=self.name)
 
     def delete(self) -> None:
         self._edit(lambda models: {name: own for name, own in models.items() if name != self.name})
+        journal.unpin(self.table, journal.name_of("model", self.name))
         self.path.unlink(missing_ok=True)
 
     def _update(self, **fields: Any) -> None:

@@ -136,6 +136,7 @@ def table_page(
             given = None
         title = _heading(name, entry, title_of(entry, is_cleaned=bool(given)))
         stored = table = _ready(entry)
+        downloads.protect(table.stored)
         try:
             table = table.cleaned(given) if given else table
             table = _selection(table) if scoped else _train_part(table) if train else table

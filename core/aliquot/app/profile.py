@@ -165,7 +165,7 @@ def _text_options(given: ReadOptions, found: ReadOptions) -> dict[str, Any]:
         )
         options["date_format"] = write("Date format", "date_format", "such as %d/%m/%y")
     with fourth:
-        options["sheet"] = write("Sheet", "sheet", "for a workbook")
+        options["sheet"] = write("Sheet", "sheet", "a sheet, or a list in JSON")
         words = st.text_input(
             "Text that means missing", ", ".join(given.missing or ()), placeholder="NA, null, ?"
         )

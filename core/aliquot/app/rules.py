@@ -71,7 +71,7 @@ def _of(record: Record) -> Rules:
 
 def ask(kind: str, columns: list[str], rule: Rule | None, key: str) -> Callable[[], Rules]:
     """Draw a kind's fields, filled from `rule`. Gives what reads them, once they are submitted."""
-    given = rule.model_dump(exclude_defaults=True) if rule else {}
+    given = rule.model_dump(exclude_defaults=True, exclude={"fitted"}) if rule else {}
     fields = {name: own for name, own in KINDS[kind].model_fields.items() if name != "do"}
     names = sorted(
         fields.keys() - {"fitted"}, key=lambda n: (n[:6] != "column", [*fields].index(n))
@@ -91,7 +91,9 @@ def ask(kind: str, columns: list[str], rule: Rule | None, key: str) -> Callable[
     def read() -> Rules:
         answers = {name: own(st.session_state[f"{key}-{name}"]) for name, own in readers.items()}
         filled = {name: value for name, value in answers.items() if value not in (None, [], {})}
-        return Rules([{"do": kind, **filled}])
+        made = Rules([{"do": kind, **filled}])
+        is_same = made.rules[0].model_dump(exclude_defaults=True) == given
+        return Rules([rule]) if is_same else made  # What it has learned holds until it is changed.
 
     return read
 
@@ -108,7 +110,7 @@ def _field(
         return list
     if name == "column" and columns:
         choices, is_needed = list(dict.fromkeys([*columns, *filter(None, [value])])), True
-    if choices := choices or ([True, False] if name == "day_first" else []):
+    if choices := choices or ([True, False] if annotation in (bool, bool | None) else []):
         options = choices if is_needed else [None, *choices]
         place = options.index(value) if value in options else 0
         st.selectbox(label, options, place, lambda one: "" if one is None else str(one), key=key)

@@ -98,9 +98,10 @@ def live(store: SampleStore, job: jobs.Job[None]) -> None:
     version = store.at()
     draw(describe(version))
     st.progress(job.done, "Two processes are writing, and this page reads beside them.")
-    if "clicked" in version.schema:
-        draw(display.label_coverage(reports.coverage(version, ["clicked"]), "clicked"))
-    draw(Rows(store.history(limit=5)))
+    with downloads.paused():
+        if "clicked" in version.schema:
+            draw(display.label_coverage(reports.coverage(version, ["clicked"]), "clicked"))
+        draw(Rows(store.history(limit=5)))
     st.button("Stop the writers", on_click=job.cancel)
 
 
@@ -155,7 +156,7 @@ def upsert(shown: Shown) -> None:
         if way == "A path":
             location = st.text_input("A file, a folder or a pattern, here or on S3")
         else:  # Each version has a widget of its own, so a commit empties it.
-            label = "CSV, Parquet, Arrow, JSON Lines or a workbook"
+            label = "CSV, Parquet, Arrow, JSON or a workbook"
             upload = st.file_uploader(label, key=f"upload-{shown.store.version}")
         batch_id = st.text_input("A batch id, which makes a replay harmless (optional)") or None
         skip = st.checkbox("Skip rows whose partition cannot be found")

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import streamlit as st
 
 from aliquot.api.workspace import Entry
-from aliquot.app import inputs, jobs, journal, models
+from aliquot.app import downloads, inputs, jobs, journal, models
 from aliquot.app.code import python_call
 from aliquot.app.settings import Settings
 from aliquot.app.table import PageTable
@@ -153,7 +153,8 @@ def _follow(job: jobs.Job[None]) -> None:
         live.is_enough |= st.button("Stop and keep", disabled=is_ending)
         st.button("Cancel", on_click=job.cancel, disabled=job.is_cancelled)
     if live.curve:
-        draw(Plot(display.learning_curve(live.curve)))
+        with downloads.paused():
+            draw(Plot(display.learning_curve(live.curve)))
 
 
 def _rules_of_parts(table: PageTable) -> str:

@@ -120,15 +120,23 @@ def _sizes(texts: Iterable[str]) -> dict[str, float]:
 def rows(frame: pl.DataFrame, data: Data | None = None, *, is_large: bool = False) -> None:
     """As many of a frame's cells as a browser shows quickly, with every digit."""
     shown = pl.DataFrame(list(map(_for_a_browser, frame[:MOST_ROWS, :_MOST_COLUMNS])))
-    in_full = st.column_config.NumberColumn(format="plain")
-    numbers = [name for name, dtype in shown.schema.items() if dtype.is_numeric()]
+    formats = {
+        name: st.column_config.NumberColumn(format=_in_full(dtype))
+        for name, dtype in shown.schema.items()
+        if dtype.is_numeric()
+    }
     with st.container(gap=None):
-        st.dataframe(shown, hide_index=True, column_config=dict.fromkeys(numbers, in_full))
+        st.dataframe(shown, hide_index=True, column_config=formats)
         downloads.offer(frame if data is None else data, is_large=is_large)
     if frame.height > shown.height:
         st.caption(f"The first {shown.height:,} of {frame.height:,} rows. The download has all.")
     if frame.width > shown.width:
         st.caption(f"The first {shown.width} of {frame.width:,} columns. The download has all.")
+
+
+def _in_full(dtype: pl.DataType) -> str:
+    """The grid's own format stops at four decimals."""
+    return "%.7g" if dtype == pl.Float32 else "%.15g" if dtype.is_float() else "%.16g"
 
 
 def _for_a_browser(cells: pl.Series) -> pl.Series:

@@ -182,7 +182,13 @@ class Redactor:
         if column.name not in self.columns:
             return column
         counts = ("name", "type", "kind", "count", "missing", "errors", "distinct")
-        return ColumnProfile(**{n: getattr(column, n) for n in counts}, min=LEFT_OUT, max=LEFT_OUT)
+        estimates = {name: own for name, own in column.estimates.items() if name in counts}
+        return ColumnProfile(
+            **{n: getattr(column, n) for n in counts},
+            estimates=estimates,
+            min=LEFT_OUT,
+            max=LEFT_OUT,
+        )
 
     def profile(self, profile: Profile) -> Profile:
         columns = {name: self.column(column) for name, column in profile.columns.items()}
@@ -243,7 +249,8 @@ class Redactor:
         def unless_named(quote: re.Match[str]) -> str:
             return quote[0] if quote[0][1:-1] in self.columns else LEFT_OUT
 
-        if self.named_in(text):
+        # The note on an encoding quotes words of any column.
+        if self.named_in(text) or (self.columns and text.startswith("The text was read as")):
             text = re.sub(r"""(?<!\w)(['"])(\\.|(?!\1)[^\\])*\1""", unless_named, text)
         return self.text(text)
 
