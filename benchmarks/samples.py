@@ -74,7 +74,7 @@ def coverage():
                 source, folder / "t.aq", keep=KEPT, block_rows=2000, seed=seed, overwrite=True
             )
             for feature, figure, sql in _figures(sample.clean(RULES)):
-                [truth] = connection.sql(f"select {sql} from t").fetchone()
+                [(truth,)] = connection.sql(f"select {sql} from t").fetchall()
                 slack = 1e-9 * abs(truth)
                 hits[feature][sql].append(figure.low - slack <= truth <= figure.high + slack)
     for feature, by_figure in hits.items():

@@ -1,4 +1,5 @@
 from .api.dataset import Dataset as Dataset
+from .api.folds import Folds as Folds
 from .api.models import load_model as load_model
 from .api.sample_store import SampleStore as SampleStore
 from .api.sparse import read_sparse as read_sparse

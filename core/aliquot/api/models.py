@@ -12,7 +12,7 @@ import polars as pl
 from aliquot.api import workspace
 from aliquot.api.inputs import TableLike, as_table
 from aliquot.cleaning.rule_file import Rules
-from aliquot.cleaning.rules import Check, DropDuplicates, Filter, is_learned
+from aliquot.cleaning.rules import for_cells, is_learned
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import ROW
 from aliquot.engine.executor import THREADS, Progress, cluster, silent
@@ -323,13 +323,7 @@ def write_predictions(
 
 
 def _for_cells(rules: Rules, table: Table, progress: Progress) -> Rules:
-    """The rules that change cells, fitted. The others may name the target, which new rows lack."""
-    rules = Rules(
-        rule
-        for rule in rules
-        if not isinstance(rule, Filter | DropDuplicates)
-        and not (isinstance(rule, Check) and rule.on_fail != "blank")
-    )
+    rules = Rules(for_cells(rules))
     if not any(map(is_learned, rules)):
         return rules
     with workspace.blocks_of(table, progress) as blocks:

@@ -85,7 +85,7 @@ class Slot:
     def parsed(self) -> pl.Expr:
         column = self.column
         if column.is_stored_as_text:
-            return self.stored.map_batches(column.parse, column.parsed_dtype)
+            return self.stored.map_batches(column.parse, column.parsed_dtype, is_elementwise=True)
         if column.dtype.is_float():
             return pl.when(self.stored.is_finite()).then(self.stored)
         return pl.when(~self.is_missing).then(self.stored) if column.placeholders else self.stored
@@ -95,7 +95,7 @@ class Slot:
         if self.column.dtype.is_float():
             return self.stored.is_nan().fill_null(True)
         if self.column.placeholders:
-            return self.stored.map_batches(self.column.is_missing, pl.Boolean)
+            return self.stored.map_batches(self.column.is_missing, pl.Boolean, is_elementwise=True)
         return self.stored.is_null()
 
     @property
@@ -176,7 +176,7 @@ class Slot:
             return self.stored, self.column
         is_whole = dtype.is_integer() and all(isinstance(number, int) for number in numbers)
         wider = pl.Int64() if is_whole and _holds(pl.Int64(), numbers) else pl.Float64()
-        widened = self.stored.map_batches(partial(_widened, wider), wider)
+        widened = self.stored.map_batches(partial(_widened, wider), wider, is_elementwise=True)
         return widened, Column(self.column.name, wider)
 
 
@@ -271,7 +271,10 @@ def _cast(rule: kinds.Cast, slot: Slot) -> Edit:
     is_reread = has_advice or rule.to not in ("integer", column.type_name)
     if column.kind == "text" or (column.is_stored_as_text and is_reread):
         spelling = _spelling(rule, column)
-        values, dtype = text.map_batches(spelling.parse, spelling.dtype), spelling.dtype
+        values, dtype = (
+            text.map_batches(spelling.parse, spelling.dtype, is_elementwise=True),
+            spelling.dtype,
+        )
     target = dtype if rule.to == "datetime" and dtype == pl.Datetime else _PLAIN[rule.to]
     is_alike = dtype.is_temporal() == target.is_temporal() and dtype not in (pl.Time, pl.Duration)
     if column.kind == "other" or not is_alike:

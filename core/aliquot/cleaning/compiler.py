@@ -1,23 +1,24 @@
-"""Rules compiled against a table's columns, and running them on batches of rows."""
+"""Rules compiled against a table's columns, to Polars expressions."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby
 from typing import Literal, Self
 
 import polars as pl
 
 from aliquot.cleaning import rules as kinds
 from aliquot.cleaning.cells import FieldError, RangeChange, Slot, edit, failure, within
+from aliquot.cleaning.extraction import extracted
+from aliquot.cleaning.lineage import Lineage
 from aliquot.cleaning.rules import Rule, columns_of
 from aliquot.engine.columns import ROW, check_names
 from aliquot.errors import AliquotError, RuleError, first_line
 from aliquot.io.schema import Column, TableSchema
-from aliquot.sampling.sketches import Range
+from aliquot.io.views import PART
+from aliquot.sampling.sketches import BLOCK
 from aliquot.sql import sandbox
 from aliquot.sql.expression import UNKNOWN
 from aliquot.sql.query import Expression, evaluate
@@ -25,6 +26,8 @@ from aliquot.sql.query import Expression, evaluate
 Mode = Literal["clean", "audit", "predict"]
 """`audit` judges rows as they come: every check only flags, and nothing is filled, clipped or
 de-duplicated. `predict` cleans cells but keeps every row."""
+
+_TRUTH = RangeChange(limits=(0, 1))
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,14 @@ class CompiledRules:
     """How many rules come first that clean, whatever the mode of the rest."""
     rules: list[Rule] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
-    range_changes: dict[str, tuple[RangeChange, ...]] = field(default_factory=dict)
-    """By key."""
     edited: set[str] = field(default_factory=set)
     """The keys of the columns that a rule changed or checked. A filter only narrows a range."""
 
     def __post_init__(self) -> None:
         self._written: set[str | None] = set()
         self.slots = {column.name: Slot(str(i), column) for i, column in enumerate(self.source)}
+        self.lineages = {slot.key: Lineage(name) for name, slot in self.slots.items()}
+        """By key."""
 
     @classmethod
     def of(cls, source: TableSchema, rules: Iterable[Rule], mode: Mode = "clean") -> Self:
@@ -107,21 +110,31 @@ class CompiledRules:
     def _is_auditing(self) -> bool:
         return self.mode_of(len(self.rules) - 1) == "audit"
 
-    def origin(self, name: str) -> str:
-        """What a column was called in the source."""
-        return self.source.columns[int(self.slots[name].key)].name
+    def lineage(self, name: str) -> Lineage:
+        return self.lineages[self.slots[name].key]
 
     def check_columns(self, rule: Rule) -> None:
-        subject = "column" if isinstance(rule, kinds.Rename) else "columns"
+        subject = "column" if isinstance(rule, kinds.Rename | kinds.Extract) else "columns"
         with blaming(len(self.rules) + 1, rule, subject):
             check_names(columns_of(rule), self.slots)
 
-    def add(self, rule: Rule, duplicates: pl.Series | None = None) -> None:
-        """Append a rule whose learned values are fitted. `duplicates` are the rows it drops."""
+    def add(
+        self, rule: Rule, duplicates: pl.Series | None = None, *, is_one_batch: bool = False
+    ) -> None:
+        """Append a rule whose learned values are fitted.
+
+        `duplicates` are the rows that it drops. If the table `is_one_batch`, it finds them itself.
+        """
         self.check_columns(rule)
         self.rules.append(rule)
         with blaming(len(self.rules), rule):
-            self._compile(rule, duplicates)
+            if is_one_batch and isinstance(rule, kinds.DropDuplicates):
+                cells = (
+                    self.slots[name].stored for name in dict.fromkeys(rule.columns or self.slots)
+                )
+                self._drop(~pl.struct(cells).is_first_distinct())
+            else:
+                self._compile(rule, duplicates)
 
     def _compile(self, rule: Rule, duplicates: pl.Series | None) -> None:
         match rule:
@@ -140,6 +153,11 @@ class CompiledRules:
                     self._drop(pl.col(ROW).map_batches(partial(_is_listed, duplicates), pl.Boolean))
             case kinds.Check():
                 self._check(rule)
+            case kinds.Derive():
+                self._derive(rule)
+            case kinds.Extract():
+                for name, (cells, dtype) in extracted(rule, self.slots[rule.column]).items():
+                    self._new_column(name, cells, dtype)
             case kinds.Clip() | kinds.Fill() if self._is_auditing:
                 pass
             case _:
@@ -164,7 +182,34 @@ class CompiledRules:
             self._emit(flags, pl.col(flags) & ~after.is_missing, is_counted=False)
 
     def _change_range(self, key: str, change: RangeChange) -> None:
-        self.range_changes[key] = (*self.range_changes.get(key, ()), change)
+        self.lineages[key] = self.lineages[key].then(change)
+
+    def _new_column(
+        self,
+        name: str,
+        cells: pl.Expr,
+        dtype: pl.DataType,
+        lineage: Lineage | None = None,
+        *,
+        is_counted: bool = True,
+    ) -> None:
+        """It takes the place of any column of that name, whose cells stay under their own key."""
+        if name in (ROW, BLOCK, PART):
+            raise AliquotError(f"the name {name!r} is reserved")
+        self._emit(key := str(len(self.lineages)), cells, is_counted=is_counted)
+        self.slots[name] = Slot(key, TableSchema.of(pl.Schema({name: dtype}))[name])
+        self.lineages[key] = lineage or Lineage()
+        self.edited.add(key)
+
+    def _derive(self, rule: kinds.Derive) -> None:
+        expression = Expression.parse(rule.sql, self.schema.parsed)
+        inputs = {
+            name: self.lineage(name) if kind == "number" else Lineage().then(_TRUTH)
+            for name in expression.columns
+            if (kind := self.slots[name].column.kind) in ("number", "boolean")
+        }
+        lineage = Lineage(expression=expression, inputs=inputs)
+        self._new_column(rule.column, *self._in_sql(expression, expression.sql), lineage)
 
     def _filter(self, where: str) -> None:
         holds, used = self.condition(where)
@@ -192,15 +237,17 @@ class CompiledRules:
 
     def condition(self, sql: str) -> tuple[pl.Expr, list[str]]:
         """A SQL condition as a Polars expression, and the columns that it uses."""
-        schema = self.schema.parsed
-        condition = Expression.parse(sql, schema)
-        used = list(condition.columns)
+        condition = Expression.parse(sql, self.schema.parsed)
+        return self._in_sql(condition, f"{condition.sql}::boolean")[0], list(condition.columns)
+
+    def _in_sql(self, expression: Expression, sql: str) -> tuple[pl.Expr, pl.DataType]:
+        schema, used = self.schema.parsed, list(expression.columns)
         cells = [self.slots[name].parsed.alias(str(i)) for i, name in enumerate(used)]
-        holds = partial(_holds, condition, used)
+        compute = partial(_evaluate, sql, expression)
         types = {str(i): schema[name] for i, name in enumerate(used)}
         with sandbox.naming_columns(schema):  # A mistake shows now, on no rows.
-            holds(pl.DataFrame(schema=types | {ROW: pl.Int64()}).to_struct())
-        return pl.struct(*cells, ROW).map_batches(holds, pl.Boolean), used
+            dtype = compute(pl.DataFrame(schema=types | {ROW: pl.Int64()}).to_struct()).dtype
+        return pl.struct(*cells, ROW).map_batches(compute, dtype, is_elementwise=True), dtype
 
     def _check(self, rule: kinds.Check) -> None:
         holds, used = self.condition(rule.where) if rule.where else (None, [])
@@ -211,8 +258,13 @@ class CompiledRules:
             # Worked out once, before any of its columns is blanked.
             self._emit(verdict := f"rule {len(self.rules)}", ~holds, is_counted=False)
             failures = {slot: fails | pl.col(verdict) for slot, fails in failures.items()}
+        any_fails = pl.any_horizontal(failures.values() or [pl.col(verdict)]).fill_null(False)
+        if rule.flag_column is not None:
+            if rule.flag_column in self.slots:
+                raise FieldError("flag_column", f"there is a column {rule.flag_column!r} already")
+            self._new_column(rule.flag_column, any_fails, pl.Boolean(), is_counted=False)
         if action == "drop":
-            self._drop(pl.any_horizontal(failures.values() or [pl.col(verdict)]))
+            self._drop(any_fails)
         for slot, fails in failures.items():
             if action == "flag":
                 self._flag(slot, fails)
@@ -225,12 +277,6 @@ class CompiledRules:
     def is_flagged(self, name: str) -> bool:
         return flag_key(self.slots[name].key) in self._written
 
-    def range_of(self, name: str, before: Range, *, certain: bool) -> Range:
-        """Where a column's values lie after the rules, if they lay in `before`."""
-        for change in self.range_changes.get(self.slots[name].key, ()):
-            before = change(before, certain=certain)
-        return before
-
 
 @contextmanager
 def blaming(number: int, rule: Rule, field: str | None = None) -> Iterator[None]:
@@ -238,162 +284,20 @@ def blaming(number: int, rule: Rule, field: str | None = None) -> Iterator[None]
     try:
         yield
     except (AliquotError, pl.exceptions.PolarsError) as error:
-        usual = field or ("where" if getattr(rule, "where", None) else "columns")
+        usual = field or next((f for f in ("where", "sql") if getattr(rule, f, None)), "columns")
         name = error.field if isinstance(error, FieldError) else usual
         raise RuleError(f"Rule {number} ({rule.do}), field {name}: {first_line(error)}.") from None
 
 
-def _holds(condition: Expression, names: list[str], rows: pl.Series) -> pl.Series:
-    frame = rows.struct.unnest().rename({str(i): name for i, name in enumerate(names)})
+def _evaluate(sql: str, expression: Expression, rows: pl.Series) -> pl.Series:
+    names = {str(i): name for i, name in enumerate(expression.columns)}
     # The row number keeps an aggregate from passing for a row's own value.
-    return evaluate([ROW, f"{condition.sql}::boolean"], [condition], frame).to_series(1)
+    return evaluate([ROW, f"{sql} as value"], [expression], rows.struct.unnest().rename(names))[
+        "value"
+    ]
 
 
 def _is_listed(rising: pl.Series, numbers: pl.Series) -> pl.Series:
     if rising.is_empty():
         return numbers.is_null()
     return rising.gather(rising.search_sorted(numbers).clip(0, len(rising) - 1)) == numbers
-
-
-@dataclass(frozen=True)
-class RuleCounts:
-    rows_in: int = 0
-    rows_out: int = 0
-    by_rule: Counter[int] = field(default_factory=Counter)
-    """The cells that each rule changed or flagged, or the rows that it dropped."""
-
-    def __add__(self, other: Self) -> "RuleCounts":
-        rows_in, rows_out = self.rows_in + other.rows_in, self.rows_out + other.rows_out
-        return RuleCounts(rows_in, rows_out, self.by_rule + other.by_rule)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    rows: pl.DataFrame
-    flags: dict[str, pl.Series]
-    """For each checked column, the cells that fail."""
-    counts: RuleCounts
-    dropped: list[tuple[int, pl.Series]]
-    """A rule, and the numbers of the rows that it dropped."""
-
-
-@dataclass(frozen=True)
-class Cleaner:
-    """The ops that some columns need, in stages that each are one call of Polars."""
-
-    compiled: CompiledRules
-    outputs: dict[str, str]
-    """Working keys, with the names that they come out under."""
-    inputs: dict[str, str]
-    """The source's columns to read, with their working keys."""
-    stages: list[list[Op]]
-
-    @classmethod
-    def of(
-        cls,
-        compiled: CompiledRules,
-        names: Sequence[str],
-        *,
-        flags: bool = False,
-        everything: bool = False,
-    ) -> Self:
-        """A cleaner for these columns. For `everything`, it also runs rules whose work is not kept."""
-        outputs = {compiled.slots[name].key: name for name in names if name in compiled.slots}
-        needed = {*outputs, *(flag_key(key) for key in outputs if flags)}
-        ops: list[Op] = []
-        for op in reversed(compiled.ops):
-            if op.target is None or op.target in needed or everything:
-                needed |= op.reads
-                ops.append(op)
-        inputs = {c.name: str(i) for i, c in enumerate(compiled.source) if str(i) in needed}
-        return cls(compiled, outputs, inputs, _stages(ops[::-1]))
-
-    @property
-    def columns(self) -> list[str]:
-        """What a pass has to read: the `inputs`, and `ROW` if duplicates are dropped by it."""
-        rules = (self.compiled.rules[op.rule] for stage in self.stages for op in stage)
-        return [*self.inputs, *[ROW] * any(isinstance(r, kinds.DropDuplicates) for r in rules)]
-
-    def run(self, stored: pl.DataFrame, *, counting: bool = False) -> Outcome:
-        """Clean rows that have the `columns`. Reserved ones pass through.
-
-        Rows that bring no `ROW` get their places in this batch.
-        """
-        if ROW not in stored:
-            stored = stored.with_columns(pl.int_range(stored.height, eager=True).alias(ROW))
-        if not self.compiled.rules:
-            return Outcome(stored, {}, RuleCounts(stored.height, stored.height), [])
-        reserved = [name for name in stored.columns if name not in self.compiled.source]
-        passing = dict(zip(reserved, reserved, strict=True))
-        rows = _renamed(stored, self.inputs | passing)
-        counts: Counter[int] = Counter()
-        dropped = []
-        for stage in self.stages:
-            before = rows
-            rows = self._apply(stage, rows)
-            if stage[0].target is None:
-                dropped.append((stage[0].rule, rows[ROW].filter(rows["drop"])))
-                counts[stage[0].rule] += len(dropped[-1][1])
-                rows = before.filter(~rows["drop"]) if len(dropped[-1][1]) else before
-            elif counting:
-                for op in (op for op in stage if op.is_counted):
-                    counts[op.rule] += _changes(op, self.compiled.rules[op.rule], before, rows)
-        flags = {
-            name: rows[flag_key(key)] for key, name in self.outputs.items() if flag_key(key) in rows
-        }
-        counted = RuleCounts(stored.height, rows.height, counts)
-        return Outcome(_renamed(rows, self.outputs | passing), flags, counted, dropped)
-
-    def _apply(self, stage: list[Op], rows: pl.DataFrame) -> pl.DataFrame:
-        def run(ops: list[Op]) -> pl.DataFrame:
-            named = (op.expression.alias(op.target or "drop") for op in ops)
-            return rows.lazy().with_columns(named).collect(engine="in-memory")
-
-        try:
-            return run(stage)
-        except (AliquotError, pl.exceptions.PolarsError):
-            for op in stage:
-                with blaming(op.rule + 1, self.compiled.rules[op.rule]):
-                    run([op])
-            raise
-
-
-def _renamed(rows: pl.DataFrame, names: dict[str, str]) -> pl.DataFrame:
-    """Only these columns. Unlike `select`, it reads no name as a pattern."""
-    return pl.DataFrame({new: rows[old] for old, new in names.items()})
-
-
-def _stages(ops: list[Op]) -> list[list[Op]]:
-    """Group the ops that can run side by side. Dropping rows is a stage of its own."""
-    stages: list[list[Op]] = []
-    for is_drop, run in groupby(ops, lambda op: op.target is None):
-        if is_drop:
-            stages += [[op] for op in run]
-            continue
-        levels: dict[int, list[Op]] = defaultdict(list)
-        written: dict[str | None, int] = {}
-        read: dict[str | None, int] = {}
-        for op in run:
-            last_written = max(written.get(key, -1) for key in (*op.reads, op.target))
-            level = max(read.get(op.target, 0), last_written + 1)
-            levels[level].append(op)
-            written[op.target] = level
-            read |= {key: max(level, read.get(key, 0)) for key in op.reads}
-        stages += [levels[level] for level in sorted(levels)]
-    return stages
-
-
-def _changes(op: Op, rule: Rule, before: pl.DataFrame, after: pl.DataFrame) -> int:
-    assert op.target is not None
-    new = after[op.target]
-    if not op.target.isdigit():
-        return int(new.sum()) - int(before.get_column(op.target, default=pl.Series([0])).sum())
-    old = before[op.target]
-    if isinstance(rule, kinds.MarkMissing | kinds.Check):
-        return new.null_count() - old.null_count()
-    if old.dtype == new.dtype or (old.dtype.is_numeric() and new.dtype.is_numeric()):
-        return int(old.ne_missing(new).sum())
-    # A change of type counts the cells that it lost; a category that stays text, those that differ.
-    if new.dtype == pl.String:
-        return int(old.cast(pl.String).ne_missing(new).sum())
-    return new.null_count() - old.null_count()

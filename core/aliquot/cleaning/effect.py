@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from aliquot.cleaning.compiler import Cleaner, RuleCounts
+from aliquot.cleaning.cleaner import Cleaner, RuleCounts
 from aliquot.cleaning.rules import Rule, describe, unit
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import Integers, cells, floats
@@ -54,7 +54,7 @@ class Effect(Result):
     def columns(self) -> list[str]:
         """The cleaned table's columns, those that the latest rules worked on first."""
         compiled = self.view.compiled
-        last = {key: op.rule for op in compiled.ops for key in op.reads}
+        last = {key: op.rule for op in compiled.ops for key in (*op.reads, op.target)}
         return sorted(compiled.slots, key=lambda name: -last.get(compiled.slots[name].key, -1))
 
     def to_frame(self) -> pl.DataFrame:
@@ -94,8 +94,10 @@ class Effect(Result):
         return pl.concat(sides)
 
     def _sides(self, column: str) -> list[tuple[str, Blocks, str]]:
-        origin = self.view.compiled.origin(self.view.schema[column].name)
-        return [("before", self.view.base, origin), ("after", self.view, column)]
+        """A new column has no before, unless it took another's name."""
+        origin = self.view.compiled.lineage(self.view.schema[column].name).origin or column
+        sides = [("before", self.view.base, origin), ("after", self.view, column)]
+        return sides if origin in self.view.base.schema else sides[1:]
 
 
 def rule_frame(rules: Iterable[Rule], **counts: Iterable[float]) -> pl.DataFrame:

@@ -8,7 +8,8 @@ from typing import Self
 
 import polars as pl
 
-from aliquot.cleaning.compiler import Cleaner, CompiledRules, Outcome, RuleCounts
+from aliquot.cleaning.cleaner import Cleaner, Outcome, RuleCounts
+from aliquot.cleaning.compiler import CompiledRules
 from aliquot.cleaning.effect import rule_frame
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import describe

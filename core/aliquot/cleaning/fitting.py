@@ -17,7 +17,8 @@ import polars as pl
 from aliquot.cleaning import outliers
 from aliquot.cleaning import rules as kinds
 from aliquot.cleaning.cells import FieldError, values_of
-from aliquot.cleaning.compiler import Cleaner, CompiledRules, blaming
+from aliquot.cleaning.cleaner import Cleaner
+from aliquot.cleaning.compiler import CompiledRules, blaming
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import Rule, is_learned
 from aliquot.engine.columns import ROW, Integers, cells
@@ -102,15 +103,23 @@ def _remember(
 
 
 def _fit(table: Table, compiled: CompiledRules, rule: Rule, training: Training) -> Rule:
+    def sample(cleaner: Cleaner) -> pl.DataFrame:
+        blocks = table.blocks
+        assert blocks is not None
+        drawn = fitting_blocks(blocks, len(cleaner.outputs), training.blocks)
+        stored = blocks.collect(drawn, [*cleaner.inputs, ROW])
+        stored = stored.filter(training.rows(stored[ROW])) if training.rows else stored
+        return cleaner.run(stored).rows
+
+    return learn(compiled, rule, sample)
+
+
+def learn(compiled: CompiledRules, rule: Rule, clean: Callable[[Cleaner], pl.DataFrame]) -> Rule:
+    """A rule with the values that it lacks, from the rows that `clean` gives of a cleaner."""
     assert isinstance(rule, kinds.Fill | kinds.Clip | kinds.Check)
-    names = [name for name in rule.columns if name not in rule.fitted]
-    if not names:
+    if not (names := [name for name in rule.columns if name not in rule.fitted]):
         return rule
-    blocks, cleaner = table.blocks, Cleaner.of(compiled, names)
-    assert blocks is not None
-    drawn = fitting_blocks(blocks, len(names), training.blocks)
-    stored = blocks.collect(drawn, [*cleaner.inputs, ROW])
-    rows = cleaner.run(stored.filter(training.rows(stored[ROW])) if training.rows else stored).rows
+    rows = clean(Cleaner.of(compiled, names))
     fitted: dict[str, Any] = dict(rule.fitted)
     for name in names:
         column = compiled.slots[name].column

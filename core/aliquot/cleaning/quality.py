@@ -11,7 +11,7 @@ import numpy.typing as npt
 import polars as pl
 
 from aliquot.cleaning import outliers
-from aliquot.cleaning.compiler import Outcome
+from aliquot.cleaning.cleaner import Outcome
 from aliquot.cleaning.fitting import fitting_blocks, remember
 from aliquot.cleaning.rules import Check, Method, OutlierBounds
 from aliquot.cleaning.view import CleanedBlocks

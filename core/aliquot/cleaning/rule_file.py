@@ -1,10 +1,22 @@
 """An ordered list of rules, and the TOML file that holds it."""
 
+import sys
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypedDict, TypeVar, Unpack, get_args
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Self,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+)
 
+import polars as pl
 import tomli_w
 from pydantic import ValidationError
 
@@ -13,6 +25,21 @@ from aliquot.engine.options import validated
 from aliquot.errors import RuleError
 from aliquot.io.storage import Location, locate
 from aliquot.io.transaction import new_file
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from aliquot.cleaning.transformer import RulesTransformer
+
+
+def _is_frame(given: object) -> bool:
+    pandas = getattr(sys.modules.get("pandas"), "DataFrame", ())
+    return isinstance(given, (pl.DataFrame, pl.LazyFrame, pandas))
+
+
+Frame: TypeAlias = Annotated[
+    "pl.DataFrame | pl.LazyFrame | pd.DataFrame", _is_frame, "a Polars or pandas frame"
+]
 
 E = TypeVar("E", bound=Entry)
 
@@ -43,6 +70,9 @@ class RuleFields(TypedDict, total=False):
     allowed: list[Value]
     where: str
     on_fail: str
+    flag_column: str
+    sql: str
+    into: list[str]
     value: Value
     strategy: str
     fitted: dict[str, Any]
@@ -105,6 +135,34 @@ class Rules:
         """
         others, to = self.without(index).rules, self._position(to)
         return replace(self, rules=(*others[:to], self.rules[index], *others[to:]))
+
+    @validated
+    def apply(self, frame: Frame) -> Any:
+        """Clean a Polars `frame`, lazy or not, or a pandas one. The result is of the same kind.
+
+        A rule that has to learn does so from the frame, at once even if it is lazy.
+
+        >>> rules.apply(pl.DataFrame({"city": ["Oslo", " Oslo", "Lima "]}))["city"].to_list()
+        ['Oslo', 'Lima']
+        """
+        from aliquot.cleaning import frames  # It compiles rules, and so imports this module.
+
+        rows, schema = frames.as_polars(frame)
+        return frames.cleaned(frame, rows, frames.compile_for(rows, schema, self))
+
+    def transformer(self) -> "RulesTransformer":
+        """A step for a scikit-learn Pipeline, which learns only from the rows that it is fitted on.
+
+        A Pipeline cannot drop rows, so the rules that would are left out.
+
+        >>> filling = aq.Rules().add(do="fill", column="x", strategy="mean").transformer()
+        >>> test = pl.DataFrame({"x": [None, 9.0]})
+        >>> filling.fit(pl.DataFrame({"x": [1.0, 3.0]})).transform(test)["x"].to_list()
+        [2.0, 9.0]
+        """
+        from aliquot.cleaning.transformer import RulesTransformer  # It brings scikit-learn with it.
+
+        return RulesTransformer(self)
 
     def _position(self, index: int) -> int:
         try:

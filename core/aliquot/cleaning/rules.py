@@ -1,6 +1,6 @@
 """The kinds of cleaning rule. They are plain data: nothing in one is ever run as code."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -13,6 +13,7 @@ from aliquot.io.options import TypeName
 Method = Literal["default", "tukey", "mad"]
 Value = bool | int | float | str | datetime | date
 Bound = int | float | datetime | date
+Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[str], Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -142,6 +143,8 @@ class Check(_Ranged):
     pattern: Pattern | None = None
     where: str | None = None
     on_fail: Literal["flag", "blank", "drop"] = "flag"
+    flag_column: Name | None = None
+    """A new column of booleans, true in the rows that fail."""
 
     @model_validator(mode="after")
     def _has_a_subject(self) -> Self:
@@ -182,7 +185,7 @@ class DropColumns(Entry):
 class Rename(Entry):
     do: Literal["rename"]
     column: str
-    to: Annotated[str, Field(min_length=1)]
+    to: Name
 
 
 class Filter(Entry):
@@ -190,6 +193,24 @@ class Filter(Entry):
 
     do: Literal["filter"]
     where: str
+
+
+class Derive(Entry):
+    """A column from a SQL expression. It replaces one of the same name."""
+
+    do: Literal["derive"]
+    column: Name
+    sql: str
+
+
+class Extract(Entry):
+    """A column for each group of the `pattern` or, without one, for a number and for its unit."""
+
+    do: Literal["extract"]
+    column: str
+    pattern: Pattern | None = None
+    into: list[Name] = []
+    decimal: Literal[".", ","] | None = None
 
 
 class Threshold(Entry):
@@ -216,6 +237,8 @@ Rule = (
     | DropColumns
     | Rename
     | Filter
+    | Derive
+    | Extract
 )
 
 
@@ -233,8 +256,18 @@ def is_learned(rule: Rule) -> bool:
     return isinstance(rule, Clip | Check) and rule.outliers is not None
 
 
+def for_cells(rules: Iterable[Rule]) -> Iterator[Rule]:
+    """Those that change or make cells. The others may name a column that new rows lack."""
+    for rule in rules:
+        if isinstance(rule, Check) and rule.on_fail != "blank":
+            if rule.flag_column:
+                yield rule.model_copy(update={"on_fail": "flag"})
+        elif not isinstance(rule, Filter | DropDuplicates):
+            yield rule
+
+
 def columns_of(rule: Rule) -> list[str]:
-    return [rule.column] if isinstance(rule, Rename) else getattr(rule, "columns", [])
+    return [rule.column] if isinstance(rule, Rename | Extract) else getattr(rule, "columns", [])
 
 
 def as_word(value: Value) -> str:
@@ -279,6 +312,14 @@ def describe(rule: Rule) -> str:
             return f"rename {subject} to {rule.to}"
         case Filter():
             return f"keep the rows where {_cut(rule.where)}"
+        case Derive():
+            return f"derive {rule.column} as {_cut(rule.sql)}"
+        case Extract():
+            what = (
+                f"the groups of /{_cut(rule.pattern)}/" if rule.pattern else "a number and a unit"
+            )
+            into = f" into {', '.join(rule.into)}" if rule.into else ""
+            return f"extract {what} from {subject}{into}"
 
 
 def _check(rule: Check, subject: str) -> str:
@@ -288,7 +329,8 @@ def _check(rule: Check, subject: str) -> str:
     demands = [f"{subject} is {' and '.join(traits or ['valid'])}"] * bool(traits or not rule.where)
     demands += [_cut(rule.where)] if rule.where else []
     action = "drop the row" if rule.on_fail == "drop" else f"{rule.on_fail} the cell"
-    return f"check that {' and '.join(demands)}, or {action}"
+    noted = f", noted in {rule.flag_column}" if rule.flag_column else ""
+    return f"check that {' and '.join(demands)}, or {action}{noted}"
 
 
 def _bounds(rule: Check | Clip) -> list[str]:
@@ -308,6 +350,8 @@ def unit(rule: Rule) -> str:
             return ""
         case Filter() | DropDuplicates() | Check(on_fail="drop"):
             return "rows dropped"
+        case Derive() | Extract():
+            return "cells made"
         case Check(on_fail="flag"):
             return "cells flagged"
         case Cast(to="text"):

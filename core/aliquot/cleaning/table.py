@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from aliquot.cleaning.compiler import Cleaner, CompiledRules
+from aliquot.cleaning.cleaner import Cleaner
+from aliquot.cleaning.compiler import CompiledRules
 from aliquot.cleaning.fitting import compile_rules
 from aliquot.cleaning.rule_file import Rules
 from aliquot.engine.columns import ROW

@@ -15,7 +15,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from aliquot.cleaning.compiler import Cleaner, CompiledRules, Mode, Outcome
+from aliquot.cleaning.cleaner import Cleaner, Outcome
+from aliquot.cleaning.compiler import CompiledRules, Mode
 from aliquot.cleaning.fitting import Training, compile_rules, remember
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.table import CleanedTable
@@ -159,7 +160,7 @@ class CleanedBlocks(Blocks):
     def stats(self) -> BlockStats:
         """Of those columns alone that have `known_stats`."""
         intact = [name for name in self.schema.names if self.known_stats(name)]
-        origins = {name: (self.base.stats, self.compiled.origin(name)) for name in intact}
+        origins = {name: (self.base.stats, self.stored_as(name)) for name in intact}
         return BlockStats.picked(self.schema.select(intact), origins)
 
     @cached_property
@@ -176,13 +177,16 @@ class CleanedBlocks(Blocks):
     def is_stored(self, name: str | None) -> bool:
         return name is not None and self.compiled.slots[name].key not in self.compiled.edited
 
+    def stored_as(self, name: str) -> str:
+        """What a column that `is_stored` is called in the source."""
+        return str(self.compiled.lineage(name).origin)
+
     def known_stats(self, name: str) -> ColumnStats | None:
         is_intact = self.keeps_every_row and self.is_stored(name)
-        return self.base.known_stats(self.compiled.origin(name)) if is_intact else None
+        return self.base.known_stats(self.stored_as(name)) if is_intact else None
 
     def known_distinct(self, name: str) -> Figure | None:
-        origin = self.compiled.origin(name)
-        return self.base.known_distinct(origin) if self.known_stats(name) else None
+        return self.base.known_distinct(self.stored_as(name)) if self.known_stats(name) else None
 
     def known_values(self, name: str) -> KnownValues | None:
         origin = self.compiled.origin
@@ -201,10 +205,12 @@ class CleanedBlocks(Blocks):
     def _range(self, name: str, before: Callable[[str], Range], *, certain: bool) -> Range:
         if self.schema[name].kind != "number":
             return (0, 1) if self.schema[name].kind == "boolean" else (-math.inf, math.inf)
-        return self.compiled.range_of(name, before(self.compiled.origin(name)), certain=certain)
+        return self.compiled.lineage(name).range(before, certain=certain)
 
     def has_tail(self, names: Iterable[str]) -> bool:
-        return self.base.has_tail(map(self.compiled.origin, names))
+        return self.base.has_tail(
+            own for name in names for own in self.compiled.lineage(name).sources
+        )
 
     def clean_tail(self, names: Sequence[str], *, flags: bool = False) -> Outcome:
         cleaner = self.cleaner(names, flags=flags)

@@ -155,7 +155,7 @@ def before_and_after(effect: Effect, column: str) -> Document:
     lines = [
         {"Statistic": titles.get(name, name.capitalize())}
         | {when.capitalize(): show(found.get(name)) for when, found in figures.items()}
-        for name in figures["before"] | figures["after"]
+        for name in figures.get("before", {}) | figures["after"]
     ]
     charts = (Plot(distribution(counts, when), "", f"No values {when}.") for when in figures)
     return Document([TextTable(lines), *charts], quotes=column, side_by_side=True)

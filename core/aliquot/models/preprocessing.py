@@ -9,9 +9,10 @@ from typing import Any, Self
 import polars as pl
 from pydantic import BaseModel
 
-from aliquot.cleaning.compiler import Cleaner, CompiledRules, Mode
+from aliquot.cleaning.cleaner import Cleaner
+from aliquot.cleaning.compiler import CompiledRules, Mode
 from aliquot.cleaning.rule_file import Rules
-from aliquot.cleaning.rules import Check, DropDuplicates, Filter
+from aliquot.cleaning.rules import Check, Derive, for_cells
 from aliquot.engine.columns import ROW, cells
 from aliquot.engine.formatting import counted
 from aliquot.errors import AliquotError
@@ -113,7 +114,14 @@ class AuditedCleaner:
 
     @classmethod
     def of(cls, schema: TableSchema, rules: Rules, mode: Mode, names: Sequence[str]) -> Self:
-        edits = [rule for rule in rules if not isinstance(rule, Check | Filter | DropDuplicates)]
+        # A check's failures are no unreadable cells, but later rules may need its column.
+        edits = [
+            Derive(do="derive", column=str(rule.flag_column), sql="false")
+            if isinstance(rule, Check)
+            else rule
+            for rule in for_cells(rules)
+            if not isinstance(rule, Check) or rule.flag_column
+        ]
         return cls(
             Cleaner.of(CompiledRules.of(schema, rules, mode), names),
             Cleaner.of(CompiledRules.of(schema, edits, "audit"), names, flags=True),

@@ -130,6 +130,14 @@ def split_rows(
     )
 
 
+def assign_parts(table: Table, config: SplitConfig) -> Labels:
+    """The part that `split_rows` would give each row of a table that is not shuffled."""
+    check_names([*config.columns, *config.key], table.info().schema)
+    with storage.local_scratch(storage.cache_folder("scratch")) as scratch:
+        keys = execute(Reader(_key_columns(table, config)), _SplitKeys(Path(scratch), config))
+        return np.concatenate([np.empty(0, np.uint16), *_assign(keys, config).labels()])
+
+
 def _key_columns(source: Table, config: SplitConfig) -> Table:
     if config.key:
         # A key is hashed as it is spelled: as a file grows, its columns' types may change.

@@ -1,9 +1,9 @@
 """How columns go together: Pearson's r, Cramér's V, and which are missing in the same rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import combinations
+from itertools import combinations, product
 from typing import Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from aliquot.engine.columns import Floats, Integers, cells, floats
 from aliquot.engine.results import Figure
 from aliquot.io.schema import TableSchema
 from aliquot.sampling.aggregate import Sample
+from aliquot.sampling.sketches import Range
 from aliquot.stats import digits, intervals
 from aliquot.stats.column_profile import ColumnProfile
 from aliquot.stats.intervals import JACKKNIFE_GROUPS, jackknife_margin
@@ -20,6 +21,9 @@ from aliquot.stats.intervals import JACKKNIFE_GROUPS, jackknife_margin
 MOST_NUMBERS, MOST_CATEGORIES = 50, 25
 _SCREENED_COLUMNS, _SCREENED_CELLS = 3000, 3 * 10**6
 _LEVELS = {"text": 200, "boolean": 2, "integer": 12}
+
+_UNSEEN_ROWS = 3
+"""A sample all but surely shows a kind of row that it should hold more of than this."""
 
 MOST_PATTERNS = 10
 
@@ -37,8 +41,14 @@ def correlations(
     tail: pl.DataFrame,
     columns: Mapping[str, ColumnProfile],
     sample: Sample,
+    changed: Collection[str] = (),
+    ranges: Callable[[str], Range] | None = None,
 ) -> list[Association]:
-    """Correlate from all `tail` rows and a sample of the `rest`."""
+    """Correlate from all `tail` rows and a sample of the `rest`.
+
+    The tail may lack the extremes of columns that rules `changed`. Their intervals also allow for
+    unread rows at the corners of the `ranges`.
+    """
     names = _most_correlated(rest, [c for c in columns.values() if c.kind == "number" and c.std])
     if len(names) < 2 or rest.height < 2:
         return []
@@ -47,12 +57,19 @@ def correlations(
     groups = np.array_split(_standardised(rest, chosen), min(JACKKNIFE_GROUPS, rest.height))
     sums, sizes = np.stack(list(map(_cross_sums, groups))), np.array(list(map(len, groups)))
     certain = _cross_sums(_standardised(tail, chosen))
-    value = _pearson(certain + sums.sum(axis=0) * (others / rest.height))
+    total = certain + sums.sum(axis=0) * (others / rest.height)
+    value = _pearson(total)
     margin = np.zeros_like(value)
     if unread := 1 - rest.height / others:
         weights = (others / (rest.height - sizes)).reshape(-1, 1, 1, 1)
         left_out = np.stack([_pearson(certain + s) for s in (sums.sum(axis=0) - sums) * weights])
         margin = jackknife_margin(left_out, unread, sample.confidence)
+        if ranges and (is_changed := np.isin(names, list(changed))).any():
+            ends = np.array(
+                [np.subtract(ranges(c.name), float(c.mean)) / (c.std or 1) for c in chosen]
+            )
+            shift = _most_shift(total, ends, _UNSEEN_ROWS * (others / rest.height - 1))
+            margin += np.where(is_changed | is_changed[:, None], shift, 0)
     return [
         Association(
             names[i], names[j], "pearson", _bounded(value[i, j], margin[i, j], -1, not unread)
@@ -60,6 +77,19 @@ def correlations(
         for i, j in combinations(range(len(names)), 2)
         if np.isfinite(value[i, j])
     ]
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _most_shift(sums: Floats, ends: Floats, rows: float) -> Floats:
+    """How far so many rows at one corner of a pair's ranges would move its correlation."""
+    shifts, ones = [], np.ones_like(sums[0])
+    for first, second in product(ends.T, repeat=2):
+        # Above the diagonal the first of a pair is at the one end; below, the second at the other.
+        x = np.where(np.triu(ones) > 0, first[:, None], second[:, None])
+        shifts.append(
+            np.abs(_pearson(sums + rows * np.stack([ones, x, x * x, x * x.T])) - _pearson(sums))
+        )
+    return np.asarray(np.max(shifts, axis=0))
 
 
 def _bounded(value: float, margin: float, floor: float, exact: bool) -> Figure:

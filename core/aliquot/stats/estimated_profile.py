@@ -47,10 +47,6 @@ class Tail:
         lows, highs = zip(*ranges, *self.recorded.get(name, ())[1:], strict=True)
         return max(lows), min(highs)
 
-    def holds_extremes(self, name: str) -> bool:
-        """Not if a rule made new values, or blanked those that the tail index was spent on."""
-        return name in self.recorded or bool(np.isfinite(self.blocks.rest_range(name)).all())
-
     def _with_recorded(self, rows: pl.DataFrame) -> pl.DataFrame:
         more = [own[rows.columns] for own, _ in self.recorded.values()]
         return pl.concat([rows, *more]).unique(ROW, maintain_order=True) if more else rows
@@ -68,7 +64,7 @@ def estimate_column(
     rest, certain = drawn.filter(~in_tail), cells(tail.rows, name)
     parts = [measured(column, own) for own in (rest, certain)]
     seen, valid = BlockStats.join(parts[0].schema, parts), present(column.parse(drawn))
-    origin = blocks.compiled.origin(name) if blocks.is_stored(name) else None
+    origin = blocks.compiled.lineage(name).origin if blocks.is_stored(name) else None
     outer = None if origin is None else blocks.base.stats[origin]
 
     hits, known = ([getattr(part[name], count) for count in _COUNTS] for part in parts)
@@ -158,19 +154,3 @@ def _moments(
         if math.isfinite(figure.value):
             found[statistic] = figure
     return found
-
-
-def pearson(
-    names: list[str], rest: pl.DataFrame, certain: pl.DataFrame, tail: Tail, sample: Sample
-) -> Figure:
-    """Of two parsed columns, allowing for extremes that are neither in the tail nor drawn."""
-    sampled, known = (
-        delta_method.Rows(
-            np.zeros(rows.height, np.int64), {name: floats(cells(rows, name)) for name in names}
-        )
-        for rows in (rest, certain)
-    )
-    design = delta_method.Design(sample.rest_rows, sample.rest_table_rows, 1, sample.confidence)
-    ranges = list(map(tail.rest_range, names))
-    bands = delta_method.estimate("pearson", names, sampled, known, ranges, design)
-    return bands.within((-1, 1)).figures(exact=False)[0]

@@ -31,7 +31,7 @@ from aliquot.stats.associations import (
     missing_patterns,
 )
 from aliquot.stats.column_profile import QUANTILES, ColumnProfile, as_approximate, summarise
-from aliquot.stats.estimated_profile import Tail, estimate_column, pearson
+from aliquot.stats.estimated_profile import Tail, estimate_column
 
 R = TypeVar("R")
 
@@ -304,16 +304,12 @@ class _Profiler(_OfRows[Profile]):
 
     def _correlations(
         self, parsed: pl.DataFrame, columns: Mapping[str, ColumnProfile], sample: Sample
-    ) -> Iterator[Association]:
+    ) -> list[Association]:
         if (tail := self.tail) is None or sample.exact:
-            yield from correlations(parsed, parsed.clear(), columns, sample)
-            return
+            return correlations(parsed, parsed.clear(), columns, sample)
         rest, certain = parsed.filter(~self.in_tail(parsed)), sample.schema.parse(tail.rows)
-        for pair in correlations(rest, certain, columns, sample):
-            if all(map(tail.holds_extremes, names := [pair.first, pair.second])):
-                yield pair
-            else:
-                yield replace(pair, strength=pearson(names, rest, certain, tail, sample))
+        changed = [name for name in columns if not tail.blocks.is_stored(name)]
+        return correlations(rest, certain, columns, sample, changed, tail.rest_range)
 
 
 def _unbounded(columns: Mapping[str, ColumnProfile]) -> Iterator[str]:
