@@ -189,7 +189,7 @@ class CleanedBlocks(Blocks):
         return self.base.known_distinct(self.stored_as(name)) if self.known_stats(name) else None
 
     def known_values(self, name: str) -> KnownValues | None:
-        origin = self.compiled.origin
+        origin = self.stored_as
         if not self.is_stored(name) or (known := self.base.known_values(origin(name))) is None:
             return None
         intact = {own: origin(own) for own in self.schema.of_kind("number") if self.is_stored(own)}
