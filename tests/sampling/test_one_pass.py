@@ -52,7 +52,7 @@ def opened(monkeypatch):
     seen, fragments = set(), files._OpenFile.fragments
 
     def noting(self, size):
-        if size > 10**6:
+        if size > 2**19:
             seen.add(self.file.path.stem)
         return fragments(self, size)
 
@@ -184,6 +184,21 @@ def test_a_changed_or_removed_file_takes_its_rows_and_statistics_with_it(save, o
     dataset = dataset.refresh()
     assert not opened
     assert_is_of(dataset, save.folder)
+
+
+def test_many_small_files_are_read_together_and_still_come_and_go(save, opened, monkeypatch):
+    monkeypatch.setattr("aliquot.io.reader._MANY_PARTS", 2)
+    monkeypatch.setattr(one_pass, "_BATCH_BYTES", 10**6)
+    for name in ("4", "5", "6", "7"):
+        save(name, month(int(name), rows=0 if name == "5" else 1000))
+    dataset = sample_of(save)
+    for name, rows, spared in (("8", 500, "7"), ("6", 700, "8"), ("4b", 300, "8")):
+        save(name, month(9, rows=rows))
+        opened.clear()
+        dataset = dataset.refresh()
+        assert name in opened
+        assert spared not in opened
+        assert_is_of(dataset, save.folder)
 
 
 @pytest.mark.parametrize("cell", ["12kg", "2.5"])

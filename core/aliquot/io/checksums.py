@@ -12,6 +12,7 @@ from typing import IO, Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
+from pydantic_core import to_json
 from xxhash import xxh3_64, xxh3_64_hexdigest
 from xxhash import xxh3_64_digest as checksum
 
@@ -221,7 +222,7 @@ class CheckedParquet(io.RawIOBase):
 def dump_versioned(model: BaseModel) -> bytes:
     content = json.loads(model.model_dump_json())
     signed = {**content, "checksum": _checksum(content)}
-    return json.dumps(signed, indent=1, ensure_ascii=False).encode()
+    return to_json(signed, indent=1)
 
 
 def load_versioned(model: type[M], path: Readable, failure: type[AliquotError], remedy: str) -> M:

@@ -236,7 +236,7 @@ class FileTable(Table):
         """The tables in the files, and the names of the files that hold none."""
         with reading(self.name):
             check_splits(self._locations, self._stamps)
-        parts, skipped = [], list(self._listing.skipped)
+        parts, skipped = list[_OpenFile](), list(self._listing.skipped)
         names: dict[str, str] = {}
         first, *later = self._listing.files
         paths = [first, *(path for path in later if path in self._wanted)]

@@ -1,12 +1,12 @@
 """The one reader: passes over a table whose types are decided on all of its rows."""
 
-import operator
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from itertools import groupby, repeat
+from itertools import accumulate, chain, groupby, islice, repeat
+from operator import attrgetter, call, itemgetter
 from typing import Generic, TypeVar
 
 import polars as pl
@@ -30,6 +30,8 @@ T = TypeVar("T")
 BATCH_BYTES = 32 * 10**6
 _HEAD_BYTES = 2**19
 _HEAD_ROWS = 5000
+_MANY_PARTS = 50
+"""With more, the fixed cost of a batch for each would outweigh reading small ones."""
 _PASSES = 4
 """A late cell can widen a column's type, then change its reading, and then its count of digits."""
 
@@ -43,6 +45,8 @@ class PartLog:
     rows: int = 0
     empty_rows: int = 0
     rejects: pl.DataFrame = field(default_factory=REJECTS.to_frame)
+    members: Sequence[str] = ()
+    """Its own name, and those of any small parts that followed in its batch and count as one with it."""
 
 
 @dataclass
@@ -67,6 +71,7 @@ class ReadLog:
             own = reduce(union_schemas, outcome.schemas)
             part = self.parts.setdefault(fragments[0].part, PartLog(TypeStats(own)))
             part.types += replace(outcome.stats, schema=own)
+            part.members = list(dict.fromkeys(fragment.part for fragment in fragments))
             part.rows += outcome.rows
             part.empty_rows += self.empty_rows - empty_rows
             part.rejects = part.rejects.vstack(self.rejects[rejected:])
@@ -123,10 +128,14 @@ class Reader:
 
     def __init__(self, source: Table, known: Mapping[str, PartLog] | None = None) -> None:
         self.source = self._whole = top = source
+        parts = [] if known is None else list(source.versions())
+        read = {name for log in (known or {}).values() for name in log.members}
         if known:
-            parts = list(source.versions())
             top = source.subset(parts[:1])
-            self.source = source.subset([name for name in parts if name not in known])
+            self.source = source.subset([name for name in parts if name not in read])
+        stretches = zip(parts, accumulate(name in read for name in parts), strict=True)
+        self._stretches = dict(stretches) if len(parts) > _MANY_PARTS else {}
+        """Parts that have the same number here are neighbours, and may share a batch."""
         self.fingerprint = source.fingerprint()
         """The source's as it was before any of it was read."""
         self.is_partial = bool(known)
@@ -279,8 +288,8 @@ class Reader:
         waiting: deque[list[Fragment]] = deque()
 
         def tasks() -> Iterator[tuple[list[Fragment], Callable[[pl.DataFrame], T] | None]]:
-            runs = groupby(self.source.fragments(size), lambda f: self._is_apart and f.part)
-            groups = (group for _, run in runs for group in _group(run, size))
+            own = self.source.fragments(size)
+            groups = _by_part(own, size, self._stretches) if self._is_apart else _group(own, size)
             for fragments, work in zip(groups, works, strict=False):
                 waiting.append(fragments)
                 yield fragments, work
@@ -381,7 +390,7 @@ def _typed(read: Callable[..., _BatchResult[pl.DataFrame]], fragment: Fragment) 
 def _are_current(fragments: list[Fragment]) -> bool:
     checks = {fragment.origin: fragment.is_current for fragment in fragments if fragment.is_current}
     executor = executor_for(locate(fragments[0].origin)) if len(checks) > 1 else Executor(0)
-    return all(executor.map(operator.call, checks.values()))
+    return all(executor.map(call, checks.values()))
 
 
 def _group(fragments: Iterable[Fragment], size: int) -> Iterator[list[Fragment]]:
@@ -399,6 +408,22 @@ def _group(fragments: Iterable[Fragment], size: int) -> Iterator[list[Fragment]]
             group, total = [], 0
     if group:
         yield group
+
+
+def _by_part(
+    fragments: Iterable[Fragment], size: int, stretches: Mapping[str, int]
+) -> Iterator[list[Fragment]]:
+    """Batches that hold some of one part, or all of several small ones that are in one stretch."""
+
+    def marked() -> Iterator[tuple[object, Fragment]]:
+        for part, own in groupby(fragments, attrgetter("part")):
+            first, *second = islice(own, 2)
+            is_small = not second and first.size < size / 4
+            key = stretches.get(part, part) if is_small else part
+            yield from zip(repeat(key), chain([first], second, own))  # noqa: B031
+
+    for _, run in groupby(marked(), itemgetter(0)):
+        yield from _group(map(itemgetter(1), run), size)
 
 
 def _shorten(fragment: Fragment) -> Fragment:

@@ -213,7 +213,8 @@ def _exists(target: AnyPath) -> OutputError:
 
 
 def check_not_source(target: AnyPath, sources: Iterable[AnyPath]) -> None:
-    if any(storage.is_within(source, target) for source in sources):
+    is_new = isinstance(target, Path) and not target.exists()
+    if not is_new and any(storage.is_within(source, target) for source in sources):
         raise OutputError(f"{target} is or holds the source itself. Choose another path.")
 
 

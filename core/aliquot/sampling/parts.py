@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from pydantic import BaseModel
 
 from aliquot.engine.columns import ROW, Floats, Hashes, Integers, cells
@@ -23,28 +24,20 @@ from aliquot.sampling.column_stats import BlockStats
 from aliquot.sampling.groups import Groups
 from aliquot.sampling.manifest import Sampling, decode_schema, encode_schema
 from aliquot.sampling.packed_batch import Value
-from aliquot.sampling.packing import numbers, pack, restore, write_frame
+from aliquot.sampling.packing import numbers, pack, restore, to_array, write_frame
 from aliquot.sampling.sketches import DistinctSketch, TableSketch, TailSketch
 from aliquot.sampling.tail_index import TailIndex
 
 PARTS = "parts.json"
 _STATS, _EXTREMES = "part-stats.parquet", "part-extremes.parquet"
 _HASHES, _CANDIDATES = "hashes.parquet", "candidates.parquet"
-_HASH_FILE = pl.Schema(
-    {
-        "column": pl.String(),
-        "word": pl.Int64(),
-        "hashes": pl.List(pl.UInt64),
-        "bits": pl.List(pl.UInt64),
-    }
-)
-"""The part in slot `s` has a hash if bit `s % 64` is set for it in the word `s // 64`."""
+_NONE = np.empty(0, np.uint64)
 _LOOSE = 64
 """How many batches' states may wait to be merged."""
 _FEWEST_HASHES, _FAR_OUT = 256, 8
 
 _Hashes = dict[tuple[str, int], list[tuple[Hashes, Hashes]]]
-"""By column and word: hashes, with the bits of the parts that have them."""
+"""By column and word: hashes with their parts. Slot `s` is bit `s % 64` of the word `s // 64`."""
 
 
 class Stale(Exception):
@@ -52,8 +45,9 @@ class Stale(Exception):
 
 
 class Part(BaseModel):
-    version: str | None
     slot: int
+    versions: dict[str, str | None] = {}
+    """Its own, and those of any small parts that follow it and count as one with it."""
     rows: int = 0
     empty_rows: int = 0
     rejected_rows: int = 0
@@ -102,7 +96,7 @@ class Summary:
     def add(self, name: str, sketch: TableSketch, stats: BlockStats) -> None:
         """A batch of one part."""
         if name not in self.parts:
-            self.parts[name] = Part(version=None, slot=self.slots)
+            self.parts[name] = Part(slot=self.slots)
             self._stats[name], self._counts[name] = [], {}
             self.slots += 1
         self.sketch = self.sketch.merge(sketch)
@@ -164,32 +158,40 @@ class Summary:
         self, logs: Mapping[str, PartLog], versions: Mapping[str, str | None], notes: Sequence[str]
     ) -> None:
         """Take in how the new parts were read, and put all in the table's order."""
+        names, places = list(versions), {name: place for place, name in enumerate(versions)}
+        encoded = cache(lambda columns: encode_schema(pl.Schema(columns)))
         for name, log in logs.items():
+            members = names[places[name] : places[log.members[-1]] + 1]
             self.parts[name] = Part(
-                version=versions[name],
+                versions={member: versions[member] for member in members},
                 slot=self.parts[name].slot,
                 rows=log.rows,
                 empty_rows=log.empty_rows,
                 rejected_rows=log.rejects.height,
                 notes=notes,
-                arrow_schema=encode_schema(log.types.schema),
+                arrow_schema=encoded(tuple(log.types.schema.items())),
                 matches=log.types.matches,
                 digits=log.types.digits,
                 groups={key: list(own.items()) for key, own in self._counts[name].items()},
             )
         self.parts = {name: self.parts[name] for name in versions if name in self.parts}
 
+    def _hash_frame(self) -> pl.DataFrame:
+        keys = sorted(self._hashes)
+        merged = [self._merged_hashes(*key) for key in keys]
+        edges = to_array(np.cumsum([0, *(len(hashes) for hashes, _ in merged)]))
+        lists = {
+            name: pa.LargeListArray.from_arrays(edges, to_array(np.concatenate([_NONE, *own])))
+            for name, own in (("hashes", [h for h, _ in merged]), ("bits", [b for _, b in merged]))
+        }
+        named = pl.DataFrame(keys, {"column": pl.String, "word": pl.Int64}, orient="row")
+        return named.hstack(pl.DataFrame(lists))
+
     def write(self, run: AnyPath) -> None:
         stats, sketch = self.stats(), self.sketch
         write_frame(stats.to_frame(), run / _STATS)
         write_frame(stats.extremes, run / _EXTREMES)
-        hashes = [
-            (*key, *map(pl.Series, self._merged_hashes(*key))) for key in sorted(self._hashes)
-        ]
-        write_frame(
-            pl.DataFrame(list(zip(*hashes, strict=True)) or None, _HASH_FILE, orient="col"),
-            run / _HASHES,
-        )
+        write_frame(self._hash_frame(), run / _HASHES)
         write_frame(self.candidates(), run / _CANDIDATES)
         for part in self.parts.values():
             part.groups = {key: own for key, own in part.groups.items() if key in sketch.groups}
@@ -239,10 +241,13 @@ class Unchanged:
         if (sampling := blocks.manifest.sampling) is None:
             raise Stale
         file = load_versioned(_PartsFile, blocks.run / PARTS, DatasetError, "")
+        now, places = list(versions.items()), {name: at for at, name in enumerate(versions)}
         parts = {
             name: part
             for name, part in file.parts.items()
-            if part.version is not None and part.version == versions.get(name)
+            if name in places
+            and None not in part.versions.values()
+            and now[places[name] : places[name] + len(part.versions)] == [*part.versions.items()]
         }
         if not parts or file.libraries != _libraries():
             raise Stale
@@ -255,7 +260,7 @@ class Unchanged:
             own, rejects = rejects[: part.rejected_rows], rejects[part.rejected_rows :]
             if name in self.parts:
                 types = TypeStats(schemas[part.arrow_schema], part.matches, part.digits)
-                logs[name] = PartLog(types, part.rows, part.empty_rows, own)
+                logs[name] = PartLog(types, part.rows, part.empty_rows, own, list(part.versions))
         return logs
 
     def now(self, summary: Summary) -> dict[str, int]:
