@@ -9,9 +9,9 @@ run: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto
 
-test-postgres: .venv/installed-dev .venv/installed-postgres
+test-postgres: .venv/installed-dev
 	@test -n "$$ALIQUOT_TEST_CATALOG" || { echo "Set ALIQUOT_TEST_CATALOG to the URL of a scratch database."; exit 2; }
-	$(BIN)/pytest -n auto tests/store
+	$(BIN)/pytest -n auto tests/store tests/io/test_databases.py
 
 test-cluster: .venv/installed-dev
 	$(BIN)/pytest -m cluster

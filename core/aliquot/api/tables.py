@@ -35,7 +35,8 @@ def scan(source: TableLike, **read: Unpack[ReadKeywords]) -> pl.LazyFrame:
     file unless it is given.
 
     Args:
-        source: A path, a pattern or a folder, local or s3://; a frame; a dataset; a sample store.
+        source: A path, a pattern, a folder, a URL or a list of them; a Delta or Iceberg table; a
+            table or a query in a database; a frame; an Arrow stream; a dataset; a sample store.
         separator: A character, `tab`, `spaces`, or `none` for one column.
         quote: A character, or "" if quotes are plain text.
         encoding: Any that Python knows.

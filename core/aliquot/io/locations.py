@@ -76,6 +76,11 @@ def short_name(location: str) -> str:
     return f"{path.parent.name}/{path.name}" if is_vague else path.name
 
 
+def has_secrets(location: str) -> bool:
+    """Whether only this process can open the files at a `canonical` location."""
+    return any(each in _secrets for each in members(location))
+
+
 def is_web(location: str) -> bool:
     return location.lower().startswith(("https://", "http://"))
 

@@ -16,10 +16,12 @@ from aliquot.engine.executor import Executor, cores
 from aliquot.engine.results import Figure
 from aliquot.errors import AliquotError, DatasetError
 from aliquot.io import storage
-from aliquot.io.files import FileTable, change_since, is_same_version
+from aliquot.io.files import change_since, is_same_version
 from aliquot.io.listing import MANIFEST
+from aliquot.io.locations import has_secrets
 from aliquot.io.options import ReadOptions
 from aliquot.io.schema import Column
+from aliquot.io.sources import open_location
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table
 from aliquot.io.views import settled
@@ -44,8 +46,8 @@ from aliquot.sampling.sketches import BLOCK, Range
 _RUN_ROWS, _RUN_BYTES = 50_000, 4 * 10**7
 
 
-def _open_files(address: Address) -> Table:
-    return FileTable(address.location, address.options)
+def _open_source(address: Address) -> Table:
+    return open_location(address.location, address.options)
 
 
 class Blocks(Table):
@@ -69,7 +71,7 @@ class Blocks(Table):
         self,
         folder: AnyPath,
         source: Table | None = None,
-        opener: Callable[[Address], Table] = _open_files,
+        opener: Callable[[Address], Table] = _open_source,
     ) -> None:
         """`source` is the table that they were made from, if it is at hand. `opener` finds others."""
         self._source, self._opener = source, opener
@@ -138,6 +140,12 @@ class Blocks(Table):
                 f"{self.manifest.source}, {state}, or ask for an estimate."
             )
         return settled(original, self.schema, self.table_rows)
+
+    def where_whole(self, executor: Executor) -> Executor:
+        """The executor, if its workers can get every row by themselves, and else this process's."""
+        origin, fingerprint = self.manifest.origin, self.manifest.fingerprint
+        can_reopen = origin and fingerprint and not has_secrets(origin.location)
+        return executor if self.is_complete or can_reopen else Executor()
 
     def check_complete(self, work: str, instead: str) -> None:
         if not self.is_complete:
