@@ -8,6 +8,7 @@ from decimal import Decimal
 import duckdb
 import numpy as np
 import polars as pl
+from polars.testing import assert_frame_equal
 
 
 def tables(rows, seed=0):
@@ -56,7 +57,7 @@ _KEYS = [
     "kind",
     "flag",
     "quarter(day)",
-    "n > 3",
+    "(n > 3)",
     "least(n, 5)",
     "case when y > 110 then 'hi' else 'lo' end",
 ]
@@ -188,8 +189,6 @@ def truth(text, frames):
 
 def is_same(found, expected):
     """Whether an exact result has DuckDB's columns, types and rows, but for the order of sums."""
-    from polars.testing import assert_frame_equal
-
     own = found.select(name for name in found.columns if name in expected.columns)
     try:
         assert_frame_equal(own, expected, check_row_order=False, rel_tol=1e-7)

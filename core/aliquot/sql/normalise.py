@@ -43,8 +43,7 @@ def without_pivots(
 
     `values_of` runs a query for the values that become columns, and `names_of` names a query's.
     """
-    root = exp.Subquery(this=tree)
-    for pivot in reversed(list(root.find_all(exp.Pivot))):
+    for pivot in reversed(list(tree.find_all(exp.Pivot))):
         if pivot.args.get("unpivot"):
             raise NotEstimable("it has UNPIVOT")
         is_clause = pivot.arg_key == "pivots"
@@ -77,10 +76,8 @@ def without_pivots(
         if is_clause:
             whole.replace(exp.Subquery(this=select, alias=pivot.args.get("alias")))
         else:
-            for clause in ("order", "limit", "offset"):
-                select.set(clause, pivot.args.get(clause))
             whole.replace(select)
-    return root.this.pop()  # type: ignore[no-any-return]
+    return tree
 
 
 _COUNT = exp.AnonymousAggFunc(this="count", expressions=[exp.Star()])

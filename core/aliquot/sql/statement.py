@@ -56,7 +56,7 @@ def start(
         return sorted(found.to_frame().to_series().drop_nulls())
 
     try:
-        if not isinstance(tree, exp.Query | exp.Pivot):
+        if not isinstance(tree, exp.Query):
             raise NotEstimable("the planner cannot read it")
         pivotless = normalise.without_pivots(normalise.inlined(tree), values_of, names_of)
         names = names_of(syntax.render(pivotless) if tree.find(exp.Pivot) else text)

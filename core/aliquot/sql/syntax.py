@@ -44,6 +44,11 @@ class Verbatim(DuckDB):
         # Since DuckDB 2.0, an arrow is always JSON's.
         LAMBDAS: ClassVar = {k: v for k, v in DuckDBParser.LAMBDAS.items() if k != TokenType.ARROW}
 
+        def _parse_simplified_pivot(self, is_unpivot: bool | None = None) -> Any:
+            """As a SELECT from the pivot, which can take the ORDER BY and LIMIT that may follow."""
+            pivot = super()._parse_simplified_pivot(is_unpivot)
+            return self._parse_query_modifiers(exp.select("*").from_(exp.Subquery(this=pivot)))
+
 
 def read(sql: str) -> exp.Expr:
     """The tree of a statement or an expression. What sqlglot cannot read is one `Command`."""
@@ -71,7 +76,7 @@ def parse(query: str, tables: Collection[str] = ()) -> exp.Expr:
     is_pivot = re.search(r"\bpivot", query, re.IGNORECASE)
     kinds = [statement.type.name for statement in statements]
     tree = read(statements[0].query if statements else "")
-    is_query = isinstance(tree, exp.Query | exp.Pivot) or re.match(r"\s*pivot\b", query, re.I)
+    is_query = isinstance(tree, exp.Query) or re.match(r"\s*pivot\b", query, re.I)
     if kinds != ["SELECT"] and not (kinds == ["MULTI"] and is_pivot and is_query):
         raise QueryError(f"Give exactly one SELECT. The table is called {TABLE}.")
     if name := next(_outsiders(tree, {TABLE, *map(str.lower, tables)}), None):
