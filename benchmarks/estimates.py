@@ -3,7 +3,7 @@
 import duckdb
 
 from benchmarks.harness import duration, faster, warm, within
-from benchmarks.inputs import blocks, lineitem
+from benchmarks.inputs import lineitem, sampled
 
 GROUPED = """
     select l_shipmode, avg(l_extendedprice), median(l_extendedprice)
@@ -18,7 +18,7 @@ HARD = {
         "select count(distinct l_partkey) from data where l_tax = 0",
         0.01,
     ),
-    "a query that cannot be estimated": (
+    "the first 5 of 30,000 groups": (
         "select l_suppkey, sum(l_quantity) s from data group by 1 order by s desc limit 5",
         0.01,
     ),
@@ -34,8 +34,8 @@ def exact(source, query, repeats):
 def speed():
     """A filtered mean and median for each group, to 1%, warm. No query text is asked twice."""
     days = (f"1993-{month:02}-{day:02}" for month in range(1, 13) for day in range(1, 29))
-    for scale, aim in ((3, 10), (30, 50)):
-        dataset = blocks(lineitem(scale))
+    for scale, aim in ((3, 15), (30, 100)):
+        dataset = sampled(lineitem(scale))
         for key, groups in (("l_returnflag", 3), ("l_shipmode", 7)):
             first, ours, theirs = _race(dataset, lineitem(scale), key, days)
             work = f"mean and median of {groups} groups to 1%, {6 * scale}M rows"
@@ -61,12 +61,12 @@ def _race(dataset, source, key, days):
 
 
 def worst_cases():
-    """Requests that sampling cannot serve, on 18M rows. The allowance is 1.5x plus 100 ms."""
-    dataset = blocks(lineitem())
+    """Requests that sampling cannot serve, on 18M rows. The allowance is 1.3x plus 50 ms."""
+    dataset = sampled(lineitem())
     for name, (query, error) in HARD.items():
         theirs = exact(lineitem(), query, 3)
         ours = warm(lambda query=query, error=error: dataset.sql(query, rel_error=error), 3)
-        yield within(name, ours, 1.5 * theirs + 0.1, f"DuckDB, exact: {duration(theirs)}")
+        yield within(name, ours, 1.3 * theirs + 0.05, f"DuckDB, exact: {duration(theirs)}")
 
 
 BENCHMARKS = [speed, worst_cases]

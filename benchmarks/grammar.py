@@ -72,7 +72,14 @@ _JOINS = {
 _AGGREGATES = [
     *("count(*)", "count({v})", "count_if({t})", "sum({v})", "sum({v})", "avg({v})", "avg({v})"),
     *("sum({v}) filter (where {t})", "avg(case when {t} then {v} end)", "stddev({v})"),
-    *("var_samp({v})", "var_pop({v})", "median({v})", "quantile_cont({v}, 0.9)", "corr(y, x)"),
+    *(
+        "var_samp({v})",
+        "var_pop({v})",
+        "median({v})",
+        "quantile_cont({v}, 0.9)",
+        "quantile_disc({v}, 0.3)",
+        "corr(y, x)",
+    ),
     *("covar_samp({v}, y)", "regr_slope({v}, y)", "regr_intercept(y, x)", "regr_r2(y, x)"),
 ]
 _FORMULAS = [

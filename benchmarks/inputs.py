@@ -1,5 +1,6 @@
 """The tables that benchmarks share, generated on first use."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -43,6 +44,12 @@ def wide():
         renamed = [own.select(pl.all().name.suffix(f"_{i}")) for i, own in enumerate(slices)]
         pl.concat(renamed, how="horizontal")[:, :1500].write_parquet(path)
     return path
+
+
+def sampled(path):
+    """As `aq.open` gives it, with its cache among the benchmarks' files."""
+    os.environ["ALIQUOT_HOME"] = str(WORK / "home")
+    return aq.open(path)
 
 
 def blocks(path, **options):

@@ -54,6 +54,7 @@ class Call:
     """Null in the rows that its FILTER leaves out."""
     q: float = 0.5
     is_literal: bool = True
+    is_discrete: bool = False
 
 
 def translate(aggregate: exp.Expr) -> Call | exp.Expr:
@@ -85,7 +86,8 @@ def translate(aggregate: exp.Expr) -> Call | exp.Expr:
     if name in _QUANTILES and len(arguments) == 2:
         values, level = filtered(arguments[:1]), bare(arguments[1])
         if isinstance(level, exp.Literal) and level.is_number and 0 <= float(level.name) <= 1:
-            return Call("quantile", values, float(level.name), name == "quantile_cont")
+            is_continuous = name == "quantile_cont"
+            return Call("quantile", values, float(level.name), is_continuous, not is_continuous)
         if isinstance(level, exp.Array):
             each = ([values[0].copy(), own.copy()] for own in level.expressions)
             return exp.Array(

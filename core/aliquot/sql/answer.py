@@ -213,9 +213,8 @@ def _with_intervals(measure: Measure, matches: Matches) -> Intervals:
     statistic, names = measure.statistic, matcher.query.names_of(measure)
     unread, confidence, known = sample.unread_share, sample.confidence, matches.known
     if statistic == "count":
-        certain, hits = (_count(own.having(names), groups) for own in (matches.tail, matches.rest))
-        rest = scaled_counts(hits, sample.rest_rows, sample.rest_table_rows, confidence)
-        return Intervals(*(np.minimum(part + certain, known.most_rows) for part in rest.parts))
+        parts = scaled_count(measure, matches).parts
+        return Intervals(*(np.minimum(part, known.most_rows) for part in parts))
     if statistic in delta_method.SMOOTH:
         return _smooth(measure, matches, list(map(matcher.rest_range, measure.arguments)))
 
@@ -235,7 +234,23 @@ def _with_intervals(measure: Measure, matches: Matches) -> Intervals:
         return _extreme(statistic, ordered, known.within(first, matcher.rest_range(first)), bounds)
     if statistic == "mad":
         return intervals.mad(ordered, unread, bounds, confidence)
-    return intervals.quantiles(ordered, measure.q, unread, bounds, confidence)
+    bands = intervals.quantiles(ordered, measure.q, unread, bounds, confidence)
+    if not measure.is_discrete:
+        return bands
+    value = ordered.at(np.maximum(np.ceil(measure.q * ordered.sizes), 1) - 1, np.nan)
+    return Intervals(value, np.fmin(bands.low, value), np.fmax(bands.high, value))
+
+
+def scaled_count(measure: Measure, matches: Matches) -> Intervals:
+    """From the sample alone, so that it errs together with the sums of the same rows."""
+    sample, names = matches.sample, matches.matcher.query.names_of(measure)
+    certain, hits = (
+        _count(own.having(names), matches.n_groups) for own in (matches.tail, matches.rest)
+    )
+    rest = scaled_counts(hits, sample.rest_rows, sample.rest_table_rows, sample.confidence)
+    return Intervals(
+        *(certain + np.where(matches.known.is_in_tail, 0, part) for part in rest.parts)
+    )
 
 
 def _smooth(measure: Measure, matches: Matches, ranges: list[Range]) -> Intervals:

@@ -168,6 +168,12 @@ class Estimating(Aggregate[States, Outcome]):
         for answer, operands in zip(groups.answers, self._operands, strict=True):
             if answer.unseen_rows and not groups.remainder.largest_unseen:
                 return "a group that the sample has missed could change its other rows"
+            statistics = {measure.statistic for measure in answer.query.measures}
+            is_from_tail = answer.exact and answer.rows_read and not answer.scanned
+            if is_from_tail and (
+                statistics & {"median", "quantile", "mad"} or not groups.remainder.is_literal
+            ):
+                return "it matches too few rows for a sample"
             for number in operands:
                 measure, bands = answer.query.measures[number], answer.bands[number]
                 if measure.statistic in BOUNDED and (bands.low < bands.high).any():

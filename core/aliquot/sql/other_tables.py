@@ -15,7 +15,7 @@ import xxhash
 from aliquot.engine.executor import Progress
 from aliquot.io.reader import Reader
 from aliquot.io.table import Table
-from aliquot.io.views import only
+from aliquot.io.views import PART, only
 from aliquot.sql import sandbox
 from aliquot.sql.sandbox import TABLE, Part
 
@@ -76,7 +76,7 @@ def _read(table: Table, progress: Progress) -> OtherTable:
     reader = Reader(table)
 
     def attempt() -> OtherTable:
-        schema = reader.schema
+        schema = reader.schema.select([name for name in reader.schema.names if name != PART])
         parts = reader.map(repeat(lambda rows: schema.parse(rows[schema.names])), progress=progress)
         return OtherTable(parts, schema.parsed)
 

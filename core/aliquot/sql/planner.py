@@ -175,6 +175,7 @@ class _Grouped:
         elif is_own and is_aggregate(node):
             found = aggregates.translate(node)
             if isinstance(found, Call):
+                found = self._as_denominator(found, node)
                 node.replace(self._measure(found, node))
             else:
                 self.is_literal = False
@@ -190,10 +191,28 @@ class _Grouped:
         sides = [bare(node.left), bare(node.right)] if isinstance(node, exp.Div) else []
         calls = [aggregates.translate(side) for side in sides if is_aggregate(side)]
         sums = [call for call in calls if isinstance(call, Call) and call.statistic == "sum"]
-        return Call("ratio", sums[0].arguments + sums[1].arguments) if len(sums) == 2 else None
+        arguments = [argument for call in sums for argument in call.arguments]
+        # A ratio's guard knows the values that rows have, but not that a FILTER leaves some out.
+        is_filtered = any(isinstance(a, exp.Case) and not a.args.get("default") for a in arguments)
+        return Call("ratio", arguments) if len(sums) == 2 and not is_filtered else None
+
+    def _as_denominator(self, call: Call, node: exp.Expr) -> Call:
+        """An estimate is best divided by the rows' estimated count, even if the true one is known."""
+        division = node.find_ancestor(exp.Div)
+        if call.arguments or not division or not (self.keys or self.node.args.get("where")):
+            return call
+        above = (
+            column.name
+            for column in division.left.find_all(exp.Column)
+            if column.table == self.alias
+        )
+        is_sampled = any(self.measures[int(name[1:])].arguments for name in above if name[0] == "m")
+        return replace(call, arguments=[exp.Literal.number(1)]) if is_sampled else call
 
     def _measure(self, call: Call, node: exp.Expr) -> exp.Column:
-        measure = Measure(call.statistic, tuple(map(self._argument, call.arguments)), call.q)
+        measure = Measure(
+            call.statistic, tuple(map(self._argument, call.arguments)), call.q, call.is_discrete
+        )
         self.is_literal &= call.is_literal
         if measure not in self.measures:
             self.measures.append(measure)

@@ -58,6 +58,8 @@ class Measure:
     statistic: str
     arguments: tuple[Expression, ...]
     q: float = 0.5
+    is_discrete: bool = False
+    """Whether a quantile is one of the values, as with `quantile_disc`. Only SQL asks for that."""
 
     @property
     def is_computed(self) -> bool:

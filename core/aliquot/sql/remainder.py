@@ -13,7 +13,7 @@ from aliquot.engine.results import Intervals
 from aliquot.engine.stopping import StoppingRule
 from aliquot.errors import QueryError
 from aliquot.sql import replicates, sandbox
-from aliquot.sql.answer import Answer
+from aliquot.sql.answer import Answer, scaled_count
 from aliquot.sql.matching import Matches
 from aliquot.sql.plan import GROUP, OWN_REPLICATE, REPLICATE, SET, Plan, Remainder, groups_table
 from aliquot.sql.query import COUNTING, Measure
@@ -158,17 +158,10 @@ class Groups:
                     SET: pl.Series(np.full(len(rows), index)),
                     **{f"k{key}": values.gather(rows) for key, values in keys},
                 }
-                for i, (measure, bands) in enumerate(
-                    zip(answer.query.measures, answer.bands, strict=True)
-                ):
-                    values = bands.value[rows]
-                    if copies and matches and (number, i) in self.remainder.operands:
-                        noisy = replicates.replicate(measure, matches, bands, rng, kept)
-                        values[len(kept) :] = noisy.ravel()
-                    exact = answer.scanned.rows[f"m{i}"].gather(rows) if answer.scanned else None
-                    columns[f"m{i}"] = (
-                        pl.Series(values, nan_to_null=True) if exact is None else exact
-                    )
+                for i in range(len(answer.bands)):
+                    is_operand = (number, i) in self.remainder.operands
+                    own = matches if is_operand else None
+                    columns[f"m{i}"] = _replicated(answer, i, own, kept, copies, rng)
                 frames.append(pl.DataFrame(columns))
                 first += len(answer.bands[0].value)
             yield pl.concat(frames, how="diagonal_relaxed")
@@ -230,6 +223,26 @@ class Groups:
         answers = self.answers[: len(self.plan.groupings[0].queries)]
         parts = np.hstack([answer.bands[number].parts for answer in answers])
         return as_series(bands := Intervals(*parts[:, groups])), bands
+
+
+def _replicated(
+    answer: Answer,
+    number: int,
+    matches: Matches | None,
+    kept: Integers,
+    copies: int,
+    rng: np.random.Generator,
+) -> pl.Series:
+    """A measure in some groups, and then in each replicate. Without `matches` those are alike."""
+    measure, bands = answer.query.measures[number], answer.bands[number]
+    if answer.scanned:
+        return answer.scanned.rows[f"m{number}"].gather(np.tile(kept, copies + 1))
+    if matches and measure.statistic == "count" and measure.arguments:
+        bands = scaled_count(measure, matches)
+    values = np.tile(bands.value[kept], copies + 1)
+    if matches and copies:
+        values[len(kept) :] = replicates.replicate(measure, matches, bands, rng, kept).ravel()
+    return pl.Series(values, nan_to_null=True)
 
 
 def _is_kept(remainder: Remainder, rows: pl.DataFrame) -> np.ndarray:

@@ -1,0 +1,135 @@
+"""Other tables in a query, and exact answers that DuckDB reads from the source by itself."""
+
+import json
+import subprocess
+import sys
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+
+import aliquot as aq
+from aliquot.errors import Cancelled, QueryError
+from aliquot.sql import other_tables, sandbox, scan
+from commands import aliquot
+
+JOIN = "select name, sum(x) as total from data join names using (k) group by 1"
+
+
+@pytest.fixture
+def small(shuffled):
+    return shuffled(pl.DataFrame({"k": [1, 1, 2, 3], "x": [1.0, 2, 4, 8]}))
+
+
+@pytest.fixture
+def stored(monkeypatch):
+    """The columns of each table that was read."""
+    calls, store = [], sandbox.store
+    monkeypatch.setattr(sandbox, "store", lambda *a: calls.append(list(a[2])) or store(*a))
+    return calls
+
+
+def totals(dataset, names, query=JOIN):
+    return dataset.sql(query, tables={"names": names}).to_frame()[:, :2].rows()
+
+
+def test_a_table_is_read_once_until_it_changes(small, write, stored):
+    path = write("k,name\n1,a\n2,b\n")
+    assert totals(small, path) == totals(small, path) == [("a", 3), ("b", 4)]
+    path.write_text("k,name\n3,NA\n1,longer\n")
+    assert totals(small, path) == [("longer", 3), (None, 8)]
+    frames = [pl.DataFrame({"k": [k], "name": ["once"]}) for k in (1, 1, 2)]
+    assert [totals(small, frame)[0][1] for frame in frames] == [3, 3, 4]
+    assert len(stored) == 4
+
+
+def test_of_a_large_table_only_the_columns_used_are_kept(small, write, stored, monkeypatch):
+    monkeypatch.setattr(other_tables, "_SMALL_BYTES", 0)
+    path = write("k,name,more\n1,a,7\n")
+    assert totals(small, path) == [("a", 3)]
+    assert totals(small, path, "select count(*), max(k) from names") == [(1, 1)]
+    assert totals(small, path, "select * exclude (k) from names") == [("a", 7)]
+    assert stored == [["k", "name"], ["k", "name", "more"]]
+
+
+def test_keys_that_are_equal_only_once_cast_run_exactly(shuffled):
+    dataset = shuffled(pl.DataFrame({"k": np.arange(2000) % 3, "x": 1}))
+    names = pl.DataFrame({"k": ["1", "01"], "name": "a"})
+    found = dataset.sql(JOIN, tables={"names": names}, fraction=0.1)
+    assert (found.exact, found.to_frame()["total"].item()) == (True, 1334)
+
+
+@pytest.mark.parametrize("names", [["data"], ["DATA"], ["a", "A"], [""], ["_groups_0"]])
+def test_a_table_needs_a_name_of_its_own(small, names):
+    with pytest.raises(QueryError, match="cannot be called"):
+        small.sql("from data", tables=dict.fromkeys(names, pl.DataFrame({"a": [1]})))
+
+
+def test_the_command_takes_tables(tmp_path):
+    (data := tmp_path / "d.csv").write_text("k,x\n1,5\n")
+    (names := tmp_path / "a=b.csv").write_text("k,name\n1,a\n1,2,3\n")
+    found = json.loads(aliquot("sql", data, JOIN, "--table", f"names={names}", "--json").out)
+    assert (found["rows"][0]["name"], int(found["rows"][0]["total"])) == ("a", 5)
+    assert "names: 1 row could not be read" in found["notes"][0]
+    assert "NAME=PATH" in aliquot("sql", data, JOIN, "--table", "names").err
+
+
+def test_a_page_leaves_out_identifiers_of_other_tables(small):
+    names = pl.DataFrame({"k": [1, 2], "name": ["ann@example.org", "bo@example.org"]})
+    assert "example.org" not in small.sql(JOIN, tables={"names": names}).to_html()
+
+
+@pytest.fixture
+def source(tmp_path):
+    rows = pl.DataFrame(
+        {
+            "x": [1.0, np.nan, np.inf, 4] * 500,
+            "text": ["a", "", "b", None] * 500,
+            "day": [date(2025, 1, 1)] * 2000,
+        }
+    )
+    for year in (2024, 2025):
+        (folder := tmp_path / "source" / f"year={year}").mkdir(parents=True)
+        rows.write_parquet(folder / "part.parquet")
+    return tmp_path / "source"
+
+
+def test_duckdb_reads_the_parsed_view_by_itself(source, tmp_path, monkeypatch):
+    query = "select year, text, day, sum(x), count(x) from data group by all order by all"
+    whole = aq.partition(source, tmp_path / "whole.aq").sql(query, fraction=1).to_frame()
+    sample = aq.partition(source, tmp_path / "sample.aq", keep=500)
+    monkeypatch.delattr(scan, "every_row")
+    assert sample.sql(query, fraction=1).to_frame().equals(whole)
+    assert sample.estimate("median", "x", where="year = 2025", fraction=1).value == 2.5
+    assert sample.sql("select * from data limit 3").rows_read == 3
+    with pytest.raises(QueryError, match="only the table"):
+        sample.sql(f"select count(*) from data, '{source}/year=2024/part.parquet'")
+
+
+def test_a_source_that_changes_under_duckdb_is_refused(source, tmp_path):
+    sample = aq.partition(source, tmp_path / "sample.aq", keep=500)
+
+    def change(stage, done):
+        pl.DataFrame({"x": [1.0]}).write_parquet(source / "year=2024" / "part.parquet")
+
+    with pytest.raises(aq.AliquotError, match="changed"):
+        sample.sql("select mode(x) from data", progress=change)
+
+
+def test_duckdb_is_cancelled_while_it_reads(source, tmp_path):
+    sample, calls = aq.partition(source, tmp_path / "sample.aq", keep=500), iter([False, True])
+
+    def cancel(stage, done):
+        if next(calls):
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        sample.sql("select mode(x + range) from data, range(1000000000)", progress=cancel)
+
+
+def test_sqlglot_loads_only_for_sql():
+    code = "import sys, aliquot.api.dataset, aliquot.display.identifiers, aliquot.store.version"
+    subprocess.run(
+        [sys.executable, "-c", f"{code}; assert 'sqlglot' not in sys.modules"], check=True
+    )
