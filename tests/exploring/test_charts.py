@@ -20,7 +20,7 @@ def covered(frame, values):
 
 
 def test_an_exact_histogram_is_numpys(ds, orders):
-    frame = ds.histogram("amount", fraction=1).to_frame()
+    frame = ds.histogram("amount", bins=range(0, 200, 20), fraction=1).to_frame()
     inner = frame.drop_nulls()
     edges = [*inner["start"], inner["end"][-1] - 1e-9]
     assert (

@@ -24,8 +24,9 @@ PICKED, CLICKED = "picked", "clicked"
 """The Vega-Lite parameters that hold a linked chart's brush, and its clicked bars."""
 NUMBERS = "abs(datum.value) >= 1000 ? format(datum.value, '.3~s') : format(datum.value, '.3~r')"
 """An axis's labels. With `~s` alone, 0.5 would read 500m."""
-WHISKER = "#e9a03b"
+WHISKER, INK = "#e9a03b", "currentColor"
 
+_PADDING = {"top": 6, "bottom": 2, "left": 0, "right": 4}
 _LINE_FROM = 24
 """With more periods than this, a line reads better than bars."""
 
@@ -77,7 +78,9 @@ class Ruler:
 
     def settings(self) -> dict[str, Any]:
         label = f"{json.dumps(self.texts)}[indexof({json.dumps(self.places)}, datum.value)]"
-        axis = alt.Axis(values=list(self.places), labelExpr=label, grid=False, labelFlush=True)
+        axis = alt.Axis(
+            values=list(self.places), labelExpr=label, grid=False, labelFlush=True, labelPadding=6
+        )
         scale = alt.Scale(domain=list(self.span), nice=False, zero=False)
         return {"title": None, "axis": axis, "scale": scale}
 
@@ -127,8 +130,7 @@ def chart(bins: Bins, front: Layer, behind: Layer | None = None, look: Look | No
     places = slots(bins, codes, look.ticks)
     for row, (start, end) in zip(rows, places.values(), strict=True):
         row |= {"start": start, "end": end, "is_apart": not 0 < row["code"] < len(bins.edges)}
-    is_line = bool(bins.period) and len(bins.edges) > _LINE_FROM
-    return Chart(_ranges, rows, (names, look, Ruler.of(bins, places, look.ticks), is_line))
+    return Chart(_ranges, rows, (names, look, Ruler.of(bins, places, look.ticks), _is_line(bins)))
 
 
 def drawn_limits(values: Floats, *, from_zero: bool = True) -> tuple[float, float]:
@@ -144,7 +146,11 @@ def _limits(bins: Bins, values: Floats, look: Look) -> tuple[float, float]:
     has_others = isinstance(bins, Categories) and np.nansum(np.abs(values[:, :-2])) > 0
     if look.is_total and has_others:
         values = np.delete(values, -2, axis=1)
-    return drawn_limits(values)
+    return drawn_limits(values, from_zero=look.is_total or not _is_line(bins))
+
+
+def _is_line(bins: Bins) -> bool:
+    return isinstance(bins, Ranges) and bool(bins.period) and len(bins.edges) > _LINE_FROM
 
 
 def _ticks(bins: Ranges, places: dict[int, tuple[float, float]], most: int) -> dict[float, str]:
@@ -203,14 +209,16 @@ def _tips(names: tuple[str, str]) -> list[alt.Tooltip]:
 
 
 def _ranges(names: tuple[str, str], look: Look, ruler: Ruler, is_line: bool) -> Any:
+    is_floating = is_line and not look.is_total
+    y_scale = alt.Scale(zero=not is_floating)
     labels = {"format": ".2~%"} if look.is_share else {"labelExpr": NUMBERS}
-    y_axis = alt.Axis(tickCount=3, minExtent=34, **labels)  # type: ignore[arg-type]
+    y_axis = alt.Axis(tickCount=3, minExtent=30, labelPadding=6, **labels)  # type: ignore[arg-type]
 
     def x(field: str) -> alt.X:
         return alt.X(f"{field}:Q", **ruler.settings())
 
     def y(field: str) -> alt.Y:
-        return alt.Y(f"{field}:Q", title=None, axis=y_axis, stack=None)
+        return alt.Y(f"{field}:Q", title=None, axis=y_axis, scale=y_scale, stack=None)
 
     def bars(field: str, inset: str, **style: Any) -> Any:
         return apart.transform_calculate(
@@ -224,14 +232,18 @@ def _ranges(names: tuple[str, str], look: Look, ruler: Ruler, is_line: bool) -> 
     layers = [
         bars("grey", "0.03", color=MUTED, opacity=0.4),
         bars("value", "(isValid(datum.grey) ? 0.17 : 0.06)").encode(colour),
-        apart.mark_rule(color=WHISKER, strokeWidth=1.5).encode(x("middle"), y("low"), y2="high"),
     ]
+    if is_floating:
+        layers = [apart.mark_circle(opacity=1).encode(x("middle"), y("value"), colour)]
+    whiskers = apart.mark_rule(color=WHISKER, strokeWidth=1.5)
+    layers.append(whiskers.encode(x("middle"), y("low"), y2="high"))
     if is_line:
         inner = base.transform_filter("!datum.is_apart").encode(x("middle"))
+        grey = inner.mark_line(strokeWidth=1.2) if is_floating else inner.mark_area(opacity=0.3)
         layers += [
-            inner.mark_area(color=MUTED, opacity=0.3).encode(y("grey")),
+            grey.encode(y("grey"), color=alt.value(MUTED)),
             inner.mark_area(opacity=0.3).encode(y("low"), alt.Y2("high"), colour),
-            inner.mark_line(strokeWidth=1.8).encode(y("value"), colour),
+            inner.mark_line(strokeWidth=1.6).encode(y("value"), colour),
         ]
     hover = base.mark_rect(opacity=0, cursor="crosshair" if look.is_linked else "default").encode(
         x("start"), alt.X2("end"), tooltip=_tips(names)
@@ -240,7 +252,7 @@ def _ranges(names: tuple[str, str], look: Look, ruler: Ruler, is_line: bool) -> 
         shade = alt.BrushConfig(fill=MUTED, fillOpacity=0.18, stroke=MUTED)
         brush = alt.selection_interval(PICKED, encodings=["x"], mark=shade, zoom=False)
         hover = hover.add_params(brush, alt.selection_point(CLICKED, fields=["code"]))
-    return alt.layer(*layers, hover).properties(height=look.height)
+    return alt.layer(*layers, hover).properties(height=look.height, padding=_PADDING)
 
 
 def _categories(names: tuple[str, str], look: Look, count: int) -> Any:
@@ -261,9 +273,9 @@ def _categories(names: tuple[str, str], look: Look, count: int) -> Any:
         base.mark_bar(color=MUTED, opacity=0.4).encode(x("grey")),
         base.mark_bar(height=thickness).encode(x("value"), alt.Color("colour:N", scale=None)),
         base.mark_rule(color=WHISKER, strokeWidth=1.5).encode(x("low"), x2="high"),
-        base.mark_text(align="right", x="width", color="#808a96", fontSize=11).encode(
+        base.mark_text(align="right", x="width", color=INK, opacity=0.7, fontSize=11).encode(
             text="brief:N"
         ),
         hover,
     ]
-    return alt.layer(*layers).properties(height=round(step * count) + 10)
+    return alt.layer(*layers).properties(height=round(step * count) + 10, padding=_PADDING)

@@ -244,8 +244,8 @@ def describe_contrast(contrast: Contrast) -> Document:
     legend = "Shares of the selected rows in colour, and of the rest in grey." * bool(found)
     return Document.of(
         Text(sentence),
-        *in_rows(pictures),
         Plot(None, otherwise=legend),
+        *in_rows(pictures),
         TextTable(lines, left=2, quoting="Selected against the rest"),
         summary=sentence,
         quotes=contrast.where.label,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from aliquot.display.bins import NUMBERS, WHISKER, drawn_limits
+from aliquot.display.bins import INK, NUMBERS, WHISKER, drawn_limits
 from aliquot.display.charts import MUTED, Chart, alt, placed, placed_axis
 from aliquot.display.document import Document, Plot, Text, TextTable, describes
 from aliquot.display.explore import colour, document, estimate_cells, measure_name, period_name
@@ -195,17 +195,14 @@ def _shaded(rows: int, is_exact: bool) -> Any:
         alt.Y("y:N", title=None, axis=placed_axis(**plain)),
         tooltip=[alt.Tooltip("cell:N", title="Cell"), alt.Tooltip("shown:N", title="Value")],
     )
-    strength = alt.Opacity("shade:Q", scale=alt.Scale(range=[0, 0.9], zero=False), legend=None)
-    # The cells are light in either theme, so that one colour of text reads on them all.
+    strength = alt.Opacity("shade:Q", scale=alt.Scale(range=[0, 0.75], zero=False), legend=None)
     layers = [
-        base.mark_rect(color="#eef0f3", stroke=MUTED, strokeWidth=0.4),
+        base.mark_rect(color=MUTED, fillOpacity=0.08, stroke=MUTED, strokeWidth=0.3),
         base.transform_filter("isValid(datum.shade)")
         .mark_rect(color=colour(is_exact))
         .encode(strength),
-        base.mark_text(color="#141a24", dy=0 if is_exact else -6, fontSize=12).encode(
-            text="brief:N"
-        ),
-        base.mark_text(color="#303846", dy=8, fontSize=10).encode(text="margin:N"),
+        base.mark_text(color=INK, dy=0 if is_exact else -6, fontSize=12).encode(text="brief:N"),
+        base.mark_text(color=INK, opacity=0.75, dy=8, fontSize=10).encode(text="margin:N"),
     ]
     return alt.LayerChart(layer=layers, height=30 + rows * (26 if is_exact else 36))
 

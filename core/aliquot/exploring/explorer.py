@@ -23,7 +23,7 @@ from aliquot.sql.query import Measure, Query
 from aliquot.stats.bins import Bins, Categories, Ranges
 
 CHARTS = 8
-_CANDIDATES, _PERIODS, _REDUNDANT = 40, 400, 0.85
+_CANDIDATES, _PERIODS, _REDUNDANT = 40, 400, 0.93
 _KEY_NAME = re.compile(r"(?i:(^|[_ ])id|key|uuid|number)$|[a-z]I[Dd]$")
 
 
@@ -140,7 +140,10 @@ def _score(bins: Bins, codes: np.ndarray, values: pl.Series) -> float:
     if isinstance(bins, Categories):
         return float(2 * shares[:-2].sum()) if shares[:-2].sum() > 0.05 else 0
     skew = values.to_physical().cast(pl.Float64).skew() or 0
-    return float((1 + min(abs(skew), 2) / 2 if math.isfinite(skew) else 1) * (1 - shares[-1] / 2))
+    shape = min(abs(skew), 2) / 2 if math.isfinite(skew) else 0
+    # Other integers are often codes.
+    kind = 0.4 if bins.is_of_single_values else 0 if values.dtype.is_integer() else 0.5
+    return float((1 + shape + kind) * (1 - max(shares[-1], shares.max() ** 4) / 2))
 
 
 def _is_key(column: Column, values: pl.Series) -> bool:

@@ -151,7 +151,8 @@ def trend(blocks: Blocks, time: str, query: Query, every: str | None, plan: Plan
         found = _with_empty_periods(found, every, dtype)
     found = replace(found, keys=found.keys.with_columns(_as_given(pl.col("k0"), dtype)))
     names = [time, *map(_name, query.keys)]
-    return Trend(blocks, query.where, found.reading, query.measures[0], names, every, found)
+    reading = found.reading if query.keys else replace(found.reading, unseen_rows=0)
+    return Trend(blocks, query.where, reading, query.measures[0], names, every, found)
 
 
 def pivot(blocks: Blocks, query: Query, count: int, plan: Plan) -> Pivot:

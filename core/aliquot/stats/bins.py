@@ -52,7 +52,8 @@ PERIODS = {
 """With their seconds."""
 _PLAUSIBLE_YEARS = (1000, 3000)
 """Beyond them, a date stands for "never" or "always"."""
-_CROWDED = 0.6
+_FACTORS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5))
+_CROWDED = 0.45
 """With this share of the values in the first of equal bins, the others say too little."""
 _DAY, _HUGE = 86_400 * 10**9, 1e290
 
@@ -220,7 +221,7 @@ def _periods(column: Column, valid: pl.Series, seen: pl.Series, count: int) -> R
 
 
 def _round_edges(valid: pl.Series, seen: pl.Series, count: int) -> tuple[Floats, bool]:
-    """Equal steps over the bulk of the values, or steps of 1, 2, 5, 10 if a tail is that heavy."""
+    """Equal steps over the bulk of the values, or growing ones if a tail is that heavy."""
     ordered = Ordered.of(floats(valid).clip(-_HUGE, _HUGE))
     every = np.unique(floats(seen).clip(-_HUGE, _HUGE))
     low, high, is_whole = float(every[0]), float(every[-1]), valid.dtype.is_integer()
@@ -232,12 +233,14 @@ def _round_edges(valid: pl.Series, seen: pl.Series, count: int) -> tuple[Floats,
         step = edges[-1] - edges[-2] if len(edges) > 1 else 1
         edges = np.append(edges, max(float(f"{high + step:.15g}"), np.nextafter(high, np.inf)))
     positive = ordered.values[ordered.values > 0]
-    if low < 0 or not len(positive) or np.mean(positive < edges[1]) < _CROWDED:
+    is_finest = len(every) <= BINS or (is_whole and edges[1] - edges[0] == 1)
+    if low < 0 or is_finest or not len(positive) or np.mean(positive < edges[1]) < _CROWDED:
         return edges, False
     least = float(np.quantile(positive, 0.005, method="lower"))
     powers = range(math.floor(math.log10(least)), math.floor(math.log10(high)) + 2)
-    factors = (1, 2, 5) if len(powers) * 3 <= max(count, BINS) else (1,)
+    factors = next((own for own in _FACTORS if len(own) * (len(powers) - 1) <= count), (1,))
     steps = np.array([float(f"{factor}e{power}") for power in powers for factor in factors])
+    steps = np.unique(np.ceil(steps)) if is_whole else steps
     steps = steps[steps.searchsorted(least, "right") - 1 : steps.searchsorted(high, "right") + 1]
     steps = steps[np.isfinite(steps)][: 2 * count]
     return (np.append(0.0, steps) if low < steps[0] else steps), True

@@ -32,7 +32,8 @@ _STATISTICS = {
 _COUNT, _MOST_CHARTS = "Count of rows", 25
 _STYLE = """<style>
 .st-key-explore [data-stale=true] { opacity: 1 !important; }
-.st-key-explore h4 { padding: 0; }
+[data-testid=stMainBlockContainer] { padding: 3.1rem 2.5rem 2rem; }
+.st-key-selected h4 { padding: 0 0 1rem; }
 .st-key-selected { min-height: 2.1rem; }
 [class*=st-key-chip-] button { border-radius: 1rem; min-height: 0; padding: .1rem .7rem;
     border-color: #6c7ae0; background: #6c7ae022; }

@@ -96,7 +96,7 @@ class Linked:
         self, place: int, look: Look, pinned: set[str], remove: Callable[[str], None]
     ) -> None:
         bins, chart = self.bins[place], self._chart(place, look)
-        name, key = bins.column.name, self.selecting.chart_key(bins.column.name)
+        name = bins.column.name
         python = f"{self.selecting.table.python}\n{self._call(bins)}"
         with st.container(gap=None, key=f"card-{place}"):
             with st.container(
@@ -109,14 +109,7 @@ class Linked:
                 pin = partial(self._pin, place, python)
                 _icon(icon, "Pin to the report", f"pin-{place}", pin, is_on=bool(self.selected))
                 _icon("close", "Remove this chart", f"remove-{place}", partial(remove, name))
-            # With its design unchanged, a chart takes new rows and keeps its brush.
-            st.vega_lite_chart(
-                pa.Table.from_pylist(chart.rows),
-                chart.template(),
-                width="stretch",
-                key=key,
-                on_select=lambda: self.selecting.pick(bins, _picked(st.session_state[key], chart)),
-            )
+            _draw(chart, self.selecting.chart_key(name), partial(self.selecting.pick, bins))
 
     def _pin(self, place: int, python: str) -> None:
         assert self.selected
@@ -153,6 +146,19 @@ class Linked:
 def _icon(name: str, hint: str, key: str, act: Callable[[], None], *, is_on: bool = True) -> None:
     icon = f":material/{name}:"
     st.button("", key, hint, act, icon=icon, type="tertiary", disabled=not is_on, size="small")
+
+
+def _draw(chart: Chart, key: str, pick: Callable[[list[int]], None]) -> None:
+    """While its design stays the same, a chart takes new rows and keeps its brush."""
+    key += f"-{hash(chart.settings)}"
+
+    def report() -> None:
+        # A chart that has just appeared reports an empty brush, which must not undo a selection.
+        if (now := _picked(st.session_state[key], chart)) != _picked(before, chart):
+            pick(now)
+
+    rows = pa.Table.from_pylist(chart.rows)
+    before = st.vega_lite_chart(rows, chart.template(), width="stretch", key=key, on_select=report)
 
 
 def _picked(state: Any, chart: Chart) -> list[int]:

@@ -11,7 +11,6 @@ from aliquot.app.code import python_call, reproduce
 from aliquot.app.settings import Settings
 from aliquot.app.table import PageTable
 from aliquot.display.document import Document, Plot, TextTable, describe
-from aliquot.display.formatting import show
 from aliquot.engine.executor import Progress
 from aliquot.engine.results import Result
 from aliquot.exploring.drawing import draw
@@ -68,12 +67,13 @@ class Views:
     def pivot(self) -> None:
         explorer = self.explorer
         few = [name for name in explorer.telling if explorer.is_few(name)]
-        few.sort(key=lambda name: -len(explorer.bins([name])[0]))
+        texts = self.table.schema.of_kind("text")
+        few.sort(key=lambda name: (name not in texts, -len(explorer.bins([name])[0])))
         with st.container(horizontal=True, vertical_alignment="bottom"):
             more = {"accept_new_options": True, "width": 320, "placeholder": "A column, or SQL"}
             rows = self.kept.multiselect("rows", "Rows", explorer.names, few[:1], **more)
             others = [name for name in explorer.names if name not in rows]
-            columns = self.kept.multiselect("across", "Columns", others, few[1:][-1:], **more)
+            columns = self.kept.multiselect("across", "Columns", others, few[1:2], **more)
             fraction = None if self.table.is_small else widgets.amount(self.kept)
         if rows:
             self._measured("pivot", rows=rows, columns=columns or None, fraction=fraction)
@@ -90,8 +90,8 @@ class Views:
 
         found = self.table.result(("rows", self.where), some)
         is_all = found.count.exact and found.count.value == found.rows.height
-        which = f"{found.rows.height:,} at random of the {show(found.count)} rows"
-        st.caption("All the rows." if is_all else f"{which}. The download has them all.")
+        which = f"{found.rows.height:,} of the rows, at random. The download has them all."
+        st.caption("All the rows." if is_all else which)
         is_large = found.count.value * blocks.manifest.row_bytes > downloads.MOST_BYTES
         chosen = self.table.filtered(self.where) if self.where else self.table
         widgets.rows(found.rows, found.rows if is_all else chosen.dataset.scan, is_large=is_large)
