@@ -241,10 +241,10 @@ def describe_contrast(contrast: Contrast) -> Document:
         Document([Plot(_picture(own), f"{own.drift.column}: {_how(own)}")], quotes=own.drift.column)
         for own in found[:_MOST_PICTURES]
     ]
-    legend = "Shares of the selected rows in colour, and of the rest in grey." * bool(found)
+    legend = "The charts have the selected rows in colour, and the rest in grey." * bool(found)
     return Document.of(
         Text(sentence),
-        Plot(None, otherwise=legend),
+        Text(legend, "caption"),
         *in_rows(pictures),
         TextTable(lines, left=2, quoting="Selected against the rest"),
         summary=sentence,

@@ -147,7 +147,7 @@ class Binning(Aggregate[_State, Binned]):
         counts = [self._known[number] or _count(state, number, sample) for number in numbers]
         is_exact = sample.exact or (all(self._known) and not self._matcher)
         measured = counts
-        if self._matcher:
+        if self._matcher and (sample.rows or sample.exact):  # Else no look has been taken yet.
             measured = [self._measured(state, number, sample) for number in numbers]
         [rows] = counts[0].figures(exact=sample.exact or bool(self._known[0]))
         [total] = measured[0].figures(exact=is_exact) if self._matcher else [rows]

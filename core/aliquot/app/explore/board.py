@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import polars as pl
 import streamlit as st
 
 from aliquot.app import downloads, jobs, widgets
@@ -14,6 +15,7 @@ from aliquot.app.table import PageTable
 from aliquot.errors import AliquotError
 from aliquot.exploring.binning import COUNT
 from aliquot.exploring.explorer import Explorer
+from aliquot.exploring.selection import condition
 from aliquot.sql.query import Measure, Query
 
 _STATISTICS = {
@@ -88,6 +90,8 @@ def _lay_out(table: PageTable) -> None:
         "Rows": views.rows,
     }
     widgets.tabs("explore-tab", tabs)
+    # The first brush would otherwise wait for the SQL libraries to load.
+    jobs.start("explore-preload", lambda _: condition("true", pl.Schema()))
 
 
 def _measure(table: PageTable, explorer: Explorer, kept: Settings) -> Measure:

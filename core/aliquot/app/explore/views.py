@@ -62,7 +62,8 @@ class Views:
         elif explorer.is_few(x) and is_number:
             self._boxes(x, y)
         else:
-            self._ask("histogram", y, by=x, where=self.where)
+            column, by = (y, x) if explorer.is_few(x) else (x, y)
+            self._ask("histogram", column, by=by, where=self.where)
 
     def pivot(self) -> None:
         explorer = self.explorer
