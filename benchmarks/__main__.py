@@ -6,7 +6,7 @@ from importlib import import_module
 from benchmarks.harness import machine
 
 MODULES = (
-    "opening shuffle estimates sql coverage bootstrap quality samples split "
+    "opening shuffle estimates sql coverage explore bootstrap quality samples split "
     "sparse models store sources formats cluster commands app"
 )
 

@@ -104,6 +104,14 @@ def test_a_period_without_rows_counts_zero(ds):
     assert 0 < frame["high"][2] < 30
 
 
+def test_a_stray_date_is_counted_and_does_not_stretch_a_trend(shuffled):
+    days = [date(2024, 1, 1 + n % 30 // 2 * 2) for n in range(900)]
+    trend = shuffled(pl.DataFrame({"t": [*days, date.max, date(1900, 1, 1), None]})).trend("t")
+    assert trend.to_frame()["value"].to_list() == [1, *[60, 0] * 14, 60, 1, 1]
+    [plot] = (part for part in describe(trend).parts if isinstance(part, Plot))
+    assert (len(plot.chart.rows), "3 rows" in plot.caption) == (29, True)
+
+
 @pytest.mark.parametrize("zone", ["America/New_York", "America/Sao_Paulo", "Asia/Kolkata"])
 @pytest.mark.parametrize("every", ["1d", "1mo"])
 def test_days_are_those_of_the_columns_time_zone(shuffled, zone, every):
@@ -194,7 +202,9 @@ def test_no_selected_rows_is_an_answer(ds):
         assert "Exact." in repr(result)
 
 
-@pytest.mark.parametrize("frame", [every_type(5), odd_names(60)], ids=["types", "names"])
+@pytest.mark.parametrize(
+    "frame", [every_type(5), odd_names(60), every_type(1)[:0, :11]], ids=["types", "names", "none"]
+)
 def test_every_column_has_a_histogram_of_all_its_rows(shuffled, frame):
     dataset = shuffled(frame)
     for name in dataset.blocks.schema.of_kind("number", "time", "boolean", "text"):

@@ -143,7 +143,7 @@ def drawn_limits(values: Floats, *, from_zero: bool = True) -> tuple[float, floa
 
 
 def _limits(bins: Bins, values: Floats, look: Look) -> tuple[float, float]:
-    has_others = isinstance(bins, Categories) and np.nansum(np.abs(values[:, :-2])) > 0
+    has_others = isinstance(bins, Categories) and np.nan_to_num(values[:, :-2]).any()
     if look.is_total and has_others:
         values = np.delete(values, -2, axis=1)
     return drawn_limits(values, from_zero=look.is_total or not _is_line(bins))

@@ -11,9 +11,11 @@ from aliquot.display.bins import INK, NUMBERS, WHISKER, drawn_limits
 from aliquot.display.charts import MUTED, Chart, alt, placed, placed_axis
 from aliquot.display.document import Document, Plot, Text, TextTable, describes
 from aliquot.display.explore import colour, document, estimate_cells, measure_name, period_name
-from aliquot.display.formatting import group_label, interval, shorten, show
+from aliquot.display.formatting import about, group_label, interval, shorten, show
 from aliquot.engine.columns import distinct_names
+from aliquot.engine.formatting import counted
 from aliquot.engine.results import Figure, records
+from aliquot.exploring.grouping import in_bulk
 
 if TYPE_CHECKING:
     from aliquot.exploring.grouping import Boxes, Pivot, Trend
@@ -66,8 +68,8 @@ def describe_trend(trend: Trend) -> Document:
     ]
     shown = sorted(_largest(labels, groups.sizes, len(_COLOURS)))
     keys = {label: placed(place, label) for place, label in enumerate(shown)}
-    ends = groups.measures[0].cast(pl.Float64)
-    limits = drawn_limits(ends["value"].to_numpy(), from_zero=False)
+    ends, is_near = groups.measures[0].cast(pl.Float64), in_bulk(groups)
+    limits = drawn_limits(ends["value"].filter(is_near).to_numpy(), from_zero=False)
     rows = ends.with_columns(
         pl.col("low", "high").clip(*limits),
         time=starts.dt.epoch("ms"),
@@ -75,7 +77,11 @@ def describe_trend(trend: Trend) -> Document:
         key=pl.Series([keys.get(label) for label in labels], dtype=pl.String),
         group=pl.Series(list(map(shorten, labels)), dtype=pl.String),
         shown=pl.Series(list(map(_in_full, figures)), dtype=pl.String),
-    ).drop_nulls(["time", "key"])
+    )
+    rows, far = rows.filter(is_near).drop_nulls("key"), groups.sizes.filter(~is_near).sum()
+    beyond = (
+        f"Not drawn: {about(trend.exact)}{counted(int(far), 'row')} with no date, or a far one."
+    )
     single = None if by else colour(trend.exact)
     settings = (single, trend.measure.statistic == "count", rows["time"].n_unique() <= 60)
     chart = Chart(_lines, rows.to_dicts(), settings) if 0 < rows.height <= _MOST_POINTS else None
@@ -84,8 +90,8 @@ def describe_trend(trend: Trend) -> Document:
         f"{name} by {period_name(trend.every)} of {time}" + f" and {', '.join(by)}" * bool(by),
         Plot(
             chart,
-            _cut(len(shown), len(set(labels)), "groups"),
-            "There are too many periods to draw." if rows.height else _NO_ROWS,
+            f"{_cut(len(shown), len(set(labels)), 'groups')} {beyond * bool(far)}".strip(),
+            "There are too many periods to draw." if rows.height else "There is no period to draw.",
         ),
         TextTable(lines, left=len(headings)),
         quotes=" ".join([*by, name]),

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 import numpy as np
 import polars as pl
 
-from aliquot.engine.columns import cells, distinct_names
+from aliquot.engine.columns import cells, distinct_names, floats
 from aliquot.engine.results import Figure
 from aliquot.engine.stopping import StoppingRule
 from aliquot.errors import AliquotError, QueryError
@@ -19,7 +20,7 @@ from aliquot.sampling.blocks import Blocks
 from aliquot.sql import sandbox
 from aliquot.sql.answer import Answer, Answering
 from aliquot.sql.query import BOUNDED, COUNTING, Expression, Measure, Query
-from aliquot.stats.bins import UNITS, Categories, Ranges
+from aliquot.stats.bins import PLAUSIBLE_YEARS, UNITS, Categories, Ranges
 from aliquot.stats.intervals import count_bounds
 
 ENDS = ("value", "low", "high")
@@ -155,6 +156,18 @@ def trend(blocks: Blocks, time: str, query: Query, every: str | None, plan: Plan
     return Trend(blocks, query.where, reading, query.measures[0], names, every, found)
 
 
+def in_bulk(found: Groups) -> pl.Series:
+    """Which periods of a trend lie near the others. A stray date would squash a chart."""
+    starts = found.keys["k0"]
+    is_usual = starts.dt.year().is_between(*PLAUSIBLE_YEARS).fill_null(False)
+    times, rows = floats(starts.filter(is_usual)), floats(found.sizes.filter(is_usual)).cumsum()
+    if not len(times):
+        return is_usual
+    near, far = times[rows.searchsorted(rows[-1] * np.array([0.005, 0.995]))]
+    reach = (far - near) / 2 or np.inf
+    return is_usual & pl.Series(floats(starts)).is_between(near - reach, far + reach)
+
+
 def pivot(blocks: Blocks, query: Query, count: int, plan: Plan) -> Pivot:
     """The first `count` of the query's keys are the rows, and the others the columns."""
     rows, columns = query.keys[:count], query.keys[count:]
@@ -232,7 +245,7 @@ def _name(key: Expression) -> str:
 
 def _period(name: str, every: str, schema: pl.Schema) -> Expression:
     """The start of a row's period, on the clock of the column's own time zone."""
-    match = re.fullmatch(rf"([1-9]\d{{0,3}})({'|'.join(UNITS)})", every)
+    match = re.fullmatch(rf"([1-9]\d{{0,2}})({'|'.join(UNITS)})", every)
     if not match or (schema[name] == pl.Date and match[2] in "smh"):
         units = ", ".join(unit for unit in UNITS if schema[name] != pl.Date or unit not in "smh")
         raise AliquotError(f"every is {every!r}. Give a count and a unit, such as '1w': {units}.")
@@ -255,15 +268,13 @@ def _as_given(starts: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 def _with_empty_periods(found: Groups, every: str, dtype: pl.DataType) -> Groups:
     """A period in which no row was seen has a count of zero, with the interval of one."""
-    starts, reading = found.keys["k0"].drop_nulls(), found.reading
-    if starts.is_empty():
+    starts, reading = found.keys["k0"].filter(in_bulk(found)), found.reading
+    others, first = found.keys.drop("k0").unique(), starts.cast(pl.Datetime("us"))
+    ends = [first[0], first[-1]] if len(first) else []
+    length = pl.Series([datetime.min]).dt.offset_by(every).item() - datetime.min
+    if not ends or (ends[1] - ends[0]) / length * max(others.height, 1) > _MOST_FILLED:
         return found
-    others = found.keys.drop("k0").unique()
-    first = starts.cast(pl.Datetime("us"))
-    steps = np.diff(first.unique().sort().to_physical())
-    if not len(steps) or steps.sum() / steps.min() * max(others.height, 1) > _MOST_FILLED:
-        return found
-    periods = pl.datetime_range(first[0], first[-1], every, eager=True)
+    periods = pl.datetime_range(ends[0], ends[1], every, eager=True)
     if zone := getattr(dtype, "time_zone", None):
         exists = periods.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
         periods = periods.filter(exists.is_not_null())

@@ -58,7 +58,7 @@ class Histogram(Explored):
         """
         bins, *others = self.axes
         used = [drawn_codes(self, axis) for axis in range(len(self.axes))]
-        codes = [own.ravel(order="F") for own in np.meshgrid(*used, indexing="ij")]
+        codes = [own.ravel(order="F").astype(int) for own in np.meshgrid(*used, indexing="ij")]
         columns = {"bin": pl.Series(bins.labels)[codes[0]]}
         if isinstance(bins, Ranges):
             gap = bins.edges.clear(1)
@@ -104,6 +104,6 @@ def histogram(
 def _groups(blocks: Blocks, rows: pl.DataFrame, name: str) -> Bins:
     column = blocks.schema[name]
     values = column.parse(cells(rows, name))
-    if column.kind == "text" or (column.kind != "other" and values.n_unique() <= FEW_VALUES):
+    if column.kind == "text" or (column.kind == "number" and values.n_unique() <= FEW_VALUES):
         return Categories.commonest(column, values, _MOST_GROUPS)
     return bins_of(blocks, rows, name)

@@ -50,7 +50,7 @@ PERIODS = {
     "100y": 3_155_760_000,
 }
 """With their seconds."""
-_PLAUSIBLE_YEARS = (1000, 3000)
+PLAUSIBLE_YEARS = (1000, 3000)
 """Beyond them, a date stands for "never" or "always"."""
 _FACTORS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5))
 _CROWDED = 0.45
@@ -166,7 +166,7 @@ def choose_bins(
     seen = valid if extremes is None else pl.concat([valid, present(extremes)])
     if column.parsed_dtype in (pl.Date, pl.Datetime):
         valid, seen = (
-            own.filter(own.dt.year().is_between(*_PLAUSIBLE_YEARS)) for own in (valid, seen)
+            own.filter(own.dt.year().is_between(*PLAUSIBLE_YEARS)) for own in (valid, seen)
         )
     if seen.is_empty():
         return Categories(column, pl.Series(dtype=pl.String))
