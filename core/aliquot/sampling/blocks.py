@@ -208,7 +208,8 @@ class Blocks(Table):
         return self.memory.columns(index, wanted, read) if index in self.in_use else read(wanted)
 
     def _read_file(self, index: int, names: Sequence[str]) -> pa.Table:
-        path, (rows, size) = self.run / block_name(index), self.manifest.block_file(index)
+        name, rows, size = self.manifest.block_file(index)
+        path = self.run / name
         table = read_table(path, f"Block {index}", names=names, size=size)
         if table.num_rows != rows:
             raise DatasetError(

@@ -27,6 +27,7 @@ from aliquot.sampling.packing import to_arrow, write_frame
 VERSION = 2
 STATS, EXTREMES = "facts.parquet", "extremes.parquet"
 TAILS, REJECTS, GROUPS = "tails.parquet", "rejects.parquet", "groups.parquet"
+SPARE = "spare.parquet"
 
 
 class ColumnEntry(BaseModel):
@@ -45,7 +46,7 @@ class ColumnEntry(BaseModel):
 
 
 class Sampling(BaseModel):
-    """How one pass drew the blocks' rows, and a few spare ones that follow the last block."""
+    """How one pass drew the blocks' rows, and a few spare ones."""
 
     keep: int | None
     rate: float
@@ -98,11 +99,11 @@ class Manifest(BaseModel):
             raise DatasetError(f"{folder} is not a dataset. Partition it to make one.")
         return load_versioned(cls, folder / MANIFEST, DatasetError, "Partition the source again.")
 
-    def block_file(self, index: int) -> tuple[int, int]:
-        """A block's rows and bytes. The spare rows are in the place of one more."""
+    def block_file(self, index: int) -> tuple[str, int, int]:
+        """A block's name, rows and bytes. The spare rows are in the place of one more."""
         if self.sampling and index == len(self.block_rows):
-            return self.sampling.spare_rows, self.sampling.spare_bytes
-        return self.block_rows[index], self.block_bytes[index]
+            return SPARE, self.sampling.spare_rows, self.sampling.spare_bytes
+        return block_name(index), self.block_rows[index], self.block_bytes[index]
 
     def table_schema(self) -> TableSchema:
         schema = decode_schema(self.arrow_schema)

@@ -36,6 +36,7 @@ from aliquot.sampling.blockwise import Sketched, Sketching
 from aliquot.sampling.column_stats import BlockStats
 from aliquot.sampling.groups import to_watch
 from aliquot.sampling.manifest import (
+    SPARE,
     ColumnEntry,
     Manifest,
     Run,
@@ -291,6 +292,8 @@ class Written:
 class BlockWriter:
     run: AnyPath
     index: TailIndex
+    blocks: int
+    """How many there are. Any further rows are spare."""
     few_values: frozenset[str]
     unique: frozenset[str]
     nullable: frozenset[str]
@@ -304,6 +307,7 @@ class BlockWriter:
         return cls(
             run,
             index,
+            len(sizes),
             few_values=frozenset(name for name, count in distinct.items() if count <= few),
             unique=frozenset(name for name, count in distinct.items() if count > 0.9 * rows),
             nullable=sketch.nullable,
@@ -320,7 +324,8 @@ class BlockWriter:
             table = unpacked(packed, self.schema, self.nullable)
             file_sizes, start = [], 0
             for index, size in enumerate(bucket.sizes, bucket.first_block):
-                rows, path = table.slice(start, size), self.run / block_name(index)
+                rows = table.slice(start, size)
+                path = self.run / (block_name(index) if index < self.blocks else SPARE)
                 file_sizes.append(
                     write_block(rows, path, few_values=self.few_values, unique=self.unique)
                 )
