@@ -18,6 +18,7 @@ from aliquot.io.table import Table
 RESULTS = {
     "cleaning.effect": "Effect",
     "cleaning.export": "Cleaning",
+    "cleaning.flaws": "Flaws",
     "cleaning.gate": "Verdict",
     "cleaning.suggestions": "Suggestions",
     "exploring.contrast": "Contrast",

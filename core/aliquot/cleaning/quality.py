@@ -1,5 +1,6 @@
 """How dirty each column is: its shares of valid, missing, erroneous and outlying cells."""
 
+import json
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ import polars as pl
 from aliquot.cleaning import outliers
 from aliquot.cleaning.cleaner import Outcome
 from aliquot.cleaning.fitting import fitting_blocks, remember
+from aliquot.cleaning.flaws import Flaws, find_flaws
 from aliquot.cleaning.rules import Check, Method, OutlierBounds
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import ROW, Floats, Integers, cells, floats, present
@@ -261,6 +263,14 @@ class Quality(Result):
         """
         return self._frame(self.shares)
 
+    def to_json(self) -> str:
+        """The shares and the flaws, as `aliquot quality --json` prints them.
+
+        >>> quality.to_json()[:16]
+        '{"exact": false,'
+        """
+        return json.dumps(json.loads(super().to_json()) | json.loads(self.flaws().to_json()))
+
     def history(self) -> pl.DataFrame:
         """`to_frame` after each look so far, with the rows read by then.
 
@@ -302,6 +312,22 @@ class Quality(Result):
         # A common sentinel value should not crowd out everything else.
         varied = found[0].sort(pl.int_range(pl.len()).over("value"), maintain_order=True)
         return varied.head(limit).sort("source_row")
+
+    @validated
+    def flaws(self, *, duplicates: bool = False, progress: Progress = silent) -> Flaws:
+        """Dirt in valid cells: stray spaces, variants, units, a few negatives, and duplicate rows.
+
+        They are measured on all of a small table, and on up to 500,000 rows of a large one. There
+        it takes a pass to count the `duplicates`.
+
+        >>> quality.flaws().to_frame().columns
+        ['kind', 'column', 'share', 'low', 'high', 'remedy']
+        """
+        view, level = self.classifier.view, self.confidence
+        find = partial(
+            find_flaws, view, self.fences, level, duplicates=duplicates, progress=progress
+        )
+        return remember(("flaws", view.fingerprint(), repr(self.fences), level, duplicates), find)
 
     @validated
     def steps(self, *, progress: Progress = silent, **stop: Unpack[Stop]) -> Iterator[Self]:

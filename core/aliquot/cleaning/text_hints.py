@@ -59,13 +59,13 @@ def about_text(column: Column, stored: pl.Series) -> Iterator[Hint]:
         evidence = f"{of_cells(len(wrapped), len(stored))}, such as {quoted(_commonest(wrapped))}"
         yield "formulas", evidence, [{"do": "replace", "pattern": _FORMULA, "replacement": "$1"}]
         return
-    if typed := _as_type(stripped):
+    if typed := as_type(stripped):
         yield typed
         return
     if len(spaced := text.filter(text != stripped)):
         evidence = f"{of_cells(len(spaced), len(stored))}, such as {quoted(_commonest(spaced))}"
         yield "stray spaces", evidence, [{"do": "trim"}]
-    if mapping := _variants(stripped):
+    if mapping := variants(stripped):
         evidence = "; ".join(
             f"{quoted([old])} for {quoted([new])}" for old, new in list(mapping.items())[:3]
         )
@@ -107,7 +107,7 @@ def _kind(type_name: str) -> str:
     return f"{plural.get(type_name, 'dates')} as text"
 
 
-def _as_type(text: pl.Series) -> Hint | None:
+def as_type(text: pl.Series) -> Hint | None:
     """Numbers or dates, perhaps all with one unit. Identifiers and what is unclear stay as they are."""
     text = text.head(20_000)
     marks = text.str.extract(f"({_UNITS})").str.strip_chars().drop_nulls()
@@ -139,7 +139,7 @@ def _as_type(text: pl.Series) -> Hint | None:
     return None
 
 
-def _variants(text: pl.Series) -> dict[str, str]:
+def variants(text: pl.Series) -> dict[str, str]:
     """Spellings of one category, each with the commonest of them."""
     counts = _counts(text)
     if len(counts) > min(_MOST_CATEGORIES, len(text) / 2):

@@ -20,6 +20,7 @@ from aliquot.cli.options import (
 )
 
 if TYPE_CHECKING:
+    from aliquot.cleaning.flaws import Flaws
     from aliquot.cleaning.gate import Verdict
 
 FAILED_CHECK = 1
@@ -41,6 +42,12 @@ def quality(
         float | None, Option(help="The share of the rows to read; 1 is exact.")
     ] = None,
     examples: Annotated[str | None, Option(help="Print this column's errors and outliers.")] = None,
+    flaws: Annotated[
+        bool,
+        Option(
+            "--flaws", help="Print each flaw with example rows. It counts duplicates in a pass."
+        ),
+    ] = False,
     suggest: Annotated[
         bool, Option("--suggest", help="Print suggested rules as a rule file.")
     ] = False,
@@ -53,7 +60,7 @@ def quality(
     checks = aq.Rules.load(rules) if rules else aq.Rules()
     checks += aq.Rules([], [limits] if limits else [])
     options: dict[str, Any] = {"outliers": outliers}
-    if checks.thresholds and not (suggest or examples):
+    if checks.thresholds and not (suggest or examples or flaws):
         verdict = _gate(source, read, checks, options)
         terminal.show(verdict, as_json)
         raise Exit(0 if verdict.passed else FAILED_CHECK)
@@ -64,6 +71,10 @@ def quality(
             return
         with terminal.progress_bar() as progress:
             result = dataset.quality(checks, progress=progress, **options)
+            found = result.flaws(duplicates=True, progress=progress) if flaws else None
+        if found is not None:
+            _print_flaws(found, as_json)
+            return
         if not examples:
             terminal.show(result, as_json)
             return
@@ -78,6 +89,18 @@ def quality(
         from aliquot.display.document import TextTable
 
         terminal.draw(TextTable([{name: str(cell) for name, cell in row.items()} for row in rows]))
+
+
+def _print_flaws(found: "Flaws", as_json: bool) -> None:
+    from aliquot.display.document import Document, Rows
+    from aliquot.display.quality import flaw_examples
+
+    terminal.show(found, as_json)
+    if not as_json:
+        for flaw in found:
+            title = f"{flaw.kind.capitalize()} in {flaw.column or 'the table'}"
+            print()
+            terminal.draw(Document([Rows(flaw_examples(flaw))], title, flaw.remedy))
 
 
 def _suggest(dataset: "aq.Dataset", checks: "aq.Rules") -> None:

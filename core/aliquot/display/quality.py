@@ -14,26 +14,67 @@ from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt, p
 from aliquot.display.document import Code, Document, Notes, Plot, Text, TextTable, describes
 from aliquot.display.estimate import convergence
 from aliquot.display.formatting import about, show
+from aliquot.engine.columns import col
 from aliquot.engine.formatting import counted, format_share
-from aliquot.engine.results import Figure
+from aliquot.engine.results import Bound, Figure
 
 if TYPE_CHECKING:
     from aliquot.cleaning.effect import Effect
     from aliquot.cleaning.export import Cleaning
+    from aliquot.cleaning.flaws import Flaw, Flaws
     from aliquot.cleaning.gate import Verdict
     from aliquot.cleaning.quality import Quality
     from aliquot.cleaning.rules import Rule
     from aliquot.cleaning.suggestions import Suggestions
 
+NO_FLAWS = "No stray spaces, variants, units, negative values or duplicate rows were seen."
+NO_REMEDY = "The decimal mark is unclear, so give it in a rule of your own."
 MOST_COLUMNS, _ALL_LABELS = 20, 12
 _COLOURS = {"missing": MUTED, "error": "#d1495b", "outlier": "#edae49", "valid": EXACT}
 
 
 @describes
 def describe_quality(quality: Quality) -> Document:
+    found = quality.flaws()
     return Document.of(
-        Text(headline(quality)), dirtiest(quality), shares(quality), summary=cells(quality)
+        Text(headline(quality)),
+        dirtiest(quality),
+        shares(quality),
+        describe_flaws(found) if found else None,
+        summary=cells(quality),
     )
+
+
+@describes
+def describe_flaws(found: Flaws) -> Document:
+    """It shows no cell's value, so a saved page has nothing to leave out."""
+    lines = [
+        {
+            "Flaw": flaw.kind,
+            "Column": flaw.column or "",
+            "Mended by": ", ".join(rule.do for rule in flaw.rules),
+            "Rows": flaw_share(flaw),
+        }
+        for flaw in found
+    ]
+    unsearched = "Duplicate rows take a pass to count: ask for them with duplicates."
+    return Document.of(
+        TextTable(lines, left=3) if lines else Text(NO_FLAWS),
+        None if found.has_searched_duplicates else Text(unsearched, "caption"),
+    )
+
+
+def flaw_examples(flaw: Flaw) -> pl.DataFrame:
+    """Stray spaces show only between quotes."""
+    if flaw.kind != "stray spaces" or flaw.column is None:
+        return flaw.examples
+    return flaw.examples.with_columns(pl.format('"{}"', col(flaw.column)).alias(flaw.column))
+
+
+def flaw_share(flaw: Flaw) -> str:
+    if isinstance(share := flaw.share, Bound):
+        return f"at least {format_share(share.value)}"
+    return _share_figure(share.value, share.low, share.high)
 
 
 def headline(quality: Quality) -> str:
@@ -41,7 +82,10 @@ def headline(quality: Quality) -> str:
     valid = _share_figure(rows.value, rows.low, rows.high) or "0%"
     read = f"Read {format_share(quality.fraction)} of the rows; {quality.confidence:.0%} intervals."
     basis = "Every row was read." if quality.exact else read
-    return f"{cells(quality)} Fully valid rows: {valid}. {basis}"
+    flaws = (
+        f"Valid cells have {counted(count, 'flaw')}. " if (count := len(quality.flaws())) else ""
+    )
+    return f"{cells(quality)} Fully valid rows: {valid}. {flaws}{basis}"
 
 
 def cells(quality: Quality) -> str:
