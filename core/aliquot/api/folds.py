@@ -55,7 +55,7 @@ class Folds:
         )
 
     def __repr__(self) -> str:
-        given = self._config.model_dump(exclude_defaults=True)
+        given = self._config.model_dump(mode="json", exclude_defaults=True)
         return f"Folds({', '.join(f'{n}={given[n]!r}' for n in sorted(given))})"
 
     @validated
@@ -85,6 +85,7 @@ class Folds:
             is_training = labels < fold if is_timed else labels != fold
             yield np.flatnonzero(is_training), np.flatnonzero(labels == fold)
 
+    @validated
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """How many pairs `split` gives, whatever `X`, `y` and `groups` are.
 
