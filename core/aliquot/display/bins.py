@@ -174,7 +174,10 @@ def _ticks(bins: Ranges, places: dict[int, tuple[float, float]], most: int) -> d
 def _round_ticks(bins: Ranges, most: int) -> dict[float, str]:
     """Evenly spaced edges, through the roundest of them."""
     marks = [_brief(bins, place) for place in range(len(bins.edges))]
-    steps = (1, 3, 6, 12) if bins.is_logarithmic or bins.column.kind == "time" else (1, 2, 5, 10)
+    if bins.is_logarithmic and bins.column.kind == "number":
+        powers = [i for i, edge in enumerate(bins.edges) if f"{edge:e}".startswith("1.0")]
+        return {float(i): marks[i] for i in powers[:: len(powers) // (most + 2) + 1]}
+    steps = (1, 3, 6, 12) if bins.column.kind == "time" else (1, 2, 5, 10)
     step = next((n for n in steps if len(marks) <= (most + 1) * n), len(marks) // most)
     digits = [len(mark.replace(",", "").strip("-0.")) + ("5" in mark) / 4 for mark in marks]
     first = min(range(step), key=lambda at: (min(digits[at::step]), np.mean(digits[at::step])))

@@ -52,7 +52,7 @@ PERIODS = {
 """With their seconds."""
 PLAUSIBLE_YEARS = (1000, 3000)
 """Beyond them, a date stands for "never" or "always"."""
-_FACTORS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5))
+_FACTORS = ((1, 1.6, 2.5, 4, 6.3), (1, 2, 5))
 _CROWDED = 0.45
 """With this share of the values in the first of equal bins, the others say too little."""
 _DAY, _HUGE = 86_400 * 10**9, 1e290

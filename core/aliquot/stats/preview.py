@@ -53,7 +53,8 @@ def _shapes(schema: TableSchema, rows: pl.DataFrame) -> list[tuple[Bins, Floats]
             break
         if column.kind != "other":
             values = column.parse(cells(rows, column.name))
-            bins = choose_bins(column, values)
+            # With more bins than places, a column that the table is sorted by would show gaps.
+            bins = choose_bins(column, values, count=PLACES - 2 if column.kind == "number" else 7)
             shares = np.bincount(bins.codes(values), minlength=len(bins)) / len(values)
             if shares.max() < 0.999:
                 shapes.append((bins, shares))

@@ -36,7 +36,7 @@ _STYLE = """<style>
 .st-key-explore [data-stale=true] { opacity: 1 !important; }
 [data-testid=stMainBlockContainer] { padding: 3.1rem 2.5rem 2rem; }
 .st-key-selected h4 { padding: 0 0 1rem; }
-.st-key-selected { min-height: 2.1rem; }
+.st-key-selected { min-height: 2.5rem; }
 [class*=st-key-chip-] button { border-radius: 1rem; min-height: 0; padding: .1rem .7rem;
     border-color: #6c7ae0; background: #6c7ae022; }
 [class*=st-key-card-] button { opacity: .35; }
