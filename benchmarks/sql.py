@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections import Counter
+from itertools import chain
 
 import duckdb
 
@@ -94,8 +95,8 @@ def _race(dataset, text, paths):
 def _report(races, aim):
     gains = []
     for name, (theirs, cold, ours, found, _) in races:
-        gains += [] if found.exact else [theirs / ours]
-        read = "exact" if found.exact else f"read {found.rows_read:,} rows"
+        gains += [theirs / ours] * (not found.exact or not found.rows_read)
+        read = f"read {found.rows_read:,} rows" + ", exact" * found.exact
         timing = f"{duration(ours)}; first {duration(cold)}"
         allowed = 1.3 * theirs + 0.05
         yield Line(
@@ -108,7 +109,7 @@ def _report(races, aim):
         )
     median = statistics.median(gains)
     yield Line(
-        f"the median of the {len(gains)} estimated",
+        f"the median of the {len(gains)} that need no scan",
         "",
         "",
         f"{median:.3g}x as fast",
@@ -129,12 +130,16 @@ def _tpch_races(scale, numbers):
         yield f"TPC-H {number}, {6 * scale}M rows", race
 
 
-def _everyday_races(rows):
+def _everyday_races(files):
+    """Each file has 18M rows. The other tables are those that came with the first."""
     for subject, queries in everyday.SUBJECTS.items():
-        paths = {name: WORK / f"{subject.__name__}-{name}-{rows}.parquet" for name in subject(1)}
-        if not all(path.exists() for path in paths.values()):
-            for name, frame in subject(rows).items():
-                frame.write_parquet(paths[name], row_group_size=122_880)
+        folder = WORK / f"{subject.__name__}-{files}"
+        paths = {name: folder / name / "*.parquet" for name in subject(1)}
+        for seed in range(files):
+            if not (folder / "data" / f"{seed}.parquet").exists():
+                for name, frame in reversed(subject(18 * 10**6, seed).items()):
+                    if name == "data" or not seed:
+                        frame.write_parquet(folder / name / f"{seed}.parquet", mkdir=True)
         dataset = sampled(paths["data"])
         for name, text in queries.items():
             yield name, _race(dataset, text, paths)
@@ -145,14 +150,14 @@ def tpc_h():
     yield from _report(_tpch_races(3, tpch.QUERIES), 10)
 
 
-def tpc_h_large():
-    """Those that are estimated, and whose other tables stay small beside 180M rows."""
-    yield from _report(_tpch_races(30, (1, 6, 14, 19)), 100)
-
-
 def questions():
     """The forty everyday queries within 5%, on 18M rows."""
-    yield from _report(_everyday_races(18 * 10**6), 10)
+    yield from _report(_everyday_races(1), 10)
 
 
-BENCHMARKS = [coverage, tpc_h, tpc_h_large, questions]
+def large():
+    """On 180M rows, the queries whose other tables stay small."""
+    yield from _report(chain(_tpch_races(30, (1, 6)), _everyday_races(10)), 100)
+
+
+BENCHMARKS = [coverage, tpc_h, questions, large]

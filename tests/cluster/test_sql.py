@@ -19,3 +19,18 @@ def test_an_exact_answer_is_merged_from_the_workers_parts(table, dask, tmp_path,
         n=pl.count("x"), total=pl.sum("id"), mean=pl.mean("x"), std=pl.std("x"), r=pl.corr("x", "y")
     )
     assert_frame_equal(found[truth.columns], truth.sort("city"), check_dtypes=False, rel_tol=1e-9)
+
+
+def test_a_join_is_estimated_and_run_exactly_on_the_workers(table, dask, tmp_path):
+    dataset = aq.partition(table, tmp_path / "t.aq")
+    cities = (
+        table.select("city").unique().with_columns(size=pl.col("city").cast(str).str.len_chars())
+    )
+    query = "select size, round(avg(y), 3) as y from data join cities using (city) group by 1"
+    for fraction in (0.1, 1):
+        here, there = (
+            dataset.sql(query, tables={"cities": cities}, fraction=fraction, scheduler=scheduler)
+            for scheduler in (None, dask.address)
+        )
+        assert there.exact == (fraction == 1)
+        assert_frame_equal(here.to_frame(), there.to_frame())

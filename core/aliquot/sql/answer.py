@@ -307,7 +307,10 @@ def _distinct(measure: Measure, matches: Matches, ordered: Ordered) -> Intervals
 
 @np.errstate(invalid="ignore")
 def _with_loose_range(measure: Measure, matches: Matches, bands: Intervals) -> list[Expression]:
-    if measure.statistic not in delta_method.SMOOTH:
+    # A small group's interval is wide under any range, and a narrow one needs no better.
+    width = bands.high - bands.low
+    is_wide = width > _NARROW * np.abs(bands.value)
+    if measure.statistic not in delta_method.SMOOTH or 2 * is_wide.sum() <= len(width):
         return []
     matcher, derived = matches.matcher, []
     ranges = list(map(matcher.rest_range, measure.arguments))
@@ -320,12 +323,8 @@ def _with_loose_range(measure: Measure, matches: Matches, bands: Intervals) -> l
     if not derived:
         return []
     tight = _smooth(measure, matches, ranges)
-    # A small group's interval is wide under any range, and a narrow one needs no better.
-    width = bands.high - bands.low
-    is_spoiled = width > np.fmax(
-        _TOO_WIDE * (tight.high - tight.low), _NARROW * np.abs(bands.value)
-    )
-    return derived if is_spoiled.mean() > 0.5 else []
+    is_spoiled = is_wide & (width > _TOO_WIDE * (tight.high - tight.low))
+    return derived if 2 * is_spoiled.sum() > len(width) else []
 
 
 def _is_derived(argument: Expression, matcher: Matcher) -> bool:

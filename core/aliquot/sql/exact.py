@@ -59,7 +59,9 @@ def compute(matcher: Matcher, executor: Executor, progress: Progress) -> Exact:
         rows = execute(matcher.blocks, _Merging(matcher), executor=executor, progress=progress)
         if not (needs_care := _CarefulQuery(query, types).is_needed(rows)):
             return Exact(_typed(rows, query, types, {}), set())
-    return executor.call(partial(_in_one_query, matcher, needs_care), progress)
+    return matcher.blocks.base.where_whole(executor).call(
+        partial(_in_one_query, matcher, needs_care), progress
+    )
 
 
 def _in_one_query(matcher: Matcher, needs_care: bool, progress: Progress) -> Exact:

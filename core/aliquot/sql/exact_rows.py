@@ -81,7 +81,9 @@ class Select:
     def run(
         self, blocks: Blocks, reason: str | None, executor: Executor, progress: Progress
     ) -> ExactRows:
-        rows, truncated = executor.call(partial(self._rows, blocks), progress)
+        rows, truncated = blocks.base.where_whole(executor).call(
+            partial(self._rows, blocks), progress
+        )
         flaws = [*exact.rounding_notes(blocks.schema, self.columns, truncated), *self.flaws]
         ran = f"Ran {'over every row' if flaws else 'exactly'} in DuckDB, because {reason}."
         notes = [ran] * bool(reason) + [*self.notes, *self.remarks, *flaws]

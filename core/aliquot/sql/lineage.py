@@ -16,6 +16,7 @@ _NEIGHBOURS = ("lag", "lead", "first_value", "last_value", "nth_value", "first",
 _RANKS = ("rank", "dense_rank", "row_number")
 _UNBIASED = ("sum", "avg", "mean", "count", "ntile", "percent_rank", "cume_dist")
 """Others, such as the greatest of many noisy values, would lie to one side of the truth."""
+_WHOLE_ROWS = "it compares whole rows of aggregates, as DISTINCT or UNION does"
 
 
 class Lineage:
@@ -39,84 +40,58 @@ class Lineage:
             self._check(own)
         branches = _branches(tree)
         if not branches or any(branch.args.get("distinct") for branch in branches):
-            raise NotEstimable("it compares whole rows of aggregates, as DISTINCT or UNION does")
+            raise NotEstimable(_WHOLE_ROWS)
         shown = len(branches[0].expressions)
-        order, limit, offset = (tree.args.get(clause) for clause in ("order", "limit", "offset"))
-        sorted_by = self._sort_columns(tree, branches[0], order.expressions if order else [])
-        for clause in ("order", "limit", "offset"):
-            tree.set(clause, None)
-
-        items = list(zip(*(branch.expressions for branch in branches), strict=True))
+        order, limit, offset = (tree.args.pop(name, None) for name in ("order", "limit", "offset"))
+        sorted_by = _sort_columns(tree, branches[0], order.expressions if order else [])
+        items = zip(*(branch.expressions for branch in branches), strict=True)
         names = [f"{'km'[any(map(self._is_estimated, own))]}{i}" for i, own in enumerate(items)]
         sorts = tuple(Sort(names[i], *direction) for i, *direction in sorted_by)
-        is_direct = tree is branches[0] and self._groups_alias(branches[0]) is not None
-        plain = {
-            name: found[1]
-            for name, [item, *_] in zip(names, items, strict=True)
-            if is_direct and isinstance(bare(item), exp.Column)
-            if (found := self._measure(bare(item))) and found[0] == 0
-        }
+
+        direct = self._direct(tree, names)
+        plain = {name: int(own.name[1:]) for name, own in direct.items() if self._measure(own)}
         picking = {sort.column for sort in sorts if limit or offset}
-        unused = {
-            id(bare(own[0]))
-            for n, own in zip(names, items, strict=True)
-            if n in plain and n not in picking
-        }
-        columns = (column for column in tree.find_all(exp.Column) if id(column) not in unused)
-        operands = frozenset(filter(None, map(self._measure, columns)))
-        is_ranking = bool(
-            sorts
-            and sorts[0].column in plain
-            and sorts[0].nulls_last
-            and limit
-            and len(self.groups) == 1 == len(next(iter(self.groups.values()))[1].queries)
-            and not tree.find(exp.Where, exp.Window)
+        only_shown = {id(own) for name, own in direct.items() if name not in picking}
+        used = (column for column in tree.find_all(exp.Column) if id(column) not in only_shown)
+        is_whole = bool(direct) and not any(map(tree.args.get, ("where", "qualify")))
+        is_alone = is_whole and [len(own.queries) for _, own in self.groups.values()] == [1]
+        is_ranked = bool(limit and sorts and sorts[0].column in plain and sorts[0].nulls_last)
+        only_renames = is_alone and len(direct) == len(names) and not (limit or offset)
+        return Remainder(
+            select,
+            operands=frozenset(filter(None, map(self._measure, used))),
+            sql=self._with_group_numbers(tree, branches, names),
+            columns=tuple(names[:shown]),
+            sorts=sorts,
+            offset=_whole_number(offset) or 0,
+            limit=_whole_number(limit),
+            plain=plain,
+            largest_unseen=self._largest_unseen,
+            uses_neighbours=self._uses_neighbours,
+            shows_every_group=is_whole and not (limit or offset),
+            is_ranking=is_alone and is_ranked and not tree.find(exp.Window),
+            is_literal=self._is_literal,
+            is_union=len(branches) > 1,
+            renames={name: own.name for name, own in direct.items() if only_renames},
         )
 
+    def _direct(self, tree: exp.Expr, names: list[str]) -> dict[str, exp.Column]:
+        """The result's columns that are the first grouping's own keys and measures."""
+        alias = self._groups_alias(tree) if isinstance(tree, exp.Select) else None
+        if alias is None or self.groups[alias][0]:
+            return {}
+        items = zip(names, map(bare, tree.expressions), strict=True)
+        return {n: own for n, own in items if isinstance(own, exp.Column) and own.table == alias}
+
+    def _with_group_numbers(
+        self, tree: exp.Expr, branches: list[exp.Select], names: list[str]
+    ) -> str:
+        """The upper half of a row's number is its place among the parts of a union."""
         for number, branch in enumerate(branches):
             alias = self._groups_alias(branch)
             group = f"{number << 32}::bigint + {f'{alias}.{GROUP}' if alias else 0}"
             branch.append("expressions", exp.alias_(exp.var(group), GROUP))
-        return Remainder(
-            select,
-            f"from ({render(tree)}) as _rows({', '.join(map(identifier, [*names, GROUP]))})",
-            tuple(names[:shown]),
-            sorts,
-            _whole_number(offset) or 0,
-            _whole_number(limit),
-            plain,
-            operands,
-            self._largest_unseen,
-            self._uses_neighbours,
-            is_direct
-            and not (limit or offset or tree.args.get("where") or tree.args.get("qualify")),
-            is_ranking,
-            self._is_literal,
-            is_union=len(branches) > 1,
-        )
-
-    def _sort_columns(
-        self, tree: exp.Expr, first: exp.Select, order: list[exp.Ordered]
-    ) -> list[tuple[int, bool, bool]]:
-        """Each key's place among the columns, where it is added if need be, and its direction."""
-        found = []
-        for ordered in order:
-            key, items = bare(ordered.this), first.expressions
-            direction = bool(ordered.args.get("desc")), not ordered.args.get("nulls_first")
-            if isinstance(key, exp.Var | exp.Star):
-                return [(i, *direction) for i in range(len(items))]
-            known: list[exp.Expr] = (
-                list(map(bare, items))
-                if tree is first
-                else [exp.column(i.alias, quoted=True) for i in items]
-            )
-            if key not in known and tree is not first:
-                raise NotEstimable("it sorts a union by more than its columns")
-            if key not in known:
-                known.append(key)
-                first.append("expressions", exp.alias_(key, f"_sort_{len(known)}"))
-            found.append((known.index(key), *direction))
-        return found
+        return f"from ({render(tree)}) as _rows({', '.join(map(identifier, [*names, GROUP]))})"
 
     def _groups_alias(self, select: exp.Select) -> str | None:
         """The table of groups that has a row for each of this SELECT's, if one has."""
@@ -126,6 +101,11 @@ class Lineage:
     def _measure(self, node: exp.Expr) -> tuple[int, int] | None:
         if isinstance(node, exp.Column) and node.table in self.groups and node.name[0] == "m":
             return self.groups[node.table][0], int(node.name[1:])
+        return None
+
+    def _statistic(self, node: exp.Expr) -> str | None:
+        if isinstance(node, exp.Column) and (found := self._measure(node)):
+            return self.groups[node.table][1].queries[0].measures[found[1]].statistic
         return None
 
     def _origins(self, column: exp.Column) -> Iterator[exp.Expr]:
@@ -152,8 +132,8 @@ class Lineage:
     def _is_total(self, node: exp.Expr) -> bool:
         """Whether it grows with a group's rows, so that it is small for a group that is unseen."""
         node = bare(node)
-        if found := self._measure(node):
-            return self.groups[node.table][1].queries[0].measures[found[1]].statistic in TOTALS  # type: ignore[attr-defined]
+        if statistic := self._statistic(node):
+            return statistic in TOTALS
         if isinstance(node, exp.Column):
             origins = list(self._origins(node))
             return bool(origins) and all(map(self._is_total, origins))
@@ -184,7 +164,7 @@ class Lineage:
             and not _branches(query)
             and self._is_estimated(query)
         ):
-            raise NotEstimable("it compares whole rows of aggregates, as DISTINCT or UNION does")
+            raise NotEstimable(_WHOLE_ROWS)
         if not self._has_groups(query):
             return
         order = query.args.get("order")
@@ -197,7 +177,7 @@ class Lineage:
         ):
             raise NotEstimable("it groups by an aggregate")
         if query.args.get("distinct") and self._is_estimated(query):
-            raise NotEstimable("it compares whole rows of aggregates, as DISTINCT or UNION does")
+            raise NotEstimable(_WHOLE_ROWS)
         tests = [own for own in conjuncts(query.args.get("where")) if self._is_estimated(own)]
         if tests and not any(map(self._needs_many_rows, tests)):
             self._needs_every_group(query)
@@ -277,11 +257,32 @@ class Lineage:
 
     def _is_count(self, node: exp.Expr) -> bool:
         node = bare(node)
-        if not isinstance(node, exp.Column):
-            return False
-        if found := self._measure(node):
-            return self.groups[node.table][1].queries[0].measures[found[1]].statistic == "count"
-        return any(map(self._is_count, self._origins(node)))
+        origins = self._origins(node) if isinstance(node, exp.Column) else ()
+        return self._statistic(node) == "count" or any(map(self._is_count, origins))
+
+
+def _sort_columns(
+    tree: exp.Expr, first: exp.Select, order: list[exp.Ordered]
+) -> list[tuple[int, bool, bool]]:
+    """Each key's place among the columns, where it is added if need be, and its direction."""
+    found = []
+    for ordered in order:
+        key, items = bare(ordered.this), first.expressions
+        direction = bool(ordered.args.get("desc")), not ordered.args.get("nulls_first")
+        if isinstance(key, exp.Var | exp.Star):
+            return [(i, *direction) for i in range(len(items))]
+        known: list[exp.Expr] = (
+            list(map(bare, items))
+            if tree is first
+            else [exp.column(i.alias, quoted=True) for i in items]
+        )
+        if key not in known and tree is not first:
+            raise NotEstimable("it sorts a union by more than its columns")
+        if key not in known:
+            known.append(key)
+            first.append("expressions", exp.alias_(key, f"_sort_{len(known)}"))
+        found.append((known.index(key), *direction))
+    return found
 
 
 def _is_shared(node: exp.Expr) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
@@ -63,7 +63,7 @@ def with_ends(name: str, measure: Measure | None, parts: Sequence[pl.Series]) ->
 
 
 def as_series(bands: Intervals) -> list[pl.Series]:
-    return [pl.Series(part).fill_nan(None) for part in bands.parts]
+    return [pl.Series(part, nan_to_null=True) for part in bands.parts]
 
 
 def of_query(answer: Answer) -> Shown:
@@ -74,6 +74,20 @@ def of_query(answer: Answer) -> Shown:
         columns += with_ends(f"m{i}", measure, parts)
     rows, keys = pl.DataFrame(columns), answer.query.key_names
     return Shown(rows.sort(keys, nulls_last=True) if keys else rows, answer.bands)
+
+
+def _renamed(remainder: Remainder, groups: Shown) -> Shown:
+    """For a remainder so plain that asking DuckDB would take longer than the estimate did."""
+    rows, renames, sorts = groups.rows, remainder.renames, remainder.sorts
+    if sorts:
+        rows = rows.sort(
+            [pl.col(renames[sort.column]).alias(str(i)) for i, sort in enumerate(sorts)],
+            descending=[sort.descending for sort in sorts],
+            nulls_last=[sort.nulls_last for sort in sorts],
+            maintain_order=True,
+        )
+    ends = ((name, end) for name in remainder.columns for end in (ENDS if name[0] == "m" else [""]))
+    return replace(groups, rows=pl.DataFrame({n + end: rows[renames[n] + end] for n, end in ends}))
 
 
 def of_exact(remainder: Remainder, rows: pl.DataFrame) -> Shown:
@@ -103,6 +117,8 @@ class Groups:
 
     def shown(self) -> Shown:
         remainder, copies = self.remainder, replicates.COUNT * any(self.matches)
+        if remainder.renames and not self.answers[0].exact:
+            return _renamed(remainder, of_query(self.answers[0]))
         try:
             rows = self._run(copies)
         except QueryError:  # Say, the root of a difference that some replicate makes negative.

@@ -78,7 +78,7 @@ def _open(budget: str | None, files: Sequence[str] = ()) -> "DuckDBPyConnection"
         f"set allowed_paths = {literals(files)}; set allowed_directories = {literals([_folder()])};"
         "set global TimeZone = 'UTC'; set enable_external_access = false;"
         "set enable_progress_bar = true; set enable_progress_bar_print = false;"
-        "set lock_configuration = true"
+        "set parquet_metadata_cache = true; set lock_configuration = true"
     )
     return database
 

@@ -135,7 +135,10 @@ def estimate(
         for n in names
     ]
     sampled, certain = (
-        [rows.values[n] - c[rows.groups] for n, c in zip(names, centres, strict=True)]
+        [
+            rows.values[n] - c[rows.groups] if smooth.is_centred else rows.values[n]
+            for n, c in zip(names, centres, strict=True)
+        ]
         for rows in (rest, tail)
     )
     products = {tuple(np.add(a, b)) for a, b in product(smooth.powers, repeat=2)}
