@@ -57,7 +57,7 @@ def _head(file: File) -> pl.DataFrame:
 
     with storage.open_input(file.path, file.size) as source:
         whole = OrcFileFormat().make_fragment(source)
-        return from_arrow(whole.head(_SAMPLE_ROWS, batch_size=_SAMPLE_ROWS, use_threads=False))
+        return from_arrow(whole.head(_SAMPLE_ROWS, batch_size=_SAMPLE_ROWS))
 
 
 def _stripe(file: File, schema: pl.Schema, stripe: int) -> RawBatch:
