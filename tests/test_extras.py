@@ -22,6 +22,27 @@ def test_a_missing_extra_gives_its_install_command(module, extra, options, tmp_p
 
 
 @pytest.mark.parametrize(
+    ("module", "extra", "source"),
+    [
+        ("deltalake", "delta", "."),
+        ("pyiceberg.catalog", "iceberg", "t.metadata.json"),
+        ("psycopg", "postgres", "postgresql:///shop?table=t"),
+        ("pyreadstat", "stat", "t.dta"),
+    ],
+)
+def test_a_sources_missing_extra_gives_its_install_command(
+    module, extra, source, write, monkeypatch
+):
+    monkeypatch.chdir(write("<stata_dta>", "t.dta").parent)
+    write("", "_delta_log/0.json")
+    monkeypatch.setitem(sys.modules, module, None)
+    for own in ("lakehouse.delta", "lakehouse.iceberg", "databases.postgres"):
+        monkeypatch.delitem(sys.modules, f"aliquot.io.{own}", raising=False)
+    with pytest.raises(aq.AliquotError, match=rf"pip install '\.\[{extra}\]'"):
+        aq.scan(source)
+
+
+@pytest.mark.parametrize(
     "url",
     [
         "s3://key:hunter2@bucket/t.csv",

@@ -4,6 +4,8 @@ import logging
 import os
 import secrets
 import sqlite3
+import subprocess
+import sys
 import traceback
 from contextlib import closing
 from dataclasses import dataclass
@@ -125,7 +127,7 @@ def test_exact_answers_are_of_the_rows_that_were_sampled(database, tmp_path):
     with pytest.warns(OutdatedDatasetWarning, match="no way to tell"):
         later = aq.open(tmp_path / "blocks")
     with pytest.raises(DatasetError, match="tell"):
-        later.estimate("count", where="id % 3 = 0", fraction=1)
+        later.estimate("count", where="id % 5 = 0 OR shop = 'shop 1'", fraction=1)
     assert later.refresh().estimate("count", **even).value == 50
     assert aq.open(url).n_rows == 100
 
@@ -157,6 +159,19 @@ def test_sqlites_log_counts_as_a_change(database):
         writer.executescript("DELETE FROM orders WHERE id > 1")
         assert as_table(database.url, {}).fingerprint() != before
         assert aq.scan(database.url).collect().height == 1
+
+
+@only("sqlite")
+def test_the_locks_of_the_users_own_connection_stay(database):
+    database.run(ORDERS)
+    path = database.url.partition(":///")[2]
+    rival = f"import sqlite3; sqlite3.connect({path!r}, timeout=0).execute('BEGIN IMMEDIATE')"
+    with closing(sqlite3.connect(path)) as own:
+        own.execute("BEGIN IMMEDIATE")
+        assert aq.scan(path).collect().height == 600
+        assert (
+            b"locked" in subprocess.run([sys.executable, "-c", rival], capture_output=True).stderr
+        )
 
 
 @only("sqlite")
@@ -215,6 +230,8 @@ def test_postgres_types(database):
     assert rows == [tuple(cells.values()), (None,) * len(cells)]
     gaps = aq.scan(f"{database.url}?query=VALUES (NULL), ('a'), (NULL), (NULL)").collect()
     assert gaps.to_series().to_list() == [None, "a", None, None]
+    for first in ("x^2", "\ufeffa"):
+        assert aq.scan(f"{database.url}?query=SELECT '{first}', 1").collect().row(0) == (first, 1)
     days = f"{database.url}?query=VALUES ('infinity'::date), ('2024-01-31'), (NULL)"
     assert aq.profile(days).to_frame().select("missing", "errors").row(0) == (1, 1)
     with pytest.raises(SourceError, match="Cast the column to text"):

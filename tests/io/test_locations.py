@@ -46,6 +46,7 @@ def test_a_databases_password_is_kept_in_memory_alone(given, stored, password):
         "sqlite://me:hunter2@host/t.db",
         "mysql://me:hunter2@host/shop",
         "jdbc:postgresql://db/shop?password=hunter2",
+        "host=db password=hunter2",
     ],
 )
 def test_a_malformed_url_is_refused_and_not_repeated(url):
@@ -53,6 +54,11 @@ def test_a_malformed_url_is_refused_and_not_repeated(url):
         with pytest.raises(SourceError) as raised:
             canonical(given)
         assert "hunter2" not in str(raised.value)
+
+
+def test_a_wrong_argument_is_not_repeated_with_its_password():
+    with pytest.raises(aq.AliquotError, match=r"\['postgresql://...', 3\]"):
+        aq.scan(["postgresql://db/shop?password=hunter2", 3])
 
 
 def test_a_web_urls_parameters_are_hidden_unless_they_are_plain():

@@ -47,6 +47,8 @@ def test_blank_rows_of_a_transport_file_are_not_its_padding(tmp_path, read, vers
     rows = pl.DataFrame({"A": ["x", "", "", ""] * 100 + ["y"]})
     pyreadstat.write_xport(rows, tmp_path / "file", file_format_version=version)
     assert read((tmp_path / "file").read_bytes(), "table", size=200)[0].equals(rows)
+    with pytest.raises(SourceError, match="cut short"):
+        read((tmp_path / "file").read_bytes()[:-100], "table")
 
 
 def test_labels_missing_codes_and_damage(tmp_path, write):

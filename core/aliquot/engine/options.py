@@ -179,13 +179,19 @@ def _description(annotation: Any) -> str | None:
     return next(filter(None, (getattr(part, "description", None) for part in parts)), None)
 
 
+class _Brief(reprlib.Repr):
+    def repr_str(self, x: str, level: int) -> str:
+        """A URL may hold a password."""
+        return super().repr_str(re.sub(r"(?s)://.*[@?].*", "://...", x), level)
+
+
 def _refusal(name: str, value: object, wanted: str | None, error: ValidationError) -> AliquotError:
     problems = dict.fromkeys(problem["msg"] for problem in error.errors())
     wanted = wanted or ", or ".join(
         problem.removeprefix("Input should be ").removeprefix("Value error, ")
         for problem in problems
     )
-    return AliquotError(f"{name} is {reprlib.repr(value)}; it must be {wanted}.")
+    return AliquotError(f"{name} is {_Brief().repr(value)}; it must be {wanted}.")
 
 
 def _unknown(name: str, known: Collection[str]) -> AliquotError:

@@ -107,6 +107,8 @@ class DatabaseUrl:
     @classmethod
     def parse(cls, location: str) -> "DatabaseUrl | None":
         if (url := _DATABASE.match(location)) is None:
+            if re.search(r"(^|[\s;])password\s*=", location, re.I):
+                raise _malformed()  # As a path, it would be repeated in an error.
             return None
         rest, query = _take_query(url[2])
         rest, table = _take(rest, "table")

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from aliquot.errors import SourceError
+from aliquot.errors import AliquotError, SourceError, first_line
 from aliquot.io.batches import storable_schema
 from aliquot.io.frames import FrameTable, from_arrow, slices, without_reserved
 from aliquot.io.options import ReadOptions
@@ -102,8 +102,12 @@ class Spool:
             return self._pieces[number]
 
     def _advance(self) -> bool:
-        with reading(self.name):
+        try:
             rows = next(self._stream.pieces, None)
+        except AliquotError:
+            raise
+        except Exception as error:  # Any library may be behind a stream.
+            raise SourceError(f"Cannot read {self.name}: {first_line(error)}.") from error
         if rows is None:
             self._stack.close()
             return False

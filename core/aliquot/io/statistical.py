@@ -130,10 +130,12 @@ class Statistical:
         self.info = SourceInfo(pl.Schema(schema), rows, rows * self._row_bytes, notes=notes)
 
     def _count(self, stated: int | None, name: str) -> int:
+        size = self._file.size if self._unpacked is None else len(self._unpacked)
+        if self._records and size % _CARD:
+            raise SourceError(f"{self._file} ends within a line. It may be cut short.")
         if (rows := self._records.stated if self._records else stated or 0) > 0:
             return rows
         # Blanks pad a transport file's last line, and may be as long as several records.
-        size = self._file.size if self._unpacked is None else len(self._unpacked)
         sure = self._records.within(size - _CARD) if self._records else 0
         rest = self._records.file_of(self._bytes, sure, size) if self._records else None
         return sure + len(self._read(rest, usecols=[name])[0][name])

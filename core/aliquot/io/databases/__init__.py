@@ -1,12 +1,21 @@
 """Tables and queries in DuckDB, SQLite and PostgreSQL, which are only ever read."""
 
+import os
+import re
 from pathlib import Path
+from threading import Lock
 
 from aliquot.errors import needing_extra
 from aliquot.io.locations import DatabaseUrl
 from aliquot.io.options import ReadOptions
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Table
+
+_MARKS = {"sqlite": rb"SQLite format 3\x00", "duckdb": rb".{8}DUCK.{3}\x00"}
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_lock = Lock()
+_open_files: dict[tuple[int, int], int] = {}
+"""Closing a database's file would release the locks of this process's own connections to it."""
 
 
 def open_database(url: DatabaseUrl, options: ReadOptions, location: str) -> Table:
@@ -28,9 +37,14 @@ def database_in(path: AnyPath) -> DatabaseUrl | None:
     """The URL of a file that is a database."""
     if not (isinstance(path, Path) and path.is_file()):
         return None
-    with path.open("rb") as file:
-        head = file.read(16)
-    if head == b"SQLite format 3\0":
-        return DatabaseUrl("sqlite", str(path.absolute()))
-    is_duckdb = head[8:12] == b"DUCK" and head.endswith(b"\0")
-    return DatabaseUrl("duckdb", str(path.absolute())) if is_duckdb else None
+    key = (status := path.stat()).st_dev, status.st_ino
+    with _lock:
+        file = _open_files.pop(key) if key in _open_files else os.open(path, _READ_BYTES)
+        os.lseek(file, 0, os.SEEK_SET)
+        head = os.read(file, 16)
+        scheme = next((name for name, mark in _MARKS.items() if re.match(mark, head, re.S)), None)
+        if scheme and os.name == "posix":
+            _open_files[key] = file
+        else:
+            os.close(file)
+    return DatabaseUrl(scheme, str(path.absolute())) if scheme else None

@@ -1,6 +1,5 @@
 """PostgreSQL, whose rows come through COPY for Polars to parse."""
 
-import io
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -121,7 +120,8 @@ def _is_untyped(column: psycopg.Column) -> bool:
 def _parse(url: DatabaseUrl, columns: dict[str, psycopg.Column], lines: bytearray) -> pl.DataFrame:
     types = [_NUMBERS.get(_type_name(column), pl.String()) for column in columns.values()]
     schema = pl.Schema({str(place): dtype for place, dtype in enumerate(types)})
-    text = pl.read_csv(io.BytesIO(lines), has_header=False, schema=schema, raise_if_empty=False)
+    # Without a header, a first cell could pass for a byte order mark or the start of a packed file.
+    text = pl.read_csv(f"{','.join(schema)}\n".encode() + lines, schema=schema)
     parsed = {}
     for (name, column), cells in zip(columns.items(), text, strict=True):
         try:
