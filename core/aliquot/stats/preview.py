@@ -10,11 +10,14 @@ from aliquot.engine.columns import Floats, cells
 from aliquot.engine.executor import Executor
 from aliquot.io.reader import Reader
 from aliquot.io.schema import TableSchema
+from aliquot.io.storage import is_remote
 from aliquot.io.streams import reading
 from aliquot.io.table import Fragment, RawBatch, SourceInfo, Table, evenly_spaced
 from aliquot.stats.bins import Bins, choose_bins
 
 PLACES, BYTES = 16, 2 * 10**6
+REMOTE_PLACES = 4
+"""Each place in Parquet takes a whole page of every column, which may be a megabyte."""
 MOST_SHAPES = 12
 
 
@@ -34,9 +37,10 @@ class Preview:
 def preview(table: Table) -> Preview:
     """It reads a fixed amount, from a fixed number of files."""
     parts = list(table.versions())
-    chosen = evenly_spaced(parts, PLACES)
+    places = REMOTE_PLACES if any(map(is_remote, table.paths[:1])) else PLACES
+    chosen = evenly_spaced(parts, places)
     some = table.subset(chosen)
-    fragments = list(some.scattered(PLACES, BYTES))
+    fragments = list(some.scattered(places, BYTES))
     # The time goes in waiting for a disk or a server, so all places are asked for at once.
     loaded = list(Executor(len(fragments)).map(_loaded, fragments))
     reader = Reader(_Scattered(table.name, some.info(), loaded))
