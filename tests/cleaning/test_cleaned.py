@@ -154,3 +154,9 @@ def test_a_filter_is_a_dataset_that_reads_nothing_until_asked(view, truth, monke
     assert small.blocks.bounds("y") == (0, 1)
     with pytest.raises(QueryError, match="z"):
         view.filter("z > 1")
+
+
+def test_duplicates_are_dropped_from_a_query_whose_order_varies(tmp_path):
+    query = pl.LazyFrame({"x": np.arange(999) % 100}).select(pl.col("x").shuffle())
+    done = aq.clean(query, tmp_path / "out.parquet", aq.Rules().add(do="drop_duplicates"))
+    assert sorted(pl.read_parquet(done.path)["x"]) == list(range(100))

@@ -8,6 +8,7 @@ from aliquot.cleaning.cleaner import Cleaner
 from aliquot.cleaning.compiler import CompiledRules
 from aliquot.cleaning.fitting import compile_rules
 from aliquot.cleaning.rule_file import Rules
+from aliquot.cleaning.rules import DropDuplicates
 from aliquot.engine.columns import ROW
 from aliquot.engine.executor import Executor, Progress
 from aliquot.io import views
@@ -36,6 +37,8 @@ class CleanedTable(Table):
     @classmethod
     def of(cls, table: Table, rules: Rules, progress: Progress) -> "CleanedTable":
         """For rules that have nothing to learn. Text is read once now, to settle its types."""
+        if any(isinstance(rule, DropDuplicates) for rule in rules):
+            table = table.pinned()  # Duplicates are found in one pass, and dropped by number in another.
         reader = Reader(table)
         reader.infer_schema(progress, Executor.anywhere())
         source = views.settled(table, reader.schema, reader.log.rows or reader.info.rows)
