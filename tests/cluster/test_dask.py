@@ -96,6 +96,32 @@ def test_the_shuffle_between_buckets(name, files, dask, bucket, traffic, tmp_pat
     assert not [key for key in storage.files_under(there.path) if "scratch" in key]
 
 
+@pytest.mark.filterwarnings("ignore::aliquot.errors.RejectedRowsWarning")
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv.gz"])
+def test_one_pass_and_its_refresh_between_buckets(name, files, dask, bucket, fetched, tmp_path):
+    (tmp_path / "in").mkdir()
+    places = {tmp_path: "threads", locate(bucket): dask.address}
+
+    def add(prefix):
+        for place in places:
+            (place / "in" / f"{prefix}-{name}").write_bytes((files / name).read_bytes())
+
+    add("a")
+    add("b")
+    here, there = (
+        aq.partition(place / "in", place / "t.aq", keep=20_000, scheduler=scheduler)
+        for place, scheduler in places.items()
+    )
+    assert_frame_equal(there.sample(blocks=9), here.sample(blocks=9))
+    add("c")
+    fetched.clear()
+    here, there = here.refresh(), there.refresh()
+    assert there.blocks.manifest.sampling.refreshes == 1
+    assert not [key for key, _ in fetched if f"b-{name}" in key]
+    assert_frame_equal(there.sample(blocks=9), here.sample(blocks=9))
+    assert_frame_equal(there.profile().to_frame(), here.profile().to_frame())
+
+
 @pytest.mark.parametrize("stage", ["Reading", "Writing blocks"])
 @pytest.mark.parametrize("place", ["disk", "s3"])
 def test_a_killed_worker_changes_nothing(stage, place, files, dask, bucket, tmp_path):

@@ -17,6 +17,7 @@ from aliquot.engine.columns import ROW
 from aliquot.errors import DatasetError, OutdatedDatasetWarning
 from aliquot.io import files
 from aliquot.sampling import one_pass
+from samples import every_type, odd_names
 
 KEEP = 3000
 
@@ -219,6 +220,47 @@ def test_the_table_is_read_again_once_the_sample_or_its_tails_are_mostly_gone(sa
     dataset = dataset.refresh()
     assert dataset.rows_kept == KEEP
     assert_is_of(dataset, save.folder)
+
+
+@pytest.mark.parametrize("rows", [every_type(), odd_names()], ids=["types", "names"])
+def test_every_type_and_name_survives_a_refresh(rows, tmp_path, opened):
+    (folder := tmp_path / "in").mkdir()
+    for name in "ab":
+        rows.write_parquet(folder / f"{name}.parquet")
+    dataset = aq.partition(folder, tmp_path / "x.aq", keep=200)
+    rows.reverse().write_parquet(folder / "a.parquet")
+    opened.clear()
+    blocks = dataset.refresh().blocks
+    assert opened == {"a"}
+    held, table = (
+        blocks.collect(range(len(blocks)), [*rows.columns, ROW]),
+        aq.scan(folder).collect(),
+    )
+    assert held.drop(ROW).equals(table[held[ROW]])
+    whole = aq.partition(folder, tmp_path / "whole.aq").blocks
+    for name in rows.columns:
+        assert (blocks.stats[name].min, blocks.distinct[name]) == (
+            whole.stats[name].min,
+            whole.distinct[name],
+        )
+
+
+def test_wide_tables_and_many_values_survive_a_refresh(tmp_path, opened):
+    rng = np.random.default_rng(0)
+    (folder := tmp_path / "in").mkdir()
+    for name in "abc":
+        numbers = {f"x{i}": rng.pareto(2, 700).round(2) for i in range(505)}
+        pl.DataFrame({"id": rng.integers(10**9, size=700), **numbers}).write_parquet(
+            folder / f"{name}.parquet"
+        )
+    dataset = aq.partition(folder, tmp_path / "x.aq", keep=300, block_rows=300)
+    (folder / "b.parquet").unlink()
+    opened.clear()
+    blocks, table = dataset.refresh().blocks, aq.scan(folder).collect()
+    held = blocks.collect(range(len(blocks)), [*table.columns, ROW])
+    assert held.drop(ROW).equals(table[held[ROW]])
+    assert blocks.distinct["id"].low < 1400 <= blocks.distinct["id"].high
+    assert blocks.stats["x504"].max == table["x504"].max()
 
 
 def test_lines_that_are_no_rows_come_and_go_with_their_files(tmp_path):

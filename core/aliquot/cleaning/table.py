@@ -38,7 +38,9 @@ class CleanedTable(Table):
     def of(cls, table: Table, rules: Rules, progress: Progress) -> "CleanedTable":
         """For rules that have nothing to learn. Text is read once now, to settle its types."""
         if any(isinstance(rule, DropDuplicates) for rule in rules):
-            table = table.pinned()  # Duplicates are found in one pass, and dropped by number in another.
+            table = (
+                table.pinned()
+            )  # Duplicates are found in one pass, and dropped by number in another.
         reader = Reader(table)
         reader.infer_schema(progress, Executor.anywhere())
         source = views.settled(table, reader.schema, reader.log.rows or reader.info.rows)

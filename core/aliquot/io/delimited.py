@@ -20,7 +20,7 @@ from aliquot.errors import SourceError
 from aliquot.io.footers import FOOTER, FOOTER_ROWS, count_footer
 from aliquot.io.headers import REPEATED, Header, find_header
 from aliquot.io.options import NO_SEPARATOR, ReadOptions
-from aliquot.io.reader import ReadLog
+from aliquot.io.read_log import ReadLog
 from aliquot.io.sniffing import Dialect, Record, is_empty, rows_of, sniff, usual_width
 from aliquot.io.streams import File, reading
 from aliquot.io.table import REJECTS, Fragment, RawBatch, SourceInfo

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate, chain, groupby, islice, repeat
 from operator import attrgetter, call, itemgetter
@@ -15,15 +15,16 @@ from polars.io.plugins import register_io_source
 from aliquot.engine import limits
 from aliquot.engine.columns import ROW, check_names
 from aliquot.engine.executor import THREADS, Executor, Progress, cluster, current_cluster, silent
-from aliquot.engine.formatting import counted, format_bytes
-from aliquot.errors import Cancelled, LimitError, SourceError, StorageError
+from aliquot.engine.formatting import counted
+from aliquot.errors import Cancelled, SourceError, StorageError
 from aliquot.io import batches
 from aliquot.io.column_types import infer
 from aliquot.io.exchange import Deferred, in_memory
 from aliquot.io.inference import TypeStats, union_schemas
+from aliquot.io.read_log import PartLog, ReadLog
 from aliquot.io.schema import TableSchema
 from aliquot.io.storage import executor_for, locate
-from aliquot.io.table import REJECTS, Fragment, RawBatch, SourceInfo, Table
+from aliquot.io.table import Fragment, RawBatch, SourceInfo, Table
 
 T = TypeVar("T")
 
@@ -36,68 +37,6 @@ _PASSES = 4
 """A late cell can widen a column's type, then change its reading, and then its count of digits."""
 
 
-@dataclass
-class PartLog:
-    """What reading one part of a table found, which spares reading it again."""
-
-    types: TypeStats
-    """Under the part's own columns."""
-    rows: int = 0
-    empty_rows: int = 0
-    rejects: pl.DataFrame = field(default_factory=REJECTS.to_frame)
-    members: Sequence[str] = ()
-    """Its own name, and those of any small parts that followed in its batch and count as one with it."""
-
-
-@dataclass
-class ReadLog:
-    """Where each of a source's rows went."""
-
-    rows: int = 0
-    empty_rows: int = 0
-    rejects: pl.DataFrame = field(default_factory=REJECTS.to_frame)
-    parts: dict[str, PartLog] = field(default_factory=dict)
-    """Those read so far, if they are read apart."""
-    _lines: dict[str, int] = field(default_factory=dict)
-
-    def add_batch(
-        self, fragments: list[Fragment], outcome: "_BatchResult[T]", *, apart: bool
-    ) -> None:
-        empty_rows, rejected = self.empty_rows, self.rejects.height
-        self.rows += outcome.rows
-        for fragment, leftover in zip(fragments, outcome.leftovers, strict=True):
-            self.add(fragment.origin, leftover)
-        if apart:
-            own = reduce(union_schemas, outcome.schemas)
-            part = self.parts.setdefault(fragments[0].part, PartLog(TypeStats(own)))
-            part.types += replace(outcome.stats, schema=own)
-            part.members = list(dict.fromkeys(fragment.part for fragment in fragments))
-            part.rows += outcome.rows
-            part.empty_rows += self.empty_rows - empty_rows
-            part.rejects = part.rejects.vstack(self.rejects[rejected:])
-
-    def add(self, origin: str, cells: RawBatch) -> None:
-        above = self._lines.get(origin, 0)
-        self._lines[origin] = above + cells.lines
-        self.empty_rows += cells.empty_rows
-        if cells.rejects.height:
-            self.rejects = self.rejects.vstack(cells.rejects.with_columns(pl.col("line") + above))
-            if self.rejects.estimated_size() > limits.REJECTED_BYTES:
-                raise LimitError(
-                    f"More than {format_bytes(limits.REJECTED_BYTES)} of rows do not fit the "
-                    f"table. {self._first_reject()} Check the options separator and quote."
-                )
-
-    def rejection(self) -> str | None:
-        if self.rejects.is_empty():
-            return None
-        return f"{counted(self.rejects.height, 'row')} could not be read. {self._first_reject()}"
-
-    def _first_reject(self) -> str:
-        file, line, reason, _ = self.rejects.row(0)
-        return f"The first is line {line:,} of {file}: {reason}."
-
-
 @dataclass(frozen=True)
 class _BatchResult(Generic[T]):
     stats: TypeStats
@@ -108,6 +47,10 @@ class _BatchResult(Generic[T]):
     rows: int
     results: list[T]
     """The work's result, unless the rows contradicted the schema."""
+
+    def own_types(self) -> TypeStats:
+        """Without the columns that only other batches have."""
+        return replace(self.stats, schema=reduce(union_schemas, self.schemas))
 
     def result(self, origin: str) -> T:
         """For a settled schema, which only other rows than before can contradict."""
@@ -203,7 +146,8 @@ class Reader:
             for fragments, outcome in outcomes:
                 stats += outcome.stats
                 limits.check_columns(len(stats.schema), self.source.name)
-                self.log.add_batch(fragments, outcome, apart=self._is_apart)
+                own = outcome.own_types() if self._is_apart else None
+                self.log.add_batch(fragments, outcome.rows, outcome.leftovers, own)
                 self._is_whole &= bool(outcome.results)
                 if self._is_whole:
                     yield from outcome.results

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 
@@ -25,7 +25,8 @@ from aliquot.errors import DatasetError, SourceError, writing
 from aliquot.io import storage
 from aliquot.io.batches import as_codes
 from aliquot.io.exchange import exchange_in
-from aliquot.io.reader import PartLog, Reader
+from aliquot.io.read_log import PartLog
+from aliquot.io.reader import Reader
 from aliquot.io.schema import TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import REJECTS, Table
@@ -36,8 +37,9 @@ from aliquot.sampling.column_stats import BlockStats
 from aliquot.sampling.groups import to_watch
 from aliquot.sampling.manifest import Manifest, Run, Sampling, check_target, new_run
 from aliquot.sampling.packed_batch import PackedBatch
-from aliquot.sampling.packing import gather, join, pack, restore, to_array, unpacked
-from aliquot.sampling.parts import Renumbering, Stale, Summary, Unchanged, first_rows
+from aliquot.sampling.packing import gather, pack, restore, to_array, unpacked
+from aliquot.sampling.refresh import Stale, Unchanged
+from aliquot.sampling.reservoir import Reservoir
 from aliquot.sampling.shuffle import (
     BlockWriter,
     Gathering,
@@ -47,14 +49,13 @@ from aliquot.sampling.shuffle import (
     repetitive_text,
 )
 from aliquot.sampling.sketches import BLOCK, MAX_BYTES, Cutoffs, TableSketch, tail_size
-from aliquot.sampling.spill import Spill
+from aliquot.sampling.summary import Renumbering, Summary, first_rows
 from aliquot.sampling.tail_index import TailIndex
 
 SHARE, FEWEST_ROWS, MOST_ROWS, MOST_BYTES = 0.1, 10**6, 5 * 10**6, 5 * 10**8
-_UNDERCOUNT = 1.15
-"""How many times too high an estimate of the rows may be without harm."""
+_OVERESTIMATE = 1.15
 _FEWEST_CANDIDATES = 20_000
-_BATCH_BYTES, _SLICES = 32 * 10**6, 32
+_BATCH_BYTES = 32 * 10**6
 _DRAW, _SPILL = 3, 4
 """Keeps the random streams apart, from each other and from the shuffle's."""
 
@@ -94,55 +95,13 @@ def sample_table(
     check_target(target, overwrite=overwrite)
     progress("Reading", 0.0)
     where = Executor.anywhere(pool=executor)
-    with new_run(target, overwrite=overwrite) as run:
+    with new_run(target, overwrite=overwrite) as run, writing(target):
         job = _Job(source, run, Budget(memory), keep, block_rows, seed, where, progress)
         if earlier is not None:
             # Whatever is wrong with the table itself will show again in the fresh pass.
             with suppress(Stale, DatasetError, SourceError):
                 return job.refresh(Unchanged.of(earlier, source.versions()))
         return job.fresh()
-
-
-@dataclass
-class _Reservoir:
-    """The rows drawn, gathered into spills of a useful size."""
-
-    folder: AnyPath
-    spill_bytes: int
-    rng: np.random.Generator
-    spills: list[tuple[Spill, float]] = field(default_factory=list)
-    """Each with the chance that a row had of being in it."""
-    _waiting: list[pa.Table] = field(default_factory=list)
-    _waiting_bytes: int = 0
-
-    def add(self, rows: pa.Table, first: int = 0) -> bool:
-        """Rows that are numbered from `first`. It tells whether enough wait for a `spill`."""
-        numbers = np.add(np.from_dlpack(join(rows[ROW])), first, dtype=np.int64)
-        self._waiting.append(rows.set_column(rows.num_columns - 1, ROW, to_array(numbers)))
-        self._waiting_bytes += rows.get_total_buffer_size()
-        return self._waiting_bytes >= self.spill_bytes
-
-    def spill(self, drawn_at: float, rate: float) -> None:
-        height = sum(map(len, self._waiting))
-        order = self.rng.permutation(height)[: self.rng.binomial(height, rate / drawn_at)]
-        if len(order):
-            rows = pa.concat_tables(self._waiting, promote_options="permissive")
-            shuffled = pa.table(gather(map(join, rows.columns), order), rows.column_names)
-            path = self.folder / f"{len(self.spills)}.arrow"
-            self.spills.append((Spill.write(shuffled, path, _SLICES), rate))
-        self._waiting, self._waiting_bytes = [], 0
-
-    @property
-    def row_bytes(self) -> int:
-        sizes = np.array([(spill.size, spill.rows) for spill, _ in self.spills] or [(1, 1)])
-        return math.ceil(sizes[:, 0].sum() / sizes[:, 1].sum()) or 1
-
-    def at_rate(self, rate: float) -> list[Spill]:
-        """A spill is in random order, so its first rows are a sample of it."""
-        return [
-            replace(spill, rows=int(self.rng.binomial(spill.rows, rate / own)))
-            for spill, own in self.spills
-        ]
 
 
 @dataclass(frozen=True)
@@ -178,7 +137,7 @@ class _Pass(Aggregate[_Summarised | None, "_Pass"]):
 
     reader: Reader
     summary: Summary
-    reservoir: _Reservoir
+    reservoir: Reservoir
     rate: float
     """The chance with which the workers draw a row."""
     seed: tuple[int, ...]
@@ -188,6 +147,7 @@ class _Pass(Aggregate[_Summarised | None, "_Pass"]):
 
     def __post_init__(self) -> None:
         self.coded = repetitive_text(self.reader)
+        self._first_row_bytes = packed_row_bytes(self.reader)
         self._known_rows = sum(part.rows for part in self.summary.parts.values())
 
     def partial(self, batch: Batch) -> None:
@@ -198,7 +158,7 @@ class _Pass(Aggregate[_Summarised | None, "_Pass"]):
             yield partial(_summarise, self.summary.sketch.cutoffs(), self.rate, self.seed)
 
     def fold(self, states: Iterator[_Summarised | None]) -> None:
-        reader, row_bytes = self.reader, packed_row_bytes(self.reader)
+        reader = self.reader
         for state in filter(None, states):
             name, part = next(reversed(reader.log.parts.items()))
             in_part, in_table = part.rows - state.rows, reader.log.rows - state.rows
@@ -207,17 +167,17 @@ class _Pass(Aggregate[_Summarised | None, "_Pass"]):
             self.summary.add(name, state.sketch, state.stats)
             if state.candidates is not None:
                 self.summary.add_candidates(name, state.candidates, in_part)
-            if self.reservoir.add(state.drawn, in_table + self.known_before[name]):
-                self.reservoir.spill(self.rate, self.lowered_rate(row_bytes))
-        self.reservoir.spill(self.rate, self.lowered_rate(row_bytes))
+            # There may prove to be more rows than were expected, or longer ones.
+            self.reservoir.lower(rate_for(self.rows, self.row_bytes, self.keep))
+            self.reservoir.add(state.drawn, self.rate, in_table + self.known_before[name])
 
     @property
     def rows(self) -> int:
         return self._known_rows + self.reader.log.rows
 
-    def lowered_rate(self, row_bytes: int) -> float:
-        """It falls once there prove to be more rows than were expected."""
-        return min(self.rate, rate_for(self.rows, row_bytes, self.keep))
+    @property
+    def row_bytes(self) -> int:
+        return max(self._first_row_bytes, self.reservoir.row_bytes)
 
     def result(self, state: _Summarised | None, sample: Sample) -> "_Pass":
         return self
@@ -237,7 +197,7 @@ class _Job:
     def fresh(self) -> Manifest:
         reader = Reader(self.source, known={})
         storage.check_disk(disk_needed(reader, self.keep), self.run.folder.parent)
-        done = self._read(reader, int(reader.info.rows / _UNDERCOUNT))
+        done = self._read(reader, _fewest(reader))
         if self._is_short(done):
             done = self._read(reader, done.rows)
         return self._write(done)
@@ -245,14 +205,18 @@ class _Job:
     def refresh(self, unchanged: Unchanged) -> Manifest:
         known = unchanged.logs()
         reader = Reader(self.source, known)
-        done = self._read(reader, sum(part.rows for part in known.values()), unchanged)
+        # Too low a rate could only be mended by reading everything.
+        done = self._read(
+            reader, sum(log.rows for log in known.values()) + _fewest(reader) // 4, unchanged
+        )
         if self._is_short(done):
             raise Stale
+        self._add_earlier(done, unchanged)
         return self._write(done, unchanged)
 
     def _is_short(self, done: _Pass) -> bool:
         """Whether the table proved so much smaller than expected that too few rows were drawn."""
-        wanted = rate_for(done.rows, packed_row_bytes(done.reader), self.keep)
+        wanted = rate_for(done.rows, done.row_bytes, self.keep)
         is_strict = wanted == 1 or (self.keep is not None and not done.reader.is_partial)
         return done.rate < (wanted if is_strict else wanted / 2)
 
@@ -274,12 +238,12 @@ class _Job:
                 sketch = TableSketch.empty(schema, _tail_size(schema, expected, row_bytes))
                 summary = Summary(sketch.watching(to_watch(schema, reader.head), row_bytes))
             rng = np.random.default_rng((*seed, _SPILL))
-            reservoir = _Reservoir(folder, size // 2, rng)
+            reservoir = Reservoir(folder, size // 2, rng, rate)
             return _Pass(reader, summary, reservoir, rate, (*seed, _DRAW), self.keep, known_before)
 
         (self.run.folder / "spill").mkdir(exist_ok=True)
         unread = reader.source
-        with exchange_in(self.run.folder) as exchange, writing(self.run.folder.parent):
+        with exchange_in(self.run.folder) as exchange:
             reader.source = unread.for_workers(exchange)
             done = execute(
                 reader,
@@ -293,7 +257,7 @@ class _Job:
         done.summary.finish(reader.log.parts, versions, reader.info.notes)
         return done
 
-    def _add_earlier(self, done: _Pass, unchanged: Unchanged, rate: float) -> None:
+    def _add_earlier(self, done: _Pass, unchanged: Unchanged) -> None:
         old, schema = unchanged.blocks, done.reader.schema
         renumbering = Renumbering.of(first_rows(unchanged.file.parts), unchanged.now(done.summary))
 
@@ -301,24 +265,17 @@ class _Job:
             rows = renumbering.apply(old.read(index, [*old.schema.names, ROW]), schema)
             return bundled(pack(rows.with_columns(as_codes(done.coded))), schema)
 
-        with writing(self.run.folder.parent):
-            for rows in Executor().map(read, range(len(old) + bool(unchanged.sampling.spare_rows))):
-                if done.reservoir.add(rows):
-                    done.reservoir.spill(unchanged.sampling.rate, rate)
-                    self.progress("Drawing the sample again", 0.8)
-            done.reservoir.spill(unchanged.sampling.rate, rate)
+        files = range(len(old) + bool(unchanged.sampling.spare_rows))
+        for rows in Executor().map(read, files):
+            done.reservoir.add(rows, unchanged.sampling.rate)
+            self.progress("Drawing the sample again", 0.8)
 
     def _write(self, done: _Pass, unchanged: Unchanged | None = None) -> Manifest:
         reader, summary, reservoir, rows = done.reader, done.summary, done.reservoir, done.rows
-        rate = done.lowered_rate(packed_row_bytes(reader))
-        if unchanged:
-            self._add_earlier(done, unchanged, rate)
+        spills = reservoir.sample()
         schema, row_bytes = reader.schema, reservoir.row_bytes
-        if rows_to_keep(rows, row_bytes, self.keep) < rows:  # Longer rows may have followed.
-            rate = min(rate, rate_for(rows, row_bytes, self.keep))
-        spills = reservoir.at_rate(rate)
         drawn = sum(spill.rows for spill in spills)
-        kept = min(drawn, rows_to_keep(rows, row_bytes, self.keep))
+        kept = min(drawn, rows_to_keep(rows, done.row_bytes, self.keep))
         sizes = self.budget.block_sizes(kept, row_bytes, len(schema), self.block_rows)
 
         index = TailIndex.chosen(summary.sketch, rows, row_bytes)
@@ -340,7 +297,7 @@ class _Job:
         self._complete_log(reader, summary, unchanged.logs() if unchanged else {})
         sampling = Sampling(
             keep=self.keep,
-            rate=rate,
+            rate=reservoir.rate,
             refreshes=unchanged.sampling.refreshes + 1 if unchanged else 0,
             spare_rows=drawn - kept,
             spare_bytes=sum(written.file_sizes[len(sizes) :]),
@@ -366,6 +323,11 @@ class _Job:
         reader.log.empty_rows = sum(log.empty_rows for log in logs)
         notes = [note for part in summary.parts.values() for note in part.notes]
         reader.info = replace(reader.info, notes=tuple(dict.fromkeys([*notes, *reader.info.notes])))
+
+
+def _fewest(reader: Reader) -> int:
+    """How many rows it has to read, unless its estimate is far too high."""
+    return int(reader.info.rows / _OVERESTIMATE)
 
 
 def _tail_size(schema: TableSchema, rows: int, row_bytes: int) -> int:

@@ -29,8 +29,8 @@ from aliquot.io.schema import TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Table
 from aliquot.sampling.aggregate import execute
-from aliquot.sampling.blocks import write_subset
 from aliquot.sampling.spill import in_source_order
+from aliquot.sampling.subset import write_subset
 from aliquot.splitting.assignment import (
     Assignment,
     assign_hashes,

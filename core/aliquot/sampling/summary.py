@@ -1,7 +1,7 @@
 """What a pass keeps of each file, or other part, of a table, so that a refresh need not read it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from typing import Self
@@ -11,37 +11,30 @@ import polars as pl
 import pyarrow as pa
 from pydantic import BaseModel
 
-from aliquot.engine.columns import ROW, Floats, Hashes, Integers, cells
-from aliquot.errors import DatasetError
-from aliquot.io.checksums import dump_versioned, load_versioned
-from aliquot.io.inference import MatchCounts, TypeStats
-from aliquot.io.reader import PartLog
-from aliquot.io.schema import Column, TableSchema
+from aliquot.engine.columns import ROW, Hashes, Integers
+from aliquot.io.checksums import dump_versioned
+from aliquot.io.inference import MatchCounts
+from aliquot.io.read_log import PartLog
+from aliquot.io.schema import TableSchema
 from aliquot.io.spellings import Digits
 from aliquot.io.storage import AnyPath
-from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.column_stats import BlockStats
-from aliquot.sampling.groups import Groups
-from aliquot.sampling.manifest import Sampling, decode_schema, encode_schema
+from aliquot.sampling.manifest import encode_schema
 from aliquot.sampling.packed_batch import Value
-from aliquot.sampling.packing import numbers, pack, restore, to_array, write_frame
-from aliquot.sampling.sketches import DistinctSketch, TableSketch, TailSketch
+from aliquot.sampling.packing import to_array, write_frame
+from aliquot.sampling.sketches import TableSketch
 from aliquot.sampling.tail_index import TailIndex
 
 PARTS = "parts.json"
-_STATS, _EXTREMES = "part-stats.parquet", "part-extremes.parquet"
-_HASHES, _CANDIDATES = "hashes.parquet", "candidates.parquet"
+PART_STATS, PART_EXTREMES = "part-stats.parquet", "part-extremes.parquet"
+HASHES, CANDIDATES = "hashes.parquet", "candidates.parquet"
 _NONE = np.empty(0, np.uint64)
 _LOOSE = 64
 """How many batches' states may wait to be merged."""
-_FEWEST_HASHES, _FAR_OUT = 256, 8
 
-_Hashes = dict[tuple[str, int], list[tuple[Hashes, Hashes]]]
+
+HashesByPart = dict[tuple[str, int], list[tuple[Hashes, Hashes]]]
 """By column and word: hashes with their parts. Slot `s` is bit `s % 64` of the word `s // 64`."""
-
-
-class Stale(Exception):
-    """What was kept of the unchanged parts is not enough, so they have to be read again."""
 
 
 class Part(BaseModel):
@@ -58,7 +51,7 @@ class Part(BaseModel):
     groups: dict[str, list[tuple[Value, int]]] = {}
 
 
-class _PartsFile(BaseModel, ser_json_inf_nan="constants"):
+class PartsFile(BaseModel, ser_json_inf_nan="constants"):
     format_version: int = 1
     libraries: str
     slots: int
@@ -70,7 +63,7 @@ class _PartsFile(BaseModel, ser_json_inf_nan="constants"):
 
 
 @cache
-def _libraries() -> str:
+def libraries() -> str:
     """Polars' hashes, and the spellings that were tried on text, differ between releases."""
     return f"aliquot {version('aliquot')}, polars {pl.__version__}"
 
@@ -85,7 +78,7 @@ class Summary:
     parts: dict[str, Part] = field(default_factory=dict)
     _stats: dict[str, list[BlockStats]] = field(default_factory=dict)
     _counts: dict[str, dict[str, dict[Value, int]]] = field(default_factory=dict)
-    _hashes: _Hashes = field(default_factory=dict)
+    _hashes: HashesByPart = field(default_factory=dict)
     _candidates: list[pl.DataFrame] = field(default_factory=list)
     """Whole rows, among which are all that the tail index may want, numbered by `_start`."""
 
@@ -143,7 +136,7 @@ class Summary:
 
     def numbered_candidates(self) -> pl.DataFrame:
         """With their numbers in the table."""
-        renumbering = Renumbering.of(_slot_starts(self.parts), first_rows(self.parts))
+        renumbering = Renumbering.of(slot_starts(self.parts), first_rows(self.parts))
         return renumbering.apply(self.candidates(), self.schema)
 
     def _stats_of(self, name: str) -> BlockStats:
@@ -189,15 +182,15 @@ class Summary:
 
     def write(self, run: AnyPath) -> None:
         stats, sketch = self.stats(), self.sketch
-        write_frame(stats.to_frame(), run / _STATS)
-        write_frame(stats.extremes, run / _EXTREMES)
-        write_frame(self._hash_frame(), run / _HASHES)
-        write_frame(self.candidates(), run / _CANDIDATES)
+        write_frame(stats.to_frame(), run / PART_STATS)
+        write_frame(stats.extremes, run / PART_EXTREMES)
+        write_frame(self._hash_frame(), run / HASHES)
+        write_frame(self.candidates(), run / CANDIDATES)
         for part in self.parts.values():
             part.groups = {key: own for key, own in part.groups.items() if key in sketch.groups}
         cutoffs = sketch.cutoffs()
-        file = _PartsFile(
-            libraries=_libraries(),
+        file = PartsFile(
+            libraries=libraries(),
             slots=self.slots,
             parts=self.parts,
             hash_limits=cutoffs.hashes,
@@ -217,7 +210,7 @@ def _start(part: Part) -> int:
     return part.slot << 40
 
 
-def _slot_starts(parts: Mapping[str, Part]) -> dict[str, int]:
+def slot_starts(parts: Mapping[str, Part]) -> dict[str, int]:
     return {name: _start(part) for name, part in parts.items()}
 
 
@@ -225,133 +218,6 @@ def first_rows(parts: Mapping[str, Part]) -> dict[str, int]:
     """The number of each part's first row."""
     sizes = np.array([part.rows for part in parts.values()], np.int64)
     return dict(zip(parts, (sizes.cumsum() - sizes).tolist(), strict=True))
-
-
-@dataclass(frozen=True)
-class Unchanged:
-    """Those parts of an earlier dataset's table that still have their versions."""
-
-    blocks: Blocks
-    sampling: Sampling
-    file: _PartsFile
-    parts: dict[str, Part]
-
-    @classmethod
-    def of(cls, blocks: Blocks, versions: Mapping[str, str | None]) -> Self:
-        if (sampling := blocks.manifest.sampling) is None:
-            raise Stale
-        file = load_versioned(_PartsFile, blocks.run / PARTS, DatasetError, "")
-        now, places = list(versions.items()), {name: at for at, name in enumerate(versions)}
-        parts = {
-            name: part
-            for name, part in file.parts.items()
-            if name in places
-            and None not in part.versions.values()
-            and now[places[name] : places[name] + len(part.versions)] == [*part.versions.items()]
-        }
-        if not parts or file.libraries != _libraries():
-            raise Stale
-        return cls(blocks, sampling, file, parts)
-
-    def logs(self) -> dict[str, PartLog]:
-        rejects, logs = self.blocks.rejects(), {}
-        schemas = {own: decode_schema(own) for own in {p.arrow_schema for p in self.parts.values()}}
-        for name, part in self.file.parts.items():
-            own, rejects = rejects[: part.rejected_rows], rejects[part.rejected_rows :]
-            if name in self.parts:
-                types = TypeStats(schemas[part.arrow_schema], part.matches, part.digits)
-                logs[name] = PartLog(types, part.rows, part.empty_rows, own, list(part.versions))
-        return logs
-
-    def now(self, summary: Summary) -> dict[str, int]:
-        """Where they start in the refreshed table."""
-        return {n: first for n, first in first_rows(summary.parts).items() if n in self.parts}
-
-    def summary(self, schema: TableSchema, row_bytes: int) -> Summary:
-        """In a schema that may have gained or lost columns."""
-        old = self.blocks.schema
-        if any(column != old[column.name] for column in schema if column.name in old):
-            raise Stale
-        every = BlockStats.from_frames(old, *map(self.blocks.side, (_STATS, _EXTREMES)))
-        places = [place for place, name in enumerate(self.file.parts) if name in self.parts]
-        stats = every.of_blocks(np.array(places, np.int64)).with_schema(schema)
-        earlier = restore(self.blocks.side(_CANDIDATES), old)
-        left = Renumbering.of(_slot_starts(self.file.parts), _slot_starts(self.parts))
-        candidates = left.apply(earlier, schema)
-        hashes = self._hashes(schema)
-        sketch = TableSketch.empty(schema, self.file.tail_size)
-        sketch = replace(
-            sketch,
-            distinct=self._distinct(sketch, hashes, stats),
-            tails=self._tails(sketch, candidates, earlier, stats),
-            nullable=frozenset(c.name for c in schema if c.name not in old) | self.file.nullable,
-        ).watching(self._groups(schema), row_bytes)
-        by_part = {name: [stats.of_blocks(np.array([i]))] for i, name in enumerate(self.parts)}
-        parts = dict(self.parts)
-        return Summary(sketch, self.file.slots, parts, by_part, {}, hashes, [candidates])
-
-    def _hashes(self, schema: TableSchema) -> _Hashes:
-        live, found = np.zeros(self.file.slots // 64 + 1, np.uint64), {}
-        for part in self.parts.values():
-            live[part.slot // 64] |= np.uint64(1 << part.slot % 64)
-        for column, word, hashes, bits in zip(*self.blocks.side(_HASHES), strict=True):
-            left = bits.to_numpy() & live[word]
-            if column in schema and left.any():
-                found[column, word] = [(hashes.to_numpy()[left > 0], left[left > 0])]
-        return found
-
-    def _distinct(
-        self, empty: TableSketch, hashes: _Hashes, stats: BlockStats
-    ) -> dict[str, DistinctSketch]:
-        found = dict(empty.distinct)
-        for name in found.keys() & self.file.hash_limits.keys():
-            if stats[name].count:
-                found[name] = replace(found[name], limit=self.file.hash_limits[name])
-        for (name, _), [(own, _)] in hashes.items():
-            found[name] = found[name].add(own)
-        for sketch in found.values():
-            if sketch.is_partial and len(sketch.hashes) < max(_FEWEST_HASHES, sketch.size // 4):
-                raise Stale
-        return found
-
-    def _tails(
-        self, empty: TableSketch, rows: pl.DataFrame, earlier: pl.DataFrame, stats: BlockStats
-    ) -> dict[str, tuple[TailSketch, TailSketch]]:
-        """Only rows beyond the earlier cutoffs are at hand, so those fill the sketches up."""
-        tails = dict(empty.tails)
-        for name in tails.keys() & self.file.tail_cutoffs.keys():
-            if not (own := stats[name]).count:
-                continue
-            now, before = (_numbers(empty.schema[name], frame) for frame in (rows, earlier))
-            ends = []
-            for side, sign in enumerate((-1, 1)):
-                tail, cutoff = tails[name][side], self.file.tail_cutoffs[name][side]
-                end, beyond = sign * stats.bounds(name)[side], sign * now[sign * now > cutoff]
-                is_lost = end < cutoff or 10 * len(beyond) < (sign * before > cutoff).sum()
-                if is_lost and end - sign * own.moments.mean > _FAR_OUT * own.moments.std:
-                    raise Stale
-                filling = np.full(tail.size if cutoff > -np.inf else 0, min(cutoff, end))
-                ends.append(tail.add(np.concatenate([beyond, filling])))
-            tails[name] = ends[0], ends[1]
-        return tails
-
-    def _groups(self, schema: TableSchema) -> dict[str, Groups]:
-        old, rows = self.blocks.schema, sum(part.rows for part in self.parts.values())
-        gone = [part for name, part in self.file.parts.items() if name not in self.parts]
-        found = {}
-        for name, groups in self.blocks.groups.items():
-            for part in gone:
-                groups = groups.without(part.groups.get(name, [(None, part.rows)]))
-            if name in schema:
-                found[name] = groups.with_numbers(old.of_kind("number"), schema.of_kind("number"))
-        blank = Groups([None], np.array([rows]), np.array([False]), np.empty((1, 3, 0)))
-        added = [c.name for c in schema if c.name not in old and c.kind != "other"]
-        return found | dict.fromkeys(added, blank[blank.counts > 0])
-
-
-def _numbers(column: Column, rows: pl.DataFrame) -> Floats:
-    [packed] = pack(cells(rows, column.name).to_frame())
-    return numbers(column, column.parse(pl.Series(packed)))
 
 
 @dataclass(frozen=True)
