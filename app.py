@@ -21,5 +21,5 @@ with page.page("Home") as entry:
 
     if recents := home.recent():
         st.subheader("Recent tables", anchor=False)
-        home.disk_use(recents)
         home.recent_tables(recents)
+    home.disk_use(recents)

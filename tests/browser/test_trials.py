@@ -57,8 +57,11 @@ def test_a_link_to_each_page_opens_on_a_server_that_has_restarted(arrive, tmp_pa
 
 
 def test_long_work_can_be_cancelled_and_survives_a_reload(user, tmp_path):
-    user.opens(demo.generate("orders", tmp_path / "orders.parquet", rows=12_000_000))
-    user.sees("review")
+    first = demo.generate("orders", tmp_path / "0.parquet", rows=4_000_000)
+    for number in range(1, 10):
+        (tmp_path / f"{number}.parquet").hardlink_to(first)
+    user.opens(tmp_path / "*.parquet")
+    user.sees("A preview of")
     user.button("Cancel").click()
     user.sees("Nothing was kept")
     user.presses("Try again")

@@ -44,6 +44,12 @@ def data_folder(name: str) -> Path:
     return private_folder(data_home() / name)
 
 
+def folders() -> list[Path]:
+    """All of Aliquot's own. `ALIQUOT_HOME` may hold the user's files beside them."""
+    data, cached = ("tables", "uploads", "stores", "demo-stores"), ("tables", "demos", "assets", "scratch")
+    return [*(data_home() / name for name in data), *(cache_home() / name for name in cached)]
+
+
 class Entry(BaseModel, frozen=True):
     """A table that was opened: its absolute path or pattern, and how to read it."""
 

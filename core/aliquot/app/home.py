@@ -112,7 +112,7 @@ def size_of(*places: Path) -> int:
 def disk_use(recents: list[Recent]) -> None:
     """All that Aliquot keeps, also what belongs to no table in the list."""
     places = sorted({cache_home(), data_home()})
-    total = size_of(*places)
+    total = size_of(*workspace.folders())
     others = total - sum(recent.size for recent in recents)
     st.caption(
         f"Aliquot keeps {format_bytes(total)} in {' and '.join(map(escape, places))}."
