@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 import streamlit as st
+from streamlit.components.v2 import manifest_scanner
 from streamlit.testing.v1 import AppTest
 
 from aliquot.api.workspace import remembered
@@ -35,6 +36,8 @@ def visit(monkeypatch, restart):
     """Open a page, on a table if one is given, once its long work has ended."""
     monkeypatch.setattr(jobs.Job.wait, "__defaults__", (None,))
     restart()
+    # Each AppTest would search every installed package, which takes longer than most pages.
+    monkeypatch.setattr(manifest_scanner, "scan_component_manifests", lambda *_: [])
     monkeypatch.delenv("ALIQUOT_SCHEDULER", raising=False)
 
     def visit(page=None, table=None, /, **state):

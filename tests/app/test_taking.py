@@ -142,9 +142,13 @@ def test_predictions_have_a_preview_a_download_and_identifying_columns(visit, lo
     click(fill(app, "Columns that identify", ["id"]), "Predict", **tab)
     assert list(app.dataframe[0].value.columns[:2]) == ["id", "prediction"]
     file = next(make for name, make in reversed(downloads.items()) if name.endswith(".csv"))
-    assert pl.read_csv(file().encode())["id"].to_list() == list(range(400))
+    shown = file()
+    assert pl.read_csv(shown.encode())["id"].to_list() == list(range(400))
     Path("loans-predictions.parquet").unlink()
+    again = shlex.split(app.code[0].value)[1:]
     assert "Wrote" not in words(run(app, **tab))
+    assert aliquot(*again).code == 0
+    assert pl.read_parquet("loans-predictions.parquet").write_csv() == shown
 
 
 def test_a_rule_file_is_uploaded(visit, loans):

@@ -46,7 +46,10 @@ def data_folder(name: str) -> Path:
 
 def folders() -> list[Path]:
     """All of Aliquot's own. `ALIQUOT_HOME` may hold the user's files beside them."""
-    data, cached = ("tables", "uploads", "stores", "demo-stores"), ("tables", "demos", "assets", "scratch")
+    data, cached = (
+        ("tables", "uploads", "stores", "demo-stores"),
+        ("tables", "demos", "assets", "scratch"),
+    )
     return [*(data_home() / name for name in data), *(cache_home() / name for name in cached)]
 
 

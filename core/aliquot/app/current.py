@@ -60,23 +60,21 @@ def ready(entry: Entry) -> PageTable:
         jobs.forget(("make", entry.key))
     job = jobs.find(key := _job_key(entry))
     held: Blocks | None = job.result if job and not job.is_running and not job.error else None
-    if held is not None and cache.is_cached(held) and held.manifest.fingerprint is None:
-        _offer_to_read_again(entry, held)
-        return PageTable(entry, Dataset(held))
-    try:
-        source = entry.source()
-        if held is not None and not _is_current(held, source):
-            jobs.forget(key)
-    except AliquotError as error:
-        return _without_source(entry, held, error)
-    job = jobs.start(key, entry.open)
+    first_look = None
+    if held is None or not _is_snapshot(held):
+        try:
+            source = entry.source()
+            if held is not None and not _is_current(held, source):
+                jobs.forget(key)
+            first_look = partial(preview.show, source) if _has_first_look(source) else None
+        except AliquotError as error:
+            return _without_source(entry, held, error)
     with downloads.paused():
-        jobs.watch(job, partial(preview.show, source) if _has_first_look(source) else None)
-    blocks = jobs.awaited(job)
-    if not cache.is_cached(blocks):
-        _offer_to_refresh(entry, blocks)
-    elif blocks.manifest.fingerprint is None:
+        jobs.watch(job := jobs.start(key, entry.open), first_look)
+    if _is_snapshot(blocks := jobs.awaited(job)):
         _offer_to_read_again(entry, blocks)
+    elif not cache.is_cached(blocks):
+        _offer_to_refresh(entry, blocks)
     return PageTable(entry, Dataset(blocks))
 
 
@@ -86,6 +84,11 @@ def shuffle_every_row(entry: Entry) -> None:
 
 def _job_key(entry: Entry) -> tuple[str, str]:
     return "open", str(entry.folder)
+
+
+def _is_snapshot(blocks: Blocks) -> bool:
+    """Whether they are of a source that cannot tell whether it has changed."""
+    return cache.is_cached(blocks) and blocks.manifest.fingerprint is None
 
 
 def _is_current(blocks: Blocks, source: Table) -> bool:
@@ -106,11 +109,10 @@ def _read_at(blocks: Blocks) -> str:
 def _without_source(entry: Entry, held: Blocks | None, error: AliquotError) -> PageTable:
     """What was last read of a table that is out of reach."""
     if held is None or not cache.is_cached(held) or not held.folder.exists():
-        held = cache.latest(Address(location=entry.location, options=entry.options))
-        if (last := held) is None:
+        if (last := cache.latest(Address(location=entry.location, options=entry.options))) is None:
             raise error
         jobs.restart(_job_key(entry), lambda _: last)  # The blocks keep what was read in memory.
-    assert held is not None
+        held = last
     limit = "" if held.is_complete else " Estimates work, but nothing that needs every row does."
     st.warning(f"{escape(error)} This is the table as it was read on {_read_at(held)}.{limit}")
     return PageTable(entry, Dataset(held), is_gone=True)

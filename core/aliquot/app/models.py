@@ -190,7 +190,7 @@ def mistakes(kept: Kept) -> None:
 def use(kept: Kept) -> None:
     name = f"{kept.table.stem()}-model.aqm"
     st.download_button("Download the model", kept.path.read_bytes, name, "application/zip")
-    predictions.offer(kept.table, kept.name, kept.model, kept.about.rules)
+    predictions.offer(kept.table, kept.path, kept.model, kept.about.rules)
 
 
 TABS = {
