@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from aliquot.app import page, rules, widgets
+from aliquot.app import flaws, page, rules, widgets
 from aliquot.app.code import Expression, python_call, python_rules, reproduce
 from aliquot.app.markdown import escape
 from aliquot.app.quality import inside
@@ -40,6 +40,7 @@ with page.table_page("Quality", scoped=True) as table:
         draw(display.dirtiest(quality, zoom=zoom), data=quality.to_frame)
     with detail:
         inside(quality, kept, (table.version, repr(checks), method, fraction))
+    flaws.listing(table, quality, kept, (table.version, repr(checks), method))
     shares = st.expander("All shares, with their intervals", key="shares", on_change="rerun")
     if shares.open:
         with shares:

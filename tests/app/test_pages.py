@@ -134,4 +134,4 @@ def test_a_wrong_rule_can_be_taken_back(visit, write):
 def test_the_form_for_each_rule_names_what_is_lacking(visit, write, kind):
     app = visit("Clean", write("a\n1\n2\n"))
     fill(app, "Kind of rule", kind).run()
-    assert bool(click(app, "Add").error) == (kind != "drop_duplicates")
+    assert bool(click(app, "Add").error) == (kind not in ("drop_duplicates", "extract"))

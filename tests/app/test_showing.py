@@ -55,7 +55,8 @@ EVERY_FIELD = [
     {"do": "check", "column": "age", "min": 0, "allowed": [1, "1"], "on_fail": "drop"},
     {"do": "fill", "column": "lost", "value": "007"},
     {"do": "rename", "column": "id", "to": "1"},
-    {"do": "filter", "where": "true"},
+    {"do": "derive", "column": "2", "sql": "1"},
+    {"do": "check", "where": "true", "flag_column": "3"},
 ]
 
 

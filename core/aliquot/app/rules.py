@@ -23,6 +23,7 @@ _HINTS = {
     "pattern": "a regular expression",
     "where": "a SQL condition, such as start <= stop",
     "sql": "a SQL expression, such as distance / minutes",
+    "into": "amount, unit",
     "date_format": "such as %d/%m/%y",
 }
 
@@ -115,15 +116,15 @@ def _field(
         place = options.index(value) if value in options else 0
         st.selectbox(label, options, place, lambda one: "" if one is None else str(one), key=key)
         return lambda chosen: chosen
-    is_text = annotation is str or name in ("pattern", "where", "date_format")
+    types = {get_origin(kind) or kind for kind in kinds}
+    is_text = not types & {int, list, dict}
     text = "" if value is None else value if is_text else _spelled(value)
     st.text_input(label, text, placeholder=_HINTS.get(name), key=key)
     if is_text:
         return lambda typed: typed or None
-    containers: list[Any] = [get_origin(kind) for kind in kinds]
-    if dict in containers:
+    if dict in types:
         return _mapping
-    return _values if list in containers else _value
+    return _values if list in types else _value
 
 
 def _value(text: str) -> Any:
