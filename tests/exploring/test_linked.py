@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import aliquot as aq
 from aliquot.exploring.binning import COUNT
 from aliquot.exploring.explorer import Explorer
 from aliquot.exploring.looks import last
@@ -104,3 +105,14 @@ def test_linked_charts_hold_duckdbs_values(ds, truth, statistic, where):
         values = expected.to_series().to_numpy()
         assert ((low <= values) & (values <= high)).sum() >= 7
         assert np.isfinite(high - low).all()
+
+
+def test_a_column_that_a_rule_computed_gets_its_range_and_its_intervals(ds, truth):
+    rules = aq.Rules([{"do": "derive", "column": "size", "sql": "length(repeat('x', items))"}])
+    blocks = ds.clean(rules).blocks
+    measure = Measure("mean", (Expression.parse("size", blocks.schema.parsed),))
+    found = last(Explorer(blocks).looks(["size"], "paid", measure))
+    assert (
+        found.total.low < truth("select avg(items) from data where paid").item() < found.total.high
+    )
+    assert found.total.high - found.total.low < 0.2

@@ -13,7 +13,6 @@ import polars as pl
 from aliquot.engine.columns import ROW, Floats, Integers, cells, floats
 from aliquot.engine.results import Figure, Intervals
 from aliquot.engine.stopping import StoppingRule
-from aliquot.errors import QueryError
 from aliquot.exploring.looks import Reading
 from aliquot.exploring.selection import passing
 from aliquot.sampling.aggregate import NO_TAIL, Aggregate, Batch, Sample
@@ -89,7 +88,10 @@ class _State:
 
 
 class Binning(Aggregate[_State, Binned]):
-    """The intervals are those of a query grouped by the bins, without a query for each chart."""
+    """The intervals are those of a query grouped by the bins, without a query for each chart.
+
+    A measure other than the count is of one column of numbers, and keeps the rows that it reads.
+    """
 
     columns: list[str]
     batch_rows = 500_000
@@ -108,8 +110,6 @@ class Binning(Aggregate[_State, Binned]):
         drawn = (bins.column.name for grid in grids for bins in grid)
         self.columns = sorted({*self._asked, *drawn})
         self._matcher = Matcher(blocks, query) if measure.arguments else None
-        if self._matcher and not self._matcher.is_numeric(measure.arguments[0]):
-            raise QueryError(f"{measure.label} needs numbers.")
         records = [expression_stats.find(blocks, a, where) for a in measure.arguments]
         self._recorded = [record.tail_rows for record in records if record]
         places = blocks.tail_places if blocks.has_tail(self.columns) else NO_TAIL.to_frame()
@@ -200,25 +200,16 @@ class Binning(Aggregate[_State, Binned]):
         if not len(rows):
             return self._nothing
         is_selected = passing(self.where, rows)
+        # A count leaves the tail's rows out at once. A quantile needs all that were drawn.
         places = np.flatnonzero(is_selected if self._matcher else is_selected & ~in_tail)
-        found = [
-            _cells(grid, [codes(bins, places) for bins in grid], len(places)) for grid in self.grids
-        ]
+        is_tail, counts, found = in_tail[places], [], []
+        for grid in self.grids:
+            found.append(own := _cells(grid, [codes(bins, places) for bins in grid], len(places)))
+            counts.append(np.bincount(own[~is_tail] if is_tail.any() else own, None, _size(grid)))
         if not self._matcher:
-            return _Tally(
-                [
-                    np.bincount(own, minlength=_size(g))
-                    for own, g in zip(found, self.grids, strict=True)
-                ]
-            )
-        is_tail = in_tail[places]
-        counts = [
-            np.bincount(own[~is_tail], minlength=_size(g))
-            for own, g in zip(found, self.grids, strict=True)
-        ]
+            return _Tally(counts)
         [name] = self.measure.arguments[0].columns
-        values = floats(pl.Series(rows[name]).alias("")[places])
-        return _Tally(counts, found, values, is_tail)
+        return _Tally(counts, found, floats(pl.Series(rows[name]).alias("")[places]), is_tail)
 
     def _measured(self, state: _State, number: int, sample: Sample) -> Intervals:
         assert self._matcher

@@ -37,6 +37,7 @@ class Explorer:
         self._codes = CodeCache(sampled_blocks(blocks, 0).tolist())
         self._samples: dict[str, pl.DataFrame] = {}
         self._bins: dict[str, Bins] = {}
+        self._recorded: set[str] = set()
 
     @classmethod
     def of(cls, blocks: Blocks, progress: Progress = silent) -> Self:
@@ -126,10 +127,12 @@ class Explorer:
         """A column that a rule computed has no known range, and so no intervals, until a pass."""
         blocks = self.blocks
         is_stored = all(blocks.is_stored(argument.column) for argument in measure.arguments)
-        if not is_stored and first_rows(blocks) < blocks.table_rows:
+        is_sampled = first_rows(blocks) < blocks.table_rows
+        if is_sampled and not is_stored and measure.label not in self._recorded:
             run = Plan().start(blocks, Answering(blocks, Query((measure,), None, ())))
             if run.aggregate.needs_every_row(run.result):
                 run.finished(progress)
+            self._recorded.add(measure.label)
 
 
 def _score(bins: Bins, codes: np.ndarray, values: pl.Series) -> float:

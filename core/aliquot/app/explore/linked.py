@@ -11,7 +11,8 @@ import pyarrow as pa
 import streamlit as st
 
 from aliquot.app import downloads, jobs, journal
-from aliquot.app.code import python_call, reproduce
+from aliquot.app.code import reproduce
+from aliquot.app.explore import calls
 from aliquot.app.explore.selecting import Selecting
 from aliquot.app.jobs import Job
 from aliquot.app.markdown import escape
@@ -21,7 +22,6 @@ from aliquot.display.charts import Chart
 from aliquot.engine.executor import Progress
 from aliquot.exploring.binning import Binned
 from aliquot.exploring.explorer import Explorer
-from aliquot.exploring.selection import bin_start
 from aliquot.sql.query import Measure
 from aliquot.stats.bins import Bins, Ranges
 
@@ -83,7 +83,7 @@ class Linked:
                     self._card(place, _SMALL, pinned, remove)
         if self.selected and self.bins:
             downloads.offer(partial(_frame, self.bins, self.selected), "charts")
-            reproduce("\n".join([self.selecting.table.python, *map(self._call, self.bins)]))
+            reproduce("\n".join([self.selecting.table.python, *map(self._code, self.bins)]))
 
     def _chart(self, place: int, look: Look) -> Chart:
         bins = self.bins[place]
@@ -97,14 +97,13 @@ class Linked:
     ) -> None:
         bins, chart = self.bins[place], self._chart(place, look)
         name = bins.column.name
-        python = f"{self.selecting.table.python}\n{self._call(bins)}"
+        python = f"{self.selecting.table.python}\n{self._code(bins)}"
+        title = f"**{escape(name)}** :small[:gray[{display.unit_of(bins)}]]"
         with st.container(gap=None, key=f"card-{place}"):
             with st.container(
                 horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False
             ):
-                st.container().markdown(
-                    f"**{escape(name)}** :small[:gray[{display.unit_of(bins)}]]"
-                )
+                st.container().markdown(title)
                 icon = "check" if python in pinned else "keep"
                 pin = partial(self._pin, place, python)
                 _icon(icon, "Pin to the report", f"pin-{place}", pin, is_on=bool(self.selected))
@@ -118,29 +117,9 @@ class Linked:
         document = display.linked_document(name, where, self.measure, self.selected, chart)
         journal.pin(self.selecting.table, document, python)
 
-    def _call(self, bins: Bins) -> str:
-        """The library's call that gives a chart's numbers."""
-        name, measure = bins.column.name, self.measure
-        statistic = measure.statistic, *(argument.label for argument in measure.arguments)
-        given = {
-            "where": self.selecting.where,
-            "q": measure.q if "quantile" in statistic[:1] else None,
-        }
-        if isinstance(bins, Ranges) and bins.period:
-            call = python_call("ds.trend", name, *statistic, every=bins.period, **given)
-        elif measure.arguments:
-            rows = (
-                bin_start(bins, self.selecting.table.schema.parsed)
-                if isinstance(bins, Ranges)
-                else name
-            )
-            call = python_call("ds.pivot", *statistic, rows=rows, **given)
-        else:
-            is_numbers = isinstance(bins, Ranges) and bins.column.kind == "number"
-            edges = bins.edges.to_list() if isinstance(bins, Ranges) and is_numbers else None
-            count = max(1, len(bins) - 2) if bins.column.kind == "text" else None
-            call = python_call("ds.histogram", name, bins=edges or count, **given)
-        return f"print({call})"
+    def _code(self, bins: Bins) -> str:
+        schema = self.selecting.table.schema.parsed
+        return calls.for_chart(bins, self.measure, self.selecting.where, schema).code
 
 
 def _icon(name: str, hint: str, key: str, act: Callable[[], None], *, is_on: bool = True) -> None:

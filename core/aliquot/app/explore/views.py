@@ -2,23 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from aliquot.app import downloads, journal, widgets
 from aliquot.app.code import python_call, reproduce
+from aliquot.app.explore.calls import Call
 from aliquot.app.settings import Settings
 from aliquot.app.table import PageTable
 from aliquot.display.document import Document, Plot, TextTable, describe
 from aliquot.engine.executor import Progress
 from aliquot.engine.results import Result
-from aliquot.exploring.drawing import draw
+from aliquot.exploring.drawing import Drawn, draw
 from aliquot.exploring.explorer import Explorer
 from aliquot.exploring.grouping import boxes
 from aliquot.exploring.looks import Plan
 from aliquot.exploring.selection import condition
-from aliquot.sql.query import Measure
+from aliquot.sql.query import Expression, Measure
 
 _PERIODS = {"Hour": "1h", "Day": "1d", "Week": "1w", "Month": "1mo", "Year": "1y"}
 
@@ -33,7 +36,7 @@ class Views:
 
     def contrast(self) -> None:
         if self.where:
-            self._ask("contrast", self.where, has_table=True)
+            self._ask("contrast")
         else:
             st.info(
                 "Select some rows, and this ranks the columns in which they differ from the rest."
@@ -58,12 +61,12 @@ class Views:
         if x in explorer.times and (explorer.is_few(y) or is_number):
             self._trend(controls, x, y)
         elif explorer.is_few(y):
-            self._measured("pivot", rows=x, columns=y)
+            self._ask("pivot", self.measure, rows=x, columns=y)
         elif explorer.is_few(x) and is_number:
             self._boxes(x, y)
         else:
             column, by = (y, x) if explorer.is_few(x) else (x, y)
-            self._ask("histogram", column, by=by, where=self.where)
+            self._ask("histogram", column, by=by)
 
     def pivot(self) -> None:
         explorer = self.explorer
@@ -77,7 +80,7 @@ class Views:
             columns = self.kept.multiselect("across", "Columns", others, few[1:2], **more)
             fraction = None if self.table.is_small else widgets.amount(self.kept)
         if rows:
-            self._measured("pivot", rows=rows, columns=columns or None, fraction=fraction)
+            self._ask("pivot", self.measure, rows=rows, columns=columns or None, fraction=fraction)
         else:
             st.info("Choose the columns whose values go down the table.")
 
@@ -85,7 +88,7 @@ class Views:
         dataset, blocks = self.table.dataset, self.table.dataset.blocks
         where = condition(self.where, blocks.schema.parsed)
 
-        def some(progress: Progress) -> Any:
+        def some(progress: Progress) -> Drawn:
             plan = Plan(progress=progress)
             return draw(blocks, dataset.columns, where, plan, widgets.MOST_ROWS).inside
 
@@ -98,7 +101,7 @@ class Views:
         widgets.rows(found.rows, found.rows if is_all else chosen.dataset.scan, is_large=is_large)
         reproduce(f"{chosen.python}\nprint(ds.head())")
 
-    def _trend(self, controls: Any, time: str, other: str) -> None:
+    def _trend(self, controls: DeltaGenerator, time: str, other: str) -> None:
         explorer, kept = self.explorer, self.kept
         has_hours = self.table.schema[time].type_name != "date"
         periods = ["Auto", *(name for name in _PERIODS if has_hours or name != "Hour")]
@@ -108,11 +111,11 @@ class Views:
                 groups = [None, *(name for name in explorer.names if name not in (time, other))]
                 by = kept.selectbox("colour", "Colour", groups, None, placeholder="None", width=180)
         if explorer.is_few(other):
-            self._measured("trend", time, every=every, by=other)
+            self._ask("trend", time, self.measure, every=every, by=other)
         else:
-            is_own = bool(self.measure.arguments)
-            statistic, q = (self.measure.statistic, self._level) if is_own else ("mean", None)
-            self._ask("trend", time, statistic, other, every=every, by=by, where=self.where, q=q)
+            measure = self.measure if self.measure.arguments else Measure("mean", ())
+            column = Expression.parse(other, self.table.schema.parsed)
+            self._ask("trend", time, replace(measure, arguments=(column,)), every=every, by=by)
 
     def _boxes(self, by: str, name: str) -> None:
         def work(progress: Progress) -> Result:
@@ -121,26 +124,13 @@ class Views:
         call = python_call("ds.pivot", "quantile", name, rows=by, where=self.where)
         self._show(work, f"for q in (0.05, 0.25, 0.5, 0.75, 0.95):\n    print({call[:-1]}, q=q))")
 
-    @property
-    def _level(self) -> float | None:
-        return self.measure.q if self.measure.statistic == "quantile" else None
-
-    def _measured(self, method: str, *first: str, **options: Any) -> None:
-        """Ask about the page's own measure."""
-        statistic = self.measure.statistic, *(own.label for own in self.measure.arguments)
-        self._ask(method, *first, *statistic, **options, where=self.where, q=self._level)
-
-    def _ask(self, method: str, *given: str, has_table: bool = False, **options: Any) -> None:
-        """Draw what a method of the dataset gives, with the very call as its code."""
-
-        def work(progress: Progress) -> Result:
-            result: Result = getattr(self.table.dataset, method)(
-                *given, **options, progress=progress
-            )
-            return result
-
-        call = python_call(f"ds.{method}", *given, **options)
-        self._show(work, f"print({call})", has_table=has_table)
+    def _ask(self, method: str, *arguments: str | Measure, **options: Any) -> None:
+        """Draw what a method of the dataset gives for the selection, with that call as its code."""
+        call = Call.of(method, *arguments, **options, where=self.where)
+        ask = partial(getattr(self.table.dataset, method), *call.arguments, **call.options)
+        self._show(
+            lambda progress: ask(progress=progress), call.code, has_table=method == "contrast"
+        )
 
     def _show(
         self, work: Callable[[Progress], Result], code: str, *, has_table: bool = False
