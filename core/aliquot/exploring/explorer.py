@@ -10,16 +10,16 @@ import numpy as np
 import polars as pl
 
 from aliquot.engine.columns import cells
-from aliquot.engine.executor import Progress, silent
+from aliquot.engine.executor import Executor, Progress, silent
 from aliquot.exploring.binning import COUNT, Binned, Binning, CodeCache
 from aliquot.exploring.drawing import bins_of, draw
 from aliquot.exploring.histogram import FEW_VALUES
-from aliquot.exploring.looks import ENOUGH, Plan, first_rows, looks, sampled_blocks
+from aliquot.exploring.looks import ENOUGH, Plan, first_rows, is_read_whole, looks, sampled_blocks
 from aliquot.exploring.selection import condition
 from aliquot.io.schema import Column
 from aliquot.sampling.blocks import Blocks
-from aliquot.sql.answer import Answering
-from aliquot.sql.query import Measure, Query
+from aliquot.sql import expression_stats
+from aliquot.sql.query import Measure
 from aliquot.stats.bins import Bins, Categories, Ranges
 
 CHARTS = 8
@@ -37,7 +37,6 @@ class Explorer:
         self._codes = CodeCache(sampled_blocks(blocks, 0).tolist())
         self._samples: dict[str, pl.DataFrame] = {}
         self._bins: dict[str, Bins] = {}
-        self._recorded: set[str] = set()
 
     @classmethod
     def of(cls, blocks: Blocks, progress: Progress = silent) -> Self:
@@ -126,13 +125,10 @@ class Explorer:
     def _record_range(self, measure: Measure, progress: Progress) -> None:
         """A column that a rule computed has no known range, and so no intervals, until a pass."""
         blocks = self.blocks
-        is_stored = all(blocks.is_stored(argument.column) for argument in measure.arguments)
-        is_sampled = first_rows(blocks) < blocks.table_rows
-        if is_sampled and not is_stored and measure.label not in self._recorded:
-            run = Plan().start(blocks, Answering(blocks, Query((measure,), None, ())))
-            if run.aggregate.needs_every_row(run.result):
-                run.finished(progress)
-            self._recorded.add(measure.label)
+        for argument in () if is_read_whole(blocks) else measure.arguments:
+            if not np.isfinite(argument.range(blocks.rest_range)).all():
+                wanted = expression_stats.missing(blocks, argument, None)
+                expression_stats.record(blocks, wanted, Executor.anywhere(), progress)
 
 
 def _score(bins: Bins, codes: np.ndarray, values: pl.Series) -> float:

@@ -84,9 +84,12 @@ class Plan:
         return last(looks(started, matching, first, ENOUGH, self.progress))
 
 
+def is_read_whole(blocks: Blocks) -> bool:
+    return blocks.is_complete and blocks.table_rows <= SMALL_TABLE
+
+
 def first_rows(blocks: Blocks, otherwise: int = FIRST_ROWS) -> int:
-    is_small = blocks.is_complete and blocks.table_rows <= SMALL_TABLE
-    return blocks.table_rows if is_small else otherwise
+    return blocks.table_rows if is_read_whole(blocks) else otherwise
 
 
 def sampled_blocks(blocks: Blocks, seed: int, rows: int = MOST_ROWS) -> Integers:
