@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from tests.app.user import choose, click, fill, words
+from tests.app.user import choose, click, fill, widget, words
 
 
 def use(app, address):
@@ -23,7 +23,7 @@ def test_a_missing_extra_is_explained_and_can_be_done_without(visit, write, monk
 
 
 @pytest.mark.parametrize("page", ["Home", "Profile", "Split"])
-def test_a_secret_is_never_repeated(visit, write, monkeypatch, page):
+def test_a_secret_is_never_repeated(visit, write, monkeypatch, home, page):
     monkeypatch.setenv("ALIQUOT_SCHEDULER", "tls://me:hunter2@127.0.0.1:1")
     url = "s3://me:hunter2@bucket/t"
     if page == "Home":
@@ -36,3 +36,11 @@ def test_a_secret_is_never_repeated(visit, write, monkeypatch, page):
     assert app.sidebar.warning
     shown = [*app.markdown, *app.caption, *app.error, *app.warning, *app.code]
     assert not [text for text in shown if "hunter2" in text.value]
+    assert not [path for path in home.glob("tables/*/*.json") if "hunter2" in path.read_text()]
+
+
+def test_a_typed_url_is_kept_without_its_password(visit, loans, home):
+    url = "postgresql://me:hunter2@127.0.0.1:1/db?table=t"
+    app = choose(visit("Models", loans), **{"Test on": "Another table", "Its path": url})
+    assert widget(app, "Its path").value == url.replace(":hunter2", "")
+    assert "hunter2" not in next(home.glob("tables/*/record.json")).read_text()

@@ -2,21 +2,24 @@
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import streamlit as st
 
 from aliquot.app.markdown import WORD_JOINER, escape
-from aliquot.app.settings import Settings
 from aliquot.errors import AliquotError
+
+if TYPE_CHECKING:
+    from aliquot.app.settings import Settings
 
 
 def destination(
-    label: str, suggested: str, settings: Settings | None, name: str
+    label: str, suggested: str, settings: "Settings | None", name: str
 ) -> tuple[str, bool]:
     """Where to write, and whether what is there may be replaced, which is asked afresh each time."""
     hint = f"A path or an s3:// URL. A relative path starts at {escape(Path.cwd())}."
     if settings:
-        typed = settings.text_input(name, label, placeholder=suggested, help=hint)
+        typed = settings.location(name, label, placeholder=suggested, help=hint)
     else:
         typed = st.text_input(label, placeholder=suggested, help=hint, key=name)
     return typed_path(typed) or suggested, st.checkbox("Replace what is there", key=f"{name}-over")

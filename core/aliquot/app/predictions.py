@@ -29,7 +29,7 @@ _PREVIEW_ROWS = 200
 def offer(table: PageTable, file: Path, model: "Model", rules: str) -> None:
     """`rules` are those that cleaned the rows which the model in this `file` learnt from."""
     kept, key = table.settings("predictions"), ("predict", file)
-    typed = kept.text_input("source", "Predict for", placeholder="this table, or ~/data/new.csv")
+    typed = kept.location("source", "Predict for", placeholder="this table, or ~/data/new.csv")
     try:
         entry = remembered(path) if (path := inputs.typed_path(typed)) else table.whole.entry
         source = entry.source() if path else table.whole.in_order

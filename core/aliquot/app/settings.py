@@ -1,5 +1,6 @@
 """A page's settings. They live in the table's record, and widgets only show them."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -10,6 +11,9 @@ import streamlit as st
 
 from aliquot.api.record import Json, Record
 from aliquot.api.workspace import Entry
+from aliquot.app.inputs import typed_path
+from aliquot.errors import AliquotError
+from aliquot.io.locations import canonical
 
 T = TypeVar("T")
 
@@ -24,8 +28,8 @@ class Settings:
 
     entry: Entry
     page: str
-    _form: dict[str, str] | None = None
-    """Inside a form, the key of each setting's widget."""
+    _form: dict[str, Callable[[], Any]] | None = None
+    """Inside a form, what gives each setting's new value."""
 
     def all(self) -> Json:
         return deepcopy(self.entry.record.settings.get(self.page, {}))
@@ -78,6 +82,12 @@ class Settings:
     def text_input(self, name: str, label: str, default: str = "", **more: Any) -> str:
         return str(self._plain(st.text_input, name, label, default, more))
 
+    def location(self, name: str, label: str, **more: Any) -> str:
+        """A text input for a path or a URL, whose secrets are neither stored nor shown again."""
+        value = self.get(name, "")
+        more |= self._bound(name, value, _without_secrets)
+        return str(st.text_input(label, value, **more))
+
     def text_area(self, name: str, label: str, default: str = "", **more: Any) -> str:
         return str(self._plain(st.text_area, name, label, default, more))
 
@@ -113,20 +123,24 @@ class Settings:
         value = self.get(name, default)
         return widget(label, value=value, **self._bound(name, value), **more)
 
-    def _bound(self, name: str, value: Any) -> Json:
+    def _bound(self, name: str, value: Any, storable: Callable[[Any], Any] = deepcopy) -> Json:
         """What ties a widget to its setting. One that shows another value is drawn anew."""
         stem, state = f"{self.page}.{name}", st.session_state
         drawn = state.setdefault("drawn", {})
         if state.get(f"{stem}.{drawn.setdefault(stem, 0)}", value) != value:
             drawn[stem] += 1
         key = f"{stem}.{drawn[stem]}"
+
+        def read() -> Any:
+            return storable(st.session_state[key])
+
         if self._form is None:
-            return {"key": key, "on_change": self._store, "args": ({name: key},)}
-        self._form[name] = key
+            return {"key": key, "on_change": self._store, "args": ({name: read},)}
+        self._form[name] = read
         return {"key": key}
 
-    def _store(self, keys: dict[str, str]) -> None:
-        self.update({name: st.session_state[key] for name, key in keys.items()})
+    def _store(self, readers: dict[str, Callable[[], Any]]) -> None:
+        self.update({name: read() for name, read in readers.items()})
 
     def _edit(self, edit: Callable[[Json], Json]) -> None:
         def edited(record: Record) -> Record:
@@ -134,3 +148,13 @@ class Settings:
             return record.with_(settings=record.settings | {self.page: own})
 
         self.entry.change(edited)
+
+
+def _without_secrets(typed: str) -> str:
+    """Of a URL that cannot be understood only the scheme is left, which is refused likewise."""
+    if (scheme := re.search(r"\w*://", typed)) is None:
+        return typed
+    try:
+        return canonical(typed_path(typed))
+    except AliquotError:
+        return f"{scheme[0]}…"

@@ -109,7 +109,7 @@ def settings(table: PageTable) -> Request:
         scale: dict[str, Any] = {"min_value": 0, "max_value": 50, "step": 5, "format": "%d%%"}
         percent = kept.slider("test", "Test part of a planned split", usual, **scale)
     with written:
-        folder = kept.text_input("split", "Or the folder of a split that was made")
+        folder = kept.location("split", "Or the folder of a split that was made")
     shares = (("train", (100 - percent) / 100), ("test", percent / 100)) if percent else None
     fraction = 1 if table.size <= _WHOLE_BYTES else _QUICK_BYTES / table.size
     if table.is_gone and not table.stored.is_complete:

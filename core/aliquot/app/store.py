@@ -20,7 +20,7 @@ from aliquot.display import store as display
 from aliquot.display.document import Document, Part, Plot, Rows, Text, describe
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted
-from aliquot.io.storage import locate
+from aliquot.io.locations import canonical
 from aliquot.store import version as reports
 from aliquot.store.commits import typed_keys
 from aliquot.store.version import StoreVersion
@@ -171,7 +171,7 @@ def upsert(shown: Shown) -> None:
                 return describe(commit)
 
             act(shown.store, work)
-    path = str(locate(typed_path(location) or "labels.csv"))
+    path = canonical(typed_path(location) or "labels.csv")
     options = {"batch_id": batch_id, "skip_unknown": skip or None}
     shown.reproduce_change(python_call("store.upsert", path, **options), "upsert", path, **options)
 

@@ -83,7 +83,7 @@ def _test_rows(table: PageTable, kept: Settings, others: list[str]) -> dict[str,
     if way is None:
         return {}
     if way == "test":
-        path = inputs.typed_path(kept.text_input("test", "Its path", placeholder="out/test"))
+        path = inputs.typed_path(kept.location("test", "Its path", placeholder="out/test"))
         return {way: path and Entry.of(path).location}
     names = table.schema.of_kind("time") + table.schema.of_kind("number")
     names = names if way == "time" else table.schema.of_kind("text") + names
