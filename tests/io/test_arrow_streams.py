@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 import pytest
 
 import aliquot as aq
@@ -73,6 +74,12 @@ def test_a_stream_that_failed_never_passes_for_a_short_one():
         aq.scan(reader)
     with pytest.raises(SourceError):
         aq.scan(reader)
+
+
+def test_a_datasets_partitions_are_columns(tmp_path):
+    pq.write_to_dataset(ROWS.to_arrow(), tmp_path, ["kind"])
+    dataset = ds.dataset(tmp_path, partitioning="hive")
+    assert aq.scan(dataset).collect().sort("id").equals(ROWS)
 
 
 def test_a_dataset_whose_files_change_is_refused(tmp_path):

@@ -61,6 +61,13 @@ def test_a_list_of_urls_with_redirects_and_packed_files(site):
     assert aq.scan(urls, file_column="url").collect().rows() == [(1, urls[0]), (2, urls[1])]
 
 
+def test_an_exact_answer_counts_a_lists_urls_and_its_paths(site, tmp_path):
+    both = [site.folder / "t.parquet", f"{site.url}/t.parquet"]
+    dataset = aq.partition(both, tmp_path / "blocks", keep=100)
+    even = dataset.estimate("count", where="column_0 % 2 = 0", fraction=1)
+    assert even.value == 2 * (ROWS["column_0"] % 2 == 0).sum()
+
+
 def test_a_file_that_changes_is_never_mixed_with_its_old_self(site):
     table = as_table(url := f"{site.url}/t.parquet", {})
     reader = Reader(table)

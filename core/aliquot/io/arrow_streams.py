@@ -48,10 +48,8 @@ class DatasetTable(Table):
 
     def fragments(self, size: int) -> Iterator[Fragment]:
         for group in self._groups:
-            rows, load = (
-                _rows_in(group),
-                partial(_load, group, self._dataset.schema, self._info.schema),
-            )
+            rows = _rows_in(group)
+            load = partial(_load, group, self._dataset.schema, self._info.schema)
             fragment = Fragment(self.name, rows * self._row_bytes, load, rows=rows)
             yield fragment if self.paths else loaded_here(fragment)
 

@@ -151,7 +151,8 @@ class FileTable(Table):
     def parquet_files(self) -> Sequence[AnyPath]:
         files = [path.absolute() for path in self.paths if path in self._wanted]
         are_plain = all(f.suffix == ".parquet" and not storage.is_remote(f) for f in files)
-        return files if are_plain and self.options == ReadOptions() else ()
+        is_all = len(files) == len(self._wanted)  # The others are on the web.
+        return files if is_all and are_plain and self.options == ReadOptions() else ()
 
     def disk_bytes(self) -> int:
         return sum(stamp.size for stamp in self._listing.stamps.values())
@@ -261,9 +262,8 @@ class FileTable(Table):
         """In runs, each of which expects Parquet files like the last one before it."""
         like = None
         for run in in_runs(paths):
-            for contents in storage.executor_for(run[0], local=1).map(
-                partial(self._tables_in, like), run
-            ):
+            executor = storage.executor_for(run[0], local=1)
+            for contents in executor.map(partial(self._tables_in, like), run):
                 like = next((own for _, own in contents[0] if isinstance(own, Parquet)), like)
                 yield contents
 

@@ -49,7 +49,9 @@ def list_files(locations: Sequence[str]) -> Listing:
     listings = list(Executor(0 if is_local else storage.REQUESTS).map(_list, locations))
     stamps = {file: stamp for listing in listings for file, stamp in listing.stamps.items()}
     unique = {os.path.normpath(str(file.absolute())): file for file in stamps}
-    levels = zip(*(PurePath(name).parent.parts for name in unique), strict=False)
+    # Keys count from where the locations part, so that a new file changes no other's.
+    paths = (PurePath(os.path.normpath(canonical(location))) for location in locations)
+    levels = zip(*(path.parent.parts for path in paths), strict=False)
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
     own = {file: keys for listing in listings for file, keys in listing.files.items()}
     return Listing(

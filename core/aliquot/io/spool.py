@@ -93,10 +93,8 @@ class Spool:
                         return None
                 except BaseException as error:
                     # A generator that has failed would seem to have ended.
-                    cut_short = f"Reading {self.name} was cut short. Open it again."
-                    self._failure = SourceError(
-                        error if isinstance(error, SourceError) else cut_short
-                    )
+                    cut_short = SourceError(f"Reading {self.name} was cut short. Open it again.")
+                    self._failure = error if isinstance(error, SourceError) else cut_short
                     self._stack.close()
                     raise
             return self._pieces[number]
@@ -186,9 +184,8 @@ def to_frame(table: pa.Table) -> pl.DataFrame:
 def _durations(intervals: pa.Array) -> pa.Array:
     """A month counts as 30 days, as it does when a database compares intervals."""
     layout = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
-    parts = np.frombuffer(intervals.buffers()[1] or b"", layout)[intervals.offset :][
-        : len(intervals)
-    ]
+    parts = np.frombuffer(intervals.buffers()[1] or b"", layout)
+    parts = parts[intervals.offset : intervals.offset + len(intervals)]
     days = 30 * parts["months"].astype(np.int64) + parts["days"]
     micros = days * 86_400 * 10**6 + parts["nanoseconds"] // 1000
     return pa.array(micros, pa.duration("us"), mask=intervals.is_null().to_numpy(False))
