@@ -263,3 +263,10 @@ def test_a_sample_of_a_filtered_dataset(kind, request, table, tmp_path):
     once = aq.partition(even, tmp_path / "even.aq", keep=1000).clean(TIDY.without(5))
     truth = table.filter(pl.col("id") % 2 == 0)["id"].unique(maintain_order=True)
     assert aq.to_sparse(once, columns="id").matrix.toarray()[:, 0].tolist() == truth.to_list()
+
+
+def test_a_fill_learns_from_the_source_if_the_sample_has_no_value(sample, table):
+    unheld = table.join(sample.sample(blocks=sample.n_blocks), "id", "anti")[:3]
+    few = sample.filter(f"id in {tuple(unheld['id'])}")
+    *_, fill = few.clean(aq.Rules().add(do="fill", column="y", strategy="mean")).rules
+    assert fill.fitted["y"] == pytest.approx(table.join(unheld, "id", "semi")["y"].mean())

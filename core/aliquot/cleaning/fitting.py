@@ -29,6 +29,7 @@ from aliquot.io.table import Table
 from aliquot.io.views import PART
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
+from aliquot.sampling.blockwise import Listing
 
 T = TypeVar("T")
 
@@ -65,6 +66,11 @@ class Training:
     blocks: Integers | None = None
     rows: Callable[[pl.Series], pl.Series] | None = None
     """Picks among row numbers."""
+
+    def cleaned(self, cleaner: Cleaner, stored: pl.DataFrame) -> pl.DataFrame:
+        if self.rows and stored.height:
+            stored = stored.filter(self.rows(stored[ROW]))
+        return cleaner.run(stored).rows
 
 
 def compile_rules(
@@ -107,11 +113,38 @@ def _fit(table: Table, compiled: CompiledRules, rule: Rule, training: Training) 
         blocks = table.blocks
         assert blocks is not None
         drawn = fitting_blocks(blocks, len(cleaner.outputs), training.blocks)
-        stored = blocks.collect(drawn, [*cleaner.inputs, ROW])
-        stored = stored.filter(training.rows(stored[ROW])) if training.rows else stored
-        return cleaner.run(stored).rows
+        rows = training.cleaned(cleaner, blocks.collect(drawn, [*cleaner.inputs, ROW]))
+        is_partial = training.blocks is None and blocks.sizes[drawn].sum() < blocks.table_rows
+        if not (is_partial and isinstance(rule, kinds.Fill)):
+            return rows
+        # A fill cannot do without a value. Where a sample has none, the table has few.
+        parsed = compiled.schema.parse(rows)
+        for name in (name for name in cleaner.outputs.values() if not parsed[name].count()):
+            found = execute(blocks, _Values(Cleaner.of(compiled, [name]), training))
+            rows = pl.concat([rows, found], how="diagonal")
+        return rows
 
     return learn(compiled, rule, sample)
+
+
+class _Values(Listing[pl.DataFrame, pl.DataFrame]):
+    """The training rows in which a cleaner's one column has a value."""
+
+    batch_rows = None
+
+    def __init__(self, cleaner: Cleaner, training: Training) -> None:
+        self.cleaner, self.training, self.columns = cleaner, training, [*cleaner.inputs, ROW]
+
+    def partial(self, batch: Batch) -> list[pl.DataFrame]:
+        [name], rows = (
+            self.cleaner.outputs.values(),
+            self.training.cleaned(self.cleaner, batch.stored()),
+        )
+        has_value = self.cleaner.compiled.schema[name].parse(cells(rows, name)).is_not_null()
+        return [rows[[name]].filter(has_value)]
+
+    def result(self, state: list[pl.DataFrame], sample: Sample) -> pl.DataFrame:
+        return pl.concat(state)
 
 
 def learn(compiled: CompiledRules, rule: Rule, clean: Callable[[Cleaner], pl.DataFrame]) -> Rule:

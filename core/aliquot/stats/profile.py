@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
 from aliquot.engine.columns import ROW, Integers, cells, check_names
@@ -20,7 +21,7 @@ from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.blockwise import Listing
 from aliquot.sampling.column_stats import BlockStats
 from aliquot.sampling.packing import pack
-from aliquot.sampling.sketches import Range
+from aliquot.sampling.sketches import BLOCK, Range
 from aliquot.stats import intervals
 from aliquot.stats.alerts import Alert, find_alerts
 from aliquot.stats.associations import (
@@ -160,7 +161,8 @@ def profile_blocks(
     usual = len(order) if fits else _usual_blocks(blocks, order)
     count = usual if fraction is None else blocks.count_for(fraction)
     drawn = order[:count] if count <= len(order) else None
-    rows_read, n_rows = _rows(blocks, drawn, confidence)
+    tail = Tail(blocks, recorded)
+    rows_read, n_rows = _rows(tail, drawn, confidence)
     if rows_read > _MOST_ROWS:
         raise LimitError(
             f"A profile holds whole columns in memory, so it reads at most {_MOST_ROWS:,} rows, "
@@ -171,7 +173,7 @@ def profile_blocks(
     def run(profiler: _OfRows[R], drawn: Integers | None) -> R:
         return execute(blocks, profiler, drawn=drawn, confidence=confidence, executor=Executor())
 
-    tail, columns = Tail(blocks, recorded), dict[str, ColumnProfile]()
+    columns: dict[str, ColumnProfile] = {}
     if count > usual and not fits:
         # Only the columns' own profiles use more rows, a few columns at a time.
         each = max(1, len(names) * EXACT_BYTES // max(rows_read * row_bytes, 1))
@@ -202,15 +204,20 @@ def _usual_blocks(blocks: Blocks, order: Integers) -> int:
     return min(count, len(order))
 
 
-def _rows(blocks: Blocks, drawn: Integers | None, confidence: float) -> tuple[int, Figure]:
+def _rows(tail: Tail, drawn: Integers | None, confidence: float) -> tuple[int, Figure]:
     """Those that the rules keep: of the blocks `drawn` or else of all rows, and of the table."""
+    blocks = tail.blocks
     if drawn is None:
         return blocks.n_rows, Figure.exactly(blocks.n_rows)
     read = int(blocks.sizes[drawn].sum())
     if blocks.keeps_every_row:
         return read, Figure.exactly(blocks.table_rows)
-    kept = blocks.collect(drawn, [ROW]).height
-    return kept, intervals.counts([kept], read, blocks.table_rows, confidence)[0]
+    kept, places = blocks.collect(drawn, [ROW])[ROW], tail.places
+    hits = len(kept.filter(~kept.is_in(places[ROW].implode())))
+    read -= int(np.isin(places[BLOCK].to_numpy(), drawn).sum())
+    [rest] = intervals.counts([hits], read, blocks.table_rows - places.height, confidence)
+    value, low, high = (end + tail.rows.height for end in (rest.value, rest.low, rest.high))
+    return len(kept), Figure(value, low, high, rest.exact)
 
 
 class _OfRows(Listing[pl.DataFrame, R]):
