@@ -35,18 +35,20 @@ def test_a_page_without_a_table_offers_the_demos(visit, page):
     [odd_names(), every_type(), every_type().head(1), every_type().clear()],
     ids=["names", "types", "one row", "no rows"],
 )
-def test_any_table_on_any_page(visit, tmp_path, page, frame):
+def test_any_table_on_any_page(visit, tmp_path, downloads, page, frame):
     frame.write_parquet(tmp_path / "t.parquet")
     assert not visit(page, tmp_path / "t.parquet").error
+    assert all(make() for name, make in downloads.items() if name.endswith((".csv", ".parquet")))
 
 
 @pytest.mark.parametrize(
     "tab", ["Rows", "Column by column", "Alerts", "Correlations", "Missing values"]
 )
-def test_every_tab_of_the_profile(visit, tmp_path, tab):
+def test_every_tab_of_the_profile(visit, tmp_path, downloads, tab):
     odd_names().with_columns(every_type(200)).write_parquet(tmp_path / "t.parquet")
     app = visit("Profile", tmp_path / "t.parquet", tab=tab, reading=True)
     assert next(t for t in app.tabs if t.label == tab).children
+    assert all(make() for name, make in downloads.items() if name.endswith((".csv", ".parquet")))
 
 
 def test_a_wrong_path_gets_a_message(visit):

@@ -8,18 +8,16 @@ from aliquot.app import page, split
 from aliquot.errors import OutdatedDatasetWarning
 from aliquot.io.files import FileTable
 from aliquot.sampling import one_pass
-from aliquot.stats import profile
 
 PAGES = [name for name in page.PAGES if name not in ("Home", "Store")]
 
 
 @pytest.fixture
 def large(loans, monkeypatch):
-    """20,000 rows, of which a fifth are kept and are too many to read unasked."""
+    """20,000 rows, of which a fifth are kept."""
     head, *rows = loans.read_text().splitlines(keepends=True)
     loans.write_text(head + "".join(rows) * 50)
     monkeypatch.setattr(one_pass, "FEWEST_ROWS", 4000)
-    monkeypatch.setattr(profile, "EXACT_CELLS", 1000)
     return loans
 
 

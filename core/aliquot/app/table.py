@@ -62,7 +62,8 @@ class PageTable:
     @property
     def is_small(self) -> bool:
         """Whether it is read whole without being asked."""
-        return is_small(self.stored.table_rows, len(self.schema), self.size)
+        blocks = self.stored
+        return blocks.is_complete and is_small(blocks.table_rows, len(self.schema), self.size)
 
     @property
     def size(self) -> int:
