@@ -20,8 +20,9 @@ from aliquot.engine.results import Figure, Result
 from aliquot.io.schema import Column
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
-from aliquot.sql.estimate import Estimate, View, start_estimate
+from aliquot.sql.estimate import Estimate, start_estimate
 from aliquot.sql.query import Measure, Query
+from aliquot.sql.view import View
 from aliquot.stats.column_profile import choose_edges
 from aliquot.stats.intervals import Ordered, count_bounds, counts
 

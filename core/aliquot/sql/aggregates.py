@@ -18,6 +18,7 @@ _STATISTICS = {
     "skewness": "skew",
     "corr": "pearson",
 }
+_ONE = exp.Literal.number(1)
 _QUANTILES = ("quantile_cont", "quantile", "quantile_disc", "approx_quantile")
 _OF_ONE = {
     **dict.fromkeys(("var_samp", "variance"), "pow(stddev({x}), 2)"),
@@ -110,9 +111,6 @@ def _without_order(call: exp.WithinGroup, condition: exp.Expr | None) -> exp.Exp
     values = _only_if(condition, ordered.this) if condition else ordered.this
     function = name.replace("percentile", "quantile")
     return _formula(f"{function}({{x}}, {{q}})", x=values, q=call.this.expressions[0])
-
-
-_ONE = exp.Literal.number(1)
 
 
 def _only_if(condition: exp.Expr, value: exp.Expr) -> exp.Expr:

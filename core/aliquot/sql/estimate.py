@@ -27,41 +27,10 @@ from aliquot.sql.estimating import Estimating, Outcome, States
 from aliquot.sql.plan import Plan
 from aliquot.sql.query import BOUNDED, TOTALS, Measure, Query
 from aliquot.sql.remainder import ENDS
+from aliquot.sql.view import View
 from aliquot.stats.intervals import z_score
 
 EXPRESSION = "expression"
-
-
-@dataclass(frozen=True)
-class View:
-    """How a working frame, with keys `k0`, ... and measures `m0`, ..., is shown."""
-
-    columns: tuple[tuple[str, str], ...]
-    """Pairs of a working name and the name shown."""
-    ends: tuple[str, str] = ("{}_low", "{}_high")
-    yielding: str = r"m\d+_"
-    """Matches the working columns whose names give way to the others'."""
-
-    @classmethod
-    def of(cls, query: Query) -> Self:
-        keys = zip(query.key_names, (key.column or key.label for key in query.keys), strict=True)
-        return cls((*keys, ("m0", "value")), ends=("low", "high"), yielding="k")
-
-    def show(self, working: pl.DataFrame) -> pl.DataFrame:
-        return pl.DataFrame({name: working[source] for source, name in self.named()})
-
-    def named(self) -> list[tuple[str, str]]:
-        """Like `columns`, with the ends of the intervals, and with no name twice."""
-        pairs = []
-        for source, name in self.columns:
-            pairs.append((source, name))
-            if source.startswith("m"):
-                pairs += [
-                    (source + a, b.format(name)) for a, b in zip(ENDS[1:], self.ends, strict=True)
-                ]
-        ranked = sorted(range(len(pairs)), key=lambda i: bool(re.match(self.yielding, pairs[i][0])))
-        names = dict(zip(ranked, distinct_names(pairs[i][1] for i in ranked), strict=True))
-        return [(source, names[i]) for i, (source, _) in enumerate(pairs)]
 
 
 def start_estimate(
@@ -176,10 +145,8 @@ class Estimate(Result):
 
     @property
     def is_grouped(self) -> bool:
-        """Whether it has a row for each group."""
-        return (len(self.plan.queries) > 1 and bool(self.key_names)) or any(
-            q.keys for q in self.plan.queries
-        )
+        """Whether it has a row for each group, and not just the one."""
+        return bool(self.key_names) or (self.run.result.is_shown and self._working.height != 1)
 
     @property
     def key_names(self) -> list[str]:
@@ -419,7 +386,7 @@ class Estimate(Result):
         return pl.concat(frames, how="diagonal_relaxed")
 
     def _single(self, end: str) -> Any:
-        if self.is_grouped or len(self.measure_names) != 1 or self._working.height != 1:
+        if self.is_grouped or len(self.measure_names) != 1:
             raise AliquotError("This estimate has several values. Read them from to_frame().")
         return scalars(self._working[self._source(None) + end])[0]
 

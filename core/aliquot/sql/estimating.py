@@ -99,8 +99,6 @@ class Estimating(Aggregate[States, Outcome]):
             for _ in grouping.queries
         ]
         self.columns = list({name: None for part in self._parts for name in part.columns or ()})
-        if len(self._parts) == 1:
-            self.tail_places = self._parts[0].tail_places
         is_joined = any(query.joins for query in plan.queries)
         self.batch_rows = _JOINED_BATCH_ROWS if is_joined else _BATCH_ROWS
 
@@ -120,20 +118,19 @@ class Estimating(Aggregate[States, Outcome]):
                 values[PLACE] = replicates.buckets(values[PLACE], read().num_rows, batch.index)
             return matched
 
-        try:
-            return tuple(map(state, self._parts, self._first, self._operands))
-        except LimitError:
-            if self.plan.remainder is None:
-                raise
-            return None
+        return self._unless_too_many(map(state, self._parts, self._first, self._operands))
 
     def fold(self, states: Iterator[States]) -> States:
         found = list(states)
         if None in found:
             return None
         each = zip(self._parts, zip(*cast(list[tuple[State]], found), strict=True), strict=True)
+        return self._unless_too_many(part.fold(iter(own)) for part, own in each)
+
+    def _unless_too_many(self, states: Iterator[State]) -> States:
+        """A whole SELECT may have any number of groups, as DuckDB can run it."""
         try:
-            return tuple(part.fold(iter(own)) for part, own in each)
+            return tuple(states)
         except LimitError:
             if self.plan.remainder is None:
                 raise

@@ -1,5 +1,6 @@
 """A SELECT in the one form that the planner reads: no CTE, PIVOT or star, and every column qualified."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from itertools import count, product
 
@@ -12,6 +13,10 @@ from aliquot.sql.expression_tree import other_alias
 from aliquot.sql.plan import NotEstimable
 from aliquot.sql.sandbox import TABLE
 from aliquot.sql.syntax import Verbatim, render
+
+_COUNT = exp.AnonymousAggFunc(this="count", expressions=[exp.Star()])
+_ROWS = "it asks for rows, not for aggregates"
+_MOST_CELLS = 100
 
 
 def inlined(tree: exp.Expr) -> exp.Expr:
@@ -61,6 +66,8 @@ def without_pivots(
         fields = pivot.args["fields"] if is_clause else pivot.expressions
         if not fields or not all(field.expressions for field in fields):
             raise NotEstimable("its PIVOT has no list of columns")
+        if len(calls) * math.prod(len(field.expressions) for field in fields) > _MOST_CELLS:
+            raise NotEstimable(f"its PIVOT has more than {_MOST_CELLS} columns")
         names = names_of(f"from {render(whole)}" if is_clause else render(whole))
         cells = [
             _filtered(call.unalias().copy(), zip((f.this for f in fields), values, strict=True))
@@ -78,9 +85,6 @@ def without_pivots(
         else:
             whole.replace(select)
     return tree
-
-
-_COUNT = exp.AnonymousAggFunc(this="count", expressions=[exp.Star()])
 
 
 def _filtered(cell: exp.Expr, values: Iterable[tuple[exp.Expr, exp.Expr]]) -> exp.Expr:
@@ -161,9 +165,6 @@ def aggregating(scan: exp.Table) -> exp.Select:
             column.set("table", exp.to_identifier(TABLE))
     scan.set("alias", None)
     return select
-
-
-_ROWS = "it asks for rows, not for aggregates"
 
 
 def _check_joins(select: exp.Select, source: exp.Expr) -> None:

@@ -16,10 +16,11 @@ from aliquot.errors import QueryError
 from aliquot.io.table import Table
 from aliquot.sampling.blocks import Blocks
 from aliquot.sql import normalise, other_tables, planner, sandbox, syntax
-from aliquot.sql.estimate import Estimate, View, start_plan
+from aliquot.sql.estimate import Estimate, start_plan
 from aliquot.sql.exact_rows import ExactRows, Select
 from aliquot.sql.plan import NotEstimable
 from aliquot.sql.sandbox import TABLE
+from aliquot.sql.view import View
 
 _INTERPOLATING = re.compile("median|mad|(quantile|percentile)_cont")
 _IN_FLOATS = re.compile(
