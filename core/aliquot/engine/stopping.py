@@ -13,6 +13,8 @@ from aliquot.engine.results import Intervals
 _FIRST_ROWS = 5000
 _WORTH_SAMPLING = 0.2
 """Beyond this share of a table, a sample and its intervals cost as much as the exact answer."""
+_CHEAP_ROWS = 500_000
+"""In a large table, reading up to so many too early costs less than another look would."""
 _QUICK_ROWS = 10**6
 _MOST_ROWS = 12 * 10**6
 """A sample is held in memory."""
@@ -73,6 +75,7 @@ class Schedule:
         most = min(_MOST_ROWS // rows, math.ceil(count / 2), len(sizes))
         if rule.asks_precision and last == count:
             most = min(most, int(_WORTH_SAMPLING * count))
+        self._cheap = _CHEAP_ROWS / rows * (table_rows > 20 * _CHEAP_ROWS)
         self._count, self._most = count, max(1, most)
         self.last = last
         """The blocks after which the rule's fraction is reached."""
@@ -108,4 +111,5 @@ class Schedule:
             return 1 if growth else math.ceil(_FIRST_ROWS / self._block_rows)
         # Widths fall as the root of the rows. A tenth more makes another look unlikely.
         needed = max(1.1 * min(shortfall, 100) ** 2, 1.2)
-        return math.ceil(read * min(needed, growth or (8 if shortfall < math.inf else 4)))
+        most = max(8, self._cheap / read) if shortfall < math.inf else 4
+        return math.ceil(read * min(needed, growth or most))

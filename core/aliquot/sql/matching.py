@@ -202,7 +202,7 @@ class Matcher(Aggregate[Matched, Matches]):
         select = [f"{sql} as {name}" for name, sql in wanted.items()]
         if not query.where and not query.joins:
             return query.select(select, parsed) if select else pl.DataFrame()
-        numbered = parsed.append_column(PLACE, pa.array(np.arange(parsed.num_rows)))
+        numbered = parsed.append_column(PLACE, pa.arange(0, parsed.num_rows))
         rows = query.select([PLACE, *select], numbered)
         return rows.sort(PLACE) if query.joins else rows
 

@@ -15,11 +15,20 @@ from aliquot.errors import QueryError
 from aliquot.sql import replicates, sandbox
 from aliquot.sql.answer import Answer, scaled_count
 from aliquot.sql.matching import Matches
-from aliquot.sql.plan import GROUP, OWN_REPLICATE, REPLICATE, SET, Plan, Remainder, groups_table
+from aliquot.sql.plan import (
+    GROUP,
+    OWN_REPLICATE,
+    REPLICATE,
+    SET,
+    Plan,
+    Remainder,
+    Sort,
+    groups_table,
+)
 from aliquot.sql.query import COUNTING, Measure
 
 ENDS = ("", "_low", "_high")
-_IDENTITY, _RANK = "_identity", "_rank"
+_IDENTITY, _PART, _RANK = "_identity", "_part", "_rank"
 _THIN = 5
 """Beside groups of which the sample has fewer rows than this, others have likely been missed."""
 _UNSETTLED = 2
@@ -73,19 +82,24 @@ def of_query(answer: Answer) -> Shown:
         parts = [answer.scanned.rows[f"m{i}"]] * 3 if answer.scanned else as_series(bands)
         columns += with_ends(f"m{i}", measure, parts)
     rows, keys = pl.DataFrame(columns), answer.query.key_names
-    return Shown(rows.sort(keys, nulls_last=True) if keys else rows, answer.bands)
+    return Shown(_sorted(rows, list(map(Sort, keys))), answer.bands)
+
+
+def _sorted(rows: pl.DataFrame, sorts: Sequence[Sort]) -> pl.DataFrame:
+    if not sorts:
+        return rows
+    return rows.sort(
+        [pl.col(sort.column).alias(str(i)) for i, sort in enumerate(sorts)],
+        descending=[sort.descending for sort in sorts],
+        nulls_last=[sort.nulls_last for sort in sorts],
+        maintain_order=True,
+    )
 
 
 def _renamed(remainder: Remainder, groups: Shown) -> Shown:
     """For a remainder so plain that asking DuckDB would take longer than the estimate did."""
-    rows, renames, sorts = groups.rows, remainder.renames, remainder.sorts
-    if sorts:
-        rows = rows.sort(
-            [pl.col(renames[sort.column]).alias(str(i)) for i, sort in enumerate(sorts)],
-            descending=[sort.descending for sort in sorts],
-            nulls_last=[sort.nulls_last for sort in sorts],
-            maintain_order=True,
-        )
+    renames = remainder.renames
+    rows = _sorted(groups.rows, [replace(s, column=renames[s.column]) for s in remainder.sorts])
     ends = ((name, end) for name in remainder.columns for end in (ENDS if name[0] == "m" else [""]))
     return replace(groups, rows=pl.DataFrame({n + end: rows[renames[n] + end] for n, end in ends}))
 
@@ -95,8 +109,8 @@ def of_exact(remainder: Remainder, rows: pl.DataFrame) -> Shown:
     columns = dict(zip(remainder.columns, rows.get_columns(), strict=False))
     ends = {n + end: own for n, own in columns.items() if n.startswith("m") for end in ENDS[1:]}
     rows, keys = pl.DataFrame(columns | ends), [name for name in columns if name.startswith("k")]
-    is_in_order = remainder.sorts or remainder.is_union or not keys
-    return Shown(rows if is_in_order else rows.sort(keys, nulls_last=True))
+    is_in_order = remainder.sorts or remainder.is_union
+    return Shown(rows if is_in_order else _sorted(rows, list(map(Sort, keys))))
 
 
 @dataclass(frozen=True)
@@ -141,24 +155,22 @@ class Groups:
         """The remainder's rows from the estimates, as replicate 0, and then from `copies` more."""
         remainder = self.remainder
         certain = [GROUP, *(name for name in remainder.columns if name.startswith("k"))]
-        order = [
-            f"{sort.column} {'desc' * sort.descending} nulls {'last' if sort.nulls_last else 'first'}"
-            for sort in remainder.sorts
-        ]
-        order += [f"{GROUP} >> 32", *certain[1:], GROUP]  # Its upper half numbers a union's parts.
         # Uncorrelated, it takes DuckDB half the time to plan.
         rows_sql = remainder.sql if copies else remainder.sql.replace(OWN_REPLICATE, "0")
         query = f"""
-            select *, hash({", ".join(certain)}) as {_IDENTITY},
-                row_number() over (partition by {REPLICATE} order by {", ".join(order)}) - 1 as {_RANK}
+            select *, hash({", ".join(certain)}) as {_IDENTITY}, {GROUP} >> 32 as {_PART}
             from range({copies + 1}) as {REPLICATE}s({REPLICATE}), lateral ({rows_sql})"""
         with sandbox.connect(remainder.select.tables) as connection:
             for number, groups in enumerate(self._tables(copies)):
                 connection.register(groups_table(number), sandbox.Rows(list, groups, {}))
-            rows = sandbox.fetch(connection, query).sort(REPLICATE, _RANK)
-        if not rows.filter(pl.col(REPLICATE) == 0)[_IDENTITY].is_unique().all():
+            rows = sandbox.fetch(connection, query)
+        ties = map(Sort, [_PART, *certain[1:], GROUP])
+        rows = _sorted(rows, [Sort(REPLICATE), *remainder.sorts, *ties])
+        replicate = rows[REPLICATE].to_numpy()
+        if rows[_IDENTITY].head(own := int((replicate == 0).sum())).n_unique() < own:
             raise QueryError("nothing that is certain tells its rows apart")
-        return rows
+        ranks = np.arange(rows.height) - np.searchsorted(replicate, replicate)
+        return rows.hstack([pl.Series(_RANK, ranks)])
 
     def _tables(self, copies: int) -> Iterator[pl.DataFrame]:
         found, rng = zip(self.answers, self.matches, strict=True), np.random.default_rng(0)
@@ -275,9 +287,11 @@ class _Grid:
         self.rows, self._copies, self._is_vague = rows, copies, is_vague
         replicate = rows[REPLICATE].to_numpy()
         self.count = int((replicate == 0).sum())
-        own = rows[_IDENTITY].head(self.count)
-        places = rows[_IDENTITY].replace_strict(own, np.arange(self.count), default=-1)
-        self.places = places.to_numpy().astype(np.int64)
+        identity = rows[_IDENTITY].to_numpy()
+        own = identity[: self.count]
+        order = np.argsort(own)
+        nearest = np.append(order, -1)[np.searchsorted(own[order], identity)]
+        self.places = np.where(np.isin(identity, own), nearest, -1)
         """Negative for a row that the estimates do not give."""
         self._others = np.flatnonzero((replicate > 0) & (self.places >= 0))
         self._cells = replicate[self._others] - 1, self.places[self._others]
