@@ -88,7 +88,11 @@ _FORMULAS = [
     *("case when count(*) > 2000 then {a} else 0 end", "quantile_cont({v}, [0.25, 0.75])"),
     *("{s} / sum({s}) over ()", "{s} / (select {s} from data)"),
 ]
-_ALONG_KEYS = ["sum({s}) over (order by {k})", "{a} - lag({a}) over (order by {k})"]
+_ALONG_KEYS = [
+    "sum({s}) over (order by {k})",
+    "{a} - lag({a}) over (order by {k})",
+    "rank() over (order by {s} desc)",
+]
 
 
 @dataclass(frozen=True)

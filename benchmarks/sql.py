@@ -14,9 +14,14 @@ from benchmarks.inputs import sampled
 from benchmarks.inputs import tpch as tpch_table
 
 PRECISION = 0.05
+STOPS = {
+    "from 2%": {"fraction": 0.02},
+    "from 10%": {"fraction": 0.1},
+    "within 10%": {"rel_error": 0.1},
+}
 
 
-def check(dataset, frames, seed, fraction):
+def check(dataset, frames, seed, **stop):
     """One random query: whether its exact run is DuckDB's, and which of its intervals hold.
 
     A settled HAVING or LIMIT counts as one more interval. An exact answer has none.
@@ -24,7 +29,7 @@ def check(dataset, frames, seed, fraction):
     query, others = grammar.generate(seed), {n: t for n, t in frames.items() if n != "data"}
     truth = grammar.truth(query.text, frames)
     is_right = grammar.is_same(dataset.sql(query.text, tables=others, fraction=1).to_frame(), truth)
-    found = dataset.sql(query.text, tables=others, fraction=fraction, seed=seed)
+    found = dataset.sql(query.text, tables=others, seed=seed, **stop)
     if found.exact:
         return is_right and grammar.is_same(found.to_frame(), truth), []
     holds = list(grammar.covered(found.to_frame(), truth, query.keys))
@@ -36,17 +41,17 @@ def check(dataset, frames, seed, fraction):
 
 def coverage(tables=10, queries=100):
     """A new table for every hundred queries, so that no one sample's luck decides."""
-    right, holds = Counter(), {0.02: [], 0.1: []}
+    right, holds = Counter(), {name: [] for name in STOPS}
     for number in range(tables):
         frames = grammar.tables(200_000, number)
         with scratch() as folder:
             frames["data"].write_parquet(source := folder / "data.parquet")
             dataset = aq.partition(source, folder / "data.aq", keep=100_000, block_rows=2000)
             for seed in range(number * queries, (number + 1) * queries):
-                fraction = list(holds)[seed % 2]
-                is_right, own = check(dataset, frames, seed, fraction)
+                stop = list(STOPS)[seed % len(STOPS)]
+                is_right, own = check(dataset, frames, seed, **STOPS[stop])
                 right[is_right] += 1
-                holds[fraction] += [own] * bool(own)
+                holds[stop] += [own] * bool(own)
     total = right.total()
     yield Line(
         "random queries, run exactly",
@@ -56,12 +61,12 @@ def coverage(tables=10, queries=100):
         "all",
         not right[False],
     )
-    for fraction, runs in holds.items():
+    for stop, runs in holds.items():
         cells = sum(map(sum, runs)) / sum(map(len, runs))
         each = statistics.mean(map(statistics.mean, runs))
         outcome = f"{cells:.1%} of intervals; {each:.1%} in the average query"
         yield Line(
-            f"{len(runs)} estimated from {fraction:.0%}",
+            f"{len(runs)} estimated {stop}",
             outcome,
             "",
             "cover",

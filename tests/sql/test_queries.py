@@ -28,7 +28,7 @@ def ask(dataset, frames):
 
 
 def test_random_queries_equal_duckdb_and_cover(dataset, frames):
-    checks = [check(dataset, frames, seed, 0.1) for seed in range(10)]
+    checks = [check(dataset, frames, seed, fraction=0.1) for seed in range(10)]
     holds = [own for _, each in checks for own in each]
     assert all(is_right for is_right, _ in checks)
     assert len(holds) > 50

@@ -10,8 +10,8 @@ from aliquot.sql.query import Measure, Query
 
 REPLICATE, GROUP, SET = "_replicate", "_group", "_set"
 """The columns that number a row of aggregates: its replicate, its group and its grouping set."""
-OWN_REPLICATE = f"{REPLICATE}s.{REPLICATE}"
-"""The one for which the remainder is being computed."""
+OWN_REPLICATE = "\0"
+"""Stands in a remainder's SQL for the one that it is being computed for."""
 
 
 class NotEstimable(Exception):

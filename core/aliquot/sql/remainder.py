@@ -156,10 +156,10 @@ class Groups:
         remainder = self.remainder
         certain = [GROUP, *(name for name in remainder.columns if name.startswith("k"))]
         # Uncorrelated, it takes DuckDB half the time to plan.
-        rows_sql = remainder.sql if copies else remainder.sql.replace(OWN_REPLICATE, "0")
+        rows_sql = remainder.sql.replace(OWN_REPLICATE, f"_each.{REPLICATE}" if copies else "0")
         query = f"""
             select *, hash({", ".join(certain)}) as {_IDENTITY}, {GROUP} >> 32 as {_PART}
-            from range({copies + 1}) as {REPLICATE}s({REPLICATE}), lateral ({rows_sql})"""
+            from range({copies + 1}) as _each({REPLICATE}), lateral ({rows_sql})"""
         with sandbox.connect(remainder.select.tables) as connection:
             for number, groups in enumerate(self._tables(copies)):
                 connection.register(groups_table(number), sandbox.Rows(list, groups, {}))

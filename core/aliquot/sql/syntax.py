@@ -24,6 +24,7 @@ _INTERNALS = ("duckdb_", "pg_", "pragma_", "sqlite_", "information_schema")
 _FORBIDDEN = {"current_setting", "getvariable", "setseed", "sleep_ms", "write_log"}
 _VOLATILE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval"}
 _MACROS = {
+    "histogram",
     "geomean",
     "geometric_mean",
     "wavg",
@@ -73,11 +74,11 @@ def parse(query: str, tables: Collection[str] = ()) -> exp.Expr:
             reason = first_line(error).removeprefix("Parser Error: ")
             raise QueryError(f"The SQL does not parse: {reason}.") from None
     # A PIVOT that has to find its columns first is several statements to DuckDB.
-    is_pivot = re.search(r"\bpivot", query, re.IGNORECASE)
     kinds = [statement.type.name for statement in statements]
-    tree = read(statements[0].query if statements else "")
-    is_query = isinstance(tree, exp.Query) or re.match(r"\s*pivot\b", query, re.I)
-    if kinds != ["SELECT"] and not (kinds == ["MULTI"] and is_pivot and is_query):
+    is_pivot = kinds == ["MULTI"] and re.search(r"\bpivot\b", query, re.IGNORECASE)
+    tree = read(statements[0].query) if kinds == ["SELECT"] or is_pivot else None
+    is_query = isinstance(tree, exp.Query) or re.match(r"\s*pivot\b", query, re.IGNORECASE)
+    if tree is None or (is_pivot and not is_query):
         raise QueryError(f"Give exactly one SELECT. The table is called {TABLE}.")
     if name := next(_outsiders(tree, {TABLE, *map(str.lower, tables)}), None):
         seen = f"tables {', '.join([TABLE, *tables])}" if tables else f"table called {TABLE}"
