@@ -116,6 +116,15 @@ def test_a_sum_and_its_count_err_together(ask):
     assert (rows["b_high"] - rows["b_low"] < 2.5 * (rows["a_high"] - rows["a_low"])).all()
 
 
+def test_a_sum_allows_for_unmatched_rows_that_were_not_drawn(shuffled):
+    dataset = shuffled(pl.DataFrame({"k": range(20_000)}), block_rows=200)
+    others = {"known": pl.DataFrame({"k": range(19_999), "w": 2})}
+    found = dataset.sql(
+        "select sum(w) from data join known using (k)", tables=others, fraction=0.02
+    )
+    assert found.low <= 39_998 <= found.high
+
+
 def test_having_is_read_until_it_is_settled(ask, frames):
     total = frames["data"].filter("flag")["y"].sum()
     text = "select flag from data group by 1 having sum(y) > {}"

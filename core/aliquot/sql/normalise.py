@@ -15,7 +15,7 @@ from aliquot.sql.sandbox import TABLE
 from aliquot.sql.syntax import Verbatim, render
 
 _COUNT = exp.AnonymousAggFunc(this="count", expressions=[exp.Star()])
-_ROWS = "it asks for rows, not for aggregates"
+ROWS = "it asks for rows, not for aggregates"
 _MOST_CELLS = 100
 
 
@@ -154,7 +154,7 @@ def aggregating(scan: exp.Table) -> exp.Select:
     """The SELECT that aggregates a scan of the table, with those in between merged into it."""
     select = scan.parent_select
     if select is None or not isinstance(scan.parent, exp.From | exp.Join):
-        raise NotEstimable(_ROWS)
+        raise NotEstimable(ROWS)
     while True:
         _check_joins(select, scan)
         if select.args.get("group") or any(map(is_aggregate, own_nodes(select))):
@@ -196,7 +196,7 @@ def _merged(inner: exp.Select) -> exp.Select:
         raise NotEstimable(
             f"it reads the rows of {TABLE} in a subquery"
             if inner.parent_select and is_used
-            else _ROWS
+            else ROWS
         )
     outer, place = source.parent_select, source.parent
     assert outer is not None

@@ -60,6 +60,8 @@ def start(
         if not isinstance(tree, exp.Query):
             raise NotEstimable("the planner cannot read it")
         pivotless = normalise.without_pivots(normalise.inlined(tree), values_of, names_of)
+        if not pivotless.find(exp.AggFunc):
+            raise NotEstimable(normalise.ROWS)
         names = names_of(syntax.render(pivotless) if tree.find(exp.Pivot) else text)
         plan = planner.plan(pivotless, select, no_rows)
         if plan.remainder is None or len(plan.remainder.columns) != len(names):

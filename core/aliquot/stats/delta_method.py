@@ -165,7 +165,10 @@ def estimate(
 
     value, margin = interval(np.zeros_like(read), 0)
     low, high = value - margin, value + margin
-    for corner in product(*ranges):
+    corners = list(product(*ranges))
+    if statistic == "sum" and (seen == design.read).any():
+        corners.append((0,))  # Every row drawn has a value, yet others may have none, or not match.
+    for corner in corners:
         point = [end - centre for end, centre in zip(corner, centres, strict=True)]
         middle, margin = interval(
             np.array([monomial(point, p) for p in smooth.powers]), IMAGINED_ROWS
