@@ -123,6 +123,7 @@ def databases():
 
 
 def _relation():
+    duckdb.execute("SET enable_progress_bar = false")
     return duckdb.read_parquet(str(lineitem(1))).limit(ROWS)
 
 

@@ -26,7 +26,7 @@ from aliquot.io.table import Fragment, RawBatch, SourceInfo, evenly_spaced
 _SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 2**20
 _AHEAD = 2**16
 _SHORT_GROUP = 1000
-_LONG_FOOTER = 2 * 10**6
+_LONG_FOOTER, _LARGE_GROUP = 2 * 10**6, 10**8
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,15 @@ class _Layout:
         if (unit := _int96_unit(checked, int96, str(file))) != "us":
             parquet = _reader(checked, unit=unit)
         is_scanned = not is_streamed and for_polars(schema) == schema and _suits_polars(checked)
-        # Polars would take far more than the sample's size for large rows.
-        if (count := _sample_rows(meta)) == _SAMPLE_ROWS and is_scanned:
+        # Polars would take far more than the sample's size for large rows, or in a large group.
+        is_light = (count := _sample_rows(meta)) == _SAMPLE_ROWS and not _has_large_group(meta)
+        if is_light and is_scanned:
             checked.verify(range(min(1, meta.num_row_groups)))
             head = _scan(file).head(count).collect()
         else:
             first = next(_in_batches(parquet, count, range(meta.num_row_groups)), None)
             head = from_arrow(first or parquet.read_row_groups([]))
-        types = _scan(file).collect_schema() if is_scanned and count < _SAMPLE_ROWS else head.schema
+        types = _scan(file).collect_schema() if is_scanned and not is_light else head.schema
         return cls(
             key, stored, schema, types, row_bytes(head), int96, unit, is_streamed, is_scanned
         )
@@ -211,6 +212,10 @@ def _int96_unit(file: CheckedParquet, paths: list[str], origin: str) -> str:
             "2261, which no one unit holds. Write it again with INT64 timestamps."
         )
     return "ns" if has_nanoseconds else "us"
+
+
+def _has_large_group(meta: pq.FileMetaData) -> bool:
+    return bool(meta.num_row_groups and meta.row_group(0).total_byte_size > _LARGE_GROUP)
 
 
 def _sample_rows(meta: pq.FileMetaData) -> int:

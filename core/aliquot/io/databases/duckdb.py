@@ -122,6 +122,7 @@ class StoredTable(Table):
 def _connect(url: DatabaseUrl) -> Iterator[duckdb.DuckDBPyConnection]:
     settings: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
     with _failures(url), duckdb.connect(url.database, read_only=True, config=settings) as opened:
+        opened.execute("SET enable_progress_bar = false")
         yield opened
 
 
