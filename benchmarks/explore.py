@@ -134,9 +134,12 @@ _DRAWN = """() => {
 def _explored(page, address, path):
     """The seconds from the link to the charts."""
     page.goto(address)
-    page.get_by_label("A file, a folder, a pattern").fill(str(path.absolute()))
+    page.get_by_role("textbox", name="A file, a folder").fill(str(path.absolute()))
     page.keyboard.press("Enter")
     page.get_by_text("rows × ").first.wait_for()
+    page.get_by_text("A preview of").wait_for(state="detached")
+    page.wait_for_selector("[data-test-script-state=notRunning] [data-testid=stDataFrame]")
+    page.get_by_role("progressbar").first.wait_for(state="detached")
     page.wait_for_timeout(3000)
     start = time.perf_counter()
     page.get_by_test_id("stSidebar").get_by_role("link", name="Explore").dispatch_event("click")

@@ -2,6 +2,8 @@
 
 Ranges are drawn by their number, not their values. So calendar periods, steps of 1, 2, 5, the
 tails and the missing cells share one axis, and a brush on it picks whole bins.
+
+The designs are plain Vega-Lite: each column has its own, and Altair would take a second for a page.
 """
 
 from __future__ import annotations
@@ -13,7 +15,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from aliquot.display.charts import MUTED, Chart, alt, placed, placed_axis
+from aliquot.display.charts import MUTED, UNPLACED, Chart, Spec, placed
 from aliquot.display.formatting import shorten
 from aliquot.engine.columns import Floats
 from aliquot.engine.formatting import format_number
@@ -26,6 +28,8 @@ NUMBERS = "abs(datum.value) >= 1000 ? format(datum.value, '.3~s') : format(datum
 """An axis's labels. With `~s` alone, 0.5 would read 500m."""
 WHISKER, INK = "#e9a03b", "currentColor"
 
+_COLOUR: Spec = {"color": {"field": "colour", "type": "nominal", "scale": None}}
+_CLICK: Spec = {"type": "point", "fields": ["code"]}
 _PADDING = {"top": 6, "bottom": 2, "left": 0, "right": 4}
 _LINE_FROM = 24
 """With more periods than this, a line reads better than bars."""
@@ -76,12 +80,11 @@ class Ruler:
         span = min(places.values())[0], max(places.values())[1]
         return cls(span, tuple(ticks), tuple(ticks.values()))
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Spec:
         label = f"{json.dumps(self.texts)}[indexof({json.dumps(self.places)}, datum.value)]"
-        axis = alt.Axis(
-            values=list(self.places), labelExpr=label, grid=False, labelFlush=True, labelPadding=6
-        )
-        scale = alt.Scale(domain=list(self.span), nice=False, zero=False)
+        axis = {"values": list(self.places), "labelExpr": label, "grid": False}
+        axis |= {"labelFlush": True, "labelPadding": 6}
+        scale = {"domain": list(self.span), "nice": False, "zero": False}
         return {"title": None, "axis": axis, "scale": scale}
 
 
@@ -206,79 +209,88 @@ def _calendar_ticks(bins: Ranges, most: int) -> dict[float, str]:
     return {float(i): texts[i] for i in is_new.arg_true()}
 
 
-def _tips(names: tuple[str, str]) -> list[alt.Tooltip]:
+def _layer(mark: str, encoding: Spec, *transform: Spec, **style: Any) -> Spec:
+    """Only the layer with the tooltips describes its marks to a screen reader."""
+    described = {"type": mark, "aria": "tooltip" in encoding, **style}
+    return {"mark": described, "encoding": encoding, "transform": list(transform)}
+
+
+def _hover(names: tuple[str, str], look: Look, encoding: Spec, cursor: str, *params: Spec) -> Spec:
+    """A clear rectangle over each bin, so that even a low bar is easy to point at."""
     titles = {"label": "Bin", "shown": names[0], "other": names[1]}
-    return [alt.Tooltip(f"{field}:N", title=title) for field, title in titles.items() if title]
+    tips = [{"field": name, "type": "nominal", "title": own} for name, own in titles.items() if own]
+    layer = _layer("rect", encoding | {"tooltip": tips}, opacity=0)
+    if not look.is_linked:
+        return layer
+    return layer | {"mark": layer["mark"] | {"cursor": cursor}, "params": list(params)}
 
 
-def _ranges(names: tuple[str, str], look: Look, ruler: Ruler, is_line: bool) -> Any:
+def _ranges(names: tuple[str, str], look: Look, ruler: Ruler, is_line: bool) -> Spec:
     is_floating = is_line and not look.is_total
-    y_scale = alt.Scale(zero=not is_floating)
     labels = {"format": ".2~%"} if look.is_share else {"labelExpr": NUMBERS}
-    y_axis = alt.Axis(tickCount=3, minExtent=30, labelPadding=6, **labels)  # type: ignore[arg-type]
+    axis = {"tickCount": 3, "minExtent": 30, "labelPadding": 6, **labels}
+    up = {"title": None, "axis": axis, "scale": {"zero": not is_floating}, "stack": None}
+    middle = {"calculate": "(datum.start + datum.end) / 2", "as": "middle"}
+    apart, inner = (
+        {"filter": "datum.is_apart" if is_line else "true"},
+        {"filter": "!datum.is_apart"},
+    )
 
-    def x(field: str) -> alt.X:
-        return alt.X(f"{field}:Q", **ruler.settings())
+    def at(x: str, y: str) -> Spec:
+        return {"x": _amount(x, ruler.settings()), "y": _amount(y, up)}
 
-    def y(field: str) -> alt.Y:
-        return alt.Y(f"{field}:Q", title=None, axis=y_axis, scale=y_scale, stack=None)
+    def bars(field: str, inset: str, encoding: Spec, **style: Any) -> Spec:
+        left = {"calculate": f"datum.start + {inset} * (datum.end - datum.start)", "as": "left"}
+        right = {"calculate": "datum.start + datum.end - datum.left", "as": "right"}
+        corners = at("left", field) | {"x2": {"field": "right"}, "y2": {"datum": 0}}
+        return _layer("rect", corners | encoding, apart, left, right, **style)
 
-    def bars(field: str, inset: str, **style: Any) -> Any:
-        return apart.transform_calculate(
-            left=f"datum.start + {inset} * (datum.end - datum.start)",
-            right=f"datum.end - {inset} * (datum.end - datum.start)",
-        ).mark_rect(**style).encode(x("left"), alt.X2("right"), y(field), alt.Y2(datum=0))  # fmt: skip
-
-    base = alt.Chart().transform_calculate(middle="(datum.start + datum.end) / 2")
-    apart = base.transform_filter("datum.is_apart") if is_line else base
-    colour = alt.Color("colour:N", scale=None)
+    value, band = at("middle", "value") | _COLOUR, at("middle", "low") | {"y2": {"field": "high"}}
     layers = [
-        bars("grey", "0.03", color=MUTED, opacity=0.4),
-        bars("value", "(isValid(datum.grey) ? 0.17 : 0.06)").encode(colour),
+        bars("grey", "0.03", {}, color=MUTED, opacity=0.4),
+        bars("value", "(isValid(datum.grey) ? 0.17 : 0.06)", _COLOUR),
     ]
     if is_floating:
-        layers = [apart.mark_circle(opacity=1).encode(x("middle"), y("value"), colour)]
-    whiskers = apart.mark_rule(color=WHISKER, strokeWidth=1.5)
-    layers.append(whiskers.encode(x("middle"), y("low"), y2="high"))
+        layers = [_layer("circle", value, apart, middle, opacity=1)]
+    layers.append(_layer("rule", band, apart, middle, color=WHISKER, strokeWidth=1.5))
     if is_line:
-        inner = base.transform_filter("!datum.is_apart").encode(x("middle"))
-        grey = inner.mark_line(strokeWidth=1.2) if is_floating else inner.mark_area(opacity=0.3)
+        grey, opacity = ("line", 0.8) if is_floating else ("area", 0.3)
         layers += [
-            grey.encode(y("grey"), color=alt.value(MUTED)),
-            inner.mark_area(opacity=0.3).encode(y("low"), alt.Y2("high"), colour),
-            inner.mark_line(strokeWidth=1.6).encode(y("value"), colour),
+            _layer(grey, at("middle", "grey"), inner, middle, color=MUTED, opacity=opacity),
+            _layer("area", band | _COLOUR, inner, middle, opacity=0.3),
+            _layer("line", value, inner, middle, strokeWidth=1.6),
         ]
-    hover = base.mark_rect(opacity=0, cursor="crosshair" if look.is_linked else "default").encode(
-        x("start"), alt.X2("end"), tooltip=_tips(names)
-    )
-    if look.is_linked:
-        shade = alt.BrushConfig(fill=MUTED, fillOpacity=0.18, stroke=MUTED)
-        brush = alt.selection_interval(PICKED, encodings=["x"], mark=shade, zoom=False)
-        hover = hover.add_params(brush, alt.selection_point(CLICKED, fields=["code"]))
-    return alt.layer(*layers, hover).properties(height=look.height, padding=_PADDING)
+    shade = {"fill": MUTED, "fillOpacity": 0.18, "stroke": MUTED}
+    brush = {"type": "interval", "encodings": ["x"], "mark": shade, "zoom": False}
+    params = {"name": PICKED, "select": brush}, {"name": CLICKED, "select": _CLICK}
+    across = {"x": _amount("start", ruler.settings()), "x2": {"field": "end"}}
+    layers.append(_hover(names, look, across, "crosshair", *params))
+    return {"layer": layers, "height": look.height, "padding": _PADDING}
 
 
-def _categories(names: tuple[str, str], look: Look, count: int) -> Any:
+def _categories(names: tuple[str, str], look: Look, count: int) -> Spec:
     step = min(26, look.height / max(count, 1)) if look.is_linked else 22
-    axis = placed_axis(130, ticks=False, domain=False, labelPadding=6)
-    base = alt.Chart().encode(alt.Y("key:N", title=None, axis=axis))
+    axis = {"labelExpr": UNPLACED, "labelLimit": 130, "labelOverlap": False, "labelPadding": 6}
+    axis |= {"ticks": False, "domain": False}
+    down = {"y": {"field": "key", "type": "nominal", "title": None, "axis": axis}}
+    with_room_for_labels = {"nice": False, "range": [0, {"expr": "width - 72"}]}
 
-    def x(field: str) -> alt.X:
-        with_room_for_labels = alt.Scale(nice=False, range=[0, alt.ExprRef("width - 72")])
-        return alt.X(f"{field}:Q", axis=None, scale=with_room_for_labels, stack=None)
+    def at(x: str) -> Spec:
+        return down | {
+            "x": _amount(x, {"axis": None, "scale": with_room_for_labels, "stack": None})
+        }
 
-    thickness = alt.RelativeBandSize(0.6 if names[1] else 0.9)
-    hover = base.mark_rect(opacity=0, cursor="pointer" if look.is_linked else "default")
-    hover = hover.encode(tooltip=_tips(names))
-    if look.is_linked:
-        hover = hover.add_params(alt.selection_point(CLICKED, fields=["code"], toggle="true"))
+    label = {"align": "right", "x": "width", "color": INK, "opacity": 0.7, "fontSize": 11}
+    click = {"name": CLICKED, "select": _CLICK | {"toggle": "true"}}
     layers = [
-        base.mark_bar(color=MUTED, opacity=0.4).encode(x("grey")),
-        base.mark_bar(height=thickness).encode(x("value"), alt.Color("colour:N", scale=None)),
-        base.mark_rule(color=WHISKER, strokeWidth=1.5).encode(x("low"), x2="high"),
-        base.mark_text(align="right", x="width", color=INK, opacity=0.7, fontSize=11).encode(
-            text="brief:N"
-        ),
-        hover,
+        _layer("bar", at("grey"), color=MUTED, opacity=0.4),
+        _layer("bar", at("value") | _COLOUR, height={"band": 0.6 if names[1] else 0.9}),
+        _layer("rule", at("low") | {"x2": {"field": "high"}}, color=WHISKER, strokeWidth=1.5),
+        _layer("text", down | {"text": {"field": "brief", "type": "nominal"}}, **label),
+        _hover(names, look, down, "pointer", click),
     ]
-    return alt.layer(*layers).properties(height=round(step * count) + 10, padding=_PADDING)
+    return {"layer": layers, "height": round(step * count) + 10, "padding": _PADDING}
+
+
+def _amount(field: str, settings: Spec) -> Spec:
+    return {"field": field, "type": "quantitative", **settings}

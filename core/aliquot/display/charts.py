@@ -33,7 +33,11 @@ EXACT, ESTIMATE, MUTED, ACCENT = "#2a9d8f", "#6c7ae0", "#9aa3ad", "#e76f51"
 """Legible on light and on dark backgrounds."""
 
 Design = Callable[..., Any]
-"""Gives an Altair chart without data."""
+"""Gives a chart without data, in Altair or as a `Spec`."""
+Spec = dict[str, Any]
+"""Vega-Lite, or a part of it."""
+UNPLACED = "slice(datum.label, 3)"
+"""A `placed` label as an axis or a legend shows it."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ def placed(place: int, label: str) -> str:
 
 def placed_axis(width: int = 220, **settings: Any) -> alt.Axis:
     settings = {"labelOverlap": False, "labelFlush": False} | settings
-    return alt.Axis(labelExpr="slice(datum.label, 3)", labelLimit=width, **settings)
+    return alt.Axis(labelExpr=UNPLACED, labelLimit=width, **settings)
 
 
 def bars(amounts: Iterable[tuple[str, float, str, str]]) -> Chart:
@@ -91,7 +95,8 @@ def _bars(count: int, longest: float) -> alt.LayerChart:
 
 @lru_cache(256)
 def _build(design: Design, settings: tuple[Hashable, ...]) -> dict[str, Any]:
-    return _without_data(design(*settings).to_dict(validate=False))
+    chart = design(*settings)
+    return chart if isinstance(chart, dict) else _without_data(chart.to_dict(validate=False))
 
 
 def _without_data(spec: dict[str, Any]) -> dict[str, Any]:

@@ -71,12 +71,17 @@ def linked_headline(measure: Measure, selected: Binned | None, whole: Binned) ->
 
 
 def linked_basis(measure: Measure, selected: Binned | None, whole: Binned) -> str:
-    if selected is None or selected is whole:
-        return basis(whole.reading)
-    rows = interval(_whole_numbers(selected.rows))
-    count = "" if selected.reading.exact else f" The selection has {rows} rows."
-    scaled = ", scaled down to it" * (measure.statistic in TOTALS)
-    return f"{basis(selected.reading)}{count} In grey is the whole table{scaled}."
+    """With the intervals of the headline's numbers."""
+    own = selected or whole
+    sentences = [basis(own.reading)]
+    if not own.rows.exact:
+        sentences.append(f"There are {interval(_whole_numbers(own.rows))} rows.")
+    if measure.arguments and not own.total.exact and not np.isnan(own.total.value):
+        sentences.append(f"The {measure.statistic} is {interval(own.total)}.")
+    if own is not whole:
+        scaled = ", scaled down to the selection" * (measure.statistic in TOTALS)
+        sentences.append(f"In grey is the whole table{scaled}.")
+    return " ".join(sentences)
 
 
 def linked_document(

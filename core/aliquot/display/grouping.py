@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from aliquot.display.bins import INK, NUMBERS, WHISKER, drawn_limits
-from aliquot.display.charts import MUTED, Chart, alt, placed, placed_axis
+from aliquot.display.charts import MUTED, UNPLACED, Chart, alt, placed, placed_axis
 from aliquot.display.document import Document, Plot, Text, TextTable, describes
 from aliquot.display.explore import colour, document, estimate_cells, measure_name, period_name
 from aliquot.display.formatting import about, group_label, interval, shorten, show
@@ -99,9 +99,7 @@ def describe_trend(trend: Trend) -> Document:
 
 
 def _lines(single: str | None, from_zero: bool, has_points: bool) -> Any:
-    legend = alt.Legend(
-        title=None, orient="top", labelExpr="slice(datum.label, 3)", symbolOpacity=1
-    )
+    legend = alt.Legend(title=None, orient="top", labelExpr=UNPLACED, symbolOpacity=1)
     colours = alt.Scale(range=[single] if single else list(_COLOURS))
     base = alt.Chart().encode(
         alt.X("time:T", title=None, scale=alt.Scale(type="utc"), axis=alt.Axis(grid=False)),

@@ -19,7 +19,7 @@ from aliquot.engine.results import Result
 from aliquot.exploring.drawing import Drawn, draw
 from aliquot.exploring.explorer import Explorer
 from aliquot.exploring.grouping import boxes
-from aliquot.exploring.looks import Plan
+from aliquot.exploring.looks import Plan, is_read_whole
 from aliquot.exploring.selection import condition
 from aliquot.sql.query import Expression, Measure
 
@@ -78,7 +78,7 @@ class Views:
             rows = self.kept.multiselect("rows", "Rows", explorer.names, few[:1], **more)
             others = [name for name in explorer.names if name not in rows]
             columns = self.kept.multiselect("across", "Columns", others, few[1:2], **more)
-            fraction = None if self.table.is_small else widgets.amount(self.kept)
+            fraction = None if is_read_whole(explorer.blocks) else widgets.amount(self.kept)
         if rows:
             self._ask("pivot", self.measure, rows=rows, columns=columns or None, fraction=fraction)
         else:
