@@ -115,9 +115,13 @@ def watch(job: Job[Any], meanwhile: Callable[[], None] | None = None) -> None:
         job.wait(0.2)
     bar.empty()
     if job.is_running:
-        _progress(job)
-        if meanwhile:
+        place = st.container()
+        if meanwhile:  # First, as `st.stop` would drop a click on Cancel that came during it.
+            bar.progress(job.done, _status(job))
             meanwhile()
+            bar.empty()
+        with place:
+            _progress(job)
         st.stop()
 
 
