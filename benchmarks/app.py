@@ -70,7 +70,7 @@ def _home_page(browser, path):
         page = window.new_page()
         page.set_default_timeout(120_000)
         page.goto(address)
-        page.get_by_label("A file, a folder, a pattern").fill(str(path.absolute()))
+        page.get_by_role("textbox", name="A file, a folder, a pattern").fill(str(path.absolute()))
         _pause(page)
         yield page
 

@@ -118,6 +118,14 @@ def test_numbers_sort_by_size_keep_their_digits_and_say_where_they_are_cut(visit
     assert Decimal(app.dataframe[0].value["s"][0]) == 18 * 10**18
 
 
+def test_an_answer_without_a_statistic_or_without_rows_is_shown(visit, loans):
+    app = choose(visit("Estimate", loans), Ask="SQL")
+    towns = "select town from data where age > 1 group by 1 having avg(age) > 9"
+    assert sorted(grid(choose(app, **{"One SELECT": towns}))["town"]) == ["=1+1", "Leeds", "York"]
+    none = "select avg(age) from data where age > 1 having avg(age) > 999"
+    assert "no rows" in words(choose(app, **{"One SELECT": none}))
+
+
 def test_the_empty_text_is_a_group_of_its_own(visit, loans):
     app = choose(visit("Estimate", loans), **{"For each": ["if(id < 9, '', 'a')"]})
     assert list(grid(app).iloc[:, 0]) == ["(empty)", "a"]

@@ -57,10 +57,11 @@ def answer(question: Question) -> None:
     stop = {"fraction": 1 if found.is_final else found.fraction} if found.rows_read else {}
     reached.update({"question": question.key, "fraction": stop.get("fraction")})
     views = {"Values": _values}
-    if found.statistic(column) != EXPRESSION:
+    if column is not None and found.statistic(column) != EXPRESSION:
         views |= {"Block by block": _blocks, "Why blocks?": _methods}
     try:
-        widgets.tabs("estimate-tab", views, question, found, column)
+        if column is not None:
+            widgets.tabs("estimate-tab", views, question, found, column)
     finally:  # Also if a tab stops the page.
         document = describe(found, where=question.condition, most=journal.MOST_LINES)
         _keep(question, document, stop or {"rel_error": question.rel_error})
@@ -113,14 +114,16 @@ def _steer(question: Question, estimate: Estimate, *, was_stopped: bool) -> None
         st.button("Compute exactly", on_click=resume, kwargs={"fraction": 1})
 
 
-def _show(estimate: Estimate, controls: Callable[[], None]) -> str:
-    """The answer and its pictures. Gives the column that they are about."""
+def _show(estimate: Estimate, controls: Callable[[], None]) -> str | None:
+    """The answer and its pictures. Gives the column that they are about, if there are any."""
     with st.container(horizontal=True, vertical_alignment="center"):
         asked, basis = escape(display.question(estimate)), escape(display.basis(estimate))
         st.markdown(f"**{asked}.** {basis}", width="stretch")
         controls()
     draw(Notes(estimate.notes, "caption"))
-    names = estimate.measure_names
+    if not (names := estimate.measure_names) or not len(estimate):
+        draw(display.values(estimate), data=estimate.to_frame)
+        return None
     column = st.selectbox("Draw", names, len(names) - 1, width=300) if len(names) > 1 else names[0]
     history = estimate.by_group(column=column, history=True)
     curves = display.convergence(history, is_exact=estimate.exact)
