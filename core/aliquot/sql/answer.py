@@ -30,6 +30,7 @@ _TOO_WIDE = 2
 """How many times wider than the sample's own range makes it an interval may be."""
 
 _NARROW = 0.02
+_ENOUGH_FOR_A_RANGE = 100
 
 State = Matched | Exact
 
@@ -51,6 +52,8 @@ class Answer:
     """The values in their own types, once every row has been read."""
     reason: str | None = None
     """Why no sample will do."""
+    group_rows: float = math.inf
+    """How many matching rows were drawn for the average group."""
     loose: Sequence[Expression] = ()
     """The arguments whose derived range is so far beyond their values that it spoils `bands`."""
 
@@ -184,7 +187,10 @@ def _estimated(matches: Matches) -> Answer:
     are_bounds = all(measure.statistic in BOUNDED for measure in measures)
     is_exact = (are_bounds or _is_all_at_hand(matches)) and _are_points(bands) and not unseen
     is_empty = not len(matches.drawn.groups) + len(matches.tail.groups)
-    return Answer(matcher, keys, bands, is_exact, sample.rows_read, unseen, is_empty)
+    each = len(matches.drawn.groups) / max(matches.n_groups, 1)
+    return Answer(
+        matcher, keys, bands, is_exact, sample.rows_read, unseen, is_empty, group_rows=each
+    )
 
 
 def _is_all_at_hand(matches: Matches) -> bool:
@@ -317,7 +323,7 @@ def _with_loose_range(measure: Measure, matches: Matches, bands: Intervals) -> l
     for position, argument in enumerate(measure.arguments):
         if _is_derived(argument, matcher):
             name = matcher.query.name_of(argument)
-            if len(seen := matches.rest.having([name]).values[name]):
+            if len(seen := matches.rest.having([name]).values[name]) >= _ENOUGH_FOR_A_RANGE:
                 ranges[position] = float(seen.min()), float(seen.max())
                 derived.append(argument)
     if not derived:

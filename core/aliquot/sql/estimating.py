@@ -20,7 +20,7 @@ from aliquot.sql.answer import Answer, Answering, State
 from aliquot.sql.exact_rows import ExactRows
 from aliquot.sql.matching import PLACE, Matched, Matches
 from aliquot.sql.plan import Plan
-from aliquot.sql.query import BOUNDED
+from aliquot.sql.query import BOUNDED, TOTALS
 from aliquot.sql.remainder import Groups, Shown
 
 _BATCH_ROWS, _JOINED_BATCH_ROWS = 250_000, 10**6
@@ -185,16 +185,27 @@ class Estimating(Aggregate[States, Outcome]):
             rest, first = groups.remainder, result.answers[: len(self.plan.groupings[0].queries)]
             if rest.shows_every_group and rest.plain:
                 own = max(rule.shortfall(a.bands[i]) for a in first for i in rest.plain.values())
-                if own > 1 or not rest.operands:
+                if own > 1:
+                    return self._beyond_the_sample(first[0], rule) or own
+                if not rest.operands:
                     return own
             if groups.count > _FEW_GROUPS:
                 pairs = zip(result.answers, self._operands, strict=True)
-                sampled = [
-                    answer.bands[i] for answer, own in pairs if not answer.exact for i in own
-                ]
-                if (best := min(rule.shortfall(_narrowest(bands)) for bands in sampled)) > 1:
+                answer, own = max(pairs, key=lambda pair: bool(pair[1]) * pair[0].keys.height)
+                if (best := min(rule.shortfall(_narrowest(answer.bands[i])) for i in own)) > 1:
                     return best
         return result.shown.shortfall(rule) if result.is_shown else math.inf
+
+    def _beyond_the_sample(self, answer: Answer, rule: StoppingRule) -> float | None:
+        """How many times the rows a join's totals need at least, if the blocks have too few.
+
+        A look at a join is dear, and a total's error is at least one over the root of its rows.
+        """
+        has_total = any(measure.statistic in TOTALS for measure in answer.query.measures)
+        if not (answer.query.joins and has_total and rule.rel_error) or rule.abs_error:
+            return None
+        times = 1 / rule.rel_error**2 / (answer.group_rows + 1)
+        return times if times * answer.rows_read > self.blocks.sizes.sum() else None
 
     def is_certain(self, result: Outcome) -> bool:
         return result.exact
