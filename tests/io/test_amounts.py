@@ -123,3 +123,10 @@ def test_a_placeholder_after_a_space_is_missing(read):
     frame, reader = read("n,k,sector,m\n" + "1,5, Retail,7\n" * 6000 + "2,5, ?,8\n3,5, N/A,9\n")
     assert reader.schema.parse(frame)["sector"].null_count() == 2
     assert frame["sector"][-2] == " ?"
+
+
+@pytest.mark.parametrize("prefix", ["SAR-", "TL", "Rs"])
+def test_codes_that_start_like_a_currency_stay_text(read, prefix):
+    frame, reader = read(f"id,n\n{prefix}101,1\n{prefix}102,2\n")
+    assert reader.schema.parse(frame)["id"].to_list() == [f"{prefix}101", f"{prefix}102"]
+    assert "may be codes" in reader.notes[0]

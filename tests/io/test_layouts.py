@@ -136,7 +136,7 @@ def test_totals_and_remarks_are_rejected(table, footer):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_footer_is_not_cut_in_two(read, pack):
-    text = HEADER + BODY * 30 + "Total,1,2\nSource: the census,,\n"
+    text = HEADER + BODY * 30 + "Total,49860,540\nSource: the census,,\n"
     for spare in range(5, 40, 8):
         assert read(pack(text.encode()), size=(len(text) - spare) * 2)[0].height == 360
 
@@ -146,6 +146,25 @@ def test_a_footer_is_not_cut_in_two(read, pack):
 )
 def test_last_rows_of_data_stay(table, last):
     assert table(HEADER + BODY + last)[0].height == 12 + last.count("\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "firm,sales,staff\nShell,380,90\nBP,240,67\nTotal,280,81\n",
+        "name,age\nAnn,31\nRaj,40\nSuma,28\n",
+        "column,type\nid,int\nprice,float\ntotal,float\n",
+        "land,gdp,people\nChad,3,6\nMali,4,7\nSouth Sudan,,\n",
+        "first name, last name\nAnn,Lee\nBo,Kim\nCy,Ng\n",
+        "name,a,b,c\nAnn,absent,sick,excused\nBo,1,2,3\nCy,4,5,6\nDi,7,8,9\n",
+        "sku,ean,bin,name\nAB1,X22,C3,Lamp\n11,22,3,Desk\n12,23,4,Rug\n13,24,5,Mat\n",
+        "x,y\nTBD,TBD\n1,2\n3,4\n5,6\n",
+        "chromosome,place\nX,\n1,5\n2,6\n3,7\n",
+        "sales,cost\n$1.2M,$4K\n300,200\n400,100\n",
+    ],
+)
+def test_rows_that_only_resemble_titles_units_or_totals_stay(read, text):
+    assert read(text)[0].height == text.count("\n") - 1
 
 
 def test_the_option_footer_takes_any_last_row_for_totals(table):

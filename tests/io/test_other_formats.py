@@ -75,3 +75,18 @@ def test_orc_by_stripes_and_by_parts_of_them(tmp_path, read, size):
 def test_text_may_start_like_a_binary_format(read):
     assert read("ORCID,name\n0000-0002,Ada\n")[0].shape == (1, 2)
     assert read("abcdefghDUCK,n\nx,1\n")[0].shape == (1, 2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<DATE>\t<OPEN>\n2024.01.02\t1.5\n2024.01.03\t1.6\n",
+        "Use [kWh],Day\n1,a\n2,b\n",
+        'id,body\n1,"a|b\n|---|---|\n|1|2|"\n2,x\n',
+        "2024-01-01 10:00:00 | INFO | up\n2024-01-01 10:00:01 | ERROR | down\n",
+        'Review text\n"It is a fine lamp, and I would buy it again, too."\n'
+        "It is far too small for the room that we have.\n",
+    ],
+)
+def test_tables_that_only_resemble_other_text_are_read(read, text):
+    assert read(text)[0].height == 2

@@ -24,6 +24,7 @@ from aliquot.io.table import SourceInfo
 
 _EXAMPLES = 500
 _CODE, _REGIONS = re.compile("[A-Z]{2}"), {"EU", "EMEA", "APAC", "LATAM"}
+_SERIAL = re.compile("[A-Za-z]+-?[0-9]+")
 _WITH_DECIMAL_POINT = ("$", "£", "¥", "円")
 
 
@@ -105,6 +106,9 @@ class _TextColumn:
             return "it mixes percentages and plain numbers, whose scales may differ"
         if self.counts.units[amounts.NEGATIVE] == self.counts.present:
             return "every cell is marked as a negative would be, which may mean something else"
+        found = list(filter(amounts.looks_like_amount, self.examples))
+        if found and all(map(_SERIAL.fullmatch, found)):
+            return f"cells such as {found[0]!r} may be codes rather than amounts"
         return None
 
     @property

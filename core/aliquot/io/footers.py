@@ -23,6 +23,7 @@ _TOTAL = re.compile(
     r"|razem|celkem|итого|всего|合計|合计|総計|总计|합계):?",
     re.IGNORECASE,
 )
+_COUNT = re.compile("[0-9]{1,18}")
 _SUMMARY = re.compile(r"(average|mean|median|min(imum)?|max(imum)?|count):?", re.IGNORECASE)
 _REMARK = re.compile(r"(sources?|notes?|(last )?updated|generated|exported)\b.*:|[*©†]+ ?\w", re.I)
 
@@ -68,7 +69,7 @@ def _count_from_totals(text: pl.DataFrame, rows: Sequence[Row]) -> int:
     for depth in range(1, min(FOOTER_ROWS, len(rows) - 1) + 1):
         row = rows[-depth]
         position, label = next(((i, cell) for i, cell in enumerate(row) if cell), (0, ""))
-        if not _TOTAL.fullmatch(label):
+        if not _TOTAL.fullmatch(label) or _is_ordinary(row, rows[:-depth]):
             continue
         above = text.to_series(position).alias("").head(-depth).str.strip_chars()
         under = rows[len(rows) - depth + 1 : len(rows) - count]
@@ -76,6 +77,19 @@ def _count_from_totals(text: pl.DataFrame, rows: Sequence[Row]) -> int:
             break
         count = depth
     return count
+
+
+def _is_ordinary(row: Row, above: Sequence[Row]) -> bool:
+    """Whether a full row holds only words, and counts too small to be sums. Total is a name too."""
+
+    def is_no_sum(i: int) -> bool:
+        column = [other[i] for other in above if looks_typed(other[i])]
+        if not looks_typed(row[i]):
+            return not column
+        are_counts = all(map(_COUNT.fullmatch, (row[i], *column)))
+        return are_counts and int(row[i]) < max(map(int, column), default=0)
+
+    return all(row) and all(map(is_no_sum, range(1, len(row))))
 
 
 def _is_no_data(row: Row, total: Row) -> bool:
@@ -103,7 +117,7 @@ def _count_remarks(text: pl.DataFrame, rows: Sequence[Row], gaps: Collection[int
         if _REMARK.match(cell) and not any(map(_REMARK.match, labels)):
             return True
         # A last row of data may lack all but its label, the more easily the fewer columns it has.
-        more = 1 if not spaces and (text.width > 2 or is_numbered) else 3
+        more = 1 if not spaces and (is_numbered or (text.width > 2 and not cell.istitle())) else 3
         return cell.count(" ") >= spaces + more and not looks_typed(cell)
 
     remarks = [i for i in range(1, count + 1) if is_remark(rows[-i][0]) or text.height - i in gaps]

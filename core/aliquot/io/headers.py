@@ -27,6 +27,7 @@ _UNIT = re.compile(
 )
 _NO_VALUE = re.compile(
     r"(?i)[-?.*\u2013\u2014]{1,2}|[<>~≤≥]? ?\d.*|n\.?[ad]\.?|unknown|missing|error|nil|#\w.*[!?]"
+    r"|[$€£]\d.*|(?-i:[A-Z]+[-/]?\d[A-Z\d -]*)"
 )
 _KEY = re.compile(r"(?i)(.*[\W_])?(id|key|index|no|nr)\.?|(?-i:.*[a-z]I[dD])")
 
@@ -102,9 +103,10 @@ class _Body:
     def is_described_by(self, row: Row) -> bool:
         """Whether a row under the names is no data. That would have a label, or some number."""
         words = set(self.words_in(row))
-        is_unlabelled = self.width > 1 and bool(words) and not self._labels(row)
+        is_unlabelled = len(words) > bool(row[0]) and not self._labels(row)
+        has_phrases = len(words) > 2 and any(" " in word for word in words)
         is_dashes = bool(self.typed) and row.count("-") > 1 and set(row) <= {"", "-"}
-        return self.has_units_in(row) or is_unlabelled or is_dashes or len(words) > 2
+        return self.has_units_in(row) or is_unlabelled or is_dashes or has_phrases
 
     def words_in(self, row: Row) -> list[str]:
         """Those over the numbers, unless there are numbers too."""
@@ -248,7 +250,9 @@ def _is_sentence(row: Row, following: Row, body: _Body) -> bool:
     if body.typed:
         is_above_names = body.is_named_by(following) and not body.has_units_in(following)
     else:
-        is_above_names = len(row) > body.width or row[0].count(" ") > 0
+        # `first name, last name` is a header.
+        is_title = row[0].count(" ") > 1 or any(looks_typed(part.strip()) for part in parts)
+        is_above_names = len(row) > body.width or is_title
     return is_above_names and all(part.startswith(" ") for part in parts)
 
 

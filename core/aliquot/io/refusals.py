@@ -42,7 +42,8 @@ _BINARY = [
 
 _SQL_COMMENTS = r"(?>\s+|--[^\n]*|#[^\n]*|/\*.*?\*/;?|\\\w+[^\n]*)*+"
 _SQL = (
-    r"(insert|replace)\s+(ignore\s+)?into\s+\S+[^\n]*(\(|values)|copy\s[^\n]*from\s+stdin|use\s+\["
+    r"(insert|replace)\s+(ignore\s+)?into\s+\S+[^\n]*(\(|values)|copy\s[^\n]*from\s+stdin"
+    r"|use\s+\[[^]\n]*\][; \r]*\n"
     r"|create\s+(\w+\s+){0,3}table\s+[^\n,;]*(\(|\n\s*\()"
     r"|((create|drop|lock|alter|set|use|pragma)\s[^\n;]*|(begin|start)( transaction)?);[ \r]*\n"
 )
@@ -52,17 +53,17 @@ _TEXT = [
     (r"\s*<(div|p|h[1-6]|center|font|b|br)\b.*<table\b", "an HTML page", _RESAVE),
     (r"MIME-Version:\s", "a web archive or an email", _RESAVE),
     (r"\s*<\?xml.*urn:schemas-microsoft-com:office:spreadsheet", "an XML spreadsheet", _RESAVE),
-    (r"\s*(<\?xml|<!doctype|<([\w:.-]+)(\s[^<>]*)?>\s*<[\w!])", "an XML document",
+    (r"\s*(<\?xml|<!doctype|<([\w:.-]+)(\s[^<>]*)?>\s*<[\w!].*(</|/>))", "an XML document",
      f"{_EXPORT} `pandas.read_xml` reads flat records."),
     (r"ID;P[^\n]*\n(P;P|B;|F;|C;)", "a SYLK spreadsheet", _RESAVE),
     (r"\{\\rtf", "an RTF document", _EXPORT),
     (rf"{_SQL_COMMENTS}({_SQL})|--\s+(\w+ )?(MySQL|MariaDB|PostgreSQL|SQL) (database )?dump",
      "a SQL dump or script", "Load it into its database, and open that by its URL."),
-    (r"([^\n]*\n){0,3}?[ \t]*[|+]( ?:?[-=]{3,}:? ?[|+])+[-=: ]*\r?\n", "a table drawn in text",
+    (r"([^\n\"]*\n){0,3}?[ \t]*[|+]( ?:?[-=]{3,}:? ?[|+])+[-=: ]*\r?\n", "a table drawn in text",
      _EXPORT),
     (r"#!/|(import [\w.]+( as \w+)?|from [\w.]+ import [\w, ]+|#include <\S+>)\r?\n", "a program",
      _NO_TABLE),
-    (r"(\[?[-\d]{10}[ T][:\d]{8}([.,]\d+)?Z?\]? [^\n,;\t]{0,40}\b(DEBUG|INFO|WARN(ING)?|ERROR)\b[^\n]*\n){2}",
+    (r"(\[?[-\d]{10}[ T][:\d]{8}([.,]\d+)?Z?\]? [^\n,;|\t]{0,40}\b(DEBUG|INFO|WARN(ING)?|ERROR)\b[^\n]*\n){2}",
      "a program's log", _BY_LINE),
     (r"BEGIN:V(CARD|CALENDAR)\s", "contacts or a calendar", _EXPORT),
 ]  # fmt: skip
@@ -78,6 +79,7 @@ _BY_SUFFIX = {
     r"sql": "a SQL dump or script",
     r"py|r|js|sh|ipynb": "a program's source",
 }
+_COLUMN_NAME = r"\S+( \S+){0,3}\r?\n\S"
 _TEXT_BYTES = 2**14
 
 
@@ -96,7 +98,8 @@ def refuse_other_text(file: File) -> None:
     for start, kind, advice in _TEXT + ([] if _ends_in_rows(head) else _TEXT_OR_PREAMBLE):
         if re.match(start, head, re.DOTALL | re.IGNORECASE):
             raise refusal(file, kind, f"{advice} {way_out}")
-    if _is_prose(head):
+    is_column = re.search(r"(?i)\.[ct]sv(\.\w+)?$", str(file)) and re.match(_COLUMN_NAME, head)
+    if not is_column and _is_prose(head):
         raise refusal(file, "prose", _BY_LINE)
     for suffix, kind in _BY_SUFFIX.items():
         if re.search(rf"\.({suffix})(\.(gz|bz2|xz|zst))?$", str(file), re.IGNORECASE):
