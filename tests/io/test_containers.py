@@ -296,3 +296,14 @@ def test_a_separator_overrules_a_refusal(read):
     with pytest.raises(SourceError, match=r"named as a text document.*option separator"):
         read("a,b\n1,2\n", "notes.md")
     assert read("a,b\n1,2\n", "notes.md", separator=",")[0].rows() == [(1, 2)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"schema": {"fields": [{"name": "a"}, {"name": "b"}]}, "data": [{"a": 1, "b": 2}]}',
+        '{"columns": [{"name": "a"}, {"name": "b"}], "rows": [[1, 2]]}',
+    ],
+)
+def test_a_list_that_describes_the_columns_is_not_the_table(read, text):
+    assert read(text, "t.json")[0].to_dicts() == [{"a": 1, "b": 2}]

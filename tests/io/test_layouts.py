@@ -43,6 +43,7 @@ def table(request, read, tmp_path):
         "Survey\n" + HEADER + "(name),[1000],(-)\n" + BODY,
         HEADER + ",dwellings,boreholes\n,,Avg\n" + BODY,
         HEADER + ",-,-\n" + BODY,
+        HEADER + "name,meters,litres\n" + BODY,
         HEADER + "----,-----,-----\n" + BODY,
     ],
 )

@@ -89,7 +89,7 @@ def _is_ordinary(row: Row, above: Sequence[Row]) -> bool:
         are_counts = all(map(_COUNT.fullmatch, (row[i], *column)))
         return are_counts and int(row[i]) < max(map(int, column), default=0)
 
-    return all(row) and all(map(is_no_sum, range(1, len(row))))
+    return all(row) and not row[0].endswith(":") and all(map(is_no_sum, range(1, len(row))))
 
 
 def _is_no_data(row: Row, total: Row) -> bool:

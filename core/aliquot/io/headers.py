@@ -23,6 +23,7 @@ _UNIT = re.compile(
     r"[(\[].+[)\]]|(?=.*[°%‰/²³µμΩ$€£^])\S{1,15}|-{3,}|([dD]eg(rees?)?|°)[ _]?[CF]?|[CFKL]"
     r"|[kMGhdcmun]?(m[23]?|g|s|l|Pa|bar|Hz|Wh?|V|A|J|N|mol|B)|mL|min|sec|h|hr|t|ha|ft|lbs?|oz|mph|psi"
     r"|rpm|pp[mb]|dB|lu?x|kcal|mmHg|pcs|count|percent|USD|EUR|GBP|UTC|TS|RN|(second|minute|hour|day|year)s?"
+    r"|(?i:(kilo|centi|milli)?(met(er|re)|gram|lit(er|re))s?|celsius|fahrenheit|kelvin|knots|feet|volts)"
     r"|(?i:[ymdhs]+([-./: ][ymdhs]+)+)"
 )
 _NO_VALUE = re.compile(
@@ -252,7 +253,7 @@ def _is_sentence(row: Row, following: Row, body: _Body) -> bool:
     else:
         # `first name, last name` is a header.
         is_title = row[0].count(" ") > 1 or any(looks_typed(part.strip()) for part in parts)
-        is_above_names = len(row) > body.width or is_title
+        is_above_names = len(row) != body.width or is_title
     return is_above_names and all(part.startswith(" ") for part in parts)
 
 

@@ -59,13 +59,15 @@ def as_lines(data: bytes) -> bytes:
 def table_in(document: dict[str, Any], key: str | None, origin: str) -> tuple[Rows, str] | None:
     """The rows that one object holds, and in words where they were found."""
     values = list(document.values())
-    names, data = document.get("columns"), document.get("data")
+    names, data = document.get("columns"), document.get("data", document.get("rows"))
     if isinstance(names, list) and _all_are(list, data) and {*map(len, data or ())} == {len(names)}:
-        names = distinct_names(map(str, names))
+        names = distinct_names(str(n.get("name", n) if isinstance(n, dict) else n) for n in names)
         rows = [dict(zip(names, row, strict=True)) for row in data or ()]
-        return _indexed(rows, document.get("index")), "its 'columns' and 'data'"
+        return _indexed(rows, document.get("index")), "its lists of cells, named by 'columns'"
     if lists := dict(_lists_of_records(document, "")):
-        key = key or max(lists, key=lambda name: (len(lists[name]), -name.count(".")))
+        key = key or max(
+            lists, key=lambda name: (name == "data", len(lists[name]), -name.count("."))
+        )
         listed = ", ".join(map(repr, lists))
         if key not in lists:
             raise SourceError(f"{origin} has no list of records {key!r}. It has {listed}.")
