@@ -57,6 +57,8 @@ def test_random_queries_equal_duckdb_and_cover(dataset, frames):
             0,
         ),
         ("select kind, sum(sum(x)) over w from data group by 1 window w as (order by kind)", 1),
+        ("select k, avg(x) from (select 2023 as k, x from data where flag) group by k", 1),
+        ("select n % 2 k, avg(x) from data where y > 99 group by 1 order by 2 limit 100", 1),
         ("select flag, sum(n) as n from data group by flag having n > 60000", 1),
         ("pivot data on flag using sum(x) group by kind order by kind limit 2", 1),
         ("select * from data pivot (sum(x) for flag in (true, false) group by kind)", 1),
@@ -88,6 +90,25 @@ def test_other_forms_are_estimated(ask, frames, text, keys):
         ("select max(c) from (select count(*) c from data group by floor(x))", "max of aggregates"),
         ("select floor(y), avg(x) a from data group by 1 order by a limit 1", "has missed"),
         ("select avg(columns('^[xy]$')) from data where flag", "which columns"),
+        ("select floor(y) k, sum(x) from data group by 1 order by k limit 2", "has missed"),
+        (
+            "select floor(y) k, sum(x), row_number() over (order by k) from data group by 1",
+            "has missed",
+        ),
+        (
+            "select sum(c) from (select count(*) c from data group by floor(y) having c > 1)",
+            "has missed",
+        ),
+        (
+            "from towns where town not in (select floor(y) from data group by 1 having sum(x) > 1)",
+            "has missed",
+        ),
+        ("select k, sum(x) from (select 'web' k, x from data) group by rollup (k)", "constant"),
+        ("select flag, sum(x) from data group by 1 order by #2 desc limit 1", "position"),
+        (
+            "select size::enum('small', 'large') s, sum(x) from data join shops using (shop) group by 1 order by s limit 1",
+            "enum",
+        ),
         ("select min(day) from data where flag", "not of numbers"),
     ],
 )
@@ -123,6 +144,30 @@ def test_a_sum_allows_for_unmatched_rows_that_were_not_drawn(shuffled):
         "select sum(w) from data join known using (k)", tables=others, fraction=0.02
     )
     assert found.low <= 39_998 <= found.high
+
+
+def test_the_sum_of_no_values_is_null(ask):
+    text = "select count(s) from (select sum(x) filter (where flag) s from data group by flag)"
+    assert ask(text, rel_error=0.1).value == ask(text, fraction=0.1).value == 1
+
+
+@pytest.mark.parametrize("least", ["count(*) > 5", "sum(n) > 20"])
+def test_having_is_not_settled_while_an_unseen_group_could_pass(ask, least):
+    text = f"select floor(y / 1000), avg(x) from data group by 1 having {least}"
+    assert [ask(text, fraction=0.1).settled, ask(text + "000", fraction=0.1).settled] == [
+        False,
+        True,
+    ]
+
+
+def test_thousands_of_thin_groups_do_not_shift_their_sum(shuffled):
+    dataset = shuffled(pl.DataFrame({"k": [*range(15_000), *[-1] * 5000]}), block_rows=200)
+    text = (
+        "select k, count(*) / sum(count(*)) over () p from data group by 1 order by p desc limit 1"
+    )
+    _, share, low, high = dataset.sql(text, fraction=0.05).to_frame().row(0)
+    assert low < 0.25 < high
+    assert high - share == pytest.approx(share - low, rel=0.5)
 
 
 def test_having_is_read_until_it_is_settled(ask, frames):

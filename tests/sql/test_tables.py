@@ -99,6 +99,7 @@ def test_duckdb_reads_the_parsed_view_by_itself(source, tmp_path, monkeypatch):
     query = "select year, text, day, sum(x), count(x) from data group by all order by all"
     whole = aq.partition(source, tmp_path / "whole.aq").sql(query, fraction=1).to_frame()
     sample = aq.partition(source, tmp_path / "sample.aq", keep=500)
+    assert sample.filter("x > 1").sql("from data limit 1").to_frame().columns == sample.columns
     monkeypatch.delattr(scan, "every_row")
     assert sample.sql(query, fraction=1).to_frame().equals(whole)
     assert sample.estimate("median", "x", where="year = 2025", fraction=1).value == 2.5

@@ -20,7 +20,7 @@ from aliquot.sql.answer import Answer, Answering, State
 from aliquot.sql.exact_rows import ExactRows
 from aliquot.sql.matching import PLACE, Matched, Matches
 from aliquot.sql.plan import Plan
-from aliquot.sql.query import BOUNDED, TOTALS
+from aliquot.sql.query import BOUNDED, TOTALS, Measure
 from aliquot.sql.remainder import Groups, Shown
 
 _BATCH_ROWS, _JOINED_BATCH_ROWS = 250_000, 10**6
@@ -149,7 +149,10 @@ class Estimating(Aggregate[States, Outcome]):
         ):
             drawn = _with_tail_of(part, sample)
             is_known = (first.exact or not sample.rows) and isinstance(own, Matched)
-            answers.append(answer := first if is_known else part.result(own, drawn))
+            answer = first if is_known else part.result(own, drawn)
+            if rest and answer.rows_read and isinstance(own, Matched):
+                answer = _with_null_sums(answer, own)
+            answers.append(answer)
             is_replicated = operands and answer.rows_read and not answer.exact
             matches.append(
                 Matches(part.matcher, cast(Matched, own), drawn) if is_replicated else None
@@ -163,7 +166,7 @@ class Estimating(Aggregate[States, Outcome]):
     def _objection(self, groups: Groups) -> str | None:
         """Why the remainder cannot be trusted with these groups, if it cannot."""
         for answer, operands in zip(groups.answers, self._operands, strict=True):
-            if answer.unseen_rows and not groups.remainder.largest_unseen:
+            if answer.unseen_rows and not groups.largest_unseen:
                 return "a group that the sample has missed could change its other rows"
             statistics = {measure.statistic for measure in answer.query.measures}
             is_from_tail = answer.exact and answer.rows_read and not answer.scanned
@@ -179,7 +182,9 @@ class Estimating(Aggregate[States, Outcome]):
 
     def shortfall(self, result: Outcome, rule: StoppingRule) -> float:
         """The remainder is run only once the measures themselves leave it a chance."""
-        if not result.has_values:
+        if not result.has_values or any(
+            a.matches_nothing for a in result.answers if self.plan.remainder
+        ):
             return math.inf
         if (groups := result.groups) and result.ran is None:
             rest, first = groups.remainder, result.answers[: len(self.plan.groupings[0].queries)]
@@ -191,8 +196,8 @@ class Estimating(Aggregate[States, Outcome]):
                     return own
             if groups.count > _FEW_GROUPS:
                 pairs = zip(result.answers, self._operands, strict=True)
-                answer, own = max(pairs, key=lambda pair: bool(pair[1]) * pair[0].keys.height)
-                if (best := min(rule.shortfall(_narrowest(answer.bands[i])) for i in own)) > 1:
+                answer, numbers = max(pairs, key=lambda pair: bool(pair[1]) * pair[0].keys.height)
+                if (best := min(rule.shortfall(_narrowest(answer.bands[i])) for i in numbers)) > 1:
                     return best
         return result.shown.shortfall(rule) if result.is_shown else math.inf
 
@@ -229,6 +234,20 @@ class Estimating(Aggregate[States, Outcome]):
         for part, answer in zip(self._parts, found.answers, strict=True):
             part.record(answer, executor, progress)
         return state
+
+
+def _with_null_sums(answer: Answer, drawn: Matched) -> Answer:
+    """To SQL the sum of no values is null, and so far some groups have shown none."""
+
+    def of(measure: Measure, bands: Intervals) -> Intervals:
+        if measure.statistic != "sum" or bands.value.all():
+            return bands
+        names, is_empty = answer.query.names_of(measure), np.ones(len(bands.value), bool)
+        for rows in (drawn.rows, answer.matcher.tail.rows):
+            is_empty[rows.having(names).groups] = False
+        return replace(bands, value=np.where(is_empty, np.nan, bands.value))
+
+    return replace(answer, bands=list(map(of, answer.query.measures, answer.bands)))
 
 
 def _with_tail_of(part: Answering, sample: Sample) -> Sample:

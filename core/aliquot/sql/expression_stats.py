@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 from pydantic import BaseModel
@@ -209,20 +208,6 @@ def _record(
 
 def _outside(rows: pl.DataFrame, bounds: Range) -> pl.DataFrame:
     return rows.filter(~pl.col(_VALUE).is_between(*bounds))
-
-
-def tail_rows(blocks: Blocks, progress: Progress) -> pl.DataFrame:
-    """The tail index, with the extreme rows of every column whose range a rule left unknown."""
-    schema = blocks.schema.parsed
-    columns = [
-        Expression.parse(name, schema)
-        for name in blocks.schema.of_kind("number")
-        if not blocks.is_stored(name) and not np.isfinite(blocks.rest_range(name)).all()
-    ]
-    wanted = [expression for column in columns for expression in missing(blocks, column, None)]
-    record(blocks, wanted, Executor.anywhere(), progress)
-    tails = [found.tail_rows for column in columns if (found := find(blocks, column))]
-    return joined_tails(blocks.tail_rows, tails)
 
 
 def joined_tails(rows: pl.DataFrame, tails: list[pl.DataFrame]) -> pl.DataFrame:

@@ -26,6 +26,7 @@ class Lineage:
         self._is_literal = True
         self._subqueries: dict[str, exp.Expr] = {}
         self._largest_unseen, self._uses_neighbours = math.inf, False
+        self._least_sums, self._sums_groups = list[tuple[int, int, float]](), False
 
     def add(self, alias: str, number: int, grouping: Grouping, is_literal: bool) -> None:
         self.groups[alias] = number, grouping
@@ -38,6 +39,11 @@ class Lineage:
             tree = tree.this
         for own in tree.find_all(exp.Select, exp.SetOperation):
             self._check(own)
+        for own in tree.find_all(exp.Select, exp.SetOperation, exp.Subquery):
+            if own is not tree or not self._is_one_grouping(tree) or tree.args.get("offset"):
+                self._check_limit(own)
+        largest_unseen = self._largest_unseen
+        self._check_limit(tree)
         branches = _branches(tree)
         if not branches or any(branch.args.get("distinct") for branch in branches):
             raise NotEstimable(_WHOLE_ROWS)
@@ -66,7 +72,10 @@ class Lineage:
             offset=_whole_number(offset) or 0,
             limit=_whole_number(limit),
             plain=plain,
-            largest_unseen=self._largest_unseen,
+            largest_unseen=largest_unseen,
+            largest_unseen_if_cut=self._largest_unseen,
+            least_sums=tuple(self._least_sums),
+            sums_groups=self._sums_groups,
             uses_neighbours=self._uses_neighbours,
             shows_every_group=is_whole and not (limit or offset),
             is_ranking=is_alone and is_ranked and not tree.find(exp.Window),
@@ -167,9 +176,8 @@ class Lineage:
             raise NotEstimable(_WHOLE_ROWS)
         if not self._has_groups(query):
             return
-        order = query.args.get("order")
-        if order and (query.args.get("limit") or query.args.get("offset")):
-            self._check_ranking(order, query)
+        if _is_looked_into(query) or self._keeps_unmatched(query):
+            self._largest_unseen = 0
         if not isinstance(query, exp.Select):
             return
         if any(
@@ -179,21 +187,47 @@ class Lineage:
         if query.args.get("distinct") and self._is_estimated(query):
             raise NotEstimable(_WHOLE_ROWS)
         tests = [own for own in conjuncts(query.args.get("where")) if self._is_estimated(own)]
-        if tests and not any(map(self._needs_many_rows, tests)):
+        if tests and not any(map(self._rules_out_small_groups, tests)):
             self._needs_every_group(query)
         for node in own_nodes(query):
+            self._sums_groups |= function_name(node) in ("sum", "avg", "mean")
             if isinstance(node, exp.Window) and node.arg_key != "windows":
                 self._check_window(node, query)
             elif is_aggregate(node):
                 self._check_summary(node.this if isinstance(node, exp.Filter) else node, query)
 
-    def _needs_many_rows(self, test: exp.Expr) -> bool:
-        """Whether a condition is one that a small group fails, such as `count(*) > 100`."""
-        if isinstance(test, exp.GT | exp.GTE | exp.LT | exp.LTE):
-            sides = [test.left, test.right][:: 1 if isinstance(test, exp.GT | exp.GTE) else -1]
-            # A rank has been checked as a window.
-            return (self._is_total(sides[0]) and _is_shared(sides[1])) or self._is_rank(sides[1])
-        return isinstance(test, exp.EQ) and self._is_rank(test.left)
+    def _rules_out_small_groups(self, test: exp.Expr) -> bool:
+        """Whether a condition asks for a first rank, a share of the whole, or a sum that is noted."""
+        if not isinstance(test, exp.GT | exp.GTE | exp.LT | exp.LTE):
+            return isinstance(test, exp.EQ) and self._is_rank(test.left)
+        more, less = [test.left, test.right][:: 1 if isinstance(test, exp.GT | exp.GTE) else -1]
+        if self._statistic(bare(more)) == "sum" and less.is_number:
+            self._least_sums += [
+                (*own, float(less.to_py())) for own in [self._measure(bare(more))] if own
+            ]
+            return True
+        is_share = any(side.find(exp.Subquery, exp.Window) for side in (more, less))
+        # A rank has been checked as a window.
+        return (self._is_total(more) and _is_shared(less) and is_share) or self._is_rank(less)
+
+    def _check_limit(self, query: exp.Expr) -> None:
+        is_limited = query.args.get("limit") or query.args.get("offset")
+        if is_limited and (order := query.args.get("order")) and self._has_groups(query):
+            self._check_ranking(order, query)
+
+    def _is_one_grouping(self, query: exp.Expr) -> bool:
+        is_direct = isinstance(query, exp.Select) and self._groups_alias(query) is not None
+        return is_direct and len(self.groups) == 1
+
+    def _keeps_unmatched(self, query: exp.Expr) -> bool:
+        """Whether a missing group would give a row, rather than take one away."""
+        if isinstance(query, exp.SetOperation):
+            return not _branches(query)
+        return any(
+            join.side in ("RIGHT", "FULL")
+            or ((join.side or join.kind == "ANTI") and self._has_groups(join.this))
+            for join in query.args.get("joins") or ()
+        )
 
     def _is_rank(self, node: exp.Expr) -> bool:
         if isinstance(node, exp.Column):
@@ -213,9 +247,7 @@ class Lineage:
             ]
         elif isinstance(first.this, exp.Var | exp.Star):
             keys = query.expressions[:1]
-        if any(map(self._is_estimated, keys)) and not (
-            first.args.get("desc") and all(map(self._is_total, keys))
-        ):
+        if not (first.args.get("desc") and all(map(self._is_total, keys))):
             self._needs_every_group(query)
 
     def _check_window(self, window: exp.Window, query: exp.Select) -> None:
@@ -223,7 +255,7 @@ class Lineage:
         named = (own for own in query.args.get("windows") or () if own.name == window.alias)
         spec = next(named, window)
         name, order = function_name(call), window.args.get("order") or spec.args.get("order")
-        if name in _RANKS and order and self._is_estimated(order):
+        if name in _RANKS and order:
             self._check_ranking(order, query)
         elif name in (*_NEIGHBOURS, *_RANKS) or (
             name in _UNBIASED and (window.args.get("spec") or spec.args.get("spec"))
@@ -238,12 +270,13 @@ class Lineage:
     def _check_summary(self, call: exp.Expr, query: exp.Select) -> None:
         """An aggregate of groups. Only a sum of totals allows for the unseen ones by itself."""
         name, arguments = function_name(call), call.expressions
-        if name == "sum" and self._is_total(arguments[0]):
+        is_picked = any(self._is_estimated(own.this) for own in query.find_all(exp.Where))
+        if name == "sum" and self._is_total(arguments[0]) and not is_picked:
             return
         is_plain = all(isinstance(bare(a), exp.Column) for a in arguments if self._is_estimated(a))
         if any(map(self._is_estimated, arguments)) and not (name in _UNBIASED and is_plain):
             raise NotEstimable(f"no sample gives an interval for its {name} of aggregates")
-        self._needs_every_group(query)
+        self._largest_unseen = 0
 
     def _needs_every_group(self, query: exp.Expr) -> None:
         """Or at least every one that passes a condition such as `count(*) > 100`."""
@@ -283,6 +316,20 @@ def _sort_columns(
             first.append("expressions", exp.alias_(key, f"_sort_{len(known)}"))
         found.append((known.index(key), *direction))
     return found
+
+
+def _is_looked_into(query: exp.Expr) -> bool:
+    """Whether an expression, such as IN or EXISTS, reads its rows one by one."""
+    place = query.parent
+    while isinstance(place, exp.Subquery | exp.SetOperation):
+        place = place.parent
+    if (
+        isinstance(query, exp.Select)
+        and any(map(is_aggregate, own_nodes(query)))
+        and not query.args.get("group")
+    ):
+        return False
+    return place is not None and not isinstance(place, exp.From | exp.Join)
 
 
 def _is_shared(node: exp.Expr) -> bool:

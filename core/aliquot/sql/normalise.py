@@ -115,6 +115,12 @@ def qualified(tree: exp.Expr, schemas: Mapping[str, Iterable[str]]) -> exp.Expr:
             source.set("alias", exp.TableAlias(this=exp.to_identifier(new)))
             for column in (column for column in columns if column.table == old):
                 column.set("table", exp.to_identifier(new))
+        # The ordinal of a constant is left, which a constant merged in later would pass for.
+        for group in filter(None, [select.args.get("group")]):
+            for item in list(group.find_all(exp.Literal)):
+                sets = (exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets)
+                if item.is_int and isinstance(item.parent, sets):
+                    item.replace(select.expressions[int(item.name) - 1].unalias().copy())
         # What is left unqualified, as in ORDER BY, names one of the select's own columns.
         selected = {item.alias: item.unalias() for item in select.expressions}
         for column in columns:

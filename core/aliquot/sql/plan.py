@@ -53,6 +53,11 @@ class Remainder:
     """The grouping and the number of each measure that is computed with, or that picks rows."""
     largest_unseen: float = math.inf
     """A group of more rows than this must not be missing, as the other rows depend on it."""
+    largest_unseen_if_cut: float = math.inf
+    """Likewise, once there are so many groups that the final LIMIT leaves some out."""
+    least_sums: tuple[tuple[int, int, float], ...] = ()
+    """The grouping and the number of each sum that a group needs so much of, to be kept."""
+    sums_groups: bool = False
     uses_neighbours: bool = False
     """Whether a window reads the groups next to a row's own."""
     shows_every_group: bool = False

@@ -36,8 +36,10 @@ def plan(tree: exp.Expr, select: Select, no_rows: pl.DataFrame) -> Plan:
     """Of a tree with no CTE or PIVOT. `no_rows` has the columns that it may use."""
     if syntax.is_volatile(tree):
         raise NotEstimable("it draws random values")
-    if tree.find(exp.Collate):
-        raise NotEstimable("it has a collation")
+    if tree.find(exp.Collate) or any(t.this == exp.DType.ENUM for t in tree.find_all(exp.DataType)):
+        raise NotEstimable("it has a collation or an enum, which sorts in its own way")
+    if tree.find(exp.PositionalColumn):
+        raise NotEstimable("it refers to a column by its position in the table")
     if not syntax.scans(tree):
         raise NotEstimable(f"it does not read {TABLE}")
     schemas = {name: table.columns for name, table in select.tables.items()}
@@ -144,6 +146,8 @@ class _Grouped:
             tuple(sorted(set(chain.from_iterable(chosen))))
             for chosen in product(*map(self._sets_of, items))
         ]
+        if len(self.sets) > 1 and not all(key.find(exp.Column) for key in self.keys):
+            raise NotEstimable("it has a constant among its grouping sets")
 
     def _sets_of(self, item: exp.Expr) -> list[tuple[int, ...]]:
         """The grouping sets that one item of GROUP BY stands for."""
@@ -158,8 +162,6 @@ class _Grouped:
             if isinstance(item, exp.Cube):
                 chosen = [list(own) for n in sizes for own in combinations(units, n)]
             return [tuple(chain.from_iterable(own)) for own in chosen]
-        if isinstance(item, exp.Literal) and item.is_int:
-            item = self.node.expressions[int(item.name) - 1]
         self.keys += [] if bare(item) in self.keys else [bare(item).copy()]
         return [(self.keys.index(bare(item)),)]
 

@@ -129,6 +129,19 @@ class Groups:
         pairs = zip(self.answers, self.matches, strict=True)
         return sum(len(self._contenders(answer)) for answer, matches in pairs if matches)
 
+    @property
+    def largest_unseen(self) -> float:
+        """How many rows a group may have, and be missing without harm to the result."""
+        remainder, count = self.remainder, sum(len(a.bands[0].value) for a in self.answers)
+        is_cut = remainder.limit is not None and count >= remainder.limit
+        sizes = [remainder.largest_unseen_if_cut if is_cut else remainder.largest_unseen]
+        for grouping, number, least in remainder.least_sums:
+            query = self.plan.groupings[grouping].queries[0]
+            matcher = self.answers[self.plan.queries.index(query)].matcher
+            most = matcher.rest_range(query.measures[number].arguments[0])[1]
+            sizes.append(least / most if min(least, most) > 0 else 0)
+        return min(sizes)
+
     def shown(self) -> Shown:
         remainder, copies = self.remainder, replicates.COUNT * any(self.matches)
         if remainder.renames and not self.answers[0].exact:
@@ -189,7 +202,9 @@ class Groups:
                 for i in range(len(answer.bands)):
                     is_operand = (number, i) in self.remainder.operands
                     own = matches if is_operand else None
-                    columns[f"m{i}"] = _replicated(answer, i, own, kept, copies, rng)
+                    columns[f"m{i}"] = _replicated(
+                        answer, i, own, kept, copies, rng, self.remainder.sums_groups
+                    )
                 frames.append(pl.DataFrame(columns))
                 first += len(answer.bands[0].value)
             yield pl.concat(frames, how="diagonal_relaxed")
@@ -236,7 +251,7 @@ class Groups:
             grid.is_present[:, is_rival | is_kept[: grid.count]].all()
         )
         unseen = max(answer.unseen_rows for answer in self.answers)
-        is_sure &= not is_vague and unseen <= remainder.largest_unseen
+        is_sure &= not is_vague and unseen <= self.largest_unseen
         has_groups = all(len(answer.bands[0].value) for answer in self.answers)
         return Shown(
             pl.DataFrame(columns), bands, rivals * bool(is_rival.any()), is_sure, has_groups
@@ -260,6 +275,7 @@ def _replicated(
     kept: Integers,
     copies: int,
     rng: np.random.Generator,
+    is_summed: bool,
 ) -> pl.Series:
     """A measure in some groups, and then in each replicate. Without `matches` those are alike."""
     measure, bands = answer.query.measures[number], answer.bands[number]
@@ -269,7 +285,10 @@ def _replicated(
         bands = scaled_count(measure, matches)
     values = np.tile(bands.value[kept], copies + 1)
     if matches and copies:
-        values[len(kept) :] = replicates.replicate(measure, matches, bands, rng, kept).ravel()
+        noisy = replicates.replicate(measure, matches, bands, rng, kept)
+        # Cut off, the noise of many small groups would add up to a shift in their sum.
+        signed = noisy if is_summed else replicates.keeping_signs(noisy, bands, kept)
+        values[len(kept) :] = signed.ravel()
     return pl.Series(values, nan_to_null=True)
 
 

@@ -52,7 +52,8 @@ def replicate(
 ) -> Floats:
     """A row for each replicate, with a column for each `kept` group. `PLACE` holds the buckets."""
     value, low, high = (part[kept] for part in bands.parts)
-    centre = np.where(np.isnan(value), np.nan_to_num((low + high) / 2, posinf=0, neginf=0), value)
+    middle = np.nan_to_num((low + high) / 2, posinf=0, neginf=0) * (measure.statistic != "sum")
+    centre = np.where(np.isnan(value), middle, value)
     is_vague = ~np.isfinite(high - low) | np.isnan(value)
     far = _FAR * (np.abs(centre) + 1)
     below, above = np.fmin(centre - low, far), np.fmin(high - centre, far)
@@ -68,12 +69,15 @@ def replicate(
     # The longer side counts for both: lopsided noise would add up to a shift in a sum of groups.
     rest = np.sqrt(np.maximum(np.maximum(below, above) ** 2 - shared**2, 0))
     values = centre + (together * shared + alone * rest) / _REACH
-    # What cannot change its sign keeps it, for the sake of roots and logarithms.
-    values = np.clip(
-        values, np.where(low >= 0, low / 2, -np.inf), np.where(high <= 0, high / 2, np.inf)
-    )
     values[0, is_vague] = np.nan
     return np.asarray(values)
+
+
+def keeping_signs(values: Floats, bands: Intervals, kept: Integers) -> Floats:
+    """What cannot change its sign keeps it, for the sake of shares, roots and logarithms."""
+    low, high = bands.low[kept], bands.high[kept]
+    ends = np.where(low >= 0, low / 2, -np.inf), np.where(high <= 0, high / 2, np.inf)
+    return np.asarray(np.clip(values, *ends))
 
 
 def _influence(measure: Measure, matches: Matches, bands: Intervals) -> tuple[Rows, Floats]:

@@ -52,7 +52,8 @@ def run(
             source.fingerprint()  # It refuses if a file has changed meanwhile.
 
     def parts() -> Iterator[pa.Table]:
-        return every_row(blocks, list(columns), progress)
+        names = list(columns)
+        return (rows.select(names) for rows in every_row(blocks, names, progress))
 
     return sandbox.run(query, parts, no_rows, columns, tables)
 
