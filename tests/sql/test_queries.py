@@ -106,7 +106,7 @@ def test_other_forms_are_estimated(ask, frames, text, keys):
         ("select k, sum(x) from (select 'web' k, x from data) group by rollup (k)", "constant"),
         ("select flag, sum(x) from data group by 1 order by #2 desc limit 1", "position"),
         (
-            "select size::enum('small', 'large') s, sum(x) from data join shops using (shop) group by 1 order by s limit 1",
+            "select flag::text::enum('true', 'false') s, sum(x) from data group by 1 order by s limit 1",
             "enum",
         ),
         ("select min(day) from data where flag", "not of numbers"),
