@@ -109,6 +109,7 @@ def test_other_forms_are_estimated(ask, frames, text, keys):
             "select flag::text::enum('true', 'false') s, sum(x) from data group by 1 order by s limit 1",
             "enum",
         ),
+        ("select count_if(flag) from data where y > 1e9", "too few rows"),
         ("select min(day) from data where flag", "not of numbers"),
     ],
 )

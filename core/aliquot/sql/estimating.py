@@ -174,6 +174,8 @@ class Estimating(Aggregate[States, Outcome]):
                 statistics & {"median", "quantile", "mad"} or not groups.remainder.is_literal
             ):
                 return "it matches too few rows for a sample"
+            if answer.matches_nothing and not groups.remainder.is_literal:
+                return "it matches too few rows for a sample"  # Of no rows, count_if is null.
             for number in operands:
                 measure, bands = answer.query.measures[number], answer.bands[number]
                 if measure.statistic in BOUNDED and (bands.low < bands.high).any():
