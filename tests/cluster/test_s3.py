@@ -273,7 +273,7 @@ def test_a_cleaning_removes_what_a_killed_one_left_and_spares_a_file_that_came_f
 def test_what_is_not_there_is_named(bucket):
     with pytest.raises(SourceError, match="No files were found at s3://"):
         aq.scan(f"{bucket}/absent.csv")
-    with pytest.raises(DatasetError, match="does not exist"):
+    with pytest.raises(SourceError, match=r"No files were found at s3://.*absent\.aq"):
         aq.open(f"{bucket}/absent.aq")
     with pytest.raises(aq.AliquotError, match="no bucket 'absent'"):
         aq.partition(pl.DataFrame({"n": [1]}), "s3://absent/t.aq")

@@ -156,6 +156,7 @@ CHANGES = {
     "a new column": lambda: month(4).with_columns(tip=pl.col("fare") / 4),
     "a missing column": lambda: month(4).drop("fare"),
     "a new extreme": lambda: month(4).with_columns(pl.col("fare").replace({7.0: 1e9})),
+    "other order": lambda: month(4)[:, ::-1],
     "no rows": lambda: month(4).clear(),
 }
 
@@ -185,6 +186,42 @@ def test_a_changed_or_removed_file_takes_its_rows_and_statistics_with_it(save, o
     dataset = dataset.refresh()
     assert not opened
     assert_is_of(dataset, save.folder)
+
+
+def test_files_whose_columns_differ_refresh_to_what_a_fresh_pass_gives(save):
+    save(2, month(2).with_columns(tip=1.5))
+    dataset = sample_of(save)
+    for name, rows in (
+        ("4", month(4)),
+        ("0b", month(5).rename({"id": "ID"})),
+        ("0a", month(6)[:, ::-1]),
+    ):
+        save(name, rows)
+        dataset = dataset.refresh()
+        assert_is_of(dataset, save.folder)
+
+
+def test_notes_go_with_their_causes(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for name, text in {
+        "a": "x,y\n1,2\n",
+        "b": "",
+        "c": "Sales in March\n\nx,y\n1,2\n3,4\n",
+    }.items():
+        (folder / f"{name}.csv").write_text(text)
+    dataset = aq.partition(folder, tmp_path / "x.aq", keep=100)
+    assert len(dataset.notes) == 2
+    (folder / "b.csv").write_text("x,y\n5,6\n")
+    assert len((dataset := dataset.refresh()).notes) == 1
+    (folder / "c.csv").unlink()
+    assert dataset.refresh().notes == []
+
+
+def test_a_sample_of_a_sample_is_outdated_with_it(save):
+    inner = aq.partition(sample_of(save), save.folder.parent / "inner.aq", keep=100)
+    save(4, month(4))
+    with pytest.warns(OutdatedDatasetWarning):
+        assert "trips.aq was made from it" in inner.notes[0]
 
 
 def test_many_small_files_are_read_together_and_still_come_and_go(save, opened, monkeypatch):
@@ -318,6 +355,11 @@ def test_without_its_source_a_sample_still_estimates(save):
         dataset = aq.open(path)
     found = dataset.estimate("median", "fare", fraction=0.2, confidence=0.999)
     assert found.low < truth < found.high
+    for stop in ({}, {"fraction": 0.6}, {"seconds": 60}):
+        best = dataset.estimate("median", "fare", by="kind", **stop)
+        assert best.rows_read >= KEEP
+        assert "its source is gone" in best.notes[0]
+    assert dataset.estimate("mean", "fare", where="month > 1", rel_error=0.07).notes == []
     with pytest.raises(DatasetError, match="trips, is gone"):
         dataset.estimate("median", "fare", fraction=1)
 

@@ -5,6 +5,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 
 import aliquot as aq
 from aliquot import demo
@@ -120,3 +121,24 @@ def test_an_expression_is_measured_once_from_the_source_of_a_sample(dataset, tab
     places = record.tail_rows.select(pl.col("^__aliquot_.*$"))
     assert places.height > 100
     assert (places.to_series(0).is_in(held.implode()) == (places.to_series(1) >= 0)).all()
+
+
+def test_both_zeros_are_one_group(dataset, table):
+    query = "select round(u * 4 - 0.5) k, sum(x) s from data group by 1 order by 1"
+    found = dataset.sql(query, fraction=0.1, confidence=0.999).to_frame()
+    for (key, _, low, high), (own, value) in zip(found.rows(), truth(table, query), strict=True):
+        assert key == own
+        assert low <= value <= high < 1.4 * low
+
+
+@pytest.mark.parametrize("statistic", ["skew", "kurtosis"])
+def test_the_shape_of_a_heavy_tail_inside_the_columns_range(statistic, tmp_path):
+    rng = np.random.default_rng(1)
+    is_small = rng.random(60_000) < 0.1
+    x = np.where(is_small, rng.pareto(1.2, 60_000), rng.normal(1e4, 3e3, 60_000))
+    dataset = aq.partition(pl.DataFrame({"small": is_small, "x": x}), tmp_path / "x.aq")
+    value = getattr(stats, statistic)(x[is_small], bias=False)
+    runs = [
+        dataset.estimate(statistic, "x", where="small", fraction=0.05, seed=s) for s in range(20)
+    ]
+    assert sum(run.low <= value <= run.high for run in runs) >= 19

@@ -53,12 +53,19 @@ def _is_stream(given: object) -> bool:
     return isinstance(given, Iterable) and not (is_table(given) or isinstance(given, Mapping))
 
 
+def _has_batches(given: object) -> bool:
+    """An iterator of frames may also offer itself as one Arrow stream."""
+    return _is_stream(given) or isinstance(given, Iterator | pa.RecordBatchReader)
+
+
 def _are_named_tables(given: object) -> bool:
     return isinstance(given, Mapping) and len(given) > 1 and all(map(is_table, given.values()))
 
 
 Stream: TypeAlias = Annotated[
-    "IO[bytes] | Iterable[TableLike]", _is_stream, "an iterator of frames, or a binary file of CSV"
+    "IO[bytes] | Iterable[TableLike]",
+    _has_batches,
+    "an iterator of frames, or a binary file of CSV",
 ]
 NamedTables: TypeAlias = Annotated[
     "Mapping[str, TableLike]",

@@ -73,6 +73,8 @@ class Schedule:
             last = count
         # Half is the most that is ever sampled: a short unread part is too uneven to predict.
         most = min(_MOST_ROWS // rows, math.ceil(count / 2), len(sizes))
+        self.sampled_at_most = max(1, most)
+        """The blocks that may be read if the exact answer is not to be had."""
         if rule.asks_precision and last == count:
             most = min(most, int(_WORTH_SAMPLING * count))
         self._cheap = _CHEAP_ROWS / rows * (table_rows > 20 * _CHEAP_ROWS)

@@ -204,6 +204,9 @@ class FileTable(Table):
                 "pattern such as '*.parquet'."
             )
         notes = dict.fromkeys(note for info in infos for note in info.notes)
+        part_notes: dict[str, list[str]] = {}
+        for part in (part for part in parts if part.table.info.notes):
+            part_notes.setdefault(_part_name(part.file.path), []).extend(part.table.info.notes)
         if names := ", ".join(skipped[:10]):
             notes[f"Not read, being empty or not named like tables: {names}."] = None
         keys = frozenset(key for part in parts for key in part.keys) - {self.options.file_column}
@@ -216,6 +219,7 @@ class FileTable(Table):
             declared=agreed_columns((info.schema, info.declared) for info in infos),
             options=infos[0].options if infos[0].untyped is None else self.options,
             notes=tuple(notes),
+            part_notes=part_notes,
         )
 
     def fragments(self, size: int) -> Iterator[Fragment]:

@@ -81,16 +81,15 @@ class Reader:
         """Parts that have the same number here are neighbours, and may share a batch."""
         self.fingerprint = source.fingerprint()
         """The source's as it was before any of it was read."""
-        self.is_partial = bool(known)
         self.log, self._is_apart = ReadLog(), known is not None
         self._known = sum((part.types for part in (known or {}).values()), TypeStats(pl.Schema()))
         with self._blaming_changes(), cluster(THREADS):
             self.info = self.source.info()
-            schema = batches.storable_schema(self.info.schema)
+            schema = union_schemas(self._known.schema, batches.storable_schema(self.info.schema))
             first = next(_group(top.fragments(_HEAD_BYTES), _HEAD_BYTES), [])
             self._head, _ = batches.load(list(map(_shorten, first)), self.info, schema)
-        self._infer(TypeStats(self._head.stats.schema) if known else self._head.stats)
-        if not known and (stats := self._head.stats_for(self.schema)).digits:
+        self._infer(self._head.stats)
+        if (stats := self._head.stats_for(self.schema)).digits:
             self._infer(stats)
         self._first_schema, self._is_whole = self.schema, True
         if not self.schema.columns:

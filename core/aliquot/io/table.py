@@ -41,6 +41,8 @@ class SourceInfo:
     options: ReadOptions = field(default_factory=ReadOptions)
     """The user's options, with what was worked out filled in."""
     notes: tuple[str, ...] = ()
+    part_notes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Which of the notes are about which part."""
     settled: TableSchema | None = None
     """The types, if an earlier pass over all the rows has decided them."""
 

@@ -221,6 +221,8 @@ class Execution(Generic[S, R]):
     sample: Sample
     earlier: tuple[tuple[Sample, R], ...] | None = None
     """None before the first look."""
+    is_cut_short: bool = False
+    """Whether its stopping rule needed the source, which is gone or has changed."""
 
     @classmethod
     def start(
@@ -267,6 +269,11 @@ class Execution(Generic[S, R]):
             started = time.perf_counter()
             progress("Reading blocks", read / max(schedule.last, 1))
             is_all = schedule.is_every_row(wanted)
+            if is_all and stop.fraction != 1 and not self.blocks.has_every_row():
+                if read >= schedule.sampled_at_most:
+                    yield replace(run, is_cut_short=True)
+                    return
+                wanted, is_all = min(wanted, schedule.sampled_at_most), False
             run = run.finished(progress) if is_all else run._grown(wanted, progress)
             pace = (time.perf_counter() - started) / max(wanted - read, 1)
             yield run
@@ -335,7 +342,7 @@ class Execution(Generic[S, R]):
 
     def _at(self, state: S, sample: Sample) -> Self:
         """After a look that came to this state."""
-        return replace(self, state=state, sample=sample, earlier=self.history)
+        return replace(self, state=state, sample=sample, earlier=self.history, is_cut_short=False)
 
 
 def _of_blocks(

@@ -139,6 +139,10 @@ class Blocks(Table):
             )
         return settled(original, self.schema, self.table_rows)
 
+    def has_every_row(self) -> bool:
+        """Whether `whole` can give them."""
+        return self.is_complete or self.base.original() is not None
+
     def where_whole(self, executor: Executor) -> Executor:
         """The executor, if its workers can get every row by themselves, and else this process's."""
         origin, fingerprint = self.manifest.origin, self.manifest.fingerprint
@@ -378,7 +382,7 @@ class Blocks(Table):
             gone = f"{self.manifest.source} is gone or cannot be read, so there are only estimates."
             return None if self.is_complete else gone
         if self.is_current_for(origin):
-            return None
+            return None if origin.blocks is None else origin.blocks.outdated()
         change = self._change_in(origin)
         holds = "may hold" if change.startswith("may") else "holds"
         return (

@@ -7,6 +7,7 @@ kept as well, since a refresh needs them all.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import suppress
@@ -55,7 +56,8 @@ from aliquot.sampling.tail_index import TailIndex
 SHARE, FEWEST_ROWS, MOST_ROWS, MOST_BYTES = 0.1, 10**6, 5 * 10**6, 5 * 10**8
 _OVERESTIMATE = 1.15
 _FEWEST_CANDIDATES = 20_000
-_BATCH_BYTES = 32 * 10**6
+_BATCH_BYTES = 80 * 10**6
+"""Less would leave the threads waiting for each other's Python, of which each batch has the same."""
 _DRAW, _SPILL = 3, 4
 """Keeps the random streams apart, from each other and from the shuffle's."""
 
@@ -198,7 +200,7 @@ class _Job:
         reader = Reader(self.source, known={})
         storage.check_disk(disk_needed(reader, self.keep), self.run.folder.parent)
         done = self._read(reader, _fewest(reader))
-        if self._is_short(done):
+        if self._is_short(done, is_strict=self.keep is not None):
             done = self._read(reader, done.rows)
         return self._write(done)
 
@@ -209,16 +211,15 @@ class _Job:
         done = self._read(
             reader, sum(log.rows for log in known.values()) + _fewest(reader) // 4, unchanged
         )
-        if self._is_short(done):
+        if self._is_short(done, is_strict=False) or not _has_fresh_columns(done, unchanged):
             raise Stale
         self._add_earlier(done, unchanged)
         return self._write(done, unchanged)
 
-    def _is_short(self, done: _Pass) -> bool:
+    def _is_short(self, done: _Pass, *, is_strict: bool) -> bool:
         """Whether the table proved so much smaller than expected that too few rows were drawn."""
         wanted = rate_for(done.rows, done.row_bytes, self.keep)
-        is_strict = wanted == 1 or (self.keep is not None and not done.reader.is_partial)
-        return done.rate < (wanted if is_strict else wanted / 2)
+        return done.rate < (wanted if is_strict or wanted == 1 else wanted / 2)
 
     def _read(self, reader: Reader, expected: int, unchanged: Unchanged | None = None) -> _Pass:
         row_bytes, versions = packed_row_bytes(reader), self.source.versions()
@@ -238,7 +239,7 @@ class _Job:
                 sketch = TableSketch.empty(schema, _tail_size(schema, expected, row_bytes))
                 summary = Summary(sketch.watching(to_watch(schema, reader.head), row_bytes))
             rng = np.random.default_rng((*seed, _SPILL))
-            reservoir = Reservoir(folder, size // 2, rng, rate)
+            reservoir = Reservoir(folder, size // 4, rng, rate)
             return _Pass(reader, summary, reservoir, rate, (*seed, _DRAW), self.keep, known_before)
 
         (self.run.folder / "spill").mkdir(exist_ok=True)
@@ -254,7 +255,7 @@ class _Job:
                 progress=part_of(self.progress, 0, 0.8),
             )
         reader.source = unread
-        done.summary.finish(reader.log.parts, versions, reader.info.notes)
+        done.summary.finish(reader.log.parts, versions, reader.info.part_notes)
         return done
 
     def _add_earlier(self, done: _Pass, unchanged: Unchanged) -> None:
@@ -323,6 +324,14 @@ class _Job:
         reader.log.empty_rows = sum(log.empty_rows for log in logs)
         notes = [note for part in summary.parts.values() for note in part.notes]
         reader.info = replace(reader.info, notes=tuple(dict.fromkeys([*notes, *reader.info.notes])))
+
+
+def _has_fresh_columns(done: _Pass, unchanged: Unchanged) -> bool:
+    """Whether a fresh pass would give them in this order, and would unite none that differ in case."""
+    names, old = done.reader.schema.names, unchanged.blocks.schema
+    folded, by_parts = Counter(map(str.casefold, names)), done.summary.names()
+    is_respelled = any(folded[name.casefold()] > 1 for name in names if name not in old)
+    return names[: len(by_parts)] == by_parts and not is_respelled
 
 
 def _fewest(reader: Reader) -> int:

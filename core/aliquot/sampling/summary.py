@@ -19,7 +19,7 @@ from aliquot.io.schema import TableSchema
 from aliquot.io.spellings import Digits
 from aliquot.io.storage import AnyPath
 from aliquot.sampling.column_stats import BlockStats
-from aliquot.sampling.manifest import encode_schema
+from aliquot.sampling.manifest import decode_schema, encode_schema
 from aliquot.sampling.packed_batch import Value
 from aliquot.sampling.packing import to_array, write_frame
 from aliquot.sampling.sketches import TableSketch
@@ -148,7 +148,10 @@ class Summary:
         return BlockStats.join(self.schema, map(self._stats_of, self.parts))
 
     def finish(
-        self, logs: Mapping[str, PartLog], versions: Mapping[str, str | None], notes: Sequence[str]
+        self,
+        logs: Mapping[str, PartLog],
+        versions: Mapping[str, str | None],
+        notes: Mapping[str, Sequence[str]],
     ) -> None:
         """Take in how the new parts were read, and put all in the table's order."""
         names, places = list(versions), {name: place for place, name in enumerate(versions)}
@@ -161,13 +164,18 @@ class Summary:
                 rows=log.rows,
                 empty_rows=log.empty_rows,
                 rejected_rows=log.rejects.height,
-                notes=notes,
+                notes=[note for member in members for note in notes.get(member, ())],
                 arrow_schema=encoded(tuple(log.types.schema.items())),
                 matches=log.types.matches,
                 digits=log.types.digits,
                 groups={key: list(own.items()) for key, own in self._counts[name].items()},
             )
         self.parts = {name: self.parts[name] for name in versions if name in self.parts}
+
+    def names(self) -> list[str]:
+        """The columns, in the order in which the parts bring them."""
+        schemas = dict.fromkeys(part.arrow_schema for part in self.parts.values())
+        return list(dict.fromkeys(name for own in schemas for name in decode_schema(own)))
 
     def _hash_frame(self) -> pl.DataFrame:
         keys = sorted(self._hashes)

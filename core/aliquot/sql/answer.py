@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -262,13 +263,14 @@ def scaled_count(measure: Measure, matches: Matches) -> Intervals:
 def _smooth(measure: Measure, matches: Matches, ranges: list[Range]) -> Intervals:
     matcher, statistic, design = matches.matcher, measure.statistic, matches.design
     names = matcher.query.names_of(measure)
-    guards = [_guarded(*pair, matches) for pair in zip(measure.arguments, ranges, strict=True)]
+    guard = matches.known.within if statistic in delta_method.SHAPES else partial(_guarded, matches)
+    guards = [guard(*pair) for pair in zip(measure.arguments, ranges, strict=True)]
     bands = delta_method.estimate(statistic, names, matches.rest, matches.tail, guards, design)
     first = measure.arguments[0]
     return bands.within(_limits(statistic, matches.known.within(first, matcher.bounds(first))))
 
 
-def _guarded(argument: Expression, rest: Range, matches: Matches) -> Ends:
+def _guarded(matches: Matches, argument: Expression, rest: Range) -> Ends:
     """Where a group's imagined rows lie: no farther out than as many as they stand for could."""
     design, (low, high) = matches.design, matches.known.within(argument, rest)
     rows = delta_method.IMAGINED_ROWS * design.total / max(design.read, 1)

@@ -178,6 +178,11 @@ class Estimate(Result):
             if is_infinite or not all(answer.matcher.tail.is_finite for answer in found.answers):
                 notes.append("An expression overflows or divides by zero; see nullif.")
             return self._roundings() or notes
+        if self.run.is_cut_short:
+            notes = [
+                *notes,
+                "The sample gives no more than this, and its source is gone or has changed.",
+            ]
         if any(answer.matches_nothing for answer in found.answers):
             notes.append("No row read so far passes the filter, so there are only bounds.")
         if found.has_values and not found.shown.is_filtered_surely:

@@ -106,7 +106,8 @@ class Estimating(Aggregate[States, Outcome]):
         return tuple(part.initial(no_rows) for part in self._parts)
 
     def partial(self, batch: Batch) -> States:
-        read = cache(lambda: batch.arrow())
+        has_tail = any(part.tail_places.height for part in self._parts)
+        read = cache(lambda: batch.arrow(None if has_tail else self.columns))
 
         def state(part: Answering, first: Answer, operands: list[int]) -> State:
             if first.exact:

@@ -273,6 +273,8 @@ def _codes(key: pa.ChunkedArray, kept: Integers | slice) -> tuple[Integers, int]
     """Numbers below the count given back, equal where the values are."""
     if pa.types.is_nested(key.type) or pa.types.is_decimal(key.type) or pa.types.is_null(key.type):
         key = pa.chunked_array([to_array(pl.Series(key).hash())])
+    if pa.types.is_floating(key.type):
+        key = pc.add(key.cast(pa.float64()), 0.0)  # Adding 0 turns -0 into 0.
     coded = join(key if pa.types.is_dictionary(key.type) else pc.dictionary_encode(key))
     indices, count = pl.Series(coded.indices), len(coded.dictionary)
     codes = (indices.fill_null(count) if coded.null_count else indices).to_numpy()

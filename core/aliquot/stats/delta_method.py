@@ -20,6 +20,10 @@ from aliquot.sampling import column_stats
 from aliquot.stats.intervals import t_score
 
 IMAGINED_ROWS = 2
+SHAPES = ("skew", "kurtosis")
+"""One far row moves these more than many do."""
+_MOST_CONCENTRATED = 0.2
+"""The sum of the squared shares that rows have in a group's variance, beyond which a few decide it."""
 
 
 @dataclass(frozen=True)
@@ -150,7 +154,7 @@ def estimate(
     gram = np.array([[sums[tuple(np.add(a, b))] for b in smooth.powers] for a in smooth.powers])
     known = read + [total(tail, monomial(certain, p)) for p in smooth.powers]
 
-    def interval(imagined: Floats, copies: int) -> tuple[Floats, Floats]:
+    def interval(imagined: Floats, copies: float) -> tuple[Floats, Floats]:
         rows, unread = design.read + copies, design.total - design.read
         sample = read + copies * imagined
         value, slope = _with_gradient(smooth, known + sample * (unread / max(rows, 1)))
@@ -170,13 +174,18 @@ def estimate(
         corners.append((0,))  # Every row drawn has a value, yet others may have none, or not match.
     for corner in corners:
         point = [end - centre for end, centre in zip(corner, centres, strict=True)]
-        middle, margin = interval(
-            np.array([monomial(point, p) for p in smooth.powers]), IMAGINED_ROWS
-        )
-        low, high = np.fmin(low, middle - margin), np.fmax(high, middle + margin)
+        imagined = np.array([monomial(point, p) for p in smooth.powers])
+        reached = [interval(imagined, IMAGINED_ROWS)]
+        if statistic in SHAPES:  # Down to a single row of the table.
+            fewer = np.geomspace(1 / max(scale, 1), IMAGINED_ROWS, 3, endpoint=False)
+            reached += [(interval(imagined, copies)[0], margin) for copies in fewer]
+        for middle, own in reached:
+            low, high = np.fmin(low, middle - own), np.fmax(high, middle + own)
 
     is_bounded = all(np.isfinite(end).all() for ends in ranges for end in ends)
     is_vague = (seen < smooth.fewest_rows) | ~np.isfinite(value) | (not is_bounded)
+    if statistic in SHAPES:
+        is_vague |= gram[2, 2] > _MOST_CONCENTRATED * read[2] ** 2
     if statistic == "ratio":
         is_vague |= _may_vanish(read[1], gram[1, 1], known[1] - read[1], scale)
     shift = centres[0] if statistic == "mean" else 0
