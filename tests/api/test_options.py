@@ -24,7 +24,7 @@ def test_numpy_values_lists_and_long_seeds_are_taken(shuffled):
 
 
 def test_the_least_fraction_is_one_block(shuffled):
-    estimate = shuffled(FRAME).estimate("count", where="y + x > 1", fraction=1e-300)
+    estimate = shuffled(FRAME).estimate("median", "y", fraction=1e-300)
     assert estimate.rows_read == 100
 
 
