@@ -173,9 +173,10 @@ def test_quality(dataset, dask, traffic):
         there = dataset.quality(RULES, fraction=0.3, scheduler=dask.address).refine(fraction=1)
     assert_frame_equal(there.to_frame(), dataset.quality(RULES, fraction=1).to_frame())
     assert seen["bytes"] < 10**6
+    there, here = dataset.clean(RULES, scheduler=dask.address), dataset.clean(RULES)
     with traffic():
-        profile = dataset.clean(RULES).profile(scheduler=dask.address)
-    assert_frame_equal(profile.to_frame(), dataset.clean(RULES).profile().to_frame())
+        assert there.n_rows == here.n_rows
+    assert_frame_equal(there.profile().to_frame(), here.profile().to_frame())
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "aq"])

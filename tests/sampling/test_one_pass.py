@@ -142,6 +142,15 @@ def test_a_frames_blocks_end_with_their_dataset():
     assert not path.exists()
 
 
+@pytest.mark.parametrize("keep", [None, 100])
+def test_a_query_that_gives_other_rows_each_time_is_run_for_one_dataset_only_once(keep, tmp_path):
+    rng = np.random.default_rng(0)
+    noise = pl.col("id").map_batches(lambda ids: pl.Series(rng.random(len(ids))), pl.Float64)
+    dataset = aq.partition(month(1).lazy().select(noise), tmp_path / "x.aq", keep=keep)
+    written = pl.read_parquet(dataset.write(tmp_path / "x.parquet").path)
+    assert written["id"].max() == dataset.blocks.stats["id"].max
+
+
 def test_the_sample_does_not_depend_on_the_threads(save, monkeypatch):
     first = sample_of(save)
     monkeypatch.setattr("aliquot.engine.limits.Budget.workers", lambda *_: 0)

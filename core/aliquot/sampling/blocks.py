@@ -342,6 +342,8 @@ class Blocks(Table):
 
     def original(self) -> Table | None:
         """The source, if it is still there and unchanged."""
+        if self.is_complete and self.manifest.fingerprint is None:
+            return None  # Only a sample's is pinned, so a query might now give other rows.
         if self._source is not None and self.is_current_for(self._source):
             return self._source
         if (origin := self.origin()) is None or not self.is_current_for(origin):
