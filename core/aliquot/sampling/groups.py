@@ -23,6 +23,7 @@ from aliquot.sampling.packed_batch import Coded, Mask, PackedBatch, Value
 from aliquot.sampling.packing import is_integral, pack, to_array, unpack
 
 MOST_VALUES, _LONGEST_VALUE, _MOST_COLUMNS = 1000, 200, 100
+_TELLING_ROWS = 30
 _MOST_PAIRS, _MOST_NUMBERS = 96, 200
 """Of a column to group by and a column of numbers, as each pair costs a pass over the rows."""
 _MOST_CELLS, _HEAVY = 2**13, 5
@@ -158,8 +159,14 @@ def _runs(codes: npt.NDArray[np.uint16]) -> tuple[Integers, Integers, Integers]:
 def to_watch(schema: TableSchema, head: pl.DataFrame) -> dict[str, Groups]:
     """No rows yet of each column that may have few values, judging by the first rows."""
     distinct = {c.name: cells(head, c.name).n_unique() for c in schema if c.kind != "other"}
+
+    def most(column: Column) -> float:
+        """A wide table's first rows are too few to rule anything out, but floats seldom repeat."""
+        is_float = column.parsed_dtype.is_float() and head.height >= _TELLING_ROWS
+        return min(MOST_VALUES, 0.9 * head.height) if is_float else MOST_VALUES
+
     likeliest = sorted(
-        (name for name, count in distinct.items() if count <= MOST_VALUES),
+        (name for name, count in distinct.items() if count <= most(schema[name])),
         key=lambda name: (schema[name].kind not in _CATEGORIES, distinct[name]),
     )
     numbers = len(schema.of_kind("number"))
