@@ -205,7 +205,7 @@ class _Job:
         return self._write(done)
 
     def refresh(self, unchanged: Unchanged) -> Manifest:
-        known = unchanged.logs()
+        known = unchanged.logs
         reader = Reader(self.source, known)
         # Too low a rate could only be mended by reading everything.
         done = self._read(
@@ -228,7 +228,7 @@ class _Job:
             rate, known = min(rate, unchanged.sampling.rate), unchanged.parts
         sizes = (known[name].rows if name in known else 0 for name in versions)
         known_before = dict(zip(versions, accumulate(sizes, initial=0), strict=False))
-        seed = (self.seed, unchanged.sampling.refreshes + 1 if unchanged else 0)
+        seed = (self.seed, _refreshes(unchanged))
         size = self.budget.batch_bytes(0, len(reader.schema), least=_BATCH_BYTES)
 
         def attempt() -> _Pass:
@@ -295,11 +295,11 @@ class _Job:
         tail_rows = in_blocks.vstack(
             others.sort(ROW).with_columns(pl.lit(-1, pl.Int64).alias(BLOCK))
         )
-        self._complete_log(reader, summary, unchanged.logs() if unchanged else {})
+        self._complete_log(reader, summary, unchanged.logs if unchanged else {})
         sampling = Sampling(
             keep=self.keep,
             rate=reservoir.rate,
-            refreshes=unchanged.sampling.refreshes + 1 if unchanged else 0,
+            refreshes=_refreshes(unchanged),
             spare_rows=drawn - kept,
             spare_bytes=sum(written.file_sizes[len(sizes) :]),
         )
@@ -332,6 +332,11 @@ def _has_fresh_columns(done: _Pass, unchanged: Unchanged) -> bool:
     folded, by_parts = Counter(map(str.casefold, names)), done.summary.names()
     is_respelled = any(folded[name.casefold()] > 1 for name in names if name not in old)
     return names[: len(by_parts)] == by_parts and not is_respelled
+
+
+def _refreshes(unchanged: Unchanged | None) -> int:
+    """How many there have been, this one included."""
+    return unchanged.sampling.refreshes + 1 if unchanged else 0
 
 
 def _fewest(reader: Reader) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -17,7 +18,8 @@ from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.column_stats import BlockStats
 from aliquot.sampling.groups import Groups
 from aliquot.sampling.manifest import Sampling, decode_schema
-from aliquot.sampling.packing import numbers, pack, restore
+from aliquot.sampling.packed_batch import PackedBatch
+from aliquot.sampling.packing import pack, restore
 from aliquot.sampling.sketches import DistinctSketch, TableSketch, TailSketch
 from aliquot.sampling.summary import (
     CANDIDATES,
@@ -70,6 +72,7 @@ class Unchanged:
             raise Stale
         return cls(blocks, sampling, file, parts)
 
+    @cached_property
     def logs(self) -> dict[str, PartLog]:
         rejects, logs = self.blocks.rejects(), {}
         schemas = {own: decode_schema(own) for own in {p.arrow_schema for p in self.parts.values()}}
@@ -167,5 +170,5 @@ class Unchanged:
 
 
 def _numbers(column: Column, rows: pl.DataFrame) -> Floats:
-    [packed] = pack(cells(rows, column.name).to_frame())
-    return numbers(column, column.parse(pl.Series(packed)))
+    packed = pack(cells(rows, column.name).to_frame())
+    return PackedBatch(TableSchema((column,)), packed).numbers(0)
