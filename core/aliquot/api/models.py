@@ -3,11 +3,12 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Unpack
 
 import numpy as np
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.api import workspace
 from aliquot.api.inputs import TableLike, as_table

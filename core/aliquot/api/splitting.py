@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Annotated, Any, TypeAlias, Unpack, cast
 
 import polars as pl
 import pyarrow as pa
+from propcache.api import cached_property
 
 from aliquot.api import tables
 from aliquot.api.dataset import Dataset

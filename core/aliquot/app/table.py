@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+
+from propcache.api import cached_property
 
 from aliquot.api import record
 from aliquot.api.cache import is_cached

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
+
+from propcache.api import cached_property
 
 from aliquot.cleaning.cleaner import Cleaner
 from aliquot.cleaning.compiler import CompiledRules

@@ -8,12 +8,13 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from propcache.api import cached_property
 
 from aliquot.cleaning.cleaner import Cleaner, Outcome
 from aliquot.cleaning.compiler import CompiledRules, Mode

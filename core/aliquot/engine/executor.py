@@ -7,6 +7,7 @@ from concurrent import futures
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from threading import get_ident
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self, TypeAlias, TypeVar
 
 from aliquot.errors import ClusterError, needing_extra
@@ -108,17 +109,20 @@ class Executor:
             return
         pending: deque[_Pending[T]] = deque()
         submit: Callable[[Any], _Pending[T]]
+        own_threads = set[int]()
         with ExitStack() as stack:
             if self.cluster:
                 # Each worker thread has its next task at hand while a result travels.
                 submit, ahead = self.cluster.submitter(function), 2 * self.cluster.threads()
             else:
-                pool = self.pool or futures.ThreadPoolExecutor(self.workers)
+                pool = self.pool or futures.ThreadPoolExecutor(
+                    self.workers, initializer=lambda: own_threads.add(get_ident())
+                )
                 if pool is not self.pool:
                     # The garbage collector may close this generator where a join would deadlock.
                     stack.callback(pool.shutdown, wait=False)
                 submit, ahead = (lambda item: pool.submit(function, item)), self.workers
-            stack.callback(_abandon, pending)
+            stack.callback(_abandon, pending, own_threads)
             for item in items:
                 pending.append(submit(item))
                 if len(pending) > ahead:
@@ -127,9 +131,12 @@ class Executor:
                 yield pending.popleft().result()
 
 
-def _abandon(pending: Iterable[_Pending[Any]]) -> None:
+def _abandon(pending: Iterable[_Pending[Any]], own_threads: set[int]) -> None:
     with suppress(ClusterError):
-        for running in [task for task in pending if not task.cancel()]:
+        started = [task for task in pending if not task.cancel()]
+        if get_ident() in own_threads:
+            return  # The garbage collector runs inside a task, which must not wait for itself.
+        for running in started:
             try:
                 running.result()
             except (ClusterError, KeyboardInterrupt):

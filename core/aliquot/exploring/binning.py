@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import ROW, Floats, Integers, cells, floats
 from aliquot.engine.results import Figure, Intervals

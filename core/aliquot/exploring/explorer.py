@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import cells
 from aliquot.engine.executor import Executor, Progress, silent

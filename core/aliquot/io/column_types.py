@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
 
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import cells
 from aliquot.engine.formatting import counted

@@ -5,11 +5,12 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from itertools import chain, islice
 from typing import Protocol, Self, TypeVar, runtime_checkable
 
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine import limits
 from aliquot.engine.columns import ROW

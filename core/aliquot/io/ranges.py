@@ -5,11 +5,11 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from threading import Lock
 from typing import IO, Any, Protocol
 
 import pyarrow as pa
+from propcache.api import cached_property
 
 from aliquot.errors import writing
 from aliquot.io.storage import cache_folder, cache_home

@@ -10,10 +10,10 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import cached_property
 from typing import Literal, Self, cast
 
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import cells, check_names, check_storable, field_names
 from aliquot.io import spellings

@@ -4,13 +4,14 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import count, takewhile
 from threading import Lock
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from propcache.api import cached_property
 
 from aliquot.errors import AliquotError, SourceError, first_line
 from aliquot.io.batches import storable_schema

@@ -9,11 +9,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import IO, Any, Self
 
 import polars as pl
 import pyarrow as pa
+from propcache.api import cached_property
 
 from aliquot.errors import SourceError, first_line
 from aliquot.io import encodings, storage

@@ -4,12 +4,12 @@ import math
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
+from propcache.api import cached_property
 from pydantic import BaseModel
 from scipy.special import betainc
 

@@ -6,11 +6,12 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from propcache.api import cached_property
 from scipy.special import expit, logit, softmax
 
 from aliquot.engine.columns import Floats, Integers

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import polars as pl
+from propcache.api import cached_property
 from pydantic import BaseModel
 
 from aliquot.cleaning.cleaner import Cleaner

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from itertools import chain, count, repeat
 from typing import Generic, Self, TypeVar
 
@@ -15,6 +15,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 import pyarrow as pa
+from propcache.api import cached_property
 
 from aliquot.engine.columns import ROW, Integers
 from aliquot.engine.executor import Executor, Progress, silent

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from propcache.api import cached_property
 
 from aliquot.engine.columns import ROW, Integers, cells
 from aliquot.engine.executor import Executor, cores

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import ROW, STEP, Floats, Integers, mix
 from aliquot.engine.executor import Progress

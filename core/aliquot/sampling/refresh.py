@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import Floats, cells
 from aliquot.errors import DatasetError

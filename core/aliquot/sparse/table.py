@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain, pairwise, repeat
 from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import polars as pl
+from propcache.api import cached_property
 from pydantic import BeforeValidator, Field, PositiveFloat
 from scipy import io, sparse
 

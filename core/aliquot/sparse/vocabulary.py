@@ -4,12 +4,12 @@ import io
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
+from propcache.api import cached_property
 from pydantic import BaseModel, Field
 
 from aliquot.engine.columns import Integers, cells, check_names

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine import limits
 from aliquot.engine.columns import Hashes, Integers, Scale, on_scale

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import cast
 
 import numpy as np
+from propcache.api import cached_property
 
 from aliquot.engine.executor import Progress
 from aliquot.engine.results import Intervals

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import check_names
 from aliquot.errors import QueryError

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import product
 from typing import Self
 
 import numpy as np
+from propcache.api import cached_property
 from sqlglot import exp
 
 from aliquot.errors import QueryError

@@ -5,13 +5,13 @@ Bins are chosen from a sample, so they always end in catch-alls: no value lacks 
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import Floats, floats, present
 from aliquot.engine.formatting import format_in_full

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import ROW, cells, floats, present
 from aliquot.engine.results import Figure, Intervals

@@ -1,13 +1,13 @@
 """Intervals for a table's own counts, quantiles and ranks, from a simple random sample of rows."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from statistics import NormalDist
 from typing import Self
 
 import numpy as np
 import numpy.typing as npt
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import Floats, Integers
 from aliquot.engine.results import Ends, Figure, Intervals

@@ -1,12 +1,12 @@
 """Keys as machine words: hashed into buckets, which is part of the format, and numbered in sorted order."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import Integers
 from aliquot.sampling.packing import to_array

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
 from typing import Any, Literal
+
+from propcache.api import cached_property
 
 from aliquot.io.leases import Lease
 from aliquot.io.storage import AnyPath

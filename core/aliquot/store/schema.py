@@ -4,10 +4,11 @@ import base64
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import polars as pl
 import pyarrow as pa
+from propcache.api import cached_property
 
 from aliquot.engine import limits
 from aliquot.engine.columns import cells

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from functools import cached_property, partial
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import cells, check_names, distinct_names
 from aliquot.engine.options import Columns, as_names, validated

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import duckdb
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.engine.columns import ROW
 from aliquot.errors import SourceError, first_line

@@ -4,13 +4,14 @@ import copy
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from propcache.api import cached_property
 
 from aliquot.engine import limits
 from aliquot.engine.columns import ROW, Integers, col
