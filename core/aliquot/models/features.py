@@ -156,7 +156,7 @@ class Sparse(BaseModel, frozen=True):
         return int(np.count_nonzero(values[is_outside]))
 
 
-class Features(BaseModel, frozen=True):
+class Features(BaseModel, frozen=True, ignored_types=(cached_property,)):
     numbers: list[Number]
     categories: list[Category]
     sparse: list[Sparse]

@@ -28,7 +28,7 @@ _TOO_MANY_ERRORS = 20
 """This many cells, of which none can be read, are a mistake and not stray errors."""
 
 
-class Preprocessor(BaseModel, frozen=True):
+class Preprocessor(BaseModel, frozen=True, ignored_types=(cached_property,)):
     arrow_schema: str
     readings: list[tuple[str | None, tuple[str, ...]]]
     """Each column's spelling, and the text that counts as missing in it."""

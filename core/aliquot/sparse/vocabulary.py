@@ -153,7 +153,7 @@ def count_categories(values: pl.Series) -> pl.DataFrame:
     return counts.cast({"count": pl.Int64})
 
 
-class Vocabulary(BaseModel, frozen=True):
+class Vocabulary(BaseModel, frozen=True, ignored_types=(cached_property,)):
     """The columns of a matrix. Pass it to `to_sparse` to give another table the same ones.
 
     >>> train = pl.DataFrame({"fare": [7.5, 0], "vendor": ["a", "b"]})
