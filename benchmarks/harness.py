@@ -4,6 +4,8 @@ import os
 import platform
 import shutil
 import statistics
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ from typing import Any
 WORK = Path(os.environ.get("BENCH_DIR", Path(__file__).parent / "work"))
 """Where the generated inputs are kept between runs."""
 REPEATS = int(os.environ.get("BENCH_REPEATS", 3))
+_WOKEN_BYTES = 3 * 10**9
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,18 @@ def scratch():
         shutil.rmtree(folder)
 
 
+def _wake_memory():
+    """A virtual machine hands idle memory back, and whoever touches it next waits seconds for it.
+
+    That would always be the first contender. Another process does it, to leave this one's peak alone.
+    """
+    subprocess.run([sys.executable, "-c", f"b'.' * {_WOKEN_BYTES}"], check=True)
+
+
 def _timed(function, arguments):
     with scratch() as folder:
         os.sync()
+        _wake_memory()
         start = time.perf_counter()
         result = function(folder, *arguments)
         seconds = time.perf_counter() - start
@@ -105,6 +117,7 @@ class Line:
     outcome: str = ""
     aim: str = ""
     is_met: bool = True
+    ratio: float | None = None
 
     def __str__(self):
         aim = self.aim if self.is_met else f"**missed:** {self.aim}"
@@ -116,7 +129,7 @@ def faster(work, ours, peer, theirs, aim=None):
     times = _seconds(theirs) / _seconds(ours)
     wanted = f"{aim:g}x" if aim else ""
     beside = f"{peer}: {_shown(theirs)}"
-    return Line(work, ours, beside, f"{times:.3g}x as fast", wanted, times >= (aim or 0))
+    return Line(work, ours, beside, f"{times:.3g}x as fast", wanted, times >= (aim or 0), times)
 
 
 def no_slower(work, ours, peer, theirs, aim=None):
@@ -124,7 +137,8 @@ def no_slower(work, ours, peer, theirs, aim=None):
     times = _seconds(ours) / _seconds(theirs)
     wanted = f"at most {aim:g}x" if aim else ""
     beside = f"{peer}: {_shown(theirs)}"
-    return Line(work, ours, beside, f"{times:.3g}x the time", wanted, not aim or times <= aim)
+    is_met = not aim or times <= aim
+    return Line(work, ours, beside, f"{times:.3g}x the time", wanted, is_met, times)
 
 
 def within(work, ours, seconds, peer=""):

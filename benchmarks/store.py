@@ -22,10 +22,10 @@ DELTA_BATCHES = 4
 """Each of deltalake's merges rewrites the whole table, so a few give its rate."""
 
 
-def requests():
+def requests(count=KEYS):
     """Random ids of 20 characters, in the order of their hours."""
-    numbers = np.random.default_rng(0).integers(2**63, size=KEYS)
-    hours = (np.arange(KEYS) * HOURS // KEYS).astype(np.int32)
+    numbers = np.random.default_rng(0).integers(2**63, size=count)
+    hours = (np.arange(count) * HOURS // count).astype(np.int32)
     return pl.DataFrame({"id": ids(numbers), "hour": hours})
 
 
@@ -36,19 +36,22 @@ def ids(numbers):
     ).bin.encode("hex")
 
 
-def streams():
+def streams(features=None):
     """Features in the order of the requests, labels in random order, and one more feature."""
-    keys, rng = requests(), np.random.default_rng(1)
-    features = keys.with_columns(**{f"f{i}": rng.random(KEYS, np.float32) for i in range(FEATURES)})
+    rng = np.random.default_rng(1)
+    if features is None:
+        features = pl.DataFrame({f"f{i}": rng.random(KEYS, np.float32) for i in range(FEATURES)})
+    keys = requests(count := features.height)
     labels = keys.sample(fraction=1, shuffle=True, seed=1).with_columns(
-        label=rng.integers(2, size=KEYS),
-        labelled_at=pl.lit(datetime(2024, 1, 1)) + pl.duration(milliseconds=pl.int_range(KEYS)),
+        label=rng.integers(2, size=count),
+        labelled_at=pl.lit(datetime(2024, 1, 1)) + pl.duration(milliseconds=pl.int_range(count)),
     )
-    backfill = keys.with_columns(extra=rng.random(KEYS, np.float32))
+    backfill = keys.with_columns(extra=rng.random(count, np.float32))
+    whole = {"features": keys.hstack(features), "labels": labels, "backfill": backfill}
     return {
         # Through Arrow, so that each batch has buffers of its own, as one from a stream would.
-        name: [pl.DataFrame(part.to_arrow()) for part in frame.iter_slices(KEYS // BATCHES)]
-        for name, frame in {"features": features, "labels": labels, "backfill": backfill}.items()
+        name: [pl.DataFrame(part.to_arrow()) for part in frame.iter_slices(-(-count // BATCHES))]
+        for name, frame in whole.items()
     }
 
 
@@ -161,10 +164,14 @@ def reads():
     data = streams()
     for buckets in (1, 16):
         with scratch() as folder:
-            store = create(folder, buckets)
-            for batch in (*data["features"], *data["labels"], pl.concat(data["backfill"])):
-                store.upsert(batch)
-            yield from timed_reads(store, folder / "plain.parquet", buckets)
+            yield from timed_reads(filled(folder, buckets, data), folder / "plain.parquet", buckets)
+
+
+def filled(folder, buckets, data):
+    store = create(folder, buckets)
+    for batch in (*data["features"], *data["labels"], pl.concat(data["backfill"])):
+        store.upsert(batch)
+    return store
 
 
 def timed_reads(store, path, buckets):
