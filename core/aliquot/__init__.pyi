@@ -1,3 +1,4 @@
+from .api.comparing import compare as compare
 from .api.dataset import Dataset as Dataset
 from .api.folds import Folds as Folds
 from .api.models import load_model as load_model

@@ -16,6 +16,10 @@ class SourceError(AliquotError):
     """An input is missing, damaged, or not a table."""
 
 
+class NoFilesError(SourceError):
+    """A folder or a pattern has no files to read."""
+
+
 class LimitError(AliquotError):
     """An input or a request is beyond a documented limit."""
 

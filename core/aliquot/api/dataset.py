@@ -3,21 +3,24 @@
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar, Unpack
 
 import polars as pl
 from pydantic import NonNegativeInt
 
 from aliquot.api import cache
+from aliquot.api.comparing import as_reference, open_reference
 from aliquot.api.inputs import NamedTables, TableLike, as_table
 from aliquot.cleaning.effect import Effect, preview
 from aliquot.cleaning.export import Cleaning, write_cleaned
-from aliquot.cleaning.gate import Verdict, run_gate
 from aliquot.cleaning.quality import Quality, start_quality
 from aliquot.cleaning.rule_file import Rules, as_rules
 from aliquot.cleaning.rules import Method
 from aliquot.cleaning.suggestions import Suggestions, suggest
 from aliquot.cleaning.view import CleanedBlocks
+from aliquot.comparing.expectations import draft
+from aliquot.comparing.gate import Verdict, run_gate
 from aliquot.engine.columns import Integers
 from aliquot.engine.executor import Progress, Scheduler, cluster, silent
 from aliquot.engine.options import Columns, Confidence, Count, Seed, Share, as_names, validated
@@ -572,22 +575,47 @@ class Dataset:
         self,
         rules: Rules | Location,
         *,
+        reference: TableLike | None = None,
         outliers: Method = "default",
         scheduler: Scheduler = None,
         progress: Progress = silent,
     ) -> Verdict:
-        """Whether the rows, judged as by `quality`, keep the thresholds of the rules. It is exact.
+        """Whether the table, judged as by `quality`, keeps the thresholds of the rules.
 
-        >>> weather.gate(aq.Rules([], [{"columns": ["wind_gust"], "max_missing": 0.1}])).passed
-        False
+        All is exact but the drift of a large table.
+
+        Args:
+            reference: The table that drift is measured from, in place of the rules' own.
+
+        >>> weather.gate(aq.Rules([], [{"columns": ["wind_gust"], "max_missing": 0.1}])).breaches
+        ['wind_gust: at least 79.6% missing; the limit is 10%.']
         """
-        rules = as_rules(rules)
+        opener = partial(open_reference, self.blocks, reference, progress)
         with self._on(scheduler):
-            return run_gate(
-                start_quality(CleanedBlocks.of(self.blocks, rules), outliers),
-                rules.thresholds,
-                progress,
-            )
+            return run_gate(self.blocks, as_rules(rules), outliers, opener, progress)
+
+    @validated
+    def expectations(
+        self,
+        rules: Rules | Location | None = None,
+        *,
+        scheduler: Scheduler = None,
+        progress: Progress = silent,
+    ) -> Rules:
+        """Thresholds for `gate`, drafted from this table as a good one, after any `rules`.
+
+        They ask for its columns and types, half to twice its rows, few more errors, its unique
+        keys, and little drift from it.
+
+        >>> drafted = weather.expectations()
+        >>> drafted.thresholds[1].min_rows, weather.gate(drafted).passed
+        (13000, True)
+        """
+        given = Rules() if rules is None else as_rules(rules)
+        with self._on(scheduler):
+            view = CleanedBlocks.of(self.blocks, given, progress=progress)
+            drafted = draft(view, given.thresholds, as_reference(self.blocks), progress)
+        return given + Rules([], drafted)
 
     @validated
     def suggestions(

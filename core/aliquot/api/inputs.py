@@ -110,6 +110,13 @@ def as_table(table: TableLike, read: Mapping[str, Any]) -> Table:
     return source
 
 
+def is_stored(table: object) -> bool:
+    """Whether this is the path of a dataset or of a sample store, which take no reading options."""
+    if not (is_location(table) and is_path(location := as_text(table))):
+        return False
+    return is_dataset(path := locate(location)) or store_address(path) is not None
+
+
 def _stored_at(path: AnyPath) -> Table | None:
     """The dataset, or the version of a sample store, that a path stands for."""
     if store := store_address(path):

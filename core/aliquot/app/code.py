@@ -29,7 +29,8 @@ def python_rules(rules: Rules) -> str:
 
 def command(*words: str, rules: Rules | None = None, **options: Any) -> str:
     """The `aliquot` command with these options, named as in Python, quoted for a shell."""
-    line = ["--rules=/dev/stdin"] if rules else []
+    text = rules.to_toml() if rules is not None and rules != Rules() else ""
+    line = ["--rules=/dev/stdin"] if text else []
     for name, value in options.items():
         flag = f"--{name.replace('_', '-')}"
         if isinstance(value, bool):
@@ -45,7 +46,7 @@ def command(*words: str, rules: Rules | None = None, **options: Any) -> str:
     # After `--`, a column or a key that begins with a dash is not taken for an option.
     first = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
     guarded = ["--", *words[first:]] if words[first:] else []
-    given = f" <<'RULES'\n{rules.to_toml()}RULES" if rules else ""
+    given = f" <<'RULES'\n{text}RULES" if text else ""
     return shlex.join(["aliquot", *words[:first], *line, *guarded]) + given
 
 

@@ -122,7 +122,8 @@ def _offer_to_read_again(entry: Entry, blocks: Blocks) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         said = f"Read on {_read_at(blocks)}. This source cannot tell whether it has changed since."
         st.caption(said, width="content")
-        st.button("Read again", on_click=jobs.forget, args=(_job_key(entry),), type="tertiary")
+        again = partial(jobs.forget, _job_key(entry))
+        st.button("Read again", f"again-{entry.key}", on_click=again, type="tertiary")
 
 
 def _offer_to_refresh(entry: Entry, blocks: Blocks) -> None:
@@ -131,7 +132,8 @@ def _offer_to_refresh(entry: Entry, blocks: Blocks) -> None:
         with st.container(horizontal=True, vertical_alignment="center"):
             st.warning(escape(note))
             if blocks.origin() is not None:
-                st.button("Refresh the dataset", on_click=_refresh, args=(entry, blocks))
+                refresh = partial(_refresh, entry, blocks)
+                st.button("Refresh the dataset", f"refresh-{entry.key}", on_click=refresh)
 
 
 def _refresh(entry: Entry, blocks: Blocks) -> None:

@@ -22,11 +22,13 @@ STEPS = {
     "explore": "Explore",
     "estimate": "Estimate",
     "cleaning": "Clean",
+    "comparison": "Compare",
     "split": "Split",
     "sparsity": "Sparsity",
     "model": "Models",
 }
 """Each step, in order, with the page where it is taken."""
+_PINNED = ("explore", "comparison")
 
 
 class Note(BaseModel, frozen=True, arbitrary_types_allowed=True):
@@ -107,13 +109,13 @@ def name_of(step: str, about: str | None) -> str:
     return f"{step}-{digest}" if digest else step
 
 
-def pin(table: PageTable, document: Document, python: str) -> None:
+def pin(table: PageTable, document: Document, python: str, step: str = "explore") -> None:
     """Keep a result for the report until it is unpinned."""
-    note(table, "explore", document, python, about=python)
+    note(table, step, document, python, about=python)
 
 
-def pins(table: PageTable) -> dict[str, Note]:
-    return notes(table, "explore")
+def pins(table: PageTable, step: str = "explore") -> dict[str, Note]:
+    return notes(table, step)
 
 
 def unpin(table: PageTable, name: str) -> None:
@@ -178,7 +180,7 @@ def gather(table: PageTable) -> Steps:
 
     def stage(note: Note) -> int | None:
         """Which of the tables it came from, if it is one that its page would use now."""
-        first = 0 if note.step in ("explore", "estimate") else 1
+        first = 0 if note.step in (*_PINNED, "estimate") else 1
         places = (at for at in range(first, len(stages)) if stages[at].startswith(note.basis))
         return None if note.step == "split" and not is_split else next(places, None)
 
@@ -196,5 +198,5 @@ def gather(table: PageTable) -> Steps:
     return Steps(
         {name: Step(found[name].document, found[name].python) for name in current},
         [page for step, page in STEPS.items() if step in taken - kept],
-        [page for step, page in STEPS.items() if step not in taken and step != "explore"],
+        [page for step, page in STEPS.items() if step not in taken and step not in _PINNED],
     )

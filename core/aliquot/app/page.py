@@ -30,6 +30,7 @@ from aliquot.errors import (
 _STYLE = """<style>
 .st-key-next a { border: 1px solid #2a9d8f; border-radius: .5rem; padding: .1rem .75rem; }
 .st-key-next { padding-top: 1rem; }
+[data-testid=stSidebarHeader] { height: 2rem; margin-bottom: 0; }
 h1 { overflow-wrap: anywhere; }
 </style>"""
 
@@ -43,20 +44,30 @@ class _Page:
     then: str | None = None
 
 
-PAGES = {
-    "Home": _Page("Home", "home"),
-    "Store": _Page("Sample store", "database"),
-    "Profile": _Page("Profile", "analytics", "Profile of", "Explore"),
-    "Explore": _Page("Explore", "explore", "Exploring", "Estimate"),
-    "Estimate": _Page("Estimate", "query_stats", "Estimates from", "Quality"),
-    "Quality": _Page("Quality", "fact_check", "Quality of", "Clean"),
-    "Clean": _Page("Clean", "cleaning_services", "Cleaning", "Split"),
-    "Split": _Page("Split", "call_split", "Split of", "Sparsity"),
-    "Sparsity": _Page("Sparsity", "grain", "Sparsity of", "Models"),
-    "Models": _Page("Models", "model_training", "Models from", "Report"),
-    "Report": _Page("Report", "description", "Report on"),
-    "Blocks": _Page("Blocks", "grid_view", "Blocks of"),
+_GROUPS = {
+    "Start here": {
+        "Home": _Page("Home", "home"),
+        "Store": _Page("Sample store", "database"),
+    },
+    "Understand": {
+        "Profile": _Page("Profile", "analytics", "Profile of", "Explore"),
+        "Explore": _Page("Explore", "explore", "Exploring", "Estimate"),
+        "Estimate": _Page("Estimate", "query_stats", "Estimates from", "Quality"),
+        "Blocks": _Page("Blocks", "grid_view", "Blocks of"),
+    },
+    "Check and clean": {
+        "Quality": _Page("Quality", "fact_check", "Quality of", "Clean"),
+        "Clean": _Page("Clean", "cleaning_services", "Cleaning", "Split"),
+        "Compare": _Page("Compare", "difference", "Comparing"),
+    },
+    "Train and share": {
+        "Split": _Page("Split", "call_split", "Split of", "Sparsity"),
+        "Sparsity": _Page("Sparsity", "grain", "Sparsity of", "Models"),
+        "Models": _Page("Models", "model_training", "Models from", "Report"),
+        "Report": _Page("Report", "description", "Report on"),
+    },
 }
+PAGES = {name: own for group in _GROUPS.values() for name, own in group.items()}
 
 
 def _script(name: str) -> str:
@@ -73,10 +84,12 @@ def _sidebar(entry: Entry | None) -> None:
     st.html(_STYLE)
     with st.sidebar:
         st.header("Aliquot", anchor=False)
-        for name in PAGES:
-            if name == "Profile":
-                st.caption(escape(entry.name) if entry else "No table is open")
-            link(name, entry)
+        st.caption(escape(entry.name) if entry else "No table is open")
+        for heading, names in _GROUPS.items():
+            with st.container(gap="xsmall"):
+                st.caption(f"**{heading}**")
+                for name in names:
+                    link(name, entry)
 
 
 def _heading(name: str, entry: Entry, subject: str) -> Callable[[str], object]:

@@ -5,7 +5,7 @@ from datetime import date, datetime
 from typing import Annotated, Any, Literal, Self
 
 import polars as pl
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from aliquot.errors import first_line
 from aliquot.io.options import TypeName
@@ -214,13 +214,31 @@ class Extract(Entry):
 
 
 class Threshold(Entry):
-    """What a quality gate accepts, in each of `columns` or in all."""
+    """What a quality gate accepts. Shares and drift are those of each of `columns`, or of all."""
 
     columns: list[str] = []
     max_missing: Share | None = None
     max_error: Share | None = None
     max_outlier: Share | None = None
     min_valid_rows: Share | None = None
+    required: list[str] = []
+    """Columns that must be there, whatever their type."""
+    types: dict[str, TypeName] = {}
+    min_rows: NonNegativeInt | None = None
+    max_rows: NonNegativeInt | None = None
+    unique_key: list[str] = []
+    """Columns in all of which no two rows may agree."""
+    max_drift: Share | None = None
+    reference: Name | None = None
+    """The path of the table that drift is measured from."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.max_rows is not None and (self.min_rows or 0) > self.max_rows:
+            raise ValueError(f"min_rows is {self.min_rows}, above max_rows, {self.max_rows}")
+        if self.reference and self.max_drift is None:
+            raise ValueError("a reference needs a max_drift")
+        return self
 
 
 Rule = (

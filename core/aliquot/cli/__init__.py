@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from aliquot.cli import estimate, models, quality, sparse, split, store, tables
+from aliquot.cli import compare, estimate, models, quality, sparse, split, store, tables
 from aliquot.cli.options import with_csv
 from aliquot.cli.terminal import escaping, note
 from aliquot.errors import AliquotError, OutdatedDatasetWarning, RejectedRowsWarning
@@ -32,6 +32,7 @@ for command in (
     estimate.bootstrap,
     quality.quality,
     quality.clean,
+    compare.compare,
     split.split,
     sparse.sparse,
     models.train,

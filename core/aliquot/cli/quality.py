@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
 import aliquot as aq
 from aliquot.cli import terminal
@@ -10,6 +10,7 @@ from aliquot.cli.options import (
     Confidence,
     Group,
     Json,
+    Names,
     Overwrite,
     Reading,
     Seed,
@@ -18,15 +19,24 @@ from aliquot.cli.options import (
     open_dataset,
     reads_a_table,
 )
+from aliquot.errors import NoFilesError
 
 if TYPE_CHECKING:
     from aliquot.cleaning.flaws import Flaws
-    from aliquot.cleaning.gate import Verdict
+    from aliquot.comparing.gate import Verdict
 
 FAILED_CHECK = 1
 
 Threshold = Annotated[float | None, Option(help="A threshold for the gate, from 0 to 1.")]
-_LIMITS = dict.fromkeys(("max_missing", "max_error", "max_outlier", "min_valid_rows"), Threshold)
+_LIMITS: dict[str, object] = dict.fromkeys(
+    ("max_missing", "max_error", "max_outlier", "min_valid_rows"), Threshold
+)
+_LIMITS |= {
+    "min_rows": Annotated[int | None, Option(help="The fewest rows that pass the gate.")],
+    "max_rows": Annotated[int | None, Option(help="The most.")],
+    "unique_key": Annotated[Names, Option(help="A column of the key. Repeatable.")],
+    "max_drift": Threshold,
+}
 
 
 @reads_a_table
@@ -37,6 +47,9 @@ def quality(
         str | None, Option(help="A rule file with checks, and perhaps thresholds.")
     ] = None,
     limits: Annotated[Group, _LIMITS],
+    reference: Annotated[
+        str | None, Option(help="The table that drift is measured from, in place of the file's.")
+    ] = None,
     outliers: Annotated[str, Option(help="The outlier bounds: default, tukey or mad.")] = "default",
     fraction: Annotated[
         float | None, Option(help="The share of the rows to read; 1 is exact.")
@@ -49,7 +62,7 @@ def quality(
         ),
     ] = False,
     suggest: Annotated[
-        bool, Option("--suggest", help="Print suggested rules as a rule file.")
+        bool, Option("--suggest", help="Print a rule file of suggested rules and thresholds.")
     ] = False,
     confidence: Confidence = 0.95,
     seed: Seed = 0,
@@ -60,8 +73,10 @@ def quality(
     checks = aq.Rules.load(rules) if rules else aq.Rules()
     checks += aq.Rules([], [limits] if limits else [])
     options: dict[str, Any] = {"outliers": outliers}
+    if reference and all(own.max_drift is None for own in checks.thresholds):
+        raise BadParameter("--reference needs --max-drift, or a max_drift in the rules")
     if checks.thresholds and not (suggest or examples or flaws):
-        verdict = _gate(source, read, checks, options)
+        verdict = _gate(source, read, checks, options | {"reference": reference})
         terminal.show(verdict, as_json)
         raise Exit(0 if verdict.passed else FAILED_CHECK)
     options |= {"fraction": fraction, "confidence": confidence, "seed": seed}
@@ -107,22 +122,25 @@ def _suggest(dataset: "aq.Dataset", checks: "aq.Rules") -> None:
     with terminal.progress_bar() as progress:
         cleaned = dataset.clean(checks) if checks else dataset
         found = cleaned.suggestions(duplicates=True, progress=progress)
+        drafted = checks + found.rules
+        drafted = dataset.expectations(drafted, progress=progress) if dataset.n_rows else drafted
     terminal.notes(f"{s.kind} in {s.column or 'the table'}: {s.evidence}" for s in found)
-    print((checks + found.rules).to_toml(), end="")
+    print(drafted.to_toml(), end="")
 
 
 def _gate(
     source: str, read: dict[str, Any], rules: "aq.Rules", options: dict[str, Any]
 ) -> "Verdict":
     from aliquot.api.inputs import as_table
-    from aliquot.cleaning.gate import no_rows_verdict
+    from aliquot.comparing.gate import no_rows_verdict
 
-    if as_table(source, {}).is_blank():
+    try:
+        if as_table(source, {}).is_blank():
+            return no_rows_verdict()
+    except NoFilesError as error:
+        terminal.notes([str(error)])
         return no_rows_verdict()
     with open_dataset(source, read) as dataset, terminal.progress_bar() as progress:
-        # Without rows the columns have no types, and a check on numbers would be refused.
-        if not dataset.n_rows:
-            return no_rows_verdict()
         return dataset.gate(rules, progress=progress, **options)
 
 

@@ -151,6 +151,7 @@ _MODULES = {
     "sql": "estimate",
     "cleaning": "quality",
     "splitting": "split",
+    "comparing": "compare",
     "exploring": "grouping",
 }
 """Where a package's results are described, if not in the module of its own name."""

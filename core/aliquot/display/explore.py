@@ -21,7 +21,8 @@ from aliquot.stats.bins import UNITS, Ranges
 
 if TYPE_CHECKING:
     from aliquot.exploring.binning import Binned
-    from aliquot.exploring.contrast import Contrast, Difference
+    from aliquot.exploring.contrast import Contrast
+    from aliquot.exploring.differences import Difference
     from aliquot.exploring.looks import Explored, Reading
     from aliquot.sql.query import Measure
     from aliquot.stats.bins import Bins
@@ -238,12 +239,15 @@ def describe_contrast(contrast: Contrast) -> Document:
         side = "Every" if contrast.selected_rows.value else "No"
         sentence = f"{side} row has {contrast.where.label}, so there is nothing to compare."
     lines = [
-        {"Column": own.drift.column, "Selected against the rest": _how(own)}
+        {"Column": own.drift.column, "Selected against the rest": in_words(own)}
         | estimate_cells("Distance", own.drift.distance, [])
         for own in found
     ]
     pictures = [
-        Document([Plot(_picture(own), f"{own.drift.column}: {_how(own)}")], quotes=own.drift.column)
+        Document(
+            [Plot(overlay(own, "Selected", "The rest"), f"{own.drift.column}: {in_words(own)}")],
+            quotes=own.drift.column,
+        )
         for own in found[:_MOST_PICTURES]
     ]
     legend = "The charts have the selected rows in colour, and the rest in grey." * bool(found)
@@ -257,30 +261,32 @@ def describe_contrast(contrast: Contrast) -> Document:
     )
 
 
-def _picture(difference: Difference) -> Chart:
-    own, rest = difference.selected, difference.rest
+def overlay(difference: Difference, name: str, behind: str) -> Chart:
+    rest, own = difference.sides
     return charts.chart(
         difference.bins,
-        Layer("Selected", own.shares, colour(own.is_exact), format_share, own.is_exact),
-        Layer("The rest", rest.shares, show=format_share, is_exact=rest.is_exact),
+        Layer(name, own.shares, colour(own.is_exact), format_share, own.is_exact),
+        Layer(behind, rest.shares, show=format_share, is_exact=rest.is_exact),
         Look(is_share=True),
     )
 
 
-def _how(difference: Difference) -> str:
+def in_words(difference: Difference, form: str = "{own} against {rest}") -> str:
     """The medians if they tell the difference, and else the bin that is most over-represented."""
-    own, rest, bins = difference.selected, difference.rest, difference.bins
+    (rest, own), bins = difference.sides, difference.bins
     gaps = own.shares.value - rest.shares.value
     marks = about(own.is_exact), about(rest.is_exact)
     is_missing = abs(gaps[-1]) > 0.7 * difference.drift.distance.value
-    if own.median != rest.median and None not in (own.median, rest.median) and not is_missing:
+    is_shift = np.abs(gaps.cumsum()).max() > difference.drift.distance.value / 3 and not is_missing
+    if own.median != rest.median and None not in (own.median, rest.median) and is_shift:
         first, second = (_brief(side.median, bins) for side in (own, rest))
-        return f"median {marks[0]}{first} against {marks[1]}{second}"
+        return f"median {form.format(own=marks[0] + first, rest=marks[1] + second)}"
     code = len(bins) - 1 if is_missing else int(np.argmax(gaps[:-2] if len(bins) > 2 else gaps))
-    if not is_missing and gaps[code] < difference.drift.distance.value / 20:
+    if not is_missing and gaps[code] < difference.drift.distance.value / 10:
         return "in values that are each too rare to draw"
     first, second = (format_share(side.shares.value[code]) for side in (own, rest))
-    return f"{shorten(bins.labels[code], 30)} in {marks[0]}{first} against {marks[1]}{second}"
+    shares = form.format(own=marks[0] + first, rest=marks[1] + second)
+    return f"{shorten(bins.labels[code], 30)} in {shares}"
 
 
 def _brief(value: Any, bins: Bins) -> str:

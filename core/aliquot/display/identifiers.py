@@ -10,6 +10,7 @@ import polars as pl
 from aliquot.cleaning.effect import Effect
 from aliquot.cleaning.export import Cleaning
 from aliquot.cleaning.suggestions import Suggestions
+from aliquot.comparing.comparison import TableComparison
 from aliquot.display.charts import Chart
 from aliquot.display.document import Code, Document, Notes, Part, Plot, Text, TextTable, describe
 from aliquot.display.estimate import quoted_in
@@ -127,6 +128,8 @@ def in_result(result: Result) -> list[str]:
             documents = (part for part in describe(result).walk() if isinstance(part, Document))
             quoted = "\n".join(document.quotes for document in documents)
             return Redactor(in_blocks(result.blocks)).named_in(quoted)
+        case TableComparison():
+            return list({name: None for own in result.samples for name in in_frame(own.parsed)})
         case ExactRows():
             return in_frame(result.rows)
         case Suggestions():

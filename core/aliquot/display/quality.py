@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from aliquot.cleaning.gate import NO_ROWS
 from aliquot.cleaning.quality import CLASSES, FAULTS
 from aliquot.cleaning.rules import describe, unit
 from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt, placed, placed_axis
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from aliquot.cleaning.effect import Effect
     from aliquot.cleaning.export import Cleaning
     from aliquot.cleaning.flaws import Flaw, Flaws
-    from aliquot.cleaning.gate import Verdict
     from aliquot.cleaning.quality import Quality
     from aliquot.cleaning.rules import Rule
     from aliquot.cleaning.suggestions import Suggestions
@@ -125,23 +123,6 @@ def _share_figure(value: float, low: float, high: float) -> str:
     if high - low < 1e-12:
         return format_share(value) if value > 1e-12 else ""
     return f"≈ {format_share(value)} ({format_share(low)} to {format_share(high)})"
-
-
-@describes
-def describe_verdict(verdict: Verdict) -> Document:
-    if NO_ROWS in verdict.findings["fault"]:
-        return Document([Text("Failed: there are no rows to judge.", "warning")])
-    rows = f"certain after {counted(verdict.rows_read, 'row')}"
-    failures = (
-        Text(
-            f"{column or 'Rows'}: at least {format_share(least)} {fault}; "
-            f"the limit is {format_share(limit)}."
-        )
-        for column, fault, limit, least, _, _ in verdict.findings.filter(passed=False).rows()
-    )
-    if verdict.passed:
-        return Document([Text(f"Passed, {rows}.", "success")])
-    return Document([Text(f"Failed, {rows}.", "warning"), *failures])
 
 
 @describes

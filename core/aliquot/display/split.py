@@ -14,6 +14,7 @@ from aliquot.stats.drift import NOTABLE
 
 if TYPE_CHECKING:
     from aliquot.api.splitting import Split
+    from aliquot.engine.results import Figure
     from aliquot.splitting.report import Leak, SplitReport
     from aliquot.stats.drift import Drift
 
@@ -94,10 +95,21 @@ def leakage(report: SplitReport) -> Document:
 
 
 def drifting(report: SplitReport) -> Plot:
+    return distances(report.drift, "parts", "gap from the first part")
+
+
+def distances(drifts: list[Drift], between: str, title: str) -> Plot:
+    """Each column at the first of its drifts, which is its farthest."""
+    farthest: dict[str, dict[str, Any]] = {}
+    for own in drifts:
+        ends = {"distance": own.distance.value, "low": own.distance.low, "high": own.distance.high}
+        about_it = {"column": own.column, "part": own.part, "drifts": own.drifts}
+        farthest.setdefault(own.column, about_it | ends | {"notable": NOTABLE})
+    rows = list(farthest.values())[:_MOST_COLUMNS]
     return Plot(
-        drift(report),
-        "How far a column's values differ between the parts, from 0 (alike) to 1 (apart). A dot "
-        "turns red if it is beyond the dashes and chance does not explain that. Lines are 95% "
+        Chart(_drift, rows, (len(rows), title)) if rows else None,
+        f"How far a column's values differ between the {between}, from 0 (alike) to 1 (apart). A "
+        "dot turns red if it is beyond the dashes and chance does not explain that. Lines are 95% "
         "bounds where a sample was read.",
         "There is nothing to compare.",
     )
@@ -155,16 +167,19 @@ def drift_verdict(report: SplitReport) -> str:
     return f"Drift in {counted(len(report.drifting), 'column')}: {listing(report.drifting)}."
 
 
+def distance_cells(distance: Figure) -> Line:
+    return {
+        "Distance": f"{about(distance.exact)}{distance.value:.3f}",
+        "Interval": "exact" if distance.exact else f"{distance.low:.3f} to {distance.high:.3f}",
+    }
+
+
 def _drift_line(drift: Drift) -> Line:
-    distance, p_value = drift.distance, drift.p_value
-    interval = f"{distance.low:.3f} to {distance.high:.3f}"
-    if distance.high >= 1:  # A sample gives no upper bound for the variation among rare values.
-        interval = f"at least {distance.low:.3f}"
+    p_value = drift.p_value
     return {
         "Column": shorten(drift.column),
         "Part": drift.part,
-        "Distance": f"{about(distance.exact)}{distance.value:.3f}",
-        "Interval": "exact" if distance.exact else interval,
+        **distance_cells(drift.distance),
         "p": "" if p_value is None else "< 0.001" if p_value < 0.001 else f"{p_value:.2g}",
         "Drifts": "yes" if drift.drifts else "",
     }
@@ -239,14 +254,7 @@ def _shares() -> Any:
     )
 
 
-def drift(report: SplitReport) -> Chart | None:
-    """Each column in the part where it is farthest from the first."""
-    farthest = report.to_frame().unique("column", keep="first", maintain_order=True)
-    rows = farthest.head(_MOST_COLUMNS).with_columns(notable=NOTABLE).to_dicts()
-    return Chart(_drift, rows, (len(rows),)) if rows else None
-
-
-def _drift(count: int) -> Any:
+def _drift(count: int, title: str) -> Any:
     every = alt.Axis(labelOverlap=False, labelFlush=False, labelLimit=220)
     columns = alt.Chart().encode(alt.Y("column:N", sort=None, title=None, axis=every))
     colour = (
@@ -257,7 +265,7 @@ def _drift(count: int) -> Any:
         .otherwise(alt.value(EXACT))
     )
     bounds = columns.mark_rule(strokeWidth=2, opacity=0.5).encode(
-        alt.X("low:Q", title="gap from the first part", axis=alt.Axis(tickCount=6)),
+        alt.X("low:Q", title=title, axis=alt.Axis(tickCount=6)),
         x2="high:Q",
         color=colour,
     )

@@ -24,9 +24,18 @@ ROWS = 20_000
 @dataclass(frozen=True)
 class Drawn:
     rows: pl.DataFrame
-    """As they are stored."""
+    """As they are stored, when `draw` gives them."""
     count: Figure
     """How many rows of the table they stand for."""
+
+    @property
+    def size(self) -> int:
+        """The most that they may stand for: the larger that is, the less they are trusted."""
+        return int(self.count.high)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.rows.height == self.size
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from pydantic import BaseModel
 
 from aliquot.engine.executor import Executor
-from aliquot.errors import SourceError, StorageError
+from aliquot.errors import NoFilesError, SourceError, StorageError
 from aliquot.io import storage
 from aliquot.io.checksums import file_checksum, load_versioned
 from aliquot.io.formats import is_hidden, is_table_name, tables_among
@@ -86,7 +86,7 @@ def _list(location: str) -> Listing:
     _check_no_lakehouse(root, folders, names)
     if not names:
         check_splits([location], {})
-        raise SourceError(f"No files were found at {location}.")
+        raise NoFilesError(f"No files were found at {location}.")
     paths: dict[Readable, PurePath] = {
         root / name.as_posix(): name for name in sorted(set(names), key=_natural_order)
     }

@@ -1,0 +1,81 @@
+"""Thresholds drafted from a good month pass the next good one, and name each breach of a bad one."""
+
+import polars as pl
+import pytest
+
+import aliquot as aq
+from commands import aliquot
+from months import bad_month, month
+
+
+@pytest.fixture
+def drafted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    march = month(3).with_columns(pl.col("city").replace("Oslo", "Oslo "))
+    march.write_csv("march.csv")
+    (tmp_path / "rules.toml").write_text(aliquot("quality", "march.csv", "--suggest").out)
+    return lambda table: aliquot("quality", table, "--rules", "rules.toml")
+
+
+def test_a_draft_passes_good_months_and_names_each_breach(drafted, tmp_path):
+    month(5).write_parquet("may.parquet")
+    assert drafted("may.parquet").code == 0
+    bad_month(900).drop("city").with_columns(email=1).write_csv("april.csv")
+    failed = drafted("april.csv")
+    assert failed.code == 1
+    for breach in [
+        "city: the column is absent.",
+        "riders: the column is absent.",
+        "email: the type is integer, not text.",
+        "The rule to trim spaces in city cannot run",
+        "Rows: 900 are too few; the limit is 1,000.",
+        "trip_id: the key is not unique, with 1 repeat from source row 9 on.",
+        "tip: at least 2% missing",
+        "tip: at least 2% error",
+        "fare: drift of 0.3",
+    ]:
+        assert breach in failed.out
+    (tmp_path / "june").mkdir()
+    assert (drafted("june").code, drafted("july/*.csv").code, drafted("july.csv").code) == (1, 1, 2)
+
+
+def test_keys_and_rows_are_exact_in_a_sample_under_rules(shuffled, tmp_path):
+    rows = pl.DataFrame({"order": [n // 2 for n in range(4000)] + [7], "line": [0, 1] * 2000 + [1]})
+    rows.write_parquet(path := tmp_path / "rows.parquet")
+    sample = shuffled(path, keep=100)
+    gate = aq.Rules([], [{"unique_key": ["order", "line"], "max_rows": 4000}])
+    assert sample.gate(gate).to_frame()["at_least"].to_list() == [4001, 1]
+    assert sample.filter('"order" != 7').gate(gate).passed
+
+
+def test_drift_must_be_over_the_limit_and_beyond_chance():
+    def passes(limit, rows):
+        before, after = (pl.DataFrame({"x": range(at, at + rows)}) for at in (0, rows // 5))
+        return aq.open(after).gate(aq.Rules([], [{"max_drift": limit}]), reference=before).passed
+
+    assert (passes(0.19, 1000), passes(0.2, 1000), passes(0.1, 10)) == (False, True, True)
+
+
+def test_a_reference_is_read_and_cleaned_like_the_table(write):
+    path = write("x\n" + "1,5\n2,5\n" * 50)
+    doubled = aq.open(path, separator=";", decimal=",").clean(
+        aq.Rules().add(do="derive", column="x", sql="2 * x")
+    )
+    assert doubled.gate(aq.Rules([], [{"max_drift": 0, "reference": str(path)}])).passed
+
+
+@pytest.mark.parametrize(
+    ("threshold", "words"),
+    [
+        ({"max_drift": 0.1}, "needs a reference"),
+        ({"max_drift": 0.1, "reference": "sqlite:///a.db?table=t"}, "must be a path"),
+        ({"max_drift": 0.1, "reference": "no-such.csv"}, "reference cannot be read"),
+        ({"reference": "a.csv"}, "needs a max_drift"),
+        ({"min_rows": 5, "max_rows": 4}, "above max_rows"),
+        ({"unique_key": ["y"]}, "field unique_key: There is no column 'y'"),
+        ({"types": {"x": "float"}}, "field types"),
+    ],
+)
+def test_a_mistake_in_a_threshold_is_an_error_and_no_breach(flights, threshold, words):
+    with pytest.raises(aq.AliquotError, match=words):
+        flights.gate(aq.Rules([], [threshold]))
