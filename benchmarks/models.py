@@ -1,19 +1,19 @@
-"""Block ensembles beside the same scikit-learn model trained on every row."""
+"""Aliquot's default model beside scikit-learn's and LightGBM's, trained on every row."""
 
-from dataclasses import replace
-
+import lightgbm
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_friedman1
 from sklearn.metrics import r2_score, roc_auc_score
 
 import aliquot as aq
-import aliquot.models.training
+import aliquot.api.models
 from aliquot import demo
 from aliquot.engine.formatting import format_share
 from aliquot.models.learners import MODELS
-from benchmarks.harness import WORK, faster, race
+from benchmarks.harness import WORK, Line, faster, no_slower, race
 from benchmarks.inputs import blocks
 
 ROWS, TEST_ROWS, WIDTH = 5_000_000, 100_000, 20
@@ -43,69 +43,89 @@ def interactions(rows):
     return x, y
 
 
-def parts(make):
-    train, test = (WORK / f"{make.__name__}-{part}.parquet" for part in ("train", "test"))
+def parts(name, make):
+    train, test = (WORK / f"{name}-{part}.parquet" for part in ("train", "test"))
     if not test.exists():
-        x, y = make(ROWS + TEST_ROWS)
-        frame = pl.DataFrame(x).with_columns(y=y)
-        frame[:ROWS].write_parquet(train, mkdir=True)
-        frame[ROWS:].write_parquet(test)
+        for rows, path in zip(make(), (train, test), strict=True):
+            rows.write_parquet(path, mkdir=True)
     return train, test
 
 
+def generated(make):
+    def frames():
+        x, y = make(ROWS + TEST_ROWS)
+        frame = pl.DataFrame(x).with_columns(y=y)
+        return frame[:ROWS], frame[ROWS:]
+
+    return parts(make.__name__, frames)
+
+
 def on_everything(folder, train, test, model):
-    """Plain scikit-learn with both cores, from the Parquet file to its score."""
+    """A peer with both cores, from the Parquet file to its score. Text gives 250 categories."""
     rows, held = pl.read_parquet(train), pl.read_parquet(test)
-    is_regression = rows["y"].dtype.is_float()
-    fitted = clone(MODELS[model][is_regression]).fit(
-        rows.drop("y").to_numpy(), rows["y"].to_numpy()
+    text = rows.select(cs.string()).columns
+    common = {name: rows[name].drop_nulls().value_counts(sort=True)[name][:250] for name in text}
+    codes = [pl.col(n).cast(pl.Enum(own), strict=False).to_physical() for n, own in common.items()]
+    x, new = (
+        own.drop("y").with_columns(*codes, cs.temporal().to_physical()) for own in (rows, held)
     )
-    x, y = held.drop("y").to_numpy(), held["y"].to_numpy()
+    is_regression, places = rows["y"].dtype.is_float(), [x.columns.index(name) for name in text]
+    if model == "lightgbm":
+        kind = lightgbm.LGBMRegressor if is_regression else lightgbm.LGBMClassifier
+        fitted = kind(verbose=-1).fit(
+            x.to_numpy(), rows["y"].to_numpy(), categorical_feature=places
+        )
+    else:
+        estimator = clone(MODELS[model][is_regression])
+        estimator.set_params(**{"categorical_features": places} if places else {})
+        fitted = estimator.fit(x.to_numpy(), rows["y"].to_numpy())
     if is_regression:
-        return r2_score(y, fitted.predict(x))
-    return roc_auc_score(y, fitted.predict_proba(x)[:, 1])
+        return r2_score(held["y"], fitted.predict(new.to_numpy()))
+    return roc_auc_score(held["y"], fitted.predict_proba(new.to_numpy())[:, 1])
 
 
-def ensemble(folder, dataset, test, model):
-    trained = aq.open(dataset).train("y", model=model, test=test)
-    return trained.score.value, trained.metric, trained.rows_used
+def ensemble(folder, dataset, test, options):
+    trained = aq.open(dataset).train("y", test=test, **options)
+    return trained.score.value, trained.metric, trained.rows_used / trained.report.table_rows
 
 
-def compare(make, model):
-    train, test = parts(make)
-    theirs, ours = race(
-        (on_everything, train, test, model), (ensemble, blocks(train).path, test, model)
+def compare(name, files, model="boosting", *, is_smooth=False, **options):
+    theirs, light, ours = race(
+        (on_everything, *files, model),
+        (on_everything, *files, "lightgbm"),
+        (ensemble, blocks(files[0]).path, files[1], {"model": model, **options}),
     )
-    whole, (score, metric, used) = theirs.result, ours.result
-    work = f"{make.__name__}, {model}: {metric} {score:.4f} from {format_share(used / ROWS)} of 5M rows"
-    line = faster(work, ours, f"all rows, {whole:.4f}", theirs, aim=5)
-    return replace(line, aim="5x, within 1%", is_met=line.is_met and score >= 0.99 * whole)
+    (score, metric, used), whole = ours.result, theirs.result
+    work = f"{name}, {model}: {metric} {score:.4f} from {format_share(used)} of the rows"
+    judge, aim = (faster, 5) if is_smooth else (no_slower, 1.5)
+    line = judge(work, ours, f"scikit-learn on all rows, {whole:.4f}", theirs, aim=aim)
+    is_met = line.is_met and score >= whole - 0.01 * abs(whole)
+    yield Line(work, ours, line.peer, line.outcome, f"{line.aim}, within 1%", is_met)
+    yield faster("the same", ours, f"LightGBM's defaults, {light.result:.4f}", light)
 
 
 def smooth():
     """5M rows x 20, default settings, scored on the same 100,000 other rows."""
-    yield compare(linear, "linear")
-    yield compare(friedman, "boosting")
-    yield compare(classification, "boosting")
+    yield from compare("linear", generated(linear), "linear", is_smooth=True)
+    yield from compare("friedman", generated(friedman), is_smooth=True)
+    yield from compare("classification", generated(classification), is_smooth=True)
 
 
 def deep():
     """The same, on a table of four-way interactions."""
-    yield compare(interactions, "boosting")
+    yield from compare("interactions", generated(interactions))
 
 
 def flights():
-    """The arrival delay of 336,776 flights from what is known before departure, by boosting."""
-    dataset = aq.partition(demo.flights(), WORK / "flights.aq", overwrite=True)
-    later = ["dep_time", "dep_delay", "arr_time", "air_time"]
-    for held_out, options in {"Random rows": {}, "Latest rows": {"time": "time_hour"}}.items():
-        model = dataset.train("arr_delay", drop=later, **options).with_reference()
-        single = model.report.reference
-        used = format_share(model.rows_used / dataset.n_rows)
-        work = f"flights, tested on {held_out.lower()}: r2 {model.score.value:.3f} from {used}"
-        yield faster(
-            work, model.report.seconds, f"all rows, {single.score.value:.3f}", single.seconds
-        )
+    """The arrival delay of 327,346 flights from what is known before departure. A fifth are tested."""
+    later = ["dep_time", "dep_delay", "arr_time", "air_time", "arr_delay"]
+    rows = aq.scan(demo.flights()).with_columns(y=pl.col("arr_delay").cast(float)).drop(later)
+    rows = rows.drop_nulls("y").collect().sample(fraction=1, shuffle=True, seed=0)
+    cut = rows.height * 4 // 5
+    yield from compare("flights", parts("flights", lambda: (rows[:cut], rows[cut:])))
+    rows = rows.sort("time_hour", maintain_order=True)
+    latest = parts("flights-by-time", lambda: (rows[:cut], rows[cut:]))
+    yield from compare("the latest flights", latest, time="time_hour")
 
 
 BENCHMARKS = [smooth, deep, flights]

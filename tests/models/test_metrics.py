@@ -86,7 +86,7 @@ def test_a_flawless_score_on_few_rows_is_not_certain():
 def test_the_curve_levels_off_when_little_is_left_to_gain(metric, sign):
     def curve(count):
         scores = [1 + sign * 0.1 / k for k in range(1, count + 1)]
-        return Curve(metric, tuple(Step(1, 1, 0, score, scores[0]) for score in scores))
+        return Curve(metric, tuple(Step(k, 1, 0, s, scores[0]) for k, s in enumerate(scores, 1)))
 
     assert not curve(8).has_levelled(0.01, batch=4)
     assert curve(11).has_levelled(0.01, batch=4)

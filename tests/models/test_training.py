@@ -101,13 +101,14 @@ def test_a_class_that_most_blocks_lack(shop, shuffled):
     assert (answers["prediction"] == frame["y"]).mean() > 0.7
 
 
-def test_rare_labels_get_larger_members_and_a_metric_that_suits(shuffled, monkeypatch):
-    monkeypatch.setattr("aliquot.models.training._MEMBER_ROWS", 1000)
+def test_rare_labels_get_all_rows_and_a_metric_that_suits(shuffled, monkeypatch):
+    monkeypatch.setattr("aliquot.models.plan._PLANNING_ROWS", 1000)
+    monkeypatch.setattr("aliquot.models.growth._FIRST_ROWS", (100, 100))
     x = np.random.default_rng(0).normal(size=(40_000, 2))
     frame = pl.DataFrame({"x": x[:, 0], "y": np.where(x.sum(axis=1) > 3, "fraud", "ok")})
     model = shuffled(frame, block_rows=100).train("y", model="linear")
     assert (model.metric, model.ensemble.target.positive) == ("average_precision", "fraud")
-    assert model.curve.steps[0].rows >= 10_000
+    assert model.rows_used == 28_000
     assert model.baseline < 0.03 < model.score.low
 
 
@@ -174,7 +175,7 @@ def test_the_seed_decides_and_the_number_of_cores_does_not(orders, shop, monkeyp
         return model.predict(shop[:50])
 
     first = answers(0)
-    monkeypatch.setattr("aliquot.models.training.cores", lambda: 1)
+    monkeypatch.setattr("aliquot.models.trainer.cores", lambda: 1)
     assert first.equals(answers(0))
     assert not first.equals(answers(1))
 

@@ -704,12 +704,14 @@ class Dataset:
         progress: Progress = silent,
         **settings: Unpack[TrainKeywords],
     ) -> "TrainedModel":
-        """Train a model on each of some random blocks, and average them until the score levels off.
+        """Train models on random blocks and average them, until neither more nor larger ones help.
+
+        A small table, or one where larger members keep helping, gets one model of all its rows.
 
         Args:
             target: The column to predict.
             test: Any table of rows to report the score on. Without it, some are held out.
-            watch: Called with the learning curve after each batch of members.
+            watch: Called with the learning curve after each member. True ends training.
             model: boosting, linear, logistic, tree or forest, or any scikit-learn estimator.
             params: The estimator's own parameters.
             task: classification or regression. By default the target decides.
@@ -719,11 +721,12 @@ class Dataset:
             drop: Columns not to learn from.
             group: Hold out whole groups of this column.
             time: Hold out the latest rows by this column.
-            member_rows: How many rows each member learns from.
+            member_rows: How many rows each member learns from, if they are not to grow.
             batch: How many members are trained side by side.
             tolerance: The share of the score that is too small a gain to go on for.
             fraction: Use at most this share of the rows.
             seconds: Stop after about this long.
+            memory: What members may take, by default half of the machine's.
 
         >>> model = weather.train("dewp", features=["temp", "humid"], model="linear")
         >>> round(model.score.value, 2)

@@ -32,7 +32,8 @@ from aliquot.models.metrics import METRICS, Curve, Report
 from aliquot.models.prediction import dataset_warnings, predict
 from aliquot.models.preprocessing import Preprocessor
 from aliquot.models.settings import Settings
-from aliquot.models.training import Watch, fit_ensemble
+from aliquot.models.trainer import Watch
+from aliquot.models.training import fit_ensemble
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.spill import in_source_order
 

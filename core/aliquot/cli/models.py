@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -27,10 +27,6 @@ from aliquot.cli.options import (
 )
 from aliquot.engine.formatting import counted
 
-if TYPE_CHECKING:
-    pass
-
-
 _TRAINING = {
     "task": Annotated[str | None, Option(help="classification or regression.")],
     "metric": Annotated[str | None, Option(help="Such as roc_auc, f1, r2 or rmse.")],
@@ -38,13 +34,16 @@ _TRAINING = {
     "drop": Annotated[Names, Option(help="Leave this column out. Repeatable.")],
     "group": Annotated[str | None, Option(help="Hold out whole groups of this column.")],
     "time": Annotated[str | None, Option(help="Hold out the latest rows by this column.")],
-    "member_rows": Annotated[int | None, Option(help="The least rows for one member.")],
+    "member_rows": Annotated[
+        int | None, Option(help="Rows for each member; by default they grow.")
+    ],
     "batch": Annotated[int | None, Option(help="Members trained side by side; by default 2.")],
     "tolerance": Annotated[
         float | None, Option(help="Stop when less of the score is left to gain; by default 0.002.")
     ],
     "fraction": Annotated[float | None, Option(help="Train on at most this share of rows.")],
     "seconds": Annotated[float | None, Option(help="Start no batch that would end later.")],
+    "memory": Annotated[str | None, Option(help="For members; by default half the machine's.")],
 }
 
 
@@ -66,7 +65,7 @@ def train(
     overwrite: Overwrite = False,
     read: Reading,
 ) -> None:
-    """Train an ensemble on random blocks, until its score stops improving."""
+    """Train on random blocks, until neither more nor larger members improve the score."""
     from aliquot.api.inputs import as_table
 
     if output:

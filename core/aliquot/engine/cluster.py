@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import math
 import pickle
 import threading
 import time
@@ -61,6 +62,12 @@ class Cluster:
             time.sleep(0.2)
         return int(sum(workers.values()))
 
+    def worker_memory(self) -> float:
+        """The least that a worker may use, in bytes."""
+        self.threads()
+        workers = self._ask(partial(self.client.scheduler_info, n_workers=-1))["workers"].values()
+        return min((own["memory_limit"] or math.inf for own in workers), default=math.inf)
+
     def submitter(self, function: Callable[[Any], T]) -> Callable[[Any], "Pending[T]"]:
         """What starts `function` on one item. It is pickled once, and a worker loads it once."""
         shared = _pickled(function)
@@ -92,6 +99,10 @@ class Pending(Generic[T]):
     def cancel(self) -> bool:
         """Dask would forget a running task and leave it writing, so each is waited for."""
         return False
+
+    def done(self) -> bool:
+        """It raises if the cluster is lost, as the task would then never end."""
+        return bool(self.future.done()) or not self.cluster.threads()  # type: ignore[no-untyped-call]
 
     def result(self) -> T:
         result: T

@@ -79,6 +79,7 @@ def current_cluster() -> "Cluster | None":
 class _Pending(Protocol[T_co]):
     def result(self) -> T_co: ...
     def cancel(self) -> bool: ...
+    def done(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -99,16 +100,28 @@ class Executor:
         """One task: on this very thread, or on a cluster's worker, which reports no progress."""
         return self.cluster.submitter(task)(silent).result() if self.cluster else task(progress)
 
-    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Generator[T]:
+    def map(
+        self,
+        function: Callable[[Any], T],
+        items: Iterable[Any],
+        wait: Callable[[], object] | None = None,
+    ) -> Generator[T]:
         """Yield the results in order, taking only as many items as keep the workers busy.
 
-        Once the generator is closed or has raised, no task is running any more.
+        Once the generator is closed or has raised, no task is running any more. `wait` is called
+        over and over while the next result is not ready, and should take a moment.
         """
         if not self.workers:
             yield from map(function, items)
             return
         pending: deque[_Pending[T]] = deque()
         submit: Callable[[Any], _Pending[T]]
+
+        def oldest() -> T:
+            while wait and not pending[0].done():
+                wait()
+            return pending.popleft().result()
+
         own_threads = set[int]()
         with ExitStack() as stack:
             if self.cluster:
@@ -126,9 +139,9 @@ class Executor:
             for item in items:
                 pending.append(submit(item))
                 if len(pending) > ahead:
-                    yield pending.popleft().result()
+                    yield oldest()
             while pending:
-                yield pending.popleft().result()
+                yield oldest()
 
 
 def _abandon(pending: Iterable[_Pending[Any]], own_threads: set[int]) -> None:

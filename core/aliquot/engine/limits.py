@@ -4,6 +4,7 @@ import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -59,14 +60,22 @@ def check_unpacked(size: int, source: str) -> None:
         )
 
 
-def check_memory(needed: int, what: str, advice: str = "Use fewer rows or columns.") -> None:
+def machine_memory() -> float:
+    """In bytes: the machine's, or its container's limit."""
+    limits = [math.inf]
     with suppress(AttributeError):  # Windows has no sysconf, and refuses what it cannot commit.
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if needed > memory:
-            raise LimitError(
-                f"{what} needs {format_bytes(needed)} of memory or more, and this machine has "
-                f"{format_bytes(memory)}. {advice}"
-            )
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
+
+
+def check_memory(needed: int, what: str, advice: str = "Use fewer rows or columns.") -> None:
+    if needed > (memory := machine_memory()):
+        raise LimitError(
+            f"{what} needs {format_bytes(needed)} of memory or more, and this machine has "
+            f"{format_bytes(memory)}. {advice}"
+        )
 
 
 @dataclass(frozen=True)

@@ -9,20 +9,20 @@ import polars as pl
 from sklearn.pipeline import Pipeline
 
 from aliquot.engine.columns import Floats, Integers
-from aliquot.engine.executor import Progress, part_of
+from aliquot.engine.executor import Executor, Progress, silent
 from aliquot.engine.limits import check_memory
 from aliquot.engine.results import Figure
 from aliquot.io.matrices import Array
 from aliquot.models.features import Matrix
 from aliquot.models.holdout import Holdout
-from aliquot.models.learners import Ensemble, Learner
-from aliquot.models.metrics import METRICS, Metric, Reference, Report
+from aliquot.models.learners import Ensemble
+from aliquot.models.meter import Meter
+from aliquot.models.metrics import Metric, Reference, Report
+from aliquot.models.plan import Plan
 from aliquot.models.settings import Target
+from aliquot.models.trainer import Share, fit_members
 
 MOST_FEATURES = 50
-
-_COPIES = 3
-"""Training holds the rows, their matrix, and the estimator's own copy."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class HeldOut:
     """The rows that training set aside, and what it takes to score more on them."""
 
     holdout: Holdout
-    learner: Learner
+    plan: Plan
     validation: pl.DataFrame
     test: pl.DataFrame
     folds: Integers
@@ -68,21 +68,21 @@ class HeldOut:
 
     def reference(self, ensemble: Ensemble, report: Report, progress: Progress) -> Reference:
         """Train one model in memory on all the rows that are not held out, and score it."""
-        features, metric = ensemble.features, METRICS[report.curve.metric]
-        row_bytes = max(features.row_bytes(), int(self.test.estimated_size()) // self.test.height)
-        needed = _COPIES * report.table_rows * row_bytes
+        plan, holdout, metric = self.plan, self.holdout, self.plan.metric
+        needed = report.table_rows * plan.row_bytes
         check_memory(needed, "One model on all the rows", "Leave out the reference.")
-        self.holdout.blocks.whole()  # Without its source, a sample cannot stand for all rows.
+        holdout.blocks.whole()  # Without its source, a sample cannot stand for all rows.
         start = time.perf_counter()
-        progress("Reading every row", 0)
-        rows = self.holdout.collect(self.holdout.training, part_of(progress, 0, 0.2))
-        progress("Training one model on every row", 0.2)
-        member = self.learner.fit(rows, features, ensemble.target, self.seed)
-        seconds = time.perf_counter() - start
-        progress("Scoring", 0.95)
-        single = Ensemble(features, ensemble.target.including(member.classes), [member])
+        holdout.fetch_anew(progress)
+        everything = Share.of(holdout, holdout.training, 0, len(holdout.training))
+        holdout.fetch_anew(silent)
+        meter = Meter(progress, "Training one model on every row")
+        [fitted] = fit_members(plan, [everything], self.seed, Executor(1), meter)
+        seconds, member = time.perf_counter() - start, fitted.member
+        progress("Scoring", 1)
+        single = Ensemble(plan.features, ensemble.target.including(member.classes), [member])
         return Reference(
-            rows=rows.height,
+            rows=fitted.rows,
             seconds=seconds,
             validation_score=Evaluation.of(single, self.validation).value(metric),
             score=Evaluation.of(single, self.test).figure(metric, self.folds, report.confidence),

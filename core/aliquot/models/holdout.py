@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import call
 from typing import Literal
 
 import numpy as np
@@ -115,21 +116,19 @@ class Holdout:
 
     def read(self, index: int, role: Role = "train") -> pl.DataFrame:
         """One block's parsed rows of a role, but for those without a target."""
-        return self.loader(index, role)()
-
-    def loader(self, index: int, role: Role = "train") -> Callable[[], pl.DataFrame]:
-        """`read`, for any worker to call. Rows from the source are fetched now, and go with it."""
         if index < len(self.blocks):
-            return partial(self._read, index, role)
-        return self._of_role(
-            self._labelled(self._source.read(index - len(self.blocks))), role
-        ).clone
+            return self._of_role(self._parsed(index, self._names), role)
+        return self._of_role(self._labelled(self._source.read(index - len(self.blocks))), role)
+
+    def loaders(self, indices: Sequence[int]) -> list[Callable[[], pl.DataFrame]]:
+        """`read`, for any worker to call. Rows from the source are fetched now, and go with them."""
+        own = len(self.blocks)
+        self._source.fetch([index - own for index in indices if index >= own])
+        return [partial(self.read, i) if i < own else self.read(i).clone for i in indices]
 
     def collect(self, indices: Sequence[int], progress: Progress = silent) -> pl.DataFrame:
         self.fetch_anew(progress)
-        frames: list[pl.DataFrame] = list(
-            Executor().map(lambda load: load(), map(self.loader, indices))
-        )
+        frames: list[pl.DataFrame] = list(Executor().map(call, self.loaders(indices)))
         self.fetch_anew(silent)
         return pl.concat(frames)
 
@@ -174,9 +173,6 @@ class Holdout:
         """The role's share of the further blocks, spread out so that one pass serves all roles."""
         places = {"validation": (7,), "test": (8, 9)}[role] if self._shares[role] else ()
         return [index for place, index in enumerate(self._further) if place % 10 in places]
-
-    def _read(self, index: int, role: Role) -> pl.DataFrame:
-        return self._of_role(self._parsed(index, self._names), role)
 
     def _of_role(self, rows: pl.DataFrame, role: Role) -> pl.DataFrame:
         return rows.filter(self._cuts.holds(role, self._keys(rows))) if self._cuts else rows

@@ -1,9 +1,12 @@
 """The ordinary models that an ensemble is made of: fitting one, and averaging them all."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import count, islice
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +32,7 @@ from aliquot.models.settings import Settings, Target, Task
 _BOOSTING = {"early_stopping": False, "l2_regularization": 1.0}
 _FOREST = {"n_estimators": 50, "min_samples_leaf": 3}
 _HISTOGRAMS = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
+_FORESTS = (ensemble.RandomForestClassifier, ensemble.RandomForestRegressor)
 _LOGISTIC = linear_model.LogisticRegression(max_iter=300)
 MODELS: dict[str, tuple[Any, Any]] = {
     "boosting": (_HISTOGRAMS[0](**_BOOSTING), _HISTOGRAMS[1](**_BOOSTING)),
@@ -47,6 +51,10 @@ MODELS: dict[str, tuple[Any, Any]] = {
 _SPARSE_BOOSTING = (ensemble.GradientBoostingClassifier(), ensemble.GradientBoostingRegressor())
 _CALIBRATION_FOLDS = 3
 _ROWS_FOR_A_VALUE = 10_000
+_NODE_BYTES_A_ROW = 32
+
+Tick = Callable[[float], None]
+"""Called with the share of a fit that is done. It may raise, to end it."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,15 @@ class Member:
             if hasattr(self.estimator, "predict_proba"):
                 return np.asarray(self.estimator.predict_proba(matrix), float)
             return np.asarray(np.eye(len(self.classes))[self.estimator.predict(matrix)])
+
+    def late_stages(self, matrix: Matrix) -> tuple[Floats, Floats]:
+        """Boosting's outputs after four fifths of its rounds, and after all."""
+        boosting = self.estimator
+        stages = (boosting.staged_predict_proba if self.classes else boosting.staged_predict)(
+            matrix
+        )
+        early = next(islice(stages, boosting.n_iter_ * 4 // 5 - 1, None)).copy()
+        return early, deque(stages, maxlen=1).pop()
 
 
 def implied_task(model: Any) -> Task | None:
@@ -117,7 +134,23 @@ class Learner:
     def is_signed(self) -> bool:
         return not get_tags(self.estimator).input_tags.positive_only
 
-    def fit(self, rows: pl.DataFrame, features: Features, target: Target, seed: int) -> Member:
+    def with_params(self, **params: Any) -> Self:
+        return replace(self, estimator=clone(self.estimator).set_params(**params))
+
+    def row_bytes(self, classes: int) -> int:
+        """What fitting takes for each row beyond the matrix: gradients, or a forest's nodes."""
+        trees = self.estimator.n_estimators if isinstance(self.estimator, _FORESTS) else 0
+        return 24 * max(classes, 1) + trees * _NODE_BYTES_A_ROW
+
+    def fit(
+        self,
+        rows: pl.DataFrame,
+        features: Features,
+        target: Target,
+        seed: int,
+        tick: Tick = lambda done: None,
+        threads: int = 1,
+    ) -> Member:
         classes, matrix = target.classes_in(rows), features.transform(rows)
         truth = target.truth(rows, classes)
         estimator = clone(self.estimator)
@@ -132,10 +165,39 @@ class Learner:
             _clear_empty_columns(matrix)
         elif classes and _can_be_calibrated(estimator, truth):
             estimator = CalibratedClassifierCV(estimator, cv=_CALIBRATION_FOLDS, ensemble=False)
-        if features.sparse:
-            estimator = make_pipeline(MaxAbsScaler(), estimator)
         with _failures(self.estimator):
-            return Member(estimator.fit(matrix, truth), classes)
+            scaler = MaxAbsScaler().fit(matrix) if features.sparse else None
+            _fit(estimator, scaler.transform(matrix) if scaler else matrix, truth, tick, threads)
+        return Member(make_pipeline(scaler, estimator) if scaler else estimator, classes)
+
+
+def _fit(estimator: Any, matrix: Matrix, truth: Array, tick: Tick, threads: int) -> None:
+    """The same model as `fit` gives, with a tick after each tree where scikit-learn has a way."""
+    given = estimator.get_params(deep=False)
+    if type(estimator) in _HISTOGRAMS and estimator.early_stopping is False:
+        rounds = count()
+
+        def scorer(*_: object) -> float:
+            tick(next(rounds) / estimator.max_iter)
+            return 0
+
+        # The scorer of early stopping is the only thing that it calls in each round.
+        never = {"early_stopping": True, "n_iter_no_change": sys.maxsize}
+        estimator.set_params(**never, validation_fraction=None, scoring=scorer)
+        estimator.fit(matrix, truth).set_params(**given)
+        estimator._scorer = None
+    elif type(estimator) in _FORESTS and not (estimator.oob_score or estimator.class_weight):
+        total = estimator.n_estimators
+        estimator.set_params(warm_start=True, n_jobs=estimator.n_jobs or threads)
+        step = 2 * threads
+        for trees in [*range(step, total, step), total]:
+            estimator.set_params(n_estimators=trees).fit(matrix, truth)
+            tick(trees / total)
+        estimator.set_params(**given)
+    elif type(estimator) in map(type, _SPARSE_BOOSTING):
+        estimator.fit(matrix, truth, monitor=lambda i, *_: tick((i + 1) / estimator.n_estimators))
+    else:
+        estimator.fit(matrix, truth)
 
 
 def _can_be_calibrated(estimator: Any, truth: Array) -> bool:
@@ -165,7 +227,9 @@ def sharing_cores(tasks: int, library: str) -> Iterator[None]:
 
     The limit on "openmp" holds for the calling thread, and that on "blas" for the whole process.
     """
-    with _controller().select(user_api=library).limit(limits=max(1, cores() // tasks)):
+    pools = _controller().select(user_api=library)
+    allowed = [pool["num_threads"] for pool in pools.info()]  # Such as by OMP_NUM_THREADS.
+    with pools.limit(limits=min([max(1, cores() // tasks), *allowed])):
         yield
 
 

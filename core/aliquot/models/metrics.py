@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -192,6 +193,7 @@ def default(target: Target, truth: Array) -> Metric:
 @dataclass(frozen=True)
 class Step:
     members: int
+    """It starts again from 1 where larger members replace those so far."""
     rows: int
     seconds: float
     score: float
@@ -208,14 +210,29 @@ class Curve(Result):
     def to_frame(self) -> pl.DataFrame:
         return pl.DataFrame(self.steps)
 
+    @property
+    def ensembles(self) -> list[list[Step]]:
+        """The steps of each size of member. The last are those of the model."""
+        starts = [place for place, step in enumerate(self.steps) if step.members == 1]
+        return [list(self.steps[a:b]) for a, b in pairwise([*starts, len(self.steps)])]
+
+    def larger_members_help(self, tolerance: float) -> bool:
+        """Whether one of the latest members beats the smaller ones together, or may have failed to
+        by chance: members of one size differ by chance alone."""
+        *_, smaller, larger = self.ensembles
+        alone = [[step.member_score for step in steps] for steps in (smaller, larger)]
+        gain = METRICS[self.metric].sign * (np.mean(alone[1]) - smaller[-1].score)
+        chance = np.ptp(alone, axis=1).max()
+        return not (tolerance and gain + chance <= tolerance * abs(larger[-1].score))
+
     def has_levelled(self, tolerance: float, batch: int) -> bool:
         """Averaging k members leaves a k-th of the error that comes from their differences. So what
         endless members would still gain is what averaging has gained so far, over k - 1."""
-        count, sign = len(self.steps), METRICS[self.metric].sign
-        if count < 2 or not tolerance:
+        steps, sign = self.ensembles[-1], METRICS[self.metric].sign
+        if (count := len(steps)) < 2 or not tolerance:
             return False
-        scores = [sign * step.score for step in self.steps]
-        alone = sign * sum(step.member_score for step in self.steps) / count
+        scores = [sign * step.score for step in steps]
+        alone = sign * sum(step.member_score for step in steps) / count
         gains = [(scores[-1] - alone) / (count - 1)]
         if earlier := scores[: -_PATIENCE * batch]:
             gains.append(scores[-1] - earlier[-1])

@@ -16,6 +16,7 @@ from aliquot.engine.options import (
     Options,
     Seed,
     Share,
+    Size,
     as_names,
 )
 from aliquot.errors import AliquotError
@@ -54,6 +55,7 @@ class TrainKeywords(TypedDict, total=False):
     tolerance: NonNegative | None
     fraction: Share | None
     seconds: NonNegative | None
+    memory: Size | None
     confidence: Confidence | None
     seed: Seed | None
 
@@ -74,6 +76,7 @@ class Settings(Options, frozen=True):
     """The share of the score that is too small a gain to go on for."""
     fraction: Share = 1
     seconds: NonNegative | None = None
+    memory: Size | None = None
     confidence: Confidence = 0.95
     seed: Seed = 0
 

@@ -58,22 +58,27 @@ class FurtherBlocks:
 
     def read(self, index: int) -> pl.DataFrame:
         """A block's stored cells, with `ROW`, in random order."""
-        if index not in self._fetched:
-            self._fetched = {}  # The earlier ones make room first.
-            band = self._band(index // self._band_size)
-            progress, stage = self._progress, "Taking more rows from the source"
-            self._fetched = execute(self._blocks, band, progress=lambda _, p: progress(stage, p))
+        self.fetch([index])
         return self._fetched[index]
+
+    def fetch(self, indices: Sequence[int]) -> None:
+        """In one pass however many they are, for work that will hold them all anyway."""
+        if all(index in self._fetched for index in indices):
+            return
+        self._fetched, size = {}, self._band_size  # The earlier ones make room first.
+        first = min(indices) // size * size
+        band = self._band(range(first, min(max(first + size, max(indices) + 1), self._count)))
+        progress, stage = self._progress, "Taking more rows from the source"
+        self._fetched = execute(self._blocks, band, progress=lambda _, p: progress(stage, p))
 
     @cached_property
     def _band_size(self) -> int:
         one = self._blocks.read(0, self._names).estimated_size()
         return max(1, int(_BAND_BYTES // max(one, 1)))
 
-    def _band(self, number: int) -> "_Band":
-        base, first = self._blocks.base, number * self._band_size
+    def _band(self, indices: range) -> "_Band":
+        base = self._blocks.base
         held = np.sort(base.collect(range(len(base)), [ROW])[ROW].to_numpy())
-        indices = range(first, min(first + self._band_size, self._count))
         return _Band(held, indices, self._count, self._seed, self._names)
 
 
