@@ -61,8 +61,14 @@ class Batch:
         """Which of its rows the aggregate has already evaluated, in its `initial` state."""
         if self.blocks is None or self.tail_places.is_empty():
             return np.zeros(len(rows), bool)
-        own = self.tail_places.filter(np.isin(self.tail_places[BLOCK].to_numpy(), self.blocks))
-        return pl.Series(rows[ROW]).is_in(own[ROW].implode()).to_numpy()
+        is_own = np.isin(self.tail_places[BLOCK].to_numpy(), self.blocks)
+        own, numbers = self.tail_places[ROW].to_numpy()[is_own], pl.Series(rows[ROW]).to_numpy()
+        # The last 16 bits rule out most rows, in less than half the time of a hash table.
+        endings = np.zeros(2**16, bool)
+        endings[own.astype(np.uint16)] = True
+        found = endings.take(numbers.astype(np.uint16))
+        found[found] = np.isin(numbers[found], own)
+        return found
 
 
 @dataclass(frozen=True)
@@ -314,10 +320,13 @@ class Execution(Generic[S, R]):
         tasks = zip(owns, count(self.blocks_read), runs, strict=False)
         work = partial(_of_blocks, self.blocks, aggregate)
 
+        is_alone = len(runs) == 1 and not (self.executor.cluster or self.executor.pool)
+        executor = Executor(0) if is_alone else self.executor
+
         def states() -> Generator[S]:
             yield self.state
             done = self.blocks_read
-            with closing(self.executor.map(work, tasks)) as results:
+            with closing(executor.map(work, tasks)) as results:
                 for run, state in zip(runs, results, strict=True):
                     yield state
                     done += len(run)

@@ -9,16 +9,14 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from aliquot.engine.columns import Floats
 from aliquot.engine.executor import Executor, Progress
 from aliquot.engine.results import Ends, Intervals
 from aliquot.engine.stopping import StoppingRule
 from aliquot.errors import QueryError
 from aliquot.sampling.aggregate import Aggregate, Batch, Execution, Sample
 from aliquot.sampling.blocks import Blocks
-from aliquot.sampling.column_stats import ColumnStats
 from aliquot.sampling.sketches import Range
-from aliquot.sql import exact, expression_stats
+from aliquot.sql import exact, expression_stats, recorded
 from aliquot.sql.exact import Exact
 from aliquot.sql.expression import UNKNOWN
 from aliquot.sql.matching import NANOSECONDS, Matched, Matcher, Matches
@@ -90,8 +88,12 @@ class Answering(Aggregate[State, Answer]):
             bands = [_exactly(state.rows[f"m{i}"]) for i in range(len(measures))]
             keys = state.rows.select(self.query.key_names)
             return Answer(matcher, keys, bands, True, sample.table_rows, scanned=state)
-        if not sample.rows:
-            bands = _from_records(Matches(matcher, state, sample))
+        return self.answer(Matches(matcher, state, sample))
+
+    def answer(self, matches: Matches) -> Answer:
+        matcher, state, measures = self.matcher, matches.matched, self.query.measures
+        if not matches.sample.rows:
+            bands = recorded.answers(matches)
             is_exact = bool(bands) and _are_points(bands)
             reasons = filter(None, (_why_not_sampled(measure, matcher) for measure in measures))
             reason = None if bands else next(reasons, None)
@@ -100,7 +102,7 @@ class Answering(Aggregate[State, Answer]):
             return Answer(matcher, state.keys, reason="an expression overflows or divides by zero")
         if state.is_repeated:
             return Answer(matcher, state.keys, reason="a row can match several in another table")
-        return _estimated(Matches(matcher, state, sample))
+        return _estimated(matches)
 
     def shortfall(self, result: Answer, rule: StoppingRule) -> float:
         return max(map(rule.shortfall, result.bands), default=math.inf)
@@ -172,7 +174,10 @@ def _are_points(bands: list[Intervals]) -> bool:
 def _estimated(matches: Matches) -> Answer:
     matcher, sample, keys = matches.matcher, matches.sample, matches.matched.keys
     measures, unseen = matcher.query.measures, 0
-    bands = [_counted(measure, matches) or from_sample(measure, matches) for measure in measures]
+    bands = [
+        recorded.group_rows(measure, matches) or from_sample(measure, matches)
+        for measure in measures
+    ]
     pairs = list(zip(measures, bands, strict=True))
     loose = [a for measure, own in pairs for a in _with_loose_range(measure, matches, own)]
     if loose or any(_is_rounded(measure, matches, own) for measure, own in pairs):
@@ -197,14 +202,8 @@ def _estimated(matches: Matches) -> Answer:
 def _is_all_at_hand(matches: Matches) -> bool:
     """Whether the tail index has every matching row, and some values for each measure."""
     query, groups = matches.matcher.query, matches.n_groups
-    given = (_count(matches.tail.having(query.names_of(own)), groups) for own in query.measures)
+    given = (matches.tail.having(query.names_of(own)).totals(groups) for own in query.measures)
     return bool(matches.known.is_in_tail.all()) and all(counts.all() for counts in given)
-
-
-def _counted(measure: Measure, matches: Matches) -> Intervals | None:
-    """The groups' rows, if that is the measure and the pass has counted them."""
-    rows = None if measure.arguments else matches.known.rows
-    return None if rows is None else Intervals.exactly(rows)
 
 
 def from_sample(measure: Measure, matches: Matches) -> Intervals:
@@ -252,7 +251,7 @@ def scaled_count(measure: Measure, matches: Matches) -> Intervals:
     """From the sample alone, so that it errs together with the sums of the same rows."""
     sample, names = matches.sample, matches.matcher.query.names_of(measure)
     certain, hits = (
-        _count(own.having(names), matches.n_groups) for own in (matches.tail, matches.rest)
+        own.having(names).totals(matches.n_groups) for own in (matches.tail, matches.rest)
     )
     rest = scaled_counts(hits, sample.rest_rows, sample.rest_table_rows, sample.confidence)
     return Intervals(
@@ -261,11 +260,10 @@ def scaled_count(measure: Measure, matches: Matches) -> Intervals:
 
 
 def _smooth(measure: Measure, matches: Matches, ranges: list[Range]) -> Intervals:
-    matcher, statistic, design = matches.matcher, measure.statistic, matches.design
-    names = matcher.query.names_of(measure)
+    matcher, statistic = matches.matcher, measure.statistic
     guard = matches.known.within if statistic in delta_method.SHAPES else partial(_guarded, matches)
     guards = [guard(*pair) for pair in zip(measure.arguments, ranges, strict=True)]
-    bands = delta_method.estimate(statistic, names, matches.rest, matches.tail, guards, design)
+    bands = matches.sums(measure).intervals(guards)
     first = measure.arguments[0]
     return bands.within(_limits(statistic, matches.known.within(first, matcher.bounds(first))))
 
@@ -273,13 +271,9 @@ def _smooth(measure: Measure, matches: Matches, ranges: list[Range]) -> Interval
 def _guarded(matches: Matches, argument: Expression, rest: Range) -> Ends:
     """Where a group's imagined rows lie: no farther out than as many as they stand for could."""
     design, (low, high) = matches.design, matches.known.within(argument, rest)
-    rows = delta_method.IMAGINED_ROWS * design.total / max(design.read, 1)
+    rows = delta_method.IMAGINED_ROWS * design.scale
     reach = matches.known.reach(argument, max(rows, 1))
     return np.clip(-reach, low, high), np.clip(reach, low, high)
-
-
-def _count(rows: Rows, groups: int) -> Floats:
-    return np.bincount(rows.groups, minlength=groups).astype(np.float64)
 
 
 def _limits(statistic: str, bounds: Ends) -> Ends:
@@ -376,61 +370,3 @@ def _most_groups(matcher: Matcher) -> float:
         return most
 
     return math.prod(map(count, matcher.query.keys))
-
-
-def _from_records(matches: Matches) -> list[Intervals]:
-    """Every measure's answer if a pass has recorded them all, and else none."""
-    query = matches.matcher.query
-    if query.where or query.keys or query.joins:
-        answers = [_counted(measure, matches) for measure in query.measures]
-    else:
-        answers = [_recorded(measure, matches.matcher) for measure in query.measures]
-    return [answer for answer in answers if answer] if all(answers) else []
-
-
-def _recorded(measure: Measure, matcher: Matcher) -> Intervals | None:
-    statistic, arguments, blocks = measure.statistic, measure.arguments, matcher.blocks
-    if not arguments:
-        return Intervals.exactly(blocks.n_rows) if blocks.keeps_every_row else None
-    known = [stats for argument in arguments if (stats := _stats(argument, matcher))]
-    if len(known) < len(arguments):
-        return None
-    if statistic == "count":
-        return Intervals.exactly(known[0].count)
-    column = arguments[0].column
-    if statistic == "distinct" and column and (figure := blocks.known_distinct(column)):
-        return Intervals(*np.array([[figure.value], [figure.low], [figure.high]], np.float64))
-    dtypes = list(map(matcher.type_of, arguments))
-    if not all(dtype.is_numeric() for dtype in dtypes):
-        return None
-    answers = list(map(_recorded_statistics, known, dtypes))
-    if statistic == "ratio" and "sum" in answers[0] and answers[1].get("sum"):
-        return Intervals.exactly(answers[0]["sum"] / answers[1]["sum"])
-    return Intervals.exactly(answers[0][statistic]) if statistic in answers[0] else None
-
-
-def _stats(argument: Expression, matcher: Matcher) -> ColumnStats | None:
-    if (
-        record := matcher.records.get(argument.sql)
-    ) and record.expression.canonical == argument.canonical:
-        return record.stats.stats
-    return matcher.blocks.known_stats(argument.column) if argument.column else None
-
-
-def _recorded_statistics(stats: ColumnStats, dtype: pl.DataType) -> dict[str, float]:
-    """Column statistics are floats, so they give only the statistics in which no rounding shows."""
-    if not stats.count:
-        return dict.fromkeys(("mean", "sum", "min", "max", "std", "skew", "kurtosis"), math.nan)
-    moments, low, high = stats.moments, float(stats.min), float(stats.max)
-    reach = max(-low, high)
-    known: dict[str, float] = {}
-    is_long = digits.is_long(dtype, reach)
-    if (low == high and not is_long) or not digits.is_narrow(reach, moments.std):
-        known |= {"std": moments.std, "skew": moments.skew, "kurtosis": moments.kurtosis}
-    if not is_long:
-        known |= {"mean": digits.mean(stats, dtype), "min": low, "max": high}
-    if dtype.is_float():
-        known["sum"] = moments.mean * stats.count
-    elif (total := digits.total(stats, dtype)) is not None:
-        known["sum"] = float(total)
-    return known

@@ -19,7 +19,7 @@ from aliquot.sampling.sketches import BLOCK
 from aliquot.sql import exact, remainder, replicates
 from aliquot.sql.answer import Answer, Answering, State
 from aliquot.sql.exact_rows import ExactRows
-from aliquot.sql.matching import PLACE, Matched, Matches
+from aliquot.sql.matching import Matched, Matches
 from aliquot.sql.plan import Plan
 from aliquot.sql.query import BOUNDED, TOTALS, Measure
 from aliquot.sql.remainder import Groups, Shown
@@ -115,10 +115,10 @@ class Estimating(Aggregate[States, Outcome]):
                 return part.initial(batch)
             own = replace(batch, tail_places=part.tail_places, read_arrow=lambda _: read())
             matched = cast(Matched, part.partial(own))
+            rows = replace(matched.rows, places=None)
             if operands:
-                values = matched.rows.values
-                values[PLACE] = replicates.buckets(values[PLACE], read().num_rows, batch.index)
-            return matched
+                rows = replicates.in_buckets(matched.rows, read().num_rows, batch.index)
+            return replace(matched, rows=rows)
 
         return self._unless_too_many(map(state, self._parts, self._first, self._operands))
 
@@ -149,16 +149,16 @@ class Estimating(Aggregate[States, Outcome]):
         for part, first, own, operands in zip(
             self._parts, self._first, state, self._operands, strict=True
         ):
-            drawn = _with_tail_of(part, sample)
-            is_known = (first.exact or not sample.rows) and isinstance(own, Matched)
-            answer = first if is_known else part.result(own, drawn)
-            if rest and answer.rows_read and isinstance(own, Matched):
-                answer = _with_null_sums(answer, own)
+            drawn, found = _with_tail_of(part, sample), None
+            if not isinstance(own, Matched):
+                answer = part.result(own, drawn)
+            elif first.exact or not sample.rows:
+                answer = first
+            else:
+                answer = part.answer(found := Matches(part.matcher, own, drawn))
+                answer = _with_null_sums(answer, own) if rest and answer.rows_read else answer
             answers.append(answer)
-            is_replicated = operands and answer.rows_read and not answer.exact
-            matches.append(
-                Matches(part.matcher, cast(Matched, own), drawn) if is_replicated else None
-            )
+            matches.append(found if operands and answer.rows_read and not answer.exact else None)
         reason = next((answer.reason for answer in answers if answer.reason), None)
         if rest is None or reason or not all(answer.bands for answer in answers):
             return Outcome(answers, reason=reason)

@@ -12,20 +12,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from propcache.api import cached_property
 
-from aliquot.engine import limits
 from aliquot.engine.columns import ROW, Floats, Integers, floats
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample
 from aliquot.sampling.blocks import Blocks
-from aliquot.sampling.packing import join, to_array, to_arrow
+from aliquot.sampling.packing import to_array, to_arrow
 from aliquot.sampling.sketches import BLOCK, Range
-from aliquot.sql import expression_stats, sandbox
+from aliquot.sql import expression_stats, group_keys, sandbox
 from aliquot.sql.expression import UNKNOWN, Ranges
+from aliquot.sql.group_keys import ALL, Cells
 from aliquot.sql.query import Expression, Measure, Query
 from aliquot.sql.small_groups import ByColumn, KnownGroups, by_columns
-from aliquot.stats.delta_method import Design, Rows
+from aliquot.stats.delta_method import Design, PowerSums, Rows
 
-PLACE = "__aliquot_place__"
-"""Among the values of matching rows: each one's place in its batch, or the bucket dealt to it."""
+_PLACE = "__aliquot_place__"
 NANOSECONDS = pl.Duration("ns")
 
 
@@ -46,8 +45,9 @@ class Matched:
         """The first one's groups keep their numbers."""
         keys, rows, parts = first.keys, [part.rows for part in others], [first, *others]
         if keys.width and others:
-            keys, numbers = _number_groups(keys, [part.keys for part in others])
-            rows = [Rows(n[own.groups], own.values) for n, own in zip(numbers, rows, strict=True)]
+            keys, [_, *numbers] = group_keys.united([part.keys for part in parts])
+            pairs = zip(numbers, rows, strict=True)
+            rows = [replace(own, groups=new.take(own.groups)) for new, own in pairs]
         is_tail = np.concatenate([part.is_tail for part in parts])
         is_finite = all(part.is_finite for part in parts)
         is_repeated = any(part.is_repeated for part in parts)
@@ -89,6 +89,19 @@ class Matches:
         """Those drawn outside the tail."""
         return self.drawn[~self.matched.is_tail]
 
+    def sums(self, measure: Measure) -> PowerSums:
+        """For a smooth statistic."""
+        key = measure.statistic, *(names := self.matcher.query.names_of(measure))
+        if key not in self._sums:
+            self._sums[key] = PowerSums.of(
+                measure.statistic, names, self.rest, self.tail, self.design
+            )
+        return self._sums[key]
+
+    @cached_property
+    def _sums(self) -> dict[tuple[str, ...], PowerSums]:
+        return {}
+
 
 class Matcher(Aggregate[Matched, Matches]):
     """Collects the rows that pass a query's filter, and knows where the unread ones can lie."""
@@ -109,9 +122,9 @@ class Matcher(Aggregate[Matched, Matches]):
         self.types = _types(query, self.no_rows, blocks.schema.names)
         """Of the keys and the arguments, under their working names."""
         values = dict.fromkeys(map(query.name_of, query.arguments), np.empty(0))
-        values[PLACE] = np.empty(0, np.int64)
-        keys = self.types.to_frame().select(query.key_names)
-        self._nothing = Matched(keys, Rows(np.empty(0, np.int64), values), np.empty(0, bool))
+        self._key_types = pl.Schema({name: self.types[name] for name in query.key_names})
+        keys, none = self._key_types.to_frame(), np.empty(0, np.int64)
+        self._nothing = Matched(keys, Rows(none, values, none), np.empty(0, bool))
         self.tail = self.match(to_arrow(rows)) if rows.height else self._nothing
 
     @cached_property
@@ -152,8 +165,8 @@ class Matcher(Aggregate[Matched, Matches]):
     def initial(self, no_rows: Batch) -> Matched:
         keys = self.tail.keys
         if self.query.keys and self.all_keys is not None:
-            keys = pl.concat([keys, self.all_keys]).unique(maintain_order=True)
-        return replace(self._nothing, keys=keys, is_finite=self.tail.is_finite)
+            keys, _ = group_keys.united([keys, self.all_keys])
+        return replace(self.tail, keys=keys, rows=self._nothing.rows, is_tail=self._nothing.is_tail)
 
     def partial(self, batch: Batch) -> Matched:
         parsed = batch.arrow(None if self.tail_places.height else self.columns)
@@ -166,31 +179,31 @@ class Matcher(Aggregate[Matched, Matches]):
         return Matches(self, state, sample)
 
     def match(self, parsed: pa.Table, in_tail: npt.NDArray[np.bool_] | None = None) -> Matched:
-        query, computed = self.query, self._compute(parsed)
-        places = computed[PLACE].to_numpy() if PLACE in computed else np.arange(parsed.num_rows)
-        kept = places if PLACE in computed else slice(None)
+        query, is_repeated = self.query, False
+        computed, kept = self._compute(parsed)
+        places = np.arange(parsed.num_rows) if kept is None else kept
+        if query.joins and not (places[1:] > places[:-1]).all():
+            order = _rising(places, parsed.num_rows)
+            computed = {name: own.take(to_array(order)) for name, own in computed.items()}
+            places, is_repeated = places[order], len(order) < len(places)
+        own = ALL if len(places) == parsed.num_rows else places
 
-        def column(name: str, expression: Expression) -> tuple[pa.ChunkedArray, Integers | slice]:
-            """Values, and those among them that belong to the matching rows."""
-            if name in computed:
-                return pa.chunked_array([to_array(computed[name])]), slice(None)
-            return parsed[expression.column], kept
+        def column(name: str, expression: Expression) -> Cells:
+            return (computed[name], ALL) if name in computed else (parsed[expression.column], own)
 
         keys, groups = pl.DataFrame(), np.zeros(len(places), np.int64)
         if query.keys:
-            schema = pl.Schema({name: self.types[name] for name in query.key_names})
-            keys, groups = _find_groups(schema, list(map(column, schema, query.keys)))
+            columns = list(map(column, query.key_names, query.keys))
+            keys, groups = group_keys.find(self._key_types, columns)
         cells = {query.name_of(a): column(query.name_of(a), a) for a in query.arguments}
-        values = {name: _floats(own)[rows] for name, (own, rows) in cells.items()}
-        is_finite = all(math.isfinite(computed[name].sum()) for name in values if name in computed)
-        is_tail = np.zeros(len(groups), bool) if in_tail is None else in_tail[kept]
-        is_repeated = bool(query.joins and (places[1:] == places[:-1]).any())
-        return Matched(
-            keys, Rows(groups, values | {PLACE: places}), is_tail, is_finite, is_repeated
-        )
+        values = {name: _floats(found)[rows] for name, (found, rows) in cells.items()}
+        totals = (pc.sum(computed[name], min_count=0) for name in values if name in computed)
+        is_finite = all(math.isfinite(total.as_py()) for total in totals)
+        is_tail = np.zeros(len(groups), bool) if in_tail is None else in_tail[own]
+        return Matched(keys, Rows(groups, values, places), is_tail, is_finite, is_repeated)
 
-    def _compute(self, parsed: pa.Table) -> pl.DataFrame:
-        """Whatever is more than a plain column, for the matching rows, with their `PLACE`."""
+    def _compute(self, parsed: pa.Table) -> tuple[dict[str, pa.ChunkedArray], Integers | None]:
+        """Whatever is more than a plain column, for the matching rows, and their places if not all."""
         query = self.query
         keys = zip(query.key_names, query.keys, strict=True)
         wanted = {name: key.sql for name, key in keys if not key.column}
@@ -200,11 +213,14 @@ class Matcher(Aggregate[Matched, Matches]):
             if not (a.column and self.is_numeric(a))
         }
         select = [f"{sql} as {name}" for name, sql in wanted.items()]
-        if not query.where and not query.joins:
-            return query.select(select, parsed) if select else pl.DataFrame()
-        numbered = parsed.append_column(PLACE, pa.arange(0, parsed.num_rows))
-        rows = query.select([PLACE, *select], numbered)
-        return rows.sort(PLACE) if query.joins else rows
+        if is_filtered := query.where or query.joins:
+            parsed = parsed.append_column(_PLACE, pa.arange(0, parsed.num_rows))
+            select.append(_PLACE)
+        if not select:
+            return {}, None
+        rows = sandbox.select(query.select_sql(select), parsed, query.columns, query.tables)
+        places = pl.Series(rows[_PLACE]).to_numpy() if is_filtered else None
+        return {name: rows[name] for name in wanted}, places
 
     def _as_number(self, argument: Expression) -> str:
         if self.is_numeric(argument):
@@ -217,7 +233,8 @@ def _types(query: Query, no_rows: pl.DataFrame, names: list[str]) -> pl.Schema:
     select = [f"{expression.sql} as {name}" for name, expression in query.working.items()]
     # The row number keeps an aggregate from passing for a row's own value.
     with sandbox.naming_columns(names):
-        types = query.select([ROW, *select], no_rows).schema
+        sql = query.select_sql([ROW, *select])
+        types = sandbox.schema_of(sql, no_rows, query.columns, query.tables)
     # DuckDB has no durations in nanoseconds, so those never pass through it.
     for name, expression in query.working.items():
         if expression.column and no_rows.schema[expression.column] == NANOSECONDS:
@@ -232,50 +249,8 @@ def _floats(column: pa.ChunkedArray) -> Floats:
     return floats(pl.Series(column))
 
 
-def _find_groups(
-    schema: pl.Schema, keys: list[tuple[pa.ChunkedArray, Integers | slice]]
-) -> tuple[pl.DataFrame, Integers]:
-    """The groups among the kept rows of each key, and the place of each row's group among them."""
-    codes, count = _codes(*keys[0])
-    for key in keys[1:]:
-        more, levels = _codes(*key)
-        codes, count = _codes(pa.chunked_array([to_array(codes * levels + more)]), slice(None))
-    # Any one row stands for its group.
-    examples = np.full(count, -1)
-    examples[codes] = np.arange(len(codes))
-    rows = examples[examples >= 0]
-    limits.check_groups(len(rows))
-    seen = pl.DataFrame(
-        {
-            name: pl.Series(key.take(to_array(rows if isinstance(kept, slice) else kept[rows])))
-            for name, (key, kept) in zip(schema, keys, strict=True)
-        }
-    )
-    places = np.cumsum(examples >= 0) - 1
-    return seen.cast({pl.Categorical: pl.String, pl.Enum: pl.String}).cast(schema), places[codes]
-
-
-def _number_groups(
-    known: pl.DataFrame, found: list[pl.DataFrame]
-) -> tuple[pl.DataFrame, list[Integers]]:
-    """The known groups followed by any new ones, and the numbers of those in each frame."""
-    seen = pl.concat([known.clear(), *found])
-    known = pl.concat([known, seen]).unique(maintain_order=True)
-    limits.check_groups(known.height)
-    numbered = seen.join(
-        known.with_row_index("group"), known.columns, nulls_equal=True, maintain_order="left"
-    )
-    numbers = numbered["group"].to_numpy().astype(np.int64)
-    return known, np.split(numbers, np.cumsum([frame.height for frame in found])[:-1])
-
-
-def _codes(key: pa.ChunkedArray, kept: Integers | slice) -> tuple[Integers, int]:
-    """Numbers below the count given back, equal where the values are."""
-    if pa.types.is_nested(key.type) or pa.types.is_decimal(key.type) or pa.types.is_null(key.type):
-        key = pa.chunked_array([to_array(pl.Series(key).hash())])
-    if pa.types.is_floating(key.type):
-        key = pc.add(key.cast(pa.float64()), 0.0)  # Adding 0 turns -0 into 0.
-    coded = join(key if pa.types.is_dictionary(key.type) else pc.dictionary_encode(key))
-    indices, count = pl.Series(coded.indices), len(coded.dictionary)
-    codes = (indices.fill_null(count) if coded.null_count else indices).to_numpy()
-    return codes[kept].astype(np.int64), count + 1
+def _rising(places: Integers, count: int) -> Integers:
+    """The order in which places below `count` rise, with each once."""
+    order = np.full(count, -1)
+    order[places] = np.arange(len(places))
+    return order[np.flatnonzero(order >= 0)]

@@ -46,7 +46,8 @@ def evaluate(
     used = [*expressions, where] if where else expressions
     aliases = {name: alias for expression in used for name, alias in expression.columns.items()}
     query = f"select {', '.join(select)} from {sandbox.TABLE}"
-    return sandbox.run(f"{query} where {where.sql}" if where else query, list, rows, aliases)
+    query += f" where {where.sql}" if where else ""
+    return sandbox.to_frame(sandbox.select(query, rows, aliases))
 
 
 def arity(statistic: str) -> int:
@@ -144,10 +145,9 @@ class Query:
     def tables(self) -> Stored:
         return self.joins.tables if self.joins else {}
 
-    def select(self, columns: list[str], rows: Part) -> pl.DataFrame:
-        """Run a select list over those of some rows that match. Joins may change their order."""
-        query = f"select {', '.join(columns)} {self.rows_sql}"
-        return sandbox.run(query, list, rows, self.columns, self.tables)
+    def select_sql(self, columns: list[str]) -> str:
+        """For a select list over the rows that match. Joins may change their order."""
+        return f"select {', '.join(columns)} {self.rows_sql}"
 
     @property
     def valued_columns(self) -> list[str]:

@@ -173,9 +173,8 @@ class Groups:
         query = f"""
             select *, hash({", ".join(certain)}) as {_IDENTITY}, {GROUP} >> 32 as {_PART}
             from range({copies + 1}) as _each({REPLICATE}), lateral ({rows_sql})"""
-        with sandbox.connect(remainder.select.tables) as connection:
-            for number, groups in enumerate(self._tables(copies)):
-                connection.register(groups_table(number), sandbox.Rows(list, groups, {}))
+        groups = {groups_table(number): own for number, own in enumerate(self._tables(copies))}
+        with sandbox.holding(groups, {}, remainder.select.tables) as connection:
             rows = sandbox.fetch(connection, query)
         ties = map(Sort, [_PART, *certain[1:], GROUP])
         rows = _sorted(rows, [Sort(REPLICATE), *remainder.sorts, *ties])
@@ -226,7 +225,7 @@ class Groups:
     @property
     def _is_thin(self) -> bool:
         return any(
-            np.bincount(matches.rest.groups, minlength=matches.n_groups).min(initial=_THIN) < _THIN
+            matches.rest.totals(matches.n_groups).min(initial=_THIN) < _THIN
             for answer, matches in zip(self.answers, self.matches, strict=True)
             if matches and answer.unseen_rows
         )

@@ -6,13 +6,15 @@ the same weights, so they vary together as they do between samples. The other is
 widens each to its full interval, so the guard against unseen rows carries over.
 """
 
+from dataclasses import replace
 from functools import cache, lru_cache
 
 import numpy as np
+import numpy.typing as npt
 
 from aliquot.engine.columns import Floats, Integers
 from aliquot.engine.results import Intervals
-from aliquot.sql.matching import PLACE, Matches
+from aliquot.sql.matching import Matches
 from aliquot.sql.query import Measure
 from aliquot.stats import delta_method
 from aliquot.stats.delta_method import Rows
@@ -29,15 +31,16 @@ _FAR = 1e6
 """Stands in for an infinite reach, in multiples of the value."""
 
 
-@lru_cache(8)
-def _dealt(rows: int) -> Floats:
-    return (np.random.default_rng(0).permutation(rows) % _BUCKETS).astype(np.float64)
+@lru_cache(32)
+def _dealt(rows: int) -> npt.NDArray[np.uint8]:
+    return (np.random.default_rng(0).permutation(rows) % _BUCKETS).astype(np.uint8)
 
 
-def buckets(places: Floats, rows: int, batch: int) -> Floats:
-    """The buckets of rows at these places in a batch. All get equally many of its `rows`."""
-    shift = np.random.default_rng(batch + 1).integers(max(rows, 1))
-    return np.roll(_dealt(rows), shift)[places.astype(np.int64, copy=False)]
+def in_buckets(rows: Rows, batch_rows: int, batch: int) -> Rows:
+    """With buckets for their `places`. All get equally many of the batch's rows."""
+    assert rows.places is not None
+    shift = np.random.default_rng(batch + 1).integers(max(batch_rows, 1))
+    return replace(rows, places=np.roll(_dealt(batch_rows), shift).take(rows.places))
 
 
 @cache
@@ -50,7 +53,7 @@ def _weights() -> Floats:
 def replicate(
     measure: Measure, matches: Matches, bands: Intervals, rng: np.random.Generator, kept: Integers
 ) -> Floats:
-    """A row for each replicate, with a column for each `kept` group. `PLACE` holds the buckets."""
+    """A row for each replicate, with a column for each `kept` group. Rows are `in_buckets`."""
     value, low, high = (part[kept] for part in bands.parts)
     middle = np.nan_to_num((low + high) / 2, posinf=0, neginf=0) * (measure.statistic != "sum")
     centre = np.where(np.isnan(value), middle, value)
@@ -84,12 +87,12 @@ def _influence(measure: Measure, matches: Matches, bands: Intervals) -> tuple[Ro
     """The sampled rows that bear on a measure, and how much each moves it."""
     names, statistic = matches.matcher.query.names_of(measure), measure.statistic
     if statistic in delta_method.SMOOTH:
-        return delta_method.influence(statistic, names, matches.rest, matches.tail, matches.design)
+        return (sums := matches.sums(measure)).rows, sums.influence()
     if statistic in ("median", "quantile"):
-        rows = matches.drawn.where_given(names)
-        is_below = rows.values[names[0]] <= bands.value[rows.groups]
+        rows = matches.drawn.having(names)
+        is_below = rows.values[names[0]] <= bands.value.take(rows.groups)
         return rows, measure.q - is_below.astype(np.float64)
-    rows = matches.rest.where_given(names)
+    rows = matches.rest.having(names)
     return rows, np.full(len(rows.groups), float(statistic == "count"))
 
 
@@ -97,13 +100,13 @@ def _mixed(
     rows: Rows, influence: Floats, matches: Matches, kept: Integers
 ) -> tuple[Floats, Floats]:
     """Noise with a standard deviation of one in each group, and the textbook's standard error."""
-    design, influence = matches.design, np.nan_to_num(influence, posinf=0, neginf=0)
-    numbers = np.full(design.groups, len(kept))
-    numbers[kept] = np.arange(len(kept))
-    groups, count = numbers[rows.groups], len(kept) + 1
-    cells = groups * _BUCKETS + rows.values[PLACE].astype(np.int64, copy=False)
-    sums = np.bincount(cells, influence, count * _BUCKETS).reshape(count, _BUCKETS)[:-1]
-    squares = np.bincount(groups, influence**2, count)[:-1] - sums.sum(axis=1) ** 2 / design.read
+    design, sums = matches.design, np.zeros((len(kept) + 1, _BUCKETS))
+    starts = np.full(design.groups, len(kept) * _BUCKETS)
+    starts[kept] = np.arange(len(kept)) * _BUCKETS
+    assert rows.places is not None
+    np.add.at(sums.ravel(), starts.take(rows.groups) + rows.places, influence)
+    sums = np.where(np.isfinite(sums), sums, 0)[:-1]
+    squares = rows.totals(design.groups, influence**2)[kept] - sums.sum(axis=1) ** 2 / design.read
     variance = squares / (design.read - 1) * design.total * (design.total / design.read - 1)
     mixes = np.einsum("rb,gb->rg", _weights(), sums - sums.mean(axis=1, keepdims=True))
     return _standardised(mixes), np.sqrt(np.fmax(variance, 0))

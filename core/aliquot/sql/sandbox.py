@@ -10,11 +10,12 @@ import re
 import tempfile
 import threading
 import uuid
-from collections import defaultdict
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -42,9 +43,8 @@ TABLE = "data"
 NO_TABLES: Stored = {}
 _THREAD_BYTES = 64 * 10**6
 """With less than this each, DuckDB's threads run out of memory before they can spill."""
-_attaching = threading.Lock()
-_attached: defaultdict[str | None, set[Path]] = defaultdict(set)
-"""The stored tables that the shared database of each budget has open."""
+_polars_types: dict[str, pl.DataType] = {}
+"""By DuckDB's names for them."""
 
 
 class OutOfMemory(QueryError):
@@ -59,7 +59,7 @@ def _folder() -> Path:
     return Path(folder.name)
 
 
-def _open(budget: str | None, files: Sequence[str] = ()) -> "DuckDBPyConnection":
+def _open(budget: str | None, files: Sequence[str]) -> "DuckDBPyConnection":
     import duckdb
 
     off = (
@@ -83,25 +83,94 @@ def _open(budget: str | None, files: Sequence[str] = ()) -> "DuckDBPyConnection"
     return database
 
 
-_shared = cache(_open)
+class _Database:
+    """Beside the stored tables, it may read only `files`. Another `version` of those needs another."""
+
+    def __init__(
+        self, budget: str | None, files: Sequence[str] = (), version: object = None
+    ) -> None:
+        self._root, self._lock = _open(budget, files), threading.Lock()
+        self._attached: set[Path] = set()
+
+    def cursor(self, tables: Stored) -> "DuckDBPyConnection":
+        connection = self._root.cursor()
+        for name, table in tables.items():
+            path = Path(table)
+            # ATTACH IF NOT EXISTS can wait forever for a file that another database has open.
+            with self._lock:
+                if path not in self._attached:
+                    connection.execute(f"attach {literal(str(path))} as {path.stem} (read_only)")
+                    self._attached.add(path)
+            connection.execute(f"create temp view {identifier(name)} as from {path.stem}.{TABLE}")
+        return connection
+
+
+_shared, _of_files = cache(_Database), lru_cache(1)(_Database)
+
+
+def _budget() -> str | None:
+    return os.environ.get("ALIQUOT_MEMORY")
 
 
 @contextmanager
 def connect(
-    tables: Stored = NO_TABLES, files: Sequence[str] = ()
+    tables: Stored = NO_TABLES, files: Sequence[str] = (), version: str | None = None
 ) -> Iterator["DuckDBPyConnection"]:
-    """A connection that sees `tables`. One that may also read `files` has a database to itself."""
+    """A connection that sees `tables`, and may read `files` in a database that is theirs alone."""
+    with _as_query_errors():
+        database = _of_files(_budget(), tuple(files), version) if files else _shared(_budget())
+        with database.cursor(tables) as connection:
+            yield connection
+
+
+@dataclass
+class _Slot:
+    """A table in memory, which can be exchanged under the view that DuckDB has of it."""
+
+    rows: pa.Table
+
+    def __arrow_c_schema__(self) -> object:
+        return self.rows.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.rows.__arrow_c_stream__()
+
+
+_idle: "deque[tuple[object, DuckDBPyConnection, dict[str, _Slot]]]" = deque(maxlen=64)
+"""Connections by what they see. Making their views anew takes as long as a small query."""
+_idle_lock = threading.Lock()
+
+
+@contextmanager
+def holding(
+    frames: Mapping[str, Part], aliases: Mapping[str, str], tables: Stored = NO_TABLES
+) -> Iterator["DuckDBPyConnection"]:
+    """A connection that sees `tables`, and these frames with their columns under `aliases`."""
+    given = {name: _to_arrow(frame, aliases) for name, frame in frames.items()}
+    paths = {name: os.fspath(table) for name, table in tables.items()}
+    sees = _budget(), paths, {name: rows.schema for name, rows in given.items()}
+    with _idle_lock:
+        if found := next((own for own in reversed(_idle) if own[0] == sees), None):
+            _idle.remove(found)
+    with _as_query_errors():
+        _, connection, slots = found or (sees, _shared(_budget()).cursor(tables), {})
+        for name, rows in given.items():
+            slots.setdefault(name, _Slot(rows)).rows = rows
+            if not found:
+                connection.register(name, slots[name])
+        yield connection
+    for slot in slots.values():
+        slot.rows = pa.Table.from_batches([], slot.rows.schema)
+    with _idle_lock:
+        _idle.append((sees, connection, slots))
+
+
+@contextmanager
+def _as_query_errors() -> Iterator[None]:
     import duckdb
 
-    budget = os.environ.get("ALIQUOT_MEMORY")
     try:
-        with _open(budget, files) if files else _shared(budget).cursor() as connection:
-            for name, table in tables.items():
-                _attach(connection, path := Path(table), set() if files else _attached[budget])
-                connection.execute(
-                    f"create temp view {identifier(name)} as from {path.stem}.{TABLE}"
-                )
-            yield connection
+        yield
     except duckdb.OutOfMemoryException as error:
         raise OutOfMemory(
             f"The query does not fit in memory: {first_line(error).partition(': ')[2]}. "
@@ -110,14 +179,6 @@ def connect(
     except duckdb.Error as error:
         # What follows "LINE 1:" is the query as it was rewritten, not as the user wrote it.
         raise QueryError(" ".join(str(error).partition("\nLINE ")[0].split())) from error
-
-
-def _attach(connection: "DuckDBPyConnection", path: Path, attached: set[Path]) -> None:
-    # ATTACH IF NOT EXISTS can wait forever for a file that another database has open.
-    with _attaching:
-        if path not in attached:
-            connection.execute(f"attach {literal(str(path))} as {path.stem} (read_only)")
-            attached.add(path)
 
 
 def store(parts: Iterable[Part], no_rows: Part, aliases: Mapping[str, str]) -> Path:
@@ -135,6 +196,7 @@ def store(parts: Iterable[Part], no_rows: Part, aliases: Mapping[str, str]) -> P
 
 
 def discard(path: Path) -> None:
+    _of_files.cache_clear()
     with connect() as connection:
         connection.execute(f"detach database if exists {path.stem}")
     path.unlink(missing_ok=True)
@@ -217,7 +279,7 @@ def streaming(
     aliases: Mapping[str, str],
 ) -> Iterator[None]:
     """Within it, the connection has these rows as `TABLE`."""
-    table = Rows(parts, no_rows, aliases)
+    table = _Stream(parts, no_rows, aliases)
     connection.register(TABLE, table)
     try:
         yield
@@ -227,11 +289,26 @@ def streaming(
         raise
 
 
+def select(
+    query: str, rows: Part, aliases: Mapping[str, str], tables: Stored = NO_TABLES
+) -> pa.Table:
+    """Like `run`, over rows that are in memory."""
+    with holding({TABLE: rows}, aliases, tables) as connection:
+        return _fetch_arrow(connection, query)
+
+
 def fetch(connection: "DuckDBPyConnection", query: str) -> pl.DataFrame:
+    return to_frame(_fetch_arrow(connection, query))
+
+
+def _fetch_arrow(connection: "DuckDBPyConnection", query: str) -> pa.Table:
     result = connection.sql(query).to_arrow_table()
+    return pa.Table.from_arrays(list(map(_without_intervals, result.columns)), result.column_names)
+
+
+def to_frame(result: pa.Table) -> pl.DataFrame:
     try:
-        columns = list(map(_without_intervals, result.columns))
-        return from_arrow(pa.Table.from_arrays(columns, result.column_names))
+        return from_arrow(result)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise QueryError(f"Cast the result to plainer types: {first_line(error)}.") from error
 
@@ -240,9 +317,18 @@ def describe(
     query: str, no_rows: Part, aliases: Mapping[str, str], tables: Stored = NO_TABLES
 ) -> list[tuple[str, str]]:
     """The names of a query's columns, each with DuckDB's name for its type."""
-    with connect(tables) as connection, streaming(connection, list, no_rows, aliases):
+    with holding({TABLE: no_rows}, aliases, tables) as connection:
         relation = connection.sql(query)
         return list(zip(relation.columns, map(str, relation.types), strict=True))
+
+
+def schema_of(query: str, no_rows: Part, aliases: Mapping[str, str], tables: Stored) -> pl.Schema:
+    """That of a query's result. It is run only if it has a type that no earlier one had."""
+    names, types = zip(*describe(query, no_rows, aliases, tables), strict=True)
+    if not _polars_types.keys() >= set(types):
+        dtypes = to_frame(select(query, no_rows, aliases, tables)).dtypes
+        _polars_types.update(zip(types, dtypes, strict=True))
+    return pl.Schema(zip(names, map(_polars_types.__getitem__, types), strict=True))
 
 
 def _without_intervals(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -256,7 +342,7 @@ def _without_intervals(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([pl.Series(spans, dtype=pl.Duration("us")).to_arrow()])
 
 
-class Rows:
+class _Stream:
     """A table that DuckDB can scan any number of times."""
 
     def __init__(
@@ -267,7 +353,7 @@ class Rows:
         """DuckDB would pass on only the text of an error in the stream."""
         # The first part tells the encodings, and the first scan goes on from it.
         self._rest: Iterator[Part] | None = iter(parts())
-        self._first = self._to_arrow(next(self._rest, no_rows))
+        self._first = _to_arrow(next(self._rest, no_rows), aliases)
 
     def __arrow_c_schema__(self) -> object:
         return self._first.schema.__arrow_c_schema__()
@@ -280,7 +366,7 @@ class Rows:
         rest, self._rest = self._rest or islice(self._parts(), 1, None), None
         try:
             yield from self._first.to_batches()
-            for table in map(self._to_arrow, rest):
+            for table in (_to_arrow(part, self._aliases) for part in rest):
                 is_alike = table.schema.types == self._first.schema.types
                 yield from (table if is_alike else table.cast(self._first.schema)).to_batches()
         except GeneratorExit:
@@ -289,16 +375,10 @@ class Rows:
             self.failures.append(error)
             raise
 
-    def _to_arrow(self, part: Part) -> pa.Table:
-        table = (
-            part.to_arrow(compat_level=pl.CompatLevel.newest())
-            if isinstance(part, pl.DataFrame)
-            else part
-        )
-        columns = [
-            column.cast(pa.float32())
-            if column.type == pa.float16()
-            else column  # Unknown to DuckDB.
-            for column in table.columns
-        ]
-        return pa.Table.from_arrays(columns, [self._aliases.get(n, n) for n in table.column_names])
+
+def _to_arrow(part: Part, aliases: Mapping[str, str]) -> pa.Table:
+    newest = pl.CompatLevel.newest()
+    table: pa.Table = part.to_arrow(compat_level=newest) if isinstance(part, pl.DataFrame) else part
+    # DuckDB has no float16.
+    columns = [own.cast(pa.float32()) if own.type == pa.float16() else own for own in table.columns]
+    return pa.Table.from_arrays(columns, [aliases.get(name, name) for name in table.column_names])

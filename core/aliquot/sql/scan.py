@@ -44,7 +44,7 @@ def run(
     if source and files and not any(re.search(r"[*?\[]", file) for file in files):
         wanted = [dtype for _, dtype in sandbox.describe(f"from {TABLE}", no_rows, columns)]
         try:
-            with sandbox.connect(tables, files) as connection:
+            with sandbox.connect(tables, files, blocks.manifest.run) as connection:
                 if view := _view(connection, blocks, files, columns, wanted):
                     connection.execute(f"create temp view {TABLE} as {view}")
                     return _watched(connection, query, progress)

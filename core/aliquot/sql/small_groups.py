@@ -19,8 +19,9 @@ from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.groups import FOURTH, HIGH, LOW, KnownValues
 from aliquot.sampling.packed_batch import Mask
 from aliquot.sampling.sketches import Range
+from aliquot.sql import group_keys
 from aliquot.sql.expression import UNKNOWN, Expression
-from aliquot.sql.query import Query
+from aliquot.sql.query import Query, evaluate
 
 _PLACE = "__aliquot_value__"
 _MOST_DERIVED = 100
@@ -88,7 +89,7 @@ class ByColumn:
         """Where in its `keys` each of `count` groups is."""
         if not self.keys.width:
             return np.zeros(count, np.int64)
-        return _places(keys, self.keys)
+        return group_keys.places(keys, self.keys)
 
 
 def by_columns(blocks: Blocks, query: Query, types: pl.Schema) -> Iterator[ByColumn]:
@@ -107,14 +108,17 @@ def by_columns(blocks: Blocks, query: Query, types: pl.Schema) -> Iterator[ByCol
             # The rest of the filter may be what keeps an expression from failing.
             with suppress(QueryError):
                 rows = _evaluated(known.values.alias(name), own_keys, own)
-                found = rows.drop(_PLACE).cast({pl.Enum: pl.String, pl.Categorical: pl.String})
-                found = found.cast({key: types[key] for key in own_keys})
-                distinct, values = (
-                    found.unique(maintain_order=True) if own_keys else found,
-                    rows[_PLACE].to_numpy(),
-                )
-                groups = _places(found, distinct) if own_keys else np.zeros_like(values)
+                values, distinct = rows[_PLACE].to_numpy(), pl.DataFrame()
+                groups = np.zeros_like(values)
+                if own_keys:
+                    typed = [_as_type(rows[key], types[key]) for key in own_keys]
+                    distinct, [groups] = group_keys.united([pl.DataFrame(typed)])
                 yield ByColumn(distinct, known, values, groups, is_all)
+
+
+def _as_type(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    is_coded = values.dtype in (pl.Enum, pl.Categorical)
+    return (values.cast(pl.String) if is_coded else values).cast(dtype)
 
 
 def _is_of(expression: Expression, name: str) -> bool:
@@ -133,14 +137,7 @@ def _evaluated(
         sql = " and ".join(condition.sql for condition in conditions)
         where = Expression(sql, sql, conditions[0].columns)
     select = [_PLACE, *(f"{key.sql} as {name}" for name, key in keys.items())]
-    return Query((), where, tuple(keys.values())).select(select, pl.DataFrame([values, places]))
-
-
-def _places(keys: pl.DataFrame, among: pl.DataFrame) -> Integers:
-    """-1 for a key that is not there."""
-    numbered = among.with_row_index(_PLACE)
-    found = keys.join(numbered, among.columns, "left", nulls_equal=True, maintain_order="left")
-    return found[_PLACE].cast(pl.Int64).fill_null(-1).to_numpy()
+    return evaluate(select, list(keys.values()), pl.DataFrame([values, places]), where)
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Unpack
 
 import polars as pl
+from cachetools import LRUCache, cached
 from sqlglot import exp
 
 from aliquot.engine.executor import Executor, Progress, silent
@@ -18,10 +20,11 @@ from aliquot.sampling.blocks import Blocks
 from aliquot.sql import normalise, other_tables, planner, sandbox, syntax
 from aliquot.sql.estimate import Estimate, start_plan
 from aliquot.sql.exact_rows import ExactRows, Select
-from aliquot.sql.plan import NotEstimable
+from aliquot.sql.plan import NotEstimable, Plan
 from aliquot.sql.sandbox import TABLE
 from aliquot.sql.view import View
 
+_MOST_PREPARED = 32
 _INTERPOLATING = re.compile("median|mad|(quantile|percentile)_cont")
 _IN_FLOATS = re.compile(
     "f?avg|mean|fsum|std.*|var(_.*|iance)|sem|skewness|kurtosis.*|corr|covar_.*|regr_.*"
@@ -39,16 +42,8 @@ def start(
 ) -> Estimate | ExactRows:
     """An estimate that has read nothing yet, or else the query's exact rows."""
     _check_names(tables)
-    tree = syntax.parse(text, tables)
+    tree = _parsed(text, tuple(tables))
     select = _checked(blocks, text, tree, tables, progress)
-    schema = blocks.schema.parsed
-    no_rows = pl.Schema({name: schema[name] for name in select.columns}).to_frame()
-
-    def names_of(query: str) -> list[str]:
-        """DuckDB judges the query as it was written, and names its columns."""
-        with sandbox.naming_columns(select.known_names(blocks)):
-            described = sandbox.describe(query, no_rows, select.columns, select.tables)
-        return [name for name, _ in described]
 
     def values_of(query: str) -> list[str]:
         found = start(blocks, query, tables, seed=seed, progress=progress).refine(rel_error=1)
@@ -57,16 +52,9 @@ def start(
         return sorted(found.to_frame().to_series().drop_nulls())
 
     try:
-        if not isinstance(tree, exp.Query):
-            raise NotEstimable("the planner cannot read it")
-        pivotless = normalise.without_pivots(normalise.inlined(tree), values_of, names_of)
-        if not pivotless.find(exp.AggFunc):
-            raise NotEstimable(normalise.ROWS)
-        names = names_of(syntax.render(pivotless) if tree.find(exp.Pivot) else text)
-        plan = planner.plan(pivotless, select, no_rows)
-        if plan.remainder is None or len(plan.remainder.columns) != len(names):
-            raise NotEstimable("the planner cannot tell which columns it means")
-        view = View(tuple(zip(plan.remainder.columns, names, strict=True)))
+        # The columns of a PIVOT can depend on the sample.
+        planned = _plan if tree.find(exp.Pivot) else _prepared
+        plan, view = planned(blocks, tree, select, values_of)
         return start_plan(blocks, plan, seed, confidence, view)
     except NotEstimable as refusal:
         reason = str(refusal)
@@ -88,6 +76,39 @@ def run(
 ) -> Estimate | ExactRows:
     started = start(blocks, text, tables, seed=seed, confidence=confidence, progress=progress)
     return started.refine(progress=progress, **stop)
+
+
+def _plan(
+    blocks: Blocks, tree: exp.Expr, select: Select, values_of: Callable[[str], list[str]]
+) -> tuple[Plan, View]:
+    schema = blocks.schema.parsed
+    no_rows = pl.Schema({name: schema[name] for name in select.columns}).to_frame()
+
+    def names_of(query: str) -> list[str]:
+        """DuckDB judges the query as it was written, and names its columns."""
+        with sandbox.naming_columns(select.known_names(blocks)):
+            described = sandbox.describe(query, no_rows, select.columns, select.tables)
+        return [name for name, _ in described]
+
+    if not isinstance(tree, exp.Query):
+        raise NotEstimable("the planner cannot read it")
+    pivotless = normalise.without_pivots(normalise.inlined(tree), values_of, names_of)
+    if not pivotless.find(exp.AggFunc):
+        raise NotEstimable(normalise.ROWS)
+    names = names_of(syntax.render(pivotless) if tree.find(exp.Pivot) else select.text)
+    plan = planner.plan(pivotless, select, no_rows)
+    if plan.remainder is None or len(plan.remainder.columns) != len(names):
+        raise NotEstimable("the planner cannot tell which columns it means")
+    return plan, View(tuple(zip(plan.remainder.columns, names, strict=True)))
+
+
+def _plan_key(blocks: Blocks, _: exp.Expr, select: Select, __: object) -> Hashable:
+    return blocks.fingerprint(), select.text, *select.tables.items()
+
+
+# As with a database's prepared statements, a text that is asked again is not planned again.
+_parsed = lru_cache(_MOST_PREPARED)(syntax.parse)
+_prepared = cached(LRUCache(_MOST_PREPARED), _plan_key, threading.Lock())(_plan)
 
 
 def _check_names(tables: Mapping[str, Table]) -> None:

@@ -6,13 +6,15 @@ worked out with two imagined rows at each end of the range, and the widest reach
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from itertools import product
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import chain, product
+from operator import add
 from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
+from propcache.api import cached_property
 
 from aliquot.engine.columns import Floats, Integers
 from aliquot.engine.results import Ends, Intervals
@@ -24,6 +26,8 @@ SHAPES = ("skew", "kurtosis")
 """One far row moves these more than many do."""
 _MOST_CONCENTRATED = 0.2
 """The sum of the squared shares that rows have in a group's variance, beyond which a few decide it."""
+_LANES = 8
+"""Rows take turns among so many sums for a group, so that no addition waits for the one before."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Rows:
 
     groups: Integers
     values: dict[str, Floats]
+    places: npt.NDArray[np.integer] | None = None
+    """Each one's place in its batch, or the bucket dealt to it, for those who need to know."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> "Rows":
@@ -39,23 +45,35 @@ class Rows:
         if len(filled) == 1:
             return filled[0]
         values = {n: np.concatenate([part.values[n] for part in filled]) for n in filled[0].values}
-        return Rows(np.concatenate([part.groups for part in filled]), values)
+        places = [part.places for part in filled if part.places is not None]
+        groups = np.concatenate([part.groups for part in filled])
+        return Rows(groups, values, np.concatenate(places) if len(places) == len(filled) else None)
 
     def __getitem__(self, keep: npt.NDArray[np.bool_]) -> "Rows":
-        if keep.all():
+        if (count := np.count_nonzero(keep)) == len(keep):
             return self
-        return Rows(self.groups[keep], {name: values[keep] for name, values in self.values.items()})
+        # A mask is quick only over long runs.
+        rows = keep if count > 0.99 * len(keep) else np.flatnonzero(keep)
+        values = {name: own[rows] for name, own in self.values.items()}
+        return Rows(self.groups[rows], values, None if self.places is None else self.places[rows])
 
     def having(self, names: list[str]) -> "Rows":
-        """The rows that have a value for all of these arguments."""
-        return Rows(self.groups, {name: self.values[name] for name in names}).where_given(names)
+        """The rows that have a value for all of these arguments. Other arguments may be left out."""
+        values = {name: self.values[name] for name in names}
+        gaps = [gap for gap in map(np.isnan, values.values()) if gap.any()]
+        return replace(self, values=values)[~reduce(np.logical_or, gaps)] if gaps else self
 
-    def where_given(self, names: list[str]) -> "Rows":
-        """Likewise, with all their other values."""
-        chosen = self
-        for name in names:
-            chosen = chosen[~np.isnan(chosen.values[name])]
-        return chosen
+    def totals(self, count: int, terms: Floats | float = 1.0) -> Floats:
+        """The sum of a term for each row, or else the number of rows, in each of `count` groups."""
+        sums = np.zeros(count * _LANES)
+        np.add.at(sums, self._lanes, terms)
+        return np.asarray(np.einsum("gl->g", sums.reshape(count, _LANES)))
+
+    @cached_property
+    def _lanes(self) -> Integers:
+        lanes = np.multiply(self.groups, _LANES, dtype=np.int64)
+        lanes += np.arange(len(lanes), dtype=np.int32) & (_LANES - 1)
+        return np.asarray(lanes)
 
 
 @dataclass(frozen=True)
@@ -111,6 +129,10 @@ class Design:
     groups: int
     confidence: float
 
+    @property
+    def scale(self) -> float:
+        return self.total / max(self.read, 1)
+
 
 def monomial(arguments: Sequence[Floats], powers: Sequence[int]) -> Floats:
     factors = [
@@ -119,114 +141,119 @@ def monomial(arguments: Sequence[Floats], powers: Sequence[int]) -> Floats:
     return reduce(np.multiply, factors) if factors else np.ones_like(arguments[0])
 
 
-@np.errstate(all="ignore")
-def estimate(
-    statistic: str, names: list[str], rest: Rows, tail: Rows, ranges: Sequence[Ends], design: Design
-) -> Intervals:
-    """Each group's statistic. `ranges` bound the arguments outside the tail index."""
-    smooth, scale = SMOOTH[statistic], design.total / max(design.read, 1)
-    rest, tail = (_usable(statistic, rows, names) for rows in (rest, tail))
+@dataclass(frozen=True)
+class PowerSums:
+    """All that a statistic needs of the rows, in each group."""
 
-    def total(rows: Rows, terms: Floats | None = None) -> Floats:
-        return np.bincount(rows.groups, terms, design.groups).astype(np.float64)
+    statistic: str
+    design: Design
+    rows: Rows
+    """Those that count, of the ones drawn outside the tail index."""
+    arguments: list[Floats]
+    """Their values, less their group's `centres`."""
+    centres: list[Floats]
+    seen: Floats
+    """How many they are."""
+    read: Floats
+    """Their sum for each of the statistic's powers."""
+    gram: Floats
+    """Likewise, for each product of two powers."""
+    known: Floats
+    """Like `read`, with the tail index added."""
 
-    seen = total(rest)
-    count = seen * scale + total(tail)
-    centres = [
-        np.nan_to_num((total(rest, rest.values[n]) * scale + total(tail, tail.values[n])) / count)
-        if smooth.is_centred
-        else np.zeros(design.groups)
-        for n in names
-    ]
-    sampled, certain = (
-        [
-            rows.values[n] - c[rows.groups] if smooth.is_centred else rows.values[n]
-            for n, c in zip(names, centres, strict=True)
-        ]
-        for rows in (rest, tail)
-    )
-    products = {tuple(np.add(a, b)) for a, b in product(smooth.powers, repeat=2)}
-    sums = {
-        p: total(rest, monomial(sampled, p)) if any(p) else seen
-        for p in {*smooth.powers, *products}
-    }
-    read = np.array([sums[p] for p in smooth.powers])
-    gram = np.array([[sums[tuple(np.add(a, b))] for b in smooth.powers] for a in smooth.powers])
-    known = read + [total(tail, monomial(certain, p)) for p in smooth.powers]
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, statistic: str, names: list[str], rest: Rows, tail: Rows, design: Design) -> Self:
+        smooth = SMOOTH[statistic]
+        rest, tail = (_usable(statistic, rows, names) for rows in (rest, tail))
+        sampled, certain = ([rows.values[name] for name in names] for rows in (rest, tail))
+        of_rest, of_tail = (partial(rows.totals, design.groups) for rows in (rest, tail))
+        seen, centres = of_rest(), [np.zeros(design.groups)] * len(names)
+        if smooth.is_centred:
+            count, pairs = seen * design.scale + of_tail(), zip(sampled, certain, strict=True)
+            centres = [
+                np.nan_to_num((of_rest(a) * design.scale + of_tail(b)) / count) for a, b in pairs
+            ]
+            sampled, certain = (
+                [rows.values[n] - c.take(rows.groups) for n, c in zip(names, centres, strict=True)]
+                for rows in (rest, tail)
+            )
+        products = [[tuple(map(add, a, b)) for b in smooth.powers] for a in smooth.powers]
+        wanted = {*smooth.powers, *chain(*products)}
+        sums = {p: of_rest(monomial(sampled, p)) if any(p) else seen for p in wanted}
+        read = np.array([sums[p] for p in smooth.powers])
+        gram = np.array([[sums[p] for p in own] for own in products])
+        known = read + [of_tail(monomial(certain, p)) for p in smooth.powers]
+        return cls(statistic, design, rest, sampled, centres, seen, read, gram, known)
 
-    def interval(imagined: Floats, copies: float) -> tuple[Floats, Floats]:
-        rows, unread = design.read + copies, design.total - design.read
-        sample = read + copies * imagined
-        value, slope = _with_gradient(smooth, known + sample * (unread / max(rows, 1)))
-        squares = (
-            np.einsum("ig,ijg,jg->g", slope, gram, slope)
-            + copies * (slope * imagined).sum(axis=0) ** 2
+    @np.errstate(all="ignore")
+    def intervals(self, ranges: Sequence[Ends]) -> Intervals:
+        """Each group's statistic. `ranges` bound the arguments outside the tail index."""
+        statistic, smooth, design = self.statistic, SMOOTH[self.statistic], self.design
+        seen, read, gram, known = self.seen, self.read, self.gram, self.known
+
+        def interval(imagined: Floats, copies: float) -> tuple[Floats, Floats]:
+            rows, unread = design.read + copies, design.total - design.read
+            sample = read + copies * imagined
+            value, slope = _with_gradient(smooth, known + sample * (unread / max(rows, 1)))
+            squares = (
+                np.einsum("ig,ijg,jg->g", slope, gram, slope)
+                + copies * (slope * imagined).sum(axis=0) ** 2
+            )
+            variance = np.maximum(squares - (slope * sample).sum(axis=0) ** 2 / rows, 0) / (
+                rows - 1
+            )
+            return value, t_score(design.confidence, seen + copies) * np.sqrt(
+                variance * design.total * unread / rows
+            )
+
+        value, margin = interval(np.zeros_like(read), 0)
+        low, high = value - margin, value + margin
+        corners = list(product(*ranges))
+        if statistic == "sum" and (seen == design.read).any():
+            corners.append(
+                (0,)
+            )  # Every row drawn has a value, yet others may have none, or not match.
+        for corner in corners:
+            point = [end - centre for end, centre in zip(corner, self.centres, strict=True)]
+            imagined = np.array([monomial(point, p) for p in smooth.powers])
+            reached = [interval(imagined, IMAGINED_ROWS)]
+            if statistic in SHAPES:  # Down to a single row of the table.
+                fewer = np.geomspace(1 / max(design.scale, 1), IMAGINED_ROWS, 3, endpoint=False)
+                reached += [(interval(imagined, copies)[0], margin) for copies in fewer]
+            for middle, own in reached:
+                low, high = np.fmin(low, middle - own), np.fmax(high, middle + own)
+
+        is_bounded = all(np.isfinite(end).all() for ends in ranges for end in ends)
+        is_vague = (seen < smooth.fewest_rows) | ~np.isfinite(value) | (not is_bounded)
+        if statistic in SHAPES:
+            is_vague |= gram[2, 2] > _MOST_CONCENTRATED * read[2] ** 2
+        if statistic == "ratio":
+            is_vague |= _may_vanish(read[1], gram[1, 1], known[1] - read[1], design.scale)
+        shift = self.centres[0] if statistic == "mean" else 0
+        return Intervals(
+            value + shift,
+            np.where(is_vague, -np.inf, low + shift),
+            np.where(is_vague, np.inf, high + shift),
         )
-        variance = np.maximum(squares - (slope * sample).sum(axis=0) ** 2 / rows, 0) / (rows - 1)
-        return value, t_score(design.confidence, seen + copies) * np.sqrt(
-            variance * design.total * unread / rows
-        )
 
-    value, margin = interval(np.zeros_like(read), 0)
-    low, high = value - margin, value + margin
-    corners = list(product(*ranges))
-    if statistic == "sum" and (seen == design.read).any():
-        corners.append((0,))  # Every row drawn has a value, yet others may have none, or not match.
-    for corner in corners:
-        point = [end - centre for end, centre in zip(corner, centres, strict=True)]
-        imagined = np.array([monomial(point, p) for p in smooth.powers])
-        reached = [interval(imagined, IMAGINED_ROWS)]
-        if statistic in SHAPES:  # Down to a single row of the table.
-            fewer = np.geomspace(1 / max(scale, 1), IMAGINED_ROWS, 3, endpoint=False)
-            reached += [(interval(imagined, copies)[0], margin) for copies in fewer]
-        for middle, own in reached:
-            low, high = np.fmin(low, middle - own), np.fmax(high, middle + own)
-
-    is_bounded = all(np.isfinite(end).all() for ends in ranges for end in ends)
-    is_vague = (seen < smooth.fewest_rows) | ~np.isfinite(value) | (not is_bounded)
-    if statistic in SHAPES:
-        is_vague |= gram[2, 2] > _MOST_CONCENTRATED * read[2] ** 2
-    if statistic == "ratio":
-        is_vague |= _may_vanish(read[1], gram[1, 1], known[1] - read[1], scale)
-    shift = centres[0] if statistic == "mean" else 0
-    return Intervals(
-        value + shift,
-        np.where(is_vague, -np.inf, low + shift),
-        np.where(is_vague, np.inf, high + shift),
-    )
-
-
-@np.errstate(all="ignore")
-def influence(
-    statistic: str, names: list[str], rest: Rows, tail: Rows, design: Design
-) -> tuple[Rows, Floats]:
-    """The sampled rows that count, and each one's term in the linear part of its group's statistic."""
-    smooth, scale = SMOOTH[statistic], design.total / max(design.read, 1)
-    rest, tail = (own if statistic == "ratio" else own.where_given(names) for own in (rest, tail))
-    if statistic == "sum":
-        return rest, rest.values[names[0]]
-    rows, sampled = (
-        Rows.joined([_usable(statistic, own, names) for own in (rest, tail)]),
-        len(rest.groups),
-    )
-    weights = np.where(np.arange(len(rows.groups)) < sampled, scale, 1)
-
-    def total(terms: Floats | int) -> Floats:
-        return np.bincount(rows.groups, weights * terms, design.groups).astype(np.float64)
-
-    arguments = [rows.values[name] for name in names]
-    if smooth.is_centred:
-        arguments = [values - (total(values) / total(1))[rows.groups] for values in arguments]
-    terms = [monomial(arguments, powers) for powers in smooth.powers]
-    _, slope = _with_gradient(smooth, np.array(list(map(total, terms))))
-    parts = (own[rest.groups] * term[:sampled] for own, term in zip(slope, terms, strict=True))
-    return rest, reduce(np.add, parts)
+    @np.errstate(all="ignore")
+    def influence(self) -> Floats:
+        """For each of the `rows`, its term in the linear part of its group's statistic."""
+        if self.statistic == "sum":
+            return self.arguments[0]
+        smooth = SMOOTH[self.statistic]
+        _, slope = _with_gradient(smooth, self.known + self.read * (self.design.scale - 1))
+        pairs = zip(slope, smooth.powers, strict=True)
+        terms = (own.take(self.rows.groups) * monomial(self.arguments, p) for own, p in pairs)
+        return np.asarray(reduce(np.add, terms))
 
 
 def _usable(statistic: str, rows: Rows, names: list[str]) -> Rows:
     """A ratio's two sums each skip their own nulls; other statistics skip the row."""
     if statistic == "ratio":
-        return Rows(rows.groups, {name: np.nan_to_num(rows.values[name]) for name in names})
+        values = {name: rows.values[name] for name in names}
+        return replace(rows, values={n: np.where(np.isnan(v), 0, v) for n, v in values.items()})
     return rows.having(names)
 
 

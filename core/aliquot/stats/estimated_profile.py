@@ -144,7 +144,9 @@ def _moments(
     slack, found = np.spacing(abs(origin)) * is_long, {}
     ranges = [(low - origin - slack, high - origin + slack)]
     for statistic in _MOMENTS if column.kind == "number" else ("mean",):
-        bands = delta_method.estimate(statistic, [name], sampled, known, ranges, design)
+        bands = delta_method.PowerSums.of(statistic, [name], sampled, known, design).intervals(
+            ranges
+        )
         if statistic == "mean":
             value, least, most = (part + origin for part in bands.parts)
             bands = Intervals(value, least - slack, most + slack).within(tail.blocks.bounds(name))
