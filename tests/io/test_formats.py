@@ -17,7 +17,9 @@ import aliquot as aq
 from aliquot.engine import limits
 from aliquot.errors import LimitError, SourceError
 from aliquot.io import columnar
+from aliquot.io.columnar import Parquet
 from aliquot.io.options import ReadKeywords, ReadOptions
+from aliquot.io.streams import File, reading
 from samples import every_type, in_source_order, odd_names
 
 
@@ -38,6 +40,26 @@ def test_parquet_in_small_batches(read, group_rows):
     frame, buffer = pl.DataFrame({"x": range(10_000)}), pa.BufferOutputStream()
     pq.write_table(frame.to_arrow(), buffer, row_group_size=group_rows)
     assert_frame_equal(read(buffer.getvalue().to_pybytes(), "t.parquet", size=3000)[0], frame)
+
+
+def test_a_long_row_group_is_decoded_only_in_the_columns_needed(tmp_path):
+    frame = pl.DataFrame({"x": range(10_000), "s.t": list("ab") * 5000, "y": range(10_000)})
+    pq.write_table(frame.to_arrow(), path := tmp_path / "t.parquet")
+    undamaged = Parquet(File(path))
+    backwards = [f.load().rows.collect() for f in reversed(list(undamaged.fragments(30_000)))]
+    assert len(backwards) > 5
+    assert_frame_equal(pl.concat(reversed(backwards)), frame)
+
+    last, data = pq.read_metadata(path).row_group(0).column(2), bytearray(path.read_bytes())
+    middle = last.data_page_offset
+    data[middle : middle + 20] = b"\xff" * 20
+    path.write_bytes(data)
+    fragments = list(Parquet(File(path), like=undamaged).fragments(30_000))
+    intact = pl.concat(f.load().rows.select("s.t", "x").collect() for f in fragments)
+    assert_frame_equal(intact, frame["s.t", "x"])
+    for fragment in fragments[:2]:
+        with pytest.raises(SourceError, match="damaged"), reading("t"):
+            fragment.load().rows.collect()
 
 
 def test_repeated_names_in_parquet(tmp_path):

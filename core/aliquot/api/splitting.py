@@ -33,6 +33,7 @@ from aliquot.io.reader import Reader
 from aliquot.io.storage import AnyPath, Location, cache_folder, locate
 from aliquot.io.table import Table
 from aliquot.io.transaction import Transaction
+from aliquot.io.views import settled
 from aliquot.splitting.assignment import assign_stream
 from aliquot.splitting.config import (
     Bins,
@@ -123,12 +124,11 @@ class Split(Result):
         # All parts together settle the types, as they did in the source.
         whole = Reader(as_table(self.path, csv.model_dump()))
         whole.infer_schema()
-        readers = [
-            Reader(as_table(self.paths[p], csv.model_dump())) for p in parts if self.sizes[p]
-        ]
-        for reader in readers:
-            reader.use_schema(whole.schema)
-        return pl.concat([whole.schema.stored.to_frame().lazy(), *map(Reader.lazy, readers)])
+        frames = [whole.schema.stored.to_frame().lazy()]
+        for part in filter(self.sizes.get, parts):
+            table = as_table(self.paths[part], csv.model_dump())
+            frames.append(Reader(settled(table, whole.schema, self.sizes[part])).scan())
+        return pl.concat(frames)
 
     def to_frame(self) -> pl.DataFrame:
         """Each part's rows, their share of those in parts, and the share that was asked for.

@@ -13,19 +13,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aliquot.engine import limits
-from aliquot.engine.columns import MANY_COLUMNS, leaves
+from aliquot.engine.columns import leaves
 from aliquot.errors import SourceError
 from aliquot.io import storage
-from aliquot.io.checksums import CheckedParquet, open_parquet
+from aliquot.io.checksums import CheckedParquet
 from aliquot.io.frames import for_polars, from_arrow, row_bytes, slices
 from aliquot.io.reader import lazy_frame
+from aliquot.io.row_groups import AHEAD, Footer, GroupStream, arrow_reader, in_batches
 from aliquot.io.schema import columns_in
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Fragment, RawBatch, SourceInfo, evenly_spaced
+from aliquot.io.views import loaded_here
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 2**20
-_AHEAD = 2**16
-_SHORT_GROUP = 1000
 _LONG_FOOTER, _LARGE_GROUP = 2 * 10**6, 10**8
 
 
@@ -45,7 +45,7 @@ class _Layout:
 
     @classmethod
     def of(cls, file: File, checked: CheckedParquet, key: object, stored: float) -> Self:
-        parquet = _reader(checked)
+        parquet = arrow_reader(checked)
         meta, schema = parquet.metadata, parquet.schema_arrow
         limits.check_columns(len(schema), str(file))
         # Polars refuses repeated names and intervals, and garbles Spark's year 9999.
@@ -56,7 +56,7 @@ class _Layout:
             or any(column.converted_type == "INTERVAL" for column in parquet.schema)
         )
         if (unit := _int96_unit(checked, int96, str(file))) != "us":
-            parquet = _reader(checked, unit=unit)
+            parquet = arrow_reader(checked, unit=unit)
         is_scanned = not is_streamed and for_polars(schema) == schema and _suits_polars(checked)
         # Polars would take far more than the sample's size for large rows, or in a large group.
         is_light = (count := _sample_rows(meta)) == _SAMPLE_ROWS and not _has_large_group(meta)
@@ -64,7 +64,7 @@ class _Layout:
             checked.verify(range(min(1, meta.num_row_groups)))
             head = _scan(file).head(count).collect()
         else:
-            first = next(_in_batches(parquet, count, range(meta.num_row_groups)), None)
+            first = next(in_batches(parquet, count, range(meta.num_row_groups)), None)
             head = from_arrow(first or parquet.read_row_groups([]))
         types = _scan(file).collect_schema() if is_scanned and not is_light else head.schema
         return cls(
@@ -93,28 +93,11 @@ def _layout_key(file: CheckedParquet) -> object:
     return columns, hints, _suits_polars(file)
 
 
-@dataclass
-class _Footer:
-    """Opens a file for the fragments of one pass, which share its parsed footer."""
-
-    file: File
-    metadata: pq.FileMetaData | None = None
-
-    @contextmanager
-    def open(self) -> Iterator[CheckedParquet]:
-        with open_parquet(self.file.path, self.file.size, self.metadata) as checked:
-            self.metadata = checked.metadata
-            yield checked
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return _Footer, (self.file,)
-
-
 class Parquet:
     def __init__(self, file: File, like: "Parquet | None" = None) -> None:
         """If it turns out to be `like` another, only its footer is read."""
         self._file = file
-        with _Footer(file).open() as checked:
+        with Footer(file).open() as checked:
             meta, key = checked.metadata, _layout_key(checked)
             groups = map(meta.row_group, range(meta.num_row_groups))
             sizes = [(group.num_rows, group.total_byte_size) for group in groups]
@@ -131,7 +114,7 @@ class Parquet:
         self.info = SourceInfo(self._layout.types, meta.num_rows, size, declared=declared)
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        footer, first, taken = _Footer(self._file), 0, 0
+        footer, first, taken = Footer(self._file), 0, 0
         for index, (rows, group_size) in enumerate(self._groups):
             is_streamed = group_size > 1.5 * size or self._layout.is_streamed
             if taken and (is_streamed or taken + group_size > size):
@@ -140,24 +123,24 @@ class Parquet:
             if not is_streamed:
                 taken += group_size
             elif rows:
-                yield from self._stream(footer, index, size)
+                yield from self._slices(footer, index, size)
                 first = index + 1
         if taken:
             yield self._fragment(footer, range(first, len(self._groups)), taken)
 
     def scattered(self, count: int, size: int) -> Iterator[Fragment]:
         """The first rows of some row groups, which takes only their first pages."""
-        footer = _Footer(self._file)
+        footer = Footer(self._file)
 
         def load(group: int, share: int) -> RawBatch:
-            return next(self._stream(footer, group, share)).load()
+            return next(self._slices(footer, group, share)).load()
 
         groups = evenly_spaced([i for i, (rows, _) in enumerate(self._groups) if rows], count)
         for group in groups:
             share = size // len(groups)
             yield Fragment(str(self._file), share, partial(load, group, share))
 
-    def _fragment(self, footer: _Footer, groups: range, size: int) -> Fragment:
+    def _fragment(self, footer: Footer, groups: range, size: int) -> Fragment:
         schema, start, end = self.info.schema, self._starts[groups.start], self._starts[groups.stop]
         load = partial(_fetch_groups, footer, schema, groups)
         if self._layout.is_scanned:
@@ -165,31 +148,18 @@ class Parquet:
             load = partial(_read_rows, footer, schema, start, end, checked)
         return Fragment(str(self._file), size, load, rows=end - start)
 
-    def _stream(self, footer: _Footer, group: int, size: int) -> Iterator[Fragment]:
+    def _slices(self, footer: Footer, group: int, size: int) -> Iterator[Fragment]:
         """Polars would decode a whole row group for each slice of it."""
-        origin, share = str(self._file), size // len(self.info.schema)
-        ahead = max(_AHEAD, share) if storage.is_remote(self._file.path) else _AHEAD
-        rows, group_size = self._groups[group]
-        with reading(origin), footer.open() as checked:
-            reader = _reader(checked, ahead, self._layout.unit)
-            for batch in _in_batches(reader, max(1, size * rows // group_size), [group]):
-                load = partial(RawBatch, from_arrow(batch).lazy())
-                yield Fragment(origin, size, load, is_in_memory=True, rows=batch.num_rows)
-
-
-def _in_batches(file: pq.ParquetFile, rows: int, groups: Iterable[int]) -> Iterator[pa.RecordBatch]:
-    names = file.schema_arrow.names
-    is_wide = len(names) == len(set(names)) > MANY_COLUMNS
-    for group in groups:
-        if is_wide and file.metadata.row_group(group).num_rows <= _SHORT_GROUP:
-            # The decoders for all columns at once would outweigh the rows.
-            columns = []
-            for start in range(0, len(names), MANY_COLUMNS):
-                some = names[start : start + MANY_COLUMNS]
-                columns += file.read_row_group(group, some, use_threads=False).select(some).columns
-            yield from pa.Table.from_arrays(columns, schema=file.schema_arrow).to_reader(rows)
-        else:
-            yield from file.iter_batches(rows, [group])
+        schema, (rows, group_size) = self.info.schema, self._groups[group]
+        if self._layout.is_scanned:  # PyArrow's types may differ from those that Polars reads.
+            schema = from_arrow(pa.Table.from_batches([], self.fields)).schema
+        ahead = max(AHEAD, size // len(schema)) if storage.is_remote(self._file.path) else AHEAD
+        step = max(1, size * rows // group_size)
+        stream = GroupStream(footer, schema, group, rows, step, ahead, self._layout.unit)
+        for start in range(0, rows, step):
+            load, count = partial(stream.load, start), min(step, rows - start)
+            fragment = Fragment(str(self._file), size, load, is_in_memory=True, rows=count)
+            yield loaded_here(fragment)
 
 
 def _int96_unit(file: CheckedParquet, paths: list[str], origin: str) -> str:
@@ -199,7 +169,7 @@ def _int96_unit(file: CheckedParquet, paths: list[str], origin: str) -> str:
     ):
         return "us"  # Spark has nothing finer.
     has_nanoseconds = has_far_years = False
-    readings = (_reader(file, unit=unit).iter_batches(columns=paths) for unit in ("us", "ns"))
+    readings = (arrow_reader(file, unit=unit).iter_batches(columns=paths) for unit in ("us", "ns"))
     for both in zip(*readings, strict=True):
         for times in zip(*(leaves(from_arrow(batch).to_struct()) for batch in both), strict=True):
             if times[0].dtype == pl.Datetime:
@@ -226,18 +196,13 @@ def _sample_rows(meta: pq.FileMetaData) -> int:
     return int(max(1, min(_SAMPLE_ROWS, fitting)))
 
 
-def _reader(file: CheckedParquet, ahead: int = _AHEAD, unit: str = "us") -> pq.ParquetFile:
-    """One that takes `ahead` bytes of each column at a time, or with 0 all of them at once."""
-    return file.reader(buffer_size=ahead, pre_buffer=not ahead, coerce_int96_timestamp_unit=unit)
-
-
 def _scan(file: File, schema: pl.Schema | None = None) -> pl.LazyFrame:
     path = Path(str(file)).absolute()
     return pl.scan_parquet(path, glob=False, hive_partitioning=False, schema=schema)
 
 
 def _read_rows(
-    footer: _Footer, schema: pl.Schema, start: int, end: int, groups: range | None
+    footer: Footer, schema: pl.Schema, start: int, end: int, groups: range | None
 ) -> RawBatch:
     """Rows for Polars to decode. It checks nothing, so the row `groups` are checked first."""
     if groups:
@@ -246,11 +211,11 @@ def _read_rows(
     return RawBatch(_scan(footer.file, schema).slice(start, end - start))
 
 
-def _fetch_groups(footer: _Footer, schema: pl.Schema, groups: range) -> RawBatch:
+def _fetch_groups(footer: Footer, schema: pl.Schema, groups: range) -> RawBatch:
     def fetch(names: list[str]) -> Iterator[pl.DataFrame]:
         with footer.open() as checked:
             wanted = None if names == schema.names() else names
-            yield from_arrow(_reader(checked, 0).read_row_groups(groups, wanted))[names]
+            yield from_arrow(arrow_reader(checked, 0).read_row_groups(groups, wanted))[names]
 
     return RawBatch(lazy_frame(schema, fetch))
 

@@ -7,6 +7,7 @@ from functools import partial
 import polars as pl
 
 from aliquot.engine import limits
+from aliquot.engine.executor import Executor
 from aliquot.io import storage
 from aliquot.io.frames import from_arrow, row_bytes, slices
 from aliquot.io.reader import lazy_frame
@@ -45,8 +46,7 @@ class Orc:
             head = _head(self._file)
             yield Fragment(origin, size, partial(RawBatch, head.lazy()), is_in_memory=True)
             given = head.height
-            for load in stripes:
-                rows = load().rows.collect()
+            for rows in Executor().map(lambda load: load().rows.collect(), stripes):
                 yield from slices(rows[given:], size, origin)
                 given = max(0, given - rows.height)
 

@@ -25,6 +25,7 @@ from aliquot.io.read_log import PartLog, ReadLog
 from aliquot.io.schema import TableSchema
 from aliquot.io.storage import executor_for, locate
 from aliquot.io.table import Fragment, RawBatch, SourceInfo, Table
+from aliquot.io.views import only, settled
 
 T = TypeVar("T")
 
@@ -166,20 +167,18 @@ class Reader:
                 lambda: list(self.map(repeat(len), executor=executor, progress=progress))
             )
 
-    def use_schema(self, schema: TableSchema) -> None:
-        """Take the schema that an earlier pass over the same source settled."""
-        self.schema = schema
-        self._raw = pl.Schema(
-            {c.name: self._raw.get(c.name, pl.String()) if c.spelling else c.dtype for c in schema}
-        )
-
     def scan(self, progress: Progress = silent) -> pl.LazyFrame:
+        """A lazy frame that reads only the columns that a query needs."""
         self.infer_schema(progress)
-        return self.lazy()
 
-    def lazy(self) -> pl.LazyFrame:
-        """The rows, once the schema is settled."""
-        return lazy_frame(self.schema.stored, lambda names: (rows[names] for rows in self.stream()))
+        def stream(names: list[str]) -> Iterator[pl.DataFrame]:
+            reader = self
+            if len(names) < len(self.schema):
+                self.check_source()
+                reader = Reader(only(settled(self.source, self.schema, self.info.rows), names))
+            return (rows[names] for rows in reader.stream())
+
+        return lazy_frame(self.schema.stored, stream)
 
     def stream(self, progress: Progress = silent) -> Iterator[pl.DataFrame]:
         """The rows in batches, once the schema is settled."""
@@ -262,8 +261,8 @@ class Reader:
         stats = self._known + stats
         self._raw = stats.schema
         self.schema, self.type_notes = infer(stats, self.info, self._head.rows)
-        if settled := self.info.settled:
-            by_name = {column.name: column for column in settled}
+        if self.info.settled:
+            by_name = {column.name: column for column in self.info.settled}
             own = (by_name.get(column.name, column) for column in self.schema)
             self.schema, self.type_notes = TableSchema(tuple(own)), []
 
@@ -285,7 +284,8 @@ def lazy_frame(
     def produce(
         names: list[str] | None, predicate: pl.Expr | None, count: int | None, _: int | None
     ) -> Iterator[pl.DataFrame]:
-        names = names or schema.names()
+        # Asked for no column, it still has to tell how many rows there are.
+        names = schema.names() if names is None else names or schema.names()[:1]
         # Polars counts rows before it filters them.
         test = predicate if count is None else None
         for frame in stream(names) if pruned is None or test is None else pruned(names, test):
