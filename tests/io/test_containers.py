@@ -59,6 +59,13 @@ def test_pandas_own_index_becomes_a_column(read, orient):
     assert frame.to_dicts() == [{"index": i, **row} for i, row in zip("xyz", RECORDS, strict=True)]
 
 
+@pytest.mark.parametrize("orient", ["columns", "index"])
+def test_an_object_of_text_alone_is_longer_than_it_is_wide(read, orient):
+    places = {"city": ["Lyon", "Rome", "Oslo"], "country": ["France", "Italy", "Norway"]}
+    frame, _ = read(pd.DataFrame(places, index=list("xyz")).to_json(orient=orient), "t.json")
+    assert frame.to_dict(as_series=False) == {"index": list("xyz"), **places}
+
+
 @given(st.lists(st.text('"\\{}[], \n').map("x{}".format), min_size=1), st.integers(8, 200))
 def test_any_text_in_an_array_survives_any_cut(read, cells, size):
     rows = [{"a": cell, "b": [{"c": cell}]} for cell in cells]

@@ -1,6 +1,6 @@
 """JSON that is not a record to a line: arrays, indented records, and tables inside one object."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -99,12 +99,20 @@ def _lists_of_records(document: dict[str, Any], path: str) -> Iterator[tuple[str
 
 
 def _is_by_column(document: dict[str, dict[str, Any]]) -> bool:
-    """pandas writes columns outside by default, and rows on request. A column has one type."""
+    """pandas writes columns outside by default, and rows on request.
+
+    A column has one type. Where that holds both ways, a table is longer than it is wide.
+    """
     inner = list(document.values())
     if all(map(str.isdecimal, inner[0])) or all(map(str.isdecimal, document)):
         return all(map(str.isdecimal, inner[0]))
-    kinds = ({isinstance(v, str) for v in cells.values() if v is not None} for cells in inner)
-    return all(len(kind) < 2 for kind in kinds)
+    outside = [list(cells.values()) for cells in inner]
+    is_short = len(inner[0]) < len(inner) and _are_columns(zip(*outside, strict=True))
+    return _are_columns(outside) and not is_short
+
+
+def _are_columns(lists: Iterable[Iterable[Any]]) -> bool:
+    return all(len({isinstance(v, str) for v in own if v is not None}) < 2 for own in lists)
 
 
 def _indexed(rows: Rows, index: object) -> Rows:
