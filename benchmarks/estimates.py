@@ -4,6 +4,7 @@ import duckdb
 
 from benchmarks.harness import duration, faster, warm, within
 from benchmarks.inputs import lineitem, sampled
+from benchmarks.sql import retyped
 
 GROUPED = """
     select l_shipmode, avg(l_extendedprice), median(l_extendedprice)
@@ -65,7 +66,9 @@ def worst_cases():
     dataset = sampled(lineitem())
     for name, (query, error) in HARD.items():
         theirs = exact(lineitem(), query, 3)
-        ours = warm(lambda query=query, error=error: dataset.sql(query, rel_error=error), 3)
+        ours = warm(
+            lambda query=query, error=error: dataset.sql(retyped(query), rel_error=error), 3
+        )
         yield within(name, ours, 1.3 * theirs + 0.05, f"DuckDB, exact: {duration(theirs)}")
 
 

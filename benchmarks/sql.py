@@ -3,17 +3,19 @@
 import statistics
 import time
 from collections import Counter
-from itertools import chain
+from dataclasses import dataclass
+from itertools import chain, count
 
 import duckdb
 
 import aliquot as aq
 from benchmarks import everyday, grammar, tpch
-from benchmarks.harness import WORK, Line, duration, scratch, warm
-from benchmarks.inputs import sampled
+from benchmarks.harness import WORK, Line, duration, scratch, warm, within
+from benchmarks.inputs import lineitem, sampled
 from benchmarks.inputs import tpch as tpch_table
 
 PRECISION = 0.05
+_NUMBERS = count()
 STOPS = {
     "from 2%": {"fraction": 0.02},
     "from 10%": {"fraction": 0.1},
@@ -75,12 +77,28 @@ def coverage(tables=10, queries=100):
         )
 
 
+def retyped(text):
+    """The same query in a text that has not been asked yet, so that it is planned anew."""
+    return f"{text} -- {next(_NUMBERS)}"
+
+
+@dataclass(frozen=True)
+class _Race:
+    """In seconds. Only the `first` run reads blocks from the disk, and the other tables."""
+
+    theirs: float
+    first: float
+    new: float
+    again: float
+    found: object
+    truth: object
+
+
 def _race(dataset, text, paths):
-    """Seconds for DuckDB, and for the first and a later estimate, and that estimate."""
     others = {name: path for name, path in paths.items() if name != "data"}
 
-    def ask():
-        found = dataset.sql(text, tables=others, rel_error=PRECISION)
+    def ask(query):
+        found = dataset.sql(query, tables=others, rel_error=PRECISION)
         found.to_frame()
         return found
 
@@ -91,35 +109,37 @@ def _race(dataset, text, paths):
         theirs = warm(lambda: database.sql(text).to_arrow_table(), 3)
         truth = database.sql(text).pl()
     started = time.perf_counter()
-    ask()
-    cold = time.perf_counter() - started
-    ours, found = warm(ask, 3), ask()
-    return theirs, cold, ours, found, truth
+    ask(text)
+    first = time.perf_counter() - started
+    new, again = warm(lambda: ask(retyped(text)), 3), warm(lambda: ask(text), 3)
+    return _Race(theirs, first, new, again, ask(text), truth)
 
 
 def _report(races, aim):
-    gains = []
-    for name, (theirs, cold, ours, found, _) in races:
-        gains += [theirs / ours] * (not found.exact or not found.rows_read)
+    sampled_races = []
+    for name, race in races:
+        found, allowed = race.found, 1.3 * race.theirs + 0.05
+        sampled_races += [race] * (not found.exact or not found.rows_read)
         read = f"read {found.rows_read:,} rows" + ", exact" * found.exact
-        timing = f"{duration(ours)}; first {duration(cold)}"
-        allowed = 1.3 * theirs + 0.05
         yield Line(
             name,
-            timing,
-            f"DuckDB: {duration(theirs)}",
-            f"{theirs / ours:.3g}x; {read}",
+            f"{duration(race.new)}; first {duration(race.first)}, again {duration(race.again)}",
+            f"DuckDB: {duration(race.theirs)}",
+            f"{race.theirs / race.new:.3g}x; {read}",
             duration(allowed),
-            ours <= allowed,
+            race.new <= allowed,
         )
-    median = statistics.median(gains)
+    first, new, again = (
+        statistics.median(race.theirs / getattr(race, run) for race in sampled_races)
+        for run in ("first", "new", "again")
+    )
     yield Line(
-        f"the median of the {len(gains)} that need no scan",
+        f"the median of the {len(sampled_races)} that need no scan",
         "",
         "",
-        f"{median:.3g}x as fast",
+        f"{new:.3g}x as fast; first {first:.3g}x, again {again:.3g}x",
         f"{aim}x",
-        median >= aim,
+        new >= aim,
     )
 
 
@@ -130,7 +150,7 @@ def _tpch_races(scale, numbers):
         dataset = sampled(paths["data"])
         race = _race(dataset, text, paths)
         del paths["data"]
-        if not grammar.is_same(dataset.sql(text, tables=paths, fraction=1).to_frame(), race[-1]):
+        if not grammar.is_same(dataset.sql(text, tables=paths, fraction=1).to_frame(), race.truth):
             raise AssertionError(f"Query {number} does not give DuckDB's answer.")
         yield f"TPC-H {number}, {6 * scale}M rows", race
 
@@ -151,7 +171,7 @@ def _everyday_races(files):
 
 
 def tpc_h():
-    """All 22 within 5%, warm. The first run also reads the other tables."""
+    """All 22 within 5%: as a new text, the very first time, and as the same text again."""
     yield from _report(_tpch_races(3, tpch.QUERIES), 10)
 
 
@@ -165,4 +185,39 @@ def large():
     yield from _report(chain(_tpch_races(30, (1, 6)), _everyday_races(10)), 100)
 
 
-BENCHMARKS = [coverage, tpc_h, questions, large]
+def scans():
+    """Exact answers on 18M rows from more than plain Parquet. The allowance is 1.3x plus 50 ms."""
+    query = "select l_returnflag, avg({}) from data where l_shipdate >= '1994-01-01' group by 1"
+    parquet, csv, price = lineitem(), lineitem(kind="csv"), query.format("l_extendedprice")
+    doubled = aq.Rules().add(do="derive", column="l_extendedprice", sql="2 * l_extendedprice")
+    views = {
+        "a filtered view": (
+            sampled(parquet).filter("l_discount > 0.02"),
+            f"from '{parquet}' where l_discount > 0.02",
+        ),
+        "a view that changes the column": (
+            sampled(parquet).clean(doubled),
+            f"select * replace (2 * l_extendedprice as l_extendedprice) from '{parquet}'",
+        ),
+        "CSV": (sampled(csv), f"from '{csv}'"),
+    }
+
+    def line(name, ours, view, text):
+        with duckdb.connect() as database:
+            database.execute(f"set enable_progress_bar = false; create view data as {view}")
+            theirs = warm(lambda: database.execute(text).fetchall(), 1)
+        return within(name, ours, 1.3 * theirs + 0.05, f"DuckDB: {duration(theirs)}")
+
+    for name, (dataset, view) in views.items():
+        ours = warm(lambda dataset=dataset: dataset.sql(retyped(price), fraction=1), 1)
+        yield line(name, ours, view, price)
+    with scratch() as folder:
+        dataset = aq.partition(parquet, folder / "data.aq", keep=1_800_000)
+        unbounded = query.format("l_extendedprice / date_diff('day', l_shipdate, l_receiptdate)")
+        started = time.perf_counter()
+        dataset.sql(unbounded, rel_error=PRECISION)
+        ours = time.perf_counter() - started
+    yield line("the query that records an expression's range", ours, f"from '{parquet}'", unbounded)
+
+
+BENCHMARKS = [coverage, tpc_h, questions, scans, large]
