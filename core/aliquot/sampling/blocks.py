@@ -281,6 +281,10 @@ class Blocks(Table):
         """Whether this is a column whose values are those that the shuffle measured."""
         return name is not None
 
+    def filters_on_base(self, names: Sequence[str]) -> list[str] | None:
+        """The SQL conditions that make these columns from those of `base`, if nothing else does."""
+        return None if self.is_cleaned else []
+
     def known_stats(self, name: str) -> ColumnStats | None:
         """A column's statistics, if they are at hand without reading the table."""
         return self.stats[name]

@@ -1,6 +1,7 @@
 """SQL over every row of a table. DuckDB reads plain Parquet itself, and is handed all else.
 
-By itself it skips the columns, files and row groups that a query does not need.
+By itself it skips the columns, files and row groups that a query does not need. That goes for
+a view too, if its rules only filter the columns in use.
 """
 
 import re
@@ -15,6 +16,7 @@ from aliquot.engine.executor import Progress
 from aliquot.sampling.aggregate import every_row
 from aliquot.sampling.blocks import Blocks
 from aliquot.sql import sandbox
+from aliquot.sql.expression import Expression
 from aliquot.sql.sandbox import NO_TABLES, TABLE, Stored, identifier
 
 if TYPE_CHECKING:
@@ -38,14 +40,14 @@ def run(
     columns = columns or dict([next(iter(sandbox.sql_names(schema).items()))])
     no_rows = pl.Schema({name: schema[name] for name in columns}).to_frame()
     is_small = blocks.is_complete and blocks.table_rows <= _WORTH_A_DATABASE
-    source = None if is_small else blocks.original()
+    filters = blocks.filters_on_base(list(columns))
+    source = None if is_small or filters is None else blocks.base.original()
     files = [str(path) for path in source.parquet_files()] if source else []
     # DuckDB would take these for patterns.
     if source and files and not any(re.search(r"[*?\[]", file) for file in files):
-        wanted = [dtype for _, dtype in sandbox.describe(f"from {TABLE}", no_rows, columns)]
         try:
             with sandbox.connect(tables, files, blocks.manifest.run) as connection:
-                if view := _view(connection, blocks, files, columns, wanted):
+                if view := _filtered(connection, blocks.base, files, columns, filters or []):
                     connection.execute(f"create temp view {TABLE} as {view}")
                     return _watched(connection, query, progress)
         finally:
@@ -58,12 +60,27 @@ def run(
     return sandbox.run(query, parts, no_rows, columns, tables)
 
 
+def _filtered(
+    connection: "DuckDBPyConnection",
+    blocks: Blocks,
+    files: Sequence[str],
+    columns: Mapping[str, str],
+    filters: Sequence[str],
+) -> str | None:
+    conditions = [Expression.parse(text, blocks.schema.parsed) for text in filters]
+    read = {**columns, **{name: alias for own in conditions for name, alias in own.columns.items()}}
+    if rows := _view(connection, blocks, files, read):
+        where = " and ".join(f"{own.sql}::boolean" for own in conditions) or "true"
+        shown = ", ".join(map(identifier, columns.values()))
+        return f"select {shown} from ({rows}) as {TABLE} where {where}"
+    return None
+
+
 def _view(
     connection: "DuckDBPyConnection",
     blocks: Blocks,
     files: Sequence[str],
     columns: Mapping[str, str],
-    types: Sequence[str],
 ) -> str | None:
     """SQL for the parsed view, unless DuckDB would read some column in another way."""
     import duckdb
@@ -76,6 +93,8 @@ def _view(
         relation = connection.sql(f"from {reading(hive=False)}")
     except duckdb.Error:
         return None
+    no_rows = blocks.schema.select(columns).parsed.to_frame()
+    types = [dtype for _, dtype in sandbox.describe(f"from {TABLE}", no_rows, columns)]
     found, select = dict(zip(relation.columns, map(str, relation.types), strict=True)), []
     for (name, alias), wanted in zip(columns.items(), types, strict=True):
         if name in found:
