@@ -3,6 +3,8 @@ import pytest
 
 from aliquot.engine.executor import Executor
 from aliquot.errors import DatasetError, QueryError
+from aliquot.sql import sandbox
+from aliquot.sql.other_tables import OtherTable
 from aliquot.sql.sandbox import run
 from aliquot.sql.syntax import run_select
 from samples import every_type, odd_names
@@ -88,3 +90,16 @@ def test_work_beyond_the_memory_budget_spills(monkeypatch, tmp_path):
     assert limit == "47.6 MiB"
     assert select("select count(distinct range * 7) from range(4000000)").item() == 4_000_000
     test_the_database_is_locked_as_well(tmp_path)
+
+
+def test_a_connection_that_is_used_again_sees_only_what_it_is_given():
+    def total(number):
+        rows = pl.DataFrame({"x": [number] * 100})
+        return sandbox.select("select sum(x)::bigint from data", rows, {})[0][0].as_py()
+
+    assert list(Executor(4).map(total, range(40))) == list(range(0, 4000, 100))
+    rows = pl.DataFrame({"x": [1]})
+    other = {"other": OtherTable([rows], rows.schema)}
+    assert sandbox.select("from other", rows, {}, other).num_rows == 1
+    with pytest.raises(QueryError, match="other does not exist"):
+        sandbox.select("from other", rows, {})

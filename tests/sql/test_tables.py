@@ -11,7 +11,7 @@ import pytest
 
 import aliquot as aq
 from aliquot.errors import Cancelled, QueryError
-from aliquot.sql import other_tables, sandbox, scan
+from aliquot.sql import other_tables, planner, sandbox, scan
 from commands import aliquot
 
 JOIN = "select name, sum(x) as total from data join names using (k) group by 1"
@@ -51,6 +51,18 @@ def test_of_a_large_table_only_the_columns_used_are_kept(small, write, stored, m
     assert totals(small, path, "select count(*), max(k) from names") == [(1, 1)]
     assert totals(small, path, "select * exclude (k) from names") == [("a", 7)]
     assert stored == [["k", "name"], ["k", "name", "more"]]
+
+
+def test_a_plan_is_remembered_and_an_answer_is_not(shuffled, monkeypatch):
+    plans, plan = [], planner.plan
+    monkeypatch.setattr(planner, "plan", lambda *given: plans.append(1) or plan(*given))
+    dataset = shuffled(pl.DataFrame({"x": np.arange(4000)}))
+    query = "select avg(x) + 1 as _replicate from data where x > 9"
+    first, second = (dataset.sql(query, fraction=0.2, seed=seed) for seed in (1, 2))
+    assert first.value != second.value
+    assert first.low < 2005.5 < first.high
+    assert len(plans) == 1
+    assert dataset.filter("x < 21").sql(query, fraction=1).value == 16
 
 
 def test_keys_that_are_equal_only_once_cast_run_exactly(shuffled):
@@ -106,6 +118,17 @@ def test_duckdb_reads_the_parsed_view_by_itself(source, tmp_path, monkeypatch):
     assert sample.sql("select * from data limit 3").rows_read == 3
     with pytest.raises(QueryError, match="only the table"):
         sample.sql(f"select count(*) from data, '{source}/year=2024/part.parquet'")
+
+
+def test_a_refreshed_source_is_read_anew(source, tmp_path):
+    sample, query = (
+        aq.partition(source, tmp_path / "sample.aq", keep=500),
+        "select mode(x) from data where x > 1",
+    )
+    assert sample.sql(query).to_frame().item() == 4
+    for file in source.glob("*/part.parquet"):
+        pl.read_parquet(file).with_columns(pl.col("x") + 1).write_parquet(file)
+    assert sample.refresh().sql(query.replace("1", "2")).to_frame().item() == 5
 
 
 def test_a_source_that_changes_under_duckdb_is_refused(source, tmp_path):

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from aliquot.engine import limits
 from aliquot.engine.columns import Integers
 from aliquot.sampling.packing import join, to_array, to_arrow
-from aliquot.sql import sandbox
+from aliquot.sql import arrow
 
 Cells = tuple[pa.ChunkedArray, Integers | slice]
 """A column, and those of its rows that count."""
@@ -27,7 +27,7 @@ def find(schema: pl.Schema, keys: Sequence[Cells]) -> tuple[pl.DataFrame, Intege
     limits.check_groups(len(rows))
     taken = [key.take(to_array(rows if isinstance(own, slice) else own[rows])) for key, own in keys]
     plain = [key.cast(key.type.value_type) if _is_coded(key) else key for key in taken]
-    seen = sandbox.to_frame(pa.Table.from_arrays(plain, schema.names()))
+    seen = arrow.to_frame(pa.Table.from_arrays(plain, schema.names()))
     numbers = np.cumsum(examples >= 0) - 1
     return seen if seen.schema == schema else seen.cast(schema), numbers.take(codes)
 
@@ -44,7 +44,9 @@ def united(frames: Sequence[pl.DataFrame]) -> tuple[pl.DataFrame, list[Integers]
 
 def places(keys: pl.DataFrame, among: pl.DataFrame) -> Integers:
     """Where each key is among some distinct ones, or -1."""
-    _, numbers = _numbered(pl.concat([among, keys.select(among.columns)], parallel=False))
+    _, numbers = _numbered(
+        pl.concat([among, pl.DataFrame([keys[name] for name in among.columns])], parallel=False)
+    )
     return np.where(numbers < among.height, numbers, -1)[among.height :]
 
 
@@ -71,7 +73,7 @@ def _codes_of(key: pa.ChunkedArray, kept: Integers | slice) -> tuple[Integers, i
     # Arrow cannot encode the first three, and would tell -0 from 0 and one NaN from another.
     kinds = pa.types.is_nested, pa.types.is_decimal, pa.types.is_null, pa.types.is_floating
     if any(is_kind(key.type) for is_kind in kinds):
-        key = pa.chunked_array([to_array(sandbox.to_frame(pa.table([key], ["key"]))["key"].hash())])
+        key = pa.chunked_array([to_array(arrow.to_frame(pa.table([key], ["key"]))["key"].hash())])
     coded = join(key if _is_coded(key) else pc.dictionary_encode(key))
     indices, count = pl.Series(coded.indices), len(coded.dictionary)
     codes = (indices.fill_null(count) if coded.null_count else indices).to_numpy()

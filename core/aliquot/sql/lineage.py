@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from aliquot.sql.exact_rows import Select
 from aliquot.sql.normalise import is_aggregate, own_nodes, sources
-from aliquot.sql.plan import GROUP, Grouping, NotEstimable, Remainder, Sort
+from aliquot.sql.plan import GROUP, REPLICATE, Grouping, NotEstimable, Remainder, Sort
 from aliquot.sql.query import TOTALS
 from aliquot.sql.sandbox import identifier
 from aliquot.sql.syntax import bare, conjuncts, function_name, render
@@ -63,10 +63,12 @@ class Lineage:
         is_alone = is_whole and [len(own.queries) for _, own in self.groups.values()] == [1]
         is_ranked = bool(limit and sorts and sorts[0].column in plain and sorts[0].nulls_last)
         only_renames = is_alone and len(direct) == len(names) and not (limit or offset)
+        others = (exp.Window, exp.Subquery, exp.Select, exp.AggFunc)
+        is_row_wise = self._is_one_grouping(tree) and len(list(tree.find_all(*others))) == 1
         return Remainder(
             select,
             operands=frozenset(filter(None, map(self._measure, used))),
-            sql=self._with_group_numbers(tree, branches, names),
+            sql=self._with_group_numbers(tree, branches, names, is_row_wise),
             columns=tuple(names[:shown]),
             sorts=sorts,
             offset=_whole_number(offset) or 0,
@@ -81,6 +83,7 @@ class Lineage:
             is_ranking=is_alone and is_ranked and not tree.find(exp.Window),
             is_literal=self._is_literal,
             is_union=len(branches) > 1,
+            is_row_wise=is_row_wise,
             renames={name: own.name for name, own in direct.items() if only_renames},
         )
 
@@ -93,14 +96,17 @@ class Lineage:
         return {n: own for n, own in items if isinstance(own, exp.Column) and own.table == alias}
 
     def _with_group_numbers(
-        self, tree: exp.Expr, branches: list[exp.Select], names: list[str]
+        self, tree: exp.Expr, branches: list[exp.Select], names: list[str], is_row_wise: bool
     ) -> str:
         """The upper half of a row's number is its place among the parts of a union."""
         for number, branch in enumerate(branches):
             alias = self._groups_alias(branch)
             group = f"{number << 32}::bigint + {f'{alias}.{GROUP}' if alias else 0}"
             branch.append("expressions", exp.alias_(exp.var(group), GROUP))
-        return f"from ({render(tree)}) as _rows({', '.join(map(identifier, [*names, GROUP]))})"
+            if is_row_wise:
+                branch.append("expressions", exp.column(REPLICATE, alias))
+        columns = [*names, GROUP, *[REPLICATE] * is_row_wise]
+        return f"from ({render(tree)}) as _rows({', '.join(map(identifier, columns))})"
 
     def _groups_alias(self, select: exp.Select) -> str | None:
         """The table of groups that has a row for each of this SELECT's, if one has."""

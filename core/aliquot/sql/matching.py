@@ -163,6 +163,10 @@ class Matcher(Aggregate[Matched, Matches]):
         return max(low, known[0]), min(high, known[1])
 
     def initial(self, no_rows: Batch) -> Matched:
+        return self._known_groups
+
+    @cached_property
+    def _known_groups(self) -> Matched:
         keys = self.tail.keys
         if self.query.keys and self.all_keys is not None:
             keys, _ = group_keys.united([keys, self.all_keys])

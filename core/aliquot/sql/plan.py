@@ -67,6 +67,8 @@ class Remainder:
     is_literal: bool = True
     """Whether each measure is the very aggregate that was asked for, in every special case too."""
     is_union: bool = False
+    is_row_wise: bool = False
+    """Whether each row comes from one group alone. Its SQL then gives `REPLICATE` as well."""
     renames: Mapping[str, str] = field(default_factory=dict)
     """If it only names and sorts one query's keys and measures, which of those each column is."""
 

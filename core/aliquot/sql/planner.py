@@ -120,7 +120,7 @@ class _Grouped:
         casts = (f"try_cast({n} as {t}) as {n}" for n, t in zip(names, self.types, strict=True))
         table = groups_table(grouping)
         groups = (
-            f"(select {GROUP}, {SET}, {', '.join(casts)} from {table} "
+            f"(select {REPLICATE}, {GROUP}, {SET}, {', '.join(casts)} from {table} "
             f"where {table}.{REPLICATE} = {OWN_REPLICATE})"
         )
         node, having = self.node, self.node.args.get("having")

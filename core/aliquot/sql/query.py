@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
+from propcache.api import cached_property
 
 from aliquot.errors import QueryError
-from aliquot.sql import sandbox
+from aliquot.sql import arrow, sandbox
 from aliquot.sql.expression import Expression
 from aliquot.sql.sandbox import Part, Stored
 
@@ -47,7 +48,7 @@ def evaluate(
     aliases = {name: alias for expression in used for name, alias in expression.columns.items()}
     query = f"select {', '.join(select)} from {sandbox.TABLE}"
     query += f" where {where.sql}" if where else ""
-    return sandbox.to_frame(sandbox.select(query, rows, aliases))
+    return arrow.to_frame(sandbox.select(query, rows, aliases))
 
 
 def arity(statistic: str) -> int:
@@ -121,7 +122,7 @@ class Query:
             tuple(Expression.parse(key, schema) for key in keys),
         )
 
-    @property
+    @cached_property
     def arguments(self) -> list[Expression]:
         """The measures' arguments, each once."""
         return list({a.sql: a for measure in self.measures for a in measure.arguments}.values())

@@ -168,14 +168,16 @@ class Groups:
         """The remainder's rows from the estimates, as replicate 0, and then from `copies` more."""
         remainder = self.remainder
         certain = [GROUP, *(name for name in remainder.columns if name.startswith("k"))]
-        # Uncorrelated, it takes DuckDB half the time to plan.
-        rows_sql = remainder.sql.replace(OWN_REPLICATE, f"_each.{REPLICATE}" if copies else "0")
-        query = f"""
-            select *, hash({", ".join(certain)}) as {_IDENTITY}, {GROUP} >> 32 as {_PART}
-            from range({copies + 1}) as _each({REPLICATE}), lateral ({rows_sql})"""
+        # Uncorrelated, it takes DuckDB half the time.
+        if remainder.is_row_wise:
+            every = f"({remainder.sql.replace(OWN_REPLICATE, REPLICATE)})"
+        else:
+            one = remainder.sql.replace(OWN_REPLICATE, f"_each.{REPLICATE}" if copies else "0")
+            every = f"range({copies + 1}) as _each({REPLICATE}), lateral ({one})"
+        identity = f"hash({', '.join(certain)}) as {_IDENTITY}, {GROUP} >> 32 as {_PART}"
         groups = {groups_table(number): own for number, own in enumerate(self._tables(copies))}
         with sandbox.holding(groups, {}, remainder.select.tables) as connection:
-            rows = sandbox.fetch(connection, query)
+            rows = sandbox.fetch(connection, f"select *, {identity} from {every}")
         ties = map(Sort, [_PART, *certain[1:], GROUP])
         rows = _sorted(rows, [Sort(REPLICATE), *remainder.sorts, *ties])
         replicate = rows[REPLICATE].to_numpy()
@@ -196,7 +198,7 @@ class Groups:
                     REPLICATE: pl.Series(np.arange(copies + 1).repeat(len(kept))),
                     GROUP: pl.Series(first + rows),
                     SET: pl.Series(np.full(len(rows), index)),
-                    **{f"k{key}": values.gather(rows) for key, values in keys},
+                    **{f"k{key}": values[rows] for key, values in keys},
                 }
                 for i in range(len(answer.bands)):
                     is_operand = (number, i) in self.remainder.operands
@@ -236,7 +238,7 @@ class Groups:
         kept, columns, bands = np.flatnonzero(is_kept[: grid.count]), [], []
         for name in remainder.columns:
             if name.startswith("k"):
-                columns.append(rows[name].gather(kept))
+                columns.append(rows[name][kept])
                 continue
             parts, own = self._column(name, grid, kept)
             columns += with_ends(name, self.plan.measure(name), parts)
@@ -261,7 +263,7 @@ class Groups:
     ) -> tuple[list[pl.Series], Intervals]:
         if (number := self.remainder.plain.get(name)) is None:
             return grid.column(name, rows)
-        groups = grid.rows[GROUP].gather(rows).to_numpy()
+        groups = grid.rows[GROUP].to_numpy()[rows]
         answers = self.answers[: len(self.plan.groupings[0].queries)]
         parts = np.hstack([answer.bands[number].parts for answer in answers])
         return as_series(bands := Intervals(*parts[:, groups])), bands

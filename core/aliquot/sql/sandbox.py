@@ -13,10 +13,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import timedelta
 from functools import cache, lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -27,13 +24,15 @@ from aliquot.engine.columns import ROW, check_names
 from aliquot.engine.executor import cores
 from aliquot.engine.formatting import parse_bytes
 from aliquot.errors import AliquotError, QueryError, first_line
-from aliquot.io.frames import from_arrow
+from aliquot.sql import arrow
+from aliquot.sql.arrow import Part
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 
-Part: TypeAlias = pl.DataFrame | pa.Table
+__all__ = ["Part"]  # For type checkers, which see it as an import.
+
 Stream = Callable[[list[str]], Iterable[Part]]
 """Yields a table's rows, with the columns asked for."""
 Stored: TypeAlias = Mapping[str, str | os.PathLike[str]]
@@ -123,20 +122,7 @@ def connect(
             yield connection
 
 
-@dataclass
-class _Slot:
-    """A table in memory, which can be exchanged under the view that DuckDB has of it."""
-
-    rows: pa.Table
-
-    def __arrow_c_schema__(self) -> object:
-        return self.rows.schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.rows.__arrow_c_stream__()
-
-
-_idle: "deque[tuple[object, DuckDBPyConnection, dict[str, _Slot]]]" = deque(maxlen=64)
+_idle: "deque[tuple[object, DuckDBPyConnection, dict[str, arrow.Slot]]]" = deque(maxlen=64)
 """Connections by what they see. Making their views anew takes as long as a small query."""
 _idle_lock = threading.Lock()
 
@@ -146,7 +132,7 @@ def holding(
     frames: Mapping[str, Part], aliases: Mapping[str, str], tables: Stored = NO_TABLES
 ) -> Iterator["DuckDBPyConnection"]:
     """A connection that sees `tables`, and these frames with their columns under `aliases`."""
-    given = {name: _to_arrow(frame, aliases) for name, frame in frames.items()}
+    given = {name: arrow.of(frame, aliases) for name, frame in frames.items()}
     paths = {name: os.fspath(table) for name, table in tables.items()}
     sees = _budget(), paths, {name: rows.schema for name, rows in given.items()}
     with _idle_lock:
@@ -155,7 +141,7 @@ def holding(
     with _as_query_errors():
         _, connection, slots = found or (sees, _shared(_budget()).cursor(tables), {})
         for name, rows in given.items():
-            slots.setdefault(name, _Slot(rows)).rows = rows
+            slots.setdefault(name, arrow.Slot(rows)).rows = rows
             if not found:
                 connection.register(name, slots[name])
         yield connection
@@ -279,7 +265,7 @@ def streaming(
     aliases: Mapping[str, str],
 ) -> Iterator[None]:
     """Within it, the connection has these rows as `TABLE`."""
-    table = _Stream(parts, no_rows, aliases)
+    table = arrow.Parts(parts, no_rows, aliases)
     connection.register(TABLE, table)
     try:
         yield
@@ -294,23 +280,11 @@ def select(
 ) -> pa.Table:
     """Like `run`, over rows that are in memory."""
     with holding({TABLE: rows}, aliases, tables) as connection:
-        return _fetch_arrow(connection, query)
+        return arrow.result(connection.sql(query))
 
 
 def fetch(connection: "DuckDBPyConnection", query: str) -> pl.DataFrame:
-    return to_frame(_fetch_arrow(connection, query))
-
-
-def _fetch_arrow(connection: "DuckDBPyConnection", query: str) -> pa.Table:
-    result = connection.sql(query).to_arrow_table()
-    return pa.Table.from_arrays(list(map(_without_intervals, result.columns)), result.column_names)
-
-
-def to_frame(result: pa.Table) -> pl.DataFrame:
-    try:
-        return from_arrow(result)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise QueryError(f"Cast the result to plainer types: {first_line(error)}.") from error
+    return arrow.to_frame(arrow.result(connection.sql(query)))
 
 
 def describe(
@@ -326,59 +300,6 @@ def schema_of(query: str, no_rows: Part, aliases: Mapping[str, str], tables: Sto
     """That of a query's result. It is run only if it has a type that no earlier one had."""
     names, types = zip(*describe(query, no_rows, aliases, tables), strict=True)
     if not _polars_types.keys() >= set(types):
-        dtypes = to_frame(select(query, no_rows, aliases, tables)).dtypes
+        dtypes = arrow.to_frame(select(query, no_rows, aliases, tables)).dtypes
         _polars_types.update(zip(types, dtypes, strict=True))
     return pl.Schema(zip(names, map(_polars_types.__getitem__, types), strict=True))
-
-
-def _without_intervals(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Polars has durations only. As in DuckDB's own arithmetic, a month counts as 30 days."""
-    if not pa.types.is_interval(column.type):
-        return column
-    spans = (
-        span and timedelta(30 * span.months + span.days, microseconds=span.nanoseconds // 1000)
-        for span in column.to_pylist()
-    )
-    return pa.chunked_array([pl.Series(spans, dtype=pl.Duration("us")).to_arrow()])
-
-
-class _Stream:
-    """A table that DuckDB can scan any number of times."""
-
-    def __init__(
-        self, parts: Callable[[], Iterable[Part]], no_rows: Part, aliases: Mapping[str, str]
-    ) -> None:
-        self._parts, self._aliases = parts, aliases
-        self.failures: list[BaseException] = []
-        """DuckDB would pass on only the text of an error in the stream."""
-        # The first part tells the encodings, and the first scan goes on from it.
-        self._rest: Iterator[Part] | None = iter(parts())
-        self._first = _to_arrow(next(self._rest, no_rows), aliases)
-
-    def __arrow_c_schema__(self) -> object:
-        return self._first.schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        reader = pa.RecordBatchReader.from_batches(self._first.schema, self._batches())
-        return reader.__arrow_c_stream__()
-
-    def _batches(self) -> Iterator[pa.RecordBatch]:
-        rest, self._rest = self._rest or islice(self._parts(), 1, None), None
-        try:
-            yield from self._first.to_batches()
-            for table in (_to_arrow(part, self._aliases) for part in rest):
-                is_alike = table.schema.types == self._first.schema.types
-                yield from (table if is_alike else table.cast(self._first.schema)).to_batches()
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            self.failures.append(error)
-            raise
-
-
-def _to_arrow(part: Part, aliases: Mapping[str, str]) -> pa.Table:
-    newest = pl.CompatLevel.newest()
-    table: pa.Table = part.to_arrow(compat_level=newest) if isinstance(part, pl.DataFrame) else part
-    # DuckDB has no float16.
-    columns = [own.cast(pa.float32()) if own.type == pa.float16() else own for own in table.columns]
-    return pa.Table.from_arrays(columns, [aliases.get(name, name) for name in table.column_names])
