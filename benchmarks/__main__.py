@@ -6,7 +6,7 @@ from importlib import import_module
 from benchmarks.harness import machine
 
 MODULES = (
-    "generated opening shuffle estimates sql coverage explore bootstrap quality compare samples split "
+    "generated opening billion shuffle estimates sql coverage explore bootstrap quality compare samples split "
     "sparse models store sources formats cluster commands app"
 )
 

@@ -71,7 +71,7 @@ def _brushes():
     return (f"l_quantity >= {n % 30} and l_quantity < {n % 30 + 12 + n // 30}" for n in count(1))
 
 
-def _key(bins):
+def key_in_sql(bins):
     """The same bins, as someone would write them for DuckDB."""
     name = bins.column.name
     if not isinstance(bins, Ranges) or bins.is_of_single_values:
@@ -82,9 +82,9 @@ def _key(bins):
     return f"floor({name} / {bins.edges[1] - bins.edges[0]})"
 
 
-def _in_duckdb(path, keys, aggregate):
+def duckdb_charts(path, keys, aggregate, brushes, repeats=3):
     """The quicker of a query for each chart and one for them all."""
-    database, brushes = duckdb.connect(), _brushes()
+    database = duckdb.connect()
     database.execute("set parquet_metadata_cache = true")
 
     def run(*groupings):
@@ -94,7 +94,9 @@ def _in_duckdb(path, keys, aggregate):
             query = f"select {', '.join(own)}, {aggregate} {rows} group by grouping sets ({sets})"
             database.sql(query).fetchall()
 
-    return min(warm(lambda: run(keys), 3), warm(lambda: run(*([key] for key in keys)), 3))
+    return min(
+        warm(lambda: run(keys), repeats), warm(lambda: run(*([key] for key in keys)), repeats)
+    )
 
 
 def selection():
@@ -109,7 +111,8 @@ def selection():
                 return explorer.looks(names, next(brushes), measure)
 
             first, sharpest = warm(lambda: next(looks()), 15), warm(lambda: list(looks()))
-            exact = _in_duckdb(lineitem(scale), list(map(_key, explorer.bins(names))), sql)
+            keys = list(map(key_in_sql, explorer.bins(names)))
+            exact = duckdb_charts(lineitem(scale), keys, sql, _brushes())
             work = f"{CHARTS} charts of {measure.label}, {rows} rows"
             yield within(f"{work}: first look", first, 0.05)
             yield faster(f"{work}: first look", first, "DuckDB, exact", exact, aim)

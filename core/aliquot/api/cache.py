@@ -92,11 +92,11 @@ def open_table(source: Table, progress: Progress, *, keep_all: bool = False) -> 
 
 def refresh(blocks: Blocks, progress: Progress) -> Blocks:
     """The blocks of the same table as it is now. A user's own are replaced in their folder."""
-    source = blocks.reopen_source()
+    source = blocks.source.reopen()
     if is_cached(blocks):
-        return blocks if blocks.is_current_for(source) else open_table(source, progress)
-    blocks = load_blocks(blocks.folder, source if blocks.is_current_for(source) else None)
-    if blocks.is_current_for(source):
+        return blocks if blocks.source.is_same(source) else open_table(source, progress)
+    blocks = load_blocks(blocks.folder, source if blocks.source.is_same(source) else None)
+    if blocks.source.is_same(source):
         return blocks
     manifest = blocks.manifest
     write: Callable[..., object] = shuffle
@@ -133,7 +133,7 @@ def _bytes_in(folder: Path) -> int:
 def _worth(folder: Path) -> tuple[bool, float]:
     with suppress(DatasetError, OSError):
         blocks = load_blocks(folder)
-        return bool(blocks.manifest.origin) and blocks.origin() is None, folder.stat().st_mtime
+        return bool(blocks.manifest.origin) and blocks.source.find() is None, folder.stat().st_mtime
     return False, 0
 
 

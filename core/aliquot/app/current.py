@@ -131,7 +131,7 @@ def _offer_to_refresh(entry: Entry, blocks: Blocks) -> None:
     if note := blocks.outdated():
         with st.container(horizontal=True, vertical_alignment="center"):
             st.warning(escape(note))
-            if blocks.origin() is not None:
+            if blocks.source.find() is not None:
                 refresh = partial(_refresh, entry, blocks)
                 st.button("Refresh the dataset", f"refresh-{entry.key}", on_click=refresh)
 

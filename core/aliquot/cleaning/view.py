@@ -66,7 +66,7 @@ class CleanedBlocks(Blocks):
         self.folder, self.name, self.paths = base.folder, base.name, base.paths
         self.manifest, self.sizes, self.run = base.manifest, base.sizes, base.run
         self.schema, self.records = compiled.schema, base.records
-        self.table_rows = base.table_rows
+        self.table_rows, self.source = base.table_rows, base.source
         self.definition = repr(compiled.rules)
         self.keeps_every_row = compiled.keeps_every_row
         self._cleaners: dict[tuple[tuple[str, ...], bool], Cleaner] = {}
@@ -115,12 +115,6 @@ class CleanedBlocks(Blocks):
 
     def address(self) -> None:
         return None
-
-    def origin(self) -> Table | None:
-        return self.base.origin()
-
-    def outdated(self) -> str | None:
-        return self.base.outdated()
 
     def original(self) -> None:
         return None

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -15,14 +14,12 @@ from propcache.api import cached_property
 from aliquot.engine.columns import ROW, Integers, cells
 from aliquot.engine.executor import Executor, cores
 from aliquot.engine.results import Figure
-from aliquot.errors import AliquotError, DatasetError
+from aliquot.errors import DatasetError
 from aliquot.io import storage
-from aliquot.io.files import change_since, is_same_version
 from aliquot.io.listing import MANIFEST
 from aliquot.io.locations import has_secrets
 from aliquot.io.options import ReadOptions
 from aliquot.io.schema import Column
-from aliquot.io.sources import open_location
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table
 from aliquot.io.views import settled
@@ -41,12 +38,9 @@ from aliquot.sampling.manifest import (
 from aliquot.sampling.memory import ColumnCache, capacity
 from aliquot.sampling.packing import read_table, restore, to_arrow
 from aliquot.sampling.sketches import BLOCK, Range
+from aliquot.sampling.source import Source, open_address
 
 _RUN_ROWS, _RUN_BYTES = 50_000, 4 * 10**7
-
-
-def _open_source(address: Address) -> Table:
-    return open_location(address.location, address.options)
 
 
 class Blocks(Table):
@@ -70,14 +64,14 @@ class Blocks(Table):
         self,
         folder: AnyPath,
         source: Table | None = None,
-        opener: Callable[[Address], Table] = _open_source,
+        opener: Callable[[Address], Table] = open_address,
     ) -> None:
         """`source` is the table that they were made from, if it is at hand. `opener` finds others."""
-        self._source, self._opener = source, opener
         self.folder = folder.absolute()
         self.name = str(folder)
         self.paths = (self.folder / MANIFEST,)
         self.manifest = Manifest.load(folder)
+        self.source = Source(self.name, self.manifest, source, opener)
         self.schema = self.manifest.table_schema()
         self.sizes: Integers = np.array(self.manifest.block_rows, np.int64)
         self.run = self.folder / self.manifest.run
@@ -132,8 +126,8 @@ class Blocks(Table):
             return self
         if (original := self.original()) is None:
             state = "is gone or cannot be read. Restore it"
-            if (origin := self.origin()) is not None:
-                state = f"{self._change_in(origin)}. Refresh the dataset"
+            if (origin := self.source.find()) is not None:
+                state = f"{self.source.change_in(origin)}. Refresh the dataset"
             raise DatasetError(
                 "This needs every row. The dataset holds only a sample, and its source, "
                 f"{self.manifest.source}, {state}, or ask for an estimate."
@@ -331,43 +325,10 @@ class Blocks(Table):
         what = f"The dataset's file of {name.removesuffix('.parquet')}"
         return read_table(self.run / name, what, names=names)
 
-    def reopen_source(self) -> Table:
-        """The table that is now where the source was."""
-        if (address := self.manifest.origin) is not None:
-            return self._opener(address)
-        if self._source is None:
-            raise DatasetError(f"{self.name} was not made from anything that can be opened again.")
-        return self._source
-
-    def origin(self) -> Table | None:
-        """The same, if there is one."""
-        with suppress(AliquotError):
-            return self.reopen_source()
-        return None
-
     def original(self) -> Table | None:
-        """The source, if it is still there and unchanged."""
         if self.is_complete and self.manifest.fingerprint is None:
             return None  # Only a sample's is pinned, so a query might now give other rows.
-        if self._source is not None and self.is_current_for(self._source):
-            return self._source
-        if (origin := self.origin()) is None or not self.is_current_for(origin):
-            return None
-        self._source = origin  # Opening its files again would take time.
-        return origin
-
-    def is_current_for(self, source: Table) -> bool:
-        """One with no fingerprint is trusted only as the very object that was read."""
-        if self.manifest.fingerprint is None:
-            return source is self._source
-        with suppress(AliquotError):
-            return is_same_version(source, self.manifest.fingerprint)
-        return False
-
-    def _change_in(self, source: Table) -> str:
-        if self.manifest.fingerprint is None:
-            return "may have changed (there is no way to tell)"
-        return change_since(source, self.manifest.fingerprint)
+        return self.source.unchanged()
 
     def check_origin(self) -> None:
         self.base.whole()
@@ -380,17 +341,17 @@ class Blocks(Table):
 
     def check_apart(self, target: AnyPath, files: Iterable[AnyPath] | None = None) -> None:
         super().check_apart(target, files)
-        if origin := self.origin():
+        if origin := self.source.find():
             origin.check_apart(target, files)
 
     def outdated(self) -> str | None:
         """A note, if the source has changed since. It is none for a full copy of one that is gone."""
-        if (origin := self.origin()) is None:
+        if (origin := self.source.find()) is None:
             gone = f"{self.manifest.source} is gone or cannot be read, so there are only estimates."
             return None if self.is_complete else gone
-        if self.is_current_for(origin):
+        if self.source.is_same(origin):
             return None if origin.blocks is None else origin.blocks.outdated()
-        change = self._change_in(origin)
+        change = self.source.change_in(origin)
         holds = "may hold" if change.startswith("may") else "holds"
         return (
             f"{origin.name} {change} since {self.name} was made from it, so the dataset {holds} "
