@@ -20,6 +20,7 @@ from aliquot.cleaning.cleaner import Cleaner, Outcome
 from aliquot.cleaning.compiler import CompiledRules, Mode
 from aliquot.cleaning.fitting import Training, compile_rules, remember
 from aliquot.cleaning.rule_file import Rules
+from aliquot.cleaning.rules import Filter, Rename
 from aliquot.cleaning.table import CleanedTable
 from aliquot.engine.columns import ROW, Integers
 from aliquot.engine.executor import Executor, Progress, silent
@@ -171,6 +172,16 @@ class CleanedBlocks(Blocks):
 
     def is_stored(self, name: str | None) -> bool:
         return name is not None and self.compiled.slots[name].key not in self.compiled.edited
+
+    def filters_on_base(self, names: Sequence[str]) -> list[str] | None:
+        rules, stored = self.compiled.rules, self.base.schema.names
+        # Either could make a condition's names mean other columns.
+        has_namesakes = len({*map(str.lower, stored)}) < len(stored)
+        if has_namesakes or any(isinstance(rule, Rename) for rule in rules):
+            return None
+        needed = [rules[op.rule] for stage in self.cleaner(names).stages for op in stage]
+        filters = [rule.where for rule in needed if isinstance(rule, Filter)]
+        return filters if len(filters) == len(needed) else None
 
     def stored_as(self, name: str) -> str:
         """What a column that `is_stored` is called in the source."""
