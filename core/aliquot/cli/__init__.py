@@ -1,9 +1,12 @@
 """The command line. Commands import the engine only when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
 import warnings
+from copy import copy
 
 import typer
 
@@ -38,13 +41,27 @@ for command in (
     models.train,
     models.predict,
 ):
-    commands.command()(command)
+    commands.command(command.__name__)(command)
 commands.add_typer(store.commands, name="store")
 for own in (*commands.registered_commands, *store.commands.registered_commands):
     own.callback = own.callback and with_csv(own.callback)
 
 
+def _only(words: list[str]) -> typer.Typer:
+    """Without the commands that were not named, as Typer would build every option of each."""
+    if not (named := [c for c in commands.registered_commands if [c.name] == words[:1]]):
+        return commands
+    fewer = copy(commands)
+    fewer.registered_commands, fewer.registered_groups = named, []
+    fewer.callback()(lambda: None)  # Without one, a single command would lose its name.
+    return fewer
+
+
 def main() -> None:
+    # Nearly all objects come from imports and last to the end. Searching them for garbage, now and
+    # then and again on exit, would take a fifth of a short command's time.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     # Being told to stop cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Dask logs a traceback for each lost connection, which is reported as an error anyway.
@@ -53,7 +70,7 @@ def main() -> None:
         warnings.simplefilter("once", OutdatedDatasetWarning)
         warnings.showwarning = lambda message, *_: note(str(message))
         try:
-            commands(prog_name="aliquot")
+            _only(sys.argv[1:])(prog_name="aliquot")
         except AliquotError as error:
             note(f"Error: {error}")
             sys.exit(BAD_INPUT)
