@@ -22,11 +22,11 @@ with page.table_page("Models", train=True) as table:
             )
         )
         st.caption(
-            "The model is an ensemble: each of its members learns from a few random blocks, and "
-            "members are added until the score levels off."
+            "A small table gets one model of all its rows. A large one gets several on random "
+            "blocks, which grow in size and number for as long as that helps."
         )
         st.stop()
     draw(display.describe_model(kept.model))
-    widgets.tabs("models-tab", models.TABS, kept)
+    widgets.tabs("models-tab", models.tabs(kept), kept)
     if kept.about.python:
-        reproduce(kept.about.python, kept.about.command)
+        reproduce(*kept.code)

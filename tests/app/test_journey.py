@@ -71,6 +71,8 @@ def test_the_parts_reach_the_model_and_the_reports_code_repeats_it_all(visit, sp
     assert f"{names['model'].score.value:.4g}" in sections[-1].document.summary
     cleaned = aq.partition("t.csv", "again.aq").clean(RULES)
     assert pl.read_parquet("t-predictions.parquet").equals(names["model"].predict(cleaned))
+    [downloaded] = (Entry.of(split).folder / "models").iterdir()
+    assert aq.load_model(downloaded).predict("t.csv").equals(names["model"].predict(cleaned))
 
 
 def test_parts_from_other_rules_are_not_used_or_reported(visit, split):

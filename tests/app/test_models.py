@@ -8,6 +8,7 @@ from scipy import io, sparse
 from tests.app.user import choose, click, fill, run, words
 
 import aliquot as aq
+from aliquot.api.workspace import Entry
 from aliquot.app import models, sparsity
 from commands import aliquot
 from samples import every_type, odd_names
@@ -55,11 +56,50 @@ def test_a_matrix_too_big_to_be_dense_opens_and_is_written(visit, tmp_path):
 def test_training_and_every_tab_of_its_result(visit, table, target):
     app = click(choose(visit("Models", table), Predict=target, With="tree"), "Train")
     assert "test rows drawn at random" in words(app)
-    for tab in reversed(models.TABS):
+    labels = [tab.label for tab in app.tabs]
+    assert set(models.TABS) - set(labels) == ({"Threshold"} if target == "*" else set())
+    for tab in reversed(labels):
         assert has_content(run(app, **{"models-tab": tab}), tab)
     run(app, **(tab := {"models-tab": "Learning curve"}))
     click(app, "Compare with one model trained on all the rows", **tab)
     assert "One model on all" in words(run(app, **tab))
+
+
+def test_a_chosen_threshold_is_in_the_file_and_the_code(visit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    pl.DataFrame({"x": x, "y": x + noise > 1}).write_csv("t.csv")
+    tab = {"models-tab": "Threshold"}
+    app = run(click(choose(visit("Models", "t.csv"), With="linear"), "Train"), **tab)
+    for value in (0.3, 0.2):
+        click(fill(app, "Threshold", value), "Save it with the model", **tab)
+        assert f"from a probability of {value}" in words(run(app, **tab))
+        models.fresh.clear()  # As after a restart.
+    [kept] = (Entry.of("t.csv").folder / "models").iterdir()
+    assert aliquot(*shlex.split(app.code[1].value)[1:]).code == 0
+    exec(app.code[0].value, names := {})
+    assert names["model"].threshold == 0.2
+    assert aq.load_model(kept).predict("t.csv").equals(names["model"].predict("t.csv"))
+
+
+SERIAL, AMOUNTS = np.arange(300), np.random.default_rng(0).lognormal(size=300)
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"fare": AMOUNTS, "ticket": SERIAL**3}, "fare"),
+        ({"size": SERIAL % 7, "StoreID": (AMOUNTS * 20).astype(int), "zip": SERIAL % 3}, "size"),
+        ({"kind": list("abc") * 100, "email": [f"{n % 9}@b.org" for n in SERIAL]}, "kind"),
+        ({"churned": SERIAL % 2, "is_new": SERIAL % 3 > 0, "paid": AMOUNTS}, "churned"),
+        ({"n": SERIAL, "who": [f"u{n}" for n in SERIAL], "same": [1] * 300}, None),
+    ],
+)
+def test_the_suggested_target_is_never_an_identifier(visit, tmp_path, columns, expected):
+    pl.DataFrame(columns).write_parquet(tmp_path / "t.parquet")
+    app = visit("Models", tmp_path / "t.parquet")
+    assert app.selectbox[0].value == expected
+    assert next(own for own in app.button if own.label == "Train").disabled == (expected is None)
 
 
 def test_the_commands_shown_reproduce_the_pages(visit, tmp_path, monkeypatch):

@@ -98,8 +98,17 @@ def test_from_a_dirty_file_to_its_report(user, dirty, tmp_path):
     user.opens_tab("Scores and mistakes")
     user.sees_chart()
     user.look("file-mistakes")
+    user.opens_tab("Learning curve")
+    user.look("file-curve")
+    user.opens_tab("Threshold")
+    user.types("Threshold", 0.3)
+    user.presses("Save it with the model")
+    user.sees("from a probability of 0.3")
+    user.sees("Calibration")
+    user.look("file-threshold")
     user.opens_tab("Save and predict")
-    assert aq.load_model(user.downloads("Download the model", tmp_path / "m.aqm")).target == "late"
+    model = aq.load_model(user.downloads("Download the model", tmp_path / "m.aqm"))
+    assert (model.target, model.threshold, len(model.rules) > 0) == ("late", 0.3, True)
 
     user.page.reload()
     steps = read_report(user, tmp_path, "file")

@@ -1,6 +1,7 @@
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from sklearn.metrics import r2_score
 
 import aliquot as aq
 from aliquot.engine.columns import ROW
@@ -48,3 +49,72 @@ def test_the_commands_take_rules(shop, tmp_path):
     assert f"on {(shop['amount'][1000:1500] > -1).sum()} test rows" in text
     assert aliquot("sparse", train, tmp_path / "m.npz", "--rules", rules).code == 0
     assert aq.read_sparse(tmp_path / "m.npz").matrix.shape[0] == (shop["amount"][:1000] > -1).sum()
+
+
+TWICE_IS_WRONG = aq.Rules(
+    [
+        {"do": "rename", "column": "zip", "to": "area"},
+        {"do": "replace", "column": "price", "pattern": " kg"},
+        {"do": "cast", "column": "price", "to": "number"},
+        {"do": "derive", "column": "price", "sql": "price * 10"},
+        {"do": "filter", "where": "amount > -1"},
+        {"do": "fill", "column": "price", "strategy": "mean"},
+    ]
+)
+
+
+@pytest.fixture
+def raw(shop, tmp_path):
+    rows = shop[:1000].select(
+        "id", "zip", "amount", price=pl.format("{} kg", pl.col("price").round(2))
+    )
+    rows.write_csv(tmp_path / "raw.csv")
+    return tmp_path / "raw.csv"
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+def test_a_model_of_cleaned_parts_takes_raw_rows(raw, tmp_path, kind):
+    parts = aq.split(aq.open(raw).clean(TWICE_IS_WRONG), tmp_path / "parts", format=kind)
+    train, test = parts.paths.values()
+    aq.open(train).train("amount", model="linear", test=test).save(tmp_path / "m.aqm")
+    model, clean = aq.load_model(tmp_path / "m.aqm"), parts.scan("test").collect()
+    assert model.rules == aq.Rules.load(parts.path / "rules.toml")
+
+    found = clean.join(model.predict(raw, keep="id"), on="id", maintain_order="left")
+    assert r2_score(found["amount"], found["prediction"]) == pytest.approx(model.score.value)
+    for own in (
+        model.predict(test),
+        model.predict(aq.open(test)),
+        model.predict(clean, cleaned=True),
+    ):
+        assert_frame_equal(own, found.select("prediction"))
+    with pytest.raises(aq.AliquotError, match=r"lacks: 'zip'.*option cleaned"):
+        model.predict(clean)
+
+
+def test_rules_add_up_over_splits_and_none_is_applied_twice(raw, tmp_path):
+    more = aq.Rules().add(do="derive", column="price", sql="price - 100")
+    first = aq.split(aq.open(raw).clean(TWICE_IS_WRONG), tmp_path / "first")
+    second = aq.split(aq.open(first.paths["train"]).clean(more), tmp_path / "second")
+    model = aq.open(second.paths["train"]).clean(more).train("amount", model="linear", test=raw)
+    assert (len(model.rules), model.score.value > 0.3) == (8, True)
+    expected = model.predict(raw, keep="id")
+    for part in (first.paths["test"], second.paths["test"]):
+        found = model.predict(part, keep="id")
+        assert_frame_equal(found, expected.join(found, on="id", how="semi", maintain_order="left"))
+    other = aq.split(aq.open(raw).clean(TWICE_IS_WRONG.without(3)), tmp_path / "other")
+    with pytest.raises(aq.AliquotError, match="cleaned by other rules"):
+        model.predict(other.paths["test"])
+
+
+def test_the_commands_carry_rules_from_a_split_to_its_model(raw, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TWICE_IS_WRONG.without(-1).save("rules.toml")
+    assert aliquot("split", raw, "parts", "--rules=rules.toml").code == 0
+    assert "its 5 rules" in aliquot("train", "parts/train", "amount", "m.aqm", "--model=linear").out
+    assert aliquot("clean", raw, "clean.parquet", "--rules=rules.toml").code == 0
+    lines = set(aliquot("predict", "m.aqm", raw, "--keep=id").out.splitlines())
+    for given in (["parts/test"], ["clean.parquet", "--cleaned"], [raw, "--rules=rules.toml"]):
+        printed = aliquot("predict", "m.aqm", *given, "--keep=id").out.splitlines()
+        assert len(printed) > 100
+        assert len(lines.intersection(printed)) == len(printed)

@@ -46,7 +46,8 @@ def test_every_metric_is_the_usual_one_with_ties_and_weights(seed, classes):
     weights = np.append(np.ones(classes), rng.integers(0, 2, 60 - classes))
     for name, score in CLASSIFICATION.items():
         expected = score(truth, outputs, scored, sample_weight=weights)
-        assert METRICS[name].prepare(truth, outputs, scored)(weights) == pytest.approx(expected)
+        answers = outputs.argmax(axis=1) if METRICS[name].is_of_labels else outputs
+        assert METRICS[name].prepare(truth, answers, scored)(weights) == pytest.approx(expected)
     truth, outputs = rng.normal(1e6, 1, (2, 60))
     for name, score in REGRESSION.items():
         expected = score(truth[weights > 0], (truth - outputs)[weights > 0])

@@ -155,7 +155,7 @@ def test_a_tree_that_loops_or_points_outside_itself_is_refused(saved, child):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "format version 3"),
+        ({"format_version": 4}, "format version 4"),
         ({"features": None}, "not a whole Aliquot model"),
     ],
 )

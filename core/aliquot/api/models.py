@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Unpack
+from typing import Literal, Self, Unpack
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from aliquot.cleaning.rules import for_cells, is_learned
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import ROW
 from aliquot.engine.executor import THREADS, Progress, cluster, silent
-from aliquot.engine.options import Columns, Count, as_names, validated
+from aliquot.engine.options import Columns, Count, Share, as_names, validated
 from aliquot.engine.results import Figure, Result, plain
 from aliquot.errors import AliquotError, warn
 from aliquot.io.options import ReadKeywords
@@ -32,6 +32,7 @@ from aliquot.models.metrics import METRICS, Curve, Report
 from aliquot.models.prediction import dataset_warnings, predict
 from aliquot.models.preprocessing import Preprocessor
 from aliquot.models.settings import Settings
+from aliquot.models.thresholds import Aim, Probabilities
 from aliquot.models.trainer import Watch
 from aliquot.models.training import fit_ensemble
 from aliquot.sampling.blocks import Blocks
@@ -52,6 +53,7 @@ class Model(Result):
     preprocessor: Preprocessor
     ensemble: Ensemble
     report: Report
+    probabilities: Probabilities | None
 
     @property
     def target(self) -> str:
@@ -66,7 +68,7 @@ class Model(Result):
     @property
     def rules(self) -> Rules:
         """The cleaning that comes before every prediction, as fitted on the training rows."""
-        return self.preprocessor.rules
+        return self.preprocessor.all_rules
 
     @property
     def metric(self) -> str:
@@ -90,7 +92,7 @@ class Model(Result):
 
     @property
     def rows_used(self) -> int:
-        """The rows that members were trained on."""
+        """The rows that its members were trained on."""
         return self.curve.steps[-1].rows
 
     @property
@@ -98,8 +100,62 @@ class Model(Result):
         """What to know before trusting the score."""
         return self.report.notes
 
+    @property
+    def threshold(self) -> float | None:
+        """The probability from which the positive class is predicted. None takes the likeliest."""
+        return self.ensemble.target.threshold
+
+    def thresholds(self) -> pl.DataFrame:
+        """Of two classes: precision, recall, F1 and the share of test rows flagged, by threshold.
+
+        >>> model = ds.filter("origin < 'L'").train("origin", model="tree", features="carrier", fraction=0.05)
+        >>> model.thresholds().filter(threshold=0.5).select("precision", "recall").row(0)
+        (0.8..., 0.8...)
+        """
+        return self._of_two_classes().test.to_frame(self.report.confidence)
+
+    def calibration(self) -> pl.DataFrame:
+        """Of two classes: the test rows in bins by probability, and the share that was positive.
+
+        >>> model = ds.filter("origin < 'L'").train("origin", model="tree", features="carrier", fraction=0.05)
+        >>> model.calibration().columns
+        ['predicted', 'observed', 'observed_low', 'observed_high', 'rows']
+        """
+        return self._of_two_classes().calibration(self.report.confidence)
+
+    @validated
+    def with_threshold(
+        self,
+        threshold: Share | Literal["f1"] | None = None,
+        *,
+        precision: Share | None = None,
+        recall: Share | None = None,
+    ) -> Self:
+        """The same model of two classes, predicting the positive one from a threshold on.
+
+        The threshold is saved with the model. One that is not given as a number is chosen on the
+        validation rows, so that the test rows still judge it fairly.
+
+        Args:
+            threshold: A probability, or "f1" for the one with the best F1.
+            precision: Choose the best recall with at least this precision.
+            recall: Choose the best precision with at least this recall.
+
+        >>> model = ds.filter("origin < 'L'").train("origin", model="tree", features="carrier", fraction=0.05)
+        >>> model.with_threshold(0.3).threshold
+        0.3
+        """
+        if [threshold, precision, recall].count(None) != 2:
+            raise AliquotError("Give one of threshold, precision and recall.")
+        if len(self.ensemble.target.classes) != 2:
+            raise self._not_two_classes()
+        if threshold is None or threshold == "f1":
+            aim: Aim = "precision" if precision else "recall" if recall else "f1"
+            threshold = self._of_two_classes().validation.best(aim, precision or recall or 0)
+        return self._at(threshold)
+
     def to_frame(self) -> pl.DataFrame:
-        """The learning curve, with a row for each member.
+        """The learning curve, with a row for each member. `members` restarts where they grow.
 
         >>> model.to_frame().columns
         ['members', 'rows', 'seconds', 'score', 'member_score']
@@ -113,7 +169,12 @@ class Model(Result):
         '{"target": "air_time", "task": "regression", ...}'
         """
         target = self.ensemble.target
-        about = {"target": target.name, "task": target.task, "classes": target.classes}
+        about: dict[str, object] = {
+            "target": target.name,
+            "task": target.task,
+            "classes": target.classes,
+        }
+        about |= {} if self.threshold is None else {"threshold": self.threshold}
         found = {"features": self.features, "metric": self.metric, "rows_used": self.rows_used}
         return json.dumps(plain(about | found | self.report.model_dump()))
 
@@ -125,7 +186,8 @@ class Model(Result):
         >>> aq.load_model("model.aqm").score == model.score
         True
         """
-        storage.save(locate(path), self.preprocessor, self._portable(), self.report, overwrite)
+        parts = self.preprocessor, self._portable(), self.report, self.probabilities
+        storage.save(locate(path), *parts, overwrite)
 
     @validated
     def predict(
@@ -133,6 +195,7 @@ class Model(Result):
         table: TableLike,
         *,
         keep: Columns = (),
+        cleaned: bool = False,
         progress: Progress = silent,
         **read: Unpack[ReadKeywords],
     ) -> pl.DataFrame:
@@ -141,18 +204,20 @@ class Model(Result):
         A record that is not a row gets nulls. Cells that the model cannot use give a warning.
 
         Args:
-            table: Any table with the model's features, read with the options of `aq.scan`.
+            table: Any table of raw rows, read with the options of `aq.scan`.
             keep: Columns of the table to put before the predictions.
+            cleaned: The rows have been through the model's rules. A split's parts say so themselves.
 
         >>> predictions = model.predict(pl.DataFrame({"distance": [500, 2500]}))
         >>> [round(minutes, -1) for minutes in predictions["prediction"]]
         [80.0, 330.0]
         """
-        source = self.preprocessor.source(as_table(table, read))
-        concat = partial(pl.concat, how="diagonal")
-        found = predict(self.preprocessor, self.ensemble, source, concat, as_names(keep), progress)
+        given = as_table(table, read)
+        preprocessor = self.preprocessor.for_table(given, is_cleaned=cleaned)
+        source, concat = preprocessor.source(given), partial(pl.concat, how="diagonal")
+        found = predict(preprocessor, self.ensemble, source, concat, as_names(keep), progress)
         for warning in (
-            *dataset_warnings(self.preprocessor, self.features, source, found.rows),
+            *dataset_warnings(preprocessor, self.features, source, found.rows),
             *found.warnings,
         ):
             warn(warning)
@@ -160,6 +225,23 @@ class Model(Result):
 
     def _portable(self) -> Ensemble:
         return self.ensemble
+
+    def _at(self, threshold: float) -> Self:
+        target = self.ensemble.target.model_copy(update={"threshold": threshold})
+        return replace(self, ensemble=replace(self.ensemble, target=target))
+
+    def _of_two_classes(self) -> Probabilities:
+        if len(self.ensemble.target.classes) != 2:
+            raise self._not_two_classes()
+        if self.probabilities is None:
+            raise AliquotError(
+                "The model was saved without its precision and recall. Train it again."
+            )
+        return self.probabilities
+
+    def _not_two_classes(self) -> AliquotError:
+        count = len(self.ensemble.target.classes) or "numbers, not"
+        return AliquotError(f"This is for two classes, and {self.target!r} has {count} classes.")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -193,7 +275,8 @@ class TrainedModel(Model):
         test = self.held_out.evaluation
         if not test.target.is_classes:
             raise AliquotError("A regression has no classes to confuse. See its residuals.")
-        classes, counts = test.target.classes, metrics.confusion(test.truth, test.outputs)
+        classes = test.target.classes
+        counts = metrics.confusion(test.truth, test.target.decide(test.outputs), len(classes))
         actual, predicted = np.repeat(classes, len(classes)), np.tile(classes, len(classes))
         return pl.DataFrame({"actual": actual, "predicted": predicted, "rows": counts.ravel()})
 
@@ -232,6 +315,20 @@ class TrainedModel(Model):
         """
         reference = self.held_out.reference(self.ensemble, self.report, progress)
         return replace(self, report=self.report.model_copy(update={"reference": reference}))
+
+    def _at(self, threshold: float) -> Self:
+        held, metric = self.held_out.with_threshold(threshold), METRICS[self.metric]
+        scores = {
+            "score": held.evaluation.figure(metric, held.folds, self.report.confidence),
+            "baseline": held.baseline.value(metric),
+            "score_threshold": threshold,
+        }
+        return replace(
+            super()._at(threshold),
+            report=self.report.model_copy(update=scores) if metric.is_of_labels else self.report,
+            probabilities=held.probabilities(self._of_two_classes().validation),
+            held_out=held,
+        )
 
     def _portable(self) -> Ensemble:
         sample = self.ensemble.features.transform(self.held_out.validation[:_COMPARED_ROWS])
@@ -273,6 +370,7 @@ def write_predictions(
     target: Location,
     *,
     keep: Columns = (),
+    cleaned: bool = False,
     rules: Rules | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
@@ -282,10 +380,11 @@ def write_predictions(
     """Stream `model.predict` to a file, for a table of any size, and return the number of rows.
 
     Args:
-        source: Any table with the model's features, read with the options of `aq.scan`.
+        source: Any table of raw rows, read with the options of `aq.scan`.
         target: A .parquet, .csv or .tsv file. An existing one is replaced only with `overwrite`.
         keep: Columns of the table to put before the predictions.
-        rules: For a model that learnt from a table that was written clean. They drop no row.
+        cleaned: The rows have been through the model's rules already.
+        rules: For a model that learnt from a file that `clean` wrote. They drop no row.
         warn: Takes each warning about cells and rows that the model cannot use.
 
     >>> from aliquot.api.models import write_predictions
@@ -293,7 +392,8 @@ def write_predictions(
     >>> write_predictions(model, pl.DataFrame({"distance": [500, 2500]}), "predictions.csv")
     2
     """
-    path, given, preprocessor = locate(target), as_table(source, read), model.preprocessor
+    path, given = locate(target), as_table(source, read)
+    preprocessor = model.preprocessor.for_table(given, is_cleaned=cleaned)
     if path.suffix.lower() not in (".parquet", *SEPARATORS):
         raise AliquotError(f"Cannot tell a format from {path}. End it with .parquet or .csv.")
     check_absent(path, overwrite=overwrite)

@@ -47,7 +47,8 @@ class KeptModel(BaseModel, frozen=True):
     python: str = ""
     command: str = ""
     rules: str = ""
-    """Those that cleaned its rows before it saw them, as a rule file."""
+    """As a rule file, those that cleaned its rows before it saw them, unless it carries them."""
+    threshold: float | None = None
     ranking: list[tuple[str, float | None]] | None = None
     mistakes: Json | None = None
     """A Document of its scores and errors on the test rows."""

@@ -146,7 +146,8 @@ class Split(Result):
         >>> parts.to_json()
         '{"path": ..., "rows": {"train": 8, "test": 2}, ...}'
         """
-        summary = self.manifest.model_dump(mode="json", exclude={"partitions", "csv_checksums"})
+        bulky = {"partitions", "csv_checksums", "cleaned_by"}
+        summary = self.manifest.model_dump(mode="json", exclude=bulky)
         return json.dumps({"path": str(self.path), **summary}, ensure_ascii=False)
 
     def apportioning(self) -> pl.DataFrame:

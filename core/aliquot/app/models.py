@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import polars as pl
 import streamlit as st
@@ -27,6 +27,13 @@ if TYPE_CHECKING:
     from aliquot.api.models import Model, TrainedModel
 
 _NEEDS_TRAINING = "This needs the rows that training held out, which a model's file lacks."
+_THRESHOLDS = {
+    "A probability": ("threshold", 0.5),
+    "The best F1": ("threshold", None),
+    "The least precision": ("precision", 0.9),
+    "The least recall": ("recall", 0.9),
+}
+"""For each way to choose, the option of `with_threshold` and the number to start from."""
 
 fresh: dict[str, tuple[str, "TrainedModel"]] = {}
 """Each table's latest model, with its name, for as long as its held-out rows are in memory."""
@@ -65,16 +72,41 @@ class Kept:
     def model(self) -> "Model":
         return self.trained or jobs.result(self.path, lambda _: aq.load_model(self.path))
 
+    @property
+    def code(self) -> tuple[str, str]:
+        """The Python and the command that make the model, with the threshold that it has now."""
+        python, command = self.about.python, self.about.command
+        if python and (threshold := self.about.threshold):
+            before, _, after = python.rpartition("print(model)\n")
+            python = f"{before}model = model.with_threshold({threshold})\nprint(model)\n{after}"
+            command = command.replace("aliquot train", f"aliquot train --threshold={threshold}", 1)
+        return python, command
+
+    def set_threshold(self, model: "Model", choice: dict[str, Any]) -> None:
+        (model := model.with_threshold(**choice)).save(self.path, overwrite=True)
+        jobs.forget(self.path)
+        self._update(threshold=model.threshold)
+        if self.trained:
+            fresh[self.table.whole.entry.key] = self.name, (trained := cast("TrainedModel", model))
+            self._update(mistakes=journal.stored(display.mistakes(trained)))
+            self.note(trained)
+
+    @property
+    def ranking(self) -> pl.DataFrame | None:
+        if (pairs := self.about.ranking) is None:
+            return None
+        types = {"feature": pl.String, "importance": pl.Float64}
+        return pl.DataFrame(pairs, types, orient="row").fill_null(float("nan"))
+
     def rank(self, model: "TrainedModel", progress: Progress) -> None:
         """Measure the features' importance, and put the model in the report with it."""
-        ranking = model.importance(progress=progress)
-        self._update(ranking=ranking.rows())
-        if self.table.is_basis(self.about.basis or "?"):
-            self.note(model, ranking)
+        self._update(ranking=model.importance(progress=progress).rows())
+        self.note(model)
 
-    def note(self, model: "TrainedModel", ranking: pl.DataFrame | None = None) -> None:
-        document = describe(model, ranking=ranking)
-        journal.note(self.table, "model", document, self.about.python, about=self.name)
+    def note(self, model: "TrainedModel") -> None:
+        if self.table.is_basis(self.about.basis or "?"):
+            document = describe(model, ranking=self.ranking)
+            journal.note(self.table, "model", document, self.code[0], about=self.name)
 
     def delete(self) -> None:
         self._edit(lambda models: {name: own for name, own in models.items() if name != self.name})
@@ -149,11 +181,10 @@ def _load(table: PageTable) -> None:
 def features(kept: Kept) -> None:
     if kept.about.ranking is None and (model := kept.trained):
         jobs.result(("importance", kept.name), lambda progress: kept.rank(model, progress))
-    if (pairs := kept.about.ranking) is None:
+    if (ranking := kept.ranking) is None:
         st.caption(f"{_NEEDS_TRAINING} Its features are {escape(', '.join(kept.model.features))}.")
         return
-    ranking = pl.DataFrame(pairs, {"feature": pl.String, "importance": pl.Float64}, orient="row")
-    draw(display.features(ranking.fill_null(float("nan"))), data=ranking)
+    draw(display.features(ranking), data=ranking)
 
 
 def curve(kept: Kept) -> None:
@@ -187,9 +218,38 @@ def mistakes(kept: Kept) -> None:
     draw(journal.restored(stored) if stored else Text(_NEEDS_TRAINING, "caption"))
 
 
+def threshold(kept: Kept) -> None:
+    model = kept.model
+    if model.probabilities is None:
+        st.caption("The model was saved without its precision and recall. Train it again.")
+        return
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        way = st.selectbox("Choose by", _THRESHOLDS, width=260)
+        option, default = _THRESHOLDS[way]
+        value = default and st.number_input(
+            option.capitalize(), 0.00001, 1.0, default, 0.05, "%g", width=180
+        )
+        is_clicked = st.button("Save it with the model", type="primary")
+    if is_clicked:
+        try:
+            kept.set_threshold(model, {option: value or "f1"})
+        except AliquotError as error:
+            st.error(escape(error))
+        else:
+            st.rerun()
+    if model.threshold is None:
+        draw(Text(f"It predicts the likeliest class. {display.at_threshold(model)}"))
+    draw(display.probabilities(model))
+
+
 def use(kept: Kept) -> None:
     name = f"{kept.table.stem()}-model.aqm"
     st.download_button("Download the model", kept.path.read_bytes, name, "application/zip")
+    if kept.about.rules:
+        st.warning(
+            "This model's file lacks the rules that cleaned its parts, so it needs clean rows. "
+            "Write the parts again and train again for one that takes raw rows."
+        )
     predictions.offer(kept.table, kept.path, kept.model, kept.about.rules)
 
 
@@ -197,5 +257,11 @@ TABS = {
     "Features": features,
     "Learning curve": curve,
     "Scores and mistakes": mistakes,
+    "Threshold": threshold,
     "Save and predict": use,
 }
+
+
+def tabs(kept: Kept) -> dict[str, Callable[[Kept], None]]:
+    has_two_classes = len(kept.model.ensemble.target.classes) == 2
+    return {name: show for name, show in TABS.items() if has_two_classes or show is not threshold}

@@ -27,7 +27,7 @@ _PREVIEW_ROWS = 200
 
 
 def offer(table: PageTable, file: Path, model: "Model", rules: str) -> None:
-    """`rules` are those that cleaned the rows which the model in this `file` learnt from."""
+    """`rules` cleaned the rows that the model in this `file` learnt from, if it lacks them itself."""
     kept, key = table.settings("predictions"), ("predict", file)
     typed = kept.location("source", "Predict for", placeholder="this table, or ~/data/new.csv")
     try:
@@ -38,7 +38,7 @@ def offer(table: PageTable, file: Path, model: "Model", rules: str) -> None:
         jobs.show(error)
         return
     with kept.form("predict", border=False) as form:
-        target, options = _ask(form, table, info.schema.names(), rules)
+        target, options = _ask(form, table, info.schema.names(), rules, model)
         is_clicked = form.submit("Predict", type="primary")
 
     def predict(progress: Progress) -> None:
@@ -69,7 +69,7 @@ def offer(table: PageTable, file: Path, model: "Model", rules: str) -> None:
 
 
 def _ask(
-    form: Settings, table: PageTable, names: list[str], rules: str
+    form: Settings, table: PageTable, names: list[str], rules: str, model: "Model"
 ) -> tuple[str, dict[str, Any]]:
     left, right = st.columns(2)
     with left:
@@ -82,11 +82,17 @@ def _ask(
             True,
             help="The model learnt from cleaned rows. The rules change cells, and drop no row.",
         )
+        is_clean = model.rules and form.checkbox(
+            "cleaned",
+            "Its rows are cleaned already",
+            help="The model then skips its rules. A split's parts say so themselves.",
+        )
     with right:
         suggested = table.output_name("predictions", ".parquet")
         target, overwrite = inputs.destination("Write a .parquet or .csv to", suggested, form, "to")
     cleaning = Rules.parse(rules) if is_raw else None
-    return target, {"keep": keep, "rules": cleaning, "overwrite": overwrite}
+    options = {"keep": keep, "rules": cleaning, "overwrite": overwrite}
+    return target, options | ({"cleaned": True} if is_clean else {})
 
 
 def _preview(written: dict[str, Any]) -> None:

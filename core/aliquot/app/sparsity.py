@@ -15,6 +15,7 @@ from aliquot.app import downloads, inputs, jobs, widgets
 from aliquot.app.code import Expression, python_call
 from aliquot.app.markdown import escape
 from aliquot.app.table import PageTable
+from aliquot.app.targets import likely_target
 from aliquot.app.widgets import draw
 from aliquot.display import sparse as display
 from aliquot.display.document import Plot, TextTable, beside, describe
@@ -254,8 +255,8 @@ def training(request: Request, result: Sparsity) -> None:
         return
     st.caption("Train the same models on the dense array and on CSR, and compare their times.")
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        kept, likely = request.table.settings("sparsity"), request.table.likely_target(labels)
-        target = kept.selectbox("target", "Target", labels, likely, width=300)
+        kept, likely = request.table.settings("sparsity"), likely_target(request.table, labels)
+        target = kept.selectbox("target", "Target", labels, likely or labels[-1], width=300)
         seconds = kept.number_input(
             "seconds", "Budget in seconds", 20, min_value=1, max_value=600, width=160
         )

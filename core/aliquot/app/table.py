@@ -24,12 +24,9 @@ from aliquot.engine.executor import Progress
 from aliquot.io.schema import TableSchema
 from aliquot.io.table import Table
 from aliquot.sampling.blocks import Blocks
-from aliquot.sparse.vocabulary import default_target
 from aliquot.stats.profile import Profile, is_small
 
 T = TypeVar("T")
-
-_TARGET_NAMES = ("target", "label", "class", "outcome", "y")
 
 
 @dataclass(frozen=True)
@@ -207,21 +204,6 @@ class PageTable:
         """The text column with the fewest values, if it has a few."""
         few = self._among_stored(self.with_values(self.schema.of_kind("text"), 2, 12))
         return min(few, key=lambda name: self.stored.distinct[name].value, default=None)
-
-    def likely_target(self, among: list[str]) -> str:
-        """What is likeliest to be predicted: the split's classes, a label, a yes or no, a measure."""
-        schema, stats = self.schema, self.stored.stats
-        flags = self._among_stored(self.with_values(schema.of_kind("number"), 2, 2))
-        guesses = [
-            *(self.written.split.manifest.recipe.stratify if self.written else ()),
-            default_target(schema),
-            *(name for name in among if name.lower() in _TARGET_NAMES),
-            *schema.of_kind("boolean"),
-            *(name for name in flags[::-1] if stats.bounds(name) == (0, 1)),
-            self.likely_measure(),
-        ]
-        offered = set(among)
-        return next((name for name in guesses if name and name in offered), among[-1])
 
     def stem(self) -> str:
         return stem_of(self.whole.entry)

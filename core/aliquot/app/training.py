@@ -10,8 +10,10 @@ from aliquot.app import downloads, inputs, jobs, journal, models
 from aliquot.app.code import python_call
 from aliquot.app.settings import Settings
 from aliquot.app.table import PageTable
+from aliquot.app.targets import likely_target
 from aliquot.app.widgets import draw
 from aliquot.cleaning.rule_file import Rules
+from aliquot.cleaning.rules import for_cells
 from aliquot.display import models as display
 from aliquot.display.document import Plot
 from aliquot.engine.executor import Progress
@@ -53,13 +55,19 @@ def form(table: PageTable) -> None:
         )
         st.stop()
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        target = kept.selectbox("target", "Predict", targets, table.likely_target(targets))
+        target = kept.selectbox(
+            "target",
+            "Predict",
+            targets,
+            likely_target(table, targets),
+            placeholder="choose a column",
+        )
         model = kept.selectbox("model", "With", _MODELS, "boosting", format_func=_MODELS.get)
         others = [name for name in schema.names if name != target]
         drop = kept.multiselect("drop", "Leaving out", others, placeholder="no column")
         with st.popover("More"):
             options = {"model": model, "drop": drop, **_more(table, kept, others)}
-        is_clicked = st.button("Train", type="primary")
+        is_clicked = st.button("Train", type="primary", disabled=target is None)
     key, live = ("train", table.whole.entry.key), _Live()
     if is_clicked:
         given = {name: value for name, value in options.items() if value}
@@ -114,7 +122,7 @@ def _more(table: PageTable, kept: Settings, others: list[str]) -> dict[str, Any]
                 "seconds", "At most these seconds", None, min_value=1, placeholder="no limit"
             ),
             "member_rows": kept.number_input(
-                "member", "Rows for a member", min_value=1, **automatic
+                "member", "Rows for a member", None, min_value=1, placeholder="as many as help"
             ),
             "seed": kept.number_input("seed", "Seed", 0, min_value=0),
         }
@@ -135,7 +143,7 @@ def _train(
         basis=table.basis,
         python=f"{table.python}\nmodel = {call}\nprint(model)\nprint(model.importance())\n{save}",
         command=table.command("train", target, file, **options, overwrite=True),
-        rules=_rules_of_parts(table),
+        rules="" if model.rules else _rules_of_parts(table),
         mistakes=journal.stored(display.mistakes(model)),
     )
     models.fresh[table.whole.entry.key] = kept.name, model
@@ -148,7 +156,7 @@ def _follow(job: jobs.Job[None]) -> None:
         st.rerun()
     live: _Live = job.latest
     is_ending = live.is_enough or job.is_cancelled
-    st.progress(job.done, "Finishing this batch…" if is_ending else f"{job.stage}…")
+    st.progress(job.done, f"{job.stage}{', and then stopping' * is_ending}…")
     with st.container(horizontal=True):
         live.is_enough |= st.button("Stop and keep", disabled=is_ending)
         st.button("Cancel", on_click=job.cancel, disabled=job.is_cancelled)
@@ -158,8 +166,8 @@ def _follow(job: jobs.Job[None]) -> None:
 
 
 def _rules_of_parts(table: PageTable) -> str:
-    """A model of parts that were written clean knows nothing of the rules that cleaned them."""
-    if not table.written or not table.whole.rules:
+    """Parts from an earlier release do not record their rules, so their model cannot carry them."""
+    if not table.written or not (rules := table.whole.rules) or not any(for_cells(rules)):
         return ""
     learned = table.written.split.path / RULES
-    return (Rules.load(learned) if learned.exists() else table.whole.rules).to_toml()
+    return (Rules.load(learned) if learned.exists() else rules).to_toml()

@@ -4,10 +4,11 @@ import json
 import shutil
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from aliquot.cli import terminal
 from aliquot.cli.options import (
@@ -27,6 +28,9 @@ from aliquot.cli.options import (
 )
 from aliquot.engine.formatting import counted
 
+Threshold = Annotated[
+    str | None, Option(help="Of two classes: a probability, f1, precision=0.9 or recall=0.9.")
+]
 _TRAINING = {
     "task": Annotated[str | None, Option(help="classification or regression.")],
     "metric": Annotated[str | None, Option(help="Such as roc_auc, f1, r2 or rmse.")],
@@ -58,6 +62,7 @@ def train(
     test: Annotated[str | None, Option(help="A table of test rows, such as out/test.")] = None,
     training: Annotated[Group, _TRAINING],
     confidence: Confidence = 0.95,
+    threshold: Threshold = None,
     reference: Annotated[bool, Option(help="Also train one model on all the rows.")] = False,
     importance: Annotated[bool, Option(help="Also measure each feature's importance.")] = False,
     seed: Seed = 0,
@@ -68,6 +73,7 @@ def train(
     """Train on random blocks, until neither more nor larger members improve the score."""
     from aliquot.api.inputs import as_table
 
+    choice = _threshold(threshold)
     if output:
         inputs = [as_table(source, read), *([as_table(test, {})] if test else [])]
         check_output(output, *inputs, overwrite=overwrite)
@@ -80,6 +86,7 @@ def train(
     }
     with open_dataset(source, read) as dataset, terminal.progress_bar() as progress:
         trained = dataset.train(target, progress=progress, **training)
+        trained = trained.with_threshold(**choice) if choice else trained
         trained = trained.with_reference(progress=progress) if reference else trained
         ranking = trained.importance(progress=progress) if importance else None
     if output:
@@ -96,6 +103,17 @@ def train(
 
         print()
         terminal.draw(ranking_table(ranking))
+
+
+def _threshold(text: str | None) -> dict[str, Any]:
+    """The options of `with_threshold`, checked before the work starts."""
+    if text is None:
+        return {}
+    name, _, number = text.rpartition("=")
+    with suppress(ValueError):
+        if name in ("", "precision", "recall") and (text == "f1" or 0 < float(number) <= 1):
+            return {name or "threshold": text if text == "f1" else float(number)}
+    raise BadParameter(f"write the threshold as 0.3, f1, precision=0.9 or recall=0.9, not {text!r}")
 
 
 def _value(text: str) -> Any:
@@ -118,6 +136,8 @@ def predict(
     trust: Annotated[
         Names, Option(help="A type in the model that may be loaded. Repeatable.")
     ] = None,
+    threshold: Threshold = None,
+    cleaned: Annotated[bool, Option(help="The rows have been through the model's rules.")] = False,
     rules: RuleFile = None,
     overwrite: Overwrite = False,
     read: Reading,
@@ -132,6 +152,7 @@ def predict(
         check_output(output, overwrite=overwrite)
         check_not_source(locate(output), [locate(model)])
     loaded = load_model(model, trust=trust or ())
+    loaded = loaded.with_threshold(**_threshold(threshold)) if threshold else loaded
     problems: list[Warning] = []
     # Printed rows cannot be taken back if a late cell changes a type, so they wait in a file.
     with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
@@ -142,6 +163,7 @@ def predict(
                 source,
                 output or path,
                 keep=keep or (),
+                cleaned=cleaned,
                 rules=Rules.load(rules) if rules else None,
                 overwrite=overwrite,
                 progress=progress,

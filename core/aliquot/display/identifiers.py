@@ -56,11 +56,16 @@ _KEY_NAME = re.compile(r"(^|_)(name|id|uuid|key|token|login|user|customer|patien
 _FEW, _MANY, _SAMPLE_ROWS = 20, 100, 20_000
 
 
+def words_of(name: str) -> str:
+    """A column's name in snake case."""
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
+
+
 def is_identifier(
     name: str, values: Iterable[Any], distinct: float, count: int, *, is_text: bool = True
 ) -> bool:
     """Judge a column by its name, some of its values, and how many of its cells differ."""
-    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
+    words = words_of(name)
     is_varied = distinct > _FEW or distinct >= 0.8 * count > 0
     if _PERSONAL_NAME.search(words) and (is_varied or (is_text and distinct > 3)):
         return True

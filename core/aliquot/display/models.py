@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 
 _MOST_FEATURES, _MOST_CLASSES, _MOST_POINTS = 15, 20, 2000
-_SERIES = {"ensemble": EXACT, "each member alone": MUTED, "one model on all rows": ACCENT}
+_RECALLS = (0.99, 0.9, 0.75, 0.5, 0.25, 0.1)
+_SERIES = {"model": EXACT, "each member alone": MUTED, "one model on all rows": ACCENT}
 
 
 @describes
@@ -34,6 +35,8 @@ def describe_model(model: Model) -> Document:
         Text(summary),
         Text(effort(model), "caption"),
         Text(reference(model)),
+        Text(threshold(model)),
+        Text(cleaning(model), "caption"),
         Notes(model.notes, "warning" if leaks else "info"),
         summary=summary,
         quotes=model.target,
@@ -45,7 +48,8 @@ def describe_trained(model: TrainedModel, ranking: pl.DataFrame | None = None) -
     """`ranking` is the features' importance, if that was measured."""
     opening = describe_model(model)
     charts = [Plot(learning_curve(model.curve)), None if ranking is None else features(ranking)]
-    return replace(opening, parts=[*opening.parts, beside(*charts), scores(model)])
+    more = [beside(*charts), scores(model), *probabilities(model).parts]
+    return replace(opening, parts=[*opening.parts, *more])
 
 
 @describes
@@ -57,6 +61,8 @@ def headline(model: Model) -> str:
     report, target = model.report, model.ensemble.target
     positive = f" for {target.positive!r}" if len(target.classes) == 2 else ""
     metric = f"{METRICS[model.metric].label}{positive}"
+    if METRICS[model.metric].is_of_labels and model.threshold:
+        metric += f" at a threshold of {report.score_threshold or 0.5:g}"
     rows = f"{counted(report.test_rows, 'test row')} {report.held_out}"
     if math.isnan(model.score.value):
         return f"{metric} cannot be measured on {rows}."
@@ -67,9 +73,9 @@ def headline(model: Model) -> str:
 
 
 def effort(model: Model) -> str:
-    report = model.report
+    report, count = model.report, len(model.ensemble.members)
     return (
-        f"{counted(len(model.ensemble.members), 'member')} ({report.estimator}) learnt from "
+        f"{'One model' if count == 1 else counted(count, 'member')} ({report.estimator}) learnt from "
         f"{counted(model.rows_used, 'row')}, {format_share(model.rows_used / report.table_rows)} "
         f"of the table, in {report.seconds:.3g} s. Training ended as {report.stopped}."
     )
@@ -82,6 +88,122 @@ def reference(model: Model) -> str:
         f"One model on all {single.rows:,} training rows scores {show(single.score)} "
         f"({interval(single.score)}), and took {single.seconds:.3g} s."
     )
+
+
+def cleaning(model: Model) -> str:
+    count = len(model.rules)
+    return f"It takes raw rows, and cleans them by its {counted(count, 'rule')}." if count else ""
+
+
+def threshold(model: Model) -> str:
+    if model.threshold is None:
+        return ""
+    positive = model.ensemble.target.positive
+    chosen = f"It predicts {positive!r} from a probability of {model.threshold:g}."
+    return f"{chosen} {at_threshold(model)}" if model.probabilities else chosen
+
+
+def at_threshold(model: Model) -> str:
+    """A loaded model knows its test rows only at round thresholds."""
+    frame, wanted = model.thresholds(), model.threshold or 0.5
+    row = frame.row(int(np.abs(frame["threshold"].to_numpy() - wanted).argmin()), named=True)
+    shares = [
+        f"{name} {format_share(row[name])} "
+        f"({format_share(row[f'{name}_low'])} to {format_share(row[f'{name}_high'])})"
+        for name in ("precision", "recall")
+        if row[name] is not None
+    ]
+    found = f", with {' and '.join(shares)}" if shares else ""
+    return (
+        f"At {row['threshold']:g} it flags {format_share(row['flagged'])} of the test rows{found}."
+    )
+
+
+def probabilities(model: Model) -> Document:
+    """Precision and recall by threshold, and the calibration. Nothing unless there are two classes."""
+    if model.probabilities is None:
+        return Document([])
+    frame, positive = model.thresholds(), model.ensemble.target.positive
+    return Document.of(
+        beside(
+            Plot(
+                precision_and_recall(frame, model.threshold or 0.5),
+                f"Precision is the share of flagged rows that are {positive!r}, and recall the "
+                "share of those that are flagged. The dashes mark the model's threshold.",
+            ),
+            Plot(
+                Chart(_calibration, model.calibration().to_dicts()),
+                "Calibration: on the diagonal, the probabilities can be taken at their word.",
+            ),
+        ),
+        threshold_table(frame),
+    )
+
+
+def threshold_table(frame: pl.DataFrame) -> TextTable:
+    """The highest threshold that reaches each of some recalls."""
+    reaching = (frame.filter(pl.col("recall") >= least)[-1:] for least in _RECALLS)
+    lines = [
+        {"Threshold": f"{row['threshold']:g}"}
+        | {
+            name.capitalize(): format_share(row[name])
+            for name in ("precision", "recall", "flagged")
+        }
+        | {"F1": f"{row['f1']:.3f}"}
+        for row in pl.concat(reaching).unique("threshold", maintain_order=True).to_dicts()
+    ]
+    return TextTable(lines, left=0)
+
+
+def precision_and_recall(frame: pl.DataFrame, chosen: float) -> Chart:
+    useful = frame.filter((pl.col("flagged") > 0) & (pl.col("recall").shift(-1, fill_value=0) < 1))
+    rows = [
+        {"series": name, "threshold": row["threshold"], "share": row[name]}
+        | {"low": row[f"{name}_low"], "high": row[f"{name}_high"]}
+        for row in useful.to_dicts()
+        for name in ("precision", "recall")
+    ]
+    return Chart(_precision_and_recall, [*rows, {"series": "chosen", "threshold": chosen}])
+
+
+def _precision_and_recall() -> Any:
+    scale = alt.Scale(domain=["precision", "recall"], range=[EXACT, ESTIMATE])
+    base = alt.Chart().encode(alt.X("threshold:Q", axis=alt.Axis(tickCount=6)))
+    series = base.transform_filter(alt.datum.series != "chosen").encode(
+        alt.Color(
+            "series:N", title=None, scale=scale, legend=alt.Legend(orient="top", symbolOpacity=1)
+        )
+    )
+    y = alt.Y(
+        "share:Q", title="test rows", axis=alt.Axis(format="%"), scale=alt.Scale(domain=[0, 1])
+    )
+    tooltip = ["threshold:Q", "series:N", alt.Tooltip("share:Q", format=".1%")]
+    layers = [
+        series.mark_line().encode(y, tooltip=tooltip),
+        series.mark_area(opacity=0.2).encode(alt.Y("low:Q", title="test rows"), alt.Y2("high:Q")),
+        base.transform_filter(alt.datum.series == "chosen").mark_rule(
+            color=ACCENT, strokeDash=[6, 4], strokeWidth=2
+        ),
+    ]
+    return alt.LayerChart(layer=layers, height=340)
+
+
+def _calibration() -> Any:
+    percent, title = alt.Axis(format="%", tickCount=6), "observed share"
+    base = alt.Chart().encode(alt.X("predicted:Q", title="predicted probability", axis=percent))
+    tooltip = [*(alt.Tooltip(f"{n}:Q", format=".2%") for n in ("predicted", "observed")), "rows:Q"]
+    layers = [
+        base.mark_line(color=MUTED, strokeDash=[6, 4]).encode(
+            alt.Y("predicted:Q", title=title, axis=percent)
+        ),
+        base.mark_rule(color=EXACT).encode(
+            alt.Y("observed_low:Q", title=title), alt.Y2("observed_high:Q")
+        ),
+        base.mark_circle(color=EXACT, size=55, opacity=1).encode(
+            alt.Y("observed:Q", title=title), tooltip=tooltip
+        ),
+    ]
+    return alt.LayerChart(layer=layers, height=340)
 
 
 def scores(model: TrainedModel) -> TextTable:
@@ -113,9 +235,12 @@ def ranking_table(ranking: pl.DataFrame) -> TextTable:
 
 def mistakes(model: TrainedModel) -> Document:
     if model.ensemble.target.is_classes:
-        errors = Plot(
-            confusion(model.confusion()), "Test rows by their class and the likeliest one."
+        given = (
+            f"that at a threshold of {model.threshold:g}"
+            if model.threshold
+            else "the likeliest one"
         )
+        errors = Plot(confusion(model.confusion()), f"Test rows by their class and {given}.")
     else:
         errors = Plot(residuals(model.residuals()), "Residuals of test rows drawn at random.")
     baseline = Text("The baseline is the score of a model that ignores the features.", "caption")
@@ -149,7 +274,7 @@ def _learning_curve(label: str, has_reference: bool) -> Any:
         alt.X(
             "rows:Q",
             title="rows used",
-            scale=alt.Scale(zero=True),
+            scale=alt.Scale(type="log", nice=False, padding=20),
             axis=alt.Axis(format="~s", tickCount=6),
         ),
         tooltip=[

@@ -276,6 +276,14 @@ def check_splits(locations: Sequence[str], stamps: dict[AnyPath, FileVersion]) -
             _check_split(root, sizes, would_list(locations, sizes))
 
 
+def splits_holding(files: Sequence[AnyPath]) -> list[AnyPath]:
+    """The folders of the splits whose parts these files are. None unless all of them are."""
+    resolved = [file.resolve() for file in files]
+    roots = list(dict.fromkeys(file.parent.parent for file in resolved))
+    are_parts = all(map(_is_named_like_a_part, resolved))
+    return roots if are_parts and all(_holds(root, SPLIT) for root in roots) else []
+
+
 def _is_named_like_a_part(file: AnyPath) -> bool:
     is_parquet = re.fullmatch(r"part-[0-9]{6,}\.parquet", file.name)
     return bool(is_parquet) or file.name == f"{file.parent.name}.csv"

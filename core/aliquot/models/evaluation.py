@@ -20,6 +20,7 @@ from aliquot.models.meter import Meter
 from aliquot.models.metrics import Metric, Reference, Report
 from aliquot.models.plan import Plan
 from aliquot.models.settings import Target
+from aliquot.models.thresholds import Counts, Probabilities, calibration_bins
 from aliquot.models.trainer import Share, fit_members
 
 MOST_FEATURES = 50
@@ -46,6 +47,14 @@ class Evaluation:
     def figure(self, metric: Metric, folds: Integers, confidence: float) -> Figure:
         return metric.figure(self.target, self.truth, self.outputs, folds, confidence)
 
+    def positives(self) -> tuple[Array, Floats]:
+        """Whether each row is of the positive class, and its probability of being so."""
+        place = self.target.classes.index(str(self.target.positive))
+        return self.truth == place, self.outputs[:, place]
+
+    def with_threshold(self, threshold: float) -> Self:
+        return replace(self, target=self.target.model_copy(update={"threshold": threshold}))
+
     def with_outputs(self, outputs: Floats, classes: tuple[str, ...]) -> Self:
         return replace(self, outputs=self.target.spread(outputs, classes))
 
@@ -65,6 +74,17 @@ class HeldOut:
     baseline: Evaluation
     """That of an answer which ignores the features."""
     seed: int
+
+    def with_threshold(self, threshold: float) -> Self:
+        evaluation, baseline = (
+            own.with_threshold(threshold) for own in (self.evaluation, self.baseline)
+        )
+        return replace(self, evaluation=evaluation, baseline=baseline)
+
+    def probabilities(self, validation: Counts) -> Probabilities:
+        test = self.evaluation.positives()
+        counts = Counts.of(*test, self.evaluation.target.threshold)
+        return Probabilities(validation=validation, test=counts, bins=calibration_bins(*test))
 
     def reference(self, ensemble: Ensemble, report: Report, progress: Progress) -> Reference:
         """Train one model in memory on all the rows that are not held out, and score it."""

@@ -261,6 +261,7 @@ def read_test(
     settings: Settings,
 ) -> tuple[pl.DataFrame, list[str]]:
     """A test table's rows that have a target, or as large a sample as fits, and notes on them."""
+    preprocessor = preprocessor.for_table(table)
     source = preprocessor.source(table)
     if _files(table, source) & _files(blocks, blocks.base.original()):
         raise AliquotError(

@@ -39,6 +39,8 @@ class Metric:
     prepare: Callable[[Array, Floats, list[int]], Weighted]
     """Takes the truth, the outputs, and the classes to average over."""
     limits: tuple[float, float] = (0, 1)
+    is_of_labels: bool = False
+    """Whether it takes the predicted classes for outputs, and so depends on a threshold."""
 
     @property
     def sign(self) -> int:
@@ -48,13 +50,13 @@ class Metric:
     @np.errstate(invalid="ignore", divide="ignore")
     def value(self, target: Target, truth: Array, outputs: Floats) -> float:
         """NaN where the rows cannot tell, as when a ranking has only one class to rank."""
-        return self.prepare(truth, outputs, _scored(target, truth))(np.ones(len(truth)))
+        return self._weighted(target, truth, outputs)(np.ones(len(truth)))
 
     @np.errstate(invalid="ignore", divide="ignore")
     def figure(
         self, target: Target, truth: Array, outputs: Floats, folds: Integers, confidence: float
     ) -> Figure:
-        weighted = self.prepare(truth, outputs, _scored(target, truth))
+        weighted = self._weighted(target, truth, outputs)
         value = weighted(np.ones(len(truth)))
         left_out = np.array([weighted((folds != fold) * 1.0) for fold in np.unique(folds)])
         is_known = len(left_out) > 1 and np.isfinite(left_out).all()
@@ -67,6 +69,10 @@ class Metric:
         return Figure(
             value, max(value - margin, self.limits[0]), min(value + margin, self.limits[1])
         )
+
+    def _weighted(self, target: Target, truth: Array, outputs: Floats) -> Weighted:
+        answers = target.decide(outputs) if self.is_of_labels else outputs
+        return self.prepare(truth, answers, _scored(target, truth))
 
 
 def _scored(target: Target, truth: Array) -> list[int]:
@@ -114,27 +120,28 @@ def _average_precision(hits: Floats, misses: Floats) -> float:
     return float((np.diff(hits, prepend=0) * precision).sum() / hits[-1])
 
 
-def confusion(truth: Array, outputs: Floats, weights: Floats | None = None) -> Array:
+def confusion(truth: Array, labels: Array, size: int, weights: Floats | None = None) -> Array:
     """A line for each true class, and a column for each predicted one."""
-    size = outputs.shape[1]
-    return np.bincount(truth * size + outputs.argmax(axis=1), weights, size**2).reshape(size, size)
+    return np.bincount(truth * size + labels, weights, size**2).reshape(size, size)
 
 
-def _balanced_accuracy(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
-    is_right = outputs.argmax(axis=1) == truth
+def _balanced_accuracy(truth: Array, labels: Array, _: list[int]) -> Weighted:
+    is_right = labels == truth
     return lambda w: _defined_mean(np.bincount(truth, w * is_right) / np.bincount(truth, w))
 
 
-def _f1(truth: Array, outputs: Floats, classes: list[int]) -> Weighted:
+def _f1(truth: Array, labels: Array, classes: list[int]) -> Weighted:
+    size = max(truth.max(), labels.max(), *classes) + 1
+
     def weighted(weights: Floats) -> float:
-        counts = confusion(truth, outputs, weights)
+        counts = confusion(truth, labels, size, weights)
         return _defined_mean((2 * counts.diagonal() / (counts.sum(0) + counts.sum(1)))[classes])
 
     return weighted
 
 
-def _accuracy(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
-    return _mean(outputs.argmax(axis=1) == truth)
+def _accuracy(truth: Array, labels: Array, _: list[int]) -> Weighted:
+    return _mean(labels == truth)
 
 
 def _log_loss(truth: Array, outputs: Floats, _: list[int]) -> Weighted:
@@ -164,9 +171,15 @@ METRICS = {
             "classification",
             partial(_ranking, _average_precision),
         ),
-        Metric("accuracy", "Accuracy", "classification", _accuracy),
-        Metric("balanced_accuracy", "Balanced accuracy", "classification", _balanced_accuracy),
-        Metric("f1", "F1", "classification", _f1),
+        Metric("accuracy", "Accuracy", "classification", _accuracy, is_of_labels=True),
+        Metric(
+            "balanced_accuracy",
+            "Balanced accuracy",
+            "classification",
+            _balanced_accuracy,
+            is_of_labels=True,
+        ),
+        Metric("f1", "F1", "classification", _f1, is_of_labels=True),
         Metric("log_loss", "Log loss", "classification", _log_loss, _ERROR),
         Metric("r2", "R²", "regression", _r2, (-math.inf, 1)),
         Metric("rmse", "RMSE", "regression", _rmse, _ERROR),
@@ -266,3 +279,5 @@ class Report(BaseModel, frozen=True, ser_json_inf_nan="constants"):
     leaks: list[str]
     notes: list[str]
     reference: Reference | None = None
+    score_threshold: float | None = None
+    """That at which the score was measured, if it depends on one."""

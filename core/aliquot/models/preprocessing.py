@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import polars as pl
-from propcache.api import cached_property
-from pydantic import BaseModel
 
 from aliquot.cleaning.cleaner import Cleaner
 from aliquot.cleaning.compiler import CompiledRules, Mode
+from aliquot.cleaning.provenance import AppliedRules, cell_changes, recorded_rules, unfitted
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import Check, Derive, for_cells
 from aliquot.engine.columns import ROW, cells
@@ -21,38 +20,46 @@ from aliquot.io.schema import Column, TableSchema
 from aliquot.io.spellings import unit_of
 from aliquot.io.table import Table
 from aliquot.sampling.blocks import Blocks
-from aliquot.sampling.manifest import decode_schema, encode_schema
 from aliquot.sparse.vocabulary import as_categories, listed
 
 _TOO_MANY_ERRORS = 20
 """This many cells, of which none can be read, are a mistake and not stray errors."""
 
 
-class Preprocessor(BaseModel, frozen=True, ignored_types=(cached_property,)):
-    arrow_schema: str
-    readings: list[tuple[str | None, tuple[str, ...]]]
-    """Each column's spelling, and the text that counts as missing in it."""
-    rule_file: str
+class Preprocessor(AppliedRules, frozen=True):
+    """The training table's columns and rules."""
+
+    earlier: tuple[AppliedRules, ...] = ()
+    """What had cleaned that table before it was written as a split's part."""
 
     @classmethod
-    def of(cls, blocks: Blocks) -> Self:
-        schema = blocks.base.schema
-        return cls(
-            arrow_schema=encode_schema(schema.stored),
-            readings=[(c.for_other_rows().spelling, c.placeholders) for c in schema],
-            rule_file=Rules(blocks.rules).to_toml(),
-        )
+    def of_blocks(cls, blocks: Blocks) -> Self:
+        own = cls.of(blocks.base.schema, blocks.rules)
+        return own.model_copy(update={"earlier": tuple(recorded_rules(blocks))})
 
-    @cached_property
-    def rules(self) -> Rules:
-        return Rules.parse(self.rule_file, "The model's rules")
+    @property
+    def steps(self) -> list[AppliedRules]:
+        return [*self.earlier, self]
 
-    @cached_property
-    def table_schema(self) -> TableSchema:
-        """The training table's, before cleaning."""
-        schema = decode_schema(self.arrow_schema)
-        columns = zip(schema.items(), self.readings, strict=True)
-        return TableSchema(tuple(Column(*typed, *reading) for typed, reading in columns))
+    @property
+    def all_rules(self) -> Rules:
+        return Rules([rule for step in self.steps for rule in step.rules])
+
+    def for_table(self, table: Table, *, is_cleaned: bool = False) -> "Preprocessor":
+        """Without the rules that this table has been through, which must not be applied twice."""
+        needed = cell_changes(self.steps)
+        done = needed if is_cleaned else cell_changes(recorded_rules(table))
+        if not (done and needed):
+            return self
+        for count in range(1, len(self.steps)):
+            if cell_changes(self.earlier[:count]) == done:
+                return self.model_copy(update={"earlier": self.earlier[count:]})
+        if done != needed:
+            raise AliquotError(
+                f"{table.name} was cleaned by other rules than the model's. Give the table as it "
+                "was before cleaning, or predict with the option cleaned to take it as it is."
+            )
+        return self.of(CompiledRules.of(self.table_schema, self.rules, "predict").schema, ())
 
     def source(self, table: Table) -> Table:
         """The table to read in place of one that a user gave.
@@ -63,15 +70,14 @@ class Preprocessor(BaseModel, frozen=True, ignored_types=(cached_property,)):
         blocks = table.blocks
         if blocks is not None and blocks.is_cleaned and self.has_rules(blocks.given):
             table = blocks.base
-        return (table.original() or table).keeping_text(self.table_schema.of_kind("text"))
+        return (table.original() or table).keeping_text(self.steps[0].table_schema.of_kind("text"))
 
     def spelling_notes(self, source: Table, names: Sequence[str]) -> Iterator[str]:
         """On a dataset that is read without its files, and has typed what was text in training."""
         if (blocks := source.blocks) is None or blocks.manifest.origin is None:
             return
-        needed = set(self._cleaner(names, "predict").inputs) & set(
-            self.table_schema.of_kind("text")
-        )
+        text = self.steps[0].table_schema.of_kind("text")
+        needed = set(self._cleaners(names, "predict")[0].inputs).intersection(text)
         for column in blocks.base.schema:
             if column.name in needed and column.kind != "text" and not column.is_stored_as_text:
                 yield (
@@ -82,27 +88,42 @@ class Preprocessor(BaseModel, frozen=True, ignored_types=(cached_property,)):
 
     def has_rules(self, rules: Rules) -> bool:
         """Whether it cleans by these rules already. It cannot follow both them and others."""
-        if len(self.rules) and _unfitted(rules) != _unfitted(self.rules):
+        if len(own := self.all_rules) and unfitted(rules) != unfitted(own):
             raise AliquotError(
                 "The model cleans by its own rules, and was given others. Give the table as it "
                 "was before cleaning."
             )
-        return len(self.rules) > 0
+        return len(own) > 0
 
     def bind(
         self, found: TableSchema, origin: str, names: Sequence[str], mode: Mode
     ) -> "Converter":
-        trained = self._cleaner(names, mode)
-        if absent := [name for name in trained.inputs if name not in found]:
-            raise AliquotError(f"The model needs columns that {origin} lacks: {listed(absent)}.")
-        columns = (
-            _reading(c, found[c.name]) if c.name in trained.inputs else c for c in self.table_schema
-        )
-        cleaning = AuditedCleaner.of(TableSchema(tuple(columns)), self.rules, mode, names)
-        return Converter(found, cleaning, trained.compiled.schema.select(names))
+        hint = " If its rows are cleaned already, predict with the option cleaned."
+        hint *= all(name in found for name in names)
+        steps: list[tuple[TableSchema, AuditedCleaner]] = []
+        for step, trained in zip(self.steps, self._cleaners(names, mode), strict=True):
+            if absent := [name for name in trained.inputs if name not in found]:
+                raise AliquotError(
+                    f"The model needs columns that {origin} lacks: {listed(absent)}.{hint}"
+                )
+            inputs, outputs = trained.inputs, list(trained.outputs.values())
+            columns = (
+                _reading(c, found[c.name]) if c.name in inputs else c for c in step.table_schema
+            )
+            cleaning = AuditedCleaner.of(TableSchema(tuple(columns)), step.rules, mode, outputs)
+            steps.append((found, cleaning))
+            found = cleaning.cleaner.compiled.schema.select(outputs)
+        return Converter(steps, trained.compiled.schema.select(names))
 
-    def _cleaner(self, names: Sequence[str], mode: Mode) -> Cleaner:
-        return Cleaner.of(CompiledRules.of(self.table_schema, self.rules, mode), names)
+    def _cleaners(self, names: Sequence[str], mode: Mode) -> list[Cleaner]:
+        """One for each step, which gives the columns that the next one needs."""
+        cleaners: list[Cleaner] = []
+        for step in reversed(self.steps):
+            compiled = CompiledRules.of(step.table_schema, step.rules, mode)
+            cleaners.insert(
+                0, Cleaner.of(compiled, list(cleaners[0].inputs) if cleaners else names)
+            )
+        return cleaners
 
 
 @dataclass(frozen=True)
@@ -143,19 +164,22 @@ class AuditedCleaner:
 class Converter:
     """Turns another table's stored rows into the model's columns, cleaned and parsed."""
 
-    found: TableSchema
-    cleaning: AuditedCleaner
+    steps: list[tuple[TableSchema, AuditedCleaner]]
+    """Each with the columns that it is given."""
     wanted: TableSchema
 
     def __call__(self, stored: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
         """The parsed rows, and by column how many cells could not be read."""
-        cleaner = self.cleaning.cleaner
-        inputs = {
-            name: _stored_as(cleaner.compiled.source[name], self.found[name], cells(stored, name))
-            for name in cleaner.inputs
-        }
-        cleaned, unreadable = self.cleaning(pl.DataFrame(inputs))
-        rows = cleaner.compiled.schema.parse(cleaned)
+        unreadable = Counter[str]()
+        for found, cleaning in self.steps:
+            compiled = cleaning.cleaner.compiled
+            inputs = {
+                name: _stored_as(compiled.source[name], found[name], cells(stored, name))
+                for name in cleaning.cleaner.inputs
+            }
+            stored, lost = cleaning(pl.DataFrame(inputs))
+            unreadable |= lost
+        rows = compiled.schema.parse(stored)
         wanted = {column.name: _like(column, cells(rows, column.name)) for column in self.wanted}
         return pl.DataFrame(wanted), unreadable
 
@@ -213,7 +237,3 @@ def _like(trained: Column, parsed: pl.Series) -> pl.Series:
         local = parsed.cast(pl.Datetime(dtype.time_unit)).dt
         return local.replace_time_zone(dtype.time_zone, ambiguous="earliest", non_existent="null")
     return parsed.cast(dtype)
-
-
-def _unfitted(rules: Rules) -> list[dict[str, Any]]:
-    return [rule.model_dump(exclude={"fitted"}) for rule in rules]

@@ -28,7 +28,7 @@ from aliquot.sparse.vocabulary import as_categories, count_categories, default_t
 Task = Literal["classification", "regression"]
 
 MOST_CLASSES = 200
-_FEW_VALUES = 20
+FEW_VALUES = 20
 _BALANCED = 0.4
 
 
@@ -117,11 +117,13 @@ class Target(BaseModel, frozen=True):
     classes: tuple[str, ...] = ()
     positive: str | None = None
     """Of two classes, the one that precision and recall are about."""
+    threshold: float | None = None
+    """The probability from which that class is predicted, in place of the likeliest one."""
 
     @classmethod
     def fit(cls, name: str, values: pl.Series, task: Task | None) -> Self:
         kind = _kind(name, values)
-        is_few = kind != "number" and (kind != "integer" or values.n_unique() <= _FEW_VALUES)
+        is_few = kind != "number" and (kind != "integer" or values.n_unique() <= FEW_VALUES)
         task = task or ("classification" if is_few else "regression")
         if task == "regression" and kind == "text":
             raise AliquotError(f"{name!r} holds text, which regression cannot predict.")
@@ -176,6 +178,14 @@ class Target(BaseModel, frozen=True):
         spread[:, [self.classes.index(name) for name in classes]] = outputs
         return spread
 
+    def decide(self, outputs: Floats) -> Array:
+        """The place of each row's predicted class."""
+        if self.threshold is None:
+            return np.asarray(outputs.argmax(axis=1))
+        place, votes = self.classes.index(str(self.positive)), outputs.copy()
+        votes[:, place] = np.where(outputs[:, place] >= self.threshold, np.inf, -np.inf)
+        return np.asarray(votes.argmax(axis=1))
+
     def predictions(self, outputs: Floats) -> pl.DataFrame:
         if not self.is_classes:
             return pl.DataFrame({"prediction": outputs})
@@ -186,7 +196,7 @@ class Target(BaseModel, frozen=True):
             whole = labels.cast(pl.Int64, strict=False)
             labels = labels.cast(pl.Float64) if whole.has_nulls() else whole
         chances = {f"probability_{name}": outputs[:, i] for i, name in enumerate(self.classes)}
-        return pl.DataFrame({"prediction": labels.gather(outputs.argmax(axis=1)), **chances})
+        return pl.DataFrame({"prediction": labels.gather(self.decide(outputs)), **chances})
 
 
 def _kind(name: str, values: pl.Series) -> Literal["boolean", "integer", "number", "text"]:

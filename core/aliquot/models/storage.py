@@ -26,8 +26,9 @@ from aliquot.models.metrics import Report
 from aliquot.models.predictors import Linear, Predictor, Trees, read_inert, to_predictor
 from aliquot.models.preprocessing import Preprocessor
 from aliquot.models.settings import Target
+from aliquot.models.thresholds import Probabilities
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DESCRIPTION, _ESTIMATORS = "model.json", "members.skops"
 _KINDS: dict[str, type[Predictor]] = {"linear": Linear, "trees": Trees}
 _TRUSTED = (
@@ -44,7 +45,7 @@ _TRUSTED = (
 class _Description(BaseModel, ser_json_inf_nan="constants"):
     """The archive's JSON entry. Its keys are part of the format."""
 
-    format_version: Literal[1, 2]
+    format_version: Literal[1, 2, 3]
     scikit_learn: str
     intake: Preprocessor
     features: Features
@@ -53,14 +54,20 @@ class _Description(BaseModel, ser_json_inf_nan="constants"):
     member_kinds: list[str] = []
     """Empty if the members are in skops' format."""
     report: Report
+    probabilities: Probabilities | None = None
 
 
 def save(
-    path: AnyPath, preprocessor: Preprocessor, ensemble: Ensemble, report: Report, overwrite: bool
+    path: AnyPath,
+    preprocessor: Preprocessor,
+    ensemble: Ensemble,
+    report: Report,
+    probabilities: Probabilities | None,
+    overwrite: bool,
 ) -> None:
     estimators = [member.estimator for member in ensemble.members]
     description = _Description(
-        format_version=2,
+        format_version=3,
         scikit_learn=sklearn.__version__,
         intake=preprocessor,
         features=ensemble.features,
@@ -68,6 +75,7 @@ def save(
         member_classes=[member.classes for member in ensemble.members],
         member_kinds=[name for e in estimators for name, kind in _KINDS.items() if type(e) is kind],
         report=report,
+        probabilities=probabilities,
     )
     with (
         new_file(path, overwrite=overwrite) as draft,
@@ -83,14 +91,16 @@ def save(
             archive.writestr(_ESTIMATORS, skops.io.dumps(estimators))
 
 
-def load(path: AnyPath, trust: Sequence[str]) -> tuple[Preprocessor, Ensemble, Report]:
+def load(
+    path: AnyPath, trust: Sequence[str]
+) -> tuple[Preprocessor, Ensemble, Report, Probabilities | None]:
     """Each entry is read to its end, where the archive's CRC-32 of it is checked."""
     try:
         with reading(str(path)), File(path).archive() as archive:
             found = json.loads(archive.read(_DESCRIPTION))
-            if (version := found["format_version"]) not in (1, FORMAT_VERSION):
+            if (version := found["format_version"]) not in range(1, FORMAT_VERSION + 1):
                 raise SourceError(
-                    f"{path} has format version {version}, and this Aliquot reads versions 1 and "
+                    f"{path} has format version {version}, and this Aliquot reads versions 1 to "
                     f"{FORMAT_VERSION}. Upgrade Aliquot."
                 )
             description = _Description.model_validate(found)
@@ -108,7 +118,7 @@ def load(path: AnyPath, trust: Sequence[str]) -> tuple[Preprocessor, Ensemble, R
     except (LookupError, ValueError, TypeError, RuntimeError, lzma.LZMAError) as error:
         raise SourceError(f"{path} is not a whole Aliquot model: {first_line(error)}.") from error
     ensemble = Ensemble(description.features, description.target, members)
-    return description.intake, ensemble, description.report
+    return description.intake, ensemble, description.report, description.probabilities
 
 
 def _write_predictor(archive: zipfile.ZipFile, index: int, predictor: Predictor) -> None:

@@ -17,13 +17,14 @@ from aliquot.engine.columns import Floats
 from aliquot.engine.executor import Executor, Progress, cores, threads_for
 from aliquot.engine.formatting import counted
 from aliquot.errors import AliquotError, first_line
+from aliquot.io.matrices import Array
 from aliquot.models.features import Matrix
 from aliquot.models.holdout import Holdout
 from aliquot.models.learners import Member, Tick, sharing_cores
 from aliquot.models.meter import Meter
 from aliquot.models.metrics import Curve, Step
 from aliquot.models.plan import Plan
-from aliquot.models.settings import Settings
+from aliquot.models.settings import Settings, Target
 
 Watch = Callable[[Curve], object]
 """Called with the curve after each member. If it returns True, training ends with that batch."""
@@ -125,6 +126,11 @@ class Trainer:
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self.start
+
+    @property
+    def validated(self) -> tuple[Target, Array, Floats]:
+        """The validation rows' classes and truth, and what the members together say of them."""
+        return self._target, self._truth, self._total / len(self.members)
 
     def add(self, spans: Sequence[Span]) -> None:
         """Average in a member for each span."""

@@ -16,6 +16,7 @@ from aliquot.models.metrics import Report
 from aliquot.models.plan import Plan
 from aliquot.models.preprocessing import Preprocessor
 from aliquot.models.settings import Settings
+from aliquot.models.thresholds import Counts, Probabilities
 from aliquot.models.trainer import Trainer, Watch
 from aliquot.sampling.blocks import Blocks
 from aliquot.stats.intervals import JACKKNIFE_GROUPS
@@ -28,13 +29,13 @@ def fit_ensemble(
     settings: Settings,
     watch: Watch | None,
     progress: Progress,
-) -> tuple[Preprocessor, Ensemble, Report, HeldOut]:
+) -> tuple[Preprocessor, Ensemble, Report, Probabilities | None, HeldOut]:
     start = time.perf_counter()
     names = settings.feature_names(blocks.schema, target)
     schema = blocks.schema.select([*names, target, *filter(None, [settings.key])])
     progress("Reading the first blocks", 0)
     holdout = Holdout(blocks, schema.names, target, settings, progress, has_test=test is not None)
-    preprocessor = Preprocessor.of(holdout.blocks)
+    preprocessor = Preprocessor.of_blocks(holdout.blocks)
     budget = max(1, math.floor(settings.fraction * len(blocks) / blocks.share_held + 1e-9))
     budget = len(holdout.training) if settings.fraction == 1 else budget
     plan = Plan.fit(holdout, holdout.spare[:budget], target, names, settings)
@@ -80,7 +81,12 @@ def fit_ensemble(
     held_out = HeldOut(
         holdout, trainer.plan, validation, test_rows, folds, evaluation, baseline, settings.seed
     )
-    return preprocessor, ensemble, report, held_out
+    probabilities = None
+    if len(target_seen.classes) == 2:
+        probabilities = held_out.probabilities(
+            Counts.of(*Evaluation(*trainer.validated).positives())
+        )
+    return preprocessor, ensemble, report, probabilities, held_out
 
 
 def _held_out(settings: Settings) -> str:

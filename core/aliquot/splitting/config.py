@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
+from aliquot.cleaning.provenance import AppliedRules
 from aliquot.engine.options import Options
 from aliquot.errors import AliquotError
 from aliquot.io.checksums import dump_versioned, load_versioned
@@ -194,6 +195,8 @@ class SplitManifest(BaseModel, frozen=True):
     read_options: ReadOptions = ReadOptions()
     recipe: SplitConfig
     """The options that were given."""
+    cleaned_by: list[AppliedRules] = []
+    """What made raw rows into those of the parts. A model that learns from them carries it."""
     csv_options: ReadOptions | None = None
     """How to read the parts, if they are CSV."""
     csv_checksums: dict[str, str] = {}

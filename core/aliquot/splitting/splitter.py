@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from aliquot.cleaning.provenance import all_rules
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.engine.columns import check_names
 from aliquot.engine.executor import Executor, Progress, part_of
@@ -71,7 +72,7 @@ def split_rows(
     source: Table, folder: AnyPath, config: SplitConfig, budget: Budget, progress: Progress
 ) -> SplitManifest:
     progress("Reading", 0.0)
-    view, source = source.blocks, source.whole()
+    view, cleaned_by, source = source.blocks, all_rules(source), source.whole()
     check_names([*config.columns, *config.key], source.info().schema)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(storage.local_scratch(folder)))
@@ -107,7 +108,7 @@ def split_rows(
                 config,
                 folder / RULES,
             )
-            ordered, reader = in_order(refitted)
+            cleaned_by, (ordered, reader) = all_rules(refitted), in_order(refitted)
             # Other values make other batches, so these are counted anew.
             heights = run(Reader(views.only(ordered, [])), KeyPass(scratch)).heights
         if assignment.leaves_out:
@@ -121,6 +122,7 @@ def split_rows(
     kept = counts[:, : len(config.shares)]
     return SplitManifest(
         recipe=config,
+        cleaned_by=cleaned_by,
         csv_options=csv,
         csv_checksums=parts.checksums(),
         rows=dict(zip(config.shares, kept.sum(axis=0).tolist(), strict=True)),
