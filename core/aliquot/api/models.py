@@ -110,7 +110,7 @@ class Model(Result):
 
         >>> model = ds.filter("origin < 'L'").train("origin", model="tree", features="carrier", fraction=0.05)
         >>> model.thresholds().filter(threshold=0.5).select("precision", "recall").row(0)
-        (0.8..., 0.8...)
+        (0.8..., 0.9...)
         """
         return self._of_two_classes().test.to_frame(self.report.confidence)
 

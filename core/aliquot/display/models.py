@@ -33,10 +33,9 @@ def describe_model(model: Model) -> Document:
         summary += f" The score may be too good: see the note on {listing(leaks)}."
     return Document.of(
         Text(summary),
-        Text(effort(model), "caption"),
+        Text(effort(model) + cleaning(model), "caption"),
         Text(reference(model)),
         Text(threshold(model)),
-        Text(cleaning(model), "caption"),
         Notes(model.notes, "warning" if leaks else "info"),
         summary=summary,
         quotes=model.target,
@@ -92,7 +91,7 @@ def reference(model: Model) -> str:
 
 def cleaning(model: Model) -> str:
     count = len(model.rules)
-    return f"It takes raw rows, and cleans them by its {counted(count, 'rule')}." if count else ""
+    return f" It takes raw rows, and cleans them by its {counted(count, 'rule')}." if count else ""
 
 
 def threshold(model: Model) -> str:
@@ -256,14 +255,16 @@ def learning_curve(curve: Curve, reference: Reference | None = None) -> Chart | 
         for step in curve.steps
         for series, score in ((ensemble, step.score), (alone, step.member_score))
     ]
+    if len(curve.ensembles) == len(curve.steps):
+        rows = [row for row in rows if row["series"] != alone]
     if reference:
         rows.append({"series": single, "score": reference.validation_score})
-    return Chart(_learning_curve, rows, (METRICS[curve.metric].label, reference is not None))
+    names = tuple(dict.fromkeys(row["series"] for row in rows))
+    return Chart(_learning_curve, rows, (METRICS[curve.metric].label, names))
 
 
-def _learning_curve(label: str, has_reference: bool) -> Any:
-    names = list(_SERIES)[: 2 + has_reference]
-    scale = alt.Scale(domain=names, range=[_SERIES[name] for name in names])
+def _learning_curve(label: str, names: tuple[str, ...]) -> Any:
+    scale = alt.Scale(domain=list(names), range=[_SERIES[name] for name in names])
     base = alt.Chart().encode(
         alt.Y(
             "score:Q", title=f"{label}, validation rows", scale=alt.Scale(zero=False, padding=20)
