@@ -1,5 +1,6 @@
-"""The manual's examples run, its reference is whole, and its links lead somewhere."""
+"""The manual's examples print what it shows, its reference is whole, and its links lead somewhere."""
 
+import os
 import re
 
 import pytest
@@ -16,7 +17,10 @@ RUNNABLE = [page for page in PAGES if examples(page, "python") and page.name != 
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_trips(tmp_path)
-    run_examples(page.read_text())
+    true = run_examples(page.read_text())
+    if os.environ.get("UPDATE_SNAPSHOTS") == "1":
+        page.write_text(true)
+    assert page.read_text() == true, "If the change is meant, set UPDATE_SNAPSHOTS=1."
     for text in examples(page, "toml"):
         assert len(aq.Rules.parse(text))
 

@@ -1,10 +1,13 @@
 """Running the manual's examples, on the table of taxi trips that they speak of."""
 
+import io
 import os
 import re
 import shlex
 import subprocess
 import sys
+from contextlib import redirect_stdout
+from doctest import ELLIPSIS, OutputChecker
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,9 @@ from commands import aliquot
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+_PYTHON = re.compile(
+    r"^```python\n(?P<code>.*?)^```\n(\n```text\n(?P<output>.*?)^```)?", re.MULTILINE | re.DOTALL
+)
 
 
 def examples(page, language):
@@ -40,9 +46,23 @@ def write_trips(folder, rows=2000):
 
 
 def run_examples(text):
-    """A page's Python, then those of its shell lines that call `aliquot`."""
+    """Run a page's Python, then those of its shell lines that call `aliquot`.
+
+    Gives the page with the true output in each text block that directly follows some Python.
+    There, `...` stands for any text.
+    """
     names = {}
-    exec("\n".join(examples(text, "python")), names)
+
+    def run(example):
+        with redirect_stdout(io.StringIO()) as out:
+            exec(example["code"], names)
+        printed = re.sub(r" +\n", "\n", out.getvalue())
+        shown = example["output"]
+        if shown is None or OutputChecker().check_output(shown, printed, ELLIPSIS):
+            return example[0]
+        return f"```python\n{example['code']}```\n\n```text\n{printed}```"
+
+    text = _PYTHON.sub(run, text)
     assert "aq" in names
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for line in "".join(examples(text, "sh")).splitlines():
@@ -55,3 +75,4 @@ def run_examples(text):
         else:
             outcome = aliquot(*words[1:])
             assert outcome.code == 0, f"{line}\n{outcome.err}"
+    return text
