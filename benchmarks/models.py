@@ -60,28 +60,36 @@ def generated(make):
     return parts(make.__name__, frames)
 
 
+def encoded(rows, held):
+    """The features that Aliquot makes: text as its 250 commonest categories, and a time's parts."""
+    categories = [
+        pl.col(name).cast(pl.Enum(counts[name][:250]), strict=False).to_physical()
+        for name in rows.select(cs.string()).columns
+        for counts in [rows[name].drop_nulls().value_counts(sort=True)]
+    ] + [
+        getattr(pl.col(name).dt, part)().alias(f"{name} {part}")
+        for name in rows.select(cs.datetime()).columns
+        for part in ("month", "weekday", "hour")
+    ]
+    numbers = (~cs.string() - cs.by_name("y")).to_physical()
+    x, new = (own.select(*categories, numbers).to_numpy() for own in (rows, held))
+    return x, new, list(range(len(categories)))
+
+
 def on_everything(folder, train, test, model):
-    """A peer with both cores, from the Parquet file to its score. Text gives 250 categories."""
+    """A peer with both cores and its default learning rate, from the Parquet file to its score."""
     rows, held = pl.read_parquet(train), pl.read_parquet(test)
-    text = rows.select(cs.string()).columns
-    common = {name: rows[name].drop_nulls().value_counts(sort=True)[name][:250] for name in text}
-    codes = [pl.col(n).cast(pl.Enum(own), strict=False).to_physical() for n, own in common.items()]
-    x, new = (
-        own.drop("y").with_columns(*codes, cs.temporal().to_physical()) for own in (rows, held)
-    )
-    is_regression, places = rows["y"].dtype.is_float(), [x.columns.index(name) for name in text]
+    (x, new, places), is_regression = encoded(rows, held), rows["y"].dtype.is_float()
     if model == "lightgbm":
         kind = lightgbm.LGBMRegressor if is_regression else lightgbm.LGBMClassifier
-        fitted = kind(verbose=-1).fit(
-            x.to_numpy(), rows["y"].to_numpy(), categorical_feature=places
-        )
+        fitted = kind(verbose=-1).fit(x, rows["y"].to_numpy(), categorical_feature=places)
     else:
         estimator = clone(MODELS[model][is_regression])
         estimator.set_params(**{"categorical_features": places} if places else {})
-        fitted = estimator.fit(x.to_numpy(), rows["y"].to_numpy())
+        fitted = estimator.fit(x, rows["y"].to_numpy())
     if is_regression:
-        return r2_score(held["y"], fitted.predict(new.to_numpy()))
-    return roc_auc_score(held["y"], fitted.predict_proba(new.to_numpy())[:, 1])
+        return r2_score(held["y"], fitted.predict(new))
+    return roc_auc_score(held["y"], fitted.predict_proba(new)[:, 1])
 
 
 def ensemble(folder, dataset, test, options):

@@ -9,7 +9,8 @@ from aliquot.models.settings import FEW_VALUES
 from aliquot.sparse.vocabulary import default_target
 
 _TARGET_NAME = re.compile(r"target|label|class|outcome|response|y")
-_OUTCOME_NAME = re.compile(r"(^|_)(target|label|churn(ed)?|fraud|default(ed)?|survived|price)$")
+_OUTCOME_NAME = re.compile(r"(^|_)(target|label|churn(ed)?|fraud|default(ed)?|survived)$")
+_MEASURE_NAME = re.compile(r"(price|amount|fare|cost|revenue|sales|income|salary|delay)$")
 _KEY_NAME = re.compile(
     r"(^|_)((uu|gu|user|row|order)?id|\w{0,8}key|code|zip|zipcode|postcode|number|no|nr|row|sku"
     r"|serial|user|customer|patient|account)(_?\d+)?$|^(id_|index$|unnamed)"
@@ -41,6 +42,7 @@ def _guesses(table: PageTable, among: list[str]) -> list[str]:
         *(name for name in among if _OUTCOME_NAME.search(words_of(name))),
         *(name for name in varied if schema[name].kind == "boolean"),
         *(name for name in table.with_values(numbers, 2, 2) if stored.stats.bounds(name) == (0, 1)),
+        *(name for name in numbers if _MEASURE_NAME.search(name.lower())),
         # Amounts and delays are skewed, and keys and years are not.
         *(
             name
@@ -66,4 +68,4 @@ def _is_sensible(table: PageTable, name: str) -> bool:
     if kind == "text":
         return 2 <= distinct <= FEW_VALUES
     is_serial = distinct >= _NEARLY_ALL * count and not (floats(values) % 1).any()
-    return count > 0 and (not is_serial or bool(_OUTCOME_NAME.search(words_of(name))))
+    return count > 0 and (not is_serial or bool(_MEASURE_NAME.search(name.lower())))

@@ -22,8 +22,7 @@ _FACTOR = 4
 _FIRST_SHARE, _FIRST_ROWS = 1 / 200, (25_000, 100_000)
 _TRIAL_SHARE = 1 / 4
 """Of the training rows, for all the pairs together."""
-_CURVE_SHARE, _CURVE_ROWS = 1 / 64, 100
-"""Where the curve of a small table starts."""
+_FEWEST_ROWS, _QUICK_ROWS = 100, 100_000
 _UNFINISHED, _LARGER_STEP = 0.01, 0.2
 _TOLD, _OUT_OF_TIME = "it was told to stop", "the time was spent"
 
@@ -36,7 +35,7 @@ def grow(trainer: Trainer, notes: list[str]) -> str:
         return _average(trainer, [(int(own[0]), int(own[-1]) + 1) for own in shares], batch)
 
     memory = _memory(trainer)
-    largest = min(total, max(memory / plan.row_bytes, _CURVE_ROWS) / plan.block_rows)
+    largest = min(total, max(memory / plan.row_bytes, _FEWEST_ROWS) / plan.block_rows)
     sizes = _trial_sizes(trainer, largest)
     for size in sizes:
         if reason := _interruption(trainer, 2 * size):
@@ -83,7 +82,10 @@ def _trial_sizes(trainer: Trainer, largest: float) -> list[float]:
 
 
 def _curve_sizes(largest: float, block_rows: float) -> list[float]:
-    first = max(_CURVE_SHARE * largest, min(_CURVE_ROWS / block_rows, largest / _FACTOR))
+    """The members that a small table trains only for its curve. Each has a fixed cost too."""
+    if largest * block_rows > _QUICK_ROWS:
+        return [largest / 10]
+    first = max(largest / _FACTOR**3, min(_FEWEST_ROWS / block_rows, largest / _FACTOR))
     return [first, math.sqrt(first * largest)]
 
 

@@ -26,6 +26,8 @@ from aliquot.models.metrics import Curve, Step
 from aliquot.models.plan import Plan
 from aliquot.models.settings import Settings, Target
 
+_LATE_ROWS = 10_000
+
 Watch = Callable[[Curve], object]
 """Called with the curve after each member. If it returns True, training ends with that batch."""
 Span = tuple[float, float]
@@ -155,9 +157,11 @@ class Trainer:
     def last_rounds_gain(self) -> float:
         """The share of its score that the latest member owes to the last fifth of its boosting."""
         member, metric = self.members[-1], self.plan.metric
+        rows = max(_LATE_ROWS, self.plan.least_rows)
+        truth = self._truth[:rows]
         early, last = (
-            metric.value(self._target, self._truth, self._target.spread(outputs, member.classes))
-            for outputs in member.late_stages(self._matrix)
+            metric.value(self._target, truth, self._target.spread(outputs, member.classes))
+            for outputs in member.late_stages(self._matrix[:rows])
         )
         return metric.sign * (last - early) / abs(last) if last else 0
 
