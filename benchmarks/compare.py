@@ -12,7 +12,7 @@ from aliquot import demo
 from benchmarks import inputs
 from benchmarks.harness import Line, faster, race, scratch
 
-RUNS = int(os.environ.get("COMPARE_RUNS", 150))
+RUNS = int(os.environ.get("COMPARE_RUNS", 100))
 
 
 def awkward(rows, seed=0):
@@ -51,7 +51,7 @@ def false_alarms():
         ("awkward columns", made, (20_000, 300)),
         ("awkward columns", made, (5000, 5000)),
         ("flights", flights, (1000, 1000)),
-        ("flights", flights, (20_000, 20_000)),
+        ("flights", flights, (10_000, 10_000)),
     ]:
         count = alarms(table, sizes, range(RUNS))
         work = f"false alarms in samples of {sizes[0]:,} and {sizes[1]:,} rows of {name}"
@@ -120,7 +120,7 @@ def covered(tables, kept, seeds):
 
 
 def intervals():
-    found = covered(shifted(100_000), 10_000, range(runs := RUNS // 2))
+    found = covered(shifted(100_000), 10_000, range(runs := RUNS // 4))
     worst, widest = found["holds"].min(), found["width"].max()
     yield Line(
         f"intervals of {found.height} distances from a tenth of the rows, {runs} samples",

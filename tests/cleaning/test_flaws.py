@@ -82,3 +82,21 @@ def test_the_command_prints_example_rows(write):
     printed = aliquot("quality", write('id,city\n1,Oslo\n2,"Lima "\n3,Pune\n'), "--flaws").out
     assert "trim spaces in city" in printed
     assert "33.3%" in printed
+
+
+def test_many_towns_mixed_units_and_small_refunds_are_seen_and_mended(shuffled):
+    rng, rows = np.random.default_rng(0), 4000
+    towns = pl.Series([f"Town {n}" for n in rng.integers(800, size=rows)])
+    frame = {
+        "town": towns.zip_with(pl.Series(rng.random(rows) > 0.02), towns.str.to_uppercase()),
+        "load": [f"{n} {'kg' if n % 2 else 'g'}" for n in rng.integers(1, 99, rows)],
+        "total": np.where(np.arange(rows) % 500, rng.lognormal(2, 0.9, rows), -2.5),
+        "profit": rng.normal(60, 25, rows),
+    }
+    dataset = shuffled(pl.DataFrame(frame))
+    flaws = dataset.quality().flaws()
+    assert [flaw.column for flaw in flaws] == ["town", "load", "total"]
+    cleaned = dataset.clean(flaws.rules)
+    assert not cleaned.quality().flaws()
+    assert (cleaned.schema["load"], cleaned.schema["load_value"]) == (pl.String, pl.Float64)
+    assert "numbers with units" in dataset.suggestions().to_frame()["kind"]

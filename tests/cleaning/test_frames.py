@@ -111,3 +111,18 @@ def test_folds_by_time_never_train_on_the_future(rows):
     for train, test in pairs:
         assert rows["x"][train].max() + 0.05 <= rows["x"][test].min()
         assert not rows["x"][train].has_nulls()
+
+
+def test_folds_take_arrays_and_groups_as_scikit_learn_gives_them():
+    X, y, groups = np.zeros((60, 2)), np.arange(60) % 10 == 0, np.arange(60) // 4
+    assert [y[test].sum() for _, test in aq.Folds(3, stratify="y").split(X, y)] == [2, 2, 2]
+    for train, test in aq.Folds(3).split(X, y, groups):
+        assert not set(groups[train]) & set(groups[test])
+
+
+def test_pandas_integers_with_gaps_keep_every_digit():
+    frame = pl.DataFrame({"n": [2**60 + 1, -9]}).to_pandas()
+    rules = aq.Rules().add(do="mark_missing", column="n", values=[-9])
+    cleaned = rules.add(do="derive", column="big", sql="n > 0").apply(frame)
+    assert (cleaned["n"][0], list(map(str, cleaned.dtypes))) == (2**60 + 1, ["Int64", "boolean"])
+    assert eval(repr(rules), {"Rules": aq.Rules}) == rules

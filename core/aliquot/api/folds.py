@@ -2,19 +2,32 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+import numpy.typing as npt
 import polars as pl
 
 from aliquot.api.inputs import as_table
-from aliquot.cleaning.rule_file import Frame
 from aliquot.engine.columns import Integers
 from aliquot.engine.executor import THREADS, cluster
 from aliquot.engine.options import Columns, Seed, validated
 from aliquot.errors import AliquotError
 from aliquot.splitting import config as options
 from aliquot.splitting.splitter import assign_parts
+
+Rows = Annotated[
+    Any,
+    lambda given: hasattr(given, "shape") or isinstance(given, pl.LazyFrame),
+    "a frame or an array",
+]
+_GROUPS = "the groups"
+
+
+def _with_column(frame: Any, name: str, values: npt.NDArray[Any]) -> Any:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.with_columns(pl.Series(name, values.tolist()))
+    return frame.assign(**{name: values})
 
 
 class Folds:
@@ -42,17 +55,18 @@ class Folds:
         key: Columns | None = None,
         seed: Seed = 0,
     ) -> None:
-        self._config = options.SplitConfig.of(
-            folds=folds,
-            stratify=stratify,
-            bins=bins,
-            group=group,
-            duplicates_together=duplicates_together,
-            time=time,
-            gap=gap,
-            key=key,
-            seed=seed,
-        )
+        self._given: dict[str, Any] = {
+            "folds": folds,
+            "stratify": stratify,
+            "bins": bins,
+            "group": group,
+            "duplicates_together": duplicates_together,
+            "time": time,
+            "gap": gap,
+            "key": key,
+            "seed": seed,
+        }
+        self._config = options.SplitConfig.of(**self._given)
 
     def __repr__(self) -> str:
         given = self._config.model_dump(mode="json", exclude_defaults=True)
@@ -60,26 +74,33 @@ class Folds:
 
     @validated
     def split(
-        self, X: Frame, y: Any = None, groups: Any = None
+        self, X: Rows, y: Any = None, groups: Any = None
     ) -> Iterator[tuple[Integers, Integers]]:
         """The positions of the training rows and the test rows of `X`, for each fold.
 
-        `y` counts as a further column. `groups` is refused, as the option `group` names them.
+        `X` may be an array too. `y` counts as a further column, called "y" if it has no name.
+        `groups` stands for the option `group`.
 
         >>> rows = pl.DataFrame({"user": [1, 1, 2, 2, 3, 3]})
         >>> sorted(test.tolist() for train, test in folds.split(rows))
         [[0, 1], [2, 3], [4, 5]]
         """
-        if groups is not None:
-            raise AliquotError("Folds takes no groups. Name their column in the option group.")
         config, count = self._config, len(self._config.shares)
-        if (name := getattr(y, "name", None)) in config.columns and name not in X.columns:
-            if isinstance(X, pl.DataFrame | pl.LazyFrame):
-                X = X.with_columns(pl.Series(name, y))
-            else:
-                X = X.assign(**{str(name): np.asarray(y)})
+        if groups is not None:
+            if config.group:
+                raise AliquotError("Give either groups or the option group, not both.")
+            config = options.SplitConfig.of(**self._given | {"group": _GROUPS})
+        beside = {str(getattr(y, "name", None) or "y"): y, _GROUPS: groups}
+        rows = X
+        if not hasattr(X, "columns"):
+            if config.duplicates_together:
+                raise AliquotError("duplicates_together needs X as a frame.")
+            rows = pl.DataFrame({"position": range(X.shape[0])})
+        for name, values in beside.items():
+            if values is not None and name in config.columns and name not in rows.columns:
+                rows = _with_column(rows, name, np.asarray(values))
         with cluster(THREADS):
-            labels = assign_parts(as_table(X, {}), config)
+            labels = assign_parts(as_table(rows, {}), config)
         is_timed = config.time is not None
         for fold in range(is_timed, count):
             is_training = labels < fold if is_timed else labels != fold

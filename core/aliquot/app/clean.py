@@ -93,7 +93,7 @@ def actions(table: PageTable, rules: Rules, columns: list[str]) -> None:
             rules.to_toml(),
             "rules.toml",
             "application/toml",
-            disabled=not rules,
+            disabled=rules == Rules(),
         )
 
 

@@ -1,6 +1,5 @@
 """Dirt in cells that are valid: stray spaces, variants, units, negative values, duplicate rows."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,7 +13,7 @@ from aliquot.cleaning.fitting import find_duplicates, fitting_blocks, later_copi
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import OutlierBounds, describe
 from aliquot.cleaning.view import CleanedBlocks
-from aliquot.engine.columns import ROW, cells, distinct_names, floats
+from aliquot.engine.columns import ROW, cells, distinct_names, floats, words_of
 from aliquot.engine.executor import Progress
 from aliquot.engine.results import Bound, Figure, Result
 from aliquot.io.reader import Reader
@@ -26,6 +25,12 @@ from aliquot.stats.intervals import scaled_counts
 _EXAMPLES = 10
 _FEW_NEGATIVES, _MOSTLY_QUANTITIES, _FEWEST_PLAIN = 0.05, 0.9, 0.2
 _NEVER_NEGATIVE = {"age", "count", "distance", "duration", "fare", "price", "quantity", "weight"}
+_MEASURES = {
+    *("mg", "g", "kg", "oz", "lb", "lbs", "mm", "cm", "m", "km", "in", "ft", "mi", "ml", "cl", "l"),
+    *("ms", "s", "sec", "min", "h", "kB", "KB", "MB", "GB", "TB", "W", "kW", "°C", "°F"),
+}
+"""Units that tell quantities from codes such as `12A`, even where every cell has one."""
+_NEAREST = 10
 
 _Found = tuple[str, pl.Series, list[dict[str, Any]]]
 """A kind, the cells that have it, and rules that lack only their column."""
@@ -146,7 +151,7 @@ def find_flaws(
         stored = cells(seen.rows, column.name)
         for kind, test, rules in (
             *_in_text(column, stored),
-            *_with_units(column, stored, names),
+            *with_units(column, stored, names),
             *_negatives(column, stored, bounds, seen.in_tail),
         ):
             if (mask := test.fill_null(False)).any():
@@ -176,7 +181,7 @@ def _in_text(column: Column, stored: pl.Series) -> Iterator[_Found]:
         yield "variants", is_variant, [*trimming, {"do": "map", "mapping": mapping}]
 
 
-def _with_units(column: Column, stored: pl.Series, names: list[str]) -> Iterator[_Found]:
+def with_units(column: Column, stored: pl.Series, names: list[str]) -> Iterator[_Found]:
     """`12kg` among plain numbers, or among its like. Codes such as `A12` and seats are not."""
     if column.kind not in ("text", "number") or not (stored.dtype == pl.String and stored.count()):
         return
@@ -193,16 +198,20 @@ def _with_units(column: Column, stored: pl.Series, names: list[str]) -> Iterator
         or parts["number"].str.contains("^0[0-9]").any()
     ):
         return
-    if plain < _FEWEST_PLAIN * len(units) and units.filter(units != "").n_unique() > 1:
+    kinds = set(units.filter(units != "").unique())
+    if len(kinds) > 1 and plain < _FEWEST_PLAIN * len(units) and not kinds <= _MEASURES:
+        return
+    if f"{column.name}_value" in names:  # They have been extracted already.
         return
     has_unit = is_present & (parts["before"] + parts["after"] != "")
     if column.kind == "number":
         has_unit &= column.parse(stored).is_null()
-    rules = []
+    rules: list[dict[str, Any]] = []
     if hint := text_hints.as_type(parts["number"].drop_nulls()):
-        into = [column.name, distinct_names([*names, f"{column.name}_unit"])[-1]]
-        mark = {"decimal": ","} if hint[2][-1].get("decimal") else {}
-        rules = [{"do": "extract", "into": into, **mark}]
+        rules = [{"do": "extract"} | ({"decimal": ","} if hint[2][-1].get("decimal") else {})]
+        # Bare numbers may take the cells' place only if all are on one scale.
+        if len(kinds) == 1 and not kinds & {"%", *text_hints.MULTIPLIERS}:
+            rules[0]["into"] = [column.name, distinct_names([*names, f"{column.name}_unit"])[-1]]
     yield "numbers with units", has_unit, rules
 
 
@@ -217,11 +226,15 @@ def _negatives(
     drawn = values[in_tail:]
     if not is_negative.any() or is_negative[in_tail:].sum() > _FEW_NEGATIVES * (drawn > 0).sum():
         return
-    size, positive = np.median(-values[is_negative]), values[values > 0]
-    is_apart = 2 * (positive <= size).sum() <= is_negative.sum()
-    is_mirrored = (drawn[drawn > 0] <= size).mean() >= 0.2 if (drawn > 0).any() else False
-    is_named = bool(set(re.findall("[a-z]+", column.name.lower())) & _NEVER_NEGATIVE)
-    if len(positive) and (is_apart or is_mirrored or is_named):
+    sizes, positive = -values[is_negative], values[values > 0]
+    if not len(positive):
+        return
+    # A tail would run through zero, and leave no gap on either side that is wider than its steps.
+    steps = np.unique(positive)
+    width = steps[: _NEAREST + 1][-1] - steps[0]
+    is_apart = max(steps[0], sizes.min()) > 1.5 * width
+    is_mirrored = (drawn[drawn > 0] <= np.median(sizes)).sum() >= 0.2 * (drawn > 0).sum()
+    if is_apart or is_mirrored or words_of(column.name) & _NEVER_NEGATIVE:
         rule = {"do": "check", "min": 0, "on_fail": "blank"}
         yield "negative values", pl.Series(is_negative), [rule]
 

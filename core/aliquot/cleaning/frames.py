@@ -69,8 +69,16 @@ def _as_pandas(frame: Any, kept: pl.DataFrame, compiled: CompiledRules) -> "pd.D
     columns = []
     for name, slot in compiled.slots.items():
         if slot.key in compiled.edited:
-            columns.append(kept[name].to_pandas().set_axis(before.index))
+            columns.append(_pandas_column(kept[name]).set_axis(before.index))
         else:
             own = before.iloc[:, place := int(slot.key)]
             columns.append(own if name == names[place] else own.rename(name))
     return pd.concat(columns, axis=1)
+
+
+def _pandas_column(cells: pl.Series) -> "pd.Series[Any]":
+    """With gaps, pandas' own types would make floats of integers, and objects of booleans."""
+    if cells.has_nulls() and (cells.dtype.is_integer() or cells.dtype == pl.Boolean):
+        nullable = "boolean" if cells.dtype == pl.Boolean else str(cells.dtype)
+        return cells.to_pandas(use_pyarrow_extension_array=True).astype(nullable)
+    return cells.to_pandas()

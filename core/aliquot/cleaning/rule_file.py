@@ -78,7 +78,7 @@ class RuleFields(TypedDict, total=False):
     fitted: dict[str, Any]
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Rules:
     """Rules apply in order. Editing gives a new list, so the old one is the way to undo.
 
@@ -97,6 +97,10 @@ class Rules:
         object.__setattr__(self, "rules", tuple(_rule(n, rule) for n, rule in enumerate(rules, 1)))
         limits = (_entry(Threshold, t, f"Threshold {n}") for n, t in enumerate(thresholds, 1))
         object.__setattr__(self, "thresholds", tuple(limits))
+
+    def __repr__(self) -> str:
+        lists = (self.rules, self.thresholds) if self.thresholds else (self.rules,)
+        return f"Rules({', '.join(repr(list(map(_fields, own))) for own in lists)})"
 
     def __iter__(self) -> Iterator[Rule]:
         return iter(self.rules)
@@ -234,10 +238,14 @@ def as_rules(given: Rules | Location) -> Rules:
     return given if isinstance(given, Rules) else Rules.load(given)
 
 
-def _table(entry: Entry) -> str:
+def _fields(entry: Entry) -> dict[str, Any]:
     """What was said of a rule, its kind and its columns first."""
     fields = entry.model_dump(exclude_defaults=True)
-    fields = {name: fields[name] for name in ("do", "columns") if name in fields} | fields
+    return {name: fields[name] for name in ("do", "columns") if name in fields} | fields
+
+
+def _table(entry: Entry) -> str:
+    fields = _fields(entry)
     heading = "[[threshold]]" if isinstance(entry, Threshold) else "[[rule]]"
     return "\n".join([heading, *(f"{key} = {_inline(value)}" for key, value in fields.items()), ""])
 

@@ -1,7 +1,6 @@
 """Rules that the data seem to call for, each with its evidence. None is ever applied unasked."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +9,13 @@ import numpy as np
 import polars as pl
 
 from aliquot.cleaning.fitting import find_duplicates, fitting_blocks, later_copies, signatures
+from aliquot.cleaning.flaws import with_units
 from aliquot.cleaning.quality import CellClassifier
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import OutlierBounds
 from aliquot.cleaning.text_hints import Hint, about_text, of_cells, quoted
 from aliquot.cleaning.view import CleanedBlocks
-from aliquot.engine.columns import ROW, Floats, cells, floats
+from aliquot.engine.columns import ROW, Floats, cells, floats, words_of
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted, format_number
 from aliquot.engine.results import Result
@@ -98,6 +98,8 @@ def suggest(blocks: Blocks, *, duplicates: bool | None, progress: Progress) -> S
         name, stored = column.name, cells(sample, column.name)
         is_text = column.kind == "text" or column.is_stored_as_text
         hints = list(about_text(column, stored)) if is_text else []
+        if column.kind == "text" and not any(kind.endswith("as text") for kind, *_ in hints):
+            hints += _with_units(column, stored, schema.names)
         if column.kind == "number":
             hints += _about_numbers(column, stored, cells(tail, name), bounds[name])
             hints += _as_dates(column, stored, blocks.bounds(name))
@@ -120,6 +122,12 @@ def suggest(blocks: Blocks, *, duplicates: bool | None, progress: Progress) -> S
             dropping = Rules().add(do="drop_duplicates")
             found.append(Suggestion("duplicate rows", None, evidence, dropping))
     return Suggestions(found, sample.height, is_searched, blocks)
+
+
+def _with_units(column: Column, stored: pl.Series, names: list[str]) -> Iterator[Hint]:
+    for kind, has_unit, rules in with_units(column, stored, names):
+        if rules and len(found := stored.filter(has_unit)):
+            yield kind, f"{of_cells(len(found), len(stored))}, such as {quoted(found[:3])}", rules
 
 
 def _with_constants_joined(found: list[Suggestion], width: int) -> list[Suggestion]:
@@ -185,7 +193,7 @@ def _about_numbers(
 
 def _as_dates(column: Column, stored: pl.Series, bounds: Range) -> Iterator[Hint]:
     """Numbers are dates only if their name says so, and all of them lie where dates would."""
-    words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", column.name).lower()))
+    words = words_of(column.name)
     values = floats(column.parse(stored).drop_nulls())
     if not words & _DATE_WORDS or words & _OTHER_WORDS or not len(values):
         return

@@ -26,14 +26,14 @@ _PLACEHOLDERS = (
 _UNITS = r"^\s*[$€£¥]\s*|\s*([$€£¥%]|[a-zA-Z°µ/]{1,4})\s*$"
 _FORMULA = '^="(.*)"$'
 """How exports keep Excel from dropping leading zeros."""
-_MULTIPLIERS = ("k", "K", "M", "B", "bn")
+MULTIPLIERS = ("k", "K", "M", "B", "bn")
 _ADVICE: dict[str | None, dict[str, Any]] = {
     ",": {"decimal": ","},
     "day first": {"day_first": True},
     "month first": {"day_first": False},
 }
 """What a cast must be told of each convention."""
-_MOST_CATEGORIES = 500
+_MOST_CATEGORIES, _MOST_WORDS = 500, 20_000
 
 
 def quoted(values: Iterable[object], most: int = 3) -> str:
@@ -78,12 +78,12 @@ def of_cells(count: int, total: int) -> str:
 
 
 def _commonest(text: pl.Series) -> list[str]:
-    return list(_counts(text))[:50]
+    return list(_counts(text, 50))
 
 
-def _counts(text: pl.Series) -> dict[str, int]:
+def _counts(text: pl.Series, most: int) -> dict[str, int]:
     counts = text.rename("word").value_counts().sort("count", "word", descending=[True, False])
-    return dict(counts.head(_MOST_CATEGORIES + 1).rows())
+    return dict(counts.head(most).rows())
 
 
 def _held_as_text(column: Column, text: pl.Series, rows: int) -> Iterator[Hint]:
@@ -118,7 +118,7 @@ def as_type(text: pl.Series) -> Hint | None:
     if not unit and _has_amounts(text):
         return None
     attempts = attempts[bool(unit) :]
-    if unit and unit not in _MULTIPLIERS:
+    if unit and unit not in MULTIPLIERS:
         pattern = rf"^\s*{(escaped := pl.escape_regex(unit))}\s*|\s*{escaped}\s*$"
         bare = text.str.replace_all(pattern, "")
         attempts.append((bare, [{"do": "replace", "pattern": pattern}]))
@@ -141,14 +141,16 @@ def as_type(text: pl.Series) -> Hint | None:
 
 def variants(text: pl.Series) -> dict[str, str]:
     """Spellings of one category, each with the commonest of them."""
-    counts = _counts(text)
-    if len(counts) > min(_MOST_CATEGORIES, len(text) / 2):
+    if (distinct := text.n_unique()) > min(_MOST_WORDS, len(text) / 2):
         return {}
+    # Among many words, two that are a mark or a slip apart may well both be meant.
+    counts, are_few = _counts(text, distinct), distinct <= _MOST_CATEGORIES
     usual: dict[str, str] = {}
     mapping = {}
     for word, count in counts.items():
-        key = _plain(word)
-        if key not in usual and len(key) >= 5:
+        is_usual_case = word in (word.lower(), word.upper(), word.title())
+        key = _plain(word) if are_few else word.casefold() if is_usual_case else word
+        if are_few and key not in usual and len(key) >= 5:
             # A slip of the keyboard is rare beside its word, and changes no digit.
             common = [k for k, w in usual.items() if counts[w] >= 20 * count]
             alike = [k for k in common if _digits(k) == _digits(key)]

@@ -1,7 +1,6 @@
 """What a gate asks of a table as a whole: columns, types, rows, keys and drift, and their draft."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from aliquot.cleaning.rules import Threshold
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.comparing.comparison import drift_between
 from aliquot.comparing.samples import TableSample
-from aliquot.engine.columns import cells
+from aliquot.engine.columns import cells, words_of
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted
 from aliquot.errors import AliquotError
@@ -121,7 +120,8 @@ def draft(
     keys = [
         column.name
         for place, column in enumerate(view.schema)
-        if (not place or _words(column) & _KEY_WORDS) and _is_key(view, sample, column, progress)
+        if (not place or words_of(column.name) & _KEY_WORDS)
+        and _is_key(view, sample, column, progress)
     ]
     steady = defaultdict[float | None, list[str]](list)
     for column in (own for own in view.schema if own.name not in keys):
@@ -153,10 +153,6 @@ def _type_of(column: Column) -> str:
     return "number" if column.parsed_dtype.is_decimal() else column.type_name
 
 
-def _words(column: Column) -> set[str]:
-    return set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", column.name).lower()))
-
-
 def _holds_codes(column: Column) -> bool:
     return column.kind == "text" or column.parsed_dtype.is_integer()
 
@@ -170,7 +166,7 @@ def _is_key(view: CleanedBlocks, sample: TableSample, column: Column, progress: 
 
 def _usual_drift(sample: TableSample, column: Column) -> float | None:
     """Dates and identifiers move on without limit, and among many words some always come and go."""
-    words, values = _words(column), cells(sample.parsed, column.name)
+    words, values = words_of(column.name), cells(sample.parsed, column.name)
     is_dated = words & _CALENDAR_WORDS or column.type_name in ("date", "datetime")
     if column.kind == "other" or is_dated:
         return None

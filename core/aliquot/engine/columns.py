@@ -1,6 +1,7 @@
 """Columns for Polars and NumPy. Their names are users' text, and must never be read as patterns."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable
 
 import numpy as np
@@ -73,6 +74,11 @@ def check_names(wanted: Iterable[str], known: Collection[str]) -> None:
             nearest = difflib.get_close_matches(str(name), known, n=8, cutoff=0)
             listed = ", ".join(map(repr, nearest)) + (" and more" if len(known) > 8 else "")
             raise AliquotError(f"There is no column {name!r}. The columns are {listed}.")
+
+
+def words_of(name: str) -> set[str]:
+    """In lower case, whether they are joined as in `trip_id` or as in `tripId`."""
+    return set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def check_storable(names: Iterable[str]) -> None:
