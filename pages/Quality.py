@@ -35,12 +35,13 @@ with page.table_page("Quality", scoped=True) as table:
     quality = table.quality(checks, method, fraction)
     headline.write(escape(display.headline(quality)))
 
+    top = st.container()
     overview, detail = st.columns([3, 2], gap="large")
     with overview:
         draw(display.dirtiest(quality, zoom=zoom), data=quality.to_frame)
     with detail:
         inside(quality, kept, (table.version, repr(checks), method, fraction))
-    flaws.listing(table, quality, kept, (table.version, repr(checks), method))
+    flaws.listing(table, quality, kept, (table.version, repr(checks), method), top)
     shares = st.expander("All shares, with their intervals", key="shares", on_change="rerun")
     if shares.open:
         with shares:

@@ -17,6 +17,8 @@ def test_workers_give_the_same_charts(table, dask, tmp_path, where):
         lambda **how: dataset.histogram("amount", by="city", where=where, **how),
         lambda **how: dataset.pivot("mean", "x", rows="city", columns="y", where=where, **how),
         lambda **how: dataset.contrast(where, **how),
+        lambda **how: aq.compare(dataset, dataset.filter(where), **how),
+        lambda **how: dataset.filter(where).gate(dataset.expectations(**how), **how),
     ):
         assert_frame_equal(ask(scheduler=dask.address).to_frame(), ask().to_frame())
 

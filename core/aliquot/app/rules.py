@@ -16,6 +16,7 @@ from aliquot.cleaning.rules import Rule
 from aliquot.errors import RuleError
 
 _MOST_UNDONE = 30
+_LABELS = {"sql": "SQL"}
 _HINTS = {
     "values": '-999, unknown, "n/a, none"',
     "allowed": "yes, no",
@@ -103,7 +104,10 @@ def _field(
     name: str, annotation: Any, value: Any, columns: list[str] | None, key: str
 ) -> Callable[[Any], Any]:
     """Draw one field. Gives the function from its widget's value to the rule's."""
-    label, kinds = name.replace("_", " ").capitalize(), (annotation, *get_args(annotation))
+    label, kinds = (
+        _LABELS.get(name, name.replace("_", " ").capitalize()),
+        (annotation, *get_args(annotation)),
+    )
     choices = [one for kind in kinds if get_origin(kind) is Literal for one in get_args(kind)]
     is_needed = get_origin(annotation) is Literal
     if name == "columns":
