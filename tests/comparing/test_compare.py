@@ -47,6 +47,11 @@ def test_a_column_whose_values_all_changed_is_first(values, change):
     assert aq.compare(before, after).to_frame().select("column", "distance").row(0) == ("code", 1)
 
 
+def test_a_column_that_lost_all_its_values_is_first_and_keeps_its_type():
+    found = aq.compare(month(3, 200), month(4, 200).with_columns(fare=None))
+    assert (found.changed[0], found.columns["fare"].changes) == ("fare", ("values", "missing"))
+
+
 def test_two_samples_of_one_table_raise_no_alarm():
     table = benchmark.awkward(4000)
     assert not benchmark.alarms(table, (200, 200), range(3))

@@ -198,7 +198,10 @@ def compare_tables(
         return ColumnComparison(name, *summaries, ways, difference, added, vanished)
 
     columns = sorted(map(compared, names), key=_rank)
-    notes = [*map("Before: {}".format, before.notes), *map("After: {}".format, after.notes)]
+    notes = [
+        *map("Before: {}".format, before.manifest.notes),
+        *map("After: {}".format, after.manifest.notes),
+    ]
     return TableComparison(samples, {column.name: column for column in columns}, notes)
 
 
@@ -207,7 +210,7 @@ def drift_between(old: TableSample, new: TableSample, names: list[str]) -> list[
     pairs = {
         name: alike(cells(old.parsed, name), cells(new.parsed, name))
         for name in names
-        if all(name in own.parsed and own.blocks.schema[name].kind != "other" for own in (old, new))
+        if old.can_compare(name) and new.can_compare(name)
     }
     sides = (
         replace(own.stored, rows=pl.DataFrame({name: pair[at] for name, pair in pairs.items()}))

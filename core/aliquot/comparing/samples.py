@@ -80,6 +80,12 @@ class TableSample:
         values, rows = cells(self.parsed, name).value_counts(name="rows")
         return ValueCounts(values, rows, self.parsed.height)
 
+    def can_compare(self, name: str) -> bool:
+        """Whether it has the column, and that holds no lists or the like."""
+        if name not in self.parsed:
+            return False
+        return self.blocks.schema[name].kind != "other" or self.parsed[name].dtype == pl.Null
+
     def has_values(self, name: str) -> bool:
         """A column without any has no type of its own."""
         missing, _ = self.gaps(name)

@@ -277,7 +277,9 @@ def in_words(difference: Difference, form: str = "{own} against {rest}") -> str:
     gaps = own.shares.value - rest.shares.value
     marks = about(own.is_exact), about(rest.is_exact)
     is_missing = abs(gaps[-1]) > 0.7 * difference.drift.distance.value
-    is_shift = np.abs(gaps.cumsum()).max() > difference.drift.distance.value / 3 and not is_missing
+    middle = np.searchsorted((own.shares.value + rest.shares.value).cumsum(), 1)
+    around = gaps.cumsum()[max(middle - 1, 0) : middle + 1]
+    is_shift = abs(around.mean()) > difference.drift.distance.value / 3 and not is_missing
     if own.median != rest.median and None not in (own.median, rest.median) and is_shift:
         first, second = (_brief(side.median, bins) for side in (own, rest))
         return f"median {form.format(own=marks[0] + first, rest=marks[1] + second)}"
