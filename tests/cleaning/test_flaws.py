@@ -49,6 +49,7 @@ def test_a_small_table_gives_exact_shares_whole_rows_and_rules_that_mend(dirty, 
         assert flaw.share.exact
         assert flaw.kind in repr(quality)
         assert flaw.examples.drop("source_row").equals(dirty[flaw.examples["source_row"]])
+    assert "numbers with units" in dataset.suggestions().to_frame()["kind"]
     cleaned = dataset.clean(flaws.rules)
     assert not cleaned.quality().flaws()
     kilos = dirty[:ROWS]["weight"].str.strip_suffix("kg").cast(int).sum()
@@ -99,4 +100,3 @@ def test_many_towns_mixed_units_and_small_refunds_are_seen_and_mended(shuffled):
     cleaned = dataset.clean(flaws.rules)
     assert not cleaned.quality().flaws()
     assert (cleaned.schema["load"], cleaned.schema["load_value"]) == (pl.String, pl.Float64)
-    assert "numbers with units" in dataset.suggestions().to_frame()["kind"]

@@ -125,8 +125,9 @@ def suggest(blocks: Blocks, *, duplicates: bool | None, progress: Progress) -> S
 
 
 def _with_units(column: Column, stored: pl.Series, names: list[str]) -> Iterator[Hint]:
+    """Only if they are on one scale, so that the column itself becomes numbers."""
     for kind, has_unit, rules in with_units(column, stored, names):
-        if rules and len(found := stored.filter(has_unit)):
+        if rules and "into" in rules[0] and len(found := stored.filter(has_unit)):
             yield kind, f"{of_cells(len(found), len(stored))}, such as {quoted(found[:3])}", rules
 
 
