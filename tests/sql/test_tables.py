@@ -5,6 +5,7 @@ import subprocess
 import sys
 from datetime import date
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -129,6 +130,28 @@ def test_a_refreshed_source_is_read_anew(source, tmp_path):
     for file in source.glob("*/part.parquet"):
         pl.read_parquet(file).with_columns(pl.col("x") + 1).write_parquet(file)
     assert sample.refresh().sql(query.replace("1", "2")).to_frame().item() == 5
+
+
+def test_duckdb_reads_a_filtered_view_by_itself(source, tmp_path, monkeypatch):
+    sample = aq.partition(source, tmp_path / "sample.aq", keep=500)
+    query = "select year, count(*), max(x) from data group by 1 order by 1"
+    doubled = aq.Rules().add(do="derive", column="x", sql="2 * x")
+    views = {
+        "text = 'b' or x > 1": sample.filter("text = 'b' or x > 1"),
+        "x is null and year = 2025": sample.filter("x is null").filter("year = 2025 -- the last"),
+        "text is null": sample.clean(aq.Rules().add(do="derive", column="y", sql="1")).filter(
+            "text is null"
+        ),
+    }
+    changed = sample.clean(doubled).filter("x > 4").sql(query, fraction=1).to_frame()
+    assert changed["max(x)"].to_list() == [8, 8]
+    rows = sample.sql("from data").to_frame()
+    monkeypatch.delattr(scan, "every_row")
+    for where, view in views.items():
+        truth = (
+            duckdb.from_arrow(rows.filter(pl.sql_expr(where)).to_arrow()).query("data", query).pl()
+        )
+        assert view.sql(query, fraction=1).to_frame()[truth.columns].rows() == truth.rows()
 
 
 def test_a_source_that_changes_under_duckdb_is_refused(source, tmp_path):
