@@ -53,12 +53,21 @@ def describe_rows(answer: ExactRows, query: str = "") -> Document:
 
 @describes
 def describe_bootstrap(result: Bootstrap) -> Document:
+    lines: list[Line] = [
+        {
+            "term": term,
+            "value": format_in_full(figure.value) if figure.exact else show(figure),
+            "interval": interval(figure),
+            "standard error": show(result.std_errors[term]),
+        }
+        for term, figure in result.figures.items()
+    ]
     return Document.of(
         Text(
             f"Bootstrap for the {result.target}, with {result.confidence:.0%} intervals. "
             f"Read {counted(result.rows_read, 'row')}."
         ),
-        Rows(result.to_frame().with_columns(pl.selectors.float().round_sig_figs(10))),
+        TextTable(lines),
         Notes(result.notes),
     )
 
@@ -74,7 +83,7 @@ def basis(estimate: Estimate) -> str:
     if estimate.exact:
         return "Exact." if estimate.rows_read else "Exact: it was recorded earlier."
     read = f"Read {counted(estimate.rows_read, 'row')} ({format_share(estimate.fraction)})"
-    return f"{read if estimate.rows_read else 'Counted during the shuffle'}; {estimate.assurance}."
+    return f"{read if estimate.rows_read else 'Counted when the table was opened'}; {estimate.assurance}."
 
 
 def quoted_in(estimate: Estimate) -> str:
