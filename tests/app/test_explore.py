@@ -86,3 +86,18 @@ def test_a_selection_becomes_a_scope_or_a_rule(visit, orders):
     assert len(rules.load(remembered(orders))) == 1
     kept = pl.read_parquet(orders).filter(pl.col("region") != "south", "paid").height
     assert f"{kept:,} rows" in words(visit("Explore", orders))
+
+
+def test_a_selection_and_its_clearing_outlast_the_browser_tab(visit, orders):
+    select(visit("Explore", orders), "region = 'south'")
+    assert "500 of 2,000 rows" in words(app := visit("Explore", orders))
+    select(app, "")
+    assert "of 2,000 rows" not in words(visit("Explore", orders))
+
+
+def test_a_chart_can_be_pinned_again_once_the_source_has_changed(visit, orders):
+    tab = {"explore-tab": "Pivot table"}
+    click(visit("Explore", orders, **tab), "Pin to the report", **tab)
+    pl.read_parquet(orders).head(1000).write_parquet(orders)
+    click(visit("Explore", orders, **tab), "Pin to the report", **tab)
+    assert "Rows by region" in words(visit("Report", orders))

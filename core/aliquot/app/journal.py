@@ -115,7 +115,8 @@ def pin(table: PageTable, document: Document, python: str, step: str = "explore"
 
 
 def pins(table: PageTable, step: str = "explore") -> dict[str, Note]:
-    return notes(table, step)
+    """Those of the table as it is now. The report leaves out the others, so they can be pinned again."""
+    return {name: own for name, own in notes(table, step).items() if table.is_basis(own.basis)}
 
 
 def unpin(table: PageTable, name: str) -> None:

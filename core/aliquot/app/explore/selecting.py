@@ -30,8 +30,9 @@ class Selecting:
 
     @classmethod
     def of(cls, table: PageTable) -> "Selecting":
-        """As the address has it, or else as this tab had it last."""
-        text = st.query_params.get(_PARAMETER) or st.session_state.get(_memory(table), "")
+        """As the address has it, or else as this tab had it last, or else as any tab had."""
+        recorded = table.settings("explore").get("where", "")
+        text = st.query_params.get(_PARAMETER) or st.session_state.get(_memory(table), recorded)
         _store(table, text)
         try:
             return cls(table, text, Selection.parse(text, table.schema.parsed))
@@ -108,6 +109,8 @@ def _erasures() -> Counter[str]:
 
 
 def _store(table: PageTable, text: str) -> None:
+    if st.session_state.get(_memory(table)) != text:
+        table.settings("explore").set("where", text)
     st.session_state[_memory(table)] = text
     if not text and _PARAMETER in st.query_params:
         del st.query_params[_PARAMETER]
