@@ -8,7 +8,7 @@ from aliquot.app.markdown import escape
 from aliquot.display import formatting
 from aliquot.display.document import Document
 from aliquot.display.html import report
-from aliquot.display.identifiers import in_profiles
+from aliquot.display.identifiers import Redactor, in_profiles
 from aliquot.display.profile import headline
 from aliquot.display.quality import cells
 
@@ -45,7 +45,8 @@ with page.table_page("Report") as table:
     summary = f"{headline(profile)} {cells(quality)}"
     is_included(Document([], "Profile and quality", table.title, summary), None)
     for name, taken in steps.current.items():
-        if is_included(taken.document, name):
+        shown = taken.document if identifiers else Redactor(names).document(taken.document)
+        if is_included(shown, name):
             chosen.append(taken)
     for words, pages in {
         "Left out, as the table, its rules or its parts have changed since:": steps.outdated,

@@ -90,7 +90,8 @@ def test_a_selection_becomes_a_scope_or_a_rule(visit, orders):
 
 def test_a_selection_and_its_clearing_outlast_the_browser_tab(visit, orders):
     select(visit("Explore", orders), "region = 'south'")
-    assert "500 of 2,000 rows" in words(app := visit("Explore", orders))
+    app = visit("Explore", orders)
+    assert "500 of 2,000 rows" in words(app)
     select(app, "")
     assert "of 2,000 rows" not in words(visit("Explore", orders))
 

@@ -115,3 +115,8 @@ def test_a_record_that_cannot_be_read_is_explained_and_left_alone(visit, loans, 
     assert reason in words(visit("Clean", table=entry.key))
     assert aliquot("estimate", loans, "count").code == 0
     assert path.read_text() == content
+
+
+def test_the_column_that_a_query_draws_is_kept(visit, loans):
+    choose(visit("Estimate", loans), Ask="SQL", Draw="rows")
+    assert widget(visit("Estimate", loans), "Draw").value == "rows"

@@ -156,3 +156,8 @@ def test_the_home_page_counts_leftover_files(visit, loans, home):
     (home / "tables" / ("0" * 16)).mkdir()
     (home / "tables" / ("0" * 16) / "spill").write_bytes(bytes(3 * 10**6))
     assert "3.0 MB is demo stores and leftover files" in words(visit())
+
+
+def test_the_first_question_is_not_by_a_column_that_nearly_never_varies(visit, write):
+    rows = "".join(f"{'NY'[n == 0]},{'abc'[n % 3]},{n}\n" for n in range(60))
+    assert "mean(x) for each kind" in words(visit("Estimate", write(f"flag,kind,x\n{rows}")))

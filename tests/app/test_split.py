@@ -26,7 +26,7 @@ def test_a_trial_run_writes_nothing_for_the_user(visit, source, home):
 @pytest.mark.parametrize(
     "choices",
     [
-        {"Parts": split.THREE, "Keep the classes": ["*"], "Keep each group": ["^a$"], "Seed": 3},
+        {"Parts": split.THREE, "Stratify by": ["*"], "Keep each group": ["^a$"], "Seed": 3},
         {"Split": split.TIME, "Gap": "5", "Format": "CSV"},
         {"Split": split.KEY, "Key": ["id"]},
         {"Split": split.BLOCKS},
@@ -48,7 +48,7 @@ def test_the_page_its_python_and_its_command_write_the_same_parts(visit, source,
 
 @pytest.mark.parametrize("view", ["Class balance", "Leaks", "Apportioning"])
 def test_every_view_draws(visit, source, view):
-    app = choose(visit("Split", source), **{"Keep the classes": ["^.*$"]})
+    app = choose(visit("Split", source), **{"Stratify by": ["^.*$"]})
     app.session_state["view"] = view
     tab = next(tab for tab in app.run().tabs if tab.label == view)
     assert tab.dataframe or "No leaks" in tab.markdown[0].value

@@ -15,6 +15,7 @@ import pytest
 from tests.app.user import choose, click, fill, grid, run, words
 
 import aliquot as aq
+from aliquot import demo
 from aliquot.api.workspace import Entry
 from aliquot.app import downloads as menus
 from aliquot.app import rules
@@ -72,8 +73,10 @@ def test_a_pages_code_prints_its_numbers_twice_in_an_empty_folder(visit, loans, 
     assert shown <= numbers(printed(code, tmp_path / "empty"))
 
 
-def test_the_code_of_an_estimate_reads_as_far_as_the_page_did(visit, flights, tmp_path):
-    app = choose(visit("Estimate", flights.path), Of="distance", Where="day > 3", Stop=0.05)
+def test_the_code_of_an_estimate_reads_as_far_as_the_page_did(visit, tmp_path):
+    orders = demo.generate("orders", tmp_path / "orders.parquet", rows=100_000)
+    sample = aq.partition(orders, tmp_path / "orders.aq", keep=47_111)  # It has a tail index.
+    app = choose(visit("Estimate", sample.path), Of="amount", Where="items > 1", Stop=0.05)
     for button in ("Continue", "Compute exactly", None):
         shown = grid(app).to_string(index=False) + line(app, r"Read \d|Exact")
         assert numbers(shown) <= numbers(printed(app.code[0].value, tmp_path / str(button)))
@@ -172,7 +175,8 @@ def test_a_report_leaves_an_identifiers_values_out_of_its_code_and_notes(visit, 
     secret = {"do": "map", "column": "name", "mapping": {"Hidden": "Unseen"}}
     rules.add(Entry.of(source), aq.Rules([secret, {"do": "clip", "column": "x", "max": 9}]))
     Settings(Entry.of(source), "scope").set("where", "name <> 'Selected'")
-    visit("Estimate", source), visit("Report", source)
+    visit("Estimate", source)
+    assert "Left out, as it shows values of name." in words(visit("Report", source))
     page = downloads["table-report.html"]()
     assert "max = 9" in page
     assert [

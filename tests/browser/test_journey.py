@@ -72,7 +72,7 @@ def test_from_a_dirty_file_to_its_report(user, dirty, tmp_path):
 
     user.goes_on("Split")
     user.sees_title("Split of loans.csv, cleaned")
-    user.picks("Keep the classes even in", "late")
+    user.picks("Stratify by", "late")
     user.opens_tab("Class balance")
     user.sees_chart()
     user.types("Folder for the parts", tmp_path / "parts")

@@ -166,7 +166,7 @@ def test_markup_and_formulas_stay_text(user, tmp_path):
     tour(
         user, "markup", {page: ANSWERS[page] for page in ("Estimate", "Quality", "Clean", "Split")}
     )
-    user.picks("Keep the classes even in", "![x]")
+    user.picks("Stratify by", "![x]")
     user.types("Folder for the parts", tmp_path / "*parts* `x`")
     user.presses("Write the parts")
     user.sees("*parts* `x`")

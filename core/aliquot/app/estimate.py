@@ -10,6 +10,7 @@ from aliquot.app import downloads, jobs, journal, widgets
 from aliquot.app.code import reproduce
 from aliquot.app.markdown import escape
 from aliquot.app.question import Question
+from aliquot.app.settings import Settings
 from aliquot.app.widgets import draw
 from aliquot.display import estimate as display
 from aliquot.display import formatting
@@ -38,7 +39,7 @@ def answer(question: Question) -> None:
     job = jobs.start(question.key, work)
     job.wait()
     if job.is_running:
-        st.fragment(_live, run_every=0.4)(job)
+        st.fragment(_live, run_every=0.4)(job, reached)
         return
     if job.error and not isinstance(job.error, Cancelled):
         jobs.forget(question.key)
@@ -52,9 +53,9 @@ def answer(question: Question) -> None:
         draw(describe(found), Text(f"{counted(found.rows.height, 'row')}.", "caption"))
         _keep(question, describe(found, query=question.condition), {})
         return
-    column = _show(found, lambda: _steer(question, found, was_stopped=bool(job.error)))
+    column = _show(found, reached, lambda: _steer(question, found, was_stopped=bool(job.error)))
     # The share that was read gives the same rows again, however the user came to it.
-    stop = {"fraction": 1 if found.is_final else found.fraction} if found.rows_read else {}
+    stop = {"fraction": _share_drawn(found)} if found.rows_read else {}
     reached.update({"question": question.key, "fraction": stop.get("fraction")})
     views = {"Values": _values}
     if column is not None and found.statistic(column) != EXPRESSION:
@@ -67,6 +68,12 @@ def answer(question: Question) -> None:
         _keep(question, document, stop or {"rel_error": question.rel_error})
 
 
+def _share_drawn(estimate: Estimate) -> float:
+    """Unlike `estimate.fraction`, it leaves out the tail index, which would add a block."""
+    run = estimate.run
+    return 1 if estimate.is_final else run.blocks_read / len(run.blocks) * run.blocks.share_held
+
+
 def _keep(question: Question, document: Document, stop: dict[str, float]) -> None:
     table, python = question.table, question.python(**stop)
     settings = table.settings("estimate").all()
@@ -74,7 +81,7 @@ def _keep(question: Question, document: Document, stop: dict[str, float]) -> Non
     reproduce(python, question.command(**stop))
 
 
-def _live(job: jobs.Job[Any]) -> None:
+def _live(job: jobs.Job[Any], kept: Settings) -> None:
     if not job.is_running:
         st.rerun()
 
@@ -84,7 +91,7 @@ def _live(job: jobs.Job[Any]) -> None:
 
     if isinstance(job.latest, Estimate):
         with downloads.paused():
-            _show(job.latest, stop)
+            _show(job.latest, kept, stop)
     else:
         stop()
 
@@ -114,7 +121,7 @@ def _steer(question: Question, estimate: Estimate, *, was_stopped: bool) -> None
         st.button("Compute exactly", on_click=resume, kwargs={"fraction": 1})
 
 
-def _show(estimate: Estimate, controls: Callable[[], None]) -> str | None:
+def _show(estimate: Estimate, kept: Settings, controls: Callable[[], None]) -> str | None:
     """The answer and its pictures. Gives the column that they are about, if there are any."""
     with st.container(horizontal=True, vertical_alignment="center"):
         asked, basis = escape(display.question(estimate)), escape(display.basis(estimate))
@@ -124,7 +131,9 @@ def _show(estimate: Estimate, controls: Callable[[], None]) -> str | None:
     if not (names := estimate.measure_names) or not len(estimate):
         draw(display.values(estimate), data=estimate.to_frame)
         return None
-    column = st.selectbox("Draw", names, len(names) - 1, width=300) if len(names) > 1 else names[0]
+    column: str = names[-1]
+    if len(names) > 1:
+        column = kept.selectbox("drawn", "Draw", names, column, width=300)
     history = estimate.by_group(column=column, history=True)
     curves = display.convergence(history, is_exact=estimate.exact)
     places = st.columns(2 if curves else 1, gap="large")

@@ -206,7 +206,7 @@ def _sizes(kept: Settings) -> dict[str, Any]:
 def _at_random(table: PageTable, kept: Settings) -> dict[str, Any]:
     plain = table.schema.of_kind("number", "time", "boolean", "text")
     stratify = kept.multiselect(
-        "stratify", "Keep the classes even in", plain, placeholder="the column to predict"
+        "stratify", "Stratify by", plain, placeholder="the column to predict"
     )
     options: dict[str, Any] = {"stratify": stratify}
     ordered = [name for name in stratify if table.schema[name].kind in ("number", "time")]

@@ -201,9 +201,15 @@ class PageTable:
         return next(skewed, next(iter(varied), None))
 
     def likely_group(self) -> str | None:
-        """The text column with the fewest values, if it has a few."""
+        """The text column with the fewest values, if it has a few, and not nearly always one."""
         few = self._among_stored(self.with_values(self.schema.of_kind("text"), 2, 12))
-        return min(few, key=lambda name: self.stored.distinct[name].value, default=None)
+
+        def rank(name: str) -> tuple[bool, float]:
+            groups = self.stored.groups.get(name)
+            is_lopsided = groups is not None and groups.counts.max() > 0.95 * groups.counts.sum()
+            return is_lopsided, self.stored.distinct[name].value
+
+        return min(few, key=rank, default=None)
 
     def stem(self) -> str:
         return stem_of(self.whole.entry)
