@@ -51,7 +51,7 @@ def test_500_flipped_bits(folder, monkeypatch):
         store = aq.SampleStore.open(folder)
         return store.scan().collect().rows(), store.get(5007, version="first").rows()
 
-    monkeypatch.setattr(datafiles, "_LONG_RUN", 4000)  # Polars reads one run, and PyArrow the rest.
+    monkeypatch.setattr(datafiles, "_MANY_CELLS", 8000)  # Polars reads one run, PyArrow the rest.
     assert check_flips(folder, read) > 250
 
 
@@ -69,7 +69,7 @@ def test_a_long_run_is_checked(create, runs):
     store = create("k")
     for _ in range(runs):
         store.upsert(
-            pl.DataFrame({"k": range(20_000), "x": np.random.default_rng(0).random(20_000)})
+            pl.DataFrame({"k": range(40_000), "x": np.random.default_rng(0).random(40_000)})
         )
     path = next(store.path.glob("data/*"))
     with flipped(path, 4 * path.stat().st_size):

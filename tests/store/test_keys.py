@@ -49,14 +49,13 @@ SAME_LENGTH = st.lists(st.sampled_from([b"\0\0\0", b"ab\0", b"abc"]), min_size=7
             min_size=1,
         )
     ),
-    st.booleans(),
 )
 @settings(max_examples=150)
-def test_ranks_agree_with_a_full_comparison(rows, in_runs):
+def test_ranks_agree_with_a_full_comparison(rows):
     frame = pl.DataFrame(rows, {"g": pl.Int64, "a": pl.Binary, "b": pl.Int64}, orient="row")
     for order in ((1,), (1, 2), (2, 1)):
         keys = [(row[0], *(row[i] for i in order)) for row in rows]
-        ranks = rank(frame[:, list(order)], frame["g"].to_numpy(), in_runs=in_runs)
+        ranks = rank(frame[:, list(order)], frame["g"].to_numpy())
         distinct = sorted(set(keys))
         assert ranks.of_rows.tolist() == [distinct.index(key) for key in keys]
         assert [keys[row] for row in ranks.representatives] == distinct

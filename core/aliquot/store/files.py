@@ -4,10 +4,10 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import polars as pl
@@ -29,7 +29,8 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_BYTES = 2048, 2**17, 2**24
 """The bounds of a row group."""
 _CACHE_BYTES = 256 * 10**6
 _LONG_RUN = 2**14
-"""Polars decodes faster than PyArrow, but takes longer to start."""
+_MANY_CELLS = 2**15
+"""Polars decodes faster than PyArrow, but takes longer to start on each row group."""
 _DAMAGE = (
     *(OSError, LookupError, UnicodeError, pa.ArrowException),
     *(pl.exceptions.PolarsError, pl.exceptions.PanicException),
@@ -59,7 +60,8 @@ def write(
             row_group_size=longest,
             durable=True,
             use_dictionary=text,
-            compression=dict.fromkeys(text, "snappy"),
+            compression=dict.fromkeys(text, "lz4"),
+            store_decimal_as_integer=True,
             column_encoding={} if is_base else dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
             write_statistics=[key[0]] if is_base else False,
             write_batch_size=2**13,
@@ -96,26 +98,24 @@ class RunReader:
         self._cache: dict[tuple[DataFile, tuple[str, ...]], pl.DataFrame] = {}
 
     def read(self, run: Run, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-        """Columns of a run, in types that may have widened since it was written."""
+        """Columns of a run in the pass's types, which may be wider than those written."""
         names, file = tuple(schema), run.file
         with self._reading(file):
             if file not in self._locks:
                 return recast(self._rows(file, names, run.start, run.rows), schema)
             with self._locks[file]:
                 if (file, names) not in self._cache:
-                    self._cache[file, names] = self._rows(file, names, 0, file.rows)
-            return recast(self._cache[file, names].slice(run.start, run.rows), schema)
+                    self._cache[file, names] = recast(self._rows(file, names, 0, file.rows), schema)
+            return self._cache[file, names].slice(run.start, run.rows)
 
     def read_all(
         self, runs: Sequence[Run], schemas: Sequence[Mapping[str, pl.DataType]]
     ) -> list[pl.DataFrame]:
-        frames = self._read_long(runs, schemas)
-
-        def read(at: int) -> pl.DataFrame:
-            run, schema = runs[at], schemas[at]
-            return recast(frames[at], schema) if at in frames else self.read(run, schema)
-
-        return list(self._executor.map(read, range(len(runs))))
+        # In one and the same order, threads that need the same files would wait on each other.
+        order = sorted(range(len(runs)), key=lambda at: hash((threading.get_ident(), at)))
+        frames = self._executor.map(lambda at: self.read(runs[at], schemas[at]), order)
+        by_place = dict(zip(order, frames, strict=True))
+        return [by_place[at] for at in range(len(runs))]
 
     def verify(self, files: Sequence[DataFile], progress: Progress) -> None:
         for done, _ in enumerate(Executor().map(self._verify, files), 1):
@@ -137,44 +137,16 @@ class RunReader:
             for group in range(reader.num_row_groups):
                 reader.read_row_group(group, use_threads=False)
 
-    def _read_long(
-        self, runs: Sequence[Run], schemas: Sequence[Mapping[str, pl.DataType]]
-    ) -> dict[int, pl.DataFrame]:
-        """Polars starts up once for all. If that fails, reading each run alone names the file."""
-        suits = self._executor.map(
-            lambda run: run.file not in self._locks and self._suits_polars(run.file, run.rows), runs
-        )
-        long = dict(compress(enumerate(runs), list(suits)))
-        with suppress(*_DAMAGE):
-            if len(long) > 1:
-                scans = [
-                    self._scan(run.file, list(schemas[at]), run.start, run.rows)
-                    for at, run in long.items()
-                ]
-                return dict(zip(long, pl.collect_all(scans), strict=True))
-        return {}
-
-    def _suits_polars(self, file: DataFile, rows: int) -> bool:
-        if rows < _LONG_RUN:
-            return False
-        with self._reading(file):
-            return self._footer(file).suits_polars
-
-    def _scan(self, file: DataFile, names: Sequence[str], start: int, count: int) -> pl.LazyFrame:
-        footer = self._footer(file)
-        with self._opened(file) as opened:
-            opened.verify(footer.groups(start, count), footer.leaves_of(names))
-        rows = pl.scan_parquet(str(self._folder / file.name), glob=False, hive_partitioning=False)
-        return rows.select(pl.selectors.by_name(names)).slice(start, count)
-
     def _rows(self, file: DataFile, names: Sequence[str], start: int, count: int) -> pl.DataFrame:
-        if self._suits_polars(file, count):
-            return self._scan(file, names, start, count).collect()
         footer = self._footer(file)
-        groups = footer.groups(start, count)
+        groups, leaves = footer.groups(start, count), footer.leaves_of(names)
         with self._opened(file) as opened:
-            reader = opened.reader().reader
-            table = reader.read_row_groups(groups, footer.leaves_of(names), use_threads=False)
+            if footer.suits_polars and count * len(names) >= _MANY_CELLS * len(groups):
+                opened.verify(groups, leaves)
+                path = str(self._folder / file.name)
+                rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+                return rows.select(pl.selectors.by_name(names)).slice(start, count).collect()
+            table = opened.reader().reader.read_row_groups(groups, leaves, use_threads=False)
         table = table.slice(start - footer.starts[groups[0]], count)
         if table.num_rows != count:
             raise OSError("it lacks some rows")
@@ -182,7 +154,7 @@ class RunReader:
         numbers = list(map(str, range(table.num_columns)))
         frame = pl.DataFrame(table.rename_columns(numbers))
         frame.columns = table.column_names
-        return frame if frame.columns == list(names) else pick(frame, names)
+        return pick(frame, names)
 
     def _opened(self, file: DataFile) -> AbstractContextManager[CheckedParquet]:
         return open_parquet(self._folder / file.name, file.size, self._footer(file).metadata)

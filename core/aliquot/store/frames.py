@@ -16,13 +16,7 @@ def numbered(rows: pl.DataFrame) -> pl.DataFrame:
 
 def pick(rows: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     """Some columns, without the cost of a query."""
-    return from_columns(rows.get_column(name) for name in names)
-
-
-def from_columns(columns: Iterable[pl.Series]) -> pl.DataFrame:
-    """A list is quicker than a dict, but in it Polars would rename a column whose name is empty."""
-    named = {column.name: column for column in columns}
-    return pl.DataFrame(named if "" in named else list(named.values()))
+    return rows[:, list(names)]
 
 
 def integers(values: pl.Series) -> npt.NDArray[np.integer]:
@@ -44,9 +38,16 @@ def take(rows: pl.DataFrame, indices: Integers) -> pl.DataFrame:
     """The rows at these indices, where -1 gives a row of nulls."""
     if not rows.width:
         return rows
+    if _is_range(indices):
+        return rows.slice(indices[0], len(indices))
     if indices.min(initial=0) < 0:
         return rows.rechunk()[pl.Series(indices).cast(pl.UInt32, strict=False)]
     return rows.rechunk()[pl.Series(indices.astype(np.uint32))]
+
+
+def _is_range(indices: Integers) -> bool:
+    spans_them = len(indices) and 0 <= indices[0] == indices[-1] - len(indices) + 1
+    return bool(spans_them and (np.diff(indices) == 1).all())
 
 
 def are_equal(rows: pl.DataFrame, others: pl.DataFrame) -> npt.NDArray[np.bool_]:

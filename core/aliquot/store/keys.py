@@ -182,11 +182,8 @@ class Ranks:
         return len(self.representatives)
 
 
-def rank(keys: pl.DataFrame, groups: Integers | None = None, *, in_runs: bool = False) -> Ranks:
-    """Rank at least one row by group, then by key. No key is null.
-
-    Rows that come `in_runs`, each sorted already, are quicker to merge than to sort.
-    """
+def rank(keys: pl.DataFrame, groups: Integers | None = None) -> Ranks:
+    """Rank at least one row by group, then by key. No key is null."""
     first, *others = keys.get_columns()
     text = _Strings(first) if _is_text(first) else None
     prefixes, shared = text.prefixes() if text else (_prefixes(first), 0)
@@ -194,7 +191,7 @@ def rank(keys: pl.DataFrame, groups: Integers | None = None, *, in_runs: bool = 
         assert groups is not None
         prefixes >>= np.uint64(bits)
         prefixes |= groups.view(np.uint64) << np.uint64(64 - bits)
-    order, prefixes = _merge(prefixes) if in_runs else _sort(prefixes)
+    order, prefixes = _sort(prefixes)
     is_new = np.concatenate([[True], prefixes[1:] != prefixes[:-1]])
     del prefixes
     is_tied = ~(is_new & np.append(is_new[1:], True))
@@ -258,18 +255,12 @@ def _sort(words: Words) -> tuple[Integers, Words]:
     words = words[order]
     if _is_sorted(words):
         return order, words
-    exact, words = _merge(words)
-    return order[exact], words
+    exact = np.argsort(words, kind="stable")
+    return order[exact], words[exact]
 
 
 def _is_sorted(words: Words) -> bool:
     return bool((words[1:] >= words[:-1]).all())
-
-
-def _merge(words: Words) -> tuple[Integers, Words]:
-    """Like `_sort`. NumPy's stable sort finds the runs that are in order, and merges them."""
-    order = np.argsort(words, kind="stable")
-    return order, words[order]
 
 
 def _break_ties(keys: pl.DataFrame, order: Integers, is_new: Mask, conflicts: Integers) -> None:

@@ -1,12 +1,10 @@
 """Merging runs: each cell comes from the last run that set it, unless a later event overrules."""
 
-import operator
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import accumulate, chain, groupby, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +13,7 @@ import polars as pl
 from aliquot.engine.columns import Integers, cells
 from aliquot.engine.executor import Executor
 from aliquot.store.files import RunReader
-from aliquot.store.frames import from_columns, numbered, pick, take
+from aliquot.store.frames import numbered, pick, take
 from aliquot.store.key_index import KeyFilter
 from aliquot.store.keys import Mask, Ranks, is_latest, last_rows, rank
 from aliquot.store.records import Run, State
@@ -28,6 +26,7 @@ _INDEX_STEPS = 16
 
 T = TypeVar("T")
 
+_Types = dict[str, pl.DataType]
 _Sources = tuple[tuple[int, str | None], ...]
 """The runs that hold a column, by position, each with the column of its event times if any."""
 
@@ -97,31 +96,23 @@ class Merger:
 
     def stream(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
         """These columns of the merged rows."""
-        dtypes, fields = dict(self._schema.select(names)), self._value_fields(names)
+        dtypes, groups = dict(self._schema.select(names)), self._groups(names)
 
-        def is_merged(runs: Sequence[Run]) -> bool:
-            return len(runs) == 1 and runs[0].file.makes_rows and all(map(runs[0].holds, fields))
+        def read(runs: Sequence[Run]) -> pl.DataFrame | None:
+            first = runs[0]
+            if len(runs) == 1 and first.file.makes_rows and all(first.holds(g[0]) for g in groups):
+                return self._reader.read(first, dtypes)
+            if not (merged := self._merge(runs, groups)):
+                return None
+            fixed = self._state.partitions.constants(first.partition, names, merged.rows.height)
+            return pick(merged.rows.hstack(fixed), names)
 
-        def merge(runs: Sequence[Run]) -> list[pl.DataFrame]:
-            if not (merged := self._merge(runs, names)):
-                return []
-            fixed = self._state.partitions.constants(runs[0].partition, names, merged.rows.height)
-            return [pick(merged.rows.hstack(fixed), names)]
-
-        def tasks() -> Iterator[Callable[[], list[pl.DataFrame]]]:
-            for is_done, alike in groupby(self._tasks(), is_merged):
-                if is_done:
-                    for runs in _pack(chain.from_iterable(alike), lambda run: run.memory):
-                        yield partial(self._reader.read_all, runs, [dtypes] * len(runs))
-                else:
-                    yield from (partial(merge, runs) for runs in alike)
-
-        for frames in Executor().map(operator.call, tasks()):
-            yield from frames
+        return (rows for rows in self._map(read) if rows is not None)
 
     def merged(self, names: Sequence[str]) -> Iterator[tuple[str, Merged | None]]:
         """Each merge task's partition and result. None stands for no rows."""
-        return self._map(lambda runs: (runs[0].partition, self._merge(runs, names)))
+        groups = self._groups(names)
+        return self._map(lambda runs: (runs[0].partition, self._merge(runs, groups)))
 
     def count(self) -> int:
         indexes = self._map(lambda runs: self._index([r for r in runs if r.file.kind != "update"]))
@@ -138,31 +129,38 @@ class Merger:
             wanted = self._key_filter.narrow(runs, self._reader) if self._key_filter else runs
             yield from filter(None, merge_tasks(wanted, self._reader, self._key))
 
-    def _value_fields(self, names: Sequence[str]) -> list[Field]:
-        return [self._schema.fields[name] for name in names if name not in self._spec.identity]
+    def _groups(self, names: Sequence[str]) -> list[list[Field]]:
+        """The columns that hold values, grouped once for the pass so that no task looks at each."""
+        alone = ([self._schema.fields[name]] for name in names if name not in self._spec.identity)
+        distinct = {(run.file, run.version): run for run in chain(*self._partitions)}
+        return list(_by_history(alone, list(distinct.values())).values())
 
-    def _merge(self, runs: Sequence[Run], names: Sequence[str]) -> Merged | None:
+    def _merge(self, runs: Sequence[Run], wanted: Sequence[list[Field]]) -> Merged | None:
         """Merge runs of one partition, oldest first."""
-        fields = self._value_fields(names)
-        runs = [run for run in runs if run.file.kind != "update" or any(map(run.holds, fields))]
+        runs = [r for r in runs if r.file.kind != "update" or any(r.holds(g[0]) for g in wanted)]
         if not any(run.file.makes_rows for run in runs):
             return None
-        groups = _by_history(fields, runs)
-        unset = self._schema.select(groups.pop((), ())).to_frame()
+        groups = {
+            sources: {field.name: field.dtype for field in fields}
+            for sources, fields in _by_history(wanted, runs).items()
+        }
+        unset = groups.pop((), {})
         frames, buckets = self._read(runs, groups), self._buckets(runs)
         if len(runs) == 1:
             parts = [pick(frames[0], chain(self._spec.key, *groups.values()))]
-            clocks = [(group, cells(frames[0], at)) for ((_, at),), group in groups.items() if at]
+            clocks = [([*own], cells(frames[0], at)) for ((_, at),), own in groups.items() if at]
         else:
-            keys = _stack(frames, self._spec.key).rechunk()
-            history = _History(runs, rank(keys, buckets, in_runs=True))
+            keys = _stack(frames, self._spec.key)
+            history = _History(runs, rank(keys, buckets))
             parts, clocks = [take(keys, history.representatives)], []
             buckets = None if buckets is None else buckets[history.representatives]
             for sources, group in groups.items():
                 winners, latest = history.winners(sources, self._times(frames, sources))
                 parts.append(take(_stack([frames[i] for i, _ in sources], group), winners))
-                clocks += [] if latest is None else [(group, latest)]
-        rows = from_columns(chain(*parts, unset.clear(parts[0].height)))
+                clocks += [] if latest is None else [([*group], latest)]
+        if unset:
+            parts.append(pl.DataFrame(schema=unset).clear(parts[0].height))
+        rows = pl.concat(parts, how="horizontal")
         buckets = np.zeros(rows.height, np.int64) if buckets is None else buckets
         return Merged(rows, buckets, clocks) if rows.height else None
 
@@ -173,7 +171,7 @@ class Merger:
         if len(runs) == 1:
             return SparseIndex(runs, offsets := _offsets(runs[0].rows), [offsets])
         keys = pl.concat(self._read(runs, {}))
-        return _History(runs, rank(keys, self._buckets(runs), in_runs=True)).index()
+        return _History(runs, rank(keys, self._buckets(runs))).index()
 
     def _buckets(self, runs: Sequence[Run]) -> Integers | None:
         """Each row's bucket, if there are several."""
@@ -182,10 +180,9 @@ class Merger:
         buckets, counts = zip(*(entry for run in runs for entry in run.buckets), strict=True)
         return np.repeat(np.array(buckets, np.int64), counts)
 
-    def _read(self, runs: Sequence[Run], groups: dict[_Sources, list[str]]) -> list[pl.DataFrame]:
+    def _read(self, runs: Sequence[Run], groups: Mapping[_Sources, _Types]) -> list[pl.DataFrame]:
         wanted = [dict(self._key) for _ in runs]
-        for sources, names in groups.items():
-            dtypes = self._schema.select(names)
+        for sources, dtypes in groups.items():
             for position, clock in sources:
                 wanted[position] |= {**dtypes, clock: self._time_type} if clock else dtypes
         return self._reader.read_all(runs, wanted)
@@ -205,17 +202,17 @@ class Merger:
         )
 
 
-def _by_history(fields: Sequence[Field], runs: Sequence[Run]) -> dict[_Sources, list[str]]:
-    """Columns that were always written together are merged as one."""
-    groups = defaultdict(list)
-    for column in fields:
+def _by_history(groups: Iterable[list[Field]], runs: Sequence[Run]) -> dict[_Sources, list[Field]]:
+    """Columns that were always written together are merged as one. Each group's are known to be."""
+    joined = defaultdict[_Sources, list[Field]](list)
+    for group in groups:
         sources = (
-            (position, run.file.clocks.get(column.name))
+            (position, run.file.clocks.get(group[0].name))
             for position, run in enumerate(runs)
-            if run.holds(column)
+            if run.holds(group[0])
         )
-        groups[tuple(sources)].append(column.name)
-    return groups
+        joined[tuple(sources)] += group
+    return joined
 
 
 class _History:
@@ -235,7 +232,9 @@ class _History:
             births = np.full(len(ranks), len(rows))
             np.minimum.at(births, keys[makers], makers)
             self._is_visible, self._live = rows >= births[keys], np.flatnonzero(births < len(rows))
-        self.representatives = ranks.representatives[self._live]
+        # A run that has every key gives them without a copy.
+        spans = (np.arange(a, b) for a, b in pairwise(self._edges) if b - a == len(ranks))
+        self.representatives = next(spans, ranks.representatives)[self._live]
 
     def index(self) -> SparseIndex | None:
         if not len(self.representatives):
@@ -262,8 +261,8 @@ class _History:
         return winners, take(latest.to_frame(), winners).to_series()
 
 
-def _stack(frames: Sequence[pl.DataFrame], names: Sequence[str]) -> pl.DataFrame:
-    return from_columns(pl.concat([f.get_column(name) for f in frames]) for name in names)
+def _stack(frames: Sequence[pl.DataFrame], names: Collection[str]) -> pl.DataFrame:
+    return pl.concat([pick(frame, names) for frame in frames])
 
 
 def merge_tasks(runs: Sequence[Run], reader: RunReader, key: pl.Schema) -> Iterator[Sequence[Run]]:
