@@ -1,4 +1,5 @@
 from decimal import Decimal
+from itertools import combinations_with_replacement
 
 import numpy as np
 import polars as pl
@@ -162,3 +163,30 @@ def test_categories_that_look_like_numbers_are_found_in_another_file(write):
 def test_stray_text_among_numbers_is_a_category_of_its_own(write):
     table = aq.to_sparse(write("c,n\n" + "1,1\n2,1\n" * 20 + "A7,1\n,1\n"), one_hot=["c"])
     assert table.names == ["c=1", "c=2", "c=A7", "c=(missing)", "n"]
+
+
+@pytest.mark.parametrize("missing_as", ["nan", "zero"])
+def test_neighbouring_columns_of_any_two_types_keep_their_values(missing_as):
+    extremes = {
+        pl.Boolean: True,
+        pl.Int8: -128,
+        pl.UInt16: 2**16 - 1,
+        pl.Int32: 2**31 - 1,
+        pl.UInt32: 2**32 - 1,
+        pl.Int64: 2**53 - 1,
+        pl.Float32: 0.5,
+        pl.Float64: 0.1,
+    }
+    gap = np.nan if missing_as == "nan" else 0
+    for one, other in combinations_with_replacement(extremes, 2):
+        a, b = extremes[one], extremes[other]
+        frame = pl.DataFrame({"a": [a, None, a], "b": [None, b, b]}, {"a": one, "b": other})
+        matrix = aq.to_sparse(frame, missing_as=missing_as).matrix
+        np.testing.assert_array_equal(matrix.toarray(), [[a, gap], [gap, b], [a, b]])
+
+
+def test_a_float_beside_it_does_not_round_a_large_integer():
+    frame = pl.DataFrame({"x": [1.0], "id": [2**53 + 1]})
+    assert aq.to_sparse(frame, dtype="int64").matrix.data.tolist() == [1, 2**53 + 1]
+    with pytest.raises(aq.AliquotError, match="'id' holds 9007199254740993"):
+        aq.to_sparse(frame)

@@ -17,11 +17,10 @@ from aliquot.errors import AliquotError, SourceError
 from aliquot.io import matrices
 from aliquot.io.formats import is_hidden
 from aliquot.io.options import ReadKeywords
-from aliquot.io.storage import Location, cache_folder, files_under, locate
+from aliquot.io.storage import Location, files_under, locate
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Table
 from aliquot.sampling.further_rows import random_share
-from aliquot.sampling.spill import in_source_order
 from aliquot.sparse.encoding import DType, Missing, Values
 from aliquot.sparse.report import Sparsity, measure, random_part
 from aliquot.sparse.table import SparseTable, convert
@@ -65,9 +64,8 @@ def to_sparse(
     with (
         cluster(THREADS),
         _share_of(selection.as_spelled(whole), fraction, seed, progress) as rows,
-        in_source_order(rows, cache_folder("scratch"), progress) as ordered,
     ):
-        table = convert(ordered, selection, values, progress)
+        table = convert(rows, selection, values, progress)
     return replace(table, vocabulary=_named(whole, table.vocabulary))
 
 

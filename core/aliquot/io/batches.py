@@ -80,15 +80,18 @@ def load(
     for fragment in fragments:
         with reading(fragment.origin):
             loaded.append(fragment.load())
-    schemas = [storable_schema(part.rows.collect_schema()) for part in loaded]
+    # Comparing schemas takes longer than reading a short column, so it is done once where it can be.
+    schemas = [
+        schema if (own := part.rows.collect_schema()) == schema else storable_schema(own)
+        for part in loaded
+    ]
     schema = reduce(union_schemas, schemas, schema)
     untyped = {name: None for name, dtype in schema.items() if is_untyped(info, name, dtype)}
     codes = as_codes(name for name in coded if name not in untyped)
-    for fragment, part in zip(fragments, loaded, strict=True):
+    for fragment, part, own in zip(fragments, loaded, schemas, strict=True):
         with reading(fragment.origin):
-            frames.append(
-                _conform(part.rows, schema, fragment.origin).with_columns(codes).collect()
-            )
+            conformed = part.rows if own is schema else _conform(part.rows, schema, fragment.origin)
+            frames.append(conformed.with_columns(codes).collect())
         _check_cells(frames[-1], fragment.origin)
     rows = pl.concat(frames) if frames else schema.to_frame()
 
@@ -156,8 +159,9 @@ def _is_rounded(values: pl.Series, widened: pl.Series) -> bool:
 
 
 def _check_cells(frame: pl.DataFrame, origin: str) -> None:
-    for column in frame:
-        if column.dtype in (pl.String, pl.Binary) and column.estimated_size() > limits.CELL_BYTES:
+    for name, dtype in zip(frame.columns, frame.dtypes, strict=True):
+        is_text = type(dtype) in (pl.String, pl.Binary)
+        if is_text and (column := frame.get_column(name)).estimated_size() > limits.CELL_BYTES:
             sizes = column.alias("").cast(pl.Binary).bin.size()
             if len(long := sizes.filter(sizes > limits.CELL_BYTES)):
                 raise LimitError(

@@ -73,7 +73,7 @@ class TypeStats:
 
 def union_schemas(first: pl.Schema, second: pl.Schema) -> pl.Schema:
     """The columns of both, by name, each in a type that holds both sides' values."""
-    if first == second:
+    if first is second or first == second:
         return first
     united = dict(first)
     for name, dtype in second.items():
@@ -105,7 +105,7 @@ def _resolution(dtype: pl.DataType) -> int:
 
 def storable(dtype: pl.DataType) -> pl.DataType:
     """Parquet has no 128-bit integers, but decimals of that width."""
-    return pl.Decimal(38, 0) if dtype in (pl.Int128, pl.UInt128) else dtype
+    return pl.Decimal(38, 0) if type(dtype) in (pl.Int128, pl.UInt128) else dtype
 
 
 def count_all_matches(

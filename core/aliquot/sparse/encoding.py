@@ -1,14 +1,16 @@
-"""A batch of rows becomes CSR one column at a time, so no dense matrix is ever made."""
+"""A batch of rows becomes CSR a few columns at a time, so no dense matrix is ever made."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import polars as pl
+from propcache.api import cached_property
 from scipy import sparse
 
 from aliquot.engine.columns import cells
@@ -58,6 +60,14 @@ ESTIMATED = ("LIL", "DOK")
 
 _POINTER, _LIST, _PAIR, _INTEGER, _FLOAT, _SCALAR = 8, 56, 56, 32, 24, 32
 _SHARED_INTEGERS = 257
+
+LARGEST_WHOLE_FLOAT = 2**53
+_STRIP_CELLS = 2**18
+"""So many stay in the processor's cache."""
+_PLAIN_TYPES = {
+    *(pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64),
+    *(pl.UInt8, pl.UInt16, pl.UInt32, pl.Float32, pl.Float64),
+}
 
 
 @dataclass(frozen=True)
@@ -185,7 +195,7 @@ class FormatSizes:
 
 
 class Entries(NamedTuple):
-    """What one part of a vocabulary stores. Its columns count from the part's first."""
+    """What a part of a vocabulary stores, or neighbouring ones. Columns count from their first."""
 
     rows: Array
     columns: Array | int
@@ -208,15 +218,40 @@ class Encoder:
     values: Values
 
     def __call__(self, stored: pl.DataFrame) -> Encoded:
-        parts, target = self.vocabulary.parts, self.vocabulary.target
-        entries = [self._entries(part, cells(stored, part.column)) for part in parts]
+        entries, target = dict(self._all_entries(stored)), self.vocabulary.target
+        offsets = [self.vocabulary.offsets[place] for place in (*entries, -1)]
         return Encoded(
-            assemble(entries, self.vocabulary.offsets, stored.height, self.values.dtype),
+            assemble(list(entries.values()), offsets, stored.height, self.values.dtype),
             None
             if target is None
             else self.schema[target].parse(cells(stored, target)).alias(target),
-            Counter({p.column: e.unknown for p, e in zip(parts, entries, strict=True)}),
+            Counter({self.vocabulary.parts[at].column: e.unknown for at, e in entries.items()}),
         )
+
+    @cached_property
+    def _stretches(self) -> list[tuple[bool, list[int]]]:
+        """The places of neighbouring parts that all are plain numbers, or none of which is."""
+
+        def is_plain(place: int) -> bool:
+            part = self.vocabulary.parts[place]
+            column = self.schema[part.column]
+            is_as_stored = type(column.dtype) in _PLAIN_TYPES and not column.placeholders
+            return isinstance(part, Number) and is_as_stored
+
+        alike = groupby(range(len(self.vocabulary.parts)), is_plain)
+        return [(are_plain, list(places)) for are_plain, places in alike]
+
+    def _all_entries(self, stored: pl.DataFrame) -> Iterator[tuple[int, Entries]]:
+        """Each with the place of its first part. Short columns go in strips, to share the fixed cost."""
+        parts, step = self.vocabulary.parts, _STRIP_CELLS // (stored.height + 1) + 1
+        for are_plain, places in self._stretches:
+            for strip in (places[at : at + step] for at in range(0, len(places), step)):
+                names = [parts[place].column for place in strip]
+                if are_plain and (entries := _strip_entries(stored[:, names], self.values)):
+                    yield strip[0], entries
+                else:
+                    for place, name in zip(strip, names, strict=True):
+                        yield place, self._entries(parts[place], cells(stored, name))
 
     def _entries(self, part: Part, stored: pl.Series) -> Entries:
         column = self.schema[part.column]
@@ -233,6 +268,31 @@ class Encoder:
             f"Column {part.column!r} holds {column.type_name}, and the vocabulary takes it as a "
             f"{part.kind} column. Correct its type with the option types."
         )
+
+
+def _strip_entries(strip: pl.DataFrame, values: Values) -> Entries | None:
+    """None if the columns have to be taken one by one: to stay exact, or to name one in an error."""
+    numbers = strip.to_numpy(order="fortran").ravel("F")
+    if numbers.dtype == object:  # Booleans with nulls
+        return None
+    places = np.flatnonzero(numbers != 0)
+    numbers = numbers.take(places)
+    is_finite = np.isfinite(numbers)
+    present = numbers if is_finite.all() else numbers[is_finite]
+    if max(-float(present.min(initial=0)), float(present.max(initial=0))) >= LARGEST_WHOLE_FLOAT:
+        return None
+    try:
+        stored, gaps = values.cast("", present), values.gaps("", len(numbers) - len(present))
+    except AliquotError:
+        return None
+    if len(gaps):
+        stored, present = np.full(len(numbers), gaps[0]), stored
+        stored[is_finite] = present
+    elif len(present) < len(numbers):
+        places = places[is_finite]
+    places = places.astype(index_dtype(strip.height * strip.width))
+    columns = places // max(strip.height, 1)
+    return Entries(places - columns * strip.height, columns, stored)
 
 
 def _number_entries(part: Number, parsed: pl.Series, values: Values) -> Entries:

@@ -14,12 +14,19 @@ from aliquot.io.matrices import Array, Csr
 from aliquot.io.reader import Reader
 from aliquot.io.table import Table
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
-from aliquot.sparse.encoding import ADVICE, DTYPES, ESTIMATED, Encoder, FormatSizes, Values
+from aliquot.sparse.encoding import (
+    ADVICE,
+    DTYPES,
+    ESTIMATED,
+    LARGEST_WHOLE_FLOAT,
+    Encoder,
+    FormatSizes,
+    Values,
+)
 from aliquot.sparse.vocabulary import Selection, Vocabulary
 from aliquot.stats.intervals import z_score
 
 _LISTED_COLUMNS = 2**22
-_LARGEST_WHOLE_FLOAT = 2**53
 
 WHOLE = "whole table"
 _SHOWN_COLUMNS = 10**6
@@ -92,7 +99,7 @@ def _fitting(data: Array) -> frozenset[str]:
     if np.array_equal(data.astype(np.float32), data, equal_nan=True):
         fitting.add("float32")
     low, high = data.min(initial=0), data.max(initial=0)
-    if max(-low, high) < _LARGEST_WHOLE_FLOAT and np.array_equal(np.rint(data), data):
+    if max(-low, high) < LARGEST_WHOLE_FLOAT and np.array_equal(np.rint(data), data):
         ranges = {name: np.iinfo(name) for name in DTYPES if "int" in name}
         fitting |= {name for name, holds in ranges.items() if holds.min <= low <= high <= holds.max}
     return frozenset(fitting)

@@ -20,10 +20,11 @@ from aliquot.engine.results import Result
 from aliquot.errors import AliquotError
 from aliquot.io import matrices
 from aliquot.io.matrices import Array, Csr
-from aliquot.io.reader import Reader
-from aliquot.io.storage import AnyPath, Location, locate
+from aliquot.io.reader import BATCH_BYTES, Reader
+from aliquot.io.storage import AnyPath, Location, cache_folder, locate
 from aliquot.io.table import Table
 from aliquot.io.transaction import new_file
+from aliquot.sampling.spill import in_source_order
 from aliquot.sparse.encoding import Encoder, FormatSizes, Values, index_dtype
 from aliquot.sparse.report import column_counts
 from aliquot.sparse.vocabulary import Selection, Vocabulary, as_categories
@@ -45,6 +46,8 @@ _Window = Annotated[
 
 Writer = Callable[[IO[bytes], Csr, pl.Series | None, Vocabulary], None]
 _BATCH_VALUES = 10**6
+_COLUMN_BYTES = 2**17
+"""A wide table is read in larger batches, as each column of one has a fixed cost."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -306,8 +309,18 @@ class SparseTable(Result):
 
 
 def convert(source: Table, selection: Selection, values: Values, progress: Progress) -> SparseTable:
-    """Stream a table into one matrix, in the order in which its rows come."""
+    """Stream a table into one matrix, with its rows in source order."""
     reader = Reader(source)
+    if reader.is_numbered:
+        with in_source_order(source, cache_folder("scratch"), progress) as ordered:
+            return _convert(Reader(ordered), selection, values, progress)
+    return _convert(reader, selection, values, progress)
+
+
+def _convert(
+    reader: Reader, selection: Selection, values: Values, progress: Progress
+) -> SparseTable:
+    size = int(np.clip(_COLUMN_BYTES * len(reader.schema), BATCH_BYTES, 4 * BATCH_BYTES))
 
     def attempt() -> SparseTable:
         vocabulary = selection.fit(reader, progress)
@@ -315,7 +328,7 @@ def convert(source: Table, selection: Selection, values: Values, progress: Progr
         stack, labels = _Stack(vocabulary.width, values.dtype), []
         unknown: Counter[str] = Counter()
         no_rows = encoder(reader.schema.stored.to_frame())
-        for batch in chain([no_rows], reader.map(repeat(encoder), progress=progress)):
+        for batch in chain([no_rows], reader.map(repeat(encoder), size=size, progress=progress)):
             stack.add(batch.matrix)
             labels += [] if batch.labels is None else [batch.labels]
             unknown += batch.unknown
@@ -329,7 +342,7 @@ def convert(source: Table, selection: Selection, values: Values, progress: Progr
     table = reader.until_schema_holds(attempt)
     if not table.vocabulary.parts:
         raise AliquotError(
-            f"{source.name} has no numeric column to convert. The option one_hot encodes text."
+            f"{reader.source.name} has no numeric column to convert. The option one_hot encodes text."
         )
     return table
 
