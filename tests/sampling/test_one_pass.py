@@ -399,3 +399,11 @@ def test_a_second_question_reads_no_file(save):
     for path in dataset.path.rglob("*.parquet"):
         path.unlink()
     assert dataset.estimate("mean", "fare", where="month > 1", fraction=0.1).value == first.value
+
+
+@pytest.mark.parametrize("keep", [100, None])
+def test_a_column_may_first_appear_long_after_the_first_rows(tmp_path, keep):
+    (path := tmp_path / "t.jsonl").write_text('{"n": 1}\n' * 70_000 + '{"late": "x", "m": 2.5}\n')
+    dataset = aq.partition(path, tmp_path / "blocks", keep=keep)
+    sums = dataset.sql("SELECT late, sum(m) FROM data GROUP BY late ORDER BY late", fraction=1)
+    assert sums.to_frame()[:, :2].rows() == [("x", 2.5), (None, None)]

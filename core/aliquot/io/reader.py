@@ -99,10 +99,11 @@ class Reader:
 
     @property
     def head(self) -> pl.DataFrame:
-        """The first rows, in the types that they suggest."""
+        """The first rows, in the types that they suggest. A column that came later is empty."""
         rows = self._head.typed(self._first_schema)
         assert rows is not None
-        return _own_columns(rows)
+        late = (pl.lit(None, c.dtype).alias(c.name) for c in self.schema if c.name not in rows)
+        return _own_columns(rows).with_columns(late)
 
     @property
     def is_numbered(self) -> bool:
@@ -229,14 +230,18 @@ class Reader:
         read, done = partial(_read, self.info, self._raw, self.schema, coded), 0
         waiting: deque[list[Fragment]] = deque()
 
-        def tasks() -> Iterator[tuple[list[Fragment], Callable[[pl.DataFrame], T] | None]]:
+        def tasks() -> Generator[tuple[list[Fragment], Callable[[pl.DataFrame], T] | None]]:
             own = self.source.fragments(size)
             groups = _by_part(own, size, self._stretches) if self._is_apart else _group(own, size)
             for fragments, work in zip(groups, works, strict=False):
                 waiting.append(fragments)
                 yield fragments, work
 
-        with self._blaming_changes(), closing(executor.map(read, tasks())) as outcomes:
+        with (
+            self._blaming_changes(),
+            closing(tasks()) as unread,  # A traceback would keep the source open.
+            closing(executor.map(read, unread)) as outcomes,
+        ):
             for outcome in outcomes:
                 fragments = waiting.popleft()
                 if may_stop and not _are_current(fragments):
