@@ -137,6 +137,30 @@ def test_a_packed_file_is_read_or_called_damaged(read, pack):
         read(content[: len(content) // 2])
 
 
+def test_a_tar_never_ends_at_a_damaged_header(read):
+    content = tarred("", **{"a.csv": b"n\n1\n", "b.csv": b"n\n2\n"})
+    for damaged in (content[:1024], content[:1100], content.replace(b"b.csv", b"c.csv")):
+        with pytest.raises(SourceError, match="damaged"):
+            read(damaged)
+
+
+def test_a_tar_has_the_rows_of_its_folder(tmp_path, read):
+    (folder := tmp_path / "months").mkdir()
+    (folder / "a.csv").write_text("n\n1\n")
+    (folder / "b.csv").hardlink_to(folder / "a.csv")
+    (folder / "c.csv").symlink_to("a.csv")
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
+        archive.add(folder, "./months")
+    assert read(buffer.getvalue())[0]["n"].to_list() == [1, 1, 1]
+
+
+def test_every_stream_of_an_xz_file_counts(read):
+    first, second = lzma.compress(b"n\n1\n"), lzma.compress(b"2\n")
+    assert read(first + bytes(4) + second + bytes(8))[0]["n"].to_list() == [1, 2]
+    with pytest.raises(SourceError, match="damaged"):
+        read(first + second[:20] + b"?" + second[21:])
+
+
 def ods(*rows):
     spaces = " ".join(
         f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'

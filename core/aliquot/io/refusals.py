@@ -10,6 +10,7 @@ _EXPORT = "Export its table as CSV or Parquet."
 _UNPACK = "Unpack it first."
 _RESAVE = "Open it in a spreadsheet and save it as .xlsx or CSV."
 _BY_LINE = "The separator 'none' reads each line as one cell."
+_ALONE = "Open it by itself, unpacked and on a disk."
 _NO_TABLE = "Choose a file that holds a table."
 
 _BINARY = [
@@ -21,8 +22,8 @@ _BINARY = [
         _NO_TABLE,
     ),
     (rb"\x7fELF|MZ\x90\x00|\xcf\xfa\xed\xfe", "a program", _NO_TABLE),
-    (rb"SQLite format 3\x00", "a SQLite database", "Open it by itself, not among other files."),
-    (rb".{8}DUCK.\x00", "a DuckDB database", "Open it by itself, not among other files."),
+    (rb"SQLite format 3\x00", "a SQLite database", _ALONE),
+    (rb".{8}DUCK.\x00", "a DuckDB database", _ALONE),
     (rb"\x00\x01\x00\x00Standard (Jet|ACE)", "an Access database", _EXPORT),
     (rb"PGDMP[\x01-\x08]", "a PostgreSQL dump", "Restore it, and open the database by its URL."),
     (rb"[\x03\x30\x83\x8b].[\x01-\x0c][\x01-\x1f].{8}\x00\x00", "a dBase file", _EXPORT),

@@ -2,6 +2,7 @@
 
 import io
 import lzma
+import posixpath
 import sys
 import tarfile
 import zipfile
@@ -105,21 +106,29 @@ class File:
                 yield archive
 
     def tar_members(self) -> list[Self]:
-        """The plain files in a tar archive. A packed one is read to its end, which checks it."""
-        members, room = [], _HELD_BYTES if self.compression else 0
+        """The files in a tar archive, and links to them. A packed one is read to its end, which checks it."""
+        members, room = dict[str, Self](), _HELD_BYTES if self.compression else 0
+        links: dict[str, str] = {}
         with self.open(_SAMPLE_BYTES) as stream:
-            with tarfile.open(fileobj=stream, mode="r|" if self.compression else "r:") as tar:
+            mode: Any = "r|" if self.compression else "r:"
+            with tarfile.open(fileobj=stream, mode=mode, tarinfo=_TarEntry) as tar:
                 for entry in tar:
                     if entry.issparse():
                         raise SourceError(f"{self} holds a sparse file. Unpack it first.")
-                    if entry.isfile():
+                    name = posixpath.normpath(entry.name)
+                    if entry.issym() or entry.islnk():
+                        folder = posixpath.dirname(name) if entry.issym() else ""
+                        links[name] = posixpath.normpath(posixpath.join(folder, entry.linkname))
+                    elif entry.isfile():
+                        links.pop(name, None)
                         own = tar.extractfile(entry) if entry.size <= room else None
                         room -= entry.size if own else 0
                         span = range(entry.offset_data, entry.offset_data + entry.size)
                         held = own.read() if own else None
-                        members.append(replace(self, member=entry.name, span=span, held=held))
+                        members[name] = replace(self, member=entry.name, span=span, held=held)
             _skip(stream, sys.maxsize if self.compression else 0)
-        return members
+        linked = (replace(members[to], member=name) for name, to in links.items() if to in members)
+        return [*members.values(), *linked]
 
     @contextmanager
     def open(self, ahead: int = _READ_AHEAD) -> Iterator[IO[bytes]]:
@@ -140,8 +149,8 @@ class File:
                 with zipped.open(self.member) as stream:
                     yield stream
         elif self.compression == "xz":
-            with self.raw(ahead) as raw, lzma.open(raw) as stream:
-                yield stream
+            with self.raw(ahead) as raw:
+                yield io.BufferedReader(_Xz(raw))
         else:
             with self.raw(ahead) as raw:
                 yield pa.CompressedInputStream(raw, self.compression) if self.compression else raw
@@ -161,6 +170,44 @@ class File:
                 return archive.getinfo(self.member).file_size
         ratio = len(head) / len(zlib.compress(head)) if self.compression else 1
         return max(len(head), int(self.size * ratio))
+
+
+class _TarEntry(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        """Python takes a damaged or missing header for the end of the archive."""
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.HeaderError as error:
+            if isinstance(error, tarfile.EOFHeaderError):  # type: ignore[attr-defined]
+                raise
+            raise tarfile.ReadError(error) from error
+
+
+class _Xz(io.RawIOBase):
+    """Of several streams in a file, `lzma.open` drops all from a padded or damaged one on."""
+
+    def __init__(self, packed: IO[bytes]) -> None:
+        self._packed, self._decoder = packed, lzma.LZMADecompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = b""
+        while not data:
+            more = b""
+            if self._decoder.eof:
+                more = self._decoder.unused_data
+                while not (more := more.lstrip(b"\0")):
+                    if not (more := self._packed.read(_SAMPLE_BYTES)):
+                        return 0
+                self._decoder = lzma.LZMADecompressor(lzma.FORMAT_XZ)
+            elif self._decoder.needs_input and not (more := self._packed.read(_SAMPLE_BYTES)):
+                raise EOFError("it ends too soon")
+            data = self._decoder.decompress(more, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
 
 class _Slice(io.RawIOBase):
