@@ -90,3 +90,18 @@ def test_text_may_start_like_a_binary_format(read):
 )
 def test_tables_that_only_resemble_other_text_are_read(read, text):
     assert read(text)[0].height == 2
+
+
+def test_statas_weeks_months_quarters_and_half_years(tmp_path):
+    days = pd.to_datetime(["2020-12-31", "1959-08-20", None, "1960-01-01"])
+    units = {unit: unit for unit in ("tw", "tm", "tq", "th")}
+    frame = pd.DataFrame(dict.fromkeys(units, days))
+    frame.to_stata(path := tmp_path / "t.dta", write_index=False, convert_dates=units)
+    assert aq.scan(path).collect().equals(pl.from_pandas(pd.read_stata(path)).cast(pl.Date))
+
+
+@pytest.mark.parametrize("version", [5, 8])
+def test_a_second_table_in_a_transport_file_never_passes_for_rows(tmp_path, read, version):
+    pyreadstat.write_xport(ROWS[:7, :1], path := tmp_path / "one.xpt", file_format_version=version)
+    with pytest.raises(SourceError, match="several tables"):
+        read(path.read_bytes() + path.read_bytes()[240:], "two.xpt")

@@ -30,6 +30,8 @@ _SIGNATURES = {
 _TYPES = {"int8": pl.Int8, "int16": pl.Int16, "int32": pl.Int32, "float": pl.Float32}
 _CARD = 80
 """The length of a SAS transport file's lines."""
+_MEMBER = b"HEADER RECORD*******MEMB"
+"""It starts each table. ReadStat would decode a second one as rows of the first."""
 _LONGEST_HEADER = 500 * limits.COLUMNS
 _MOST_NAMED = 10
 _SECOND, _DAY = 10**6, 86_400 * 10**6
@@ -50,8 +52,32 @@ class _Clock:
         return spans if self.dtype == pl.Duration else (spans + self.epoch).cast(self.dtype)
 
 
+@dataclass(frozen=True)
+class _Calendar:
+    """Stata counts weeks, months, quarters and half years from 1960. Each is its first day."""
+
+    pattern: str
+    in_year: int
+    length: int
+    unit: str
+    dtype = pl.Date()
+
+    def read(self, numbers: pl.Series) -> pl.Series:
+        periods = numbers.floor().cast(pl.Int32, strict=False)
+        year, place = 1960 + periods // self.in_year, periods % self.in_year
+        new_year = (year.cast(pl.String) + "-01-01").str.to_date("%F", strict=False)
+        return new_year.dt.offset_by((place * self.length).cast(pl.String) + self.unit)
+
+
 _GREGORIAN = datetime(1582, 10, 14)
-_STATA = (_Clock(r"%-?t?d.*", pl.Date(), _DAY), _Clock(r"%-?t[cC].*", pl.Datetime("us"), 1000))
+_STATA = (
+    _Clock(r"%-?t?d.*", pl.Date(), _DAY),
+    _Clock(r"%-?t[cC].*", pl.Datetime("us"), 1000),
+    _Calendar(r"%-?tw.*", 52, 1, "w"),
+    _Calendar(r"%-?tm.*", 12, 1, "mo"),
+    _Calendar(r"%-?tq.*", 4, 1, "q"),
+    _Calendar(r"%-?th.*", 2, 2, "q"),
+)
 _SPSS = (
     _Clock(r"[AEJS]?DATE|MOYR|QYR|WKYR", pl.Date(), _SECOND, _GREGORIAN),
     _Clock(r"DATETIME|YMDHMS", pl.Datetime("us"), _SECOND, _GREGORIAN),
@@ -59,10 +85,17 @@ _SPSS = (
 )
 _SAS = (
     _Clock(r"(WEEK|WORD)?DAT[EX]|(YYMMDD|MMDDYY|DDMMYY).?|MONYY|(B|E|IS)8601DA", pl.Date(), _DAY),
-    _Clock(r"DATETIME|(DATE|MDY)AMPM|DTDATE|(B|E|IS)8601D[TN]", pl.Datetime("us"), _SECOND),
+    _Clock(r"YEAR|YY(MM|Q).?|YYMON|MMYY.?|JULIAN|NLDATE|EURDFDD", pl.Date(), _DAY),
+    _Clock(r"DATETIME|(DATE|MDY)AMPM|DTDATE|NLDATM|(B|E|IS)8601D[TNZ]", pl.Datetime("us"), _SECOND),
     _Clock(r"TIME(AMPM)?|TOD|HHMM|(B|E|IS)8601TM", pl.Duration("us"), _SECOND),
 )
-_CLOCKS = {"dta": _STATA, "sav": _SPSS, "por": _SPSS, "sas7bdat": _SAS, "xport": _SAS}
+_CLOCKS: dict[str, tuple[_Clock | _Calendar, ...]] = {
+    "dta": _STATA,
+    "sav": _SPSS,
+    "por": _SPSS,
+    "sas7bdat": _SAS,
+    "xport": _SAS,
+}
 
 
 @dataclass(frozen=True)
@@ -151,7 +184,9 @@ class Statistical:
         def fetch(names: list[str]) -> Iterator[pl.DataFrame]:
             if records := self._records:
                 # A last record of blanks would pass for padding.
-                own = records.file_of(self._bytes, start, records.start_of(start + count))
+                own = records.file_of(self._bytes, start, end := records.start_of(start + count))
+                if _MEMBER in own[len(records.header) :] + self._bytes(end, end + 2 * _CARD):
+                    raise SourceError(f"{self._file} holds several tables. Export each by itself.")
                 cells, _ = self._read(own + b"\0" * records.width, usecols=names)
             else:
                 cells, _ = self._read(row_offset=start, row_limit=count, usecols=names)
