@@ -94,3 +94,8 @@ def test_a_pinned_query_is_run_once():
     noise = pl.col("id").map_batches(lambda ids: ids * np.random.default_rng().random(), pl.Float64)
     table = as_table(ROWS.lazy().with_columns(noise), {}).pinned()
     assert Reader(table).collect().equals(Reader(table).collect())
+
+
+def test_batches_that_are_given_twice_do_not_pass_for_none():
+    batches = pl.LazyFrame({"n": range(5)}).collect_batches()
+    assert [aq.scan(batches).collect().height for _ in range(2)] == [5, 5]

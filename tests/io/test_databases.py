@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import secrets
 import sqlite3
 import subprocess
@@ -11,6 +12,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import repeat
 from urllib.parse import quote_plus, urlsplit
 
 import duckdb
@@ -20,8 +22,10 @@ import pytest
 
 import aliquot as aq
 from aliquot.api.inputs import as_table
+from aliquot.engine.executor import Executor
 from aliquot.errors import DatasetError, OutdatedDatasetWarning, SourceError
 from aliquot.io import locations
+from aliquot.io.databases import duckdb as stored
 from aliquot.io.reader import Reader
 from commands import aliquot
 
@@ -184,6 +188,8 @@ def test_sqlites_cells_decide_the_types(database):
     rows = aq.scan(f"{database.url}?table=t").collect()
     assert rows.row(0) == (1, 1.0, "1", date(2024, 1, 31), "007", None, b"\0\xff")
     assert rows.row(-1) == (2**53 + 1, 1.5, "12kg", None, "010", 1, None)
+    blob = aq.scan(f"{database.url}?query=VALUES (1), (x'61')").collect()
+    assert blob.to_series().to_list() == ["1", "x'61'"]
 
 
 @only("duckdb")
@@ -197,6 +203,35 @@ def test_duckdbs_types_and_an_open_connection(database):
         pytest.raises(SourceError, match="relations"),
     ):
         aq.scan(database.url)
+
+
+@only("duckdb")
+def test_duckdbs_types_that_arrow_lacks_are_text_wherever_they_are(database):
+    cells = "[INTERVAL 1 DAY], {'b': '101'::BIT}, md5_number('a'), 12::BIGNUM, union_value(a := 1)"
+    database.run(f"CREATE TABLE t AS SELECT {cells}")
+    with duckdb.connect() as own:
+        truth = own.sql(f"SELECT COLUMNS(*)::VARCHAR FROM (SELECT {cells})").fetchall()
+        for source in (database.url, own.sql(f"SELECT {cells}")):
+            assert aq.scan(source).collect().rows() == truth
+        with pytest.raises(SourceError, match=r"DECIMAL\(38"):
+            aq.scan(own.sql(f"SELECT {2**127 - 1}"))
+
+
+@only("duckdb")
+def test_a_pass_shares_its_connections_and_leaves_none(database, monkeypatch):
+    database.run("CREATE TABLE t AS FROM range(5000)")
+    reader, opened, attach = Reader(as_table(database.url, {})), [], stored._attach
+    monkeypatch.setattr(stored, "_attach", lambda url: opened.append(url) or attach(url))
+    monkeypatch.setattr(stored, "_CACHED_BYTES", 16_000)
+    heights = reader.map(repeat(len), size=4000, executor=Executor(0))
+    assert (sum(heights), len(opened)) == (5000, 3)
+    sent = pickle.dumps(next(reader.source.fragments(4000)))
+    assert pickle.loads(sent).load().rows.collect().height == 500
+    assert aq.scan(database.url).head(1).collect().item() == 0
+    with pytest.raises(ZeroDivisionError) as kept:
+        list(reader.map(repeat(lambda _: 1 / 0), size=4000))
+    database.run("DELETE FROM t")
+    assert kept.tb  # As a notebook keeps it, with all its frames.
 
 
 @only("postgres")

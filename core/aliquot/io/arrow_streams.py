@@ -82,7 +82,7 @@ def is_arrow_stream(given: object) -> bool:
     return is_dataset or (hasattr(kind, "__arrow_c_stream__") and not is_column)
 
 
-_readers: "weakref.WeakKeyDictionary[pa.RecordBatchReader, Spool]" = weakref.WeakKeyDictionary()
+_readers: "weakref.WeakKeyDictionary[Iterator[Any], Spool]" = weakref.WeakKeyDictionary()
 """A reader that is given a second time would otherwise pass for an empty table."""
 
 
@@ -91,7 +91,11 @@ def from_stream(source: Any, options: ReadOptions) -> Table:
         with reading(DatasetTable.name):
             if (files := _files_of(source)) is not None:
                 return DatasetTable(source, files, options)
-    is_reader = isinstance(source, pa.RecordBatchReader)
+    if type(source).__name__ == "DuckDBPyRelation":
+        from aliquot.io.databases.duckdb import for_arrow
+
+        source = for_arrow(source)
+    is_reader = isinstance(source, Iterator) and bool(type(source).__weakrefoffset__)
     spool = Spool(
         "the stream", partial(_arrow_stream, weakref.proxy(source) if is_reader else source)
     )

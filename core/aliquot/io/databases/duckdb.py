@@ -1,15 +1,18 @@
 """DuckDB's files. A stored table is read in place, by ranges of rows and only the columns needed."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from uuid import UUID, uuid4
+from weakref import WeakValueDictionary
 
 import duckdb
 import polars as pl
 from propcache.api import cached_property
 
-from aliquot.engine.columns import ROW
+from aliquot.engine.columns import ROW, distinct_names
 from aliquot.errors import SourceError, first_line
 from aliquot.io.databases.queries import (
     QueryTable,
@@ -29,11 +32,26 @@ from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table, eve
 
 _SAMPLE_ROWS, _BATCH_ROWS = 1000, 2**15
 _ROW_GROUP = 122_880
-_WITHOUT_ARROW_TYPE = ("bignum", "bit", "geometry", "time with time zone", "union", "variant")
+_CACHED_BYTES = 2**28
+_SETTINGS: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+_WITHOUT_ARROW_TYPE = {
+    "bignum",
+    "bit",
+    "geometry",
+    "time with time zone",
+    "uhugeint",
+    "union",
+    "variant",
+}
+_NESTED = {"array", "list", "map", "struct", "tuple"}
 _RELATIONS = """
     SELECT table_schema, table_name, table_schema != 'main', table_type = 'BASE TABLE'
     FROM information_schema.tables WHERE table_catalog = current_database()
 """
+_QUIET = "SET enable_progress_bar = false"
+
+_shared: "WeakValueDictionary[UUID | None, duckdb.DuckDBPyConnection]" = WeakValueDictionary()
+"""The connections of the passes that are running in this process."""
 
 
 def open_duckdb(url: DatabaseUrl, options: ReadOptions, location: str) -> Table:
@@ -51,7 +69,7 @@ def open_duckdb(url: DatabaseUrl, options: ReadOptions, location: str) -> Table:
 
 
 class StoredTable(Table):
-    """No connection is kept, as it would lock every writer out."""
+    """No connection outlasts a pass, as it would lock every writer out."""
 
     def __init__(
         self, url: DatabaseUrl, address: Address, source: str, columns: dict[str, str]
@@ -85,28 +103,42 @@ class StoredTable(Table):
         return SourceInfo(head.schema, rows, size, options=self._address.options), end
 
     def fragments(self, size: int) -> Iterator[Fragment]:
-        info, end = self._extent
-        each = max(1, info.size // max(1, info.rows))
-        step = max(1, size // each)
-        step -= step % _ROW_GROUP if step > _ROW_GROUP else 0
-        for start in range(0, end, step):
-            span = range(start, min(end, start + step))
-            yield Fragment(
-                self.name,
-                len(span) * each,
-                partial(self._load, span),
-                is_current=self._is_current,
-                rows=len(span) if info.rows == end else None,
-            )
+        """Neighbours share a connection, but only a few, as DuckDB caches all that one has read."""
+        alive = deque[duckdb.DuckDBPyConnection](maxlen=2)  # The older one's may still be waiting.
+        for number, span in enumerate(self._spans(size)):
+            if number % max(1, _CACHED_BYTES // size) == 0:
+                alive.append(_attach(self._url))
+                _shared[key := uuid4()] = alive[-1]
+            yield self._fragment(span, key)
 
     def scattered(self, count: int, size: int) -> Iterator[Fragment]:
-        return iter(evenly_spaced(list(self.fragments(max(1, size // count))), count))
+        spans = list(self._spans(max(1, size // count)))
+        return map(self._fragment, evenly_spaced(spans, count))
 
-    def _load(self, span: range) -> RawBatch:
+    def _spans(self, size: int) -> Iterator[range]:
+        step, end = max(1, size // self._row_bytes), self._extent[1]
+        step -= step % _ROW_GROUP if step > _ROW_GROUP else 0
+        return (range(start, min(end, start + step)) for start in range(0, end, step))
+
+    @property
+    def _row_bytes(self) -> int:
+        return max(1, self.info().size // max(1, self.info().rows))
+
+    def _fragment(self, span: range, key: UUID | None = None) -> Fragment:
+        info, end = self._extent
+        return Fragment(
+            self.name,
+            len(span) * self._row_bytes,
+            partial(self._load, span, key),
+            is_current=self._is_current,
+            rows=len(span) if info.rows == end else None,
+        )
+
+    def _load(self, span: range, key: UUID | None) -> RawBatch:
         def fetch(names: list[str]) -> Iterator[pl.DataFrame]:
             where = f"WHERE rowid >= {span.start} AND rowid < {span.stop}"
-            with _connect(self._url) as connection:
-                rows = self._select(connection, names, where)
+            with _failures(self._url), (_shared.get(key) or _attach(self._url)).cursor() as cursor:
+                rows = self._select(cursor.execute(f"USE stored; {_QUIET}"), names, where)
             yield rows
 
         return RawBatch(lazy_frame(self.info().schema, fetch))
@@ -121,10 +153,16 @@ class StoredTable(Table):
 
 @contextmanager
 def _connect(url: DatabaseUrl) -> Iterator[duckdb.DuckDBPyConnection]:
-    settings: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
-    with _failures(url), duckdb.connect(url.database, read_only=True, config=settings) as opened:
-        opened.execute("SET enable_progress_bar = false")
+    with _failures(url), duckdb.connect(url.database, read_only=True, config=_SETTINGS) as opened:
+        opened.execute(_QUIET)
         yield opened
+
+
+def _attach(url: DatabaseUrl) -> duckdb.DuckDBPyConnection:
+    """A connection with a cache of its own. Those that `connect` makes to one file share theirs."""
+    path = url.database.replace("'", "''")
+    with _failures(url):
+        return duckdb.connect(config=_SETTINGS).execute(f"ATTACH '{path}' AS stored (READ_ONLY)")
 
 
 @contextmanager
@@ -145,13 +183,34 @@ def _columns(connection: duckdb.DuckDBPyConnection, source: str) -> dict[str, st
     query = f"SELECT * FROM {source}"
     if len(connection.extract_statements(query)) > 1:
         raise duckdb.ParserException("it must be one query")
-    relation = connection.sql(query)
+    return _selectors(connection.sql(query))
+
+
+def for_arrow(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """With text in place of the values that would not survive the way through Arrow."""
+    if not any(map(_cast, relation.types)):
+        return relation
+    return relation.project(", ".join(_selectors(relation).values()))
+
+
+def _selectors(relation: duckdb.DuckDBPyRelation) -> dict[str, str]:
+    columns = zip(distinct_names(relation.columns), relation.types, strict=True)
     return {
-        name: f"{quoted(name)}::VARCHAR AS {quoted(name)}"
-        if dtype.id in _WITHOUT_ARROW_TYPE
-        else quoted(name)
-        for name, dtype in zip(relation.columns, relation.types, strict=True)
+        name: f"#{place}{_cast(dtype)} AS {quoted(name)}"
+        for place, (name, dtype) in enumerate(columns, 1)
     }
+
+
+def _cast(dtype: Any) -> str:
+    """DuckDB hands on a HUGEINT as 38 digits, without checking that it has no more."""
+    return "::DECIMAL(38, 0)" if dtype.id == "hugeint" else "::VARCHAR" * _is_text(dtype)
+
+
+def _is_text(dtype: Any, is_inner: bool = False) -> bool:
+    if dtype.id in _NESTED:
+        inner = (own for _, own in dtype.children if isinstance(own, type(dtype)))
+        return any(_is_text(own, is_inner=True) for own in inner)
+    return dtype.id in _WITHOUT_ARROW_TYPE or (is_inner and dtype.id == "interval")
 
 
 @contextmanager

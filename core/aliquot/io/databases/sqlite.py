@@ -101,4 +101,7 @@ def _array(cells: Sequence[Any]) -> pa.Array:
 
 
 def _as_text(cell: object) -> str | None:
-    return None if cell is None else cell.hex() if isinstance(cell, bytes) else str(cell)
+    """Bytes are spelled as in SQL, since bare digits would pass for a number."""
+    if isinstance(cell, bytes):
+        return f"x'{cell.hex()}'"
+    return None if cell is None else str(cell)
