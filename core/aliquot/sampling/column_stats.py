@@ -190,11 +190,12 @@ class BlockStats:
 
     def bounds(self, name: str) -> tuple[float, float]:
         """A column's minimum and maximum on the scale of `floats`; NaN if it has no values."""
-        if name not in self._bounds:
+        known = self._bounds  # Another thread's first look may replace it.
+        if name not in known:
             ends = floats(cells(self.extremes, name))
             low, high = (float(end.reduce(ends, initial=np.nan)) for end in (np.fmin, np.fmax))
-            self._bounds[name] = low, high
-        return self._bounds[name]
+            known[name] = low, high
+        return known[name]
 
     @cached_property
     def _bounds(self) -> dict[str, tuple[float, float]]:
