@@ -47,6 +47,9 @@ def test_a_databases_password_is_kept_in_memory_alone(given, stored, password):
         "mysql://me:hunter2@host/shop",
         "jdbc:postgresql://db/shop?password=hunter2",
         "host=db password=hunter2",
+        " postgresql://me:hunter2@db/shop",
+        "postgresql:/me:hunter2@db/shop",  # As `Path` spells it.
+        "['https://me:hunter2@host/t.csv']",
     ],
 )
 def test_a_malformed_url_is_refused_and_not_repeated(url):

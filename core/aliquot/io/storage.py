@@ -61,6 +61,11 @@ def locate(location: Location) -> AnyPath:
     text = os.fspath(location) if isinstance(location, os.PathLike) else str(location)
     url = re.match(r"([a-z][a-z0-9+][a-z0-9+:]*)://(.*)", text, re.IGNORECASE | re.DOTALL)
     if url is None:
+        if re.search(r"[a-z]{2}:/+[^/:@]*:[^/]+@", text, re.IGNORECASE):
+            raise SourceError(
+                "This looks like a URL with a password. Give it as text that starts with its "
+                "scheme and ://, and a list of them as JSON."
+            )
         path = Path(os.path.expanduser(text))  # noqa: PTH111  It leaves an unknown ~name alone.
         _check_name(path)
         # Workers have working folders of their own.
