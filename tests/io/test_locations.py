@@ -62,6 +62,10 @@ def test_a_malformed_url_is_refused_and_not_repeated(url):
 def test_a_wrong_argument_is_not_repeated_with_its_password():
     with pytest.raises(aq.AliquotError, match=r"\['postgresql://...', 3\]"):
         aq.scan(["postgresql://db/shop?password=hunter2", 3])
+    for before in ((), ("profile", "t.csv"), ("store",)):
+        outcome = aliquot(*before, "postgresql://me:hunter2@db/shop")
+        assert "postgresql://..." in outcome.err
+        assert "hunter2" not in outcome.err
 
 
 def test_a_web_urls_parameters_are_hidden_unless_they_are_plain():

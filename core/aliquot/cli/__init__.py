@@ -3,12 +3,15 @@
 import atexit
 import gc
 import logging
+import re
 import signal
 import sys
 import warnings
 from copy import copy
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from aliquot.cli import compare, estimate, models, quality, sparse, split, store, tables
 from aliquot.cli.options import with_csv
@@ -17,7 +20,19 @@ from aliquot.errors import AliquotError, OutdatedDatasetWarning, RejectedRowsWar
 
 BAD_INPUT = 2
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Typer's complaints repeat the argument, and a URL may hold a password."""
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            error.message = re.sub(r"://\S*[@?][^\s')]*", "://...", error.message)
+            raise
+
+
 commands = typer.Typer(
+    cls=_Commands,
     help="Read a big table once, then explore it in moments, with error bars that hold.",
     no_args_is_help=True,
     add_completion=False,
