@@ -142,3 +142,11 @@ def test_the_shape_of_a_heavy_tail_inside_the_columns_range(statistic, tmp_path)
         dataset.estimate(statistic, "x", where="small", fraction=0.05, seed=s) for s in range(20)
     ]
     assert sum(run.low <= value <= run.high for run in runs) >= 19
+
+
+def test_a_view_has_no_unseen_group_once_every_value_is_seen(shuffled):
+    table = pl.DataFrame({"g": ["a", "b"] * 5000, "x": np.arange(10_000)})
+    view = shuffled(table).filter("x > 100")
+    assert view.estimate("mean", "x", by="g", fraction=0.1).unseen_rows == 0
+    rare = shuffled(table.vstack(pl.DataFrame({"g": [None], "x": [5]}))).filter("x > 100")
+    assert rare.estimate("mean", "x", by="g", fraction=0.1).unseen_rows > 0

@@ -365,6 +365,8 @@ def _most_groups(matcher: Matcher) -> float:
         most = key.joined_values
         if key.column and (distinct := blocks.known_distinct(key.column)) and distinct.exact:
             most = distinct.value + has_nulls(key.column)
+        elif key.column and (known := blocks.known_values(key.column)):
+            most = known.values.n_unique()  # Rules that drop rows make no new values.
         if where or not key.column:
             most = min(most, key.tree.count_values(has_nulls, where.tree if where else None))
         return most
