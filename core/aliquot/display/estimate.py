@@ -151,7 +151,8 @@ def _first_values(estimate: Estimate, most: int = 3) -> str:
         for row, cell in zip(records(groups.head(most)), _labels(estimate, name, most), strict=True)
     ]
     more = [f"and {groups.height - most:,} more"] if groups.height > most else []
-    return "; ".join(values + more) or "no rows"
+    named = f"{estimate.label(name)}: " * (len(estimate.measure_names) > 1)
+    return named + "; ".join(values + more) if values else "no rows"
 
 
 def _labels(estimate: Estimate, column: str, most: int) -> list[str]:
@@ -220,7 +221,7 @@ def _by_group(is_grouped: bool, colours: tuple[tuple[str, str], ...] = ()) -> An
     scale = alt.Scale(scheme="tableau10")
     if colours:
         scale = alt.Scale(domain=list(dict(colours)), range=list(dict(colours).values()))
-    legend = alt.Legend(orient="top", title=None, symbolOpacity=1, columns=3)
+    legend = alt.Legend(orient="top", title=None, symbolOpacity=1, columns=3, labelLimit=110)
     return alt.Color("group:N", scale=scale, legend=legend)
 
 
@@ -267,9 +268,8 @@ def _intervals(count: int, is_exact: bool) -> Any:
     base = alt.Chart().encode(
         alt.Y("key:N", title=None, axis=placed_axis()), tooltip=[alt.Tooltip("group:N"), *_tips()]
     )
-    x = alt.X(
-        "low:Q", title=None, scale=alt.Scale(zero=False, padding=40), axis=alt.Axis(tickCount=5)
-    )
+    ticks = alt.Axis(tickCount=5, format=",~f")
+    x = alt.X("low:Q", title=None, scale=alt.Scale(zero=False, padding=40), axis=ticks)
     bars = base.mark_rule(color=colour, strokeWidth=3, opacity=0.6).encode(x, x2="high")
     dots = base.mark_circle(color=colour, size=70, opacity=1).encode(x="value:Q")
     truth = alt.Chart().mark_rule(color=ACCENT, strokeDash=[6, 4]).encode(x="mean(truth):Q")
