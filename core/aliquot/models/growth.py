@@ -38,9 +38,10 @@ def grow(trainer: Trainer, notes: list[str]) -> str:
     largest = min(total, max(memory / plan.row_bytes, _FEWEST_ROWS) / plan.block_rows)
     sizes = _trial_sizes(trainer, largest)
     for size in sizes:
-        if reason := _interruption(trainer, 2 * size):
+        pair: list[Span] = [(0, size), (size, 2 * size)]
+        if reason := _interruption(trainer, pair):
             return reason
-        trainer.replace([(0, size), (size, 2 * size)])
+        trainer.replace(pair)
         if size > sizes[0] and not trainer.curve.larger_members_help(trainer.settings.tolerance):
             fitting = max(1, min(batch, int(largest / size)))
             spans = list(pairwise(np.linspace(2 * size, total, int(total / size) - 1)))
@@ -49,8 +50,8 @@ def grow(trainer: Trainer, notes: list[str]) -> str:
         trainer.try_alone([(0, size) for size in _curve_sizes(largest, plan.block_rows)])
 
     spans = list(pairwise(np.linspace(0, total, math.ceil(total / largest) + 1)))
-    while reason := _interruption(trainer, spans[0][1]):
-        size = _affordable(trainer)
+    while reason := _interruption(trainer, spans[:1]):
+        size = _seconds_left(trainer) / trainer.seconds_a_block
         if reason == _TOLD or size * plan.block_rows < 2 * trainer.curve.steps[-1].rows:
             return reason
         trainer.replace([(0, size)])
@@ -111,7 +112,7 @@ def _average(
         own = spans[first : first + batch]
         if trainer.members and trainer.curve.has_levelled(trainer.settings.tolerance, batch):
             return level
-        if reason := _interruption(trainer, own[-1][1] - own[0][0]):
+        if reason := _interruption(trainer, own):
             return reason
         trainer.add(own)
     if len(trainer.blocks) < len(trainer.holdout.training):
@@ -121,16 +122,15 @@ def _average(
     return "every training row was used"
 
 
-def _interruption(trainer: Trainer, blocks: float) -> str | None:
-    """Why not to train on so many more. There is no reason before there is a model."""
+def _interruption(trainer: Trainer, spans: Sequence[Span]) -> str | None:
+    """Why not to train these members. There is no reason before there is a model."""
     if not trainer.members:
         return None
     if trainer.is_told_to_stop:
         return _TOLD
-    return _OUT_OF_TIME if blocks > _affordable(trainer) else None
+    return _OUT_OF_TIME if trainer.expected_seconds(spans) > _seconds_left(trainer) else None
 
 
-def _affordable(trainer: Trainer) -> float:
-    if (seconds := trainer.settings.seconds) is None:
-        return math.inf
-    return (seconds - trainer.seconds) / trainer.seconds_a_block
+def _seconds_left(trainer: Trainer) -> float:
+    seconds = trainer.settings.seconds
+    return math.inf if seconds is None else seconds - trainer.seconds

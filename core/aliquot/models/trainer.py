@@ -22,7 +22,7 @@ from aliquot.models.features import Matrix
 from aliquot.models.holdout import Holdout
 from aliquot.models.learners import Member, Tick, sharing_cores
 from aliquot.models.meter import Meter
-from aliquot.models.metrics import Curve, Step
+from aliquot.models.metrics import METRICS, Curve, Step
 from aliquot.models.plan import Plan
 from aliquot.models.settings import Settings, Target
 
@@ -99,6 +99,10 @@ def _fit(
     return Fitted(member, rows.height, outputs)
 
 
+def _blocks_a_core(spans: Sequence[Span]) -> float:
+    return sum(stop - start for start, stop in spans) / min(cores(), len(spans))
+
+
 @dataclass
 class Trainer:
     plan: Plan
@@ -115,7 +119,7 @@ class Trainer:
     """scikit-learn's about those members. Each would repeat them, and the app would show none."""
     is_told_to_stop: bool = False
     seconds_a_block: float = math.inf
-    """In the latest batch."""
+    """For one core, in the latest batch."""
 
     def __post_init__(self) -> None:
         self.blocks = self.holdout.training[: self.budget]
@@ -155,22 +159,28 @@ class Trainer:
                 raise
 
     def last_rounds_gain(self) -> float:
-        """The share of its score that the latest member owes to the last fifth of its boosting."""
-        member, metric = self.members[-1], self.plan.metric
-        rows = max(_LATE_ROWS, self.plan.least_rows)
+        """The share of what the latest member has learnt that came in the last fifth of its boosting.
+
+        It goes by the loss, as a score such as average precision moves too much by chance.
+        """
+        member, target, rows = self.members[-1], self._target, max(_LATE_ROWS, self.plan.least_rows)
         truth = self._truth[:rows]
-        early, last = (
-            metric.value(self._target, truth, self._target.spread(outputs, member.classes))
-            for outputs in member.late_stages(self._matrix[:rows])
-        )
-        return metric.sign * (last - early) / abs(last) if last else 0
+        loss = partial(METRICS["log_loss" if target.is_classes else "rmse"].value, target, truth)
+        constant = np.repeat(self.plan.constant[None], len(truth), axis=0)
+        first = loss(target.spread(constant, self.plan.target.classes))
+        stages = member.late_stages(self._matrix[:rows])
+        early, last = (loss(target.spread(outputs, member.classes)) for outputs in stages)
+        return (early - last) / (first - last) if last < first else 0
+
+    def expected_seconds(self, spans: Sequence[Span]) -> float:
+        return self.seconds_a_block * _blocks_a_core(spans)
 
     def _fit(self, spans: Sequence[Span]) -> Iterator[Fitted]:
         began, blocks = self.seconds, sum(stop - start for start, stop in spans)
         shares = [Share.of(self.holdout, self.blocks, *span) for span in spans]
         stage = f"Training {counted(len(spans), 'member')}"
         stage += f" on about {float(f'{blocks * self.plan.block_rows:.2g}'):,.0f} rows"
-        meter = Meter(self.progress, stage, self.seconds_a_block * blocks)
+        meter = Meter(self.progress, stage, self.expected_seconds(spans))
         executor = Executor.anywhere(min(cores(), len(spans)))
         with warnings.catch_warnings(
             record=True, action="always", category=ConvergenceWarning
@@ -180,7 +190,7 @@ class Trainer:
         texts = (first_line(warning.message).rstrip(":") for warning in seen or ())  # type: ignore[arg-type]
         notes = [*self.warnings, *(f"scikit-learn warned: {text}." for text in texts)]
         self.warnings = list(dict.fromkeys(notes))
-        self.seconds_a_block = (self.seconds - began) / blocks
+        self.seconds_a_block = (self.seconds - began) / _blocks_a_core(spans)
 
     def _take(self, fitted: Fitted) -> None:
         member, steps, earlier = fitted.member, self.curve.steps, self._target
