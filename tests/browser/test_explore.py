@@ -103,3 +103,12 @@ def test_a_click_picks_a_bar_and_a_few_rows_are_exact(user, orders):
     user.sees(f"6 of {ROWS:,} rows")
     user.sees("Exact.")
     user.look("explore-few")
+
+
+def test_the_first_of_many_labels_is_level_with_its_bar(user, write):
+    user.opens(write("kind\n" + "\n".join("abcdefghijkl" * 20)))
+    user.goes_on("Explore")
+    user.sees_chart()
+    labels = chart(user, "kind").locator(".role-axis text").all()
+    first, second, third = (label.bounding_box()["y"] for label in labels[:3])
+    assert second - first == pytest.approx(third - second, abs=1.5)

@@ -70,8 +70,10 @@ def answer(question: Question) -> None:
 
 def _share_drawn(estimate: Estimate) -> float:
     """Unlike `estimate.fraction`, it leaves out the tail index, which would add a block."""
-    run = estimate.run
-    return 1 if estimate.is_final else run.blocks_read / len(run.blocks) * run.blocks.share_held
+    if estimate.is_final:
+        return 1
+    blocks = estimate.run.blocks
+    return estimate.run.blocks_read * int(blocks.sizes.sum()) / (len(blocks) * blocks.table_rows)
 
 
 def _keep(question: Question, document: Document, stop: dict[str, float]) -> None:

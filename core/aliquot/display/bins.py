@@ -271,7 +271,7 @@ def _ranges(names: tuple[str, str], look: Look, ruler: Ruler, is_line: bool) -> 
 def _categories(names: tuple[str, str], look: Look, count: int) -> Spec:
     step = min(26, look.height / max(count, 1)) if look.is_linked else 22
     axis = {"labelExpr": UNPLACED, "labelLimit": 130, "labelOverlap": False, "labelPadding": 6}
-    axis |= {"ticks": False, "domain": False}
+    axis |= {"ticks": False, "domain": False, "labelFlush": False}
     down = {"y": {"field": "key", "type": "nominal", "title": None, "axis": axis}}
     with_room_for_labels = {"nice": False, "range": [0, {"expr": "width - 72"}]}
 
