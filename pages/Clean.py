@@ -32,6 +32,7 @@ with page.table_page("Clean", raw=True) as table:
         st.stop()
     with suggested:
         clean.suggestions(cleaned, rules)
+        page.link("Quality", table.entry, "Quality lists further flaws, with example rows")
     if effect:
         clean.before_and_after(cleaned, effect)
         clean.export(cleaned)

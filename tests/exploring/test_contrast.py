@@ -21,7 +21,7 @@ def test_it_names_just_the_columns_that_differ_with_their_distances(ds, orders):
 
 def test_it_says_how_they_differ(ds):
     text = repr(ds.contrast("region = 'south'"))
-    assert "false in ≈ 4" in text or "false in ≈ 39" in text
+    assert "false: ≈ 4" in text or "false: ≈ 39" in text
     assert "median ≈" in text
 
 

@@ -160,12 +160,12 @@ def _suggestion(entry: Entry, suggestion: Suggestion, number: int) -> None:
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         st.container().markdown(
             f"**{suggestion.kind.capitalize()}**{subject}  \n"
-            f":small[:gray[{escape(suggestion.evidence)}]]",
+            f":small[:gray[{escape(suggestion.evidence)}]]  \n"
+            f":small[{escape('; '.join(map(describe, suggestion.rules)))}]",
         )
         st.button(
             "Accept",
             key=f"accept-{number}",
-            help=f"Adds: {escape(' · '.join(map(describe, suggestion.rules)))}",
             on_click=kept_rules.add,
             args=(entry, suggestion.rules),
         )

@@ -243,18 +243,17 @@ def describe_contrast(contrast: Contrast) -> Document:
         | estimate_cells("Distance", own.drift.distance, [])
         for own in found
     ]
-    pictures = [
-        Document(
-            [Plot(overlay(own, "Selected", "The rest"), f"{own.drift.column}: {in_words(own)}")],
-            quotes=own.drift.column,
+
+    def picture(own: Difference) -> Document:
+        legend = ". The rest are in grey." * (own is found[0])
+        caption = f"{own.drift.column}: {in_words(own)}{legend}"
+        return Document(
+            [Plot(overlay(own, "Selected", "The rest"), caption)], quotes=own.drift.column
         )
-        for own in found[:_MOST_PICTURES]
-    ]
-    legend = "The charts have the selected rows in colour, and the rest in grey." * bool(found)
+
     return Document.of(
         Text(sentence),
-        Text(legend, "caption"),
-        *in_rows(pictures),
+        *in_rows(list(map(picture, found[:_MOST_PICTURES]))),
         TextTable(lines, left=2, quoting="Selected against the rest"),
         summary=sentence,
         quotes=contrast.where.label,
@@ -285,10 +284,10 @@ def in_words(difference: Difference, form: str = "{own} against {rest}") -> str:
         return f"median {form.format(own=marks[0] + first, rest=marks[1] + second)}"
     code = len(bins) - 1 if is_missing else int(np.argmax(gaps[:-2] if len(bins) > 2 else gaps))
     if not is_missing and gaps[code] < difference.drift.distance.value / 10:
-        return "in values that are each too rare to draw"
+        return "spread over many rare values"
     first, second = (format_share(side.shares.value[code]) for side in (own, rest))
     shares = form.format(own=marks[0] + first, rest=marks[1] + second)
-    return f"{shorten(bins.labels[code], 30)} in {shares}"
+    return f"{shorten(bins.labels[code], 30)}: {shares} of rows"
 
 
 def _brief(value: Any, bins: Bins) -> str:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 NO_FLAWS = "No stray spaces, variants, units, negative values or duplicate rows were seen."
 NO_REMEDY = "The decimal mark is unclear, so give it in a rule of your own."
-MOST_COLUMNS, _ALL_LABELS = 20, 12
+MOST_COLUMNS, _FEWEST_COLUMNS, _ALL_LABELS = 20, 8, 12
 _COLOURS = {"missing": MUTED, "error": "#d1495b", "outlier": "#edae49", "valid": EXACT}
 
 
@@ -80,9 +80,8 @@ def headline(quality: Quality) -> str:
     valid = _share_figure(rows.value, rows.low, rows.high) or "0%"
     read = f"Read {format_share(quality.fraction)} of the rows; {quality.confidence:.0%} intervals."
     basis = "Every row was read." if quality.exact else read
-    flaws = (
-        f"Valid cells have {counted(count, 'flaw')}. " if (count := len(quality.flaws())) else ""
-    )
+    kinds = ", ".join(dict.fromkeys(flaw.kind for flaw in quality.flaws()))
+    flaws = f"There are also {kinds}. " if kinds else ""
     return f"{cells(quality)} Fully valid rows: {valid}. {flaws}{basis}"
 
 
@@ -99,11 +98,12 @@ def cells(quality: Quality) -> str:
 
 
 def dirtiest(quality: Quality, *, zoom: bool = True) -> Plot:
-    is_cut = quality.to_frame().height > MOST_COLUMNS
+    shown = _dirtiest_columns(quality).height
+    is_cut = shown < quality.to_frame().height
     return Plot(
         ratios(quality, zoom=zoom),
         "An error does not fit its column's type or breaks one of your checks. An outlier lies far "
-        "from the rest." + f" These are the {MOST_COLUMNS} worst columns." * is_cut,
+        "from the rest." + f" These are the {shown} worst columns." * is_cut,
     )
 
 
@@ -186,9 +186,16 @@ def before_and_after(effect: Effect, column: str) -> Document:
     return Document([TextTable(lines), *charts], quotes=column, side_by_side=True)
 
 
+def _dirtiest_columns(quality: Quality) -> pl.DataFrame:
+    """Those with faults, and a few more for scale."""
+    ranked = quality.to_frame().sort("valid", maintain_order=True)
+    faulty = int((ranked["valid"] < 1 - 1e-12).sum())
+    return ranked.head(min(MOST_COLUMNS, max(faulty, _FEWEST_COLUMNS)))
+
+
 def ratios(quality: Quality, *, zoom: bool) -> Chart:
     """Stacked shares of the dirtiest columns. Zoomed, the axis ends with the faults."""
-    rows, columns = [], quality.to_frame().sort("valid", maintain_order=True).head(MOST_COLUMNS)
+    rows, columns = [], _dirtiest_columns(quality)
     for place, column in enumerate(columns.iter_rows(named=True)):
         start = 0.0
         for kind in (*FAULTS, "valid"):
