@@ -195,3 +195,10 @@ def test_numbers_that_lose_digits_are_not_called_exact(write):
     column = aq.profile(write("x\n0.5\n1e300\n9007199254740993\n9007199254740992\n"))["x"]
     assert not any(f.exact for f in (column.distinct, column.mad, *column.quantiles.values()))
     assert column.distinct.low <= 4 <= column.distinct.high
+
+
+def test_a_few_whole_numbers_each_get_their_own_bar():
+    frame = pl.DataFrame({"vendor": [1, 2] * 1000 + [4]})
+    bins = aq.profile(frame).columns["vendor"].histogram
+    assert [(b.start, b.rows.value) for b in bins] == [(1, 1000), (2, 1000), (3, 0), (4, 1)]
+    assert not any(b.is_overflow for b in bins)

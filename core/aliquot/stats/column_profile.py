@@ -73,7 +73,7 @@ def choose_edges(
     if len(ordered.values):
         near, far = ordered.quantile([0.005, 0.995]).tolist()
         reach = (far - near) / 2
-        if reach > 0:
+        if reach > 0 and not (is_whole and high - low < count):
             low, high = near if near - low > reach else low, far if high - far > reach else high
     step = high / count - low / count
     if step < np.spacing(max(abs(low), abs(high))) * 4 or step > 1e300:
