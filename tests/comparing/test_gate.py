@@ -39,6 +39,23 @@ def test_a_draft_passes_good_months_and_names_each_breach(drafted, tmp_path):
     assert (drafted("june").code, drafted("july/*.csv").code, drafted("july.csv").code) == (1, 1, 2)
 
 
+def test_a_draft_lets_times_move_on_but_no_amount_and_no_column_go_empty():
+    def table(number):
+        return month(number, 500).select(
+            created_at=1_700_000_000 + pl.col("trip_id"),
+            price_per_day="fare",
+            shipped=pl.when(pl.col("tip") > 0.02).then("day"),
+            promo=pl.when(pl.col("tip") > 0.9).then(pl.col("trip_id").cast(str) + "p"),
+            month=number,
+        )
+
+    gate = (march := aq.open(table(3))).expectations()
+    assert aq.open(table(4)).gate(gate, reference=march).breaches == []
+    bad = table(4).with_columns(pl.col("price_per_day") * 100, shipped=None, promo=None)
+    failed = aq.open(bad).gate(gate, reference=march).to_frame().filter(passed=False)
+    assert set(failed["column"]) == {"price_per_day", "shipped", "promo"}
+
+
 def test_keys_and_rows_are_exact_in_a_sample_under_rules(shuffled, tmp_path):
     rows = pl.DataFrame({"order": [n // 2 for n in range(4000)] + [7], "line": [0, 1] * 2000 + [1]})
     rows.write_parquet(path := tmp_path / "rows.parquet")

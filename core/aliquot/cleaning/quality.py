@@ -87,6 +87,7 @@ class CellClassifier(Aggregate[State, Shares]):
         names = schema.of_kind("number", "time")
         drawn = fitting_blocks(view, max(len(names), 1))
         is_whole = view.is_all(drawn) and view.table_rows * len(schema) <= _HELD_CELLS
+        view.keep_in_memory(drawn)  # The search for flaws reads them next.
         sample = view.clean(drawn, schema.names if is_whole else names, flags=True)
 
         def fit(name: str) -> OutlierBounds:

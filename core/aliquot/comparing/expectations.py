@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
+import polars as pl
+
 from aliquot.cleaning.fitting import find_duplicates
 from aliquot.cleaning.quality import start_quality
 from aliquot.cleaning.rules import Threshold
@@ -23,7 +25,9 @@ from aliquot.sampling.blocks import Blocks
 
 _FEW_CODES, _FEW_CELLS = 100, 5
 _KEY_WORDS = {"id", "key", "uuid", "guid", "no", "nr", "number", "serial"}
-_CALENDAR_WORDS = {"date", "day", "week", "month", "quarter", "year", "period", "timestamp"}
+_CALENDAR_WORDS = {"date", "day", "week", "month", "quarter", "year", "period"}
+_CLOCK_WORDS = {"at", "ts", "time", "timestamp", "epoch", "date", "created", "updated"}
+_YEAR_2000, _MOST_DAYS = 946_684_800, 366
 
 
 @dataclass(frozen=True)
@@ -127,7 +131,9 @@ def draft(
     for column in (own for own in view.schema if own.name not in keys):
         steady[_usual_drift(sample, column)].append(column.name)
     slack = 0.01 + _FEW_CELLS / rows.high
-    complete = shares.filter(missing_high=0)["column"].to_list()
+    gappy = defaultdict[float | None, list[str]](list)
+    for name, share in shares["column", "missing_high"].rows():
+        gappy[_usual_gaps(share, slack)].append(name)
     fields: list[dict[str, Any]] = [
         {"types": types, "required": [name for name in view.schema.names if name not in types]},
         {
@@ -135,7 +141,7 @@ def draft(
             "max_rows": _round(2 * rows.high, math.ceil),
         },
         {"max_error": min(1.0, round(2 * errors + slack, 2))},
-        *[{"columns": complete, "max_missing": min(1.0, round(slack, 2))}] * bool(complete),
+        *[{"columns": names, "max_missing": limit} for limit, names in gappy.items() if limit],
         *[{"unique_key": [name]} for name in keys],
         *[
             {"columns": names, "max_drift": limit, "reference": reference}
@@ -164,11 +170,28 @@ def _is_key(view: CleanedBlocks, sample: TableSample, column: Column, progress: 
     return sample.stored.is_whole or bool(check_key(view, [column.name], progress).passed)
 
 
+def _usual_gaps(share: float, slack: float) -> float | None:
+    """In coarse steps, so that columns share thresholds. One that is all but empty gets none."""
+    if not share:
+        return min(1.0, round(slack, 2))
+    limit = math.ceil(20 * min(2 * share + 0.05 + slack, (1 + share) / 2)) / 20
+    return min(limit, 0.99) if share < 0.98 else None
+
+
+def _is_dated(column: Column, values: pl.Series) -> bool:
+    """Also a `month` or a `created_at` in seconds, but no `price_per_day` or `air_time`."""
+    words = words_of(column.name)
+    if column.kind == "number" and words & _CLOCK_WORDS and (values >= _YEAR_2000).all():
+        return True
+    is_named = bool(words & _CALENDAR_WORDS) and "per" not in words
+    is_period = is_named and _holds_codes(column) and values.n_unique() <= _MOST_DAYS
+    return is_period or column.type_name in ("date", "datetime")
+
+
 def _usual_drift(sample: TableSample, column: Column) -> float | None:
     """Dates and identifiers move on without limit, and among many words some always come and go."""
     words, values = words_of(column.name), cells(sample.parsed, column.name)
-    is_dated = words & _CALENDAR_WORDS or column.type_name in ("date", "datetime")
-    if column.kind == "other" or is_dated:
+    if column.kind == "other" or _is_dated(column, values):
         return None
     if not _holds_codes(column) or (distinct := values.n_unique()) <= _FEW_CODES:
         return 0.1
