@@ -91,7 +91,7 @@ def test_values_are_compared_across_types():
     )
     found = aq.compare(before, after)
     assert found.to_frame()["distance"].to_list() == [0] * len(pairs)
-    assert sorted(found.changed) == ["0", "1", "3", "4", "5"]
+    assert sorted(found.changed) == ["0", "3", "4", "5"]
 
 
 def test_any_columns_can_be_compared_and_shown():

@@ -47,6 +47,7 @@ def test_a_draft_lets_times_move_on_but_no_amount_and_no_column_go_empty():
             shipped=pl.when(pl.col("tip") > 0.02).then("day"),
             promo=pl.when(pl.col("tip") > 0.9).then(pl.col("trip_id").cast(str) + "p"),
             month=number,
+            wait_time=pl.col("riders").cast(pl.Int8),
         )
 
     gate = (march := aq.open(table(3))).expectations()

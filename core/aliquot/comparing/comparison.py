@@ -7,7 +7,7 @@ import numpy.typing as npt
 import polars as pl
 from propcache.api import cached_property
 
-from aliquot.comparing.samples import Count, TableSample, alike
+from aliquot.comparing.samples import Count, TableSample, alike, type_of
 from aliquot.engine.columns import Floats, cells, check_names
 from aliquot.engine.executor import Progress, part_of
 from aliquot.engine.results import Figure, Result
@@ -239,7 +239,7 @@ def _is_retyped(old: TableSample, new: TableSample, name: str) -> bool:
     one, other = old.blocks.schema[name], new.blocks.schema[name]
     is_chance = all(own.spelling and own.kind == "number" for own in (one, other))
     has_types = old.has_values(name) and new.has_values(name)
-    return one.type_name != other.type_name and has_types and not is_chance
+    return type_of(one) != type_of(other) and has_types and not is_chance
 
 
 def _has_moved(one: Count, other: Count, tests: int) -> bool:

@@ -13,8 +13,8 @@ from aliquot.cleaning.quality import start_quality
 from aliquot.cleaning.rules import Threshold
 from aliquot.cleaning.view import CleanedBlocks
 from aliquot.comparing.comparison import drift_between
-from aliquot.comparing.samples import TableSample
-from aliquot.engine.columns import cells, words_of
+from aliquot.comparing.samples import TableSample, type_of
+from aliquot.engine.columns import cells, floats, words_of
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted
 from aliquot.errors import AliquotError
@@ -60,7 +60,7 @@ def check_schema(view: CleanedBlocks, thresholds: Sequence[Threshold]) -> Iterat
         yield Finding.of(name, "absent", name in view.schema, f"{name}: the column is absent.")
     for name, wanted in {n: kind for own in thresholds for n, kind in own.types.items()}.items():
         if name in view.schema:
-            found = _type_of(view.schema[name])
+            found = type_of(view.schema[name])
             known = view.known_stats(name)
             has_no_type = known is not None and known.missing == view.table_rows
             fits = wanted == found or (wanted, found) == ("number", "integer") or has_no_type
@@ -117,7 +117,7 @@ def draft(
     types = {
         column.name: kind
         for column in view.schema
-        if (kind := _type_of(column)) in get_args(TypeName) and sample.has_values(column.name)
+        if (kind := type_of(column)) in get_args(TypeName) and sample.has_values(column.name)
     }
     shares = start_quality(view, "default").refine(progress=progress).to_frame()
     errors = max(shares["error_high"]) + view.manifest.rejected_rows / rows.high
@@ -155,10 +155,6 @@ def draft(
     return [Threshold.model_validate(own) for own in fields if not settled & own.keys()]
 
 
-def _type_of(column: Column) -> str:
-    return "number" if column.parsed_dtype.is_decimal() else column.type_name
-
-
 def _holds_codes(column: Column) -> bool:
     return column.kind == "text" or column.parsed_dtype.is_integer()
 
@@ -181,7 +177,7 @@ def _usual_gaps(share: float, slack: float) -> float | None:
 def _is_dated(column: Column, values: pl.Series) -> bool:
     """Also a `month` or a `created_at` in seconds, but no `price_per_day` or `air_time`."""
     words = words_of(column.name)
-    if column.kind == "number" and words & _CLOCK_WORDS and (values >= _YEAR_2000).all():
+    if column.kind == "number" and words & _CLOCK_WORDS and not (floats(values) < _YEAR_2000).any():
         return True
     is_named = bool(words & _CALENDAR_WORDS) and "per" not in words
     is_period = is_named and _holds_codes(column) and values.n_unique() <= _MOST_DAYS

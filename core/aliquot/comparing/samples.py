@@ -17,6 +17,7 @@ from aliquot.errors import RuleError
 from aliquot.exploring.differences import CONFIDENCE
 from aliquot.exploring.drawing import Drawn, draw
 from aliquot.exploring.looks import Plan
+from aliquot.io.schema import Column
 from aliquot.sampling.blocks import Blocks
 from aliquot.stats.intervals import count_bounds
 
@@ -90,6 +91,11 @@ class TableSample:
         """A column without any has no type of its own."""
         missing, _ = self.gaps(name)
         return missing.hits < missing.read
+
+
+def type_of(column: Column) -> str:
+    """Decimals are numbers, as they would be in a text file."""
+    return "number" if column.parsed_dtype.is_decimal() else column.type_name
 
 
 def alike(one: pl.Series, other: pl.Series) -> tuple[pl.Series, pl.Series]:
