@@ -40,9 +40,11 @@ def take(rows: pl.DataFrame, indices: Integers) -> pl.DataFrame:
         return rows
     if _is_range(indices):
         return rows.slice(indices[0], len(indices))
+    if 4 * len(indices) > rows.height:
+        rows = rows.rechunk()  # Many rows come sooner from one chunk, the copy included.
     if indices.min(initial=0) < 0:
-        return rows.rechunk()[pl.Series(indices).cast(pl.UInt32, strict=False)]
-    return rows.rechunk()[pl.Series(indices.astype(np.uint32))]
+        return rows[pl.Series(indices).cast(pl.UInt32, strict=False)]
+    return rows[pl.Series(indices.astype(np.uint32))]
 
 
 def _is_range(indices: Integers) -> bool:
