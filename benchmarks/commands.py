@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -15,13 +16,21 @@ from benchmarks.inputs import blocks, lineitem, wide
 ALIQUOT = Path(sys.executable).with_name("aliquot")
 SKRUB = """import sys, pandas, skrub
 skrub.TableReport(pandas.read_csv(sys.argv[1]), verbose=0).html()"""
+FLOOR = "import numpy, polars, pyarrow.compute, pyarrow.parquet, pydantic.main"
+RULES = """version = 1
+[[rule]]
+do = "fill"
+column = "{}"
+strategy = "median"
+"""
 
 
-def seconds(*command, repeats=REPEATS):
+def seconds(*command, repeats=REPEATS, home=None):
     """As users run it: with Python's compiled files kept, and a workspace that was used before."""
-    with scratch() as home:
-        environment = {**os.environ, "ALIQUOT_HOME": str(home), "PYTHONDONTWRITEBYTECODE": ""}
-        options = {"env": environment, "cwd": home, "check": True, "capture_output": True}
+    with nullcontext(home) if home else scratch() as folder:
+        folder = folder.absolute()
+        environment = {**os.environ, "ALIQUOT_HOME": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
+        options = {"env": environment, "cwd": folder, "check": True, "capture_output": True}
         return warm(lambda: subprocess.run(command, **options), repeats)
 
 
@@ -59,9 +68,51 @@ def each():
         )
 
 
+def opened():
+    """Commands on a file that was opened before, which is the usual way to work."""
+    for table, source, column, group in (
+        ("flights", demo.flights(), "air_time", "carrier"),
+        ("lineitem", lineitem().absolute(), "l_quantity", "l_shipmode"),
+    ):
+        with scratch() as home:
+            seconds(ALIQUOT, "refresh", source, home=home, repeats=1)
+            for name, *arguments in (
+                ("profile",),
+                ("estimate", "median", column),
+                ("sql", f"select {group}, avg({column}) from data group by 1"),
+                ("quality",),
+                ("sparse", "--fraction=0.02"),
+                ("sparse",),
+            ):
+                ours = seconds(ALIQUOT, name, source, *arguments, home=home)
+                shown = " ".join([name, *(word for word in arguments if word.startswith("--"))])
+                yield within(f"`aliquot {shown}` of {table}, opened before", ours, 0.7)
+    yield Line(
+        "importing Polars, PyArrow, NumPy and Pydantic", seconds(sys.executable, "-c", FLOOR)
+    )
+
+
+def small_tables():
+    """The commands that write, from a CSV file that is small enough for start-up to matter."""
+    for table, source, column in (
+        ("weather", demo.weather(), "temp"),
+        ("flights", demo.flights(), "air_time"),
+    ):
+        with scratch() as home:
+            (home / "rules.toml").write_text(RULES.format(column))
+            for name, *arguments in (
+                ("split", "parts"),
+                ("clean", "clean.parquet", "--rules=rules.toml"),
+                ("sparse", "matrix.npz"),
+                ("train", column, "model.aqm", "--model=linear"),
+            ):
+                ours = seconds(ALIQUOT, name, source, *arguments, "--overwrite", home=home)
+                yield Line(f"`aliquot {name}` of {table}, to `{arguments[name == 'train']}`", ours)
+
+
 def _anew(call, path, column):
     fitting._remembered.clear()
     call(aq.open(path), column)
 
 
-BENCHMARKS = [start, each]
+BENCHMARKS = [start, each, opened, small_tables]

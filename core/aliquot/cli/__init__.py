@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import re
+import os
 import signal
 import sys
 import warnings
@@ -77,6 +78,8 @@ def main() -> None:
     # then and again on exit, would take a fifth of a short command's time.
     gc.set_threshold(10_000)
     atexit.register(gc.freeze)
+    # Pydantic would read the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Being told to stop cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Dask logs a traceback for each lost connection, which is reported as an error anyway.

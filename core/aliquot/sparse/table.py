@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, pairwise, repeat
 from typing import IO, TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import polars as pl
 from propcache.api import cached_property
 from pydantic import BeforeValidator, Field, PositiveFloat
-from scipy import io, sparse
+from scipy import sparse
 
 from aliquot.engine.executor import Progress, silent
 from aliquot.engine.formatting import counted, format_bytes
@@ -25,7 +26,7 @@ from aliquot.io.storage import AnyPath, Location, cache_folder, locate
 from aliquot.io.table import Table
 from aliquot.io.transaction import new_file
 from aliquot.sampling.spill import in_source_order
-from aliquot.sparse.encoding import Encoder, FormatSizes, Values, index_dtype
+from aliquot.sparse.encoding import Encoded, Encoder, FormatSizes, Values, index_dtype
 from aliquot.sparse.report import column_counts
 from aliquot.sparse.vocabulary import Selection, Vocabulary, as_categories
 
@@ -46,6 +47,7 @@ _Window = Annotated[
 
 Writer = Callable[[IO[bytes], Csr, pl.Series | None, Vocabulary], None]
 _BATCH_VALUES = 10**6
+_SLICE_VALUES, _MOST_ROOM = 2**19, 2**27
 _COLUMN_BYTES = 2**17
 """A wide table is read in larger batches, as each column of one has a fixed cost."""
 
@@ -165,13 +167,15 @@ def _npz(file: IO[bytes], matrix: Csr, labels: pl.Series | None, vocabulary: Voc
 
 
 def _market(file: IO[bytes], matrix: Csr, labels: pl.Series | None, _: Vocabulary) -> None:
+    from scipy.io import mmwrite  # It would slow every command that only measures.
+
     if labels is not None:
         raise AliquotError(
             "Matrix Market has no place for labels. Write .npz or .svm, or leave out the target."
         )
     # SciPy would write a float32 with too few digits to read back as the same float64.
     wide = {"f": np.float64, "u": np.uint64}.get(matrix.dtype.kind, np.int64)
-    io.mmwrite(file, matrix.astype(wide, copy=False), symmetry="general")
+    mmwrite(file, matrix.astype(wide, copy=False), symmetry="general")
 
 
 def _svmlight(file: IO[bytes], matrix: Csr, labels: pl.Series | None, _: Vocabulary) -> None:
@@ -325,10 +329,11 @@ def _convert(
     def attempt() -> SparseTable:
         vocabulary = selection.fit(reader, progress)
         encoder = Encoder(reader.schema, vocabulary, values)
-        stack, labels = _Stack(vocabulary.width, values.dtype), []
+        stack, labels = _Stack(vocabulary.width, values.dtype, reader.info.rows), []
         unknown: Counter[str] = Counter()
         no_rows = encoder(reader.schema.stored.to_frame())
-        for batch in chain([no_rows], reader.map(repeat(encoder), size=size, progress=progress)):
+        batches = reader.map(repeat(partial(_in_slices, encoder)), size=size, progress=progress)
+        for batch in chain([no_rows], chain.from_iterable(batches)):
             stack.add(batch.matrix)
             labels += [] if batch.labels is None else [batch.labels]
             unknown += batch.unknown
@@ -347,30 +352,48 @@ def _convert(
     return table
 
 
+def _in_slices(encoder: Encoder, rows: pl.DataFrame) -> list[Encoded]:
+    """Each stores about `_SLICE_VALUES`, so that encoding it stays in the processor's cache."""
+    slices, start, step = list[Encoded](), 0, _SLICE_VALUES // rows.width + 1
+    while start < rows.height:
+        slices.append(encoder(rows.slice(start, step)))
+        start += step
+        step = min(8 * step, step * _SLICE_VALUES // (slices[-1].matrix.nnz + 1) + 1)
+    return slices
+
+
 class _Stack:
     """CSR that grows in place. `vstack` would hold every batch, and then a copy of them all."""
 
-    def __init__(self, width: int, dtype: np.dtype[Any]) -> None:
-        self._width = width
+    def __init__(self, width: int, dtype: np.dtype[Any], expected_rows: int) -> None:
+        self._width, self._expected_rows = width, expected_rows
         self._data = np.empty(0, dtype)
         self._indices = np.empty(0, index_dtype(width))
         self._indptr = np.zeros(1, np.int64)
 
     def add(self, rows: Csr) -> None:
-        height, stored = len(self._indptr) - 1 + rows.shape[0], len(self._data) + rows.nnz
+        start = int(self._indptr[-1])
+        height, stored = len(self._indptr) - 1 + rows.shape[0], start + rows.nnz
         needed = FormatSizes(height, self._width, stored, self._data.itemsize).csr
         check_memory(needed, "The matrix", "Convert a fraction, or each part of a split.")
         self._indices = self._indices.astype(index_dtype(height, self._width, stored), copy=False)
-        _extend(self._indptr, rows.indptr[1:] + self._indptr[-1])
-        _extend(self._indices, rows.indices)
-        _extend(self._data, rows.data)
+        if stored and not start:
+            # Room that is never touched costs nothing, and NumPy gets it in huge pages.
+            room = min(stored * self._expected_rows // height * 5 // 4, _MOST_ROOM)
+            self._data = np.empty(room, self._data.dtype)
+            self._indices = np.empty(room, self._indices.dtype)
+        _put(self._indptr, len(self._indptr), rows.indptr[1:] + self._indptr[-1])
+        _put(self._indices, start, rows.indices)
+        _put(self._data, start, rows.data)
 
     def matrix(self) -> Csr:
+        for array in (self._data, self._indices):
+            array.resize(self._indptr[-1], refcheck=False)
         arrays = self._data, self._indices, self._indptr.astype(self._indices.dtype)
         return sparse.csr_array(arrays, shape=(len(self._indptr) - 1, self._width))
 
 
-def _extend(array: Array, more: Array) -> None:
-    end = len(array)
-    array.resize(end + len(more), refcheck=False)
-    array[end:] = more
+def _put(array: Array, start: int, more: Array) -> None:
+    if (end := start + len(more)) > len(array):
+        array.resize(end, refcheck=False)
+    array[start:end] = more

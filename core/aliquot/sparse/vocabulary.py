@@ -302,7 +302,7 @@ class Selection(Aggregate[_Findings, Vocabulary]):
         used = {part.column for part in vocabulary.parts}
         if left := [column for column in self._chosen(schema) if column.name not in used]:
             names = listed([column.name for column in left])
-            hint = " One-hot encoding takes in text." * any(c.kind == "text" for c in left)
+            hint = " To include text, one-hot encode it." * any(c.kind == "text" for c in left)
             notes.append(f"Left out {counted(len(left), 'column')} without numbers: {names}.{hint}")
         return notes
 
