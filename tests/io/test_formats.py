@@ -42,6 +42,16 @@ def test_parquet_in_small_batches(read, group_rows):
     assert_frame_equal(read(buffer.getvalue().to_pybytes(), "t.parquet", size=3000)[0], frame)
 
 
+def test_long_row_groups_that_take_little_room_are_read_in_slices(tmp_path):
+    frame = pl.select(x=pl.int_range(25_000) // 700, y=pl.lit("same"))
+    pq.write_table(frame.to_arrow(), path := tmp_path / "t.parquet", row_group_size=10_000)
+    fragments = list(Parquet(File(path)).fragments(30_000))
+    frames = [fragment.load().rows.collect() for fragment in fragments]
+    assert [fragment.rows for fragment in fragments] == list(map(len, frames))
+    assert max(map(len, frames)) < 2000
+    assert_frame_equal(pl.concat(frames), frame)
+
+
 def test_a_long_row_group_is_decoded_only_in_the_columns_needed(tmp_path):
     frame = pl.DataFrame({"x": range(10_000), "s.t": list("ab") * 5000, "y": range(10_000)})
     pq.write_table(frame.to_arrow(), path := tmp_path / "t.parquet")

@@ -190,3 +190,15 @@ def test_a_float_beside_it_does_not_round_a_large_integer():
     assert aq.to_sparse(frame, dtype="int64").matrix.data.tolist() == [1, 2**53 + 1]
     with pytest.raises(aq.AliquotError, match="'id' holds 9007199254740993"):
         aq.to_sparse(frame)
+
+
+@pytest.mark.parametrize("densities", [(0, 0.9), (0.01, 0.9), (0.9, 0)])
+def test_the_first_rows_need_not_be_as_dense_as_the_rest(monkeypatch, densities):
+    monkeypatch.setattr("aliquot.sparse.table._SLICE_VALUES", 100)
+    rng = np.random.default_rng(0)
+    dense = np.vstack(
+        [rng.random((200, 5)) * (rng.random((200, 5)) < share) for share in densities]
+    )
+    matrix = aq.to_sparse(pl.DataFrame(dense)).matrix
+    assert len(matrix.data) == np.count_nonzero(dense)
+    np.testing.assert_array_equal(matrix.toarray(), dense)

@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import duckdb
 import numpy as np
@@ -262,3 +263,15 @@ def test_sqlalchemy_loads_only_with_a_store(write):
     path = write("a,b\n1,2\n")
     code = f"import sys, aliquot, aliquot.cli; aliquot.profile({str(path)!r})"
     subprocess.run([sys.executable, "-c", f"{code}; exit('sqlalchemy' in sys.modules)"], check=True)
+
+
+def test_decimals_of_every_width_come_back_exactly(create):
+    store, digits = create("k"), (9, 18, 38)
+    extremes = {f"d{n}": [Decimal("9" * (n - 2) + ".99"), None, Decimal("-0.01")] for n in digits}
+    rows = pl.DataFrame(extremes, {f"d{n}": pl.Decimal(n, 2) for n in digits})
+    rows = rows.with_columns(nested=pl.struct("d9", "d18"))
+    for count in (3, 9000):  # PyArrow reads the short file, and Polars the long one.
+        batch = rows[np.arange(count) % 3].with_row_index("k").cast({"k": pl.Int64})
+        store.upsert(batch)
+        assert store.scan().collect().equals(batch)
+        assert store.schema == batch.schema

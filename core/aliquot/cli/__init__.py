@@ -3,8 +3,8 @@
 import atexit
 import gc
 import logging
-import re
 import os
+import re
 import signal
 import sys
 import warnings

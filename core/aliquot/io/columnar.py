@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Self
 
@@ -108,6 +108,7 @@ class Parquet:
                 self._layout = _Layout.of(file, checked, key, stored)
             self._has_checksums = checked.has_own
         self._groups = [(rows, max(rows * self._layout.row_bytes, size)) for rows, size in sizes]
+        self._encoded = [size for _, size in sizes]
         self._starts = [0, *accumulate(rows for rows, _ in sizes)]
         size, declared = sum(size for _, size in self._groups), columns_in(meta.metadata)
         self.fields = self._layout.fields
@@ -149,12 +150,19 @@ class Parquet:
         return Fragment(str(self._file), size, load, rows=end - start)
 
     def _slices(self, footer: Footer, group: int, size: int) -> Iterator[Fragment]:
-        """Polars would decode a whole row group for each slice of it."""
+        """Polars decodes faster, but unpacks all of a row group's pages again for each slice."""
         schema, (rows, group_size) = self.info.schema, self._groups[group]
+        step = max(1, size * rows // group_size)
+        if self._layout.is_scanned and 2 * self._encoded[group] <= size:
+            checked = range(group, group + 1) if self._has_checksums else None
+            first, last = self._starts[group : group + 2]
+            for start, end in pairwise([*range(first, last, step), last]):
+                load = partial(_read_rows, footer, schema, start, end, checked)
+                yield Fragment(str(self._file), size, load, rows=end - start)
+            return
         if self._layout.is_scanned:  # PyArrow's types may differ from those that Polars reads.
             schema = from_arrow(pa.Table.from_batches([], self.fields)).schema
         ahead = max(AHEAD, size // len(schema)) if storage.is_remote(self._file.path) else AHEAD
-        step = max(1, size * rows // group_size)
         stream = GroupStream(footer, schema, group, rows, step, ahead, self._layout.unit)
         for start in range(0, rows, step):
             load, count = partial(stream.load, start), min(step, rows - start)

@@ -145,7 +145,8 @@ class RunReader:
                 opened.verify(groups, leaves)
                 path = str(self._folder / file.name)
                 rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-                return rows.select(pl.selectors.by_name(names)).slice(start, count).collect()
+                rows = rows if count == file.rows else rows.slice(start, count)
+                return rows.select(pl.selectors.by_name(names)).collect()
             table = opened.reader().reader.read_row_groups(groups, leaves, use_threads=False)
         table = table.slice(start - footer.starts[groups[0]], count)
         if table.num_rows != count:

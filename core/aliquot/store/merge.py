@@ -1,10 +1,12 @@
 """Merging runs: each cell comes from the last run that set it, unless a later event overrules."""
 
+import operator
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise
+from functools import partial
+from itertools import accumulate, chain, groupby, pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -98,16 +100,26 @@ class Merger:
         """These columns of the merged rows."""
         dtypes, groups = dict(self._schema.select(names)), self._groups(names)
 
-        def read(runs: Sequence[Run]) -> pl.DataFrame | None:
-            first = runs[0]
-            if len(runs) == 1 and first.file.makes_rows and all(first.holds(g[0]) for g in groups):
-                return self._reader.read(first, dtypes)
-            if not (merged := self._merge(runs, groups)):
-                return None
-            fixed = self._state.partitions.constants(first.partition, names, merged.rows.height)
-            return pick(merged.rows.hstack(fixed), names)
+        def is_merged(runs: Sequence[Run]) -> bool:
+            run = runs[0]
+            return len(runs) == 1 and run.file.makes_rows and all(run.holds(g[0]) for g in groups)
 
-        return (rows for rows in self._map(read) if rows is not None)
+        def merge(runs: Sequence[Run]) -> list[pl.DataFrame]:
+            if not (merged := self._merge(runs, groups)):
+                return []
+            fixed = self._state.partitions.constants(runs[0].partition, names, merged.rows.height)
+            return [pick(merged.rows.hstack(fixed), names)]
+
+        def tasks() -> Iterator[Callable[[], list[pl.DataFrame]]]:
+            for is_done, alike in groupby(self._tasks(), is_merged):
+                if is_done:  # Together, so that their requests to S3 overlap.
+                    for runs in _pack(chain.from_iterable(alike), lambda run: run.memory):
+                        yield partial(self._reader.read_all, runs, [dtypes] * len(runs))
+                else:
+                    yield from (partial(merge, runs) for runs in alike)
+
+        for frames in Executor().map(operator.call, tasks()):
+            yield from frames
 
     def merged(self, names: Sequence[str]) -> Iterator[tuple[str, Merged | None]]:
         """Each merge task's partition and result. None stands for no rows."""
@@ -131,9 +143,13 @@ class Merger:
 
     def _groups(self, names: Sequence[str]) -> list[list[Field]]:
         """The columns that hold values, grouped once for the pass so that no task looks at each."""
-        alone = ([self._schema.fields[name]] for name in names if name not in self._spec.identity)
-        distinct = {(run.file, run.version): run for run in chain(*self._partitions)}
-        return list(_by_history(alone, list(distinct.values())).values())
+        fields = [self._schema.fields[name] for name in names if name not in self._spec.identity]
+        starts = sorted(field.since for field in fields)
+        unlike = {
+            (r.file.columns, frozenset(r.file.clocks.items()), bisect_right(starts, r.version)): r
+            for r in chain(*self._partitions)
+        }
+        return list(_by_history(([field] for field in fields), list(unlike.values())).values())
 
     def _merge(self, runs: Sequence[Run], wanted: Sequence[list[Field]]) -> Merged | None:
         """Merge runs of one partition, oldest first."""
