@@ -4,7 +4,7 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, pairwise
@@ -111,11 +111,13 @@ class RunReader:
     def read_all(
         self, runs: Sequence[Run], schemas: Sequence[Mapping[str, pl.DataType]]
     ) -> list[pl.DataFrame]:
+        frames = self._read_long(runs, schemas)
         # In one and the same order, threads that need the same files would wait on each other.
-        order = sorted(range(len(runs)), key=lambda at: hash((threading.get_ident(), at)))
-        frames = self._executor.map(lambda at: self.read(runs[at], schemas[at]), order)
-        by_place = dict(zip(order, frames, strict=True))
-        return [by_place[at] for at in range(len(runs))]
+        others = [at for at in range(len(runs)) if at not in frames]
+        others.sort(key=lambda at: hash((threading.get_ident(), at)))
+        read = self._executor.map(lambda at: self.read(runs[at], schemas[at]), others)
+        frames |= zip(others, read, strict=True)
+        return [frames[at] for at in range(len(runs))]
 
     def verify(self, files: Sequence[DataFile], progress: Progress) -> None:
         for done, _ in enumerate(Executor().map(self._verify, files), 1):
@@ -137,17 +139,45 @@ class RunReader:
             for group in range(reader.num_row_groups):
                 reader.read_row_group(group, use_threads=False)
 
-    def _rows(self, file: DataFile, names: Sequence[str], start: int, count: int) -> pl.DataFrame:
+    def _read_long(
+        self, runs: Sequence[Run], schemas: Sequence[Mapping[str, pl.DataType]]
+    ) -> dict[int, pl.DataFrame]:
+        """Polars starts up once for all. If that fails, reading each run alone names the file."""
+        with suppress(*_DAMAGE):
+            scans = {
+                at: scan
+                for at, (run, schema) in enumerate(zip(runs, schemas, strict=True))
+                if run.file not in self._locks
+                and (scan := self._scan(run.file, list(schema), run.start, run.rows)) is not None
+            }
+            frames = zip(scans, pl.collect_all(scans.values()) if scans else [], strict=True)
+            return {at: recast(frame, schemas[at]) for at, frame in frames}
+        return {}
+
+    def _scan(
+        self, file: DataFile, names: Sequence[str], start: int, count: int
+    ) -> pl.LazyFrame | None:
+        """The rows, checked, for Polars to decode. None if that is better left to PyArrow."""
+        if storage.is_remote(self._folder) or (cells := count * len(names)) < _MANY_CELLS:
+            return None
         footer = self._footer(file)
-        groups, leaves = footer.groups(start, count), footer.leaves_of(names)
+        groups = footer.groups(start, count)
+        if not footer.suits_polars or cells < _MANY_CELLS * len(groups):
+            return None
         with self._opened(file) as opened:
-            if footer.suits_polars and count * len(names) >= _MANY_CELLS * len(groups):
-                opened.verify(groups, leaves)
-                path = str(self._folder / file.name)
-                rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-                rows = rows if count == file.rows else rows.slice(start, count)
-                return rows.select(pl.selectors.by_name(names)).collect()
-            table = opened.reader().reader.read_row_groups(groups, leaves, use_threads=False)
+            opened.verify(groups, footer.leaves_of(names))
+        rows = pl.scan_parquet(str(self._folder / file.name), glob=False, hive_partitioning=False)
+        rows = rows.select(pl.selectors.by_name(names))
+        return rows if count == file.rows else rows.slice(start, count)
+
+    def _rows(self, file: DataFile, names: Sequence[str], start: int, count: int) -> pl.DataFrame:
+        if (scan := self._scan(file, names, start, count)) is not None:
+            return scan.collect()
+        footer = self._footer(file)
+        groups = footer.groups(start, count)
+        with self._opened(file) as opened:
+            reader = opened.reader().reader
+            table = reader.read_row_groups(groups, footer.leaves_of(names), use_threads=False)
         table = table.slice(start - footer.starts[groups[0]], count)
         if table.num_rows != count:
             raise OSError("it lacks some rows")
