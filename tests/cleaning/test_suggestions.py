@@ -80,3 +80,11 @@ def test_a_number_beyond_the_calendar_is_no_date(shuffled):
 def test_a_sentinel_within_the_outlier_bounds(mended, code):
     values = [100 * (n * 37 % 160) for n in range(108)]
     assert mended(values + [code] * 12) == values + [None] * 12
+
+
+@pytest.mark.parametrize(("last", "column"), [("34 kg", "x"), ("34 lb", "x_value")])
+def test_a_few_units_among_numbers_are_extracted_as_their_flaw_is_mended(write, last, column):
+    dataset = aq.open(write("\n".join(["x", *map(str, range(100)), "33 kg", last])))
+    rules = dataset.suggestions().rules
+    assert rules == dataset.quality().flaws().rules
+    assert dataset.clean(rules).head(102)[column].sum() == sum(range(100)) + 33 + 34

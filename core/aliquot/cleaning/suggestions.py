@@ -98,8 +98,11 @@ def suggest(blocks: Blocks, *, duplicates: bool | None, progress: Progress) -> S
         name, stored = column.name, cells(sample, column.name)
         is_text = column.kind == "text" or column.is_stored_as_text
         hints = list(about_text(column, stored)) if is_text else []
-        if column.kind == "text" and not any(kind.endswith("as text") for kind, *_ in hints):
-            hints += _with_units(column, stored, schema.names)
+        units = list(_with_units(column, stored, schema.names))
+        if column.kind == "number":
+            hints = hints and (units or hints)  # A cast would blank the cells that have a unit.
+        elif not any(kind.endswith("as text") for kind, *_ in hints):
+            hints += units
         if column.kind == "number":
             hints += _about_numbers(column, stored, cells(tail, name), bounds[name])
             hints += _as_dates(column, stored, blocks.bounds(name))
@@ -125,9 +128,10 @@ def suggest(blocks: Blocks, *, duplicates: bool | None, progress: Progress) -> S
 
 
 def _with_units(column: Column, stored: pl.Series, names: list[str]) -> Iterator[Hint]:
-    """Only if they are on one scale, so that the column itself becomes numbers."""
+    """Of text, only if they are on one scale, so that the column itself becomes numbers."""
     for kind, has_unit, rules in with_units(column, stored, names):
-        if rules and "into" in rules[0] and len(found := stored.filter(has_unit)):
+        is_wanted = rules and ("into" in rules[0] or column.kind == "number")
+        if is_wanted and len(found := stored.filter(has_unit)):
             yield kind, f"{of_cells(len(found), len(stored))}, such as {quoted(found[:3])}", rules
 
 
