@@ -122,3 +122,15 @@ def test_the_command_writes_a_page_without_identifiers(tmp_path, shuffled):
     assert aliquot(*given, "--html", page := tmp_path / "page.html").code == 0
     assert "guest" not in page.read_text()
     assert "no column 'dy'" in aliquot(*given, "--ignore", "dy").err
+
+
+def test_times_of_day_are_the_same_in_a_text_file(tmp_path):
+    table = pl.DataFrame({"at": pl.Series(range(0, 10**13, 10**11 + 7)).cast(pl.Time)})
+    table.write_csv(path := tmp_path / "times.csv")
+    assert aq.compare(path, table).to_frame().select("changed", "distance").row(0) == (False, 0)
+    assert aq.open(table).gate(aq.open(path).expectations()).passed
+
+
+def test_many_repeated_numbers_that_all_changed_are_apart():
+    before = pl.DataFrame({"x": np.random.default_rng(0).integers(2000, size=3000) * 1.0})
+    assert aq.compare(before, before + 0.5).to_frame()["distance"].item() == 1

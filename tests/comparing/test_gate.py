@@ -97,3 +97,72 @@ def test_a_reference_is_read_and_cleaned_like_the_table(write):
 def test_a_mistake_in_a_threshold_is_an_error_and_no_breach(flights, threshold, words):
     with pytest.raises(aq.AliquotError, match=words):
         flights.gate(aq.Rules([], [threshold]))
+
+
+def failing(table, gate, reference):
+    found = aq.open(table).gate(gate, reference=reference).to_frame().filter(passed=False)
+    return set(found.select("column", "fault").rows())
+
+
+def test_a_draft_checks_a_constant_before_it_is_dropped_but_no_batch_label():
+    def table(number, currency="USD"):
+        labels = {"part": pl.lit(f"trips_2024-0{number}"), "batch": number}
+        return month(number, 300).select("fare", currency=pl.lit(currency), **labels)
+
+    gate = (march := aq.open(table(3))).expectations(march.suggestions().rules)
+    assert march.clean(gate).head().columns == ["fare"]
+    assert not failing(table(4), gate, march)
+    assert ("currency", "error") in failing(table(4, "JPY"), gate, march)
+
+
+@pytest.mark.parametrize(
+    ("dropped", "breach"),
+    [([], ("trip_id", "duplicate keys")), (["trip_id"], (None, "duplicate rows"))],
+)
+def test_a_draft_allows_a_few_duplicates_but_no_second_load(dropped, breach):
+    def table(number, twice):
+        rows = month(number, 400).select("trip_id", "fare", "tip").drop(dropped)
+        return pl.concat([rows, rows[:twice]])
+
+    gate = (march := aq.open(table(3, 2))).expectations()
+    assert not failing(table(4, 3), gate, march)
+    assert failing(table(4, 300), gate, march) == {breach}
+
+
+def test_a_draft_catches_small_shares_that_multiply_and_identifiers_that_collapse():
+    def table(number, frauds):
+        rows = month(number).select("fare", customer_id="email")
+        return rows.with_columns(fraud=pl.int_range(pl.len()) < frauds)
+
+    gate = (march := aq.open(table(3, 4))).expectations()
+    assert not failing(table(4, 9), gate, march)
+    bad = table(4, 90).with_columns(
+        pl.col("fare") * (1 + 1e6 * pl.col("fraud")), customer_id=pl.lit("x")
+    )
+    expected = {("fraud", "ratio"), ("fare", "ratio"), ("customer_id", "too few values")}
+    assert failing(bad, gate, march) >= expected
+    found = aq.compare(march, bad, ignore="customer_id")
+    assert [own.changes for own in found.columns.values()] == [("shares",)] * 2
+    assert "'true' 0.2% → 4.5%" in repr(found)
+
+
+def test_distinct_values_are_counted_exactly_in_a_sample(shuffled, tmp_path):
+    pl.DataFrame({"x": [0] * 3000 + [1, 2]}).write_parquet(path := tmp_path / "rows.parquet")
+    sample = shuffled(path, keep=100)
+    assert [sample.gate(aq.Rules([], [{"min_distinct": n}])).passed for n in (3, 4)] == [
+        True,
+        False,
+    ]
+
+
+def test_a_first_column_is_no_key_if_it_is_unique_by_chance():
+    def is_key(values):
+        drafted = aq.open(pl.DataFrame({"first": values})).expectations()
+        return any(own.unique_key for own in drafted.thresholds)
+
+    amounts = pl.int_range(10**6, eager=True).sample(300, seed=0, shuffle=True)
+    assert list(map(is_key, (amounts, amounts.sort(), amounts.rank("ordinal")))) == [
+        False,
+        True,
+        True,
+    ]

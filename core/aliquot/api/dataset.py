@@ -19,7 +19,7 @@ from aliquot.cleaning.rule_file import Rules, as_rules
 from aliquot.cleaning.rules import Method
 from aliquot.cleaning.suggestions import Suggestions, suggest
 from aliquot.cleaning.view import CleanedBlocks
-from aliquot.comparing.expectations import draft
+from aliquot.comparing.drafting import draft
 from aliquot.comparing.gate import Verdict, run_gate
 from aliquot.engine.columns import Integers
 from aliquot.engine.executor import Progress, Scheduler, cluster, silent
@@ -605,7 +605,8 @@ class Dataset:
         """Thresholds for `gate`, drafted from this table as a good one, after any `rules`.
 
         They ask for its columns and types, half to twice its rows, few more errors, its unique
-        keys, and little drift from it.
+        keys, few duplicates, and little drift from it. A constant column that the `rules` drop is
+        checked first.
 
         >>> drafted = weather.expectations()
         >>> drafted.thresholds[1].min_rows, weather.gate(drafted).passed
@@ -613,9 +614,7 @@ class Dataset:
         """
         given = Rules() if rules is None else as_rules(rules)
         with self._on(scheduler):
-            view = CleanedBlocks.of(self.blocks, given, progress=progress)
-            drafted = draft(view, given.thresholds, as_reference(self.blocks), progress)
-        return given + Rules([], drafted)
+            return draft(self.blocks, given, as_reference(self.blocks), progress)
 
     @validated
     def suggestions(

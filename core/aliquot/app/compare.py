@@ -195,7 +195,7 @@ def _gate(pair: Pair, found: TableComparison) -> None:
         actions.button("Draft afresh", on_click=afresh, disabled=text == draft)
     with outcome:
         try:
-            gate = own + Rules.parse(text, "The thresholds")
+            gate = Rules(drafted.rules, own.thresholds) + Rules.parse(text, "The thresholds")
             actions.download_button(
                 "Download the rule file", gate.to_toml(), "gate.toml", "application/toml"
             )

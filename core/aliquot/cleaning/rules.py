@@ -228,7 +228,12 @@ class Threshold(Entry):
     max_rows: NonNegativeInt | None = None
     unique_key: list[str] = []
     """Columns in all of which no two rows may agree."""
+    max_duplicates: Share | None = None
+    """The share of rows that may repeat an earlier one: in the `unique_key`, or else in full."""
+    min_distinct: NonNegativeInt | None = None
     max_drift: Share | None = None
+    max_ratio: Annotated[float, Field(ge=1)] | None = None
+    """How many times as common or as rare as in the reference a category or outliers may be."""
     reference: Name | None = None
     """The path of the table that drift is measured from."""
 
@@ -238,6 +243,8 @@ class Threshold(Entry):
             raise ValueError(f"min_rows is {self.min_rows}, above max_rows, {self.max_rows}")
         if self.reference and self.max_drift is None:
             raise ValueError("a reference needs a max_drift")
+        if self.max_ratio and self.max_drift is None:
+            raise ValueError("a max_ratio needs a max_drift")
         return self
 
 

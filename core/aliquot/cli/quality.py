@@ -35,7 +35,10 @@ _LIMITS |= {
     "min_rows": Annotated[int | None, Option(help="The fewest rows that pass the gate.")],
     "max_rows": Annotated[int | None, Option(help="The most.")],
     "unique_key": Annotated[Names, Option(help="A column of the key. Repeatable.")],
+    "max_duplicates": Threshold,
+    "min_distinct": Annotated[int | None, Option(help="The fewest values in each column.")],
     "max_drift": Threshold,
+    "max_ratio": Annotated[float | None, Option(help="The most that a share may multiply by.")],
 }
 
 

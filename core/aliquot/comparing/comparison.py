@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 from propcache.api import cached_property
 
 from aliquot.comparing.samples import Count, TableSample, alike, type_of
-from aliquot.engine.columns import Floats, cells, check_names
+from aliquot.comparing.shares import NOTABLE_POINTS, ShareChange, chance_of_hits, share_changes
+from aliquot.engine.columns import cells, check_names
 from aliquot.engine.executor import Progress, part_of
 from aliquot.engine.results import Figure, Result
 from aliquot.exploring.differences import Difference, differences
@@ -16,13 +16,11 @@ from aliquot.exploring.looks import Plan
 from aliquot.sampling.blocks import Blocks
 from aliquot.stats.drift import ALARM, MOST_CODES
 
-ADDED, REMOVED, TYPE, VALUES, MISSING, ERRORS, NEW, VANISHED, NO_ROWS = (
-    *("added", "removed", "type", "values", "missing", "errors"),
+ADDED, REMOVED, TYPE, VALUES, SHARES, MISSING, ERRORS, NEW, VANISHED, NO_ROWS = (
+    *("added", "removed", "type", "values", "shares", "missing", "errors"),
     *("new categories", "vanished categories", "no rows"),
 )
-_NOTABLE_POINTS, _NOTABLE_FACTOR = 0.01, 2
-"""A share of gaps has changed notably if it has moved by the one, or by the other."""
-_MOST_WORDS = 1000
+_NOTABLE_FACTOR, _MOST_WORDS = 2, 1000
 
 _FRAME = {
     "column": pl.String,
@@ -82,6 +80,8 @@ class ColumnComparison:
     difference: Difference | None = None
     new: Unshared = Unshared()
     vanished: Unshared = Unshared()
+    shares: tuple[ShareChange, ...] = ()
+    """Those that have doubled or halved, where no other change says so."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -186,16 +186,24 @@ def compare_tables(
         difference, gaps = found.get(name), zip(old.gaps(name), new.gaps(name), strict=True)
         vanished, added = _unshared_values(old, new, name, len(shared))
         missing, errors = (_has_moved(*counts, 2 * len(shared)) for counts in gaps)
+        drifts = difference is not None and difference.drift.drifts
+        shares = tuple(
+            own
+            for own in ([] if drifts else share_changes(old, new, name, len(shared)))
+            if own.ratio >= _NOTABLE_FACTOR
+            and own.value not in (*added.significant, *vanished.significant)
+        )
         changes = {
             TYPE: _is_retyped(old, new, name),
-            VALUES: difference is not None and difference.drift.drifts,
+            VALUES: drifts,
+            SHARES: bool(shares),
             MISSING: missing,
             ERRORS: errors,
             NEW: bool(added.significant),
             VANISHED: bool(vanished.significant),
         }
         ways = tuple(way for way, is_so in changes.items() if is_so)
-        return ColumnComparison(name, *summaries, ways, difference, added, vanished)
+        return ColumnComparison(name, *summaries, ways, difference, added, vanished, shares)
 
     columns = sorted(map(compared, names), key=_rank)
     notes = [
@@ -244,20 +252,9 @@ def _is_retyped(old: TableSample, new: TableSample, name: str) -> bool:
 
 def _has_moved(one: Count, other: Count, tests: int) -> bool:
     less, more = sorted(own.hits / own.read for own in (one, other))
-    is_notable = more - less >= _NOTABLE_POINTS or more > _NOTABLE_FACTOR * less
-    return is_notable and bool(_chance(one.hits, one.read, other.hits, other.read) * tests < ALARM)
-
-
-def _chance(hits: npt.ArrayLike, rows: int, other_hits: npt.ArrayLike, other_rows: int) -> Floats:
-    """That of so uneven a division of the hits, or of the other rows, between two random parts."""
-    from scipy.special import bdtr
-
-    one, other = np.asarray(hits, np.int64), np.asarray(other_hits, np.int64)
-    are_most = 2 * (one + other) > rows + other_rows
-    one, other = np.where(are_most, (rows - one, other_rows - other), (one, other))
-    share = rows / (rows + other_rows)
-    return np.asarray(
-        2 * np.minimum(bdtr(one, one + other, share), bdtr(other, one + other, 1 - share))
+    is_notable = more - less >= NOTABLE_POINTS or more > _NOTABLE_FACTOR * less
+    return is_notable and bool(
+        chance_of_hits(one.hits, one.read, other.hits, other.read) * tests < ALARM
     )
 
 
@@ -279,7 +276,9 @@ def _unshared_values(
     def only_in(own: int, other: int) -> Unshared:
         is_alone = ~values[own].is_in(values[other].implode())
         alone = pl.DataFrame({"value": values[own], "rows": both[own].rows}).filter(is_alone)
-        chances = _chance(alone["rows"].to_numpy(), read[own], np.zeros(len(alone)), read[other])
+        chances = chance_of_hits(
+            alone["rows"].to_numpy(), read[own], np.zeros(len(alone)), read[other]
+        )
         alone = alone.with_columns(pl.col("value").cast(pl.String), sure=chances * tests < ALARM)
         listed = alone.filter(pl.col("sure") | (are_few and read[other] == sizes[other]))
         listed = listed.sort("rows", "value", descending=[True, False]).head(_MOST_WORDS)

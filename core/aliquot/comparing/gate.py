@@ -99,9 +99,13 @@ def run_gate(
         *(Finding(None, "rule", breach=misfit) for misfit in misfits),
         *expectations.check_rows(view, thresholds),
     ]
-    for key in (own.unique_key for own in thresholds):
-        if key and all(name in view.schema for name in key):
-            findings.append(expectations.check_key(view, key, progress))
+    for own in thresholds:
+        is_limited = own.unique_key or own.max_duplicates is not None
+        # Rows that have lost a column agree more often, which is no further fault.
+        if is_limited and all(name in view.schema for name in own.unique_key or required):
+            findings.append(expectations.check_duplicates(view, own, progress))
+    if varied := _by_column(thresholds, "min_distinct", view):
+        findings += expectations.check_distinct(view, varied, progress)
     shares, rows_read = _check_shares(view, outliers, _limits(thresholds, view), progress)
     drift = _check_drift(view, rules, open_reference, progress)
     return _verdict([*findings, *shares, *drift], rows_read)
@@ -146,8 +150,7 @@ def _check_drift(
         chosen = {name: own for name, own in limited.items() if own.reference == path}
         if lacking := [n for n, own in chosen.items() if own.columns and n not in reference.schema]:
             raise RuleError(f"The reference has no column {lacking[0]!r} to measure drift from.")
-        limits = {name: own.max_drift or 0.0 for name, own in chosen.items()}
-        if not (found := list(expectations.check_drift(view, reference, limits, progress))):
+        if not (found := list(expectations.check_drift(view, reference, chosen, progress))):
             breach = "Drift: the table has no column to compare with the reference."
             found = [Finding(None, "drift", breach=breach)]
         yield from found

@@ -94,7 +94,9 @@ class TableSample:
 
 
 def type_of(column: Column) -> str:
-    """Decimals are numbers, as they would be in a text file."""
+    """Decimals are numbers and times of day are text, as they would be in a text file."""
+    if column.parsed_dtype == pl.Time:
+        return "text"
     return "number" if column.parsed_dtype.is_decimal() else column.type_name
 
 
@@ -110,6 +112,8 @@ def alike(one: pl.Series, other: pl.Series) -> tuple[pl.Series, pl.Series]:
         return one.cast(pl.Datetime("us")), other.cast(pl.Datetime("us"))  # In UTC.
     if all(dtype == pl.Duration for dtype in types):
         return one.dt.cast_time_unit("us"), other.dt.cast_time_unit("us")
+    if pl.Time in types and pl.String in types:
+        return _times(one), _times(other)
     if _is_whole(one) and _is_whole(other):
         return one.cast(pl.Int64), other.cast(pl.Int64)
     if any(dtype.is_numeric() for dtype in types) and not any(t.is_temporal() for t in types):
@@ -128,6 +132,13 @@ def _numbers(values: pl.Series) -> pl.Series:
     """Text that is no number is as good as missing."""
     is_text = values.dtype in (pl.String, pl.Categorical, pl.Enum)
     return (_text(values).str.strip_chars() if is_text else values).cast(pl.Float64, strict=False)
+
+
+def _times(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.Time:
+        return values
+    with_seconds = values.str.strip_chars().str.replace(r"^(\d+:\d+)$", "${1}:00")
+    return with_seconds.str.to_time("%H:%M:%S%.f", strict=False)
 
 
 def _text(values: pl.Series) -> pl.Series:

@@ -67,6 +67,9 @@ def how(column: ColumnComparison) -> str:
         return ", ".join(found)
     words = {
         ways.TYPE: f"{before.type} → {after.type}",
+        ways.SHARES: listing(
+            [f"{own.subject} {_shares(own.before, own.after)}" for own in column.shares], 3
+        ),
         ways.MISSING: f"missing {_shares(before.missing, after.missing)}",
         ways.ERRORS: f"errors {_shares(before.errors, after.errors)}",
         ways.NEW: f"new: {_values(column.new)}",

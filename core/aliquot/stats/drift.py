@@ -21,7 +21,7 @@ MOST_CODES = 20
 """Integers with more values than this are taken for amounts, whose order matters."""
 _RECODED = 1 / 3
 """Unless their values differ by this much."""
-_RISK, _FEW_VALUES = 0.05, 1000
+_RISK = 0.05
 
 Measure = Literal["Kolmogorov-Smirnov", "total variation"]
 
@@ -108,8 +108,8 @@ def _of_column(
     )
     ordered = _by_part(values, labels, filled) if column.kind in ("number", "time") else None
     are_codes = column.parsed_dtype.is_integer() or (column.kind == "text" and len(bins) > 10)
-    are_few = ordered and column.kind == "number" and len(_steps(ordered[filled[0]])) <= _FEW_VALUES
-    by_value = _by_value(values, labels, len(read)) if are_codes or are_few else None
+    is_recoded = ordered and column.kind == "number" and _may_be_apart(*ordered.values())
+    by_value = _by_value(values, labels, len(read)) if are_codes or is_recoded else None
 
     def drift(pair: list[int]) -> Drift:
         sampled, chances = parts.sampled(pair), [_chance_of_bins(table[pair])]
@@ -167,6 +167,14 @@ def _by_value(values: pl.Series, labels: Integers, parts: int) -> Integers:
     table = np.zeros((parts, codes.max() + 1), np.int64)
     table[counts["part"].to_numpy(), codes] = counts["len"].to_numpy()
     return table
+
+
+def _may_be_apart(first: np.ndarray, *others: np.ndarray) -> bool:
+    """From each part's sorted values, which is much quicker than counting them."""
+    steps = _steps(first)
+    return len(steps) <= (1 - NOTABLE / 2) * len(first) and any(
+        np.array_equal(own.searchsorted(steps), own.searchsorted(steps, "right")) for own in others
+    )
 
 
 def _are_apart(table: Integers) -> bool:
