@@ -1,3 +1,5 @@
+import warnings
+
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -5,6 +7,7 @@ from sklearn.metrics import r2_score
 
 import aliquot as aq
 from aliquot.engine.columns import ROW
+from aliquot.errors import OutdatedDatasetWarning
 from commands import aliquot
 
 RULES = aq.Rules(
@@ -118,3 +121,24 @@ def test_the_commands_carry_rules_from_a_split_to_its_model(raw, tmp_path, monke
         printed = aliquot("predict", "m.aqm", *given, "--keep=id").out.splitlines()
         assert len(printed) > 100
         assert len(lines.intersection(printed)) == len(printed)
+
+
+@pytest.mark.parametrize("way", ["clean.parquet", "clean.aq", "partition", "sample of a part"])
+def test_written_rows_keep_their_rules(raw, tmp_path, way):
+    view, path = aq.open(raw).clean(TWICE_IS_WRONG), tmp_path / way
+    if way == "partition":
+        aq.partition(view, path)
+    elif way == "sample of a part":
+        parts = aq.split(view, tmp_path / "parts")
+        aq.partition(parts.paths["train"], path, keep=500)
+        parts.path.rename(tmp_path / "moved")
+    else:
+        aq.clean(raw, path, TWICE_IS_WRONG.without(-1))
+    with warnings.catch_warnings(action="ignore", category=OutdatedDatasetWarning):
+        written = aq.open(path)
+    model = written.train("amount", model="linear")
+    found = model.predict(raw, keep=["id", "amount"])
+    assert r2_score(found["amount"], found["prediction"]) > 0.3
+    if written.blocks.is_complete:
+        own = model.predict(path, keep=["id", "amount"])
+        assert_frame_equal(own, found.join(own, on="id", how="semi", maintain_order="left"))

@@ -206,7 +206,8 @@ class Model(Result):
         Args:
             table: Any table of raw rows, read with the options of `aq.scan`.
             keep: Columns of the table to put before the predictions.
-            cleaned: The rows have been through the model's rules. A split's parts say so themselves.
+            cleaned: The rows have been through the model's rules. Parts, datasets and Parquet files
+                that Aliquot wrote say so themselves.
 
         >>> predictions = model.predict(pl.DataFrame({"distance": [500, 2500]}))
         >>> [round(minutes, -1) for minutes in predictions["prediction"]]
@@ -384,7 +385,7 @@ def write_predictions(
         target: A .parquet, .csv or .tsv file. An existing one is replaced only with `overwrite`.
         keep: Columns of the table to put before the predictions.
         cleaned: The rows have been through the model's rules already.
-        rules: For a model that learnt from a file that `clean` wrote. They drop no row.
+        rules: For a model that learnt from a text file that `clean` wrote. They drop no row.
         warn: Takes each warning about cells and rows that the model cannot use.
 
     >>> from aliquot.api.models import write_predictions

@@ -24,6 +24,7 @@ from aliquot.errors import OutputError, writing
 from aliquot.io import storage
 from aliquot.io.exchange import Deferred, Exchange, exchange_in
 from aliquot.io.reader import Reader
+from aliquot.io.schema import CleanedBy
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Table
 from aliquot.io.transaction import Transaction, check_absent, check_not_source, new_file
@@ -91,7 +92,7 @@ def write_cleaned(
         if kind != ".aq":
             rows = stack.enter_context(in_source_order(rows, scratch, progress))
         reader, compiled = Reader(rows), cleaned.compiled
-        job = _Job.of(compiled, target, scratch, exchange)
+        job = _Job.of(compiled, cleaned.cleanings()[0], target, scratch, exchange)
         storage.check_disk(reader.info.size // 4, target)
         counts = job.run(reader, part_of(progress, 0, 0.4 if kind == ".aq" else 1))
         with Transaction(overwrite=overwrite) as transaction:
@@ -142,13 +143,19 @@ class _Job:
     """Cleans batches side by side, and writes them in order to the drafts that are wanted."""
 
     cleaner: Cleaner
+    cleaned_by: CleanedBy
     exchange: Exchange
     kept: "AnyPath | None"
     dropped: "AnyPath | None"
 
     @classmethod
     def of(
-        cls, compiled: CompiledRules, target: AnyPath, scratch: AnyPath, exchange: Exchange
+        cls,
+        compiled: CompiledRules,
+        cleaned_by: CleanedBy,
+        target: AnyPath,
+        scratch: AnyPath,
+        exchange: Exchange,
     ) -> Self:
         kind, dropped = target.suffix.lower(), _dropped_path(target)
         if kind in SEPARATORS:
@@ -158,7 +165,9 @@ class _Job:
         kept = None if kind == ".aq" else scratch / target.name
         # An earlier run's dropped rows must not seem to be this one's.
         can_drop = dropped.exists() or not compiled.keeps_every_row
-        return cls(cleaner, exchange, kept, scratch / dropped.name if can_drop else None)
+        return cls(
+            cleaner, cleaned_by, exchange, kept, scratch / dropped.name if can_drop else None
+        )
 
     def run(self, reader: Reader, progress: Progress) -> RuleCounts:
         def numbered() -> Iterator[tuple[int, Deferred[pl.DataFrame]]]:
@@ -212,7 +221,9 @@ class _Job:
                     appending(draft, self.dropped.suffix, no_rows().schema)
                 )
             if self.kept:
-                write_frames(kept_rows(), compiled.schema, self.kept, overwrite=True)
+                write_frames(
+                    kept_rows(), compiled.schema, self.cleaned_by, self.kept, overwrite=True
+                )
             else:
                 deque(kept_rows(), maxlen=0)
         return total

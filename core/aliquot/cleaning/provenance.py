@@ -1,4 +1,4 @@
-"""The rules that cleaned a split's parts, recorded so that raw rows can be cleaned alike."""
+"""The rules that cleaned a table, recorded with it so that raw rows can be cleaned alike."""
 
 from collections.abc import Iterable
 from typing import Any, Self
@@ -6,18 +6,16 @@ from typing import Any, Self
 from propcache.api import cached_property
 from pydantic import BaseModel
 
+from aliquot.cleaning.compiler import CompiledRules
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import Rule, for_cells
-from aliquot.errors import SourceError
-from aliquot.io.checksums import load_versioned
-from aliquot.io.listing import SPLIT, splits_holding
-from aliquot.io.schema import Column, TableSchema
+from aliquot.io.schema import CleanedBy, Column, TableSchema
 from aliquot.io.table import Table
 from aliquot.sampling.manifest import decode_schema, encode_schema
 
 
 class AppliedRules(BaseModel, frozen=True, ignored_types=(cached_property,)):
-    """Fitted rules, and the columns that they were written for. Stored in splits and in models."""
+    """Fitted rules, and the columns that they were written for. Stored with rows and in models."""
 
     arrow_schema: str
     readings: list[tuple[str | None, tuple[str, ...]]]
@@ -44,30 +42,23 @@ class AppliedRules(BaseModel, frozen=True, ignored_types=(cached_property,)):
         return TableSchema(tuple(Column(*typed, *reading) for typed, reading in columns))
 
 
-class _SplitManifest(BaseModel):
-    format_version: int = 1
-    cleaned_by: list[AppliedRules] = []
-
-
-def recorded_rules(table: Table) -> list[AppliedRules]:
-    """What cleaned a table's files, first to last, if all are parts that were cleaned alike."""
-    while (blocks := table.blocks) is not None:
-        if (source := blocks.base.original()) is None:
-            return []
-        table = source
-    found = [
-        load_versioned(_SplitManifest, root / SPLIT, SourceError, "Split again.").cleaned_by
-        for root in splits_holding(table.paths)
-    ]
+def all_rules(table: Table) -> list[AppliedRules]:
+    """What made raw rows into the table's, first to last, if all its parts were cleaned alike."""
+    found = [list(map(AppliedRules.model_validate, own)) for own in table.cleanings()]
     is_alike = all(cell_changes(own) == cell_changes(found[0]) for own in found)
     return found[-1] if found and is_alike else []
 
 
-def all_rules(table: Table) -> list[AppliedRules]:
-    """Those, and then any through which the table is seen, unless they only drop rows."""
-    compiled = getattr(table, "compiled", None)
-    own = [AppliedRules.of(compiled.source, compiled.rules)] if compiled else []
-    return recorded_rules(table) + (own if cell_changes(own) else [])
+def recorded_rules(table: Table) -> list[AppliedRules]:
+    """Those, but for any through which a dataset is only seen."""
+    return all_rules(table if table.blocks is None else table.blocks.base)
+
+
+def followed_by(source: Table, compiled: CompiledRules) -> list[CleanedBy]:
+    """`Table.cleanings` of a source that is seen through rules. Dropping rows does not count."""
+    own = [AppliedRules.of(compiled.source, compiled.rules)]
+    steps = all_rules(source) + (own if cell_changes(own) else [])
+    return [[step.model_dump(mode="json") for step in steps]]
 
 
 def cell_changes(steps: Iterable[AppliedRules]) -> list[dict[str, Any]]:

@@ -9,12 +9,14 @@ from propcache.api import cached_property
 from aliquot.cleaning.cleaner import Cleaner
 from aliquot.cleaning.compiler import CompiledRules
 from aliquot.cleaning.fitting import compile_rules
+from aliquot.cleaning.provenance import followed_by
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import DropDuplicates
 from aliquot.engine.columns import ROW
 from aliquot.engine.executor import Executor, Progress
 from aliquot.io import views
 from aliquot.io.reader import Reader
+from aliquot.io.schema import CleanedBy
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Fragment, RawBatch, SourceInfo, Table
 
@@ -57,6 +59,9 @@ class CleanedTable(Table):
     def fingerprint(self) -> str | None:
         own = self.source.fingerprint()
         return own and f"{own} {self.compiled.rules!r}"
+
+    def cleanings(self) -> list[CleanedBy]:
+        return followed_by(self.source, self.compiled)
 
     def would_read(self, file: AnyPath) -> bool:
         return self.source.would_read(file)

@@ -19,12 +19,14 @@ from propcache.api import cached_property
 from aliquot.cleaning.cleaner import Cleaner, Outcome
 from aliquot.cleaning.compiler import CompiledRules, Mode
 from aliquot.cleaning.fitting import Training, compile_rules, remember
+from aliquot.cleaning.provenance import followed_by
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import Filter, Rename
 from aliquot.cleaning.table import CleanedTable
 from aliquot.engine.columns import ROW, Integers
 from aliquot.engine.executor import Executor, Progress, silent
 from aliquot.engine.results import Figure
+from aliquot.io.schema import CleanedBy
 from aliquot.io.table import Table
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
@@ -119,6 +121,9 @@ class CleanedBlocks(Blocks):
 
     def original(self) -> None:
         return None
+
+    def cleanings(self) -> list[CleanedBy]:
+        return followed_by(self.base, self.compiled)
 
     def whole(self) -> Table:
         if self.is_complete:

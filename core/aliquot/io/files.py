@@ -21,11 +21,11 @@ from aliquot.io.columnar import Parquet
 from aliquot.io.exchange import Deferred, Exchange
 from aliquot.io.formats import Format, open_format, unpack
 from aliquot.io.inference import union_schemas
-from aliquot.io.listing import check_splits, list_files, would_list
+from aliquot.io.listing import check_splits, list_files, split_cleanings, would_list
 from aliquot.io.locations import as_text, canonical, is_web, members
 from aliquot.io.options import ReadOptions
 from aliquot.io.reader import changed
-from aliquot.io.schema import agreed_columns
+from aliquot.io.schema import CleanedBy, agreed_columns
 from aliquot.io.storage import AnyPath, FileVersion, Location, Readable
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table, evenly_spaced
@@ -148,6 +148,12 @@ class FileTable(Table):
         listed = self._locations
         location = canonical(listed if len(listed) > 1 else listed[0])
         return Address(location=location, options=self.options)
+
+    def cleanings(self) -> list[CleanedBy]:
+        tables = (part.table for part in self._parts[0])
+        return split_cleanings(self.paths) or _distinct(
+            table.cleaned_by if isinstance(table, Parquet) else [] for table in tables
+        )
 
     def parquet_files(self) -> Sequence[AnyPath]:
         files = [path.absolute() for path in self.paths if path in self._wanted]
@@ -282,6 +288,10 @@ class FileTable(Table):
                     return [(stored, Parquet(stored, like))], []
             files, others = unpack(stored)
             return [(file, open_format(file, self.options)) for file in files], others
+
+
+def _distinct(found: Iterable[CleanedBy]) -> list[CleanedBy]:
+    return list({repr(own): own for own in found}.values())
 
 
 def in_runs(files: Sequence[T]) -> list[Sequence[T]]:

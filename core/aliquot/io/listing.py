@@ -20,6 +20,7 @@ from aliquot.io import storage
 from aliquot.io.checksums import file_checksum, load_versioned
 from aliquot.io.formats import is_hidden, is_table_name, tables_among
 from aliquot.io.locations import canonical, is_web
+from aliquot.io.schema import CleanedBy
 from aliquot.io.storage import AnyPath, FileVersion, Location, Readable
 from aliquot.io.transaction import INVENTORY, UNFINISHED, inventory
 from aliquot.io.web import WebFile
@@ -255,6 +256,7 @@ def _keys(relative: PurePath) -> dict[str, str | None]:
 
 class _SplitManifest(BaseModel, frozen=True):
     format_version: int = 1
+    cleaned_by: CleanedBy = []
     csv_checksums: dict[str, str] = {}
     rows: dict[str, int] = {}
 
@@ -282,6 +284,14 @@ def splits_holding(files: Sequence[AnyPath]) -> list[AnyPath]:
     roots = list(dict.fromkeys(file.parent.parent for file in resolved))
     are_parts = all(map(_is_named_like_a_part, resolved))
     return roots if are_parts and all(_holds(root, SPLIT) for root in roots) else []
+
+
+def split_cleanings(files: Sequence[AnyPath]) -> list[CleanedBy]:
+    """The rules that each of those splits records."""
+    return [
+        load_versioned(_SplitManifest, root / SPLIT, SourceError, "Split again.").cleaned_by
+        for root in splits_holding(files)
+    ]
 
 
 def _is_named_like_a_part(file: AnyPath) -> bool:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
-from typing import Literal, Self, cast
+from typing import Any, Literal, Self, cast
 
 import polars as pl
 from propcache.api import cached_property
@@ -33,6 +33,9 @@ _FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, dat
 
 METADATA_KEY = "aliquot"
 """Where a Parquet file that Aliquot wrote keeps its text columns' intended types."""
+
+CleanedBy = list[dict[str, Any]]
+"""Each set of rules that made raw rows into a table's, first to last, as `AppliedRules` stores it."""
 
 
 @dataclass(frozen=True)
@@ -194,14 +197,16 @@ class TableSchema:
             }
         )
 
-    def metadata(self) -> dict[str, str]:
-        """Parquet metadata that lets a written table read back with this schema."""
+    def metadata(self, cleaned_by: CleanedBy | None = None) -> dict[str, str]:
+        """Parquet metadata that lets a written table read back with this schema and its rules."""
         special = {
             column.name: {"spelling": column.spelling, "placeholders": column.placeholders}
             for column in self
             if column.dtype == pl.String and column.placeholders != TEXT_PLACEHOLDERS
         }
-        return {METADATA_KEY: json.dumps({"version": 1, "columns": special})} if special else {}
+        content: dict[str, object] = {"version": 1, "columns": special}
+        content |= {"cleaned_by": cleaned_by} if cleaned_by else {}
+        return {METADATA_KEY: json.dumps(content)} if special or cleaned_by else {}
 
 
 def agreed_columns(tables: Iterable[tuple[pl.Schema, Mapping[str, Column]]]) -> dict[str, Column]:
@@ -216,9 +221,17 @@ def agreed_columns(tables: Iterable[tuple[pl.Schema, Mapping[str, Column]]]) -> 
     }
 
 
+def _described(metadata: dict[bytes, bytes] | None) -> Any:
+    return json.loads((metadata or {}).get(METADATA_KEY.encode(), "{}"))
+
+
+def rules_in(metadata: dict[bytes, bytes] | None) -> CleanedBy:
+    return list(_described(metadata).get("cleaned_by", ()))
+
+
 def columns_in(metadata: dict[bytes, bytes] | None) -> dict[str, Column]:
     """The text columns that `TableSchema.metadata` described."""
-    described = json.loads((metadata or {}).get(METADATA_KEY.encode(), "{}")).get("columns", {})
+    described = _described(metadata).get("columns", {})
     return {
         name: Column(name, pl.String(), column["spelling"], tuple(column["placeholders"]))
         for name, column in described.items()

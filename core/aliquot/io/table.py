@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from aliquot.errors import OutputError
 from aliquot.io.exchange import Exchange
 from aliquot.io.options import ReadOptions
-from aliquot.io.schema import Column, TableSchema
+from aliquot.io.schema import CleanedBy, Column, TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.transaction import check_not_source
 
@@ -157,6 +157,10 @@ class Table(ABC):
     def original(self) -> "Table | None":
         """The same rows in their first order, if this table was shuffled and they are still there."""
         return None
+
+    def cleanings(self) -> list[CleanedBy]:
+        """The rules that its rows have been through, for each of its parts that may differ in that."""
+        return []
 
     def parquet_files(self) -> Sequence[AnyPath]:
         """Parquet files on this machine that hold just its rows, if another engine may read those."""

@@ -14,7 +14,7 @@ from aliquot.errors import AliquotError
 from aliquot.io.batches import storable_schema
 from aliquot.io.exchange import in_memory
 from aliquot.io.inference import union_schemas
-from aliquot.io.schema import TableSchema, agreed_columns
+from aliquot.io.schema import CleanedBy, TableSchema, agreed_columns
 from aliquot.io.storage import AnyPath
 from aliquot.io.streams import reading
 from aliquot.io.table import Fragment, RawBatch, SourceInfo, Table
@@ -43,6 +43,9 @@ class View(Table):
 
     def would_read(self, file: AnyPath) -> bool:
         return any(source.would_read(file) for source in self.sources)
+
+    def cleanings(self) -> list[CleanedBy]:
+        return [own for source in self.sources for own in source.cleanings() or [[]]]
 
     def check_origin(self) -> None:
         for source in self.sources:

@@ -30,7 +30,7 @@ class Preprocessor(AppliedRules, frozen=True):
     """The training table's columns and rules."""
 
     earlier: tuple[AppliedRules, ...] = ()
-    """What had cleaned that table before it was written as a split's part."""
+    """What had cleaned that table before it was written."""
 
     @classmethod
     def of_blocks(cls, blocks: Blocks) -> Self:

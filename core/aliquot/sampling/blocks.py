@@ -19,7 +19,7 @@ from aliquot.io import storage
 from aliquot.io.listing import MANIFEST
 from aliquot.io.locations import has_secrets
 from aliquot.io.options import ReadOptions
-from aliquot.io.schema import Column
+from aliquot.io.schema import CleanedBy, Column
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Address, Fragment, RawBatch, SourceInfo, Table
 from aliquot.io.views import settled
@@ -329,6 +329,9 @@ class Blocks(Table):
         if self.is_complete and self.manifest.fingerprint is None:
             return None  # Only a sample's is pinned, so a query might now give other rows.
         return self.source.unchanged()
+
+    def cleanings(self) -> list[CleanedBy]:
+        return self.manifest.cleanings
 
     def check_origin(self) -> None:
         self.base.whole()

@@ -16,7 +16,7 @@ from aliquot.io import storage
 from aliquot.io.checksums import dump_versioned, load_versioned
 from aliquot.io.listing import LOCK, MANIFEST, is_dataset
 from aliquot.io.options import ReadOptions
-from aliquot.io.schema import Column, TableSchema
+from aliquot.io.schema import CleanedBy, Column, TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Address
 from aliquot.io.transaction import RUN_NAME, Transaction, is_run
@@ -79,6 +79,8 @@ class Manifest(BaseModel):
     wanted_block_rows: int | None = None
     sampling: Sampling | None = None
     """None for a full shuffle."""
+    cleanings: list[CleanedBy] = Field(default=[], exclude_if=lambda found: not any(found))
+    """The rules that the source's rows had been through."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

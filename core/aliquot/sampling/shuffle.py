@@ -138,6 +138,7 @@ def manifest_of(
         source=source.name,
         fingerprint=reader.fingerprint,
         origin=source.address(),
+        cleanings=source.cleanings(),
         read_options=reader.info.options,
         notes=reader.notes,
         rejected_rows=reader.log.rejects.height,
