@@ -92,6 +92,12 @@ SERIAL, AMOUNTS = np.arange(300), np.random.default_rng(0).lognormal(size=300)
         ({"size": SERIAL % 7, "StoreID": (AMOUNTS * 20).astype(int), "zip": SERIAL % 3}, "size"),
         ({"kind": list("abc") * 100, "email": [f"{n % 9}@b.org" for n in SERIAL]}, "kind"),
         ({"churned": SERIAL % 2, "is_new": SERIAL % 3 > 0, "paid": AMOUNTS}, "churned"),
+        (
+            {"size": SERIAL % 7, "storeid": SERIAL % 2, "uid": SERIAL % 9, "fold": SERIAL % 2},
+            "size",
+        ),
+        ({"score": SERIAL / 7, "visit": SERIAL // 3}, "score"),
+        ({"score": SERIAL / 7, "paid": SERIAL % 2}, "paid"),
         ({"n": SERIAL, "who": [f"u{n}" for n in SERIAL], "same": [1] * 300}, None),
     ],
 )

@@ -95,11 +95,12 @@ def test_a_model_of_cleaned_parts_takes_raw_rows(raw, tmp_path, kind):
         model.predict(clean)
 
 
-def test_rules_add_up_over_splits_and_none_is_applied_twice(raw, tmp_path):
+def test_rules_add_up_over_splits_and_none_is_applied_twice(raw, shop, tmp_path):
     more = aq.Rules().add(do="derive", column="price", sql="price - 100")
     first = aq.split(aq.open(raw).clean(TWICE_IS_WRONG), tmp_path / "first")
     second = aq.split(aq.open(first.paths["train"]).clean(more), tmp_path / "second")
-    model = aq.open(second.paths["train"]).clean(more).train("amount", model="linear", test=raw)
+    new = shop[1000:1500].with_columns(price=pl.format("{} kg", pl.col("price").round(2)))
+    model = aq.open(second.paths["train"]).clean(more).train("amount", model="linear", test=new)
     assert (len(model.rules), model.score.value > 0.3) == (8, True)
     expected = model.predict(raw, keep="id")
     for part in (first.paths["test"], second.paths["test"]):
@@ -142,3 +143,18 @@ def test_written_rows_keep_their_rules(raw, tmp_path, way):
     if written.blocks.is_complete:
         own = model.predict(path, keep=["id", "amount"])
         assert_frame_equal(own, found.join(own, on="id", how="semi", maintain_order="left"))
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+def test_features_made_from_the_target_are_left_out(orders, shop, tmp_path, is_written):
+    rules = aq.Rules().add(do="derive", column="q", sql="amount + noise")
+    rules = rules.add(do="check", column="noise", where="amount > 0", on_fail="blank")
+    view = orders.clean(rules.add(do="rename", column="amount", to="y"))
+    view = aq.partition(view, tmp_path / "c.aq") if is_written else view
+    view = view.clean(aq.Rules().add(do="derive", column="r", sql="q * 2"))
+    model = view.train("y", model="linear", drop="large")
+    assert set(model.features) == {"price", "zip", "day"}
+    assert "from the target: 'noise', 'q'" in model.notes[0]
+    assert model.predict(shop.drop("amount")).height == shop.height
+    with pytest.raises(aq.AliquotError, match="make 'r' from the target"):
+        view.train("y", features=["price", "r"])

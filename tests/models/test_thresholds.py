@@ -92,3 +92,29 @@ def test_the_commands_take_a_threshold(rows, tmp_path, monkeypatch):
         aliquot("predict", "m.aqm", "t.csv", *own).out for own in ([], ["--threshold=0.5"])
     )
     assert saved.count("\nfraud") > 5 * strict.count("\nfraud") > 0
+
+
+@pytest.mark.parametrize(
+    ("classes", "given", "positive"),
+    [
+        ((False, True), None, "true"),
+        ((0, 1), None, "1"),
+        ((False, True), False, "false"),
+        (("fraud", "ok"), None, "fraud"),
+        (("fraud", "ok"), "ok", "ok"),
+    ],
+)
+def test_the_threshold_is_of_the_positive_class(shop, classes, given, positive):
+    rows = shop[:600].select(
+        "price",
+        y=pl.when(pl.col("amount") > -0.3).then(pl.lit(classes[1])).otherwise(pl.lit(classes[0])),
+    )
+    model = aq.open(rows).train("y", model="linear", positive=given).with_threshold(0.3)
+    found = model.predict(rows)
+    flagged = found["prediction"].cast(pl.String) == positive
+    assert flagged.to_list() == (found[f"probability_{positive}"] >= 0.3).to_list()
+
+
+def test_a_positive_class_must_be_one_of_the_two(orders):
+    with pytest.raises(aq.AliquotError, match="positive is 'yes'"):
+        orders.train("large", positive="yes")

@@ -714,6 +714,7 @@ class Dataset:
             model: boosting, linear, logistic, tree or forest, or any scikit-learn estimator.
             params: The estimator's own parameters.
             task: classification or regression. By default the target decides.
+            positive: Of two classes, the one that thresholds, precision and recall are about.
             metric: roc_auc, average_precision, accuracy, balanced_accuracy, f1, log_loss, r2,
                 rmse or mae.
             features: The columns to learn from, by default all others.

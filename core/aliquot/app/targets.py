@@ -13,8 +13,14 @@ _OUTCOME_NAME = re.compile(r"(^|_)(target|label|churn(ed)?|fraud|default(ed)?|su
 _MEASURE_NAME = re.compile(r"(price|amount|fare|cost|revenue|sales|income|salary|delay)$")
 _KEY_NAME = re.compile(
     r"(^|_)((uu|gu|user|row|order)?id|\w{0,8}key|code|zip|zipcode|postcode|number|no|nr|row|sku"
-    r"|serial|user|customer|patient|account)(_?\d+)?$|^(id_|index$|unnamed)"
+    r"|serial|user|customer|patient|account|uid|mrn|invoice|order|subject|fold|session)(_?\d+)?$"
+    r"|^(id_|index$|unnamed)"
 )
+_JOINED_ID = re.compile(
+    r"(?<!pa)(?<!val)(?<!vo)(?<!^b)(?<!_b)(?<!gr)(?<!hybr)(?<!ac)(?<!lip)(?<!rap)(?<!hum)(?<!sol)(?<!flu)"
+    r"(?<!liqu)(?<!cov)(?<!ro)(?<!_a)(?<!^a)id$"
+)
+"""Such as storeid, but not paid, valid or thyroid."""
 _SAMPLE_ROWS, _NEARLY_ALL = 2000, 0.95
 
 
@@ -49,6 +55,8 @@ def _guesses(table: PageTable, among: list[str]) -> list[str]:
             for name in table.with_values(numbers, FEW_VALUES + 1, float("inf"))
             if abs(stored.stats[name].moments.skew) > 1
         ),
+        # Whole numbers may be codes, whatever they are called.
+        *(name for name in numbers if not stored.schema[name].parsed_dtype.is_integer()),
         *varied,
         *(name for name in reversed(among) if name not in stored.schema),
     ]
@@ -58,7 +66,7 @@ def _is_sensible(table: PageTable, name: str) -> bool:
     blocks, kind = table.dataset.blocks, table.schema[name].kind
     if kind == "boolean" or _TARGET_NAME.fullmatch(name.lower()):
         return True
-    if _KEY_NAME.search(words_of(name)):
+    if _KEY_NAME.search(words := words_of(name)) or _JOINED_ID.search(words):
         return False
     first = range(min(len(blocks), int(blocks.sizes.cumsum().searchsorted(_SAMPLE_ROWS)) + 1))
     values = cells(blocks.schema.parse(blocks.collect(first, [name])), name).alias("").drop_nulls()

@@ -107,6 +107,8 @@ def _more(table: PageTable, kept: Settings, others: list[str]) -> dict[str, Any]
         labels = {name: metric.label for name, metric in METRICS.items()}
         options = {
             "task": kept.selectbox("task", "Task", [None, *get_args(Task)], **automatic),
+            "positive": kept.text_input("positive", "Positive class", placeholder="automatic")
+            or None,
             "metric": kept.selectbox(
                 "metric", "Metric", [None, *labels], format_func=labels.get, **automatic
             ),

@@ -33,6 +33,7 @@ Threshold = Annotated[
 ]
 _TRAINING = {
     "task": Annotated[str | None, Option(help="classification or regression.")],
+    "positive": Annotated[str | None, Option(help="Of two classes, the one to find.")],
     "metric": Annotated[str | None, Option(help="Such as roc_auc, f1, r2 or rmse.")],
     "features": Annotated[Names, Option(help="Use only this column. Repeatable.")],
     "drop": Annotated[Names, Option(help="Leave this column out. Repeatable.")],

@@ -2,6 +2,7 @@
 
 Blocks are random samples, so whole ones can be held out. By group or by time, and where blocks are
 few, every row gets a key instead, and two cuts through the keys divide each block in three.
+So it is where the table has copies of rows, which share a key.
 If the blocks hold only a sample, further ones from its source come after them.
 """
 
@@ -19,12 +20,13 @@ import polars as pl
 
 from aliquot.cleaning.fitting import Training, fitting_blocks
 from aliquot.cleaning.view import CleanedBlocks
-from aliquot.engine.columns import ROW, STEP, Floats, Integers, cells, col, floats, mix
+from aliquot.engine.columns import ROW, STEP, Floats, Hashes, Integers, cells, col, floats, mix
 from aliquot.engine.executor import Executor, Progress, silent
 from aliquot.errors import AliquotError
 from aliquot.io.matrices import Array
 from aliquot.io.reader import Reader
 from aliquot.io.table import Table
+from aliquot.models.copies import has_copies, is_drawn_from, row_hashes
 from aliquot.models.features import Features
 from aliquot.models.preprocessing import Converter, Preprocessor, unreadable_notes
 from aliquot.models.settings import Settings
@@ -38,7 +40,7 @@ Role = Literal["train", "validation", "test"]
 
 _VALIDATION, _TEST = 0.1, 0.2
 _FEWEST_BLOCKS, _FEWEST_FOLDS = 10, 5
-_KEY_SAMPLE = 100_000
+_KEY_SAMPLE, _SAMPLE_BYTES = 100_000, 5 * 10**7
 _TEST_BYTES = 5 * 10**8
 _GROUP = "__aliquot_group__"
 """Holds the name of each row's group, which the parsed view may have lost."""
@@ -81,7 +83,10 @@ class Holdout:
         self._order: list[int] = blocks.order(settings.seed).tolist()
         self._further: list[int] = []
         self._held: set[int] = set()
-        self._cuts = self._cut() if settings.key or len(blocks) < _FEWEST_BLOCKS else None
+        self._excluded: tuple[list[str], Hashes] | None = None
+        self.has_copies = self._has_copies(names) and self._has_copies(blocks.schema.names)
+        self._key_names = [settings.key] if settings.key else names if self.has_copies else []
+        self._cuts = self._cut() if self._key_names or len(blocks) < _FEWEST_BLOCKS else None
         if blocks.has_learned:
             self.blocks = blocks.fitted_on(self._for_rules(blocks))
         self.lacks_rows = not blocks.is_complete and blocks.base.original() is None
@@ -146,10 +151,20 @@ class Holdout:
             )
         return pl.concat(frames)
 
+    def keep_apart(self, test: pl.DataFrame, names: list[str], origin: str) -> None:
+        """See that no member learns from the rows of a test table."""
+        hashes = row_hashes(test, names)
+        if self.has_copies:
+            self._excluded = names, np.unique(hashes)
+        elif is_drawn_from(hashes, row_hashes(self._sample(names), names)):
+            raise AliquotError(
+                f"Rows of {origin} are in the training table too, so the score would be too good. "
+                "Train on the split's other part, or give other test rows."
+            )
+
     def folds(self, rows: pl.DataFrame) -> Integers | None:
         """Sets of rows that vary independently: whole groups, or stretches of time. None if few."""
-        key = self._settings.key
-        if key is None or key not in rows.columns:
+        if not self._key_names or not set(self._key_names) <= set(rows.columns):
             return np.arange(rows.height) % JACKKNIFE_GROUPS
         _, places = np.unique(self._keys(rows), return_inverse=True)
         folds = places * JACKKNIFE_GROUPS // (places.max() + 1)
@@ -162,9 +177,23 @@ class Holdout:
             return Training(among)
         # Rows that a rule drops must have their say in fitting it, so none is dropped here.
         view = CleanedBlocks.of(cleaned.base, cleaned.rules, "predict")
-        rows = self._parse(view, view.collect(among, [ROW, *filter(None, [self._settings.key])]))
+        rows = self._parse(view, view.collect(among, [ROW, *self._key_names]))
         ours = rows[ROW].filter(self._cuts.holds("train", self._keys(rows))).implode()
         return Training(among, lambda numbers: numbers.is_in(ours))
+
+    def _sample(self, names: list[str]) -> pl.DataFrame:
+        def is_enough(frames: list[pl.DataFrame]) -> bool:
+            size = height(frames) * frames[0].estimated_size() / max(frames[0].height, 1)
+            return height(frames) >= _KEY_SAMPLE or size >= _SAMPLE_BYTES
+
+        def read(index: int) -> pl.DataFrame:
+            return self.blocks.schema.parse(self.blocks.read(index, names))
+
+        return pl.concat(read_until(read, self._order, is_enough) or [pl.DataFrame(schema=names)])
+
+    def _has_copies(self, names: list[str]) -> bool:
+        sample = self._sample(names)
+        return has_copies(sample, names, sample.height / max(self.blocks.table_rows, 1))
 
     def _most(self, role: Role) -> int:
         return round(self._shares[role] * len(self._order))
@@ -175,6 +204,9 @@ class Holdout:
         return [index for place, index in enumerate(self._further) if place % 10 in places]
 
     def _of_role(self, rows: pl.DataFrame, role: Role) -> pl.DataFrame:
+        if self._excluded and role == "train":
+            names, hashes = self._excluded
+            rows = rows.filter(~np.isin(row_hashes(rows, names), hashes))
         return rows.filter(self._cuts.holds(role, self._keys(rows))) if self._cuts else rows
 
     def _parsed(self, index: int, names: list[str]) -> pl.DataFrame:
@@ -198,6 +230,8 @@ class Holdout:
         settings = self._settings
         if settings.time:
             return floats(cells(rows, settings.time))
+        if self.has_copies and not settings.group:
+            return _scatter(row_hashes(rows, self._key_names), settings.seed)
         numbers = rows[ROW].to_numpy() if ROW in rows.columns else np.arange(rows.height)
         own = _scatter(numbers, settings.seed)
         if not settings.group:
@@ -211,7 +245,7 @@ class Holdout:
 
     def _cut(self) -> _Cuts:
         key = self._settings.key
-        read = partial(self._parsed, names=[self._target, ROW, *filter(None, [key])])
+        read = partial(self._parsed, names=[*dict.fromkeys([self._target, ROW, *self._key_names])])
         sample = read_until(read, self._order, lambda frames: height(frames) >= _KEY_SAMPLE)
         found = self._keys(pl.concat(sample)) if sample else np.empty(0)
         keys, counts = np.unique(found[~np.isnan(found)], return_counts=True)

@@ -199,7 +199,8 @@ def default(target: Target, truth: Array) -> Metric:
     if not target.is_classes:
         return METRICS["r2"]
     sizes = np.bincount(truth)
-    is_rare = sizes.min() < 2 * _RARE * sizes.mean()
+    sought = sizes[target.classes.index(str(target.positive))] if len(sizes) == 2 else sizes.min()
+    is_rare = sought < 2 * _RARE * sizes.mean()
     return METRICS["average_precision" if is_rare else "roc_auc"]
 
 

@@ -57,7 +57,7 @@ class Plan:
         task = _requested_task(settings)
         frames = read_until(holdout.read, pool, lambda read: _is_enough(read, name, settings))
         rows = pl.concat(frames)
-        target = Target.fit(name, cells(rows, name), task)
+        target = Target.fit(name, cells(rows, name), task, settings.positive)
         has_sparse_rows = any(matrices.is_vector(cells(rows, n).dtype) for n in names)
         learner = Learner.of(settings, target.task, has_sparse_rows=has_sparse_rows)
         columns = pl.DataFrame([rows.get_column(column) for column in names])

@@ -95,6 +95,23 @@ class Preprocessor(AppliedRules, frozen=True):
             )
         return len(own) > 0
 
+    def made_from(self, target: str, names: Sequence[str]) -> list[str]:
+        """Those of these columns that the rules cannot make without the target."""
+        made: set[str] = set()
+        steps = [CompiledRules.of(step.table_schema, step.rules, "predict") for step in self.steps]
+        targets = [target]
+        for compiled in reversed(steps[1:]):
+            is_kept = targets[0] in compiled.slots and compiled.lineage(targets[0]).origin
+            targets.insert(0, is_kept or targets[0])
+        for compiled, own in zip(steps, targets, strict=True):
+            keys = {str(i) for i, c in enumerate(compiled.source) if c.name in (own, *made)}
+            keys |= {compiled.slots[own].key} if own in compiled.slots else set()
+            for op in compiled.ops:
+                if op.target is not None and not keys.isdisjoint(op.reads):
+                    keys.add(op.target)
+            made = {name for name, slot in compiled.slots.items() if slot.key in keys}
+        return [name for name in names if name in made]
+
     def bind(
         self, found: TableSchema, origin: str, names: Sequence[str], mode: Mode
     ) -> "Converter":

@@ -23,13 +23,14 @@ from aliquot.errors import AliquotError
 from aliquot.io import matrices
 from aliquot.io.matrices import Array
 from aliquot.io.schema import TableSchema
-from aliquot.sparse.vocabulary import as_categories, count_categories, default_target
+from aliquot.sparse.vocabulary import as_categories, count_categories, default_target, listed
 
 Task = Literal["classification", "regression"]
 
 MOST_CLASSES = 200
 FEW_VALUES = 20
 _BALANCED = 0.4
+_NO_AND_YES = {("false", "true"), ("0", "1"), ("-1", "1"), ("no", "yes"), ("n", "y")}
 
 
 @runtime_checkable
@@ -45,6 +46,7 @@ class TrainKeywords(TypedDict, total=False):
     model: str | Estimator
     params: Mapping[str, Any] | None
     task: Task | None
+    positive: str | int | bool | None
     metric: str | None
     features: Columns | None
     drop: Columns | None
@@ -64,6 +66,7 @@ class Settings(Options, frozen=True):
     model: Any = "boosting"
     params: Mapping[str, Any] = {}
     task: Task | None = None
+    positive: str | int | bool | None = None
     metric: str | None = None
     features: Columns = ()
     drop: Columns = ()
@@ -121,7 +124,9 @@ class Target(BaseModel, frozen=True):
     """The probability from which that class is predicted, in place of the likeliest one."""
 
     @classmethod
-    def fit(cls, name: str, values: pl.Series, task: Task | None) -> Self:
+    def fit(
+        cls, name: str, values: pl.Series, task: Task | None, positive: str | int | None = None
+    ) -> Self:
         kind = _kind(name, values)
         is_few = kind != "number" and (kind != "integer" or values.n_unique() <= FEW_VALUES)
         task = task or ("classification" if is_few else "regression")
@@ -133,13 +138,26 @@ class Target(BaseModel, frozen=True):
                 "read, so there is nothing to learn. Choose another target, or raise member_rows."
             )
         target = cls(name=name, task=task, kind=kind)
-        if task == "regression":
-            return target
-        counts = dict(count_categories(values).rows())
+        counts = dict(count_categories(values).rows()) if target.is_classes else {}
         target = target.including(counts)
+        if positive is not None:
+            return target._with_positive(positive)
+        if not target.is_classes:
+            return target
         first, *_, last = target.classes
-        positive = first if counts[first] < _BALANCED * len(values) else last
-        return target.model_copy(update={"positive": positive})
+        is_yes_or_no = (first.lower(), last.lower()) in _NO_AND_YES
+        is_first = not is_yes_or_no and counts[first] < _BALANCED * len(values)
+        return target.model_copy(update={"positive": first if is_first else last})
+
+    def _with_positive(self, value: str | int) -> Self:
+        if len(self.classes) != 2:
+            raise AliquotError(f"positive is for two classes, which {self.name!r} does not have.")
+        name = str(value).lower() if self.kind == "boolean" else str(value)
+        if name not in self.classes:
+            raise AliquotError(
+                f"positive is {value!r}, and the classes of {self.name!r} are {listed(self.classes)}."
+            )
+        return self.model_copy(update={"positive": name})
 
     @property
     def is_classes(self) -> bool:

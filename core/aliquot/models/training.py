@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from aliquot.engine.executor import Progress, silent
+from aliquot.errors import AliquotError
 from aliquot.io.table import Table
 from aliquot.models.evaluation import Evaluation, HeldOut
 from aliquot.models.growth import grow
@@ -19,6 +20,7 @@ from aliquot.models.settings import Settings
 from aliquot.models.thresholds import Counts, Probabilities
 from aliquot.models.trainer import Trainer, Watch
 from aliquot.sampling.blocks import Blocks
+from aliquot.sparse.vocabulary import listed
 from aliquot.stats.intervals import JACKKNIFE_GROUPS
 
 
@@ -31,7 +33,7 @@ def fit_ensemble(
     progress: Progress,
 ) -> tuple[Preprocessor, Ensemble, Report, Probabilities | None, HeldOut]:
     start = time.perf_counter()
-    names = settings.feature_names(blocks.schema, target)
+    names, notes = _feature_names(blocks, target, settings)
     schema = blocks.schema.select([*names, target, *filter(None, [settings.key])])
     progress("Reading the first blocks", 0)
     holdout = Holdout(blocks, schema.names, target, settings, progress, has_test=test is not None)
@@ -39,11 +41,18 @@ def fit_ensemble(
     budget = max(1, math.floor(settings.fraction * len(blocks) / blocks.share_held + 1e-9))
     budget = len(holdout.training) if settings.fraction == 1 else budget
     plan = Plan.fit(holdout, holdout.spare[:budget], target, names, settings)
+    notes += plan.notes
+    if holdout.has_copies:
+        notes.append(
+            "The table has copies of rows. No copy of a test row was trained on, so the score is "
+            "that on new rows. The rule drop_duplicates removes them."
+        )
     if test is None:
-        test_rows, notes = holdout.hold("test", plan.held_rows), list[str]()
+        test_rows = holdout.hold("test", plan.held_rows)
     else:
-        test_rows, notes = read_test(test, blocks, preprocessor, plan.features, target, settings)
-    notes = [*plan.notes, *notes]
+        test_rows, more = read_test(test, blocks, preprocessor, plan.features, target, settings)
+        holdout.keep_apart(test_rows, [target, *plan.features.columns], test.name)
+        notes += more
     validation = holdout.hold("validation", plan.held_rows // 2)
 
     trainer = Trainer(plan, holdout, budget, validation, settings, start, watch, progress)
@@ -58,8 +67,9 @@ def fit_ensemble(
     baseline = evaluation.with_outputs(constant, plan.target.classes)
     if (folds := holdout.folds(test_rows)) is None:
         folds = np.arange(test_rows.height) % JACKKNIFE_GROUPS
+        few = f"values of {settings.key!r}" if settings.key else "distinct values"
         notes.append(
-            f"The test rows have few values of {settings.key!r}, so the interval leaves out how "
+            f"The test rows have few {few}, so the interval leaves out how "
             "much the score varies between them."
         )
     score = evaluation.figure(plan.metric, folds, settings.confidence)
@@ -87,6 +97,20 @@ def fit_ensemble(
             Counts.of(*Evaluation(*trainer.validated).positives())
         )
     return preprocessor, ensemble, report, probabilities, held_out
+
+
+def _feature_names(blocks: Blocks, target: str, settings: Settings) -> tuple[list[str], list[str]]:
+    """Without those that rules make from the target, and a note on them."""
+    names = settings.feature_names(blocks.schema, target)
+    if not (made := Preprocessor.of_blocks(blocks).made_from(target, names)):
+        return names, []
+    if settings.features or made == names:
+        raise AliquotError(
+            f"Rules make {listed(made)} from the target, {target!r}, which new rows lack. "
+            "Choose other features, or change those rules."
+        )
+    note = f"Not used, as rules make them from the target: {listed(made)}."
+    return [name for name in names if name not in made], [note]
 
 
 def _held_out(settings: Settings) -> str:
