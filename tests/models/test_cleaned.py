@@ -158,3 +158,10 @@ def test_features_made_from_the_target_are_left_out(orders, shop, tmp_path, is_w
     assert model.predict(shop.drop("amount")).height == shop.height
     with pytest.raises(aq.AliquotError, match="make 'r' from the target"):
         view.train("y", features=["price", "r"])
+
+
+def test_rules_applied_to_a_clean_frame_give_a_warning(orders):
+    view = orders.clean(aq.Rules().add(do="derive", column="noise", sql="noise * 10 + 5"))
+    model = view.train("amount", model="linear", features="noise")
+    with pytest.warns(UserWarning, match="far from the values of 'noise'"):
+        model.predict(view.scan())

@@ -12,10 +12,12 @@ COINS = pl.DataFrame(
 DEEP = {"model": "tree", "params": {"max_depth": None, "min_samples_leaf": 1}}
 
 
-def test_a_test_part_cut_from_the_training_table_is_refused(tmp_path):
-    parts = aq.split(COINS, tmp_path / "parts")
+@pytest.mark.parametrize("copies", [1, 20])
+def test_a_test_part_cut_from_the_training_table_is_refused(tmp_path, copies):
+    rows = pl.concat([COINS] * copies)
+    parts = aq.split(rows, tmp_path / "parts")
     with pytest.raises(aq.AliquotError, match="in the training table too"):
-        aq.open(COINS).train("y", test=parts.paths["test"], **DEEP)
+        aq.open(rows).train("y", test=parts.paths["test"], **DEEP)
 
 
 @pytest.mark.parametrize("is_split", [False, True])

@@ -41,6 +41,7 @@ Role = Literal["train", "validation", "test"]
 _VALIDATION, _TEST = 0.1, 0.2
 _FEWEST_BLOCKS, _FEWEST_FOLDS = 10, 5
 _KEY_SAMPLE, _SAMPLE_BYTES = 100_000, 5 * 10**7
+_MOST_EXCLUDED = 0.9
 _TEST_BYTES = 5 * 10**8
 _GROUP = "__aliquot_group__"
 """Holds the name of each row's group, which the parsed view may have lost."""
@@ -153,13 +154,13 @@ class Holdout:
 
     def keep_apart(self, test: pl.DataFrame, names: list[str], origin: str) -> None:
         """See that no member learns from the rows of a test table."""
-        hashes = row_hashes(test, names)
-        if self.has_copies:
+        hashes, own = row_hashes(test, names), row_hashes(self._sample(names), names)
+        if self.has_copies and np.isin(own, hashes).mean() <= _MOST_EXCLUDED:
             self._excluded = names, np.unique(hashes)
-        elif is_drawn_from(hashes, row_hashes(self._sample(names), names)):
+        elif self.has_copies or is_drawn_from(hashes, own):
             raise AliquotError(
                 f"Rows of {origin} are in the training table too, so the score would be too good. "
-                "Train on the split's other part, or give other test rows."
+                "Train on the split's other part, or drop duplicates before splitting."
             )
 
     def folds(self, rows: pl.DataFrame) -> Integers | None:

@@ -21,6 +21,8 @@ from aliquot.models.preprocessing import AuditedCleaner, Converter, Preprocessor
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 
 _MATRIX_BYTES = 2 * 10**8
+_FAR, _FEWEST_FAR = 4, 20
+"""At most a sixteenth of any values lie four standard deviations from their mean."""
 
 Collect = Callable[[Iterator[pl.DataFrame]], pl.DataFrame]
 """Takes the predictions in batches, of which the first has no rows, and gives what it keeps.
@@ -88,6 +90,17 @@ def dataset_warnings(
         yield PredictionWarning(f"Rules drop {dropped:,} of {rows}, which get no prediction.")
 
 
+def _far_notes(far: Counter[str], rows: int) -> Iterator[str]:
+    """A frame or a text file cannot say that it is clean, but rules applied twice often show."""
+    for name, count in far.items():
+        if count >= max(rows / 2, _FEWEST_FAR):
+            yield (
+                f"After the model's rules, {count:,} of {counted(rows, 'row')} lie far from the "
+                f"values of {name!r} in training. If they were cleaned already, predict with the "
+                "option cleaned."
+            )
+
+
 def _with_every_record(cells: RawBatch) -> RawBatch:
     """Put in a row of nulls for each record that is not a row. Only those have a null `ROW`."""
     rows = cells.rows if ROW in cells.rows.collect_schema() else cells.rows.with_row_index(ROW)
@@ -104,6 +117,8 @@ class _State:
     unreadable: Counter[str]
     unknown: Counter[str]
     """By column, the cells that could not be read, and those that the model has not learnt."""
+    far: Counter[str]
+    """And those that rules have put far from the values of training."""
 
 
 @dataclass
@@ -132,17 +147,28 @@ class _Predict(Aggregate[_State, Predictions]):
         if numbers.has_nulls():
             frame = frame.select(pl.when(numbers.is_not_null()).then(pl.all()))
         frame = frame.hstack([numbers]) if self.keeps_numbers else frame
-        return _State(frame, unreadable, features.count_unknown(rows))
+        return _State(frame, unreadable, features.count_unknown(rows), self._count_far(rows))
+
+    def _count_far(self, rows: pl.DataFrame) -> Counter[str]:
+        names = self.converter.edited.intersection(self.converter.wanted.of_kind("number"))
+        return Counter(
+            {
+                own.column: int((abs(own.raw(rows) - own.mean) > _FAR * own.scale).sum())
+                for own in self.ensemble.features.numbers
+                if own.column in names
+            }
+        )
 
     def fold(self, states: Iterator[_State]) -> _State:
-        unreadable, unknown = Counter[str](), Counter[str]()
+        unreadable, unknown, far = Counter[str](), Counter[str](), Counter[str]()
 
         def counting(state: _State) -> pl.DataFrame:
             unreadable.update(+state.unreadable)
             unknown.update(state.unknown)
+            far.update(state.far)
             return state.predictions
 
-        return _State(self.collect(map(counting, states)), unreadable, unknown)
+        return _State(self.collect(map(counting, states)), unreadable, unknown, far)
 
     def result(self, state: _State, sample: Sample) -> Predictions:
         features, unreadable = self.ensemble.features, state.unreadable.copy()
@@ -153,5 +179,6 @@ class _Predict(Aggregate[_State, Predictions]):
         notes = (
             *unreadable_notes(unreadable),
             *features.unknown_notes(state.unknown, sample.rows),
+            *_far_notes(state.far, sample.rows),
         )
         return Predictions(state.predictions, sample.rows, list(map(PredictionWarning, notes)))

@@ -185,6 +185,12 @@ class Converter:
     """Each with the columns that it is given."""
     wanted: TableSchema
 
+    @property
+    def edited(self) -> set[str]:
+        """The columns whose cells some rule changes."""
+        steps = [cleaning.cleaner.compiled for _, cleaning in self.steps]
+        return {name for own in steps for name, slot in own.slots.items() if slot.key in own.edited}
+
     def __call__(self, stored: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
         """The parsed rows, and by column how many cells could not be read."""
         unreadable = Counter[str]()
