@@ -137,7 +137,8 @@ def test_from_suggestions_to_a_clean_file_and_a_gate(write, tmp_path):
     report = json.loads(
         aliquot("clean", source, tmp_path / "out.csv", "--rules", rules, "--json").out
     )
-    assert (report["rows_out"], [rule["count"] for rule in report["rules"]]) == (202, [1, 1, 1])
+    counts = [rule["count"] for rule in report["rules"]]
+    assert (report["rows_out"], counts) == (202, [203 + 1, 1, 1])  # Each number, and one unit.
     assert (
         json.loads(aliquot("estimate", source, "min", "size", "--rules", rules, "--json").out)[
             "rows"
