@@ -169,14 +169,14 @@ def test_a_dataset_and_its_results_keep_their_scheduler(dataset, table, dask, tr
 
 
 def test_quality(dataset, dask, traffic):
-    with traffic() as seen:
-        there = dataset.quality(RULES, fraction=0.3, scheduler=dask.address).refine(fraction=1)
-    assert_frame_equal(there.to_frame(), dataset.quality(RULES, fraction=1).to_frame())
-    assert seen["bytes"] < 10**6
     there, here = dataset.clean(RULES, scheduler=dask.address), dataset.clean(RULES)
     with traffic():
         assert there.n_rows == here.n_rows
     assert_frame_equal(there.profile().to_frame(), here.profile().to_frame())
+    with traffic() as seen:
+        there = dataset.quality(RULES, fraction=0.3, scheduler=dask.address).refine(fraction=1)
+    assert_frame_equal(there.to_frame(), dataset.quality(RULES, fraction=1).to_frame())
+    assert seen["bytes"] < 10**6
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "aq"])

@@ -1,3 +1,4 @@
+import json
 import warnings
 
 import polars as pl
@@ -165,3 +166,15 @@ def test_rules_applied_to_a_clean_frame_give_a_warning(orders):
     model = view.train("amount", model="linear", features="noise")
     with pytest.warns(UserWarning, match="far from the values of 'noise'"):
         model.predict(view.scan())
+
+
+def test_a_cleaned_parquet_file_tells_nothing_of_what_its_rules_removed(tmp_path):
+    rows = pl.DataFrame({"ward": ["oncology", "maternity"], "diagnosis": ["x", "y"]})
+    rules = aq.Rules().add(do="map", column="ward", mapping={"oncology": "A", "maternity": "B"})
+    aq.clean(
+        rows, path := tmp_path / "t.parquet", rules.add(do="drop_columns", columns=["diagnosis"])
+    )
+    assert pl.read_parquet(path).to_dict(as_series=False) == {"ward": ["A", "B"]}
+    metadata = json.loads(pl.read_parquet_metadata(path)["aliquot"])
+    assert metadata == {"version": 1, "columns": {}, "cleaning": metadata["cleaning"]}
+    assert len(bytes.fromhex(metadata["cleaning"])) == 16

@@ -22,9 +22,9 @@ from aliquot.engine.limits import DEFAULT_MEMORY
 from aliquot.engine.results import Result
 from aliquot.errors import OutputError, writing
 from aliquot.io import storage
+from aliquot.io.cleanings import record
 from aliquot.io.exchange import Deferred, Exchange, exchange_in
 from aliquot.io.reader import Reader
-from aliquot.io.schema import CleanedBy
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import Table
 from aliquot.io.transaction import Transaction, check_absent, check_not_source, new_file
@@ -92,7 +92,8 @@ def write_cleaned(
         if kind != ".aq":
             rows = stack.enter_context(in_source_order(rows, scratch, progress))
         reader, compiled = Reader(rows), cleaned.compiled
-        job = _Job.of(compiled, cleaned.cleanings()[0], target, scratch, exchange)
+        cleaning = None if kind in (".aq", *SEPARATORS) else record(cleaned.cleanings()[0])
+        job = _Job.of(compiled, cleaning, target, scratch, exchange)
         storage.check_disk(reader.info.size // 4, target)
         counts = job.run(reader, part_of(progress, 0, 0.4 if kind == ".aq" else 1))
         with Transaction(overwrite=overwrite) as transaction:
@@ -143,7 +144,8 @@ class _Job:
     """Cleans batches side by side, and writes them in order to the drafts that are wanted."""
 
     cleaner: Cleaner
-    cleaned_by: CleanedBy
+    cleaning: str | None
+    """The key under which the rules are recorded."""
     exchange: Exchange
     kept: "AnyPath | None"
     dropped: "AnyPath | None"
@@ -152,7 +154,7 @@ class _Job:
     def of(
         cls,
         compiled: CompiledRules,
-        cleaned_by: CleanedBy,
+        cleaning: str | None,
         target: AnyPath,
         scratch: AnyPath,
         exchange: Exchange,
@@ -165,9 +167,7 @@ class _Job:
         kept = None if kind == ".aq" else scratch / target.name
         # An earlier run's dropped rows must not seem to be this one's.
         can_drop = dropped.exists() or not compiled.keeps_every_row
-        return cls(
-            cleaner, cleaned_by, exchange, kept, scratch / dropped.name if can_drop else None
-        )
+        return cls(cleaner, cleaning, exchange, kept, scratch / dropped.name if can_drop else None)
 
     def run(self, reader: Reader, progress: Progress) -> RuleCounts:
         def numbered() -> Iterator[tuple[int, Deferred[pl.DataFrame]]]:
@@ -221,9 +221,7 @@ class _Job:
                     appending(draft, self.dropped.suffix, no_rows().schema)
                 )
             if self.kept:
-                write_frames(
-                    kept_rows(), compiled.schema, self.cleaned_by, self.kept, overwrite=True
-                )
+                write_frames(kept_rows(), compiled.schema, self.cleaning, self.kept, overwrite=True)
             else:
                 deque(kept_rows(), maxlen=0)
         return total

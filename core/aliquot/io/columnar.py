@@ -20,7 +20,7 @@ from aliquot.io.checksums import CheckedParquet
 from aliquot.io.frames import for_polars, from_arrow, row_bytes, slices
 from aliquot.io.reader import lazy_frame
 from aliquot.io.row_groups import AHEAD, Footer, GroupStream, arrow_reader, in_batches
-from aliquot.io.schema import columns_in, rules_in
+from aliquot.io.schema import cleaning_in, columns_in
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Fragment, RawBatch, SourceInfo, evenly_spaced
 from aliquot.io.views import loaded_here
@@ -111,7 +111,7 @@ class Parquet:
         self._encoded = [size for _, size in sizes]
         self._starts = [0, *accumulate(rows for rows, _ in sizes)]
         size, declared = sum(size for _, size in self._groups), columns_in(meta.metadata)
-        self.fields, self.cleaned_by = self._layout.fields, rules_in(meta.metadata)
+        self.fields, self.cleaning = self._layout.fields, cleaning_in(meta.metadata)
         self.info = SourceInfo(self._layout.types, meta.num_rows, size, declared=declared)
 
     def fragments(self, size: int) -> Iterator[Fragment]:

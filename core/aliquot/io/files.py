@@ -17,6 +17,7 @@ from aliquot.engine.columns import ROW
 from aliquot.engine.executor import Executor, current_cluster
 from aliquot.errors import SourceError
 from aliquot.io import storage
+from aliquot.io.cleanings import recorded
 from aliquot.io.columnar import Parquet
 from aliquot.io.exchange import Deferred, Exchange
 from aliquot.io.formats import Format, open_format, unpack
@@ -151,9 +152,8 @@ class FileTable(Table):
 
     def cleanings(self) -> list[CleanedBy]:
         tables = (part.table for part in self._parts[0])
-        return split_cleanings(self.paths) or _distinct(
-            table.cleaned_by if isinstance(table, Parquet) else [] for table in tables
-        )
+        keys = {table.cleaning if isinstance(table, Parquet) else None: None for table in tables}
+        return split_cleanings(self.paths) or _distinct(map(recorded, keys))
 
     def parquet_files(self) -> Sequence[AnyPath]:
         files = [path.absolute() for path in self.paths if path in self._wanted]

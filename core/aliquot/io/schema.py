@@ -197,16 +197,16 @@ class TableSchema:
             }
         )
 
-    def metadata(self, cleaned_by: CleanedBy | None = None) -> dict[str, str]:
-        """Parquet metadata that lets a written table read back with this schema and its rules."""
+    def metadata(self, cleaning: str | None = None) -> dict[str, str]:
+        """Parquet metadata that lets a written table read back with this schema, and find its rules."""
         special = {
             column.name: {"spelling": column.spelling, "placeholders": column.placeholders}
             for column in self
             if column.dtype == pl.String and column.placeholders != TEXT_PLACEHOLDERS
         }
         content: dict[str, object] = {"version": 1, "columns": special}
-        content |= {"cleaned_by": cleaned_by} if cleaned_by else {}
-        return {METADATA_KEY: json.dumps(content)} if special or cleaned_by else {}
+        content |= {"cleaning": cleaning} if cleaning else {}
+        return {METADATA_KEY: json.dumps(content)} if special or cleaning else {}
 
 
 def agreed_columns(tables: Iterable[tuple[pl.Schema, Mapping[str, Column]]]) -> dict[str, Column]:
@@ -225,8 +225,10 @@ def _described(metadata: dict[bytes, bytes] | None) -> Any:
     return json.loads((metadata or {}).get(METADATA_KEY.encode(), "{}"))
 
 
-def rules_in(metadata: dict[bytes, bytes] | None) -> CleanedBy:
-    return list(_described(metadata).get("cleaned_by", ()))
+def cleaning_in(metadata: dict[bytes, bytes] | None) -> str | None:
+    """The key under which the file's rules are recorded."""
+    key: str | None = _described(metadata).get("cleaning")
+    return key
 
 
 def columns_in(metadata: dict[bytes, bytes] | None) -> dict[str, Column]:

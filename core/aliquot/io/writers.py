@@ -15,7 +15,7 @@ from aliquot.engine.results import plain, scalars
 from aliquot.errors import OutputError, first_line
 from aliquot.io.checksums import parquet_output
 from aliquot.io.reader import lazy_frame
-from aliquot.io.schema import CleanedBy, TableSchema, check_schema
+from aliquot.io.schema import TableSchema, check_schema
 from aliquot.io.storage import AnyPath
 from aliquot.io.transaction import new_file
 
@@ -27,13 +27,13 @@ _FORMULA = r"^\s*[=+@\t\r]|^\s*-[0-9.]*[^0-9.]"
 def write_frames(
     frames: Iterable[pl.DataFrame],
     schema: TableSchema,
-    cleaned_by: CleanedBy,
+    cleaning: str | None,
     target: AnyPath,
     *,
     overwrite: bool,
 ) -> None:
     """Polars draws the frames, and encodes them on every core."""
-    metadata = schema.metadata(cleaned_by) or None
+    metadata = schema.metadata(cleaning) or None
     _sink(lazy_frame(schema.stored, lambda _: frames), target, metadata, overwrite)
 
 
