@@ -20,6 +20,7 @@ ANSWERS = {
     "Estimate": "Exact",
     "Quality": "Fully valid rows",
     "Clean": "None yet",
+    "Compare": "Choose a later table",
     "Split": "No leaks",
     "Sparsity": "of the cells are zero",
     "Models": "press Train",
@@ -120,6 +121,7 @@ def test_a_table_of_one_row(user, write):
     }
     tour(user, "one-row", ANSWERS | small)
     user.goes_to("Models")
+    user.picks("Predict", "age")
     user.presses("Train")
     user.sees("Training, stopping and testing each need their own")
 
