@@ -1,5 +1,6 @@
 """The pages on a table whose blocks hold only a sample, with its source and without."""
 
+import polars as pl
 import pytest
 from tests.app.user import choose, click, words
 
@@ -15,8 +16,8 @@ PAGES = [name for name in page.PAGES if name not in ("Home", "Store")]
 @pytest.fixture
 def large(loans, monkeypatch):
     """20,000 rows, of which a fifth are kept."""
-    head, *rows = loans.read_text().splitlines(keepends=True)
-    loans.write_text(head + "".join(rows) * 50)
+    rows, numbers = pl.concat([pl.read_csv(loans)] * 50), pl.int_range(pl.len())
+    rows.with_columns(income=(pl.col("income") + numbers / 10**4).round(4)).write_csv(loans)
     monkeypatch.setattr(one_pass, "FEWEST_ROWS", 4000)
     return loans
 

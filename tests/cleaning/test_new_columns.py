@@ -73,7 +73,7 @@ def test_quality_effect_and_models(cleaned, trips, truth):
         "Statistic",
         "After",
     ]
-    model = cleaned.train("minutes", features=["cost", "too_fast", "load_value"], model="linear")
+    model = cleaned.train("load_value", features=["cost", "too_fast"], model="linear")
     assert model.predict(trips.head(5)).height == 5
 
 

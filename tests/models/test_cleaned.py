@@ -178,3 +178,18 @@ def test_a_cleaned_parquet_file_tells_nothing_of_what_its_rules_removed(tmp_path
     metadata = json.loads(pl.read_parquet_metadata(path)["aliquot"])
     assert metadata == {"version": 1, "columns": {}, "cleaning": metadata["cleaning"]}
     assert len(bytes.fromhex(metadata["cleaning"])) == 16
+
+
+def test_a_model_of_some_rows_predicts_the_others():
+    ds = aq.open(pl.DataFrame({"x": range(400)}).with_columns(y=2.0 * pl.col("x")))
+    model = ds.filter("x < 300").train("y", model="linear")
+    with pytest.warns(UserWarning, match="drop 300 of 400"):
+        found = model.predict(ds.filter("x >= 300"))
+    assert sorted(found["prediction"]) == pytest.approx(range(600, 800, 2), rel=0.01)
+
+
+def test_a_test_table_that_was_cleaned_already_gets_a_note():
+    rows = pl.DataFrame({"x": range(1000, 1600)}).with_columns(y=pl.col("x").log())
+    rules = aq.Rules().add(do="derive", column="x", sql="ln(x)")
+    cleaned, test = aq.open(rows[::2]).clean(rules), rules.apply(rows[1::2])
+    assert "cleaned already" in cleaned.train("y", model="linear", test=test).notes[-1]

@@ -34,3 +34,24 @@ def test_rows_that_agree_by_chance_are_no_copies():
     rows = COINS.with_columns(pl.col("x", "z").round())
     model = aq.open(rows[:600]).train("y", test=rows[600:], **DEEP)
     assert (model.rows_used > 500, model.notes) == (True, [])
+
+
+@pytest.mark.parametrize("rate", [1, 0.05])
+def test_separate_sales_of_one_product_are_no_copies(rate):
+    rng = np.random.default_rng(1)
+    products = pl.DataFrame(rng.random((200, 4)), ["price", "weight", "height", "chance"])
+
+    def sales(count):
+        rows = products[rng.integers(200, size=count)]
+        return rows.with_columns(y=rate * rows["chance"] > rng.random(count)).drop("chance")
+
+    rows = sales(6000)
+    model, with_test = (aq.open(rows).train("y", test=test) for test in (None, sales(3000)))
+    assert model.notes == with_test.notes == []
+    assert model.score.value == pytest.approx(with_test.score.value, abs=0.1)
+
+
+def test_copies_without_a_group_stay_together():
+    number = pl.int_range(pl.len())
+    rows = pl.concat([COINS.with_columns(shop=pl.when(number < 90).then(number))] * 4)
+    assert aq.open(rows).train("y", group="shop", **DEEP).score.value == pytest.approx(0.5, abs=0.1)

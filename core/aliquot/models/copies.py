@@ -37,6 +37,16 @@ def has_copies(sample: pl.DataFrame, names: Sequence[str], share: float) -> bool
     return repeats > _BEYOND_CHANCE * _repeats(row_hashes(shuffled, names))
 
 
+def share_their_target(sample: pl.DataFrame, names: Sequence[str], target: str) -> bool:
+    """Whether rows of equal features do, far beyond chance. Two sales of one product need not."""
+    if not (features := [name for name in names if name != target]):
+        return False
+    shuffled = sample.with_columns(cells(sample, target).shuffle(0).alias(target))
+    own, by_chance = (_repeats(row_hashes(rows, names)) for rows in (sample, shuffled))
+    most = _repeats(row_hashes(sample, features))
+    return own > _BEYOND_CHANCE * by_chance or _BEYOND_CHANCE * (most - own) <= most - by_chance
+
+
 def is_drawn_from(test: Hashes, training: Hashes) -> bool:
     """Whether test rows are among the training rows far more often than those are among themselves."""
     _, counts = np.unique(training, return_counts=True)

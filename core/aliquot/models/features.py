@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import accumulate, pairwise
 from typing import Literal, Self, TypeAlias
 
@@ -28,6 +28,8 @@ Calendar = Literal["month", "weekday", "hour"]
 _MOST_CODES, _MOST_CATEGORIES, _FEWEST_ROWS = 250, 2000, 5
 _SPARSE_BELOW = 0.25
 _SURPRISE = 0.01
+_FAR = 4
+"""In standard deviations."""
 _LARGEST = 1e30
 """Trees compute in float32."""
 _FLOATS = Values(np.dtype(np.float64), rounding=True)
@@ -223,6 +225,16 @@ class Features(BaseModel, frozen=True, ignored_types=(cached_property,)):
         """By column, the categories and sparse indices that the matrix has no column for."""
         parts: list[Category | Sparse] = [*self.categories, *self.sparse]
         return Counter({p.column: count for p in parts if (count := p.count_unknown(rows))})
+
+    def count_far(self, rows: pl.DataFrame, names: Collection[str]) -> Counter[str]:
+        """For each of these columns of numbers, the cells that lie far from those of training."""
+        return Counter(
+            {
+                own.column: int((abs(own.raw(rows) - own.mean) > _FAR * own.scale).sum())
+                for own in self.numbers
+                if own.column in names
+            }
+        )
 
     def unknown_notes(self, unknown: Counter[str], rows: int) -> Iterator[str]:
         for part in self.categories:

@@ -26,9 +26,9 @@ from aliquot.errors import AliquotError
 from aliquot.io.matrices import Array
 from aliquot.io.reader import Reader
 from aliquot.io.table import Table
-from aliquot.models.copies import has_copies, is_drawn_from, row_hashes
+from aliquot.models.copies import has_copies, is_drawn_from, row_hashes, share_their_target
 from aliquot.models.features import Features
-from aliquot.models.preprocessing import Converter, Preprocessor, unreadable_notes
+from aliquot.models.preprocessing import Converter, Preprocessor, far_notes, unreadable_notes
 from aliquot.models.settings import Settings
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
@@ -86,7 +86,9 @@ class Holdout:
         self._held: set[int] = set()
         self._excluded: tuple[list[str], Hashes] | None = None
         self.has_copies = self._has_copies(names) and self._has_copies(blocks.schema.names)
-        self._key_names = [settings.key] if settings.key else names if self.has_copies else []
+        self._hashed = names if self.has_copies else []
+        self._key_names = [settings.key] if settings.key else self._hashed
+        self._for_keys = [*dict.fromkeys([ROW, *self._key_names, *self._hashed])]
         self._cuts = self._cut() if self._key_names or len(blocks) < _FEWEST_BLOCKS else None
         if blocks.has_learned:
             self.blocks = blocks.fitted_on(self._for_rules(blocks))
@@ -178,7 +180,7 @@ class Holdout:
             return Training(among)
         # Rows that a rule drops must have their say in fitting it, so none is dropped here.
         view = CleanedBlocks.of(cleaned.base, cleaned.rules, "predict")
-        rows = self._parse(view, view.collect(among, [ROW, *self._key_names]))
+        rows = self._parse(view, view.collect(among, self._for_keys))
         ours = rows[ROW].filter(self._cuts.holds("train", self._keys(rows))).implode()
         return Training(among, lambda numbers: numbers.is_in(ours))
 
@@ -194,7 +196,8 @@ class Holdout:
 
     def _has_copies(self, names: list[str]) -> bool:
         sample = self._sample(names)
-        return has_copies(sample, names, sample.height / max(self.blocks.table_rows, 1))
+        share = sample.height / max(self.blocks.table_rows, 1)
+        return has_copies(sample, names, share) and share_their_target(sample, names, self._target)
 
     def _most(self, role: Role) -> int:
         return round(self._shares[role] * len(self._order))
@@ -231,9 +234,9 @@ class Holdout:
         settings = self._settings
         if settings.time:
             return floats(cells(rows, settings.time))
-        if self.has_copies and not settings.group:
-            return _scatter(row_hashes(rows, self._key_names), settings.seed)
         numbers = rows[ROW].to_numpy() if ROW in rows.columns else np.arange(rows.height)
+        if self._hashed and set(self._hashed) <= set(rows.columns):
+            numbers = row_hashes(rows, self._hashed)
         own = _scatter(numbers, settings.seed)
         if not settings.group:
             return own
@@ -246,7 +249,7 @@ class Holdout:
 
     def _cut(self) -> _Cuts:
         key = self._settings.key
-        read = partial(self._parsed, names=[*dict.fromkeys([self._target, ROW, *self._key_names])])
+        read = partial(self._parsed, names=[*dict.fromkeys([self._target, *self._for_keys])])
         sample = read_until(read, self._order, lambda frames: height(frames) >= _KEY_SAMPLE)
         found = self._keys(pl.concat(sample)) if sample else np.empty(0)
         keys, counts = np.unique(found[~np.isnan(found)], return_counts=True)
@@ -321,6 +324,7 @@ def read_test(
         *preprocessor.spelling_notes(source, names),
         *unreadable_notes(unreadable),
         *features.unknown_notes(features.count_unknown(rows), rows.height),
+        *far_notes(features.count_far(rows, aggregate().converter.edited), rows.height),
     ]
     return rows, [f"In the test table, {note[0].lower()}{note[1:]}" for note in notes]
 

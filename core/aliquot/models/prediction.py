@@ -17,11 +17,16 @@ from aliquot.io.reader import Reader
 from aliquot.io.table import RawBatch, Table
 from aliquot.io.views import view
 from aliquot.models.learners import Ensemble
-from aliquot.models.preprocessing import AuditedCleaner, Converter, Preprocessor, unreadable_notes
+from aliquot.models.preprocessing import (
+    AuditedCleaner,
+    Converter,
+    Preprocessor,
+    far_notes,
+    unreadable_notes,
+)
 from aliquot.sampling.aggregate import Aggregate, Batch, Sample, execute
 
 _MATRIX_BYTES = 2 * 10**8
-_FAR, _FEWEST_FAR = 4, 20
 """At most a sixteenth of any values lie four standard deviations from their mean."""
 
 Collect = Callable[[Iterator[pl.DataFrame]], pl.DataFrame]
@@ -90,17 +95,6 @@ def dataset_warnings(
         yield PredictionWarning(f"Rules drop {dropped:,} of {rows}, which get no prediction.")
 
 
-def _far_notes(far: Counter[str], rows: int) -> Iterator[str]:
-    """A frame or a text file cannot say that it is clean, but rules applied twice often show."""
-    for name, count in far.items():
-        if count >= max(rows / 2, _FEWEST_FAR):
-            yield (
-                f"After the model's rules, {count:,} of {counted(rows, 'row')} lie far from the "
-                f"values of {name!r} in training. If they were cleaned already, predict with the "
-                "option cleaned."
-            )
-
-
 def _with_every_record(cells: RawBatch) -> RawBatch:
     """Put in a row of nulls for each record that is not a row. Only those have a null `ROW`."""
     rows = cells.rows if ROW in cells.rows.collect_schema() else cells.rows.with_row_index(ROW)
@@ -147,17 +141,8 @@ class _Predict(Aggregate[_State, Predictions]):
         if numbers.has_nulls():
             frame = frame.select(pl.when(numbers.is_not_null()).then(pl.all()))
         frame = frame.hstack([numbers]) if self.keeps_numbers else frame
-        return _State(frame, unreadable, features.count_unknown(rows), self._count_far(rows))
-
-    def _count_far(self, rows: pl.DataFrame) -> Counter[str]:
-        names = self.converter.edited.intersection(self.converter.wanted.of_kind("number"))
-        return Counter(
-            {
-                own.column: int((abs(own.raw(rows) - own.mean) > _FAR * own.scale).sum())
-                for own in self.ensemble.features.numbers
-                if own.column in names
-            }
-        )
+        far = features.count_far(rows, self.converter.edited)
+        return _State(frame, unreadable, features.count_unknown(rows), far)
 
     def fold(self, states: Iterator[_State]) -> _State:
         unreadable, unknown, far = Counter[str](), Counter[str](), Counter[str]()
@@ -179,6 +164,6 @@ class _Predict(Aggregate[_State, Predictions]):
         notes = (
             *unreadable_notes(unreadable),
             *features.unknown_notes(state.unknown, sample.rows),
-            *_far_notes(state.far, sample.rows),
+            *far_notes(state.far, sample.rows),
         )
         return Predictions(state.predictions, sample.rows, list(map(PredictionWarning, notes)))

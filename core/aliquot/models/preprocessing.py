@@ -22,6 +22,9 @@ from aliquot.io.table import Table
 from aliquot.sampling.blocks import Blocks
 from aliquot.sparse.vocabulary import as_categories, listed
 
+_FEWEST_FAR = 20
+_IF_CLEANED = " If the rows are cleaned already, give raw ones, or predict with the option cleaned."
+
 _TOO_MANY_ERRORS = 20
 """This many cells, of which none can be read, are a mistake and not stray errors."""
 
@@ -68,7 +71,8 @@ class Preprocessor(AppliedRules, frozen=True):
         are read while they last. In a file, what was text in training stays text.
         """
         blocks = table.blocks
-        if blocks is not None and blocks.is_cleaned and self.has_rules(blocks.given):
+        changes_cells = blocks is not None and blocks.is_cleaned and any(for_cells(blocks.given))
+        if blocks is not None and changes_cells and self.has_rules(blocks.given):
             table = blocks.base
         return (table.original() or table).keeping_text(self.steps[0].table_schema.of_kind("text"))
 
@@ -115,8 +119,7 @@ class Preprocessor(AppliedRules, frozen=True):
     def bind(
         self, found: TableSchema, origin: str, names: Sequence[str], mode: Mode
     ) -> "Converter":
-        hint = " If its rows are cleaned already, predict with the option cleaned."
-        hint *= all(name in found for name in names)
+        hint = _IF_CLEANED * all(name in found for name in names)
         steps: list[tuple[TableSchema, AuditedCleaner]] = []
         for step, trained in zip(self.steps, self._cleaners(names, mode), strict=True):
             if absent := [name for name in trained.inputs if name not in found]:
@@ -187,9 +190,10 @@ class Converter:
 
     @property
     def edited(self) -> set[str]:
-        """The columns whose cells some rule changes."""
+        """The columns of numbers whose cells some rule changes."""
         steps = [cleaning.cleaner.compiled for _, cleaning in self.steps]
-        return {name for own in steps for name, slot in own.slots.items() if slot.key in own.edited}
+        names = {n for own in steps for n, slot in own.slots.items() if slot.key in own.edited}
+        return names.intersection(self.wanted.of_kind("number"))
 
     def __call__(self, stored: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
         """The parsed rows, and by column how many cells could not be read."""
@@ -213,6 +217,16 @@ def unreadable_notes(unreadable: Counter[str]) -> Iterator[str]:
             f"Column {name!r} has {counted(count, 'cell')} that could not be read, which the "
             "model takes as missing. Correct them, or train with rules that do."
         )
+
+
+def far_notes(far: Counter[str], rows: int) -> Iterator[str]:
+    """A frame or a text file cannot say that it is clean, but rules applied twice often show."""
+    for name, count in far.items():
+        if count >= max(rows / 2, _FEWEST_FAR):
+            yield (
+                f"After the model's rules, {count:,} of {counted(rows, 'row')} lie far from the "
+                f"values of {name!r} in training.{_IF_CLEANED}"
+            )
 
 
 def _reading(trained: Column, found: Column) -> Column:
