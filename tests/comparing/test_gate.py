@@ -166,3 +166,13 @@ def test_a_first_column_is_no_key_if_it_is_unique_by_chance():
         True,
         True,
     ]
+
+
+def test_a_users_own_thresholds_leave_the_other_columns_to_the_draft(tmp_path):
+    rows = pl.DataFrame({"a": [1, 2, 3, 4] * 250, "b": ["x", "y"] * 500})
+    rows.write_parquet(reference := tmp_path / "good.parquet")
+    own = [{"required": ["a"]}, {"columns": ["a"], "max_drift": 0.5, "reference": str(reference)}]
+    drafted = aq.open(reference).expectations(aq.Rules([], own))
+    assert aq.open(rows).gate(drafted).passed
+    assert "b: the column is absent" in str(aq.open(rows.drop("b")).gate(drafted))
+    assert not aq.open(rows.with_columns(b=pl.lit("z"))).gate(drafted).passed

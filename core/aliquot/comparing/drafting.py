@@ -85,7 +85,6 @@ def _thresholds(
     for name, share in shares["column", "missing_high"].rows():
         gappy[_usual_gaps(share, slack)].append(name)
     fields: list[dict[str, Any]] = [
-        {"types": types, "required": [name for name in view.schema.names if name not in types]},
         {
             "min_rows": _round(rows.low / 2, math.floor),
             "max_rows": _round(2 * rows.high, math.ceil),
@@ -100,10 +99,22 @@ def _thresholds(
             for limit, names in steady.items()
         ],
     ]
-    settled = {name for own in given for name in own.model_dump(exclude_defaults=True)} - {
-        "columns"
+    typed = {name for own in given for name in own.types}
+    columns: dict[str, Any] = {
+        "types": {name: kind for name, kind in types.items() if name not in typed},
+        "required": [name for name in view.schema.names if name not in types],
     }
-    return [Threshold.model_validate(own) for own in fields if not settled & own.keys()]
+    left = [columns] * any(columns.values()) + [r for own in fields for r in _unsettled(own, given)]
+    return list(map(Threshold.model_validate, left))
+
+
+def _unsettled(drafted: dict[str, Any], given: Sequence[Threshold]) -> Iterator[dict[str, Any]]:
+    """A drafted threshold, for the columns on which no `given` one sets any of its limits."""
+    limits = drafted.keys() - {"columns"}
+    alike = [own for own in given if limits & own.model_dump(exclude_defaults=True).keys()]
+    names = [n for n in drafted.get("columns", []) if all(n not in own.columns for own in alike)]
+    if all(own.columns for own in alike) and (names or "columns" not in drafted):
+        yield drafted | {"columns": names}
 
 
 def _holds_codes(column: Column) -> bool:
