@@ -8,7 +8,7 @@ from aliquot.app.markdown import escape
 from aliquot.display import formatting
 from aliquot.display.document import Document
 from aliquot.display.html import report
-from aliquot.display.identifiers import Redactor, in_profiles
+from aliquot.display.identifiers import Redactor, in_report
 from aliquot.display.profile import headline
 from aliquot.display.quality import cells
 
@@ -23,15 +23,14 @@ with page.table_page("Report") as table:
         download = st.container(width="content")
     profile, quality = table.profile(fraction), table.quality(fraction=fraction)
     raw = table.uncleaned.profile() if table.rules else profile
-    identifiers = False
-    if names := in_profiles(profile, raw):
+    steps, chosen, identifiers = gather(table), [], False
+    if names := in_report(steps.current.values(), profile, raw):
         identifiers = kept.checkbox(
             "identifiers",
             escape(
                 f"Include the values of {formatting.listing(names)}, which look like identifiers"
             ),
         )
-    steps, chosen = gather(table), []
 
     def is_included(step: Document, key: str | None) -> bool:
         with st.container(border=True):

@@ -69,3 +69,11 @@ def test_the_commands_keep_a_sample_and_refresh_it(tmp_path):
     table(folder, "b")
     refreshed = json.loads(aliquot("refresh", tmp_path / "x.aq", "--json").out)
     assert (refreshed["n_rows"], refreshed["rows_kept"], refreshed["notes"]) == (6000, 1000, [])
+
+
+def test_using_a_dataset_again_takes_no_further_lease(tmp_path):
+    ds = aq.open(table(tmp_path, "a"))
+    aq.profile(ds)
+    before = sorted(ds.path.parent.rglob("*"))
+    aq.profile(ds)
+    assert sorted(ds.path.parent.rglob("*")) == before

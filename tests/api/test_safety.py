@@ -266,3 +266,9 @@ def test_the_user_s_only_copies_outlive_the_cache(tmp_path, monkeypatch):
     moved.upsert(pl.DataFrame({"x": [100]}))
     assert sorted(moved.scan().collect()["x"]) == list(range(101))
     assert stat.S_IMODE((tmp_path / "data" / "aliquot").stat().st_mode) == 0o700
+
+
+def test_the_working_folder_is_not_replaced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(OutputError, match="working folder"):
+        aq.split(pl.DataFrame({"x": range(50)}), ".")

@@ -182,3 +182,13 @@ def test_a_report_leaves_an_identifiers_values_out_of_its_code_and_notes(visit, 
     assert [
         word for word in ("Hidden&#34;", "Unseen", "Selected&#39;", "Dvořák") if word in page
     ] == []
+
+
+def test_a_report_leaves_out_the_identifiers_of_a_joined_table(visit, loans, write, downloads):
+    people = write("id,who\n" + "".join(f"{n},Secret {n}\n" for n in range(30)), "people.csv")
+    app = click(fill(choose(visit("Estimate", loans), Ask="SQL"), "A path", str(people)), "Add")
+    choose(
+        app, **{"One SELECT": "select who, sum(age) from data join people using (id) group by 1"}
+    )
+    assert "Left out, as it shows values of who." in words(visit("Report", loans))
+    assert "Secret" not in downloads["loans-report.html"]()

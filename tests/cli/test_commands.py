@@ -155,3 +155,28 @@ def test_plain_rules_need_no_shuffle(write, tmp_path, home):
     assert aliquot("clean", write("a\n1\n2\n"), tmp_path / "out.csv", "--rules", rules).code == 0
     assert (tmp_path / "out.csv").read_text() == "a\n2\n"
     assert not list(home.rglob("*.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("clean t.csv --rules r.toml --save-rules t.csv --overwrite", "source"),
+        ("clean t.csv o.csv --rules r.toml --save-rules o.csv --overwrite", "other output"),
+        ("sparse t.csv m.npz --save-vocabulary m.npz --overwrite", "other output"),
+        ("sparse t.csv --split test=0.2", "add up to 1"),
+        ("quality t.csv --max-error 0 --flaws", "thresholds"),
+        ("quality t.csv --suggest --json", "rule file"),
+    ],
+)
+def test_options_that_clash_are_refused(write, tmp_path, monkeypatch, words, cause):
+    monkeypatch.chdir(tmp_path)
+    source = write("x\n1\n2\n", "t.csv")
+    aq.Rules().add(do="fill", column="x", strategy="mean").save("r.toml")
+    outcome = aliquot(*words.split())
+    assert (outcome.code, cause in outcome.err) == (2, True), outcome.err
+    assert (source.read_text(), len(list(tmp_path.iterdir()))) == ("x\n1\n2\n", 2)
+
+
+def test_examples_as_csv_have_a_column_for_each_field(write):
+    out = aliquot("quality", write("x\n1\n2\n3\n4\nten\n"), "--examples=x", "--csv").out
+    assert out == "class,source_row,value\nerror,4,ten\n"

@@ -86,3 +86,11 @@ def test_nor_does_another_results_page(dataset, tmp_path):
         assert not shows_identifiers(result.to_html())
     assert not shows_identifiers(dataset.suggestions().to_html())
     assert "Oslo" in dataset.estimate("count", by="city").to_html()
+
+
+def test_a_stray_address_is_left_out_of_headings_and_captions():
+    channels = ["web", "shop"] * 1000 + ["secret@example.org"] * 4
+    ds = aq.open(pl.DataFrame({"channel": channels, "k": [1, 2, 3] * 668}))
+    for found in (ds.pivot("count", rows="k", columns="channel"), ds.histogram("k", by="channel")):
+        assert "secret@" not in found.to_html()
+        assert "secret@" in found.to_html(identifiers=True)

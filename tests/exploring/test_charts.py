@@ -224,3 +224,24 @@ def test_each_result_is_a_chart_in_a_notebook(ds):
     for result in results:
         first = next(part for part in describe(result).walk() if isinstance(part, Plot))
         assert "role-mark" in vl_convert.vegalite_to_svg(first.chart.spec())
+
+
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+def test_a_negative_zero_is_zero(dtype):
+    found = aq.open(pl.DataFrame({"x": [0.0, -0.0, 1.0] * 10}).cast(dtype)).histogram("x")
+    assert found.to_frame()["value"].to_list() == [20, 10]
+
+
+def test_edges_of_another_type_are_refused():
+    ds = aq.open(pl.DataFrame({"day": [date(2020, 1, 5)]}))
+    with pytest.raises(aq.AliquotError, match="values of its type"):
+        ds.histogram("day", bins=["2020-01-01", "2020-03-01"])
+
+
+@pytest.mark.parametrize(("statistic", "expected"), [("max", 2**61 + 3), ("sum", 2**62 + 4)])
+def test_an_exact_pivot_or_trend_keeps_every_digit(statistic, expected):
+    ds = aq.open(pl.DataFrame({"day": date(2020, 1, 5), "n": [2**61 + 1, 2**61 + 3]}))
+    for found in (ds.pivot(statistic, "n", rows="day"), ds.trend("day", statistic, "n")):
+        assert (found.exact, found.to_frame()["value"].item()) == (True, expected)
+        assert "2020" in found.to_html()
+        assert "2020" in str(found)

@@ -256,3 +256,41 @@ def test_files_alike_are_not_sampled_and_others_keep_their_own_types(tmp_path, m
     )
     assert aq.scan(tmp_path).collect()["size"].to_list() == ["s"] * 5
     assert sampled == ["0", "3", "4"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "rows"),
+    [
+        ("terms.csv", "term,n\nx^2,1\nx,2\n", [("x^2", 1), ("x", 2)]),
+        ("export.json.csv", "a,b\n1,2\n", [(1, 2)]),
+        ("cut.jsonl", '{"a":"ok"}\n{"a":"cut \\ud83d"}\nbad\n', [("ok",), ("cut ?",)]),
+    ],
+)
+def test_files_that_look_like_something_else(read, name, text, rows):
+    assert read(text, name)[0].rows() == rows
+
+
+def test_decimal_commas_in_text_do_not_make_thousands_of_stored_numbers(read):
+    lines = '{"lat":48.137,"price":"1,5"}\n{"lat":52.521,"price":"2,75"}\n'
+    frame, reader = read(lines, "t.jsonl")
+    assert frame.rows() == [("48.137", 1.5), ("52.521", 2.75)]
+    assert "option decimal" in reader.notes[0]
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "broken.jsonl", "xlsx"])
+def test_the_option_decimal_applies_to_text_alone(read, tmp_path, kind):
+    rows = [("kg", "price"), (1.234, "1,5"), (12.125, "1.234"), (2, 3.125)]
+    content = "".join(f"{json.dumps(dict(zip(rows[0], row, strict=True)))}\n" for row in rows[1:])
+    if kind == "xlsx":
+        with xlsxwriter.Workbook(path := tmp_path / "made.xlsx") as book:
+            sheet = book.add_worksheet()
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+        content = path.read_bytes()
+    frame, _ = read(content + "{\n" if "broken" in kind else content, f"t.{kind}", decimal=",")
+    assert frame.rows() == [(1.234, 1.5), (12.125, 1234), (2, 3.125)]
+
+
+def test_the_option_decimal_leaves_nested_numbers_alone(read):
+    frame, _ = read('{"a":[1.5,2.5],"b":{"c":0.5,"d":"]"},"e":1.125}\n', "t.jsonl", decimal=",")
+    assert frame.rows() == [([1.5, 2.5], {"c": 0.5, "d": "]"}, 1.125)]

@@ -84,3 +84,14 @@ def test_a_csv_part_is_checked_through_a_link(tmp_path):
 @pytest.mark.parametrize(("text", "is_blank"), [("", True), (" \r\n", True), ("a\n", False)])
 def test_a_file_without_even_a_header_is_blank(write, text, is_blank):
     assert as_table(write(text), {}).is_blank() == is_blank
+
+
+def test_a_pattern_may_start_in_a_folder_with_brackets(write):
+    write("x\n9\n", "run1/a.csv")
+    folder = write("x\n1\n", "run[12]/a.csv").parent
+    assert aq.scan(folder / "*.csv").collect().rows() == [(1,)]
+
+
+def test_a_name_that_is_not_utf8_is_refused(write):
+    with pytest.raises(SourceError, match="not UTF-8"):
+        aq.open(write("x\n1\n", "caf\udce9.csv"))

@@ -135,3 +135,8 @@ def test_https_checks_the_certificate(site, tmp_path, monkeypatch):
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         monkeypatch.setattr(web, "_opener", web._opener.__wrapped__)
         assert aq.scan(f"{secure.url}/t.parquet").collect().equals(ROWS)
+
+
+def test_a_url_may_be_listed_with_local_files(site, write):
+    local = [write(ROWS.write_csv(), f"{name}.csv") for name in "ab"]
+    assert aq.scan([f"{site.url}/t é.csv", *local]).collect().height == 3 * ROWS.height

@@ -245,3 +245,15 @@ def test_a_notebook_shows_the_words_and_the_table(flights):
     assert "Other groups are possible" in shown
     assert "<table" in shown
     assert "<b>" not in shown
+
+
+def test_unusual_questions_get_sensible_words(shuffled):
+    x = np.random.default_rng(0).normal(size=50_000)
+    ds = shuffled(pl.DataFrame({"x": x, "g": ["a", "b"] * 25_000}))
+    assert "99.9% intervals" in str(
+        ds.estimate("mean", "x", by="g", fraction=0.1, confidence=0.999)
+    )
+    beyond = ds.estimate("max", "x", where="x > 1000", fraction=0.1)
+    assert beyond.low <= beyond.high
+    with pytest.raises(aq.AliquotError, match="needs numbers"):
+        ds.estimate("max", "g", by="x > 0").difference(True, False)

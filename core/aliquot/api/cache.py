@@ -28,6 +28,7 @@ from aliquot.sampling.one_pass import sample_table
 from aliquot.sampling.shuffle import shuffle
 
 CACHE_SIZE = "10GB"
+_held: "weakref.WeakSet[Blocks]" = weakref.WeakSet()
 
 
 def key_of(location: str) -> str:
@@ -167,7 +168,8 @@ def is_cached(blocks: Blocks) -> bool:
 
 def hold(blocks: Blocks) -> Blocks:
     """Keep cached blocks on the disk for as long as something refers to them."""
-    if isinstance(path := blocks.folder, Path) and is_cached(blocks):
+    if isinstance(path := blocks.folder, Path) and is_cached(blocks) and blocks not in _held:
+        _held.add(blocks)
         lease = FileLeases(path.parent).take([path.name])
         weakref.finalize(blocks, lambda: lease.release())
     return blocks

@@ -58,9 +58,10 @@ class Dataset:
     Frames hold the cells as they are stored. With `parsed=True` they hold what statistics see:
     every column in its intended type, and missing cells and errors as null.
 
-    The methods share four options. `seed` fixes which blocks are drawn, and `confidence` is the
-    level of the intervals. `scheduler` names a Dask cluster to work on, in place of the
-    dataset's own. `progress` is called with a stage and the share done, and may raise `Cancelled`.
+    Four options mean the same in every method that takes them. `seed` fixes which blocks are drawn,
+    and `confidence` is the level of the intervals. `scheduler` names a Dask cluster to work on, in
+    place of the dataset's own. `progress` is called with a stage and the share done, and may raise
+    `Cancelled`.
 
     >>> weather = aq.partition(demo.weather(), "weather.aq")
     >>> weather.n_rows, weather.columns[:3]

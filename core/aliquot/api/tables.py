@@ -113,7 +113,7 @@ def partition(
             progress=progress,
             executor=executor,
         )
-    _warn(manifest.notes[0] if manifest.rejected_rows else None)
+    _warn(manifest.rejection)
     return Dataset(load_blocks(folder, table), scheduler)
 
 
@@ -142,9 +142,7 @@ def open(
     table = as_table(path, read)
     with cluster(scheduler := scheduler_of(path, scheduler)):
         blocks = workspace.open_listed(table, progress)
-    _warn(
-        blocks.manifest.notes[0] if blocks.manifest.rejected_rows and blocks is not table else None
-    )
+    _warn(blocks.manifest.rejection if blocks is not table else None)
     return Dataset(blocks, scheduler)
 
 
@@ -177,7 +175,7 @@ def profile(
         cluster(scheduler_of(source, scheduler)),
         workspace.blocks_of(resolved, progress) as blocks,
     ):
-        _warn(blocks.manifest.notes[0] if blocks.manifest.rejected_rows else None)
+        _warn(blocks.manifest.rejection)
         return Dataset(blocks).profile(
             fraction=fraction, seed=seed, confidence=confidence, progress=progress
         )

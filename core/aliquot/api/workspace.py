@@ -19,6 +19,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -54,7 +55,7 @@ def folders() -> list[Path]:
 
 
 class Entry(BaseModel, frozen=True):
-    """A table that was opened: its absolute path or pattern, and how to read it."""
+    """A table that was opened: its `canonical` location, and how to read it."""
 
     format_version: int = 1
     location: str
@@ -63,6 +64,11 @@ class Entry(BaseModel, frozen=True):
     @classmethod
     def of(cls, location: Location, options: ReadOptions | None = None) -> "Entry":
         return cls(location=canonical(location), options=options or ReadOptions())
+
+    @property
+    def read(self) -> dict[str, Any]:
+        """Its options, as keywords for a public function."""
+        return self.options.model_dump(exclude_defaults=True)
 
     @property
     def key(self) -> str:

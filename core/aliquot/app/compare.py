@@ -20,6 +20,7 @@ from aliquot.cleaning.rule_file import Rules
 from aliquot.comparing.comparison import TableComparison
 from aliquot.display import compare as display
 from aliquot.display.document import Rows, describe
+from aliquot.display.identifiers import in_result
 from aliquot.engine.executor import Progress
 from aliquot.errors import AliquotError, RuleError
 from aliquot.io.storage import cache_folder
@@ -153,7 +154,10 @@ def _pin(pair: Pair, found: TableComparison) -> None:
         st.button("Unpin", icon=":material/keep_off:", on_click=journal.unpin, args=(table, name))
         return
     document = replace(describe(found), title=f"Comparison with {pair.after.entry.name}")
-    pin = partial(journal.pin, table, document, pair.python, "comparison")
+
+    def pin() -> None:
+        journal.pin(table, document, pair.python, "comparison", in_result(found))
+
     st.button("Pin to the report", icon=":material/keep:", on_click=pin)
 
 

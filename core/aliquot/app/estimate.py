@@ -15,6 +15,7 @@ from aliquot.app.widgets import draw
 from aliquot.display import estimate as display
 from aliquot.display import formatting
 from aliquot.display.document import Document, Notes, Plot, Text, describe
+from aliquot.display.identifiers import in_result
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted
 from aliquot.engine.results import scalars
@@ -51,7 +52,7 @@ def answer(question: Question) -> None:
         return
     if isinstance(found, ExactRows):
         draw(describe(found), Text(f"{counted(found.rows.height, 'row')}.", "caption"))
-        _keep(question, describe(found, query=question.condition), {})
+        _keep(question, found, describe(found, query=question.condition), {})
         return
     column = _show(found, reached, lambda: _steer(question, found, was_stopped=bool(job.error)))
     # The share that was read gives the same rows again, however the user came to it.
@@ -65,7 +66,7 @@ def answer(question: Question) -> None:
             widgets.tabs("estimate-tab", views, question, found, column)
     finally:  # Also if a tab stops the page.
         document = describe(found, where=question.condition, most=journal.MOST_LINES)
-        _keep(question, document, stop or {"rel_error": question.rel_error})
+        _keep(question, found, document, stop or {"rel_error": question.rel_error})
 
 
 def _share_drawn(estimate: Estimate) -> float:
@@ -76,10 +77,15 @@ def _share_drawn(estimate: Estimate) -> float:
     return estimate.run.blocks_read * int(blocks.sizes.sum()) / (len(blocks) * blocks.table_rows)
 
 
-def _keep(question: Question, document: Document, stop: dict[str, float]) -> None:
+def _keep(
+    question: Question, found: Estimate | ExactRows, document: Document, stop: dict[str, float]
+) -> None:
     table, python = question.table, question.python(**stop)
     settings = table.settings("estimate").all()
-    journal.note(table, "estimate", document, python, about=question.python(), settings=settings)
+    about, names = question.python(), in_result(found) if question.joined else []
+    journal.note(
+        table, "estimate", document, python, about=about, settings=settings, identifiers=names
+    )
     reproduce(python, question.command(**stop))
 
 

@@ -1,7 +1,6 @@
 """The further tables that a query on the Estimate page may join."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import streamlit as st
 
@@ -24,13 +23,9 @@ class Joined:
     source: Table
 
     @property
-    def read(self) -> dict[str, Any]:
-        return self.entry.options.model_dump(exclude_defaults=True)
-
-    @property
     def python(self) -> str:
-        place = self.entry.location
-        return Expression(python_call("aq.scan", place, **self.read)) if self.read else place
+        place, read = self.entry.location, self.entry.read
+        return Expression(python_call("aq.scan", place, **read)) if read else place
 
 
 def tables(kept: Settings, own: Entry) -> dict[str, Joined]:

@@ -1,6 +1,7 @@
 """The results that a table's record keeps for its report: the latest of each step, and pins."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -40,6 +41,10 @@ class Note(BaseModel, frozen=True, arbitrary_types_allowed=True):
     python: str
     settings: Json | None = None
     """Those of its page, to ask it again."""
+    identifiers: list[str] = []
+
+    def as_step(self) -> Step:
+        return Step(self.document, self.python, self.identifiers)
 
 
 class _Section(BaseModel):
@@ -83,6 +88,7 @@ def note(
     *,
     about: str | None = None,
     settings: Json | None = None,
+    identifiers: Sequence[str] = (),
 ) -> None:
     """Keep a step's result in place of its last one, or of the last one `about` the same thing."""
     if table.where:
@@ -91,7 +97,12 @@ def note(
         document = replace(document, parts=[selected, *document.parts], quotes=quotes)
     document = replace(document, title=document.title or step.capitalize(), subtitle=table.title)
     name = name_of(step, about)
-    result = {"format_version": 2, "step": step, "basis": table.basis}
+    result = {
+        "format_version": 2,
+        "step": step,
+        "basis": table.basis,
+        "identifiers": [*identifiers],
+    }
     fields = {**result, "document": stored(document), "python": python, "settings": settings}
 
     def noted(record: Record) -> Record:
@@ -109,9 +120,15 @@ def name_of(step: str, about: str | None) -> str:
     return f"{step}-{digest}" if digest else step
 
 
-def pin(table: PageTable, document: Document, python: str, step: str = "explore") -> None:
+def pin(
+    table: PageTable,
+    document: Document,
+    python: str,
+    step: str = "explore",
+    identifiers: Sequence[str] = (),
+) -> None:
     """Keep a result for the report until it is unpinned."""
-    note(table, step, document, python, about=python)
+    note(table, step, document, python, about=python, identifiers=identifiers)
 
 
 def pins(table: PageTable, step: str = "explore") -> dict[str, Note]:
@@ -197,7 +214,7 @@ def gather(table: PageTable) -> Steps:
     current = sorted(places, key=places.__getitem__)
     taken, kept = {note.step for note in found.values()}, {found[name].step for name in current}
     return Steps(
-        {name: Step(found[name].document, found[name].python) for name in current},
+        {name: found[name].as_step() for name in current},
         [page for step, page in STEPS.items() if step in taken - kept],
         [page for step, page in STEPS.items() if step not in taken and step not in _PINNED],
     )

@@ -49,9 +49,7 @@ def offer(table: PageTable, file: Path, model: "Model", rules: str) -> None:
         rows = write_predictions(
             model, source, output, progress=progress, warn=problems.append, **options
         )
-        again: dict[str, Any] = (
-            options | entry.options.model_dump(exclude_defaults=True) | {"overwrite": True}
-        )
+        again: dict[str, Any] = options | entry.read | {"overwrite": True}
         written = {
             "path": output,
             "fingerprint": as_table(output, {}).fingerprint(),

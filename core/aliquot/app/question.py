@@ -12,11 +12,12 @@ from aliquot.app.markdown import escape
 from aliquot.app.settings import Settings
 from aliquot.app.table import PageTable
 from aliquot.display.formatting import shorten
+from aliquot.engine.columns import identifier
 from aliquot.engine.executor import Progress
 from aliquot.sql.estimate import Estimate, start_estimate
 from aliquot.sql.exact_rows import ExactRows
 from aliquot.sql.query import STATISTICS, Query, arity
-from aliquot.sql.sandbox import identifier, sql_names
+from aliquot.sql.sandbox import sql_names
 
 _PRECISIONS = {0.05: "within 5%", 0.01: "within 1%", 0.001: "within 0.1%"}
 _ALL_ROWS = "(all rows)"
@@ -46,7 +47,7 @@ class Question:
         return f"{self.table.python}\nprint({call})"
 
     def command(self, **stop: float) -> str | None:
-        if any(own.read for own in self.joined.values()):
+        if any(own.entry.read for own in self.joined.values()):
             return None  # The command has no reading options for them.
         tables = {name: own.entry.location for name, own in self.joined.items()}
         return self.table.command(self.name, *self.words, table=tables, **self.options, **stop)

@@ -114,7 +114,7 @@ class PageTable:
     @property
     def read(self) -> dict[str, Any]:
         """The reading options that the user set."""
-        return {} if self.is_gone else self.entry.options.model_dump(exclude_defaults=True)
+        return {} if self.is_gone else self.entry.read
 
     @property
     def options(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from aliquot.app.markdown import escape
 from aliquot.app.settings import Settings
 from aliquot.display.charts import ESTIMATE, Chart
 from aliquot.display.document import Code, Document, Notes, Part, Plot, Rows, Style, Text, TextTable
+from aliquot.engine.columns import EXACT_FLOATS
 from aliquot.engine.results import plain
 
 _AMOUNTS = {"A quick look": None, "10% of rows": 0.1, "Every row": 1.0}
@@ -27,7 +28,6 @@ _FIGURE = re.compile(
     r"(?:%| ([KMGT]?)B| s)?(?: to .*| \(.*\))?"
 )
 """A number as `display` writes it: marked, with a unit, or at the start of an interval."""
-_EXACT_IN_A_BROWSER = 2**53
 
 
 def draw(*parts: Part | None, data: Data | None = None) -> None:
@@ -109,7 +109,7 @@ def _sizes(texts: Iterable[str]) -> dict[str, float]:
         if not (found := _FIGURE.fullmatch(text)):
             return {}
         size = float(found[1].replace(",", "")) * 1000 ** " KMGT".index(found[2] or " ")
-        if abs(size) >= _EXACT_IN_A_BROWSER:
+        if abs(size) >= EXACT_FLOATS:
             return {}
         while size in sizes:  # Such as 5 and ≈ 5.
             size = math.nextafter(size, math.inf)
@@ -146,7 +146,7 @@ def _for_a_browser(cells: pl.Series) -> pl.Series:
         cells = cells.str.head(_LONGEST_CELL)
     elif cells.dtype.is_numeric():
         digits = cells.to_physical().cast(pl.Float64)
-        if (digits.is_finite() & (digits.abs() >= _EXACT_IN_A_BROWSER)).any():
+        if (digits.is_finite() & (digits.abs() >= EXACT_FLOATS)).any():
             cells = cells.cast(pl.String)
         elif cells.dtype in (pl.Int128, pl.UInt128):
             cells = cells.cast(pl.Int64)

@@ -15,6 +15,7 @@ import polars as pl
 from aliquot.cleaning import rules as kinds
 from aliquot.cleaning.outliers import outlier_test
 from aliquot.cleaning.rules import OutlierBounds, Rule, Value, as_word
+from aliquot.engine.columns import EXACT_FLOATS
 from aliquot.errors import AliquotError
 from aliquot.io import spellings
 from aliquot.io.schema import TEXT_PLACEHOLDERS, Column
@@ -189,7 +190,7 @@ def _for_exact_comparison(number: float, dtype: pl.DataType) -> float | Decimal:
     if isinstance(number, float) and abs(number) < 1e38:
         if dtype.is_decimal():
             return Decimal(str(number)) if abs(number) > 1e-20 or not number else number
-        if dtype.is_integer() and abs(number) >= 2**53:
+        if dtype.is_integer() and abs(number) >= EXACT_FLOATS:
             return int(number)
     return number
 

@@ -8,7 +8,7 @@ import numpy.typing as npt
 import polars as pl
 
 from aliquot.cleaning.rules import Method, OutlierBounds
-from aliquot.engine.columns import Floats, Integers, floats
+from aliquot.engine.columns import EXACT_FLOATS, Floats, Integers, floats
 from aliquot.io.schema import Column
 from aliquot.sampling.sketches import Range
 
@@ -35,7 +35,7 @@ def fit_column(parsed: pl.Series, method: Method, extremes: Range = _NO_RANGE) -
     if not len(values) or parsed.dtype.is_float():
         return bounds
     first, middle, third = np.quantile(values[:1000], [0.25, 0.5, 0.75]).tolist()
-    if not 2**53 <= abs(middle) < 1e37 or third - first > abs(middle) / 2**40:
+    if not EXACT_FLOATS <= abs(middle) < 1e37 or third - first > abs(middle) / 2**40:
         return bounds
     origin, scale = int(middle), getattr(parsed.dtype, "scale", 0)
     exact = (parsed.to_physical() if parsed.dtype.is_temporal() else parsed).cast(

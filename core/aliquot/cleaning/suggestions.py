@@ -15,7 +15,7 @@ from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import OutlierBounds
 from aliquot.cleaning.text_hints import Hint, about_text, of_cells, quoted
 from aliquot.cleaning.view import CleanedBlocks
-from aliquot.engine.columns import ROW, Floats, cells, floats, words_of
+from aliquot.engine.columns import EXACT_FLOATS, ROW, Floats, cells, floats, words_of
 from aliquot.engine.executor import Progress
 from aliquot.engine.formatting import counted, format_number
 from aliquot.engine.results import Result
@@ -211,7 +211,7 @@ def _as_dates(column: Column, stored: pl.Series, bounds: Range) -> Iterator[Hint
 
 
 def _plainly(number: float) -> Any:
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    return int(number) if number.is_integer() and abs(number) < EXACT_FLOATS else number
 
 
 def _limit(values: Floats, bound: float) -> float:

@@ -80,6 +80,8 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
         with cluster(read.pop("scheduler", None)):
             if "rules" not in read:
                 return command(**arguments)
+            if arguments["source"] is None:
+                raise BadParameter("--rules needs a table to clean")
             rules = aq.Rules.load(read.pop("rules"))
             with open_dataset(arguments["source"], read) as dataset:
                 return command(**arguments | {"source": dataset.clean(rules), "read": {}})
@@ -133,7 +135,7 @@ def _default(option: Any) -> object:
 
 @contextmanager
 def open_dataset(source: str, read: dict[str, Any], *, quiet: bool = False) -> Iterator["Dataset"]:
-    """Any table as blocks. A file is shuffled into the workspace the first time."""
+    """Any table as blocks. A file is sampled into the cache the first time."""
     from aliquot.api import workspace
     from aliquot.api.dataset import Dataset
     from aliquot.api.inputs import as_table
@@ -145,11 +147,13 @@ def open_dataset(source: str, read: dict[str, Any], *, quiet: bool = False) -> I
         yield Dataset(blocks)
 
 
-def check_output(target: str, *inputs: "Table", overwrite: bool) -> None:
-    """Refuse an output before the work for it starts."""
-    from aliquot.io.storage import locate
+def check_output(target: str, *inputs: "Table", overwrite: bool, beside: str | None = None) -> None:
+    """Refuse an output before the work for it starts. `beside` is the command's other output."""
+    from aliquot.io.storage import is_within, locate
     from aliquot.io.transaction import check_absent
 
+    if beside and is_within(locate(target), locate(beside)):
+        raise BadParameter(f"{target} would overwrite part or all of the other output, {beside}")
     check_absent(locate(target), overwrite=overwrite)
     for table in inputs:
         table.check_apart(locate(target))

@@ -78,6 +78,10 @@ def quality(
     options: dict[str, Any] = {"outliers": outliers}
     if reference and all(own.max_drift is None for own in checks.thresholds):
         raise BadParameter("--reference needs --max-drift, or a max_drift in the rules")
+    if limits and (examples or flaws):
+        raise BadParameter("--examples and --flaws check no thresholds; run them by themselves")
+    if suggest and as_json:
+        raise BadParameter("--suggest prints a rule file, not JSON or CSV")
     if checks.thresholds and not (suggest or examples or flaws):
         verdict = _gate(source, read, checks, options | {"reference": reference})
         terminal.show(verdict, as_json)
@@ -102,7 +106,9 @@ def quality(
             for row in result.examples(examples, kind).to_dicts()
         ]
     if as_json:
-        terminal.print_json(rows)
+        import polars as pl
+
+        terminal.print_json(rows, rows=pl.DataFrame(rows, ["class", "source_row", "value"]))
     else:
         from aliquot.display.document import TextTable
 
@@ -163,9 +169,11 @@ def clean(
     read: Reading,
 ) -> None:
     """Apply rules to every row, or preview what they would do."""
+    from aliquot.api.inputs import as_table
+
     loaded = aq.Rules.load(rules)
     if save_rules:
-        check_output(save_rules, overwrite=overwrite)
+        check_output(save_rules, as_table(source, read), overwrite=overwrite, beside=target)
     if target is None:
         with open_dataset(source, read) as dataset:
             cleaned = dataset.clean(loaded)

@@ -1,5 +1,6 @@
 """`aliquot sparse`"""
 
+import re
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
@@ -78,8 +79,9 @@ def sparse(
         raise BadParameter("--split only compares sizes; convert each part by itself")
     if output:
         writer_for(locate(output))
-    for path in filter(None, (output, save_vocabulary)):
-        check_output(path, as_table(source, read), overwrite=overwrite)
+        check_output(output, as_table(source, read), overwrite=overwrite)
+    if save_vocabulary:
+        check_output(save_vocabulary, as_table(source, read), overwrite=overwrite, beside=output)
     result: Sparsity | SparseTable
     with cleaned(source, rules, read) as (table, read):
         options: Group = read | matrix | {"fraction": fraction, "seed": seed}
@@ -99,7 +101,7 @@ def sparse(
 
 
 def _split(words: Names) -> str | dict[str, float] | None:
-    if not words or len(words) == 1:
+    if not words or (len(words) == 1 and not re.fullmatch(r"\w+=[\d.]+", words[0])):
         return words[0] if words else None
     try:
         return {name: float(share) for name, share in pairs(words, "NAME=SHARE").items()}

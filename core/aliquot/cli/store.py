@@ -138,6 +138,7 @@ def rows(
     from aliquot.io.checksums import parquet_output
     from aliquot.io.storage import is_within, locate
     from aliquot.io.transaction import new_file
+    from aliquot.io.writers import SEPARATORS
 
     opened, wanted = _open(store)
     version = opened.at(wanted)
@@ -147,6 +148,8 @@ def rows(
         return
     if is_within(target := locate(output), opened.path):
         raise BadParameter(f"{output} is inside the store; choose another path")
+    if target.suffix.lower() in SEPARATORS:
+        raise BadParameter("--output writes Parquet, so end its name with .parquet")
     with new_file(target, overwrite=overwrite) as draft, parquet_output(draft) as file:
         merged.sink_parquet(file, metadata=version.state.schema.table_schema.metadata())
     terminal.note(f"Wrote {output}.")

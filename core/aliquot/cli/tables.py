@@ -1,4 +1,4 @@
-"""`aliquot app`, `aliquot demo`, `aliquot partition` and `aliquot profile`"""
+"""`aliquot app`, `aliquot demo`, `aliquot partition`, `aliquot refresh` and `aliquot profile`"""
 
 import os
 import subprocess
@@ -188,7 +188,7 @@ def profile(
             open_dataset(source, read, quiet=True) as dataset,
             new_file(locate(html), overwrite=overwrite) as draft,
         ):
-            quality = dataset.quality(confidence=confidence, seed=seed)
+            quality = dataset.quality(fraction=fraction, confidence=confidence, seed=seed)
             draft.write_text(report(result, quality, identifiers=identifiers), encoding="utf-8")
         terminal.note(f"Wrote {html}.")
     if as_json:

@@ -103,3 +103,7 @@ def _without_data(spec: dict[str, Any]) -> dict[str, Any]:
     """Altair gives each layer an empty table of its own, and the chart a theme."""
     kept = {key: part for key, part in spec.items() if key not in ("config", "data", "datasets")}
     return kept | ({"layer": list(map(_without_data, spec["layer"]))} if "layer" in spec else {})
+
+
+def colour(is_exact: bool) -> str:
+    return EXACT if is_exact else ESTIMATE

@@ -7,7 +7,7 @@ To show a new result everywhere, write one function in the display module of its
         return Document.of(Text("Passed." if verdict.passed else "Failed."), Rows(verdict.findings))
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, Literal, Self, TypeVar
@@ -133,6 +133,8 @@ class Step:
 
     document: Document
     python: str = ""
+    identifiers: Sequence[str] = ()
+    """The identifier-like columns that it shows of other tables, which the profile lacks."""
 
 
 def beside(*parts: Part | None) -> Document:

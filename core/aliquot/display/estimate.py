@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, Chart, alt, placed, placed_axis
+from aliquot.display.charts import ACCENT, ESTIMATE, Chart, alt, colour, placed, placed_axis
 from aliquot.display.document import Document, Notes, Part, Plot, Rows, Text, TextTable, describes
 from aliquot.display.formatting import Line, about, group_label, interval, listing, show
 from aliquot.engine.columns import distinct_names
-from aliquot.engine.formatting import counted, format_in_full, format_share
+from aliquot.engine.formatting import counted, format_confidence, format_in_full, format_share
 from aliquot.engine.results import Figure, records
 from aliquot.sql.query import COUNTING
 
@@ -64,7 +64,7 @@ def describe_bootstrap(result: Bootstrap) -> Document:
     ]
     return Document.of(
         Text(
-            f"Bootstrap for the {result.target}, with {result.confidence:.0%} intervals. "
+            f"Bootstrap for the {result.target}, with {format_confidence(result.confidence)} intervals. "
             f"Read {counted(result.rows_read, 'row')}."
         ),
         TextTable(lines),
@@ -264,17 +264,16 @@ def intervals(
 
 
 def _intervals(count: int, is_exact: bool) -> Any:
-    colour = EXACT if is_exact else ESTIMATE
     base = alt.Chart().encode(
         alt.Y("key:N", title=None, axis=placed_axis()), tooltip=[alt.Tooltip("group:N"), *_tips()]
     )
     ticks = alt.Axis(tickCount=5, format=",~f")
     x = alt.X("low:Q", title=None, scale=alt.Scale(zero=False, padding=40), axis=ticks)
-    bars = base.mark_rule(color=colour, strokeWidth=3, opacity=0.6).encode(x, x2="high")
-    dots = base.mark_circle(color=colour, size=70, opacity=1).encode(x="value:Q")
+    bars = base.mark_rule(color=colour(is_exact), strokeWidth=3, opacity=0.6).encode(x, x2="high")
+    dots = base.mark_circle(color=colour(is_exact), size=70, opacity=1).encode(x="value:Q")
     truth = alt.Chart().mark_rule(color=ACCENT, strokeDash=[6, 4]).encode(x="mean(truth):Q")
     labels = base.transform_filter("isValid(datum.value)").mark_text(
-        dy=-12, color=colour, fontSize=13, fontWeight="bold"
+        dy=-12, color=colour(is_exact), fontSize=13, fontWeight="bold"
     )
     layers = [bars, dots, labels.encode(x="value:Q", text="label:N"), truth]
     return alt.LayerChart(layer=layers, height=max(min(300, 80 + 60 * count), 50 + 32 * count))

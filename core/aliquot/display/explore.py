@@ -10,10 +10,10 @@ import polars as pl
 
 from aliquot.display import bins as charts
 from aliquot.display.bins import Layer, Look
-from aliquot.display.charts import ESTIMATE, EXACT, Chart, alt
+from aliquot.display.charts import Chart, alt, colour
 from aliquot.display.document import Document, Notes, Plot, Text, TextTable, beside, describes
 from aliquot.display.formatting import about, interval, shorten, show
-from aliquot.engine.formatting import counted, format_number, format_share
+from aliquot.engine.formatting import counted, format_confidence, format_number, format_share
 from aliquot.engine.results import Figure, Intervals
 from aliquot.exploring.histogram import Histogram, drawn_codes
 from aliquot.sql.query import TOTALS
@@ -30,10 +30,6 @@ if TYPE_CHECKING:
 _MOST_PANELS, _MOST_PICTURES, _IN_A_ROW = 6, 12, 3
 
 
-def colour(is_exact: bool) -> str:
-    return EXACT if is_exact else ESTIMATE
-
-
 def measure_name(measure: Measure) -> str:
     return measure.label if measure.arguments else "Rows"
 
@@ -42,7 +38,7 @@ def basis(reading: Reading) -> str:
     if reading.exact:
         return "Exact."
     share = format_share(reading.rows_read / reading.table_rows)
-    return f"Estimated from {share} of the rows, with {reading.confidence:.0%} intervals."
+    return f"Estimated from {share} of the rows, with {format_confidence(reading.confidence)} intervals."
 
 
 def document(result: Explored, what: str, *parts: Any, quotes: str) -> Document:

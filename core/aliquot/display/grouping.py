@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from aliquot.display.bins import INK, NUMBERS, WHISKER, drawn_limits
-from aliquot.display.charts import MUTED, UNPLACED, Chart, alt, placed, placed_axis
+from aliquot.display.charts import MUTED, UNPLACED, Chart, alt, colour, placed, placed_axis
 from aliquot.display.document import Document, Plot, Text, TextTable, describes
-from aliquot.display.explore import colour, document, estimate_cells, measure_name, period_name
+from aliquot.display.explore import document, estimate_cells, measure_name, period_name
 from aliquot.display.formatting import about, group_label, interval, shorten, show
 from aliquot.engine.columns import distinct_names
 from aliquot.engine.formatting import counted

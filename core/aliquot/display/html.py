@@ -16,7 +16,7 @@ from aliquot.cleaning.quality import Quality
 from aliquot.display import profile as profiles
 from aliquot.display.charts import Chart
 from aliquot.display.document import Code, Document, Plot, Step, Text, describe
-from aliquot.display.identifiers import Redactor, in_profiles, in_result
+from aliquot.display.identifiers import Redactor, in_report, in_result
 from aliquot.engine.results import Result
 from aliquot.io.storage import cache_folder
 from aliquot.io.transaction import new_file
@@ -81,7 +81,7 @@ def report(
     """If the table was cleaned, `raw` is its profile before, as the steps may show either."""
     redactor = Redactor([])
     if not identifiers:
-        redactor = Redactor(in_profiles(profile, raw or profile))
+        redactor = Redactor(in_report(steps, profile, raw or profile))
         profile, steps = redactor.profile(profile), [_redacted(step, redactor) for step in steps]
     joint = profiles.associations(profile) | {"Missing values": profiles.missing_values(profile)}
     sections = Document.of(

@@ -12,10 +12,21 @@ from aliquot.cleaning.export import Cleaning
 from aliquot.cleaning.suggestions import Suggestions
 from aliquot.comparing.comparison import TableComparison
 from aliquot.display.charts import Chart
-from aliquot.display.document import Code, Document, Notes, Part, Plot, Text, TextTable, describe
+from aliquot.display.document import (
+    Code,
+    Document,
+    Notes,
+    Part,
+    Plot,
+    Step,
+    Text,
+    TextTable,
+    describe,
+)
 from aliquot.display.estimate import quoted_in
 from aliquot.display.formatting import Line, listing
 from aliquot.display.split import CLASS
+from aliquot.engine.columns import distinct_names
 from aliquot.engine.formatting import printable
 from aliquot.engine.results import Result
 from aliquot.exploring.looks import Explored
@@ -102,6 +113,11 @@ def in_profiles(*profiles: Profile) -> list[str]:
         )
     )
     return list(dict.fromkeys(names))
+
+
+def in_report(steps: Iterable[Step], *profiles: Profile) -> list[str]:
+    others = (name for step in steps for name in step.identifiers)
+    return list(dict.fromkeys([*in_profiles(*profiles), *others]))
 
 
 def in_frame(rows: pl.DataFrame) -> list[str]:
@@ -225,7 +241,8 @@ class Redactor:
                 return replace(part, lines=[self._line(line, part.quoting) for line in lines])
             case Plot(Chart() as chart):
                 built = chart.built()
-                return replace(part, chart=Chart(self.tree(built.design), self.tree(built.rows)))
+                masked = Chart(self.tree(built.design), self.tree(built.rows))
+                return replace(part, chart=masked, caption=self.text(part.caption))
             case Plot():
                 return part
             case Code(code):
@@ -236,7 +253,8 @@ class Redactor:
         cells = {n: LEFT_OUT if n in self.columns else self.text(cell) for n, cell in line.items()}
         if quoting and (names := self.named_in("\n".join(line.values()))):
             cells[quoting] = f"(left out, as it shows values of {listing(names)})"
-        return cells
+        # A pivot table's columns are named for values.
+        return dict(zip(distinct_names(map(self.text, cells)), cells.values(), strict=True))
 
     def code(self, code: str) -> str:
         """A rule file, or a program that holds one."""

@@ -12,7 +12,7 @@ import polars as pl
 from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt, bars
 from aliquot.display.document import Document, Notes, Plot, Rows, Text, TextTable, beside, describes
 from aliquot.display.formatting import interval, listing, show
-from aliquot.engine.formatting import counted, format_number, format_share
+from aliquot.engine.formatting import counted, format_confidence, format_number, format_share
 from aliquot.engine.results import Figure
 from aliquot.models.metrics import METRICS
 
@@ -66,7 +66,7 @@ def headline(model: Model) -> str:
     if math.isnan(model.score.value):
         return f"{metric} cannot be measured on {rows}."
     return (
-        f"{metric} {show(model.score)} ({report.confidence:.0%} interval {interval(model.score)}) "
+        f"{metric} {show(model.score)} ({format_confidence(report.confidence)} interval {interval(model.score)}) "
         f"on {rows}. Ignoring the features scores {show(model.baseline)}."
     )
 

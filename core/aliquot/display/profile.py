@@ -9,10 +9,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
-from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt, placed, placed_axis
+from aliquot.display.charts import (
+    ACCENT,
+    EXACT,
+    MUTED,
+    Chart,
+    alt,
+    colour,
+    placed,
+    placed_axis,
+)
 from aliquot.display.document import Document, Notes, Plot, Text, TextTable, beside, describes
 from aliquot.display.formatting import Line, about, interval, listing, shorten, show
-from aliquot.engine.formatting import counted, format_number, format_share
+from aliquot.engine.formatting import counted, format_confidence, format_number, format_share
 from aliquot.engine.results import Figure
 from aliquot.stats.column_profile import QUANTILES, ColumnProfile
 
@@ -47,7 +56,7 @@ def headline(profile: Profile) -> str:
         return f"{shape} Every row was read, so every number is exact."
     return (
         f"{shape} Read {format_share(profile.fraction)} of the rows: numbers "
-        f"marked ≈ are estimates with {profile.confidence:.0%} intervals, and all others are exact."
+        f"marked ≈ are estimates with {format_confidence(profile.confidence)} intervals, and all others are exact."
     )
 
 
@@ -260,7 +269,7 @@ def _counted(rows: Figure) -> dict[str, Any]:
         "high": rows.high,
         "shown": show(rows),
         "interval": interval(rows),
-        "colour": EXACT if rows.exact else ESTIMATE,
+        "colour": colour(rows.exact),
     }
 
 

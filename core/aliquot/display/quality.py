@@ -14,7 +14,7 @@ from aliquot.display.document import Code, Document, Notes, Plot, Text, TextTabl
 from aliquot.display.estimate import convergence
 from aliquot.display.formatting import about, show
 from aliquot.engine.columns import col
-from aliquot.engine.formatting import counted, format_share
+from aliquot.engine.formatting import counted, format_confidence, format_share
 from aliquot.engine.results import Bound, Figure
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def flaw_share(flaw: Flaw) -> str:
 def headline(quality: Quality) -> str:
     rows = quality.valid_rows
     valid = _share_figure(rows.value, rows.low, rows.high) or "0%"
-    read = f"Read {format_share(quality.fraction)} of the rows; {quality.confidence:.0%} intervals."
+    read = f"Read {format_share(quality.fraction)} of the rows; {format_confidence(quality.confidence)} intervals."
     basis = "Every row was read." if quality.exact else read
     kinds = ", ".join(dict.fromkeys(flaw.kind for flaw in quality.flaws()))
     flaws = f"There are also {kinds}. " if kinds else ""

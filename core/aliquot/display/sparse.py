@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt, bars
+from aliquot.display.charts import ACCENT, EXACT, MUTED, Chart, alt, bars, colour
 from aliquot.display.document import Document, Notes, Plot, Rows, Text, TextTable, beside, describes
 from aliquot.display.formatting import about
 from aliquot.engine.formatting import counted, format_bytes, format_share
@@ -105,33 +105,33 @@ def sizes(result: Sparsity) -> TextTable:
     return TextTable(list(lines.values()), left=2)
 
 
-def outcome(race: ModelTiming) -> str:
-    ratio = race.dense_seconds / race.csr_seconds
+def outcome(timing: ModelTiming) -> str:
+    ratio = timing.dense_seconds / timing.csr_seconds
     return {
         "CSR": f"CSR is {ratio:.1f} times as fast",
         "dense": f"CSR loses: dense is {1 / ratio:.1f} times as fast",
         "neither": "no real difference",
-    }[race.winner]
+    }[timing.winner]
 
 
 @describes
 def describe_trial(trial: TrainingTimes) -> Document:
-    def chart(race: ModelTiming) -> Plot:
-        times = [("Dense", race.dense_seconds, MUTED), ("CSR", race.csr_seconds, EXACT)]
+    def chart(timing: ModelTiming) -> Plot:
+        times = [("Dense", timing.dense_seconds, MUTED), ("CSR", timing.csr_seconds, EXACT)]
         drawn = bars((name, seconds, f"{seconds:.3g} s", colour) for name, seconds, colour in times)
-        return Plot(drawn, f"{race.model}: {outcome(race)}")
+        return Plot(drawn, f"{timing.model}: {outcome(timing)}")
 
     lines = [
         {
-            "Model": race.model,
-            "Outcome": outcome(race),
-            "Rows": f"{race.rows:,}",
-            "Dense": f"{race.dense_seconds:.3g} s",
-            "CSR": f"{race.csr_seconds:.3g} s",
-            f"Dense {trial.metric}": f"{race.dense_score:.4f}",
-            f"CSR {trial.metric}": f"{race.csr_score:.4f}",
+            "Model": timing.model,
+            "Outcome": outcome(timing),
+            "Rows": f"{timing.rows:,}",
+            "Dense": f"{timing.dense_seconds:.3g} s",
+            "CSR": f"{timing.csr_seconds:.3g} s",
+            f"Dense {trial.metric}": f"{timing.dense_score:.4f}",
+            f"CSR {trial.metric}": f"{timing.csr_score:.4f}",
         }
-        for race in trial.timings
+        for timing in trial.timings
     ]
     basis = (
         "Measured on this machine, each model on as many rows as its share of the budget allowed, "
@@ -276,6 +276,6 @@ def _by_row() -> Any:
 def memory(sparsity: Sparsity) -> Chart:
     whole = sparsity.memory().filter(part=WHOLE)
     return bars(
-        (form, size, about(exact) + format_bytes(size), EXACT if exact else ESTIMATE)
+        (form, size, about(exact) + format_bytes(size), colour(exact))
         for form, size, exact in whole.select("form", "bytes", "exact").rows()
     )

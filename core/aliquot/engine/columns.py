@@ -18,6 +18,9 @@ ROW = "__aliquot_row__"
 MANY_COLUMNS = 500
 """In a wider table, batches are so short that a library's fixed cost for a column dominates."""
 
+EXACT_FLOATS = 2**53
+"""A float holds every integer below this."""
+
 _NUMPY_TYPES = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt8}
 
 Floats = npt.NDArray[np.float64]
@@ -100,6 +103,11 @@ def leaves(values: pl.Series) -> list[pl.Series]:
     if values.dtype == pl.Struct:
         return [leaf for field in values.struct.unnest() for leaf in leaves(field.alias(""))]
     return leaves(values.explode()) if values.dtype.is_nested() else [values]
+
+
+def identifier(name: str) -> str:
+    """A name, quoted for SQL."""
+    return '"' + name.replace('"', '""') + '"'
 
 
 def distinct_names(header: Iterable[str | None]) -> list[str]:

@@ -55,6 +55,10 @@ def format_share(share: float) -> str:
     return ">99.9%" if 0.999 < share < 1 else f"{share * 100:.3g}%"
 
 
+def format_confidence(level: float) -> str:
+    return f"{100 * level:.10g}%"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

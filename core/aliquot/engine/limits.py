@@ -56,7 +56,8 @@ def check_unpacked(size: int, source: str) -> None:
     if size > UNPACKED_BYTES:
         raise LimitError(
             f"{source} unpacks to more than {format_bytes(UNPACKED_BYTES)}, the limit for "
-            "workbooks and uploads. Save it as CSV or Parquet and open it by its path."
+            "workbooks, uploads and packed Stata, SPSS or SAS files. Save it as CSV or Parquet and "
+            "open it by its path."
         )
 
 

@@ -8,7 +8,7 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from aliquot.engine.columns import cells, distinct_names, floats
+from aliquot.engine.columns import EXACT_FLOATS, cells, distinct_names, floats, identifier
 from aliquot.engine.results import Figure
 from aliquot.engine.stopping import StoppingRule
 from aliquot.errors import AliquotError, QueryError
@@ -151,7 +151,7 @@ def trend(blocks: Blocks, time: str, query: Query, every: str | None, plan: Plan
     if query.measures[0].statistic == "count":
         found = _with_empty_periods(found, every, dtype)
     found = replace(found, keys=found.keys.with_columns(_as_given(pl.col("k0"), dtype)))
-    names = [time, *map(_name, query.keys)]
+    names = [time, *(key.name for key in query.keys)]
     reading = found.reading if query.keys else replace(found.reading, unseen_rows=0)
     return Trend(blocks, query.where, reading, query.measures[0], names, every, found)
 
@@ -178,7 +178,7 @@ def pivot(blocks: Blocks, query: Query, count: int, plan: Plan) -> Pivot:
     )
     [total] = whole.figures()
     reading = replace(body.reading, exact=all(own.reading.exact for own in found.values()))
-    down, across = (list(map(_name, own)) for own in (rows, columns))
+    down, across = ([key.name for key in own] for own in (rows, columns))
     return Pivot(
         blocks,
         query.where,
@@ -227,20 +227,20 @@ def _grouped(blocks: Blocks, query: Query, plan: Plan) -> Groups:
     if (keys := answer.keys).width:
         order = keys.select(pl.arg_sort_by(keys.columns, nulls_last=True)).to_series()
         keys = keys[order]
-    *measures, sizes = (
-        pl.DataFrame(dict(zip(ENDS, bands.parts, strict=True)), nan_to_null=True)[order].cast(
-            pl.Int64 if measure.statistic in COUNTING else pl.Float64
-        )
-        for measure, bands in zip(sizing.query.measures, answer.bands, strict=True)
-    )
+    *measures, sizes = (_ends(answer, place)[order] for place in range(len(answer.bands)))
     reading = Reading(
         answer.exact, answer.rows_read, sample.table_rows, sample.confidence, answer.unseen_rows
     )
     return Groups(keys, measures, sizes["value"], reading)
 
 
-def _name(key: Expression) -> str:
-    return key.column or key.label
+def _ends(answer: Answer, place: int) -> pl.DataFrame:
+    """One measure's `ENDS`: as floats, unless those would round an exact answer."""
+    bands = answer.bands[place]
+    if answer.scanned and (np.abs(bands.value) >= EXACT_FLOATS).any():
+        return pl.DataFrame(dict.fromkeys(ENDS, answer.scanned.rows[f"m{place}"]))
+    dtype = pl.Int64 if answer.query.measures[place].statistic in COUNTING else pl.Float64
+    return pl.DataFrame(dict(zip(ENDS, bands.parts, strict=True)), nan_to_null=True).cast(dtype)
 
 
 def _period(name: str, every: str, schema: pl.Schema) -> Expression:
@@ -249,7 +249,7 @@ def _period(name: str, every: str, schema: pl.Schema) -> Expression:
     if not match or (schema[name] == pl.Date and match[2] in "smh"):
         units = ", ".join(unit for unit in UNITS if schema[name] != pl.Date or unit not in "smh")
         raise AliquotError(f"every is {every!r}. Give a count and a unit, such as '1w': {units}.")
-    time = sandbox.identifier(sandbox.sql_names(schema)[name])
+    time = identifier(sandbox.sql_names(schema)[name])
     if zone := getattr(schema[name], "time_zone", None):
         time = f"timezone({sandbox.literal(zone)}, {time})"
     return Expression.parse(f"time_bucket(interval '{match[1]} {UNITS[match[2]]}', {time})", schema)

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
+from aliquot.engine.columns import identifier
 from aliquot.engine.formatting import format_in_full
 from aliquot.sql import sandbox
 from aliquot.sql.query import Expression, evaluate
@@ -90,7 +91,7 @@ def passing(where: Expression | None, rows: Part) -> npt.NDArray[np.bool_]:
 
 def in_bins(bins: Bins, codes: Collection[int], schema: pl.Schema) -> str:
     """SQL for the rows in some bins. Ranges are taken from the first to the last."""
-    name = sandbox.identifier(sandbox.sql_names(schema)[bins.column.name])
+    name = identifier(sandbox.sql_names(schema)[bins.column.name])
     filled = sorted(set(codes) - {len(bins) - 1})
     tests = [f"{name} IS NULL"] if len(filled) < len(set(codes)) else []
     if filled and isinstance(bins, Ranges):
@@ -102,7 +103,7 @@ def in_bins(bins: Bins, codes: Collection[int], schema: pl.Schema) -> str:
 
 def bin_start(bins: Ranges, schema: pl.Schema) -> str:
     """SQL for the edge at which a row's bin starts."""
-    name = sandbox.identifier(sandbox.sql_names(schema)[bins.column.name])
+    name = identifier(sandbox.sql_names(schema)[bins.column.name])
     cases = (f"WHEN {name} >= {edge} THEN {edge}" for edge in map(_literal, bins.edges.reverse()))
     return f"CASE {' '.join(cases)} END"
 

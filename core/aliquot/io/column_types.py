@@ -185,14 +185,16 @@ class _TextColumn:
                 "Say which with the option day_first."
             )
             return None
-        if len(marks) == 1:
+        separator, has_commas = self.options.separator, first.dtype.is_integer()
+        # A workbook, JSON or a database spells its own numbers with a point, whatever its text does.
+        may_be_stored = separator is None and not has_commas and marks == {","}
+        if len(marks) == 1 and not may_be_stored:
             return first if convention(first) in marks else rival
         # Semicolons separate where the comma is the decimal mark, and commas where it is not.
-        separator = self.options.separator
-        if has_commas := first.dtype.is_integer():
+        if has_commas:
             is_clear = separator == "," or self.unit in _WITH_DECIMAL_POINT
         else:
-            is_clear = not self._may_be_thousands()
+            is_clear = not may_be_stored and not self._may_be_thousands()
         if is_clear and separator != ";":
             return first
         self._note(

@@ -28,6 +28,8 @@ from aliquot.io.text import Chunk, Text
 
 _CAREFUL_CELLS = 200_000
 """How many cells are Python objects at a time."""
+_ZLIB = (b"x\x01", b"x^", b"x\xda")
+"""Polars would take text that starts with one of these for compressed data."""
 
 NAME = "the stream"
 _STREAM_BATCH_BYTES = 4 * 10**6
@@ -115,7 +117,7 @@ class _Parser:
 
     def _parse_regular(self, data: bytes) -> pl.DataFrame | None:
         """The chunk's cells, if each of its lines is provably a row of the right width."""
-        if self.dialect.padded or self.dialect.has_stray_quote(data):
+        if self.dialect.padded or self.dialect.has_stray_quote(data) or data.startswith(_ZLIB):
             return None
         try:
             text = self._split_wide(data)

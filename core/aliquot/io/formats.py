@@ -67,7 +67,7 @@ def open_format(file: File, options: ReadOptions) -> Format:
     refuse_binary(file)
     if options.separator is None and is_svmlight(file):
         return Svmlight(file, options)
-    is_json = re.search(r"\.((geo|nd)?json|jsonl)(\.\w+)?$", str(file), re.IGNORECASE)
+    is_json = re.search(r"\.((geo|nd)?json|jsonl)(\.(?![ct]sv$)\w+)?$", str(file), re.IGNORECASE)
     if options.separator is None and options.skip_lines is None and not is_json:
         refuse_other_text(file)
     # Without its NULs and byte order mark, UTF-16 starts as UTF-8 does.

@@ -7,7 +7,7 @@ from typing import Self
 
 import polars as pl
 
-from aliquot.engine.columns import MANY_COLUMNS, cells, present
+from aliquot.engine.columns import EXACT_FLOATS, MANY_COLUMNS, cells, present
 from aliquot.errors import SourceError
 from aliquot.io import amounts, spellings
 from aliquot.io.options import ReadOptions
@@ -17,7 +17,6 @@ from aliquot.io.table import SourceInfo
 
 SAMPLE = 24
 _STACKED_CELLS = 2**16
-EXACT_FLOATS = 2**53
 _IDENTIFIER = r"^\s*(0[0-9][0-9.,]*|\+[0-9]{8,}|[0-9]{19,})\s*$"
 
 MOSTLY = 0.9

@@ -15,11 +15,10 @@ import numpy as np
 import polars as pl
 
 from aliquot.engine import limits
-from aliquot.engine.columns import leaves
+from aliquot.engine.columns import EXACT_FLOATS, leaves
 from aliquot.engine.formatting import format_bytes
 from aliquot.errors import LimitError, SourceError
 from aliquot.io import jsondocuments
-from aliquot.io.inference import EXACT_FLOATS
 from aliquot.io.options import ReadOptions
 from aliquot.io.refusals import refusal
 from aliquot.io.streams import File
@@ -46,7 +45,7 @@ _ADVICE = "A table is an array of objects, or one object on each line."
 class Json:
     def __init__(self, file: File, options: ReadOptions) -> None:
         head, self._origin = file.head(SAMPLE_BYTES), str(file)
-        self._text = Text.of(file, head, options.encoding)
+        self._text, self._decimal = Text.of(file, head, options.encoding), options.decimal
         head = head.decode(self._text.encoding, "ignore").encode()
         start = re.match(rb"(?:\xef\xbb\xbf)?(\s*\[)?", head)
         assert start is not None
@@ -109,7 +108,7 @@ class Json:
     def _fragment(self, chunk: Chunk) -> Fragment:
         if not self._has_lines:
             chunk = replace(chunk, load=partial(_load_items, self._origin, chunk, self._is_array))
-        load = partial(_parse, self._origin, chunk)
+        load = partial(_parse, self._origin, chunk, self._decimal)
         return Fragment(self._origin, 2 * chunk.size, load, chunk.is_in_memory)
 
 
@@ -127,16 +126,30 @@ def _load_items(origin: str, chunk: Chunk, is_array: bool) -> bytes:
     return jsondocuments.as_lines(data)
 
 
-def _parse(origin: str, chunk: Chunk) -> RawBatch:
+def _parse(origin: str, chunk: Chunk, decimal: str | None) -> RawBatch:
     data = chunk.load()
     lines = data.splitlines()
     # Few lines open enough brackets to be worth a closer look.
     if b"[" * (limits.JSON_DEPTH + 1) in data.translate(_AS_BRACKET, _NOT_OPENING):
         _check_depth(lines, origin)
+    data = _quote_long(b"\n".join(map(_with_commas, lines)) if decimal == "," else data)
     try:
-        return RawBatch(_parse_regular(_quote_long(data), origin).lazy(), lines=len(lines))
+        return RawBatch(_parse_regular(data, origin).lazy(), lines=len(lines))
     except pl.exceptions.PolarsError:
-        return _parse_carefully(lines, origin)
+        return _parse_carefully(lines, data.splitlines(), origin)
+
+
+def _with_commas(line: bytes) -> bytes:
+    """Spell its cells' numbers as the file's text does, where `1.234` would be thousands."""
+    depth = end = 0
+
+    def spelled(token: re.Match[bytes]) -> bytes:
+        nonlocal depth, end
+        between, end = line[end : token.start()], token.end()
+        depth += sum(map(between.count, b"[{")) - sum(map(between.count, b"]}"))
+        return b'"%b"' % token[1].replace(b".", b",") if token[1] and depth == 1 else token[0]
+
+    return _TOKEN.sub(spelled, line)
 
 
 def _check_depth(lines: list[bytes], origin: str) -> None:
@@ -198,13 +211,12 @@ def _is_kept(dtype: pl.DataType) -> bool:
     return dtype == pl.Null or (dtype.is_nested() and "Struct({})" not in str(dtype))
 
 
-def _parse_carefully(lines: list[bytes], origin: str) -> RawBatch:
+def _parse_carefully(lines: list[bytes], quoted: list[bytes], origin: str) -> RawBatch:
     rows: list[dict[str, Any]] = []
     rejects, skipped = [], []
-    quoted = _quote_long(b"\n".join(lines)).decode().split("\n")
     for number, (line, exact) in enumerate(zip(map(bytes.decode, lines), quoted, strict=False), 1):
         try:
-            row = json.loads(exact) if line.strip() else None
+            row = json.loads(exact.decode()) if line.strip() else None
         except json.JSONDecodeError as error:
             rejects.append((origin, number, f"not JSON ({error.msg})", line))
             skipped.append(len(rows))
@@ -231,4 +243,5 @@ def _column(values: list[Any], origin: str) -> pl.Series:
     text = (
         v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values
     )
-    return pl.Series(text, dtype=pl.String)
+    # An escape may be half of a character, if its text was cut.
+    return pl.Series((v and v.encode(errors="replace").decode() for v in text), dtype=pl.String)

@@ -174,7 +174,8 @@ def _on_disk(path: Path, root: Path, location: Location) -> tuple[list[PurePath]
     if path == root:
         raise SourceError(f"{location} does not exist.")
     files: list[PurePath] = []
-    for match in map(Path, glob.glob(str(path), recursive=True)):  # noqa: PTH207
+    found = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    for match in map(root.joinpath, found):
         if is_hidden(name := match.relative_to(root)) or _is_in_dataset(name, root):
             continue
         if match.is_dir():

@@ -54,6 +54,8 @@ def members(location: str) -> list[str]:
 def canonical(location: Location | Sequence[Location]) -> str:
     """The one spelling of a location that may be stored and shown. Nothing is opened for it."""
     text = as_text(location)
+    if re.search("[\ud800-\udfff]", text):
+        raise SourceError(f"The name {short_name(text)!a} is not UTF-8. Rename it.")
     if (listed := members(text)) != [text]:
         return as_text(list(map(canonical, listed)))
     if url := DatabaseUrl.parse(text):

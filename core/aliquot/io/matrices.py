@@ -14,10 +14,9 @@ import numpy.typing as npt
 import polars as pl
 import pyarrow as pa
 
-from aliquot.engine.columns import Integers
+from aliquot.engine.columns import EXACT_FLOATS, Integers
 from aliquot.engine.limits import check_memory
 from aliquot.errors import SourceError, first_line
-from aliquot.io.inference import EXACT_FLOATS
 from aliquot.io.options import ReadOptions
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Fragment, RawBatch, SourceInfo

@@ -337,7 +337,7 @@ def _typed(read: Callable[..., _BatchResult[pl.DataFrame]], fragment: Fragment) 
 
 def _are_current(fragments: list[Fragment]) -> bool:
     checks = {fragment.origin: fragment.is_current for fragment in fragments if fragment.is_current}
-    executor = executor_for(locate(fragments[0].origin)) if len(checks) > 1 else Executor(0)
+    executor = executor_for(locate(next(iter(checks)))) if len(checks) > 1 else Executor(0)
     return all(executor.map(call, checks.values()))
 
 

@@ -15,7 +15,7 @@ from typing import Any, Literal, Self, cast
 import polars as pl
 from propcache.api import cached_property
 
-from aliquot.engine.columns import cells, check_names, check_storable, field_names
+from aliquot.engine.columns import ROW, cells, check_names, check_storable, field_names
 from aliquot.io import spellings
 
 Kind = Literal["number", "time", "boolean", "text", "other"]
@@ -176,6 +176,11 @@ class TableSchema:
     @cached_property
     def stored(self) -> pl.Schema:
         return pl.Schema({column.name: column.dtype for column in self})
+
+    @cached_property
+    def numbered(self) -> pl.Schema:
+        """As stored, and followed by the rows' numbers."""
+        return pl.Schema({**self.stored, ROW: pl.Int64()})
 
     @cached_property
     def parsed(self) -> pl.Schema:

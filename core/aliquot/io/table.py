@@ -80,7 +80,7 @@ class Fragment:
 
 
 class Address(BaseModel):
-    """Where a table is, as an absolute path or pattern, and how to read it."""
+    """Where a table is, as a `canonical` location, and how to read it."""
 
     location: str
     options: ReadOptions

@@ -89,6 +89,8 @@ class Transaction:
         draft: AnyPath
         if isinstance(target, Path):
             target = target.resolve()
+            if target.exists() and target.samefile(os.curdir):
+                raise OutputError(f"{target} is the working folder. Name a new folder inside it.")
             draft = _beside(target, "part") / "new"
             self._stage(draft, target, partial(_own_files, target, self._overwrite))
             target.parent.mkdir(parents=True, exist_ok=True)

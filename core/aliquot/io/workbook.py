@@ -26,7 +26,7 @@ _ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?"}
 class Workbook:
     def __init__(self, file: File, options: ReadOptions) -> None:
         self._origin = str(file)
-        sheet, grid, notes = _read(file, options.sheet)
+        sheet, grid, notes = _read(file, options.sheet, options.decimal)
         lines = pl.int_range(1, grid.height + 1, eager=True)
         is_row = _is_filled(grid) & (lines > (options.skip_lines or 0))
         grid, lines = grid.filter(is_row), lines.filter(is_row)
@@ -74,7 +74,9 @@ class Workbook:
         yield Fragment(self._origin, 0, partial(RawBatch, self._text.clear().lazy(), self._rejects))
 
 
-def _read(file: File, wanted: str | None) -> tuple[str, pl.DataFrame, list[str]]:
+def _read(
+    file: File, wanted: str | None, decimal: str | None
+) -> tuple[str, pl.DataFrame, list[str]]:
     """A sheet's name and cells, and notes on them."""
     is_zip, merges, notes = file.head(2) == b"PK", [], []
     if is_zip:
@@ -83,6 +85,8 @@ def _read(file: File, wanted: str | None) -> tuple[str, pl.DataFrame, list[str]]
     try:
         book = fastexcel.read_excel(file.path.read_bytes())
         sheet, grid = _choose_sheet(book, wanted, str(file))
+        if decimal == ",":
+            grid = _with_commas(book, sheet.name, grid)
         if is_zip:
             with file.archive() as archive:
                 merges = merged_down(archive, sheet.name)
@@ -115,6 +119,16 @@ def _choose_sheet(
     if not found:
         raise SourceError(f"Every sheet of {origin} is hidden. Name one with the option sheet.")
     return max(found, key=lambda item: item[1].height)
+
+
+def _with_commas(book: fastexcel.ExcelReader, name: str, grid: pl.DataFrame) -> pl.DataFrame:
+    """Spell stored numbers as the sheet's text does, where `1.234` would be thousands."""
+    # fastexcel makes a boolean of any stored number, and of no text.
+    stored = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="boolean").to_polars()
+    return pl.DataFrame(
+        text.str.replace(r"^(-?[0-9]+)\.", "$1,").zip_with(own.is_not_null(), text)
+        for text, own in zip(grid, stored, strict=True)
+    )
 
 
 def _fill_merged(grid: pl.DataFrame, merges: list[Merge], left: int) -> pl.DataFrame:

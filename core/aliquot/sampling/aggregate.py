@@ -396,7 +396,7 @@ def _scan(
 ) -> S:
     """One attempt at every row, under the types that the reader assumes so far."""
     schema = reader.schema
-    no_rows = pl.Schema({**schema.stored, ROW: pl.Int64()}) if reader.is_numbered else schema.stored
+    no_rows = schema.numbered if reader.is_numbered else schema.stored
     first = aggregate.partial(Batch(schema, -1, no_rows.to_frame))
     works = (partial(_of_rows, own, schema, i) for i, own in enumerate(aggregate.partials()))
     states = reader.map(

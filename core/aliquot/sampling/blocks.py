@@ -228,8 +228,7 @@ class Blocks(Table):
         executor = Executor(cores() if len(indices) > 1 else 0)
         if tables := list(executor.map(partial(self._read_table, names=names), map(int, indices))):
             return restore(pa.concat_tables(tables), self.schema)
-        schema = {**self.schema.stored, ROW: pl.Int64()}
-        return pl.DataFrame(schema={name: schema[name] for name in names})
+        return pl.DataFrame(schema={name: self.schema.numbered[name] for name in names})
 
     def check_files(self) -> None:
         """Name the first block that is missing or cut short, even if no draw would touch it."""
@@ -272,7 +271,7 @@ class Blocks(Table):
         return restore(self.memory.columns(TAILS, [*names, ROW, BLOCK], read), self.schema)
 
     def is_stored(self, name: str | None) -> bool:
-        """Whether this is a column whose values are those that the shuffle measured."""
+        """Whether this is a column whose values are those that the first pass measured."""
         return name is not None
 
     def filters_on_base(self, names: Sequence[str]) -> list[str] | None:

@@ -101,6 +101,11 @@ class Manifest(BaseModel):
             raise DatasetError(f"{folder} is not a dataset. Partition it to make one.")
         return load_versioned(cls, folder / MANIFEST, DatasetError, "Partition the source again.")
 
+    @property
+    def rejection(self) -> str | None:
+        """The note on rows that could not be read, which a Reader puts first."""
+        return self.notes[0] if self.rejected_rows else None
+
     def block_file(self, index: int) -> tuple[str, int, int]:
         """A block's name, rows and bytes. The spare rows are in the place of one more."""
         if self.sampling and index == len(self.block_rows):

@@ -228,7 +228,7 @@ class Gathering:
             for written in results:
                 parts.append(written)
                 progress("Writing blocks", len(parts) * each / len(sizes))
-        no_rows = pl.Schema({**schema.stored, ROW: pl.Int64(), BLOCK: pl.Int64()}).to_frame()
+        no_rows = pl.Schema({**schema.numbered, BLOCK: pl.Int64()}).to_frame()
         return Written(
             [size for part in parts for size in part.file_sizes],
             BlockStats.join(schema, (part.stats for part in parts)),

@@ -23,7 +23,7 @@ def write_subset(whole: Blocks, chosen: Integers, target: AnyPath) -> None:
     tail_rows = whole.tail_rows.filter(pl.col(BLOCK).is_in(list(places)))
     tail_rows = tail_rows.with_columns(pl.col(BLOCK).replace(places))
     with new_run(target, overwrite=False) as new:
-        run, old = new.folder, whole.folder / manifest.run
+        run, old = new.folder, whole.run
         storage.copy((old / block_name(b), run / block_name(place)) for b, place in places.items())
         own = {
             "source": whole.name,

@@ -210,7 +210,7 @@ class Summary:
 
 
 def no_rows(schema: TableSchema) -> pl.DataFrame:
-    return pl.Schema({**schema.stored, ROW: pl.Int64()}).to_frame()
+    return schema.numbered.to_frame()
 
 
 def _start(part: Part) -> int:

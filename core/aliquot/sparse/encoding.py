@@ -13,7 +13,7 @@ import polars as pl
 from propcache.api import cached_property
 from scipy import sparse
 
-from aliquot.engine.columns import cells
+from aliquot.engine.columns import EXACT_FLOATS, cells
 from aliquot.errors import AliquotError
 from aliquot.io import matrices
 from aliquot.io.matrices import Array, Csr
@@ -61,7 +61,6 @@ ESTIMATED = ("LIL", "DOK")
 _POINTER, _LIST, _PAIR, _INTEGER, _FLOAT, _SCALAR = 8, 56, 56, 32, 24, 32
 _SHARED_INTEGERS = 257
 
-LARGEST_WHOLE_FLOAT = 2**53
 _STRIP_CELLS = 2**18
 """So many stay in the processor's cache."""
 _PLAIN_TYPES = {
@@ -279,7 +278,7 @@ def _strip_entries(strip: pl.DataFrame, values: Values) -> Entries | None:
     numbers = numbers.take(places)
     is_finite = np.isfinite(numbers)
     present = numbers if is_finite.all() else numbers[is_finite]
-    if max(-float(present.min(initial=0)), float(present.max(initial=0))) >= LARGEST_WHOLE_FLOAT:
+    if max(-float(present.min(initial=0)), float(present.max(initial=0))) >= EXACT_FLOATS:
         return None
     try:
         stored, gaps = values.cast("", present), values.gaps("", len(numbers) - len(present))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from aliquot.engine.columns import EXACT_FLOATS
 from aliquot.engine.executor import Progress
 from aliquot.engine.results import Figure, Result, plain
 from aliquot.io.matrices import Array, Csr
@@ -18,7 +19,6 @@ from aliquot.sparse.encoding import (
     ADVICE,
     DTYPES,
     ESTIMATED,
-    LARGEST_WHOLE_FLOAT,
     Encoder,
     FormatSizes,
     Values,
@@ -99,7 +99,7 @@ def _fitting(data: Array) -> frozenset[str]:
     if np.array_equal(data.astype(np.float32), data, equal_nan=True):
         fitting.add("float32")
     low, high = data.min(initial=0), data.max(initial=0)
-    if max(-low, high) < LARGEST_WHOLE_FLOAT and np.array_equal(np.rint(data), data):
+    if max(-low, high) < EXACT_FLOATS and np.array_equal(np.rint(data), data):
         ranges = {name: np.iinfo(name) for name in DTYPES if "int" in name}
         fitting |= {name for name, holds in ranges.items() if holds.min <= low <= high <= holds.max}
     return frozenset(fitting)

@@ -13,6 +13,7 @@ from propcache.api import cached_property
 from pydantic import BeforeValidator, Field, PositiveFloat
 from scipy import sparse
 
+from aliquot.engine.columns import EXACT_FLOATS
 from aliquot.engine.executor import Progress, silent
 from aliquot.engine.formatting import counted, format_bytes
 from aliquot.engine.limits import check_memory
@@ -205,7 +206,7 @@ def _for_svmlight(values: Array) -> Array:
     """Integers keep every digit. Its readers hold floats, so one that those would round is refused."""
     if values.dtype.kind not in "iu":
         return values.astype(np.float64)
-    for value in values[(values > 2**53) | (values < -(2**53))].tolist():
+    for value in values[(values > EXACT_FLOATS) | (values < -EXACT_FLOATS)].tolist():
         if float(value) != value:
             raise AliquotError(
                 f"The matrix holds {value}, which svmlight's floats would round. Write .npz or .mtx."

@@ -291,8 +291,9 @@ def _extreme(statistic: str, ordered: Ordered, rest: Ends, bounds: Ends) -> Inte
     """Unread rows lie within `rest`, so an extreme seen beyond it is the table's own."""
     seen = ordered.quantile(statistic == "max")
     if statistic == "max":
-        return Intervals(seen, np.fmax(seen, bounds[0]), np.fmax(seen, rest[1]))
-    return Intervals(seen, np.fmin(seen, rest[0]), np.fmin(seen, bounds[1]))
+        return Intervals(seen, low := np.fmax(seen, bounds[0]), np.fmax(low, rest[1]))
+    high = np.fmin(seen, bounds[1])
+    return Intervals(seen, np.fmin(high, rest[0]), high)
 
 
 def _distinct(measure: Measure, matches: Matches, ordered: Ordered) -> Intervals:
@@ -368,7 +369,8 @@ def _most_groups(matcher: Matcher) -> float:
         elif key.column and (known := blocks.known_values(key.column)):
             most = known.values.n_unique()  # Rules that drop rows make no new values.
         if where or not key.column:
-            most = min(most, key.tree.count_values(has_nulls, where.tree if where else None))
+            tree, types = where.tree if where else None, blocks.schema.parsed
+            most = min(most, key.tree.count_values(has_nulls, types, tree))
         return most
 
     return math.prod(map(count, matcher.query.keys))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from numbers import Number
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -14,7 +15,7 @@ import polars as pl
 
 from aliquot.engine.columns import distinct_names
 from aliquot.engine.executor import Progress, silent
-from aliquot.engine.formatting import counted
+from aliquot.engine.formatting import counted, format_confidence
 from aliquot.engine.options import Seed, validated
 from aliquot.engine.results import Bound, Figure, Result, scalars
 from aliquot.engine.stopping import STEP_GROWTH, Stop, StoppingRule
@@ -122,7 +123,7 @@ class Estimate(Result):
 
     @property
     def rows_read(self) -> int:
-        """Zero for an answer that the shuffle recorded."""
+        """Zero for an answer that a pass recorded."""
         return self.run.result.rows_read
 
     @property
@@ -164,7 +165,7 @@ class Estimate(Result):
         if self.is_final:
             return "exact" if self.exact else "rounded"
         are_bounds = len(self.bounds) == len(self.measure_names)
-        return "certain bounds" if are_bounds else f"{self.confidence:.0%} intervals"
+        return "certain bounds" if are_bounds else f"{format_confidence(self.confidence)} intervals"
 
     @property
     def notes(self) -> list[str]:
@@ -261,6 +262,8 @@ class Estimate(Result):
         (a, a_low, a_high), (b, b_low, b_high) = (
             _group_row(self._working, keys, key, source) for key in (first, second)
         )
+        if not isinstance(a, Number):
+            raise QueryError(f"A difference needs numbers, and {self.label(column)} is not one.")
         if self.is_final or first == second:
             return Figure(a - b, a - b, a - b, self.exact or not self.is_final)
         # These may be wrong together in any way.
@@ -331,7 +334,7 @@ class Estimate(Result):
             self.answer.matcher, self._measure(column), self.run.order
         )
         query = self.answer.query
-        names = distinct_names(key.column or key.label for key in query.keys)
+        names = distinct_names(key.name for key in query.keys)
         return values.select(
             _group(dict(zip(names, query.key_names, strict=True))), "block", "value"
         )

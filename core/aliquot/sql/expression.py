@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 import polars as pl
 from propcache.api import cached_property
 
-from aliquot.engine.columns import check_names
+from aliquot.engine.columns import check_names, identifier
 from aliquot.errors import QueryError
 from aliquot.sampling.sketches import Range
 from aliquot.sql import sandbox
@@ -41,7 +41,7 @@ class Expression:
         """A column's exact name stands for that column; anything else is read as SQL."""
         names = sandbox.sql_names(schema)
         if text in names:
-            return cls(text, f"({sandbox.identifier(names[text])})", {text: names[text]}, text)
+            return cls(text, f"({identifier(names[text])})", {text: names[text]}, text)
         tree = _tree_type().checked(text, names)
         if tree.is_unknown_name:
             check_names([text], names)
@@ -52,6 +52,11 @@ class Expression:
         # The line ends after it, as it may end in a comment.
         return cls(text, f"({text}\n)" if "--" in text else f"({text})", tree.columns, tree.column)
 
+    @property
+    def name(self) -> str:
+        """What to call it in a result."""
+        return self.column or self.label
+
     @cached_property
     def tree(self) -> "ExpressionTree":
         return _tree_type().of(self.sql, self.columns)
@@ -60,7 +65,7 @@ class Expression:
     def canonical(self) -> str:
         """The same for every spelling of it."""
         if self.column:
-            return sandbox.identifier(self.columns[self.column])
+            return identifier(self.columns[self.column])
         return self.tree.canonical
 
     @cached_property

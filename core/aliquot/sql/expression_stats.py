@@ -16,7 +16,7 @@ import polars as pl
 import pyarrow as pa
 from pydantic import BaseModel
 
-from aliquot.engine.columns import ROW, floats
+from aliquot.engine.columns import ROW, floats, identifier
 from aliquot.engine.executor import Executor, Progress
 from aliquot.errors import AliquotError, DatasetError, QueryError
 from aliquot.io.checksums import dump_versioned, load_versioned
@@ -29,7 +29,6 @@ from aliquot.sampling.blockwise import rows_numbered
 from aliquot.sampling.column_stats import BlockStats, ColumnStats
 from aliquot.sampling.packing import read_table, restore, to_array, write_frame
 from aliquot.sampling.sketches import BLOCK, Range, TailSketch, beyond, choose_ranges, tail_size
-from aliquot.sql import sandbox
 from aliquot.sql.expression import UNKNOWN
 from aliquot.sql.query import Expression, evaluate
 
@@ -173,7 +172,7 @@ class _Measuring(Aggregate[_State, _State]):
 def _measure(expression: Expression, table: pa.Table) -> _Measured | None:
     if not table.num_rows:
         return _Measured()
-    select = [f"{expression.sql}::double as {sandbox.identifier(_VALUE)}"]
+    select = [f"{expression.sql}::double as {identifier(_VALUE)}"]
     try:
         rows = evaluate(select, [expression], table).with_columns(pl.Series(ROW, table[ROW]))
     except QueryError:

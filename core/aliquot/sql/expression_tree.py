@@ -8,6 +8,7 @@ from itertools import product
 from typing import Self
 
 import numpy as np
+import polars as pl
 from propcache.api import cached_property
 from sqlglot import exp
 
@@ -28,8 +29,8 @@ _RISING: dict[str, Callable[[float], float]] = {
     "ceil": math.ceil,
 }
 _OPERATORS: dict[type, str] = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/"}
-_TRUTHS = (exp.Predicate, exp.Connector, exp.Not, exp.Boolean)
-_TRUTH_FUNCTIONS = ("contains", "starts_with", "ends_with", "regexp_matches")
+_BOOLEANS = (exp.Predicate, exp.Connector, exp.Not, exp.Boolean)
+_BOOLEAN_FUNCTIONS = ("contains", "starts_with", "ends_with", "regexp_matches")
 _DATE_PARTS = {
     **dict.fromkeys(("dayofweek", "dow", "weekday"), (0, 6)),
     **dict.fromkeys(("day", "dayofmonth"), (1, 31)),
@@ -39,6 +40,7 @@ _DATE_PARTS = {
     "hour": (0, 23),
     "minute": (0, 59),
 }
+_MAKE_TIMES = ("timezone", "time_bucket", "to_timestamp", "strptime", "make_date")
 _DATE_NAMES = {"dayname": 7, "monthname": 12}
 _NULL: Range = (math.inf, -math.inf)
 """It adds nothing to a union."""
@@ -138,7 +140,9 @@ class ExpressionTree:
 
         return _range(self.node, of_column)
 
-    def count_values(self, has_nulls: Callable[[str], bool], where: Self | None) -> float:
+    def count_values(
+        self, has_nulls: Callable[[str], bool], types: pl.Schema, where: Self | None
+    ) -> float:
         """At most how many values it has where a filter holds, null included. It may be infinite."""
         may_be_null = self.is_joined or any(map(has_nulls, self.columns))
         listed = (
@@ -147,7 +151,25 @@ class ExpressionTree:
             if isinstance(part, exp.In | exp.EQ) and self._is_same(part.this)
             if _lists_constants(part)
         )
-        return min(_count_values(self.node, may_be_null), *listed, math.inf)
+        whole = (
+            own.expression or own.expressions[-1] for own in self.node.walk() if _date_part(own)
+        )
+        # A month has 31 days at most, but an interval any number.
+        is_bounded = all(self._is_time(node, types) for node in whole)
+        return min([_count_values(self.node, may_be_null) if is_bounded else math.inf, *listed])
+
+    def _is_time(self, node: exp.Expr, types: pl.Schema) -> bool:
+        """Whether it is certain to be a date or a time, and no interval."""
+        match node := bare(node):
+            case exp.Cast():
+                return node.to.this in exp.DataType.TEMPORAL_TYPES
+            case exp.Add() | exp.Sub():
+                return isinstance(bare(node.right), exp.Interval) and self._is_time(
+                    node.left, types
+                )
+        if name := self._column_at(node):
+            return types[name] != pl.Duration
+        return isinstance(node, exp.AtTimeZone) or function_name(node) in _MAKE_TIMES
 
     def _is_same(self, node: exp.Expr) -> bool:
         return replace(self, node=bare(node)).canonical == self.canonical
@@ -212,8 +234,8 @@ def _date_part(node: exp.Expr) -> Range | None:
     return _DATE_PARTS.get(name.lower())
 
 
-def _is_truth(node: exp.Expr) -> bool:
-    return isinstance(node, _TRUTHS) or function_name(node) in _TRUTH_FUNCTIONS
+def _is_boolean(node: exp.Expr) -> bool:
+    return isinstance(node, _BOOLEANS) or function_name(node) in _BOOLEAN_FUNCTIONS
 
 
 def _count_values(node: exp.Expr, may_be_null: bool) -> float:
@@ -232,7 +254,7 @@ def _count_values(node: exp.Expr, may_be_null: bool) -> float:
     nulls = bool(may_be_null or makes_null)
     if part := _date_part(node):
         return part[1] - part[0] + 1 + nulls
-    return nulls + (2 if _is_truth(node) else _DATE_NAMES.get(function_name(node), math.inf))
+    return nulls + (2 if _is_boolean(node) else _DATE_NAMES.get(function_name(node), math.inf))
 
 
 def _range(node: exp.Expr, columns: Callable[[exp.Column], Range]) -> Range:
@@ -246,7 +268,7 @@ def _range(node: exp.Expr, columns: Callable[[exp.Column], Range]) -> Range:
         return (float(node.name),) * 2 if node.is_number else UNKNOWN
     if isinstance(node, exp.Null):
         return _NULL
-    if _is_truth(node):
+    if _is_boolean(node):
         return 0, 1
     if isinstance(node, exp.Cast):
         low, high = of(node.this)

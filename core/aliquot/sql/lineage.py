@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
+from aliquot.engine.columns import identifier
 from aliquot.sql.exact_rows import Select
 from aliquot.sql.normalise import is_aggregate, own_nodes, sources
 from aliquot.sql.plan import GROUP, REPLICATE, Grouping, NotEstimable, Remainder, Sort
 from aliquot.sql.query import TOTALS
-from aliquot.sql.sandbox import identifier
 from aliquot.sql.syntax import bare, conjuncts, function_name, render
 
 _NEIGHBOURS = ("lag", "lead", "first_value", "last_value", "nth_value", "first", "last")

@@ -8,7 +8,8 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.qualify import qualify
 
-from aliquot.sql import sandbox, syntax
+from aliquot.engine.columns import identifier
+from aliquot.sql import syntax
 from aliquot.sql.expression_tree import other_alias
 from aliquot.sql.plan import NotEstimable
 from aliquot.sql.sandbox import TABLE
@@ -98,7 +99,7 @@ def _filtered(cell: exp.Expr, values: Iterable[tuple[exp.Expr, exp.Expr]]) -> ex
 def qualified(tree: exp.Expr, schemas: Mapping[str, Iterable[str]]) -> exp.Expr:
     """With stars, ordinals and aliases resolved, and a name of its own for each table in a FROM."""
     schema: dict[str, object] = {
-        sandbox.identifier(table): {sandbox.identifier(name): "unknown" for name in names}
+        identifier(table): {identifier(name): "unknown" for name in names}
         for table, names in schemas.items()
     }
     try:

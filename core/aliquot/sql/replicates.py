@@ -32,7 +32,7 @@ _FAR = 1e6
 
 
 @lru_cache(32)
-def _dealt(rows: int) -> npt.NDArray[np.uint8]:
+def _bucket_assignment(rows: int) -> npt.NDArray[np.uint8]:
     return (np.random.default_rng(0).permutation(rows) % _BUCKETS).astype(np.uint8)
 
 
@@ -40,7 +40,7 @@ def in_buckets(rows: Rows, batch_rows: int, batch: int) -> Rows:
     """With buckets for their `places`. All get equally many of the batch's rows."""
     assert rows.places is not None
     shift = np.random.default_rng(batch + 1).integers(max(batch_rows, 1))
-    return replace(rows, places=np.roll(_dealt(batch_rows), shift).take(rows.places))
+    return replace(rows, places=np.roll(_bucket_assignment(batch_rows), shift).take(rows.places))
 
 
 @cache

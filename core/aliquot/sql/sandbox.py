@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import polars as pl
 import pyarrow as pa
 
-from aliquot.engine.columns import ROW, check_names
+from aliquot.engine.columns import ROW, check_names, identifier
 from aliquot.engine.executor import cores
 from aliquot.engine.formatting import parse_bytes
 from aliquot.errors import AliquotError, QueryError, first_line
@@ -212,10 +212,6 @@ def naming_columns(names: Collection[str]) -> Iterator[None]:
                 "An aggregate cannot stand where a row's own value is meant."
             ) from None
         raise
-
-
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def literal(text: str) -> str:

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING
 import polars as pl
 import pyarrow as pa
 
+from aliquot.engine.columns import identifier
 from aliquot.engine.executor import Progress
 from aliquot.sampling.aggregate import every_row
 from aliquot.sampling.blocks import Blocks
 from aliquot.sql import sandbox
 from aliquot.sql.expression import Expression
-from aliquot.sql.sandbox import NO_TABLES, TABLE, Stored, identifier
+from aliquot.sql.sandbox import NO_TABLES, TABLE, Stored
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -12,6 +12,7 @@ import polars as pl
 from cachetools import LRUCache, cached
 from sqlglot import exp
 
+from aliquot.engine.columns import EXACT_FLOATS
 from aliquot.engine.executor import Executor, Progress, silent
 from aliquot.engine.stopping import Stop
 from aliquot.errors import QueryError
@@ -152,7 +153,7 @@ def _roundings(
             continue
         for name in syntax.columns_used(node, columns):
             dtype, reach = schema[name], max(map(abs, blocks.bounds(name)))
-            if dtype.is_numeric() and 2**53 <= reach < math.inf and not dtype.is_float():
+            if dtype.is_numeric() and EXACT_FLOATS <= reach < math.inf and not dtype.is_float():
                 rounds = f"DuckDB's {function} rounds the values of {name!r}"
                 yield f"Not exact: {rounds}. `estimate` keeps every digit.", True
             elif interpolates and dtype.is_decimal():

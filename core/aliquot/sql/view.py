@@ -23,7 +23,7 @@ class View:
 
     @classmethod
     def of(cls, query: Query) -> Self:
-        keys = zip(query.key_names, (key.column or key.label for key in query.keys), strict=True)
+        keys = zip(query.key_names, (key.name for key in query.keys), strict=True)
         return cls((*keys, ("m0", "value")), ends=("low", "high"), yielding="k")
 
     def show(self, working: pl.DataFrame) -> pl.DataFrame:

@@ -83,7 +83,7 @@ class Categories:
     def codes(self, values: pl.Series) -> Codes:
         count = len(self.values)
         known = pl.Enum(self.values.cast(pl.String))
-        words = (values if count else values.is_null()).cast(pl.String)
+        words = (_plain(values) if count else values.is_null()).cast(pl.String)
         places = words.cast(known, strict=False).to_physical().cast(pl.UInt32)
         return _with_missing(places.fill_null(count).to_numpy(), values, len(self))
 
@@ -102,7 +102,10 @@ class Ranges:
     def at(cls, column: Column, edges: list[Any]) -> Self:
         """With a user's own edges."""
         dtype = pl.Float64 if column.kind == "number" else column.parsed_dtype
-        typed = pl.Series(edges, strict=False).cast(dtype, strict=False)
+        try:
+            typed = pl.Series(edges, strict=False).cast(dtype, strict=False)
+        except pl.exceptions.PolarsError:
+            typed = pl.Series(dtype=dtype)
         if len(typed) < 2 or typed.has_nulls() or not (np.diff(floats(typed)) > 0).all():
             raise AliquotError(
                 f"The edges of the bins of {column.name!r} must be two or more rising values of "
@@ -247,6 +250,8 @@ def _round_edges(valid: pl.Series, seen: pl.Series, count: int) -> tuple[Floats,
 
 
 def _plain(values: pl.Series) -> pl.Series:
+    if values.dtype.is_float():
+        return values.replace(0, 0)  # As text, -0.0 is not 0.0.
     return values.cast(pl.String) if values.dtype in (pl.Categorical, pl.Enum) else values
 
 

@@ -1,4 +1,4 @@
-"""The profile of one column: exact statistics from the shuffle, and its shape from a sample."""
+"""The profile of one column: exact statistics from the first pass, and its shape from a sample."""
 
 import math
 from collections.abc import Callable, Iterable

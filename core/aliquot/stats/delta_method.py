@@ -37,7 +37,7 @@ class Rows:
     groups: Integers
     values: dict[str, Floats]
     places: npt.NDArray[np.integer] | None = None
-    """Each one's place in its batch, or the bucket dealt to it, for those who need to know."""
+    """Each one's place in its batch, or the bucket assigned to it."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> "Rows":

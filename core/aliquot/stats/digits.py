@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from aliquot.engine.columns import Floats, floats
+from aliquot.engine.columns import EXACT_FLOATS, Floats, floats
 from aliquot.engine.results import has_nanoseconds
 from aliquot.sampling.column_stats import ColumnStats
 
@@ -87,7 +87,7 @@ def plainest(values: pl.Series) -> pl.Series:
     if values.dtype.is_float():
         return values.cast(pl.Float64).fill_nan(None)
     numbers = values.drop_nulls().to_list()
-    if all(abs(v) < 2**53 and Decimal(repr(float(v))) == v for v in numbers):
+    if all(abs(v) < EXACT_FLOATS and Decimal(repr(float(v))) == v for v in numbers):
         return pl.Series([v if v is None else float(v) for v in values], dtype=pl.Float64)
     is_whole = values.dtype.is_decimal() and all(v == int(v) and abs(v) < 2**63 for v in numbers)
     return values.cast(pl.Int64) if is_whole else values

@@ -16,6 +16,7 @@ from aliquot.io.schema import Column
 from aliquot.sampling.aggregate import Batch, Sample, execute
 from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.blockwise import Listing, measure
+from aliquot.stats.bins import MISSING, OTHER
 
 R = TypeVar("R")
 
@@ -225,10 +226,10 @@ def decile_bins(column: Column, values: pl.Series) -> tuple[Integers, list[str]]
         counted = sample.cast(pl.String).rename("value").value_counts()
         words = counted.sort("count", "value", descending=[True, False])["value"].head(_BINS - 1)
         places = values.cast(pl.String).cast(pl.Enum(words), strict=False).to_physical()
-        codes, labels = places.fill_null(len(words)).to_numpy(), [*words, "(other)"]
+        codes, labels = places.fill_null(len(words)).to_numpy(), [*words, OTHER]
     if values.has_nulls():
         codes = np.where(values.is_null().to_numpy(), len(labels), codes)
-    return codes.astype(np.int64), [*labels, "(missing)"]
+    return codes.astype(np.int64), [*labels, MISSING]
 
 
 def _crosstab(part: Integers, codes: Integers, bins: int = _BINS + 1) -> Integers:

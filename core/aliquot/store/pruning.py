@@ -5,6 +5,7 @@ from contextlib import suppress
 import polars as pl
 from sqlglot import exp
 
+from aliquot.engine.columns import identifier
 from aliquot.errors import QueryError
 from aliquot.sql import sandbox, syntax
 from aliquot.store.partitions import Partitions
@@ -40,7 +41,7 @@ def _matching_scan(scan: exp.Table, partitions: Partitions, aliases: dict[str, s
     if select is None or scan.alias_column_names:
         return chosen
     columns = {alias.lower() for alias in aliases.values()}
-    values, source = partitions.values, f"{sandbox.TABLE} as {sandbox.identifier(called)}"
+    values, source = partitions.values, f"{sandbox.TABLE} as {identifier(called)}"
     for condition in syntax.conjuncts(select.args.get("where")):
         if all(_is_constant(node, called.lower(), columns) for node in condition.walk()):
             # What fails here either fails again in the query, or is guarded there.

@@ -11,8 +11,8 @@ import pyarrow as pa
 from propcache.api import cached_property
 
 from aliquot.engine import limits
-from aliquot.engine.columns import cells
-from aliquot.io.inference import EXACT_FLOATS, storable
+from aliquot.engine.columns import EXACT_FLOATS, cells
+from aliquot.io.inference import storable
 from aliquot.io.schema import TEXT_PLACEHOLDERS, Column, TableSchema, check_schema
 from aliquot.sampling.manifest import encode_schema
 from aliquot.store.spec import RESERVED, BatchError, Spec

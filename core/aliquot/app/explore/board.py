@@ -27,7 +27,7 @@ _STATISTICS = {
     "Std. deviation": ("std", None),
     "Minimum": ("min", None),
     "Maximum": ("max", None),
-    "Median deviation": ("mad", None),
+    "Median abs. deviation": ("mad", None),
     "Skewness": ("skew", None),
     "Kurtosis": ("kurtosis", None),
 }

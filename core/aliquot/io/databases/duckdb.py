@@ -12,14 +12,13 @@ import duckdb
 import polars as pl
 from propcache.api import cached_property
 
-from aliquot.engine.columns import ROW, distinct_names
+from aliquot.engine.columns import ROW, distinct_names, identifier
 from aliquot.errors import SourceError, first_line
 from aliquot.io.databases.queries import (
     QueryTable,
     Relation,
     choose,
     database_file,
-    quoted,
     stamp_of,
     subquery,
 )
@@ -196,7 +195,7 @@ def for_arrow(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
 def _selectors(relation: duckdb.DuckDBPyRelation) -> dict[str, str]:
     columns = zip(distinct_names(relation.columns), relation.types, strict=True)
     return {
-        name: f"#{place}{_cast(dtype)} AS {quoted(name)}"
+        name: f"#{place}{_cast(dtype)} AS {identifier(name)}"
         for place, (name, dtype) in enumerate(columns, 1)
     }
 

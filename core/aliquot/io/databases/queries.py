@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from aliquot.engine.columns import identifier
 from aliquot.errors import SourceError
 from aliquot.io.locations import DatabaseUrl
 from aliquot.io.options import ReadOptions
@@ -31,11 +32,7 @@ class Relation:
 
     @property
     def sql(self) -> str:
-        return f"{quoted(self.schema)}.{quoted(self.name)}"
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+        return f"{identifier(self.schema)}.{identifier(self.name)}"
 
 
 def choose(url: DatabaseUrl, relations: Iterable[Relation]) -> Relation:
