@@ -169,7 +169,8 @@ def test_a_dataset_and_its_results_keep_their_scheduler(dataset, table, dask, tr
 
 
 def test_quality(dataset, dask, traffic):
-    there, here = dataset.clean(RULES, scheduler=dask.address), dataset.clean(RULES)
+    unseen = RULES.add(do="filter", where="x < 2.5")  # A count of rows is remembered.
+    there, here = dataset.clean(unseen, scheduler=dask.address), dataset.clean(unseen)
     with traffic():
         assert there.n_rows == here.n_rows
     assert_frame_equal(there.profile().to_frame(), here.profile().to_frame())

@@ -193,3 +193,20 @@ def test_a_test_table_that_was_cleaned_already_gets_a_note():
     rules = aq.Rules().add(do="derive", column="x", sql="ln(x)")
     cleaned, test = aq.open(rows[::2]).clean(rules), rules.apply(rows[1::2])
     assert "cleaned already" in cleaned.train("y", model="linear", test=test).notes[-1]
+
+
+def test_a_refreshed_dataset_has_the_rules_that_all_its_files_share(tmp_path):
+    rows = pl.DataFrame({"x": range(1, 201)}).with_columns(y=pl.col("x").log())
+    rules, months = aq.Rules().add(do="derive", column="x", sql="ln(x)"), tmp_path / "months"
+    months.mkdir()
+
+    def carried():
+        return len(aq.open(months).train("y", model="linear").rules)
+
+    for month in range(3):
+        aq.clean(rows + 200 * month, months / f"{month}.parquet", rules)
+        assert carried() == 1
+    rows.cast(float).write_parquet(months / "3.parquet")
+    assert carried() == 0
+    (months / "3.parquet").unlink()
+    assert carried() == 1

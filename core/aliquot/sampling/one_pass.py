@@ -28,7 +28,7 @@ from aliquot.io.batches import as_codes
 from aliquot.io.exchange import exchange_in
 from aliquot.io.read_log import PartLog
 from aliquot.io.reader import Reader
-from aliquot.io.schema import TableSchema
+from aliquot.io.schema import CleanedBy, TableSchema
 from aliquot.io.storage import AnyPath
 from aliquot.io.table import REJECTS, Table
 from aliquot.io.transaction import check_not_source
@@ -311,10 +311,17 @@ class _Job:
             block_bytes=written.file_sizes[: len(sizes)],
             table_rows=rows if kept < rows else None,
             sampling=sampling,
+            cleanings=self._cleanings(reader.source, unchanged),
         )
         summary.write(self.run.folder)
         self.run.commit(manifest, stats, tail_rows, reader.log.rejects, summary.sketch.groups)
         return manifest
+
+    def _cleanings(self, new: Table, unchanged: Unchanged | None) -> list[CleanedBy]:
+        """Known parts are opened again only if they were not all cleaned alike."""
+        if unchanged is None or len(known := unchanged.blocks.cleanings() or [[]]) > 1:
+            return self.source.cleanings()
+        return known + [own for own in new.cleanings() if own not in known]
 
     def _complete_log(self, reader: Reader, summary: Summary, known: dict[str, PartLog]) -> None:
         """So that the reader's notes are of the whole table."""

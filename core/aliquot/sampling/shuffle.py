@@ -106,6 +106,7 @@ def shuffle(
             wanted_block_rows=block_rows,
             block_rows=sizes.tolist(),
             block_bytes=written.file_sizes,
+            cleanings=source.cleanings(),
         )
         run.commit(manifest, written.stats, written.tail_rows, reader.log.rejects, sketch.groups)
     return manifest
@@ -138,7 +139,6 @@ def manifest_of(
         source=source.name,
         fingerprint=reader.fingerprint,
         origin=source.address(),
-        cleanings=source.cleanings(),
         read_options=reader.info.options,
         notes=reader.notes,
         rejected_rows=reader.log.rejects.height,
