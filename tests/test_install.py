@@ -20,6 +20,7 @@ import pathlib, sys, writer
 for name in writer.MODELS:
     writer.check(pathlib.Path(sys.argv[1], f"{name}.aqm"))
 """
+PANDAS_COMES_BEFORE_THREADS = "import sys, aliquot.models.learners; sys.modules['pandas']"
 pytestmark = pytest.mark.install
 
 
@@ -97,6 +98,7 @@ def test_models_outlive_a_release_of_scikit_learn(origins, tmp_path):
         pythons.append(
             install(version, tmp_path / version, origins["wheel"], f"scikit-learn{release}")
         )
+        run(pythons[-1], "-c", PANDAS_COMES_BEFORE_THREADS, env=outside_checkout())
         saved.append(tmp_path / f"models-{version}")
         run(pythons[-1], writer.__file__, saved[-1], *writer.MODELS, env=outside_checkout())
     for python, folder in zip(pythons, reversed(saved), strict=True):

@@ -10,6 +10,9 @@ from itertools import count, islice
 from typing import Any, Self
 
 import numpy as np
+
+# scikit-learn looks for it in sys.modules, and fails if another thread has imported half of it.
+import pandas  # noqa: F401
 import polars as pl
 from sklearn import ensemble, linear_model, tree
 from sklearn.base import clone, is_classifier, is_regressor
