@@ -11,9 +11,9 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-import aliquot as aq
 from benchmarks.harness import REPEATS, Line, cold, duration, no_slower, scratch
 from benchmarks.inputs import blocks, lineitem, wide
+from benchmarks.opening import first_profile
 from benchmarks.servers import HOST, free_ports, process, wait_until
 
 _CHART, _GRID = ".marks", "[data-testid=stDataFrame] canvas"
@@ -27,7 +27,7 @@ PAGES = {
     "Sparsity": ("of the cells are zero", _CHART),
     "Models": ("Leaving out", None),
     "Report": ("Download the report", None),
-    "Blocks": ("like random samples|constant to test", _CHART),
+    "Blocks": ("[Ll]ike random samples|constant to test", _CHART),
 }
 """The words of each page's first result, and the picture that follows them."""
 _SHOWS = """([title, words, picture]) => {
@@ -128,23 +128,35 @@ def pages():
         )
 
 
-def _partition(folder, path):
-    aq.partition(path, folder / "blocks")
-
-
 def opening():
-    """Shuffling lineitem's 18M rows: in the app, up to its profile, and in the library."""
+    """The pass over lineitem's 18M rows, up to its profile: in the app, and in the library."""
     path, app, library = lineitem(), [], []
     with chromium() as browser:
         for _ in range(REPEATS):
-            library.append(cold(_partition, path).seconds)
+            library.append(cold(first_profile, path).seconds)
             with _home_page(browser, path) as page:
                 os.sync()
                 start = time.perf_counter()
                 page.keyboard.press("Enter")
                 app.append(_until(page, "Profile", PAGES["Profile"][0]) - start)
     ours, theirs = map(statistics.median, (app, library))
-    yield no_slower("from lineitem's path to its profile", ours, "the library's shuffle", theirs)
+    yield no_slower("from lineitem's path to its profile", ours, "the library", theirs)
 
 
-BENCHMARKS = [pages, opening]
+def comparing():
+    """From naming a later table, which is shuffled already, to the changes and their picture."""
+    with chromium() as browser, _home_page(browser, blocks(lineitem(1)).path) as page:
+        later = blocks(lineitem()).path
+        page.keyboard.press("Enter")
+        _until(page, "Profile", *PAGES["Profile"])
+        _pause(page)
+        page.get_by_test_id("stSidebar").get_by_role("link", name="Compare").dispatch_event("click")
+        page.get_by_role("textbox", name="A path, a pattern or a URL").fill(str(later.absolute()))
+        _pause(page)
+        start = time.perf_counter()
+        page.keyboard.press("Enter")
+        first, drawn = (_until(page, "Compare", "changed", own) - start for own in (None, _CHART))
+    yield Line("Compare, of lineitem's 6M and 18M rows", f"{duration(first)} ({duration(drawn)})")
+
+
+BENCHMARKS = [pages, opening, comparing]

@@ -93,7 +93,7 @@ def opened():
 
 
 def small_tables():
-    """The commands that write, from a CSV file that is small enough for start-up to matter."""
+    """The longer commands, from a CSV file that is small enough for start-up to matter."""
     for table, source, column in (
         ("weather", demo.weather(), "temp"),
         ("flights", demo.flights(), "air_time"),
@@ -108,6 +108,8 @@ def small_tables():
             ):
                 ours = seconds(ALIQUOT, name, source, *arguments, "--overwrite", home=home)
                 yield Line(f"`aliquot {name}` of {table}, to `{arguments[name == 'train']}`", ours)
+            ours = seconds(ALIQUOT, "compare", source, "clean.parquet", home=home)
+            yield Line(f"`aliquot compare` of {table} with `clean.parquet`", ours)
 
 
 def _anew(call, path, column):
