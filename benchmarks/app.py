@@ -11,14 +11,14 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.harness import REPEATS, Line, cold, duration, no_slower, scratch
+from benchmarks.harness import REPEATS, Line, cold, duration, no_slower, scratch, within
 from benchmarks.inputs import blocks, lineitem, wide
 from benchmarks.opening import first_profile
 from benchmarks.servers import HOST, free_ports, process, wait_until
 
 _CHART, _GRID = ".marks", "[data-testid=stDataFrame] canvas"
 PAGES = {
-    "Profile": (r"rows × ", _GRID),
+    "Profile": (r"^[\d,]+ rows × ", _GRID),
     "Explore": (r" rows", _CHART),
     "Estimate": (r"% intervals|Exact[.:]", f"{_CHART}, {_GRID}"),
     "Quality": ("Fully valid rows", _CHART),
@@ -130,7 +130,7 @@ def pages():
 
 def opening():
     """The pass over lineitem's 18M rows, up to its profile: in the app, and in the library."""
-    path, app, library = lineitem(), [], []
+    path, previews, app, library = lineitem(), [], [], []
     with chromium() as browser:
         for _ in range(REPEATS):
             library.append(cold(first_profile, path).seconds)
@@ -138,8 +138,10 @@ def opening():
                 os.sync()
                 start = time.perf_counter()
                 page.keyboard.press("Enter")
+                previews.append(_until(page, "Profile", "A preview of") - start)
                 app.append(_until(page, "Profile", PAGES["Profile"][0]) - start)
-    ours, theirs = map(statistics.median, (app, library))
+    preview, ours, theirs = map(statistics.median, (previews, app, library))
+    yield within("from lineitem's path to its preview", preview, 1.0)
     yield no_slower("from lineitem's path to its profile", ours, "the library", theirs)
 
 

@@ -30,7 +30,8 @@ def chart():
     )
     colour = alt.when(alt.datum.times >= 1).then(alt.value(ESTIMATE)).otherwise(alt.value(MUTED))
     bars = rows.mark_bar().encode(alt.X2(datum=1), color=colour)
-    labels = rows.mark_text(align="left", dx=4).encode(text="label:N")
+    labels = rows.transform_calculate(times="max(datum.times, 1)").mark_text(align="left", dx=4)
+    labels = labels.encode(text="label:N")
     return (bars + labels).properties(width=420, height=alt.Step(26))
 
 
