@@ -21,10 +21,10 @@ from aliquot.sql import expression_stats, group_keys, sandbox
 from aliquot.sql.expression import UNKNOWN, Ranges
 from aliquot.sql.group_keys import ALL, Cells
 from aliquot.sql.query import Expression, Measure, Query
+from aliquot.sql.sandbox import PLACE
 from aliquot.sql.small_groups import ByColumn, KnownGroups, by_columns
 from aliquot.stats.delta_method import Design, PowerSums, Rows
 
-_PLACE = "__aliquot_place__"
 NANOSECONDS = pl.Duration("ns")
 
 
@@ -184,9 +184,8 @@ class Matcher(Aggregate[Matched, Matches]):
 
     def match(self, parsed: pa.Table, in_tail: npt.NDArray[np.bool_] | None = None) -> Matched:
         query, is_repeated = self.query, False
-        computed, kept = self._compute(parsed)
-        places = np.arange(parsed.num_rows) if kept is None else kept
-        if query.joins and not (places[1:] > places[:-1]).all():
+        computed, places = self._compute(parsed)
+        if not (places[1:] > places[:-1]).all():
             order = _rising(places, parsed.num_rows)
             computed = {name: own.take(to_array(order)) for name, own in computed.items()}
             places, is_repeated = places[order], len(order) < len(places)
@@ -206,8 +205,8 @@ class Matcher(Aggregate[Matched, Matches]):
         is_tail = np.zeros(len(groups), bool) if in_tail is None else in_tail[own]
         return Matched(keys, Rows(groups, values, places), is_tail, is_finite, is_repeated)
 
-    def _compute(self, parsed: pa.Table) -> tuple[dict[str, pa.ChunkedArray], Integers | None]:
-        """Whatever is more than a plain column, for the matching rows, and their places if not all."""
+    def _compute(self, parsed: pa.Table) -> tuple[dict[str, pa.ChunkedArray], Integers]:
+        """Whatever is more than a plain column, for the matching rows, and their places."""
         query = self.query
         keys = zip(query.key_names, query.keys, strict=True)
         wanted = {name: key.sql for name, key in keys if not key.column}
@@ -216,15 +215,11 @@ class Matcher(Aggregate[Matched, Matches]):
             for a in query.arguments
             if not (a.column and self.is_numeric(a))
         }
-        select = [f"{sql} as {name}" for name, sql in wanted.items()]
-        if is_filtered := query.where or query.joins:
-            parsed = parsed.append_column(_PLACE, pa.arange(0, parsed.num_rows))
-            select.append(_PLACE)
-        if not select:
-            return {}, None
-        rows = sandbox.select(query.select_sql(select), parsed, query.columns, query.tables)
-        places = pl.Series(rows[_PLACE]).to_numpy() if is_filtered else None
-        return {name: rows[name] for name in wanted}, places
+        if not (wanted or query.where or query.joins):
+            return {}, np.arange(parsed.num_rows)
+        select = query.select_sql([*(f"{sql} as {name}" for name, sql in wanted.items()), PLACE])
+        rows = sandbox.select(select, sandbox.numbered(parsed), query.columns, query.tables)
+        return {name: rows[name] for name in wanted}, pl.Series(rows[PLACE]).to_numpy()
 
     def _as_number(self, argument: Expression) -> str:
         if self.is_numeric(argument):

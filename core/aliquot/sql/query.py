@@ -10,7 +10,7 @@ from propcache.api import cached_property
 from aliquot.errors import QueryError
 from aliquot.sql import arrow, sandbox
 from aliquot.sql.expression import Expression
-from aliquot.sql.sandbox import Part, Stored
+from aliquot.sql.sandbox import PLACE, Part, Stored
 
 __all__ = ["Expression"]  # For type checkers, which see it as an import.
 
@@ -46,9 +46,10 @@ def evaluate(
     """Run a select list, made of `expressions`, over some rows in their order."""
     used = [*expressions, where] if where else expressions
     aliases = {name: alias for expression in used for name, alias in expression.columns.items()}
-    query = f"select {', '.join(select)} from {sandbox.TABLE}"
+    query = f"select {', '.join([*select, PLACE])} from {sandbox.TABLE}"
     query += f" where {where.sql}" if where else ""
-    return arrow.to_frame(sandbox.select(query, rows, aliases))
+    found = arrow.to_frame(sandbox.select(query, sandbox.numbered(rows), aliases))
+    return (found if found[PLACE].is_sorted() else found.sort(PLACE)).drop(PLACE)
 
 
 def arity(statistic: str) -> int:
@@ -147,7 +148,7 @@ class Query:
         return self.joins.tables if self.joins else {}
 
     def select_sql(self, columns: list[str]) -> str:
-        """For a select list over the rows that match. Joins may change their order."""
+        """For a select list over the rows that match, in any order."""
         return f"select {', '.join(columns)} {self.rows_sql}"
 
     @property

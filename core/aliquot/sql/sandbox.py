@@ -39,6 +39,7 @@ Stored: TypeAlias = Mapping[str, str | os.PathLike[str]]
 """Tables that `store` wrote, by their names in SQL."""
 
 TABLE = "data"
+PLACE = "__aliquot_place__"
 NO_TABLES: Stored = {}
 _THREAD_BYTES = 64 * 10**6
 """With less than this each, DuckDB's threads run out of memory before they can spill."""
@@ -207,7 +208,7 @@ def naming_columns(names: Collection[str]) -> Iterator[None]:
                 check_names([unknown[1]], names)
             except AliquotError as listed:
                 raise QueryError(str(listed)) from None
-        if f'"{ROW}" must appear' in str(error):
+        if re.search(f'"({ROW}|{PLACE})" must appear', str(error)):
             raise QueryError(
                 "An aggregate cannot stand where a row's own value is meant."
             ) from None
@@ -269,6 +270,14 @@ def streaming(
         if table.failures:
             raise table.failures[0] from None
         raise
+
+
+def numbered(rows: Part) -> pa.Table:
+    """With each row's `PLACE`, by which to tell the rows of a result.
+
+    Their order does not: DuckDB runs even a long IN list as a join, on several threads.
+    """
+    return arrow.of(rows, {}).append_column(PLACE, pa.arange(0, len(rows)))
 
 
 def select(

@@ -41,15 +41,14 @@ def _matching_scan(scan: exp.Table, partitions: Partitions, aliases: dict[str, s
     if select is None or scan.alias_column_names:
         return chosen
     columns = {alias.lower() for alias in aliases.values()}
-    values, source = partitions.values, f"{sandbox.TABLE} as {identifier(called)}"
+    values, source = sandbox.numbered(partitions.values), f"{sandbox.TABLE} as {identifier(called)}"
     for condition in syntax.conjuncts(select.args.get("where")):
         if all(_is_constant(node, called.lower(), columns) for node in condition.walk()):
             # What fails here either fails again in the query, or is guarded there.
             with suppress(QueryError):
-                test = f"select ({syntax.render(condition)})::boolean from {source}"
-                passes = sandbox.run(test, lambda: [values], values, aliases).to_series()
-                if len(passes) == values.height:
-                    chosen -= {n for n, ok in zip(partitions.names, passes, strict=True) if not ok}
+                test = f"select {sandbox.PLACE} from {source} where {syntax.render(condition)}"
+                places = sandbox.select(test, values, aliases)[sandbox.PLACE].to_pylist()
+                chosen &= {partitions.names[place] for place in places}
     return chosen
 
 
