@@ -14,6 +14,7 @@ from benchmarks.opening import first_profile, opened
 from benchmarks.shuffle import duckdb_summarize
 
 FILES, FILE_ROWS = int(os.environ.get("BENCH_FILES", 100)), 10**7
+DUCKDB_MEMORY = "16GB"
 QUERIES = {
     "a grouped mean and median": "select payment, avg(fare), median(fare) from data group by 1",
     "a filtered sum by month": """select date_trunc('month', day) as month, sum(fare)
@@ -59,7 +60,7 @@ def _sql(_, home, text):
 
 
 def _duckdb_sql(_, text):
-    with duckdb.connect(config={"memory_limit": "16GB"}) as database:
+    with duckdb.connect(config={"memory_limit": DUCKDB_MEMORY}) as database:
         database.execute("set enable_progress_bar = false")
         database.execute(f"create view data as from '{rides()}/*.parquet'")
         database.sql(text).fetchall()
@@ -67,6 +68,16 @@ def _duckdb_sql(_, text):
 
 def _open(_, home):
     first_profile(home, rides())
+
+
+def _queries(home):
+    for name, text in QUERIES.items():
+        run = cold(_sql, home, text)
+        work, ours = f"{name}, within 1%", Timing(run.result, run.peak_bytes, None)
+        try:
+            yield faster(work, ours, "DuckDB, exact", cold(_duckdb_sql, text))
+        except duckdb.OutOfMemoryException:
+            yield Line(work, ours, f"DuckDB, exact: does not fit in {DUCKDB_MEMORY}")
 
 
 def speed():
@@ -84,10 +95,7 @@ def speed():
             ours = Timing(seconds, run.peak_bytes, None)
             yield faster(f"4 charts of a new selection: {look}", ours, "DuckDB, exact", exact)
 
-        for name, text in QUERIES.items():
-            run = cold(_sql, home, text)
-            ours = Timing(run.result, run.peak_bytes, None)
-            yield faster(f"{name}, within 1%", ours, "DuckDB, exact", cold(_duckdb_sql, text))
+        yield from _queries(home)
 
 
 BENCHMARKS = [speed]

@@ -129,7 +129,8 @@ def faster(work, ours, peer, theirs, aim=None):
     times = _seconds(theirs) / _seconds(ours)
     wanted = f"{aim:g}x" if aim else ""
     beside = f"{peer}: {_shown(theirs)}"
-    return Line(work, ours, beside, f"{times:.3g}x as fast", wanted, times >= (aim or 0), times)
+    outcome = f"{float(f'{times:.3g}'):,g}x as fast"
+    return Line(work, ours, beside, outcome, wanted, times >= (aim or 0), times)
 
 
 def no_slower(work, ours, peer, theirs, aim=None):
