@@ -14,7 +14,7 @@ from benchmarks.opening import first_profile, opened
 from benchmarks.shuffle import duckdb_summarize
 
 FILES, FILE_ROWS = int(os.environ.get("BENCH_FILES", 100)), 10**7
-DUCKDB_MEMORY = "16GB"
+DUCKDB_MEMORY = "16 GB"
 QUERIES = {
     "a grouped mean and median": "select payment, avg(fare), median(fare) from data group by 1",
     "a filtered sum by month": """select date_trunc('month', day) as month, sum(fare)
