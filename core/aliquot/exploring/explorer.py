@@ -127,8 +127,7 @@ class Explorer:
         blocks = self.blocks
         for argument in () if is_read_whole(blocks) else measure.arguments:
             if not np.isfinite(argument.range(blocks.rest_range)).all():
-                wanted = expression_stats.missing(blocks, argument, None)
-                expression_stats.record(blocks, wanted, Executor.anywhere(), progress)
+                expression_stats.record(blocks, [argument], None, Executor.anywhere(), progress)
 
 
 def _score(bins: Bins, codes: np.ndarray, values: pl.Series) -> float:

@@ -120,14 +120,10 @@ class Answering(Aggregate[State, Answer]):
 
     def record(self, last: Answer, executor: Executor, progress: Progress) -> None:
         """Measure the arguments that lack a useful range, for later questions."""
-        matcher, blocks = self.matcher, self.matcher.blocks
+        matcher = self.matcher
         unknown = [a for m in self.query.measures for a in _without_range(m, matcher)]
-        wanted = {
-            expression.sql: expression
-            for argument in filter(matcher.is_numeric, (*unknown, *last.loose))
-            for expression in expression_stats.missing(blocks, argument, self.query.where)
-        }
-        expression_stats.record(blocks, list(wanted.values()), executor, progress)
+        wanted = list(filter(matcher.is_numeric, (*unknown, *last.loose)))
+        expression_stats.record(matcher.blocks, wanted, self.query.where, executor, progress)
 
 
 def _check_types(measure: Measure, matcher: Matcher) -> None:

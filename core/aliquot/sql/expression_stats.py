@@ -28,7 +28,7 @@ from aliquot.sampling.blocks import Blocks
 from aliquot.sampling.blockwise import rows_numbered
 from aliquot.sampling.column_stats import BlockStats, ColumnStats
 from aliquot.sampling.packing import read_table, restore, to_array, write_frame
-from aliquot.sampling.sketches import BLOCK, Range, TailSketch, beyond, choose_ranges, tail_size
+from aliquot.sampling.sketches import Range, TailSketch, beyond, choose_ranges, tail_size
 from aliquot.sql.expression import UNKNOWN
 from aliquot.sql.query import Expression, evaluate
 
@@ -69,11 +69,11 @@ def find(blocks: Blocks, argument: Expression, where: Expression | None = None) 
     return next((record for record in records if record and record.stats.stats), None)
 
 
-def missing(blocks: Blocks, argument: Expression, where: Expression | None) -> list[Expression]:
-    """What a pass has to record for `find` to succeed."""
+def _untried(blocks: Blocks, argument: Expression, where: Expression | None) -> Expression | None:
+    """What a pass has to record next for `find` to succeed."""
     if find(blocks, argument, where):
-        return []
-    return [e for e in _candidates(blocks, argument, where) if not _load(blocks, e)]
+        return None
+    return next((e for e in _candidates(blocks, argument, where) if not _load(blocks, e)), None)
 
 
 def _candidates(blocks: Blocks, argument: Expression, where: Expression | None) -> list[Expression]:
@@ -116,21 +116,34 @@ def _load(blocks: Blocks, expression: Expression) -> Record | None:
 
 
 def record(
-    blocks: Blocks, expressions: Sequence[Expression], executor: Executor, progress: Progress
+    blocks: Blocks,
+    arguments: Sequence[Expression],
+    where: Expression | None,
+    executor: Executor,
+    progress: Progress,
 ) -> None:
-    """Measure expressions in one pass. A read-only dataset keeps their records while it is open."""
-    if not expressions:
-        return
-    found = execute(blocks, _Measuring(expressions), executor=executor, progress=progress)
-    for expression, measured in zip(expressions, found, strict=True):
-        made = _record(blocks, expression, measured, executor, progress)
-        blocks.records[stem := _stem(blocks, expression)] = made
-        with suppress(AliquotError, OSError):
-            # A split is only overwritten while it holds nothing but the files that it lists.
-            if not (blocks.folder.parent / INVENTORY).exists():
-                stats_path, rows_path = _paths(blocks, stem)
-                write_frame(made.tail_rows, rows_path)
-                stats_path.write_bytes(dump_versioned(made.stats))
+    """Measure the arguments that `find` has no record for.
+
+    One pass reads their columns, and another the whole rows of their extremes.
+    """
+    while wanted := {e.sql: e for own in arguments if (e := _untried(blocks, own, where))}:
+        expressions = list(wanted.values())
+        found = execute(blocks, _Measuring(expressions), executor=executor, progress=progress)
+        tails = [_tail(blocks, measured) for measured in found]
+        rows = rows_numbered(blocks, [n for _, own in tails for n in own], executor, progress)
+        for expression, (stats, numbers) in zip(expressions, tails, strict=True):
+            _save(blocks, Record(expression, stats, rows.filter(pl.col(ROW).is_in(numbers))))
+
+
+def _save(blocks: Blocks, made: Record) -> None:
+    """A read-only dataset keeps its records while it is open."""
+    blocks.records[stem := _stem(blocks, made.expression)] = made
+    with suppress(AliquotError, OSError):
+        # A split is only overwritten while it holds nothing but the files that it lists.
+        if not (blocks.folder.parent / INVENTORY).exists():
+            stats_path, rows_path = _paths(blocks, stem)
+            write_frame(made.tail_rows, rows_path)
+            stats_path.write_bytes(dump_versioned(made.stats))
 
 
 @dataclass(frozen=True)
@@ -185,24 +198,16 @@ def _measure(expression: Expression, table: pa.Table) -> _Measured | None:
     return _Measured((stats,), low, high, (_outside(rows, (-low.cutoff, high.cutoff)),))
 
 
-def _record(
-    blocks: Blocks,
-    expression: Expression,
-    measured: _Measured | None,
-    executor: Executor,
-    progress: Progress,
-) -> Record:
-    no_rows = blocks.collect([], [*blocks.schema.names, ROW]).with_columns(pl.col(ROW).alias(BLOCK))
+def _tail(blocks: Blocks, measured: _Measured | None) -> tuple[ExpressionStats, list[int]]:
+    """An expression's statistics, and the numbers of the rows outside their `rest_range`."""
     if measured is None:
-        return Record(expression, ExpressionStats(), no_rows)
+        return ExpressionStats(), []
     stats = BlockStats.join(_SCHEMA, measured.stats)[_VALUE]
     tails = {_VALUE: (measured.low, measured.high)}
     ranges = choose_ranges(tails, stats.count, blocks.manifest.row_bytes)
     rest = ranges.get(_VALUE, (stats.min, stats.max) if stats.count else (0, 0))
-    rows = no_rows
-    if numbers := [row for own in measured.extremes for row in _outside(own, rest)[ROW]]:
-        rows = rows.vstack(rows_numbered(blocks, numbers, executor, progress))
-    return Record(expression, ExpressionStats(stats=stats, rest_range=rest), rows)
+    numbers = [row for own in measured.extremes for row in _outside(own, rest)[ROW]]
+    return ExpressionStats(stats=stats, rest_range=rest), numbers
 
 
 def _outside(rows: pl.DataFrame, bounds: Range) -> pl.DataFrame:
