@@ -194,7 +194,7 @@ def test_a_float_beside_it_does_not_round_a_large_integer():
 
 @pytest.mark.parametrize("densities", [(0, 0.9), (0.01, 0.9), (0.9, 0)])
 def test_the_first_rows_need_not_be_as_dense_as_the_rest(monkeypatch, densities):
-    monkeypatch.setattr("aliquot.sparse.table._SLICE_VALUES", 100)
+    monkeypatch.setattr("aliquot.sparse.conversion._SLICE_VALUES", 100)
     rng = np.random.default_rng(0)
     dense = np.vstack(
         [rng.random((200, 5)) * (rng.random((200, 5)) < share) for share in densities]

@@ -21,9 +21,10 @@ from aliquot.io.storage import Location, files_under, locate
 from aliquot.io.streams import File, reading
 from aliquot.io.table import Table
 from aliquot.sampling.further_rows import random_share
+from aliquot.sparse.conversion import convert
 from aliquot.sparse.encoding import DType, Missing, Values
 from aliquot.sparse.report import Sparsity, measure, random_part
-from aliquot.sparse.table import SparseTable, convert
+from aliquot.sparse.table import SparseTable
 from aliquot.sparse.vocabulary import Selection, Vector, Vocabulary, vocabulary_in
 
 

@@ -26,8 +26,10 @@ from aliquot.io.storage import locate
 from aliquot.io.transaction import check_absent
 from aliquot.sparse.encoding import DTYPES, Missing
 from aliquot.sparse.report import Sparsity
-from aliquot.sparse.table import COLUMN_BINS, ROW_BINS, Span, SparseTable, Spy, writer_for
+from aliquot.sparse.spy import COLUMN_BINS, ROW_BINS, Span, Spy
+from aliquot.sparse.table import SparseTable
 from aliquot.sparse.vocabulary import default_target
+from aliquot.sparse.writers import writer_for
 
 _WHOLE_BYTES, _QUICK_BYTES, _MATRIX_BYTES = 3 * 10**7, 10**7, 5 * 10**8
 _FEW_CATEGORIES = 5000

@@ -68,7 +68,7 @@ def sparse(
     """Say whether a sparse format pays for a table, or convert it to one."""
     from aliquot.api.inputs import as_table
     from aliquot.io.storage import locate
-    from aliquot.sparse.table import writer_for
+    from aliquot.sparse.writers import writer_for
 
     is_converting = output is not None or time_training is not None
     if matrix.pop("one_hot_text", False):

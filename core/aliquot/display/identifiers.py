@@ -32,7 +32,7 @@ from aliquot.engine.results import Result
 from aliquot.exploring.looks import Explored
 from aliquot.sampling.blocks import Blocks
 from aliquot.sparse.report import Sparsity
-from aliquot.sparse.table import Spy
+from aliquot.sparse.spy import Spy
 from aliquot.sparse.vocabulary import OneHot
 from aliquot.splitting.report import SplitReport
 from aliquot.sql.estimate import Estimate

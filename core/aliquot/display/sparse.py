@@ -14,7 +14,8 @@ from aliquot.sparse.report import WHOLE
 
 if TYPE_CHECKING:
     from aliquot.sparse.report import Sparsity
-    from aliquot.sparse.table import Span, SparseTable, Spy
+    from aliquot.sparse.spy import Span, Spy
+    from aliquot.sparse.table import SparseTable
     from aliquot.sparse.timing import ModelTiming, TrainingTimes
 
 _BARELY = 0.9
