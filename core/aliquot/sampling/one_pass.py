@@ -58,6 +58,8 @@ _OVERESTIMATE = 1.15
 _FEWEST_CANDIDATES = 20_000
 _BATCH_BYTES = 80 * 10**6
 """Less would leave the threads waiting for each other's Python, of which each batch has the same."""
+_BATCH_ROWS = 10**6
+"""Narrow cells are hashed and measured in eight bytes each, which is far more than their batch."""
 _DRAW, _SPILL = 3, 4
 """Keeps the random streams apart, from each other and from the shuffle's."""
 
@@ -229,7 +231,7 @@ class _Job:
         sizes = (known[name].rows if name in known else 0 for name in versions)
         known_before = dict(zip(versions, accumulate(sizes, initial=0), strict=False))
         seed = (self.seed, _refreshes(unchanged))
-        size = self.budget.batch_bytes(0, len(reader.schema), least=_BATCH_BYTES)
+        size = self.budget.batch_bytes(0, len(reader.schema), least=_batch_bytes(reader))
 
         def attempt() -> _Pass:
             schema, folder = reader.schema, self.run.folder / "spill"
@@ -344,6 +346,11 @@ def _has_fresh_columns(done: _Pass, unchanged: Unchanged) -> bool:
 def _refreshes(unchanged: Unchanged | None) -> int:
     """How many there have been, this one included."""
     return unchanged.sampling.refreshes + 1 if unchanged else 0
+
+
+def _batch_bytes(reader: Reader) -> int:
+    rows, size = reader.info.rows, reader.info.size
+    return min(_BATCH_BYTES, _BATCH_ROWS * max(size // rows, 1)) if rows else _BATCH_BYTES
 
 
 def _fewest(reader: Reader) -> int:
