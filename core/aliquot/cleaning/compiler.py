@@ -291,10 +291,7 @@ def blaming(number: int, rule: Rule, field: str | None = None) -> Iterator[None]
 
 def _evaluate(sql: str, expression: Expression, rows: pl.Series) -> pl.Series:
     names = {str(i): name for i, name in enumerate(expression.columns)}
-    # The row number keeps an aggregate from passing for a row's own value.
-    return evaluate([ROW, f"{sql} as value"], [expression], rows.struct.unnest().rename(names))[
-        "value"
-    ]
+    return evaluate([f"{sql} as value"], [expression], rows.struct.unnest().rename(names))["value"]
 
 
 def _is_listed(rising: pl.Series, numbers: pl.Series) -> pl.Series:

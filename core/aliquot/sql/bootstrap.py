@@ -315,7 +315,7 @@ def _of_measure(measure: Measure, rows: pl.DataFrame) -> _OfWeights:
     is_count = measure.statistic == "count"
     form = "case when {} is not null then 1.0 end::double" if is_count else "{}::double"
     select = [f"{form.format(e.sql)} as a{i}" for i, e in enumerate(measure.arguments)]
-    table = evaluate([*select, ROW], list(measure.arguments), rows).drop(ROW)
+    table = evaluate(select, list(measure.arguments), rows)
     values = np.array([floats(column) for column in table]).reshape(len(select), rows.height)
     if measure.statistic == "ratio":
         values = np.nan_to_num(values)

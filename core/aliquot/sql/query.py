@@ -46,7 +46,8 @@ def evaluate(
     """Run a select list, made of `expressions`, over some rows in their order."""
     used = [*expressions, where] if where else expressions
     aliases = {name: alias for expression in used for name, alias in expression.columns.items()}
-    query = f"select {', '.join([*select, PLACE])} from {sandbox.TABLE}"
+    # An aggregate in the list then fails on `PLACE`, by which `naming_columns` knows it.
+    query = f"select {', '.join([PLACE, *select])} from {sandbox.TABLE}"
     query += f" where {where.sql}" if where else ""
     found = arrow.to_frame(sandbox.select(query, sandbox.numbered(rows), aliases))
     return (found if found[PLACE].is_sorted() else found.sort(PLACE)).drop(PLACE)
