@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start many processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-postgres test-cluster test-browser test-install lint bench requirements
+.PHONY: run test test-slow test-postgres test-cluster test-browser test-install lint bench requirements
 
 run: .venv/installed
 	$(BIN)/aliquot app
@@ -9,9 +11,12 @@ run: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto
 
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -n auto -m slow
+
 test-postgres: .venv/installed-dev
 	@test -n "$$ALIQUOT_TEST_CATALOG" || { echo "Set ALIQUOT_TEST_CATALOG to the URL of a scratch database."; exit 2; }
-	$(BIN)/pytest -n auto tests/store tests/io/test_databases.py
+	$(BIN)/pytest -n auto -m 'not cluster' tests/store tests/io/test_databases.py
 
 test-cluster: .venv/installed-dev
 	$(BIN)/pytest -m cluster

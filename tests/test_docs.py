@@ -13,6 +13,7 @@ RUNNABLE = [page for page in PAGES if examples(page, "python") and page.name != 
 """The tests of the cluster run that page."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

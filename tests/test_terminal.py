@@ -41,6 +41,7 @@ def on_a_terminal(folder, *arguments):
     return shown.decode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -11,6 +11,7 @@ RNG = np.random.default_rng(0)
 FRAME = pl.DataFrame({"x": RNG.pareto(1, 600), "g": RNG.choice(["a", "b"], 600), "i": range(600)})
 
 
+@pytest.mark.slow
 def test_a_dataset(tmp_path):
     def read():
         dataset = aq.open(tmp_path)
@@ -23,6 +24,7 @@ def test_a_dataset(tmp_path):
     assert check_flips(tmp_path, read) > 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["parquet", "csv"])
 def test_a_split(tmp_path, format):
     def read():
@@ -41,6 +43,7 @@ def test_a_part_that_is_read_by_its_path(tmp_path):
             aq.scan(location)
 
 
+@pytest.mark.slow
 def test_cleaned_output(tmp_path):
     rules = aq.Rules([{"do": "check", "column": "x", "max": 2, "on_fail": "drop"}])
     report = aq.clean(FRAME, tmp_path / "out.parquet", rules)

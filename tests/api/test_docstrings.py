@@ -74,6 +74,7 @@ def test_it_is_documented_with_an_example(name):
     assert lacking == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLIC)
 def test_its_examples_run(name, flights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

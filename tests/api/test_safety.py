@@ -84,6 +84,7 @@ def test_the_old_output_stays_until_the_new_one_is_flushed(name, monkeypatch):
     assert files() <= flushed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_a_kill_at_any_rename_leaves_a_whole_split(can_exchange):
     aq.split(FRAME, "out")

@@ -70,6 +70,7 @@ def test_untouched_columns_keep_their_statistics(view):
     assert renamed.estimate("mean", "z").rows_read == 0
 
 
+@pytest.mark.slow
 def test_the_rest_of_a_dataset_works(view, truth, shuffled):
     assert view.randomness().passed
     assert view.compare_sampling("x").truth == pytest.approx(truth["x"].mean())
@@ -131,6 +132,7 @@ def test_intended_types_go_into_outputs(shuffled, write, tmp_path):
     assert (column.mean, column.errors) == (2, 1)
 
 
+@pytest.mark.slow
 def test_the_profile_of_a_view_is_that_of_its_rows_whichever_columns_changed(flights):
     rules = [
         {"do": "rename", "column": "dest", "to": "to"},

@@ -66,6 +66,7 @@ def test_their_intervals_hold_despite_rare_extremes(cleaned, truth, name):
     assert mean.low <= truth[name].mean() <= mean.high
 
 
+@pytest.mark.slow
 def test_quality_effect_and_models(cleaned, trips, truth):
     shares = cleaned.quality(fraction=1).to_frame()
     assert shares.filter(column="speed")["error"].item() == pytest.approx(truth["too_fast"].mean())

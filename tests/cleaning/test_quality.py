@@ -133,6 +133,7 @@ def test_suggestions_clean_a_dirty_table(shuffled):
     assert not view.suggestions().items
 
 
+@pytest.mark.slow
 @given(st.integers(0, 40), st.sampled_from([0, 0.01, 0.05, 0.1, 0.9]), st.booleans())
 def test_the_gate_is_exact(shuffled, bad, limit, is_filtered):
     frame = pl.DataFrame({"x": [-1] * bad + [1] * (200 - bad), "keep": [True, False] * 100})

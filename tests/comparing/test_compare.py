@@ -52,6 +52,7 @@ def test_a_column_that_lost_all_its_values_is_first_and_keeps_its_type():
     assert (found.changed[0], found.columns["fare"].changes) == ("fare", ("values", "missing"))
 
 
+@pytest.mark.slow
 def test_two_samples_of_one_table_raise_no_alarm():
     table = benchmark.awkward(4000)
     assert not benchmark.alarms(table, (200, 200), range(3))
@@ -114,6 +115,7 @@ def test_rules_learn_from_the_earlier_table_and_may_not_suit_the_later():
     assert "trim spaces in gone cannot run" in found.notes[0]
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_page_without_identifiers(tmp_path, shuffled):
     month(3).write_csv(march := tmp_path / "march.csv", separator=";")
     april = shuffled(month(4).with_columns(pl.col("email").str.replace("user\\d", "guest")))

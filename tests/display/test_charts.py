@@ -29,6 +29,7 @@ def check(*drawings):
         assert 0 < len(drawing.spec()["data"]["values"]) <= MOST, drawing.design
 
 
+@pytest.mark.slow
 def test_many_groups_and_blocks(long, tmp_path):
     answer = long.estimate("mean", "x", by="g", fraction=0.3)
     comparison = long.compare_sampling("x")

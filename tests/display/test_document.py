@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass
 
 import polars as pl
+import pytest
 from streamlit.testing.v1 import AppTest
 
 from aliquot.display.charts import EXACT, bars
@@ -92,6 +93,7 @@ def test_a_result_without_a_description_shows_its_first_rows():
     assert repr(Undescribed(500)).endswith("1019\n\nThe first 20 of 500 rows.")
 
 
+@pytest.mark.slow
 def test_text_needs_no_altair(flights):
     script = f"""
 import sys, aliquot as aq

@@ -33,6 +33,7 @@ def wide():
     return pl.DataFrame({f"c.{i}": kinds[i % len(kinds)]() for i in range(560)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["write_csv", "write_parquet"])
 def test_a_wide_table_keeps_its_cells_and_statistics(wide, tmp_path, shuffled, method, monkeypatch):
     monkeypatch.setattr("aliquot.engine.limits.Budget.batch_bytes", lambda *_: 200_000)
@@ -78,6 +79,7 @@ for path in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_large_cells_stay_near_the_budget(write):
     paths = write("a\n1\n", "tiny.csv"), write("k,t\n" + ("1," + "word " * 10**6 + "\n") * 20)

@@ -36,6 +36,7 @@ def test_rows_that_agree_by_chance_are_no_copies():
     assert (model.rows_used > 500, model.notes) == (True, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [1, 0.05])
 def test_separate_sales_of_one_product_are_no_copies(rate):
     rng = np.random.default_rng(1)

@@ -165,6 +165,7 @@ def test_other_versions_and_damage(saved, change, message):
         aq.load_model(saved)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["0.2.0-scikit-learn-1.9", "format-2"])
 def test_a_flipped_bit_gives_the_same_predictions_or_names_the_file(folder, path):
     shutil.copy(writer.MODEL_FILES / folder / "boosting-size.aqm", path)

@@ -222,6 +222,7 @@ def test_too_few_rows(shop, shuffled, rows):
         shuffled(shop[:rows]).train("large")
 
 
+@pytest.mark.slow
 def test_a_group_named_by_text_among_numbers_is_held_out_whole(write, shuffled):
     rng = np.random.default_rng(0)
     rows = (

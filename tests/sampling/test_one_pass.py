@@ -197,6 +197,7 @@ def test_a_changed_or_removed_file_takes_its_rows_and_statistics_with_it(save, o
     assert_is_of(dataset, save.folder)
 
 
+@pytest.mark.slow
 def test_files_whose_columns_differ_refresh_to_what_a_fresh_pass_gives(save):
     save(2, month(2).with_columns(tip=1.5))
     dataset = sample_of(save)
@@ -233,6 +234,7 @@ def test_a_sample_of_a_sample_is_outdated_with_it(save):
         assert "trips.aq was made from it" in inner.notes[0]
 
 
+@pytest.mark.slow
 def test_many_small_files_are_read_together_and_still_come_and_go(save, opened, monkeypatch):
     monkeypatch.setattr("aliquot.io.reader._MANY_PARTS", 2)
     monkeypatch.setattr(one_pass, "_BATCH_BYTES", 10**6)
@@ -248,6 +250,7 @@ def test_many_small_files_are_read_together_and_still_come_and_go(save, opened, 
         assert_is_of(dataset, save.folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cell", ["12kg", "2.5"])
 def test_a_cell_that_changes_a_type_does_so_until_its_file_goes(save, cell):
     dataset = sample_of(save)
@@ -268,6 +271,7 @@ def test_the_table_is_read_again_once_the_sample_or_its_tails_are_mostly_gone(sa
     assert_is_of(dataset, save.folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [every_type(), odd_names()], ids=["types", "names"])
 def test_every_type_and_name_survives_a_refresh(rows, tmp_path, opened):
     (folder := tmp_path / "in").mkdir()
@@ -291,6 +295,7 @@ def test_every_type_and_name_survives_a_refresh(rows, tmp_path, opened):
         )
 
 
+@pytest.mark.slow
 def test_wide_tables_and_many_values_survive_a_refresh(tmp_path, opened):
     rng = np.random.default_rng(0)
     (folder := tmp_path / "in").mkdir()
@@ -407,3 +412,17 @@ def test_a_column_may_first_appear_long_after_the_first_rows(tmp_path, keep):
     dataset = aq.partition(path, tmp_path / "blocks", keep=keep)
     sums = dataset.sql("SELECT late, sum(m) FROM data GROUP BY late ORDER BY late", fraction=1)
     assert sums.to_frame()[:, :2].rows() == [("x", 2.5), (None, None)]
+
+
+def test_narrow_rows_come_in_batches_of_about_a_million(tmp_path, monkeypatch):
+    heights, summarise = [], one_pass._summarise
+
+    def watched(*arguments):
+        heights.append((state := summarise(*arguments)).rows)
+        return state
+
+    monkeypatch.setattr(one_pass, "_summarise", watched)
+    pl.select(x=(pl.int_range(3 * 10**6) % 7).cast(pl.Int8)).write_parquet(tmp_path / "x.parquet")
+    aq.partition(tmp_path / "x.parquet", tmp_path / "x.aq", keep=KEEP)
+    assert sum(heights) == 3 * 10**6
+    assert max(heights) <= 1.5 * 10**6

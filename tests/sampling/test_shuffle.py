@@ -32,6 +32,7 @@ def small_batches(monkeypatch):
     )
 
 
+@pytest.mark.slow
 @given(st.integers(0, 400), st.integers(10, 500), st.integers(0, 2**32))
 def test_blocks_are_disjoint_complete_and_even(shuffled, small_batches, rows, block_rows, seed):
     frame = pl.DataFrame(
@@ -49,6 +50,7 @@ def test_every_type_crosses_many_batches(shuffled, small_batches):
     assert in_source_order(shuffled(frame, block_rows=30)).equals(frame)
 
 
+@pytest.mark.slow
 def test_every_row_and_every_pair_is_equally_likely_in_any_block(shuffled, small_batches):
     frame, runs = pl.DataFrame({"id": range(12)}), 150
     places = np.array(
@@ -72,6 +74,7 @@ def test_slices_are_hypergeometric_at_any_size():
     assert (hands[0][1] + hands[1][1] == 10**10).all()
 
 
+@pytest.mark.slow
 def test_the_seed_alone_fixes_the_blocks(shuffled, small_batches, write):
     path = write("a,b\n" + "".join(f"{i},w{i % 7}\n" for i in range(5000)))
     with ThreadPoolExecutor(1) as thread, ProcessPoolExecutor(2, get_context("spawn")) as processes:

@@ -18,6 +18,7 @@ def table():
     return aq.to_sparse(frame, target="y", one_hot=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "read"),
     [

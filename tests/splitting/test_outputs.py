@@ -30,6 +30,7 @@ def records(path, separator=","):
         return list(csv.reader(file, delimiter=separator))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{}, {"stratify": ["y", "t"], "bins": 3}, {"group": "user"}, {"time": "t"}, {"key": "user"}],

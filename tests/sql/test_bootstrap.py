@@ -23,6 +23,7 @@ def dataset(frame, tmp_path_factory):
     return aq.partition(frame, tmp_path_factory.mktemp("dataset"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statistic", [s for s in STATISTICS if s not in ("min", "max", "distinct")]
 )

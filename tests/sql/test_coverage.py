@@ -10,6 +10,7 @@ def work(tmp_path, monkeypatch):
     monkeypatch.setattr(harness, "WORK", tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["Pareto", "99.9% zeros", "sentinels", "rare groups"])
 def test_intervals_cover(kind):
     found = coverage.cells(kind, runs=20, rows=50_000)

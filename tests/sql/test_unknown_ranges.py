@@ -80,6 +80,11 @@ def test_rows_that_fail_without_their_filter_are_not_forgotten(trips, x):
         assert trips.estimate("mean", x).value == np.inf
 
 
+def test_what_holds_in_every_row_is_not_recorded_under_its_filter_too(trips):
+    trips.estimate("mean", MINUTES, where="a > '1970-01-01 01:00'")
+    assert len(list(trips.path.glob("*/expression-*.json"))) == 1
+
+
 def test_what_depends_on_the_clock_is_not_kept(trips):
     for _ in range(2):
         assert trips.estimate("mean", "date_diff('day', a, current_date)").rows_read == ROWS

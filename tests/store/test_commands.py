@@ -1,6 +1,7 @@
 import json
 
 import polars as pl
+import pytest
 
 from commands import aliquot
 
@@ -46,6 +47,7 @@ def test_from_files_to_a_snapshot(tmp_path, write, catalog):
     assert aliquot("store", "show", old).code == 2
 
 
+@pytest.mark.slow
 def test_the_demo_runs_two_writers(tmp_path):
     assert "48,000 rows × 7 columns in 24 partitions" in run("demo", tmp_path, "--seconds=0")
     shares = [row["coverage"] for row in run("coverage", tmp_path, "clicked", "--json")]

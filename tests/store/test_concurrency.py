@@ -25,6 +25,7 @@ def started(processes, target, *arguments, **options):
     return process
 
 
+@pytest.mark.slow
 def test_four_racing_writers_beside_a_compactor_lose_no_cell(processes, tmp_path, catalog):
     start, stop = processes.Barrier(5), processes.Event()
     writers = [started(processes, workers.race, tmp_path, catalog, w, 50, start) for w in range(4)]
@@ -51,6 +52,7 @@ def test_four_racing_writers_beside_a_compactor_lose_no_cell(processes, tmp_path
     assert "base" in store.files()["kind"]
 
 
+@pytest.mark.slow
 def test_a_writer_killed_at_any_point_leaves_whole_commits(processes, create):
     store, acknowledged = create(partition_by="hour"), processes.RawValue("q", 1)
     store.upsert([workers.batch("a", 0), workers.batch("b", 0)])

@@ -46,6 +46,7 @@ def flipped(path, bit):
     path.write_bytes(whole)
 
 
+@pytest.mark.slow
 def test_500_flipped_bits(folder, monkeypatch):
     def read():
         store = aq.SampleStore.open(folder)

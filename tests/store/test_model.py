@@ -174,6 +174,7 @@ def check(found, rows, columns):
     assert sorted(found.to_dicts(), key=lambda row: (row["hour"], row["id"])) == expected
 
 
+@pytest.mark.slow
 def test_the_store_does_what_a_dict_would(create, monkeypatch):
     run_state_machine_as_test(
         lambda: Machine(create, monkeypatch), settings=settings(stateful_step_count=25)
