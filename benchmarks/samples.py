@@ -79,9 +79,10 @@ def coverage():
                 hits[feature][sql].append(figure.low - slack <= truth <= figure.high + slack)
     for feature, by_figure in hits.items():
         shares = [np.mean(own) for own in by_figure.values()]
+        worst = f"; the worst of {len(shares)} figures {min(shares):.1%}" * (len(shares) > 1)
         yield Line(
             f"{feature} under rules, a tenth of the rows kept, {RUNS} samples",
-            f"{np.mean(shares):.1%} covered; the worst of {len(shares)} figures {min(shares):.1%}",
+            f"{np.mean(shares):.1%} covered{worst}",
             aim="92% for each",
             is_met=min(shares) >= 0.92,
         )
