@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from numbers import Real
 
@@ -61,6 +62,10 @@ def format_confidence(level: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[object], most: int = 8, shown: Callable[[object], str] = repr) -> str:
+    return ", ".join(map(shown, items[:most])) + ", ..." * (len(items) > most)
 
 
 def printable(text: str) -> str:

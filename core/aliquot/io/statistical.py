@@ -13,6 +13,7 @@ from typing import Any, Self
 import polars as pl
 
 from aliquot.engine import limits
+from aliquot.engine.formatting import listed
 from aliquot.errors import SourceError, first_line, needing_extra
 from aliquot.io import storage
 from aliquot.io.options import ReadOptions
@@ -242,5 +243,5 @@ def _dtype(stored: str) -> pl.DataType:
 
 
 def _notes(labelled: list[str]) -> tuple[str, ...]:
-    names = ", ".join(labelled[:_MOST_NAMED]) + ", ..." * (len(labelled) > _MOST_NAMED)
+    names = listed(labelled, _MOST_NAMED, str)
     return (f"These columns have value labels, and hold the codes: {names}.",) if names else ()

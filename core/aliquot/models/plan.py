@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from aliquot.engine.columns import Floats, cells
-from aliquot.engine.formatting import counted
+from aliquot.engine.formatting import counted, listed
 from aliquot.engine.limits import check_memory
 from aliquot.errors import AliquotError
 from aliquot.io import matrices
@@ -19,7 +19,6 @@ from aliquot.models.leaks import find_leaks
 from aliquot.models.learners import Learner, implied_task
 from aliquot.models.metrics import Metric
 from aliquot.models.settings import Settings, Target, Task
-from aliquot.sparse.vocabulary import listed
 
 _PLANNING_ROWS, _PLANNING_BYTES = 100_000, 3 * 10**8
 _RARE_ROWS, _MOST_GROWTH = 500, 10

@@ -13,14 +13,14 @@ from aliquot.cleaning.provenance import AppliedRules, cell_changes, recorded_rul
 from aliquot.cleaning.rule_file import Rules
 from aliquot.cleaning.rules import Check, Derive, for_cells
 from aliquot.engine.columns import ROW, cells
-from aliquot.engine.formatting import counted
+from aliquot.engine.formatting import counted, listed
 from aliquot.errors import AliquotError
 from aliquot.io import matrices
 from aliquot.io.schema import Column, TableSchema
 from aliquot.io.spellings import unit_of
 from aliquot.io.table import Table
 from aliquot.sampling.blocks import Blocks
-from aliquot.sparse.vocabulary import as_categories, listed
+from aliquot.sparse.vocabulary import as_categories
 
 _FEWEST_FAR = 20
 _IF_CLEANED = " If the rows are cleaned already, give raw ones, or predict with the option cleaned."

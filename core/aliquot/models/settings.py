@@ -8,6 +8,7 @@ import polars as pl
 from pydantic import BaseModel, model_validator
 
 from aliquot.engine.columns import Floats, cells, check_names, floats
+from aliquot.engine.formatting import listed
 from aliquot.engine.options import (
     Columns,
     Confidence,
@@ -23,7 +24,7 @@ from aliquot.errors import AliquotError
 from aliquot.io import matrices
 from aliquot.io.matrices import Array
 from aliquot.io.schema import TableSchema
-from aliquot.sparse.vocabulary import as_categories, count_categories, default_target, listed
+from aliquot.sparse.vocabulary import as_categories, count_categories, default_target
 
 Task = Literal["classification", "regression"]
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from aliquot.engine.executor import Progress, silent
+from aliquot.engine.formatting import listed
 from aliquot.errors import AliquotError
 from aliquot.io.table import Table
 from aliquot.models.evaluation import Evaluation, HeldOut
@@ -20,7 +21,6 @@ from aliquot.models.settings import Settings
 from aliquot.models.thresholds import Counts, Probabilities
 from aliquot.models.trainer import Trainer, Watch
 from aliquot.sampling.blocks import Blocks
-from aliquot.sparse.vocabulary import listed
 from aliquot.stats.intervals import JACKKNIFE_GROUPS
 
 

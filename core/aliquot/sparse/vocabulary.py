@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from aliquot.engine.columns import Integers, cells, check_names
 from aliquot.engine.executor import Progress
-from aliquot.engine.formatting import counted
+from aliquot.engine.formatting import counted, listed
 from aliquot.engine.options import validated
 from aliquot.errors import AliquotError, LimitError, SourceError, first_line
 from aliquot.io import matrices, spellings
@@ -268,7 +268,7 @@ class Selection(Aggregate[_Findings, Vocabulary]):
         return spelled if is_typed else source
 
     def fit(self, reader: Reader, progress: Progress) -> Vocabulary:
-        """The vocabulary for the reader's present column types. Call it inside `Reader.settle`."""
+        """The vocabulary for the reader's present column types. Call it inside `until_schema_holds`."""
         if self.vocabulary:
             return self._reused(self.vocabulary, reader.schema)
         if self._searched(reader.schema):
@@ -372,7 +372,3 @@ def _merged(name: str, a: Any, b: Any) -> pl.DataFrame | Vector:
             "one-hot encoding. Name the columns to encode, and leave this one out."
         )
     return counts
-
-
-def listed(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(map(repr, names[:most])) + ", ..." * (len(names) > most)

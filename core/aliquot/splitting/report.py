@@ -11,6 +11,7 @@ import polars as pl
 
 from aliquot.engine.columns import Floats, cells, check_names
 from aliquot.engine.executor import Progress, part_of
+from aliquot.engine.formatting import listed
 from aliquot.engine.limits import Budget
 from aliquot.engine.results import Result, plain
 from aliquot.errors import AliquotError
@@ -168,8 +169,7 @@ def check_parts(
     balance, absences = _balance(keys, roles, names)
     notes = [note for note in (reader.log.rejection(),) if note] + absences
     if unshared:
-        listed = ", ".join(map(repr, unshared[:8])) + (", ..." if len(unshared) > 8 else "")
-        notes.append(f"Columns that some parts lack were not compared: {listed}.")
+        notes.append(f"Columns that some parts lack were not compared: {listed(unshared)}.")
     # The columns that divide the parts differ by design, and were checked for leaks instead.
     others = [name for name in keys.schema.names if name not in (PART, roles.time, *roles.group)]
     compared = keys.schema.select(others)

@@ -11,7 +11,7 @@ import polars as pl
 
 from aliquot.engine.columns import Integers, cells
 from aliquot.engine.executor import Progress, part_of
-from aliquot.engine.formatting import counted
+from aliquot.engine.formatting import counted, listed
 from aliquot.errors import AliquotError, RejectedRowsWarning, warn, writing
 from aliquot.io import spellings
 from aliquot.io.frames import FrameTable, row_bytes
@@ -186,9 +186,8 @@ def _route(
 
 def _some(keys: pl.DataFrame, rows: Integers) -> str:
     distinct = numbered(take(keys, rows)).unique(maintain_order=True)
-    shown = [repr(row if keys.width > 1 else row[0]) for row in distinct.head(3).rows()]
-    more = ", ..." if distinct.height > 3 else ""
-    return f"{counted(distinct.height, 'key')} ({', '.join(shown)}{more})"
+    first = [row if keys.width > 1 else row[0] for row in distinct.head(4).rows()]
+    return f"{counted(distinct.height, 'key')} ({listed(first, 3)})"
 
 
 def read_batches(

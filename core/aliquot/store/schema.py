@@ -12,6 +12,7 @@ from propcache.api import cached_property
 
 from aliquot.engine import limits
 from aliquot.engine.columns import EXACT_FLOATS, cells
+from aliquot.engine.formatting import listed
 from aliquot.io.inference import storable
 from aliquot.io.schema import TEXT_PLACEHOLDERS, Column, TableSchema, check_schema
 from aliquot.sampling.manifest import encode_schema
@@ -256,10 +257,9 @@ def conform(
 ) -> tuple[pl.DataFrame, dict[str, Field]]:
     """A batch in types that the store can take, and a description of each of its columns."""
     if missing := [name for name in spec.key if name not in rows.columns]:
-        listed = ", ".join(map(repr, rows.columns[:8])) + (", ..." if rows.width > 8 else "")
         raise BatchError(
-            f"The batch lacks the key column {missing[0]!r}. Its columns are {listed or 'none'}. "
-            "Add or rename that column."
+            f"The batch lacks the key column {missing[0]!r}. "
+            f"Its columns are {listed(rows.columns) or 'none'}. Add or rename that column."
         )
     check_schema(dtypes := rows.schema)
     columns, fields, roles = {}, {}, spec.roles

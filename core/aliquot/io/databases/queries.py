@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aliquot.engine.columns import identifier
+from aliquot.engine.formatting import listed
 from aliquot.errors import SourceError
 from aliquot.io.locations import DatabaseUrl
 from aliquot.io.options import ReadOptions
@@ -48,10 +49,10 @@ def choose(url: DatabaseUrl, relations: Iterable[Relation]) -> Relation:
     whole, names = replace(url, table=None), sorted(map(str, known))
     if not names:
         raise SourceError(f"{whole} has no tables.")
-    listed = ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
+    choices = listed(names, _MOST_NAMED, str)
     problem = f"has no table {url.table!r}" if url.table else "has several tables"
     raise SourceError(
-        f"{whole} {problem}. Choose from {listed}, as in {replace(url, table=names[0])}"
+        f"{whole} {problem}. Choose from {choices}, as in {replace(url, table=names[0])}"
     )
 
 
