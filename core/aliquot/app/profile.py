@@ -15,7 +15,7 @@ from aliquot.display import formatting
 from aliquot.display import profile as display
 from aliquot.display.document import Document, Rows, Text
 from aliquot.display.formatting import Line
-from aliquot.engine.formatting import counted
+from aliquot.engine.formatting import counted, shorten
 from aliquot.io.options import SEPARATOR_NAMES, ReadOptions, TypeName
 from aliquot.stats.column_profile import ColumnProfile
 from aliquot.stats.profile import Profile
@@ -33,7 +33,7 @@ def overview(table: PageTable, profile: Profile) -> None:
 
     def with_bars(column: ColumnProfile, line: Line) -> dict[str, object]:
         if column.type == "text":  # Long ends would push the last figures out of sight.
-            line |= {end: formatting.shorten(line[end], _LONGEST) for end in ("Minimum", "Maximum")}
+            line |= {end: shorten(line[end], _LONGEST) for end in ("Minimum", "Maximum")}
         heights = [b.rows.value for b in column.histogram] or [
             t.rows.value for t in column.top_values
         ]

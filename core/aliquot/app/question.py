@@ -11,9 +11,9 @@ from aliquot.app.code import python_call
 from aliquot.app.markdown import escape
 from aliquot.app.settings import Settings
 from aliquot.app.table import PageTable
-from aliquot.display.formatting import shorten
 from aliquot.engine.columns import identifier
 from aliquot.engine.executor import Progress
+from aliquot.engine.formatting import shorten
 from aliquot.sql.estimate import Estimate, start_estimate
 from aliquot.sql.exact_rows import ExactRows
 from aliquot.sql.query import STATISTICS, Query, arity

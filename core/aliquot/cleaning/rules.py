@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import polars as pl
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
+from aliquot.engine.formatting import shorten
 from aliquot.errors import first_line
 from aliquot.io.options import TypeName
 
@@ -387,4 +388,4 @@ def unit(rule: Rule) -> str:
 
 
 def _cut(text: str) -> str:
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
+    return shorten(text, _LONGEST)

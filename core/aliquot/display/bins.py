@@ -16,9 +16,8 @@ from typing import Any, Self
 import numpy as np
 
 from aliquot.display.charts import MUTED, UNPLACED, Chart, Spec, placed
-from aliquot.display.formatting import shorten
 from aliquot.engine.columns import Floats
-from aliquot.engine.formatting import format_number
+from aliquot.engine.formatting import format_number, shorten
 from aliquot.engine.results import Intervals
 from aliquot.stats.bins import PERIODS, Bins, Categories, Ranges, used_codes
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from aliquot.display.formatting import shorten
+from aliquot.engine.formatting import shorten
 from aliquot.engine.results import plain
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from aliquot.comparing import comparison as ways
 from aliquot.display.document import Document, Notes, Plot, Text, TextTable, describes
 from aliquot.display.explore import in_rows, in_words, overlay
-from aliquot.display.formatting import Line, about, listing, shorten, show
+from aliquot.display.formatting import Line, about, listing, show
 from aliquot.display.split import distance_cells, distances
-from aliquot.engine.formatting import counted, format_share
+from aliquot.engine.formatting import counted, format_share, shorten
 
 if TYPE_CHECKING:
     from aliquot.comparing.comparison import ColumnComparison, TableComparison, Unshared

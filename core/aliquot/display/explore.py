@@ -12,8 +12,14 @@ from aliquot.display import bins as charts
 from aliquot.display.bins import Layer, Look
 from aliquot.display.charts import Chart, alt, colour
 from aliquot.display.document import Document, Notes, Plot, Text, TextTable, beside, describes
-from aliquot.display.formatting import about, interval, shorten, show
-from aliquot.engine.formatting import counted, format_confidence, format_number, format_share
+from aliquot.display.formatting import about, interval, show
+from aliquot.engine.formatting import (
+    counted,
+    format_confidence,
+    format_number,
+    format_share,
+    shorten,
+)
 from aliquot.engine.results import Figure, Intervals
 from aliquot.exploring.histogram import Histogram, drawn_codes
 from aliquot.sql.query import TOTALS

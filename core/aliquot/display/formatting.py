@@ -6,13 +6,11 @@ from typing import Any
 
 import polars as pl
 
-from aliquot.engine.formatting import format_in_full, format_number
+from aliquot.engine.formatting import format_in_full, format_number, shorten
 from aliquot.engine.results import Bound, Figure, records
 
 Line = dict[str, str]
 """A row of a table of text, by heading."""
-
-_LONGEST = 60
 
 
 def show(value: Any) -> str:
@@ -44,10 +42,6 @@ def cell_lines(frame: pl.DataFrame) -> list[Line]:
         return "" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value)
 
     return [{name: text(value) for name, value in row.items()} for row in records(frame)]
-
-
-def shorten(text: str, length: int = _LONGEST) -> str:
-    return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
 def interval(figure: Figure) -> str:

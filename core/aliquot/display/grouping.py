@@ -11,9 +11,9 @@ from aliquot.display.bins import INK, NUMBERS, WHISKER, drawn_limits
 from aliquot.display.charts import MUTED, UNPLACED, Chart, alt, colour, placed, placed_axis
 from aliquot.display.document import Document, Plot, Text, TextTable, describes
 from aliquot.display.explore import document, estimate_cells, measure_name, period_name
-from aliquot.display.formatting import about, group_label, interval, shorten, show
+from aliquot.display.formatting import about, group_label, interval, show
 from aliquot.engine.columns import distinct_names
-from aliquot.engine.formatting import counted
+from aliquot.engine.formatting import counted, shorten
 from aliquot.engine.results import Figure, records
 from aliquot.exploring.grouping import in_bulk
 

@@ -4,8 +4,7 @@ import numpy as np
 
 from aliquot.display import bins as charts
 from aliquot.display.document import Document, Plot, Rows, Text, beside
-from aliquot.display.formatting import shorten
-from aliquot.engine.formatting import counted, format_share
+from aliquot.engine.formatting import counted, format_share, shorten
 from aliquot.engine.results import Intervals
 from aliquot.stats.preview import Preview
 

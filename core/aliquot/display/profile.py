@@ -20,8 +20,14 @@ from aliquot.display.charts import (
     placed_axis,
 )
 from aliquot.display.document import Document, Notes, Plot, Text, TextTable, beside, describes
-from aliquot.display.formatting import Line, about, interval, listing, shorten, show
-from aliquot.engine.formatting import counted, format_confidence, format_number, format_share
+from aliquot.display.formatting import Line, about, interval, listing, show
+from aliquot.engine.formatting import (
+    counted,
+    format_confidence,
+    format_number,
+    format_share,
+    shorten,
+)
 from aliquot.engine.results import Figure
 from aliquot.stats.column_profile import QUANTILES, ColumnProfile
 

@@ -8,8 +8,8 @@ import polars as pl
 
 from aliquot.display.charts import ACCENT, ESTIMATE, EXACT, MUTED, Chart, alt
 from aliquot.display.document import Document, Notes, Plot, Text, TextTable, describes
-from aliquot.display.formatting import Line, about, listing, shorten, show
-from aliquot.engine.formatting import counted, format_share
+from aliquot.display.formatting import Line, about, listing, show
+from aliquot.engine.formatting import counted, format_share, shorten
 from aliquot.stats.drift import NOTABLE
 
 if TYPE_CHECKING:

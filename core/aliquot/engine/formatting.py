@@ -68,6 +68,10 @@ def listed(items: Sequence[object], most: int = 8, shown: Callable[[object], str
     return ", ".join(map(shown, items[:most])) + ", ..." * (len(items) > most)
 
 
+def shorten(text: str, length: int = 60) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
 def printable(text: str) -> str:
     """With its control characters spelled out, so that a terminal does not obey them."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

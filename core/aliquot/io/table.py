@@ -46,6 +46,10 @@ class SourceInfo:
     settled: TableSchema | None = None
     """The types, if an earlier pass over all the rows has decided them."""
 
+    @property
+    def row_bytes(self) -> int:
+        return max(1, self.size // max(1, self.rows))
+
 
 @dataclass(frozen=True)
 class RawBatch:

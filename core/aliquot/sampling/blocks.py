@@ -266,9 +266,12 @@ class Blocks(Table):
     def tail_rows_for(self, names: Sequence[str]) -> pl.DataFrame:
         """These columns of the tail index, with `ROW` and `BLOCK`; no rows if none has a tail."""
         if not self.has_tail(names):
-            return self.collect([], [*names, ROW]).with_columns(pl.col(ROW).alias(BLOCK))
+            return self.no_tail_rows(names)
         read = partial(self._side_table, TAILS)
         return restore(self.memory.columns(TAILS, [*names, ROW, BLOCK], read), self.schema)
+
+    def no_tail_rows(self, names: Sequence[str]) -> pl.DataFrame:
+        return self.collect([], [*names, ROW]).with_columns(pl.col(ROW).alias(BLOCK))
 
     def is_stored(self, name: str | None) -> bool:
         """Whether this is a column whose values are those that the first pass measured."""

@@ -96,9 +96,8 @@ def rows_numbered(
     blocks: Blocks, numbers: Sequence[int], executor: Executor, progress: Progress
 ) -> pl.DataFrame:
     """Some whole rows of the table, with `ROW` and their `BLOCK`, which is -1 if none holds them."""
-    no_rows = blocks.collect([], [*blocks.schema.names, ROW]).with_columns(pl.col(ROW).alias(BLOCK))
     if not numbers:
-        return no_rows
+        return blocks.no_tail_rows(blocks.schema.names)
     wanted = pl.Series(numbers, dtype=pl.Int64).implode()
 
     def pick(names: list[str], drawn: Integers | None) -> list[pl.DataFrame]:
@@ -109,7 +108,7 @@ def rows_numbered(
     if not blocks.is_complete:
         for held in pick([], np.arange(len(blocks))):
             rows[rows[ROW].is_in(held[ROW].implode()).arg_true(), BLOCK] = held[BLOCK][0]
-    return no_rows.vstack(restore(rows, blocks.schema).sort(ROW))
+    return restore(rows, blocks.schema).sort(ROW)
 
 
 def process_pool() -> futures.Executor:

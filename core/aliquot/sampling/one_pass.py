@@ -59,7 +59,7 @@ _FEWEST_CANDIDATES = 20_000
 _BATCH_BYTES = 80 * 10**6
 """Less would leave the threads waiting for each other's Python, of which each batch has the same."""
 _BATCH_ROWS = 10**6
-"""Narrow cells are hashed and measured in eight bytes each, which is far more than their batch."""
+"""More narrow rows would pass the budget, as each cell is hashed and measured in eight bytes."""
 _DRAW, _SPILL = 3, 4
 """Keeps the random streams apart, from each other and from the shuffle's."""
 
@@ -349,8 +349,8 @@ def _refreshes(unchanged: Unchanged | None) -> int:
 
 
 def _batch_bytes(reader: Reader) -> int:
-    rows, size = reader.info.rows, reader.info.size
-    return min(_BATCH_BYTES, _BATCH_ROWS * max(size // rows, 1)) if rows else _BATCH_BYTES
+    info = reader.info
+    return min(_BATCH_BYTES, _BATCH_ROWS * info.row_bytes) if info.rows else _BATCH_BYTES
 
 
 def _fewest(reader: Reader) -> int:

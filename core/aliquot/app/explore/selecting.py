@@ -11,7 +11,7 @@ from aliquot.app import rules
 from aliquot.app.markdown import escape
 from aliquot.app.table import PageTable
 from aliquot.cleaning.rule_file import Rules
-from aliquot.display.formatting import shorten
+from aliquot.engine.formatting import shorten
 from aliquot.errors import AliquotError
 from aliquot.exploring.selection import Condition, Selection
 from aliquot.stats.bins import Bins

@@ -115,19 +115,15 @@ class StoredTable(Table):
         return map(self._fragment, evenly_spaced(spans, count))
 
     def _spans(self, size: int) -> Iterator[range]:
-        step, end = max(1, size // self._row_bytes), self._extent[1]
+        step, end = max(1, size // self.info().row_bytes), self._extent[1]
         step -= step % _ROW_GROUP if step > _ROW_GROUP else 0
         return (range(start, min(end, start + step)) for start in range(0, end, step))
-
-    @property
-    def _row_bytes(self) -> int:
-        return max(1, self.info().size // max(1, self.info().rows))
 
     def _fragment(self, span: range, key: UUID | None = None) -> Fragment:
         info, end = self._extent
         return Fragment(
             self.name,
-            len(span) * self._row_bytes,
+            len(span) * self.info().row_bytes,
             partial(self._load, span, key),
             is_current=self._is_current,
             rows=len(span) if info.rows == end else None,
