@@ -7,7 +7,6 @@ from aliquot.app import downloads, home, page, stores, widgets
 from aliquot.app import store as tabs
 from aliquot.app.markdown import escape
 from aliquot.app.widgets import draw
-from aliquot.display.document import describe
 
 with page.page("Store"):
     heading = st.container(horizontal=True, vertical_alignment="bottom")
@@ -40,7 +39,7 @@ with page.page("Store"):
     shown = tabs.Shown(store, store.at(wanted), wanted)
     downloads.protect(shown.version)
     with answer:
-        draw(shown.result("headline", describe))
+        draw(shown.headline())
         rows = shown.result("rows", lambda version: version.n_rows)
     if onward.button("Profile this version", type="primary", disabled=not rows, width="stretch"):
         home.open_table(remembered(f"{store.path}@{wanted or shown.version.version}"))

@@ -41,6 +41,14 @@ def test_upserting_a_file_and_its_refusal(store, show, write):
     assert "50% of the rows have a value in label" in words(show("Label coverage"))
 
 
+def test_the_headline_counts_the_files_that_a_compaction_leaves(store, show):
+    for value in (1, 2):
+        store.upsert(pl.DataFrame({"id": [value], "hour": [0]}))
+    assert "from 2 files" in words(show("Files"))
+    store.compact()
+    assert "from 1 file " in words(show("Files"))
+
+
 def test_upkeep_and_earlier_versions(store, show):
     for value in (1, 2):
         store.upsert(pl.DataFrame({"id": [value], "hour": [0]}))

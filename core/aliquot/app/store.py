@@ -44,6 +44,11 @@ class Shown:
         """Something about this version, which is worked out once."""
         return jobs.result((self.version.fingerprint(), what), lambda _: work(self.version))
 
+    def headline(self) -> Document:
+        """It counts the files, which a compaction changes within one version."""
+        files = tuple(run.file.name for run in self.version.state.runs)
+        return self.result(("headline", files), describe)
+
     def call(self, method: str, *arguments: object, **keywords: object) -> str:
         return python_call(f"store.{method}", *arguments, **keywords, version=self.wanted)
 
